@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PROJECT := setup.cfg constraints.txt
+# Each worker of pytest has a core to itself.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
+
+.PHONY: demo install lint test test-all
+
+demo: .venv/core
+	$(BIN)/learnkit train configs/digits_mlp.yaml
+
+install: .venv/extras
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(PYTEST) -m "not slow"
+
+test-all: lint
+	$(PYTEST)
+
+.venv/core: $(PROJECT)
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) torch==2.13.0 --editable .
+	touch $@
+
+.venv/extras: .venv/core
+	$(PIP) --editable ".[dev,tables]"
+	touch $@

@@ -1,0 +1,5 @@
+import sys
+
+from learnkit.cli import main
+
+sys.exit(main())

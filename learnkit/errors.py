@@ -1,0 +1,44 @@
+"""Errors that are the user's to mend. The command prints them as a sentence, with no traceback."""
+
+import difflib
+import os
+import sysconfig
+import traceback
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Something that the user gave cannot work.
+
+    ``culprit`` is the object that was set up wrongly and ``argument`` the name of its bad argument.
+    With them, the command can point at the line of the config.
+    """
+
+    def __init__(self, message: str, culprit: object = None, argument: str | None = None) -> None:
+        super().__init__(message)
+        self.culprit = culprit
+        self.argument = argument
+
+
+class RunError(RuntimeError):
+    """The input was sound but the work cannot go on, as when training diverges or the disk is full."""
+
+
+def suggest(name: object, known: Iterable[object]) -> str:
+    """A sentence that offers the nearest of the ``known`` names, or else lists them."""
+    names = [str(candidate) for candidate in known]
+    lowered = {candidate.lower(): candidate for candidate in names}
+    if nearest := difflib.get_close_matches(str(name).lower(), lowered, n=1):
+        return f"Did you mean {lowered[nearest[0]]!r}?"
+    if not names:
+        return "There are none."
+    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
+    return f"The choices are {', '.join(map(repr, names[:12]))}{more}."
+
+
+def arose_in_user_code(error: BaseException) -> bool:
+    """Whether the traceback passes through code that is neither learnkit's, Python's nor an installed package's."""
+    libraries = (os.path.dirname(__file__) + os.sep, *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    files += [error.filename or ""] if isinstance(error, SyntaxError) else []
+    return any(os.path.isabs(file) and not file.startswith(libraries) and "-packages" not in file for file in files)
