@@ -1,0 +1,18 @@
+"""Run a function of tensors fast, on the right device and with its own noise. Knows no model or cost."""
+
+from learnkit.engine.function import Engine, Function
+from learnkit.engine.hyperparameter import Hyperparameter
+from learnkit.engine.noise import NoiseStream, Seed, make_rng
+from learnkit.engine.settings import Settings, current_settings, use_settings
+
+__all__ = [
+    "Engine",
+    "Function",
+    "Hyperparameter",
+    "NoiseStream",
+    "Seed",
+    "Settings",
+    "current_settings",
+    "make_rng",
+    "use_settings",
+]

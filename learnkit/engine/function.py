@@ -1,0 +1,190 @@
+"""Decide, call by call, whether a function of tensors runs as written or as compiled code."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import TreeSpec
+
+from learnkit.engine.compiler import CompileError, Program, compile_graph, is_compiled
+from learnkit.engine.python_state import PythonState
+from learnkit.engine.recording import Recording
+from learnkit.engine.settings import Settings, current_settings
+
+log = logging.getLogger(__name__)
+
+# Compiling takes about as long as this many eager steps of a small model lose to compiled ones.
+COMPILE_AFTER = 20_000
+MAX_SHAPES = 8
+MAX_VERSIONS = 3
+MAX_UNSETTLED_CALLS = 4
+
+
+class Engine:
+    """Makes :class:`Function` objects, and keeps their state together.
+
+    ``mode`` is ``eager``, ``compiled`` or ``auto``; by default what ``--engine`` or
+    ``$LEARNKIT_ENGINE`` says. ``auto`` compiles a function for a batch shape once it has been called
+    ``compile_after`` times with that shape, so the switch never depends on a clock.
+    """
+
+    def __init__(self, mode: str | None = None, compile_after: int = COMPILE_AFTER) -> None:
+        self.mode = (Settings(engine=mode) if mode else current_settings()).choose_engine()
+        self.compile_after = compile_after
+        self.functions: dict[str, Function] = {}
+        self._saved: dict[str, Any] = {}
+
+    def function(self, function: Callable[..., Any], name: str) -> "Function":
+        """Wrap ``function``, which takes tensors and returns nothing, a tensor, or tuples and dicts of them."""
+        self.functions[name] = Function(function, name, self)
+        if name in self._saved:
+            self.functions[name].load_state_dict(self._saved.pop(name))
+        return self.functions[name]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"functions": self._saved | {name: function.state_dict() for name, function in self.functions.items()}}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._saved = dict(state["functions"])
+        for name in self._saved.keys() & self.functions.keys():
+            self.functions[name].load_state_dict(self._saved.pop(name))
+
+
+class _Replay(NamedTuple):
+    program: Program
+    state: list[Tensor]
+    python_state: PythonState
+    structure: TreeSpec | None
+
+
+@dataclasses.dataclass
+class _History:
+    """What has happened with one batch shape. A resumed run decides from it as the unbroken run would."""
+
+    calls: int = 0
+    unsettled_calls: int = 0
+    versions: list[str] = dataclasses.field(default_factory=list)
+    candidate: str | None = None
+
+
+class Function:
+    """A function of tensors that computes the same whether or not it is compiled.
+
+    It is compiled from a recording of a real call, so there is no trial call. The program is used
+    only while all the Python state that the function read is unchanged.
+    """
+
+    def __init__(self, function: Callable[..., Any], name: str, engine: Engine) -> None:
+        self.name = name
+        self.ran_compiled = False
+        """Whether the latest call ran compiled code."""
+        self.why_eager: str | None = None
+        """Why compiling was given up, if it was."""
+        self._function = function
+        self._engine = engine
+        self._last_change = "something that it reads keeps changing"
+        self._histories: dict[str, _History] = {}
+        self._by_shape: dict[tuple[Any, ...], _History] = {}
+        self._replays: dict[tuple[Any, ...], _Replay] = {}
+
+    @property
+    def compilations(self) -> int:
+        """How many different programs have served this function."""
+        return sum(len(history.versions) for history in self._histories.values())
+
+    def __call__(self, *arguments: Tensor) -> Any:
+        self.ran_compiled = False
+        if self._engine.mode == "eager" or self.why_eager:
+            return self._function(*arguments)
+        shape = tuple([(tensor.shape, tensor.stride(), tensor.dtype) for tensor in arguments])
+        history = self._by_shape.get(shape) or self._begin_history(shape)
+        history.calls += 1
+        change = None
+        if replay := self._replays.get(shape):
+            if (change := replay.python_state.find_change()) is None:
+                history.unsettled_calls = 0
+                return self._run(replay, arguments)
+            del self._replays[shape]
+        if not self._is_worth_compiling(history):
+            return self._function(*arguments)
+        recording = Recording(self._function, _distinct(arguments))
+        try:
+            replay = self._compile(recording, history, change)
+        except CompileError as error:
+            self._give_up(str(error))
+            return recording.result
+        if replay is None:
+            return recording.result
+        self._replays[shape] = replay
+        recording.undo()
+        return self._run(replay, arguments)
+
+    def state_dict(self) -> dict[str, Any]:
+        shapes = {shape: dataclasses.asdict(history) for shape, history in self._histories.items()}
+        return {"shapes": shapes, "ran_compiled": self.ran_compiled}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._histories = {shape: _History(**history) for shape, history in state["shapes"].items()}
+        self._by_shape.clear()
+        self.ran_compiled = state["ran_compiled"]
+
+    def _begin_history(self, shape: tuple[Any, ...]) -> _History:
+        self._by_shape[shape] = self._histories.setdefault(repr(shape), _History())
+        return self._by_shape[shape]
+
+    def _is_worth_compiling(self, history: _History) -> bool:
+        if self._engine.mode == "auto" and history.calls <= self._engine.compile_after:
+            return False
+        if history.unsettled_calls > MAX_UNSETTLED_CALLS:
+            return False
+        return bool(history.versions) or sum(bool(other.versions) for other in self._histories.values()) < MAX_SHAPES
+
+    def _compile(self, recording: Recording, history: _History, change: str | None) -> _Replay | None:
+        """A stand-in for the recorded call; ``None`` if a later call may yet give one."""
+        if obstacle := recording.find_obstacle():
+            raise CompileError(obstacle)
+        # A first call may set something up, so a side effect counts only if it keeps happening.
+        side_effect = recording.find_side_effect()
+        history.unsettled_calls += 1
+        self._last_change = f"{change} keeps changing" if change else self._last_change
+        if history.unsettled_calls > MAX_UNSETTLED_CALLS:
+            raise CompileError(side_effect or self._last_change)
+        if side_effect:
+            return None
+        graph = recording.build_graph()
+        fingerprint = recording.fingerprint(graph)
+        if fingerprint not in history.versions:
+            if len(history.versions) == MAX_VERSIONS:
+                raise CompileError(self._last_change)
+            if history.versions and history.candidate != fingerprint:  # Wait and see whether it lasts.
+                history.candidate = fingerprint
+                return None
+        if not is_compiled(fingerprint):
+            log.log(logging.DEBUG if self._replays else logging.INFO, "Compiling %s.", self.name)
+        program = compile_graph(graph, [*recording.state, *recording.arguments], fingerprint)
+        if fingerprint not in history.versions:
+            history.versions.append(fingerprint)
+        return _Replay(program, recording.state, recording.python_state, recording.structure)
+
+    def _give_up(self, reason: str) -> None:
+        self.why_eager = reason
+        self._replays.clear()
+        level = logging.WARNING if self._engine.mode == "compiled" else logging.INFO
+        log.log(level, "Running %s eagerly, because %s.", self.name, reason)
+
+    def _run(self, replay: _Replay, arguments: tuple[Tensor, ...]) -> Any:
+        with torch.no_grad():
+            outputs = replay.program(*replay.state, *arguments)
+        self.ran_compiled = True
+        return None if replay.structure is None else replay.structure.unflatten(outputs)
+
+
+def _distinct(arguments: tuple[Tensor, ...]) -> list[Tensor]:
+    """A tensor that is passed twice must be two inputs of the graph, as later calls may pass two."""
+    return [
+        tensor.clone() if any(tensor is other for other in arguments[:index]) else tensor
+        for index, tensor in enumerate(arguments)
+    ]

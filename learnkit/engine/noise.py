@@ -1,0 +1,109 @@
+"""Separate, repeatable streams of random numbers."""
+
+import contextlib
+import random
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from learnkit.engine.settings import current_settings
+from learnkit.errors import InputError
+
+Seed = int | Sequence[int] | np.random.RandomState
+
+
+def make_rng(seed: Seed | None, default: int | Sequence[int]) -> np.random.RandomState:
+    """A generator from ``seed``; with none, from ``default`` varied by the run's ``--seed``."""
+    if isinstance(seed, np.random.RandomState):
+        return seed
+    if seed is None:
+        run_seed = current_settings().seed
+        seed = default if run_seed is None else [*np.atleast_1d(default), run_seed]
+    try:
+        return np.random.RandomState(seed)
+    except (TypeError, ValueError):
+        raise InputError(f"A seed is a whole number from 0 to 2**32 - 1, or a list of them, not {seed!r}.") from None
+
+
+def get_torch_state() -> list[torch.Tensor]:
+    """The state of PyTorch's generators: the CPU's, then that of the GPU in use."""
+    return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if _on_gpu() else [])]
+
+
+def set_torch_state(state: Sequence[torch.Tensor]) -> None:
+    torch.set_rng_state(state[0])
+    if len(state) > 1 and _on_gpu():
+        torch.cuda.set_rng_state(state[1])
+
+
+def get_noise_position() -> bytes:
+    """A value that changes whenever anything draws from a global generator."""
+    _, words, position, *_ = np.random.get_state()
+    states = [state.numpy().tobytes() for state in get_torch_state()]
+    return b"".join([*states, np.asarray(words).tobytes(), repr((position, random.getstate())).encode()])
+
+
+def _on_gpu() -> bool:
+    return bool(torch.cuda.is_initialized())
+
+
+class NoiseStream:
+    """The state of the global generators of PyTorch, NumPy and Python, for one purpose.
+
+    Inside ``with stream.active():``, calls such as ``torch.rand`` and ``np.random.rand`` draw from
+    this stream. Afterwards the caller has their own generators back, untouched.
+    """
+
+    def __init__(self, *purpose: object, seed: int | None = None) -> None:
+        seed = current_settings().seed if seed is None else seed
+        self._seed = zlib.crc32(repr((seed, *purpose)).encode())
+        self._state: dict[str, Any] | None = None
+        self._active = False
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        callers = _get_global_state()
+        self._install()
+        self._active = True
+        try:
+            yield
+        finally:
+            self._active = False
+            self._state = _get_global_state()
+            _set_global_state(callers)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"generators": _get_global_state() if self._active else self._state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._state = state["generators"]
+        if self._active:
+            self._install()
+
+    def _install(self) -> None:
+        torch.default_generator.manual_seed(self._seed)
+        if _on_gpu():
+            torch.cuda.manual_seed(self._seed)
+        np.random.seed(self._seed)
+        random.seed(self._seed)
+        if self._state is not None:
+            _set_global_state(self._state)
+
+
+def _get_global_state() -> dict[str, Any]:
+    version, words, gaussian = random.getstate()
+    return {
+        "torch": get_torch_state(),
+        "numpy": np.random.get_state(),
+        "python": (version, np.array(words, dtype=np.int64), gaussian),
+    }
+
+
+def _set_global_state(state: dict[str, Any]) -> None:
+    version, words, gaussian = state["python"]
+    set_torch_state(state["torch"])
+    np.random.set_state(state["numpy"])
+    random.setstate((version, tuple(words.tolist()), gaussian))

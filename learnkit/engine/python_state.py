@@ -1,0 +1,289 @@
+"""Find the Python state that a call depends on, and tell quickly whether it has changed since.
+
+A recording of tensor operations may stand in for a function only while the function would do the
+same again. Python code can reach an attribute or a global only by naming it, so we watch each
+function that runs and note every value reachable through the names that it mentions. If all are
+the same after the call as before, the call left no trace; while they stay so, it would repeat
+itself. Whatever we cannot see into (a random generator, a file, the clock) is an *obstacle*.
+"""
+
+import builtins
+import contextlib
+import dis
+import functools
+import operator
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+_CONSTANTS = (
+    *(type(None), bool, int, float, complex, str, bytes, range, slice, type(...), np.generic, np.dtype),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, np.ufunc),
+    *(property, types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType),
+    *(types.MethodDescriptorType, types.ClassMethodDescriptorType, types.UnionType, types.GenericAlias),
+)
+_IMPURE_BUILTINS = (
+    *("print", "input", "open", "breakpoint", "id", "hash", "eval", "exec", "__import__"),
+    *("vars", "globals", "locals", "dir", "setattr", "delattr"),
+)
+_PURE_MODULES = frozenset({"builtins", "math", "cmath", "_operator", "_functools", "itertools", "collections"})
+# Their functions are taken on trust, so that only the names they mention matter, not their globals.
+_TRUSTED = frozenset({"learnkit", "torch", "contextlib", "collections", "functools", "typing", "abc", "enum"})
+_STATEFUL_TORCH = ("torch.random", "torch.cuda.random", "torch.serialization")
+_TORCH_THAT_READS_ATTRIBUTES = ("torch.nn.", "torch.optim.", "torch.distributions.")
+_LARGEST_WATCHED_ARRAY = 16_384
+
+
+class _Plain:
+    """An instance larger than one of these keeps state outside its ``__dict__``."""
+
+
+class PythonState:
+    """The values that ``function`` can read, gathered while it runs inside ``watching()``."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.obstacle: str | None = None
+        self._names = {"_parameters", "_buffers", "_modules"}
+        self._codes: set[types.CodeType] = set()
+        self._reached: dict[int, object] = {}
+        self._namespaces: list[tuple[Any, str]] = []
+        self._items = _Watch(operator.getitem)
+        self._fields = _Watch(getattr)
+        self._summaries = _Watch(lambda value, summarise: summarise(value))
+        self._sized: list[Any] = []
+        self._sizes: list[int] = []
+        self._size_labels: list[str] = []
+        self._reach(function, "the step")
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        previous = sys.getprofile()
+        if previous is not None and not callable(previous):
+            self._refuse("a profiler is running")
+            yield
+            return
+        sys.setprofile(self._on_event)
+        try:
+            yield
+        finally:
+            sys.setprofile(previous)
+
+    def has_reached(self, value: object) -> bool:
+        return id(value) in self._reached
+
+    def find_change(self) -> str | None:
+        """The name of something that is no longer as it was, if anything."""
+        if (sizes := list(map(len, self._sized))) != self._sizes:
+            return self._size_labels[list(map(operator.eq, sizes, self._sizes)).index(False)]
+        return self._items.find_change() or self._fields.find_change() or self._summaries.find_change()
+
+    def _on_event(self, frame: types.FrameType, event: str, argument: Any) -> None:
+        if event == "call" and frame.f_code not in self._codes:
+            self._codes.add(frame.f_code)
+            self._enter(frame)
+        elif event == "c_call" and argument in (getattr, hasattr) and not _is_trusted(frame.f_globals):
+            if not _asks_for_literal_names(frame.f_code):
+                self._refuse(f"{frame.f_code.co_qualname} looks up an attribute by a computed name")
+
+    def _enter(self, frame: types.FrameType) -> None:
+        code, module = frame.f_code, frame.f_globals.get("__name__", "")
+        if module.startswith(_STATEFUL_TORCH):
+            self._refuse(f"it calls torch's {code.co_name}")
+        if _is_trusted(frame.f_globals):
+            if module.startswith(("learnkit.", *_TORCH_THAT_READS_ATTRIBUTES)) and ".engine." not in module:
+                self._add_names(code)
+            return
+        self._add_names(code)
+        if "__dict__" in code.co_names:
+            self._refuse(f"{code.co_qualname} uses __dict__")
+        for instruction in dis.get_instructions(code):
+            name = instruction.argval
+            if instruction.opname == "IMPORT_NAME":
+                self._reach_import(name, code)
+            elif instruction.opname.endswith("_GLOBAL"):
+                self._reach_global(name, frame)
+
+    def _reach_import(self, name: str, code: types.CodeType) -> None:
+        if name not in sys.modules:
+            self._refuse(f"{code.co_qualname} imports {name}")
+        for module in (name, name.partition(".")[0]):
+            self._reach(sys.modules.get(module), module)
+
+    def _reach_global(self, name: str, frame: types.FrameType) -> None:
+        if name in frame.f_globals:
+            self._watch_item(frame.f_globals, name, name)
+        elif hasattr(builtins, name):
+            self._reach(getattr(builtins, name), name)
+        else:
+            self._watch_size(frame.f_globals, name)
+
+    def _add_names(self, code: types.CodeType) -> None:
+        names = {*code.co_names, *(constant for constant in code.co_consts if isinstance(constant, str))}
+        names -= self._names
+        self._names |= names
+        for namespace, label in list(self._namespaces):
+            self._watch_names(namespace, names, label)
+
+    def _reach(self, value: Any, label: str) -> None:
+        if isinstance(value, _CONSTANTS) or id(value) in self._reached:
+            return
+        self._reached[id(value)] = value
+        if isinstance(value, dict | list | tuple | set | frozenset):
+            self._reach_container(value, label)
+        elif isinstance(value, torch.Tensor):
+            self._fields.add(value, "requires_grad", f"{label}.requires_grad")
+            if isinstance(value, torch.nn.Parameter):
+                self._fields.add(value, "_backward_hooks", f"the hooks of {label}")
+                self._reach(value._backward_hooks, f"the hooks of {label}")
+        elif isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_WATCHED_ARRAY and value.dtype != object:
+            self._summaries.add(value, np.ndarray.tobytes, label)
+        elif isinstance(value, types.ModuleType):
+            if not _is_trusted(vars(value)):
+                self._open(vars(value), value.__name__)
+        elif isinstance(value, type):
+            self._reach_class(value, label)
+        elif not self._reach_callable(value, label):
+            self._reach_instance(value, label)
+
+    def _reach_container(self, container: Any, label: str) -> None:
+        if isinstance(container, dict | list):
+            self._watch_size(container, label)
+            for key in list(container) if isinstance(container, dict) else range(len(container)):
+                self._reach(key, label)
+                self._watch_item(container, key, f"{label}[{key!r}]" if isinstance(key, int | str) else label)
+        else:
+            if isinstance(container, set):
+                self._summaries.add(container, frozenset, label)
+            for item in container:
+                self._reach(item, label)
+        if hasattr(container, "__dict__") and type(container).__module__ != "collections":
+            self._open(vars(container), label)
+
+    def _reach_class(self, kind: type, label: str) -> None:
+        for base in kind.__mro__:
+            package = base.__module__.partition(".")[0]
+            if package in _TRUSTED or package in _PURE_MODULES or base is types.SimpleNamespace:
+                continue
+            if base.__basicsize__ > _Plain.__basicsize__ and not issubclass(base, (*_CONSTANTS, tuple, dict, list)):
+                self._refuse(f"it uses {label}, whose state cannot be watched")
+            elif base is kind:
+                self._open(vars(base), base.__name__)
+                self._watch_size(vars(base), f"the attributes of {base.__name__}")
+            else:
+                self._reach(base, label)
+
+    def _reach_callable(self, value: Any, label: str) -> bool:
+        if isinstance(value, types.FunctionType):
+            for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+                if self._fields.add(cell, "cell_contents", name):
+                    self._reach(cell.cell_contents, name)
+            self._reach((value.__defaults__, value.__kwdefaults__), f"a default of {value.__name__}")
+            if not _is_trusted(value.__globals__):
+                self._open(vars(value), value.__name__)
+                self._watch_size(vars(value), f"the attributes of {value.__name__}")
+        elif isinstance(value, types.MethodType):
+            self._reach((value.__self__, value.__func__), label)
+        elif isinstance(value, staticmethod | classmethod):
+            self._reach(value.__func__, label)
+        elif isinstance(value, functools.partial):
+            self._reach((value.func, value.args, value.keywords), label)
+        elif isinstance(value, types.BuiltinFunctionType):
+            self._reach_builtin(value, label)
+        else:
+            return False
+        return True
+
+    def _reach_builtin(self, function: Any, label: str) -> None:
+        module = function.__module__ or ""
+        if module.partition(".")[0] == "torch":
+            return
+        if isinstance(function.__self__, dict | list | set | torch.Tensor):
+            self._reach(function.__self__, label)
+        elif module not in _PURE_MODULES or function.__name__ in _IMPURE_BUILTINS:
+            self._refuse(f"it calls {label}")
+
+    def _reach_instance(self, value: Any, label: str) -> None:
+        kind = type(value)
+        transparent = kind.__basicsize__ <= _Plain.__basicsize__ or kind is types.SimpleNamespace
+        if kind is object:
+            return
+        if not transparent or not hasattr(value, "__dict__"):
+            self._refuse(f"it {'calls' if callable(value) else 'uses'} {label}, whose state cannot be watched")
+            return
+        self._watch_size(vars(value), f"the attributes of {kind.__name__}")
+        self._open(vars(value), kind.__name__)
+        self._reach(kind, label)
+
+    def _open(self, namespace: Any, label: str) -> None:
+        self._namespaces.append((namespace, label))
+        self._watch_names(namespace, self._names, label)
+
+    def _watch_names(self, namespace: Any, names: set[str], label: str) -> None:
+        for name in [name for name in namespace if name in names and name != "__annotations__"]:
+            self._watch_item(namespace, name, f"{label}.{name}")
+
+    def _watch_item(self, container: Any, key: Any, label: str) -> None:
+        self._items.add(container, key, label)
+        self._reach(container[key], label)
+
+    def _watch_size(self, container: Any, label: str) -> None:
+        self._sized.append(container)
+        self._sizes.append(len(container))
+        self._size_labels.append(label)
+
+    def _refuse(self, reason: str) -> None:
+        self.obstacle = self.obstacle or reason
+
+
+class _Watch:
+    """Values that are all read in one way, held in columns so that a check runs at C speed."""
+
+    def __init__(self, read: Callable[[Any, Any], Any]) -> None:
+        self._read = read
+        self._owners: list[Any] = []
+        self._keys: list[Any] = []
+        self._values: list[Any] = []
+        self._labels: list[str] = []
+
+    def add(self, owner: Any, key: Any, label: str) -> bool:
+        try:
+            self._values.append(self._read(owner, key))
+        except ValueError:  # A closure's variable that has no value yet.
+            return False
+        self._owners.append(owner)
+        self._keys.append(key)
+        self._labels.append(label)
+        return True
+
+    def find_change(self) -> str | None:
+        with contextlib.suppress(LookupError, ValueError):
+            if all(map(operator.is_, map(self._read, self._owners, self._keys), self._values)):
+                return None
+        for owner, key, old, label in zip(self._owners, self._keys, self._values, self._labels, strict=True):
+            try:
+                new = self._read(owner, key)
+            except (LookupError, ValueError):
+                return label
+            comparable = type(new) is type(old) and isinstance(old, (*_CONSTANTS, frozenset))
+            if new is not old and not (comparable and new == old):
+                return label
+        return None
+
+
+def _is_trusted(module_globals: dict[str, Any]) -> bool:
+    name = str(module_globals.get("__name__", ""))
+    return name.partition(".")[0] in _TRUSTED or name.startswith("namedtuple_")
+
+
+def _asks_for_literal_names(code: types.CodeType) -> bool:
+    """Whether each ``getattr`` and ``hasattr`` in ``code`` has the form ``getattr(a.b, "name", ...)``."""
+    instructions = [item for item in dis.get_instructions(code) if item.opname != "LOAD_ATTR"]
+    return all(
+        name.opname == "LOAD_CONST" and after.opname.startswith(("LOAD_", "PRECALL", "CALL"))
+        for call, name, after in zip(instructions, instructions[2:], instructions[3:], strict=False)
+        if call.opname == "LOAD_GLOBAL" and call.argval in ("getattr", "hasattr")
+    )

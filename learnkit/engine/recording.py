@@ -1,0 +1,176 @@
+"""Record the tensor operations of one real call, as a graph that can be compiled."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, fx
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_flatten, tree_leaves
+
+from learnkit.engine.noise import get_torch_state, set_torch_state
+from learnkit.engine.python_state import PythonState
+
+aten = torch.ops.aten
+
+_READS_VALUES = "it reads a tensor's value in Python (an `if` on data, .item(), .numpy() or a print)"
+_VALUE_READERS = frozenset({"tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__", "data_ptr"})
+_FROM_PYTHON = frozenset({"tensor", "as_tensor", "asarray", "new_tensor"})
+_WATCHED_PROPERTIES = {Tensor.grad.__get__: ".grad", Tensor.grad.__set__: ".grad", Tensor.data.__set__: ".data ="}  # type: ignore[attr-defined, union-attr]
+
+
+class Recording:
+    """Call ``function(*arguments)`` for real, and keep what is needed to repeat or undo the call.
+
+    ``state`` lists every tensor that the function used without being given it: parameters,
+    velocities, hyperparameters. The graph takes those first, then the arguments.
+    """
+
+    def __init__(self, function: Callable[..., Any], arguments: Sequence[Tensor]) -> None:
+        self.arguments = arguments
+        self.python_state = PythonState(function)
+        self._noise = get_torch_state()
+        self._operations = _Operations(arguments)
+        self._calls = _Calls()
+        # On one thread, so that Python code in the backward pass is watched too.
+        with torch.autograd.set_multithreading_enabled(False), self._calls, self._operations:
+            with self.python_state.watching():
+                self.result = function(*arguments)
+        leaves, structure = tree_flatten(self.result)
+        self.outputs: list[Tensor] = [] if self.result is None else leaves
+        self.structure = None if self.result is None else structure
+        self._operations.note_inputs(self.outputs)
+        self.state = [*self._operations.state, *self._operations.constants.values()]
+
+    def find_obstacle(self) -> str | None:
+        """Why no graph can stand in for this function, if that is so."""
+        return self.python_state.obstacle or self._calls.obstacle or self._operations.obstacle
+
+    def find_side_effect(self) -> str | None:
+        """What this call did that repeating its operations would not do, if anything."""
+        if change := self.python_state.find_change():
+            return f"it changes {change}"
+        if not all(map(self.python_state.has_reached, self._operations.state)):
+            return "it uses a tensor whose origin cannot be traced"
+        return None
+
+    def undo(self) -> None:
+        """Put tensors and PyTorch's generators back as they were before the call."""
+        for tensor, before in self._operations.originals:
+            if not torch.equal(tensor, before):
+                tensor.detach().copy_(before)
+        set_torch_state(self._noise)
+
+    def build_graph(self) -> fx.GraphModule:
+        graph = fx.Graph()
+        nodes = {}
+        for index, tensor in enumerate([*self.state, *self.arguments]):
+            nodes[id(tensor)] = graph.placeholder(f"input_{index}")
+
+        def to_node(value: Any) -> Any:
+            return nodes[id(value)] if isinstance(value, Tensor) else value
+
+        for operation, args, kwargs, result in self._operations.log:
+            node = graph.call_function(operation, *fx.node.map_aggregate((args, kwargs), to_node))
+            if isinstance(result, Tensor):
+                nodes[id(result)] = node
+            elif isinstance(result, tuple | list):
+                nodes.update({id(part): fx.Proxy(node)[index].node for index, part in enumerate(result)})  # type: ignore[index]
+        graph.output(tuple(map(to_node, self.outputs)))
+        return fx.GraphModule(torch.nn.Module(), graph)
+
+    def fingerprint(self, graph: fx.GraphModule) -> str:
+        """Equal for recordings that one compiled program can serve."""
+        inputs = [*self.state, *self.arguments]
+        storages = [tensor.untyped_storage().data_ptr() for tensor in self.state]
+        aliases = [storages.index(storage) for storage in storages]
+        layouts = [(tensor.shape, tensor.stride(), tensor.dtype, tensor.device) for tensor in inputs]
+        return hashlib.sha256(repr((graph.code, layouts, aliases, torch.get_num_threads())).encode()).hexdigest()[:32]
+
+
+class _Operations(TorchDispatchMode):
+    """Sees each primitive operation, those of the backward pass too."""
+
+    def __init__(self, arguments: Sequence[Tensor]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.log: list[tuple[Any, Any, Any, Any]] = []
+        self.state: list[Tensor] = []
+        self.constants: dict[int, Tensor] = {}
+        self.originals = [(tensor, tensor.detach().clone()) for tensor in arguments]
+        self.obstacle: str | None = None
+        self._known = set(map(id, arguments))
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or the first operation would import it, while we are watching Python.
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func.namespace == "profiler":
+            return func(*args, **kwargs)
+        if func is aten.lift_fresh.default:  # A tensor made from Python numbers.
+            constant = self.constants[len(self.log)] = args[0].clone()
+            entry: tuple[Any, Any, Any] = (aten.clone.default, (constant,), {})
+        else:
+            leaves = tree_leaves((args, kwargs))
+            self.note_inputs(leaves)
+            self.obstacle = self.obstacle or _find_obstacle(func, leaves)
+            entry = (func, args, kwargs)
+        result = func(*args, **kwargs)
+        self._known.update(map(id, tree_leaves(result)))
+        self.log.append((*entry, result))
+        return result
+
+    def note_inputs(self, values: Sequence[Any]) -> None:
+        for value in values:
+            if isinstance(value, Tensor) and id(value) not in self._known:
+                self._known.add(id(value))
+                self.state.append(value)
+                self.originals.append((value, value.detach().clone()))
+
+
+def _find_obstacle(operation: Any, inputs: list[Any]) -> str | None:
+    name = operation.overloadpacket.__name__
+    if torch.Tag.data_dependent_output in operation.tags:
+        return _READS_VALUES
+    if torch.Tag.dynamic_output_shape in operation.tags:
+        masks = [value for value in inputs[1:] if isinstance(value, Tensor) and value.dtype == torch.bool]
+        if operation is not aten.index.Tensor or masks:
+            return f"the size of the result of {name} depends on the data"
+    if any(isinstance(value, torch.Generator) for value in inputs):
+        return f"it gives {name} a generator of its own"
+    if "rnn" in name:
+        return "it uses one of PyTorch's recurrent kernels"
+    return None
+
+
+class _Calls(TorchFunctionMode):
+    """Sees the calls that reach a tensor's values or attributes without an operation."""
+
+    obstacle: str | None = None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = getattr(func, "__name__", "")
+        if name in _VALUE_READERS or (name in _FROM_PYTHON and _lists_tensors((*args, *kwargs.values()))):
+            self.obstacle = self.obstacle or _READS_VALUES
+        elif name == "backward" or func in _WATCHED_PROPERTIES:
+            self.obstacle = self.obstacle or f"it uses {_WATCHED_PROPERTIES.get(func, '.backward()')}"
+        elif func is F.one_hot:
+            return _one_hot(*args, **kwargs)
+        return func(*args, **kwargs)
+
+
+def _lists_tensors(arguments: Sequence[Any]) -> bool:
+    lists = [argument for argument in arguments if isinstance(argument, list | tuple)]
+    return any(isinstance(leaf, Tensor) for leaf in tree_leaves(lists))
+
+
+def _one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
+    """``F.one_hot`` with its range check left to the scatter, which reads no value in Python."""
+    if num_classes < 0:
+        return F.one_hot(input)
+    return input.new_zeros(*input.shape, num_classes).scatter_(-1, input.unsqueeze(-1), 1)

@@ -1,0 +1,65 @@
+"""Choices that belong to a run rather than to its config: engine, device and seed."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+import torch
+
+from learnkit.errors import InputError, suggest
+
+ENGINES = ("auto", "eager", "compiled")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """What ``--engine``, ``--device`` and ``--seed`` say. ``None`` leaves the choice open."""
+
+    engine: str | None = None
+    device: str | None = None
+    seed: int | None = None
+
+    def choose_engine(self) -> str:
+        engine = self.engine or os.environ.get("LEARNKIT_ENGINE") or "auto"
+        if engine not in ENGINES:
+            origin = "" if self.engine else " (from $LEARNKIT_ENGINE)"
+            raise InputError(f"There is no engine {engine!r}{origin}. {suggest(engine, ENGINES)}")
+        return engine
+
+    def choose_device(self) -> torch.device | None:
+        """The device to train on, or ``None`` to leave a model where it is."""
+        name = self.device or os.environ.get("LEARNKIT_DEVICE")
+        if not name:
+            return None
+        present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+        if name == "auto":
+            name = "cuda" if torch.cuda.is_available() else "cpu"
+        if name not in present and f"{name}:0" not in present:
+            raise InputError(f"This machine has no device {name!r}. It has {', '.join(present)}.")
+        return torch.device(name)
+
+
+_settings: ContextVar[Settings | None] = ContextVar("settings", default=None)
+
+
+def current_settings() -> Settings:
+    """The settings in force."""
+    return _settings.get() or Settings()
+
+
+@contextlib.contextmanager
+def use_settings(settings: Settings) -> Iterator[None]:
+    """Objects built and trained inside this block follow ``settings``."""
+    token = _settings.set(settings)
+    try:
+        yield
+    finally:
+        _settings.reset(token)
+
+
+def find_device(model: object) -> torch.device | None:
+    """Where the parameters of ``model`` are, if it has any."""
+    first = next(model.parameters(), None) if isinstance(model, torch.nn.Module) else None
+    return None if first is None else first.device

@@ -1,0 +1,87 @@
+"""One forward pass per batch, however many costs and channels ask for it.
+
+Each cost or group of channels is a *reader*. A reader's first call of a module on some input is
+shared with the first call of every other reader, its second with their second, and so on. So a
+cost that runs a noisy layer twice still gets two samples.
+"""
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+
+class _Result(NamedTuple):
+    output: Any
+    identity: Hashable
+    keep_alive: Any
+    """Everything that the identity covers, so that no id is used again."""
+
+
+class _Reader(NamedTuple):
+    results: dict[Hashable, _Result]
+    calls: dict[Hashable, int]
+
+
+_reader: ContextVar[_Reader | None] = ContextVar("reader", default=None)
+
+
+@contextlib.contextmanager
+def reader() -> Iterator[None]:
+    """Begin a reader. It shares results with all others inside the same outermost ``reader`` block."""
+    outer = _reader.get()
+    token = _reader.set(_Reader(outer.results if outer else {}, {}))
+    try:
+        yield
+    finally:
+        _reader.reset(token)
+
+
+def shared_call(function: Callable[[Any, Any], Any], module: nn.Module, batch: Any) -> Any:
+    """``function(module, batch)``, or the result that another reader has had for the very same call."""
+    current = _reader.get()
+    if current is None:
+        return function(module, batch)
+    call = (function, id(module), torch.is_grad_enabled(), _identify(batch))
+    key = (call, current.calls.get(call, 0))
+    current.calls[call] = key[1] + 1
+    known = current.results.get(key)
+    if known and known.identity == _identify_result(known.output, *_contents(module)):
+        return known.output
+    output = function(module, batch)
+    contents = _contents(module)
+    current.results[key] = _Result(output, _identify_result(output, *contents), (batch, contents))
+    return output
+
+
+def list_modules(module: nn.Module) -> list[nn.Module]:
+    """``module`` and all within it, depth first."""
+    found = [module]
+    for child in module._modules.values():
+        if child is not None:
+            found += list_modules(child)
+    return found
+
+
+def list_parameters(module: nn.Module) -> list[nn.Parameter]:
+    """``list(module.parameters())`` in a fifth of the time, which a small model's step notices."""
+    parameters = [parameter for part in list_modules(module) for parameter in part._parameters.values()]
+    return list({id(parameter): parameter for parameter in parameters if parameter is not None}.values())
+
+
+def _contents(module: nn.Module) -> tuple[list[nn.Parameter], list[Any]]:
+    return list_parameters(module), [value for part in list_modules(module) for value in vars(part).values()]
+
+
+def _identify_result(output: Any, parameters: list[nn.Parameter], attributes: list[Any]) -> Hashable:
+    return _identify(output), _identify(parameters), tuple(map(id, attributes))
+
+
+def _identify(value: Any) -> Hashable:
+    """Equal only for the same tensors, unchanged since."""
+    if isinstance(value, tuple | list):
+        return tuple(map(_identify, value))
+    return id(value), value._version if isinstance(value, torch.Tensor) and not value.is_inference() else 0

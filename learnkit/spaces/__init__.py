@@ -1,0 +1,18 @@
+"""What a batch looks like, how it converts, and how nested requests for data flatten."""
+
+from learnkit.spaces.base import Batch, DataSpecs, Space
+from learnkit.spaces.composite import CompositeSpace, NullSpace
+from learnkit.spaces.mapping import DataSpecsMapping
+from learnkit.spaces.simple import Conv2DSpace, IndexSpace, VectorSpace
+
+__all__ = [
+    "Batch",
+    "CompositeSpace",
+    "Conv2DSpace",
+    "DataSpecs",
+    "DataSpecsMapping",
+    "IndexSpace",
+    "NullSpace",
+    "Space",
+    "VectorSpace",
+]

@@ -1,0 +1,105 @@
+"""Spaces of several arrays, or of none."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+
+from learnkit.errors import InputError
+from learnkit.spaces.base import Batch, Space
+
+
+class NullSpace(Space):
+    """No data at all. Its batch is ``None`` and its source is ``''``."""
+
+    def validate(self, batch: Batch) -> None:
+        if batch is not None and not (isinstance(batch, tuple) and not batch):
+            raise TypeError(f"A batch in NullSpace() is None, not {type(batch).__name__}.")
+
+    def get_total_dimension(self) -> int:
+        return 0
+
+    def get_origin_batch(self, batch_size: int, dtype: Any = None) -> None:
+        return None
+
+    def count_examples(self, batch: Batch) -> int:
+        return 0
+
+    def take(self, batch: Batch, examples: Any) -> None:
+        return None
+
+    def convert(self, batch: Batch, space: Space) -> None:
+        if not isinstance(space, NullSpace):
+            raise self._cannot_convert(space)
+
+    def _layout(self) -> Hashable:
+        return ()
+
+    def __repr__(self) -> str:
+        return "NullSpace()"
+
+
+class CompositeSpace(Space):
+    """A tuple of batches, one in each of the ``components``. As a vector, they lie side by side."""
+
+    def __init__(self, components: Sequence[Space]) -> None:
+        self.components = list(components)
+        for index, part in enumerate(self.components):
+            if not isinstance(part, Space):
+                raise InputError(f"Component {index} of a CompositeSpace is {part!r}, not a space.", self, "components")
+
+    def restrict(self, subset: Sequence[int]) -> Space:
+        """The space of the components with these indices; a single one comes out bare."""
+        parts = [self.components[index] for index in subset]
+        return parts[0] if len(parts) == 1 else CompositeSpace(parts)
+
+    def restrict_batch(self, batch: Batch, subset: Sequence[int]) -> Batch:
+        """The part of ``batch`` that lies in ``restrict(subset)``."""
+        return batch[subset[0]] if len(subset) == 1 else tuple(batch[index] for index in subset)
+
+    def validate(self, batch: Batch) -> None:
+        if not isinstance(batch, tuple | list):
+            raise TypeError(f"A batch in {self} is a tuple, not {type(batch).__name__}.")
+        if len(batch) != len(self.components):
+            raise InputError(f"A batch in {self} has {len(self.components)} parts, but this one has {len(batch)}.")
+        for space, part in zip(self.components, batch, strict=True):
+            space.validate(part)
+
+    def get_total_dimension(self) -> int:
+        return sum(space.get_total_dimension() for space in self.components)
+
+    def get_origin_batch(self, batch_size: int, dtype: Any = None) -> Batch:
+        return tuple(space.get_origin_batch(batch_size, dtype) for space in self.components)
+
+    def count_examples(self, batch: Batch) -> int:
+        sizes = {space.count_examples(part) for space, part in self._with_data(batch)}
+        if len(sizes) > 1:
+            raise InputError(f"The parts of a batch must be equally long, but they have {sorted(sizes)} examples.")
+        return sizes.pop() if sizes else 0
+
+    def take(self, batch: Batch, examples: Any) -> Batch:
+        return tuple(space.take(part, examples) for space, part in zip(self.components, batch, strict=True))
+
+    def convert(self, batch: Batch, space: Space) -> Batch:
+        from learnkit.spaces.simple import VectorSpace
+
+        if isinstance(space, CompositeSpace) and len(space.components) == len(self.components):
+            triples = zip(self.components, batch, space.components, strict=True)
+            return tuple(own.convert(part, wanted) for own, part, wanted in triples)
+        if isinstance(space, VectorSpace) and space.dim == self.get_total_dimension() > 0:
+            columns = [
+                own.convert(part, VectorSpace(own.get_total_dimension(), dtype=space.dtype))
+                for own, part in self._with_data(batch)
+            ]
+            return torch.cat(columns, dim=1)
+        raise self._cannot_convert(space)
+
+    def _with_data(self, batch: Batch) -> list[tuple[Space, Batch]]:
+        pairs = zip(self.components, batch, strict=True)
+        return [(space, part) for space, part in pairs if space.get_total_dimension()]
+
+    def _layout(self) -> Hashable:
+        return tuple(self.components)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.components})"

@@ -1,0 +1,150 @@
+"""Flatten nested requests for data, so that each distinct one is served once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from learnkit.errors import InputError
+from learnkit.spaces.arrays import as_array
+from learnkit.spaces.base import DataSpecs, Space
+from learnkit.spaces.composite import CompositeSpace, NullSpace
+
+# The number of a slot, None where there is no data, or a tuple of the same.
+_Slots = int | None | tuple["_Slots", ...]
+
+
+class DataSpecsMapping:
+    """Gives each distinct (space, source) pair of ``data_specs`` a slot, in order of first appearance.
+
+    >>> from learnkit.spaces import VectorSpace
+    >>> pixels, labels = VectorSpace(64), VectorSpace(10)
+    >>> space = CompositeSpace([CompositeSpace([pixels, labels]), NullSpace(), pixels])
+    >>> mapping = DataSpecsMapping((space, (("features", "targets"), "", "features")))
+    >>> mapping.flatten((("X", "y"), None, "X"))
+    ('X', 'y')
+    >>> mapping.nest(("X", "y"))
+    (('X', 'y'), None, 'X')
+    """
+
+    def __init__(self, data_specs: DataSpecs) -> None:
+        if not (isinstance(data_specs, tuple | list) and len(data_specs) == 2 and isinstance(data_specs[0], Space)):
+            raise InputError(f"Data specs are a pair (space, source), not {data_specs!r}.")
+        self.specs_to_index: dict[tuple[Space, str], int] = {}
+        self.spec_mapping = self._assign_slots(*data_specs, "source")
+        self.n_unique_specs = len(self.specs_to_index)
+        self.flat_specs = (
+            CompositeSpace([space for space, _ in self.specs_to_index]),
+            tuple(source for _, source in self.specs_to_index),
+        )
+        """The specs of a flat batch, which is always a tuple."""
+
+    def flatten(self, nested: Any, return_tuple: bool = False) -> Any:
+        """One item per slot, from anything nested like the specs: spaces, sources, batches, callbacks.
+
+        A single item comes out bare, and spaces as a ``CompositeSpace``, unless ``return_tuple``.
+        """
+        filled: dict[int, tuple[Any, str]] = {}
+        self._fill(nested, self.spec_mapping, filled, "nested")
+        flat = tuple(item for item, _ in filled.values())
+        if return_tuple:
+            return flat
+        if len(flat) == 1:
+            return flat[0]
+        return CompositeSpace(flat) if isinstance(nested, Space) else flat
+
+    def nest(self, flat: Any) -> Any:
+        """Undo :meth:`flatten`. Where there is no data it puts ``None``, or in a space ``NullSpace()``."""
+        if isinstance(flat, tuple | list):
+            items = flat
+        elif isinstance(flat, CompositeSpace):
+            items = flat.components
+        else:
+            items = () if flat is None or isinstance(flat, NullSpace) else (flat,)
+        if len(items) != self.n_unique_specs:
+            raise InputError(f"The specs flatten to {self.n_unique_specs} items, but {len(items)} were given.")
+        return (_nest_spaces if isinstance(flat, Space) else _nest)(items, self.spec_mapping)
+
+    def _assign_slots(self, space: Space, source: Any, where: str) -> _Slots:
+        if isinstance(space, CompositeSpace):
+            sources = _expect_parts(source, len(space.components), where)
+            return tuple(
+                self._assign_slots(part, sources[index], f"{where}[{index}]")
+                for index, part in enumerate(space.components)
+            )
+        if isinstance(space, NullSpace):
+            _expect_nothing(source, where)
+            return None
+        source = _expect_one(source, where)
+        if not isinstance(source, str):
+            raise InputError(f"{where} should name the source for {space}, but it is {source!r}.")
+        return self.specs_to_index.setdefault((space, source), len(self.specs_to_index))
+
+    def _fill(self, nested: Any, slots: _Slots, filled: dict[int, tuple[Any, str]], where: str) -> None:
+        if slots is None:
+            _expect_nothing(nested, where)
+        elif isinstance(slots, tuple):
+            for index, part in enumerate(_expect_parts(nested, len(slots), where)):
+                self._fill(part, slots[index], filled, f"{where}[{index}]")
+        else:
+            item = _expect_one(nested, where)
+            first, first_place = filled.setdefault(slots, (item, where))
+            if not _same(first, item):
+                source = self.flat_specs[1][slots]
+                raise InputError(f"{first_place} and {where} both stand for {source!r} in one space, yet differ.")
+
+
+def _nest(items: Sequence[Any], slots: _Slots) -> Any:
+    if isinstance(slots, tuple):
+        return tuple([_nest(items, part) for part in slots])
+    return None if slots is None else items[slots]
+
+
+def _nest_spaces(spaces: Sequence[Space], slots: _Slots) -> Space:
+    if isinstance(slots, tuple):
+        return CompositeSpace([_nest_spaces(spaces, part) for part in slots])
+    return NullSpace() if slots is None else spaces[slots]
+
+
+def _parts(nested: Any) -> Sequence[Any] | None:
+    if isinstance(nested, CompositeSpace):
+        return nested.components
+    return nested if isinstance(nested, tuple | list) else None
+
+
+def _describe(nested: Any) -> str:
+    if (parts := _parts(nested)) is not None:
+        return f"has {len(parts)} parts"
+    return f"is {nested!r}" if isinstance(nested, str | Space | None) else f"is a single {type(nested).__name__}"
+
+
+def _expect_parts(nested: Any, count: int, where: str) -> Sequence[Any]:
+    parts = _parts(nested)
+    if parts is None or len(parts) != count:
+        raise InputError(f"{where} {_describe(nested)}, but the specs have a CompositeSpace of {count} there.")
+    return parts
+
+
+def _expect_one(nested: Any, where: str) -> Any:
+    parts = _parts(nested)
+    if parts is None:
+        return nested
+    if len(parts) != 1 or _parts(parts[0]) is not None:
+        raise InputError(f"{where} {_describe(nested)}, but the specs have one simple space there.")
+    return parts[0]
+
+
+def _expect_nothing(nested: Any, where: str) -> None:
+    item = None if _parts(nested) in ((), []) else _expect_one(nested, where)
+    if not (item is None or isinstance(item, NullSpace) or (isinstance(item, str) and not item)):
+        raise InputError(f"{where} {_describe(item)}, but the specs have NullSpace() there. Use None or ''.")
+
+
+def _same(first: Any, second: Any) -> bool:
+    if first is second:
+        return True
+    if isinstance(first, torch.Tensor | np.ndarray) or isinstance(second, torch.Tensor | np.ndarray):
+        arrays = as_array(first), as_array(second)
+        return np.array_equal(*arrays, equal_nan=all(array.dtype.kind == "f" for array in arrays))
+    return bool(first == second)

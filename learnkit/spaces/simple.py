@@ -1,0 +1,199 @@
+"""Spaces whose batch is a single array: vectors, labels and images."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from learnkit.arguments import Count, Natural, checked
+from learnkit.errors import InputError
+from learnkit.spaces.arrays import WORKING_PRECISION, name_dtype, torch_dtype
+from learnkit.spaces.base import Batch, Space
+from learnkit.spaces.composite import CompositeSpace
+
+CHANNELS_LAST = ("b", 0, 1, "c")
+CHANNELS_FIRST = ("b", "c", 0, 1)
+
+
+class ArraySpace(Space):
+    """A space whose batch is one array. ``dtype`` is ``'floatX'`` for the working precision, ``None`` for any."""
+
+    dtype: str | None
+
+    def get_batch_shape(self, batch_size: Any) -> tuple[int, ...]:
+        """The shape of a batch of ``batch_size`` examples."""
+        raise NotImplementedError
+
+    def get_batch_axis(self) -> int:
+        """The axis that runs over the examples."""
+        return 0
+
+    def get_total_dimension(self) -> int:
+        return math.prod(self.get_batch_shape(1))
+
+    def get_origin_batch(self, batch_size: int, dtype: Any = None) -> Tensor:
+        return torch.zeros(self.get_batch_shape(batch_size), dtype=torch_dtype(name_dtype(dtype) or self.dtype))
+
+    def validate(self, batch: Batch) -> None:
+        if not isinstance(batch, Tensor | np.ndarray):
+            raise TypeError(f"A batch in {self} is a tensor or a NumPy array, not {type(batch).__name__}.")
+        if batch.ndim != len(self.get_batch_shape(0)) or batch.shape != self.get_batch_shape(
+            self.count_examples(batch)
+        ):
+            wanted = ", ".join(map(str, self.get_batch_shape("examples")))
+            raise InputError(f"A batch in {self} has shape ({wanted}), but this one has {tuple(batch.shape)}.")
+
+    def count_examples(self, batch: Batch) -> int:
+        return int(batch.shape[self.get_batch_axis()])
+
+    def take(self, batch: Batch, examples: Any) -> Batch:
+        return batch[(*[slice(None)] * self.get_batch_axis(), examples)]
+
+    def cast(self, batch: Tensor) -> Tensor:
+        """``batch`` in this space's dtype."""
+        dtype = torch_dtype(self.dtype)
+        return batch if dtype is None or batch.dtype == dtype else batch.to(dtype)
+
+    def _layout(self) -> Hashable:
+        return self.get_batch_shape(0), torch_dtype(self.dtype)
+
+    def _describe(self, arguments: str, usual_dtype: str = WORKING_PRECISION) -> str:
+        dtype = "" if self.dtype == usual_dtype else f", dtype={self.dtype!r}"
+        return f"{type(self).__name__}({arguments}{dtype})"
+
+
+class VectorSpace(ArraySpace):
+    """Each example is a row of ``dim`` numbers."""
+
+    @checked
+    def __init__(self, dim: Natural, sparse: bool = False, dtype: Any = WORKING_PRECISION) -> None:
+        if sparse:
+            raise InputError("Sparse batches are not supported. Leave out `sparse`.", self, "sparse")
+        self.dim = int(dim)
+        self.dtype = name_dtype(dtype)
+
+    def get_batch_shape(self, batch_size: Any) -> tuple[int, ...]:
+        return (batch_size, self.dim)
+
+    def convert(self, batch: Tensor, space: Space) -> Batch:
+        if space.get_total_dimension() == self.dim:
+            if isinstance(space, VectorSpace):
+                return space.cast(batch)
+            if isinstance(space, Conv2DSpace):
+                images = batch.reshape(len(batch), *space.shape, space.num_channels)
+                return space.cast(reorder_axes(images, CHANNELS_LAST, space.axes))
+            if isinstance(space, CompositeSpace):
+                widths = [part.get_total_dimension() for part in space.components]
+                return tuple(
+                    VectorSpace(columns.shape[1]).convert(columns, part) if columns.shape[1] else None
+                    for columns, part in zip(batch.split(widths, dim=1), space.components, strict=True)
+                )
+        raise self._cannot_convert(space)
+
+    def __repr__(self) -> str:
+        return self._describe(f"dim={self.dim}")
+
+
+class IndexSpace(ArraySpace):
+    """Each example is ``dim`` integer labels, each below ``max_labels``.
+
+    As vectors of width ``max_labels`` the labels are one-hot, merged if there are several; as vectors
+    of width ``dim * max_labels``, one-hot side by side. Labels of two classes also convert to bits.
+    """
+
+    @checked
+    def __init__(self, max_labels: Count, dim: Count = 1, dtype: Any = "int64") -> None:
+        self.max_labels = int(max_labels)
+        self.dim = int(dim)
+        self.dtype = name_dtype(dtype)
+        if self.dtype and "int" not in self.dtype:
+            raise InputError(f"An IndexSpace holds integers, not {self.dtype}.", self, "dtype")
+
+    def get_batch_shape(self, batch_size: Any) -> tuple[int, ...]:
+        return (batch_size, self.dim)
+
+    def validate(self, batch: Batch) -> None:
+        super().validate(batch)
+        if "int" not in str(batch.dtype):
+            raise TypeError(f"A batch in {self} holds integers, not {batch.dtype}.")
+        # Reading a tensor's values would keep a step from compiling; PyTorch checks indices itself.
+        if isinstance(batch, np.ndarray) and batch.size and not 0 <= batch.min() <= batch.max() < self.max_labels:
+            label = batch.min() if batch.min() < 0 else batch.max()
+            raise InputError(f"Labels in {self} run from 0 to {self.max_labels - 1}, but one is {label}.")
+
+    def convert(self, batch: Tensor, space: Space) -> Batch:
+        if isinstance(space, IndexSpace) and space.dim == self.dim and space.max_labels >= self.max_labels:
+            return space.cast(batch)
+        if isinstance(space, VectorSpace):
+            if space.dim in (self.max_labels, self.dim * self.max_labels):
+                columns = batch.long()
+                if space.dim != self.max_labels:
+                    columns = columns + self.max_labels * torch.arange(self.dim, device=batch.device)
+                dtype = torch_dtype(space.dtype or WORKING_PRECISION)
+                return torch.zeros(batch.shape[0], space.dim, dtype=dtype, device=batch.device).scatter_(1, columns, 1)
+            if self.max_labels == 2 and space.dim == self.dim:
+                return space.cast(batch)
+        raise self._cannot_convert(space)
+
+    def _layout(self) -> Hashable:
+        return super()._layout(), self.max_labels
+
+    def __repr__(self) -> str:
+        return self._describe(f"max_labels={self.max_labels}, dim={self.dim}", "int64")
+
+
+class Conv2DSpace(ArraySpace):
+    """Each example is an image of ``shape`` (rows, columns) with ``num_channels`` channels.
+
+    ``axes`` orders the batch ``'b'``, the rows ``0``, the columns ``1`` and the channels ``'c'``. As a
+    vector, an image is laid out by row, column and channel, whatever ``axes`` says.
+    ``channels`` is another name for ``num_channels``.
+    """
+
+    @checked
+    def __init__(
+        self,
+        shape: Sequence[int],
+        channels: Count | None = None,
+        num_channels: Count | None = None,
+        axes: Sequence[str | int] | None = CHANNELS_LAST,
+        dtype: Any = WORKING_PRECISION,
+    ) -> None:
+        depth = num_channels or channels
+        if depth is None or (channels or depth) != depth:
+            raise InputError("Conv2DSpace needs one number of channels, as num_channels.", self, "num_channels")
+        if np.ndim(shape) != 1 or len(shape) != 2 or any(size != int(size) or size < 1 for size in shape):
+            raise InputError(f"Conv2DSpace's shape is [rows, columns], not {shape!r}.", self, "shape")
+        self.shape = (int(shape[0]), int(shape[1]))
+        self.num_channels = int(depth)
+        self.axes = tuple(axes or CHANNELS_LAST)
+        self.dtype = name_dtype(dtype)
+        if len(self.axes) != 4 or set(self.axes) != set(CHANNELS_LAST):
+            raise InputError(f"Conv2DSpace's axes are 'b', 0, 1 and 'c' in any order, not {axes!r}.", self, "axes")
+
+    def get_batch_shape(self, batch_size: Any) -> tuple[int, ...]:
+        sizes = {"b": batch_size, 0: self.shape[0], 1: self.shape[1], "c": self.num_channels}
+        return tuple(sizes[axis] for axis in self.axes)
+
+    def get_batch_axis(self) -> int:
+        return self.axes.index("b")
+
+    def convert(self, batch: Tensor, space: Space) -> Batch:
+        if isinstance(space, Conv2DSpace) and (space.shape, space.num_channels) == (self.shape, self.num_channels):
+            return space.cast(reorder_axes(batch, self.axes, space.axes))
+        if isinstance(space, VectorSpace) and space.dim == self.get_total_dimension():
+            return space.cast(reorder_axes(batch, self.axes, CHANNELS_LAST).flatten(1))
+        raise self._cannot_convert(space)
+
+    def _layout(self) -> Hashable:
+        return super()._layout(), self.axes
+
+    def __repr__(self) -> str:
+        return self._describe(f"shape={self.shape}, num_channels={self.num_channels}, axes={self.axes}")
+
+
+def reorder_axes(images: Tensor, axes: Sequence[str | int], new_axes: Sequence[str | int]) -> Tensor:
+    return images if axes == new_axes else images.permute([axes.index(axis) for axis in new_axes])

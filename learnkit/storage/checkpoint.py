@@ -1,0 +1,130 @@
+"""A snapshot as one safetensors file: arrays as its tensors, the rest as JSON in its metadata."""
+
+import base64
+import json
+import os
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from learnkit.errors import InputError
+from learnkit.storage.atomic import write_atomically
+from learnkit.storage.state import Omitted, Part, Shared
+
+FORMAT = 1
+
+_SEQUENCES = {"tuple": tuple, "set": set, "frozenset": frozenset}
+
+
+def write_checkpoint(path: str | os.PathLike[str], snapshot: Mapping[str, Any]) -> None:
+    """Write ``snapshot`` atomically, with a format version and a checksum."""
+    import safetensors.torch
+
+    tensors: dict[str, torch.Tensor] = {}
+    metadata = {"format": str(FORMAT), "state": json.dumps(_encode(dict(snapshot), "", tensors, set()))}
+    content = safetensors.torch.save(tensors, {**metadata, "checksum": _checksum(metadata, tensors)})
+    with write_atomically(path) as file:
+        file.write(content)
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The snapshot in a checkpoint, on the CPU. Reading one runs no code from it."""
+    import safetensors
+
+    damaged = InputError(f"{path} is damaged, cut short or not a learnkit checkpoint, so nothing was read from it.")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = dict(file.metadata() or {})
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except (safetensors.SafetensorError, RuntimeError, ValueError, TypeError):
+        raise damaged from None
+    claimed, version = metadata.pop("checksum", None), metadata.get("format", "")
+    if version.isdecimal() and int(version) > FORMAT:
+        raise InputError(
+            f"{path} has format {version}, from a newer learnkit. This one reads {FORMAT}: please upgrade."
+        )
+    if claimed != _checksum(metadata, tensors):
+        raise damaged
+    snapshot: dict[str, Any] = _decode(json.loads(metadata["state"]), tensors)
+    return snapshot
+
+
+def _checksum(metadata: Mapping[str, str], tensors: Mapping[str, torch.Tensor]) -> str:
+    layouts = {name: (str(tensor.dtype), tensor.shape) for name, tensor in tensors.items()}
+    checksum = zlib.crc32(json.dumps([metadata, layouts], sort_keys=True).encode())
+    for name in sorted(tensors):
+        checksum = zlib.crc32(as_bytes(tensors[name]), checksum)
+    return f"crc32:{checksum:08x}"
+
+
+def as_bytes(tensor: torch.Tensor) -> memoryview:
+    flat = tensor.detach().cpu().contiguous().view(-1)
+    return memoryview(b"") if not len(flat) else flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data
+
+
+def _encode(value: Any, path: str, tensors: dict[str, torch.Tensor], storages: set[int]) -> Any:
+    """JSON, in which an object with one key says what a value is where JSON itself cannot."""
+
+    def inner(item: Any, key: Any) -> Any:
+        step = key.name if isinstance(key, Shared) else key
+        return _encode(item, f"{path}/{step}" if path else str(step), tensors, storages)
+
+    if isinstance(value, torch.Tensor | np.ndarray):
+        tensor = value if isinstance(value, torch.Tensor) else torch.from_numpy(value.astype(value.dtype.name, "C"))
+        tensor = tensor.detach().cpu().contiguous()
+        if (storage := tensor.untyped_storage().data_ptr()) in storages:  # safetensors refuses shared memory.
+            tensor = tensor.clone()
+        storages.add(storage)
+        name = path if path not in tensors else f"{path}#{len(tensors)}"
+        tensors[name] = tensor
+        return {"tensor" if isinstance(value, torch.Tensor) else "array": name}
+    match value:
+        case np.generic():
+            return {"number": [value.dtype.name, inner(value.item(), 0)]}
+        case Part():
+            return {"part": [value.kind, _encode(value.state, path, tensors, storages)]}
+        case Shared():
+            return {"shared": value.name}
+        case dict():
+            return {"dict": [[inner(key, "key"), inner(item, key)] for key, item in value.items()]}
+        case list() | tuple() | set() | frozenset():
+            items = [inner(item, index) for index, item in enumerate(value)]
+            return items if isinstance(value, list) else {type(value).__name__: items}
+        case bytes():
+            return {"bytes": base64.b64encode(value).decode()}
+        case complex():
+            return {"complex": [value.real, value.imag]}
+    return {"omitted": None} if value is Omitted else value
+
+
+def _decode(value: Any, tensors: Mapping[str, torch.Tensor]) -> Any:
+    if isinstance(value, list):
+        return [_decode(item, tensors) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    match kind:
+        case "tensor":
+            return tensors[content]
+        case "array":
+            return tensors[content].numpy()
+        case "number":
+            return np.dtype(content[0]).type(_decode(content[1], tensors))
+        case "part":
+            return Part(*_decode(content, tensors))
+        case "shared":
+            return Shared(content)
+        case "dict":
+            return dict(_decode(content, tensors))
+        case "bytes":
+            return base64.b64decode(content)
+        case "complex":
+            return complex(*content)
+        case "omitted":
+            return Omitted
+    return _SEQUENCES[kind](_decode(content, tensors))

@@ -1,0 +1,103 @@
+"""Tell which settings were edited between saving a run and resuming it, and let those win.
+
+An *outline* is a snapshot with its values reduced to short texts. A checkpoint keeps the outline of the
+state before training began. Where the resumed program's own starts out differently, someone has edited it.
+"""
+
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from learnkit.storage.checkpoint import as_bytes
+from learnkit.storage.state import Omitted, Part, Shared
+
+_LARGE = 16 << 20
+_MOST_READ = 256 << 20
+
+
+class Edit(NamedTuple):
+    path: str
+    old: str
+    new: str
+
+
+class Outliner:
+    """Makes outlines. It reads a large array once, and takes it to be unchanged while it is the same object."""
+
+    def __init__(self) -> None:
+        self._large: dict[int, tuple[Any, str]] = {}
+
+    def outline(self, snapshot: Any) -> Any:
+        if isinstance(snapshot, Part):
+            return Part(snapshot.kind, self.outline(snapshot.state))
+        if isinstance(snapshot, dict):
+            return {key: self.outline(value) for key, value in snapshot.items()}
+        text = self._describe(snapshot)
+        return text if len(text) <= 60 else f"{text[:40]}… ({zlib.crc32(text.encode(errors='replace')):08x})"
+
+    def omit_unchanged(self, snapshot: Part, baseline: Part) -> Part:
+        """``snapshot`` without the attributes that are as they began, such as a dataset's examples."""
+        changed = {
+            key: value for key, value in snapshot.state.items() if self.outline(value) != baseline.state.get(key)
+        }
+        return Part(snapshot.kind, dict.fromkeys(snapshot.state, Omitted) | changed)
+
+    def _describe(self, value: Any) -> str:
+        if isinstance(value, torch.Tensor | np.ndarray):
+            return repr(value.item()) if value.ndim == 0 else self._describe_array(value)
+        if isinstance(value, list | tuple | set | frozenset):
+            items = map(self._describe, value)
+            return f"[{', '.join(items if isinstance(value, list | tuple) else sorted(items))}]"
+        if isinstance(value, Part | dict):
+            return repr(self.outline(value))
+        return "nothing" if value is Omitted else repr(value)
+
+    def _describe_array(self, array: Any) -> str:
+        if id(array) in self._large:
+            return self._large[id(array)][1]
+        rows = array[:: -(-array.nbytes // _MOST_READ) or 1]
+        content = as_bytes(rows) if isinstance(rows, torch.Tensor) else np.ascontiguousarray(rows).reshape(-1).data
+        text = f"an array of shape {tuple(array.shape)} ({zlib.crc32(content):08x})"
+        if array.nbytes > _LARGE:
+            self._large[id(array)] = array, text
+        return text
+
+
+def merge(saved: Any, fresh: Any, old: Any, new: Any) -> Any:
+    """The ``saved`` snapshot, with values from the ``fresh`` one wherever the ``old`` and ``new`` outlines differ."""
+    if old == new:
+        return saved
+    if not _are_alike(saved, fresh, old, new):
+        return fresh
+    then, now, was, is_now = map(_items, (saved, fresh, old, new))
+    merged = {key: value for key, value in then.items() if key in is_now or key not in was}
+    for key in is_now:
+        merged[key] = merge(then[key], now[key], was[key], is_now[key]) if key in was and key in then else now[key]
+    return Part(saved.kind, merged) if isinstance(saved, Part) else merged
+
+
+def find_edits(old: Any, new: Any, path: str) -> Iterator[Edit]:
+    """The places where two outlines differ."""
+    if old == new:
+        return
+    if not _are_alike(old, new):
+        yield Edit(
+            path, *(getattr(each, "kind", each if isinstance(each, str) else "a mapping") for each in (old, new))
+        )
+        return
+    was, is_now = _items(old), _items(new)
+    for key in was | is_now:
+        name = key.name if isinstance(key, Shared) else key
+        yield from find_edits(was.get(key, "nothing"), is_now.get(key, "nothing"), f"{path}.{name}" if path else name)
+
+
+def _are_alike(*trees: Any) -> bool:
+    return all(isinstance(tree, Part | dict) for tree in trees) and len({getattr(t, "kind", None) for t in trees}) == 1
+
+
+def _items(tree: Any) -> dict[Any, Any]:
+    items: dict[Any, Any] = tree.state if isinstance(tree, Part) else tree
+    return items
