@@ -1,0 +1,44 @@
+"""What training minimises."""
+
+from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr, NullDataSpecsMixin
+from learnkit.costs.dropout import Dropout
+from learnkit.costs.losses import (
+    AbsoluteError,
+    BinaryCrossEntropy,
+    CategoricalCrossEntropy,
+    Default,
+    MissingTargetCost,
+    OutputCost,
+    PercentageError,
+    SquaredError,
+)
+from learnkit.costs.penalties import L1WeightDecay, LpPenalty, WeightDecay
+from learnkit.costs.simple import CallbackCost, MethodCost
+from learnkit.costs.sum import SumOfCosts
+from learnkit.costs.wrappers import AdaptiveWeightNoise, CostWrapper, OnSources, WeightNoise
+
+__all__ = [
+    "AbsoluteError",
+    "AdaptiveWeightNoise",
+    "BinaryCrossEntropy",
+    "CallbackCost",
+    "CategoricalCrossEntropy",
+    "Cost",
+    "CostWrapper",
+    "Default",
+    "DefaultDataSpecsMixin",
+    "Dropout",
+    "FixedVarDescr",
+    "L1WeightDecay",
+    "LpPenalty",
+    "MethodCost",
+    "MissingTargetCost",
+    "NullDataSpecsMixin",
+    "OnSources",
+    "OutputCost",
+    "PercentageError",
+    "SquaredError",
+    "SumOfCosts",
+    "WeightDecay",
+    "WeightNoise",
+]

@@ -1,0 +1,164 @@
+"""The base of all costs."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from learnkit.errors import InputError
+from learnkit.spaces import Batch, CompositeSpace, DataSpecs, NullSpace
+from learnkit.storage import Stateful
+
+
+@dataclasses.dataclass
+class FixedVarDescr:
+    """Values that stay fixed while one batch is used, such as a noise mask during a line search.
+
+    ``fixed_vars`` reach the cost's methods as keyword arguments. Each of ``on_load_batch`` is called with
+    the nested batch, once, before the step; it should change those tensors in place.
+    """
+
+    fixed_vars: dict[str, Any] = dataclasses.field(default_factory=dict)
+    on_load_batch: list[Callable[[Batch], object]] = dataclasses.field(default_factory=list)
+
+
+class Gradients(dict[Tensor, Tensor]):
+    """Gradients by parameter that remember the value of their cost, so that none need compute it again."""
+
+    value: Tensor | None = None
+
+
+class Cost(Stateful):
+    """An objective, in plain PyTorch. A subclass need not call ``super().__init__()``.
+
+    Define :meth:`get_data_specs` (usually by a mixin), and one of :meth:`expr`, :meth:`cost_per_example`
+    and, for a cost that has no value, :meth:`get_gradients`. An ``nn.Parameter`` or ``nn.Module``
+    among its attributes is trained along with the model, and saved in the checkpoint.
+    """
+
+    supervised = False
+    """Whether :class:`DefaultDataSpecsMixin` asks for targets too."""
+    term_name: str | None = None
+    """What a :class:`SumOfCosts` adds to the name of this term's channel."""
+
+    def setup(self, model: Any, dataset: Any = None) -> None:
+        """Called once before training, when the model has its parameters. ``dataset`` is the training set."""
+        for cost in self.get_inner_costs():
+            cost.setup(model, dataset)
+
+    def get_data_specs(self, model: Any) -> DataSpecs:
+        """The spaces and sources of the ``data`` that the other methods get."""
+        raise InputError(
+            f"{type(self).__name__} does not say what data it needs. Define get_data_specs, or list "
+            "DefaultDataSpecsMixin or NullDataSpecsMixin ahead of Cost among its bases.",
+            self,
+        )
+
+    def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor | None:
+        """The value on a batch, as a scalar tensor; ``None`` if it cannot be computed."""
+        if type(self).cost_per_example is Cost.cost_per_example:
+            return None
+        return self.cost_per_example(model, data, **kwargs).mean()
+
+    def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
+        """A vector of the cost of each example, whose mean is :meth:`expr`."""
+        raise InputError(f"{type(self).__name__} has no cost per example.", self)
+
+    def get_gradients(
+        self, model: Any, data: Batch, **kwargs: Any
+    ) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
+        """Two dicts keyed by tensor: the gradient of each parameter, and new values for any other state."""
+        return differentiate(self, self.expr(model, data, **kwargs), model), {}
+
+    def get_monitoring_channels(self, model: Any, data: Batch, **kwargs: Any) -> dict[str, Any]:
+        """Further values to record for each monitoring dataset."""
+        return {}
+
+    def get_fixed_var_descr(self, model: Any, data: Batch) -> FixedVarDescr:
+        """Called once, with a sample batch."""
+        return FixedVarDescr()
+
+    def is_stochastic(self) -> bool:
+        """Whether two calls on the same batch can give different values."""
+        return any(cost.is_stochastic() for cost in self.get_inner_costs())
+
+    def get_inner_costs(self) -> list["Cost"]:
+        return [member for _, member in _members(self) if isinstance(member, Cost)]
+
+    def get_named_params(self) -> dict[str, nn.Parameter]:
+        """The parameters among this cost's attributes, and those of the costs within it."""
+        found: dict[str, nn.Parameter] = {}
+        for name, member in _members(self):
+            if isinstance(member, nn.Parameter):
+                found[name] = member
+            elif isinstance(member, Cost | nn.Module):
+                inner = member.get_named_params().items() if isinstance(member, Cost) else member.named_parameters()
+                found |= {f"{name}.{key}": parameter for key, parameter in inner}
+        return found
+
+    def get_params(self) -> list[nn.Parameter]:
+        return list(self.get_named_params().values())
+
+
+class NullDataSpecsMixin:
+    """For a cost that needs no data; its ``data`` is ``None``."""
+
+    def get_data_specs(self, model: Any) -> DataSpecs:
+        return NullSpace(), ""
+
+
+class DefaultDataSpecsMixin:
+    """For a cost whose ``data`` is the model's input, or ``(input, targets)`` if it is ``supervised``."""
+
+    supervised: bool
+
+    def get_data_specs(self, model: Any) -> DataSpecs:
+        if not self.supervised:
+            return model.get_input_space(), model.get_input_source()
+        space = CompositeSpace([model.get_input_space(), model.get_target_space()])
+        return space, (model.get_input_source(), model.get_target_source())
+
+
+def differentiate(cost: Cost, value: Any, model: Any) -> Gradients:
+    """The gradients of ``value`` for all that is being trained, in the model and in ``cost``."""
+    if not (isinstance(value, Tensor) and value.numel() == 1 and value.requires_grad):
+        raise InputError(f"{type(cost).__name__}{_find_fault(value)}", cost)
+    parameters = unique(parameter for parameter in [*model.get_params(), *cost.get_params()] if parameter.requires_grad)
+    gradients = Gradients(zip(parameters, torch.autograd.grad(value, parameters, materialize_grads=True), strict=True))
+    gradients.value = value
+    return gradients
+
+
+def unique(tensors: Iterable[Tensor]) -> list[Tensor]:
+    return list({id(tensor): tensor for tensor in tensors}.values())
+
+
+def _find_fault(value: Any) -> str:
+    if value is None:
+        return " has no value and no gradients. Return a value from expr, or define get_gradients."
+    if not isinstance(value, Tensor):
+        return f".expr must return a tensor, but it returned {type(value).__name__}."
+    if value.numel() != 1:
+        return f".expr must return one number, but its result has shape {tuple(value.shape)}. Take the mean."
+    return "'s value depends on no parameter that is being trained. Look for detach, no_grad or frozen parameters."
+
+
+def _members(cost: Cost) -> Iterator[tuple[str, Any]]:
+    for name, value in vars(cost).items():
+        if isinstance(value, Cost | nn.Parameter | nn.Module):
+            yield name, value
+        elif isinstance(value, list | tuple | dict):
+            items: Iterable[tuple[Any, Any]] = value.items() if isinstance(value, dict) else enumerate(value)
+            yield from (
+                (f"{name}.{key}", item) for key, item in items if isinstance(item, Cost | nn.Parameter | nn.Module)
+            )
+    if isinstance(cost, nn.Module):
+        yield from [*cost.named_parameters(recurse=False), *cost.named_children()]
+
+
+def require_cost(value: Any, owner: object, argument: str) -> Cost:
+    if not isinstance(value, Cost):
+        raise InputError(f"{type(owner).__name__} needs a Cost in `{argument}`, not {value!r}.", owner, argument)
+    return value

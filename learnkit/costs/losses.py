@@ -1,0 +1,169 @@
+"""Costs that compare a model's output with targets."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from learnkit.costs.base import Cost, DefaultDataSpecsMixin
+from learnkit.costs.dropout import Dropout
+from learnkit.errors import InputError
+from learnkit.logits import binary_cross_entropy, log_probabilities
+from learnkit.spaces import Batch, CompositeSpace, DataSpecs, VectorSpace
+
+
+class Default(DefaultDataSpecsMixin, Cost):
+    """The cost that the model's last layer defines."""
+
+    supervised = True
+
+    def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
+        value: Tensor = model.cost_from_X(data)
+        return value
+
+    def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
+        values: Tensor = model.cost_per_example(data[1], model.fprop(data[0]))
+        return values
+
+
+class OutputCost(Cost):
+    """The base of costs for any model's output: a loss for each unit, summed, and averaged over the batch.
+
+    Args:
+        weights_source: A source with a weight for each example, which multiplies its cost.
+        mask_source: A source that is 0 for what to leave out: one column, or one for each unit. The
+            mean is then over the examples that are not left out altogether.
+        class_weights: A factor for each class, or for each unit of a regression.
+    """
+
+    supervised = True
+    _mask_width = 1
+
+    def __init__(
+        self,
+        weights_source: str | None = None,
+        mask_source: str | None = None,
+        class_weights: Sequence[float] | None = None,
+    ) -> None:
+        self.weights_source, self.mask_source = weights_source, mask_source
+        self.class_weights = None if class_weights is None else torch.as_tensor(class_weights, dtype=torch.float64)
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The loss of each unit of each example."""
+        raise NotImplementedError
+
+    def weigh_classes(self, losses: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        return losses * weights
+
+    def count_classes(self, units: int) -> int:
+        """How many ``class_weights`` a model with this many output units needs."""
+        return units
+
+    def setup(self, model: Any, dataset: Any = None) -> None:
+        classes = self.count_classes(units := model.get_output_space().get_total_dimension())
+        if self.class_weights is not None and self.class_weights.shape != (classes,):
+            message = f"{type(self).__name__} needs {classes} class_weights, but has {self.class_weights.numel()}."
+            raise InputError(message, self, "class_weights")
+        if self.mask_source is not None and dataset is not None:
+            self._mask_width = 1 if dataset.get_space(self.mask_source).get_total_dimension() == 1 else units
+
+    def get_data_specs(self, model: Any) -> DataSpecs:
+        specs = [
+            (model.get_input_space(), model.get_input_source()),
+            (model.get_output_space(), model.get_target_source()),
+        ]
+        further = [(VectorSpace(1), self.weights_source), (VectorSpace(self._mask_width), self.mask_source)]
+        spaces, sources = zip(*specs, *(pair for pair in further if pair[1] is not None), strict=True)
+        return CompositeSpace(spaces), sources
+
+    def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
+        space, outputs, targets = model.get_output_space(), model.fprop(data[0]), data[1]
+        if not isinstance(space, VectorSpace):
+            rows = VectorSpace(space.get_total_dimension())
+            outputs, targets = space.convert(outputs, rows), space.convert(targets, rows)
+        losses = self.loss(outputs, targets)
+        if self.class_weights is not None:
+            losses = self.weigh_classes(losses, targets, self.class_weights.to(losses))
+        for factors in data[2:]:
+            losses = losses * factors
+        return losses.sum(1)
+
+    def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
+        costs = self.cost_per_example(model, data)
+        return costs.mean() if self.mask_source is None else costs.sum() / (data[-1] != 0).any(1).sum().clamp(min=1)
+
+
+class SquaredError(OutputCost):
+    """``(output - target) ** 2``."""
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs - targets).square()
+
+
+class AbsoluteError(OutputCost):
+    """``abs(output - target)``."""
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs - targets).abs()
+
+
+class PercentageError(OutputCost):
+    """``100 * abs(output - target) / abs(target)``, with the divisor at least 1e-7."""
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return 100 * (outputs - targets).abs() / targets.abs().clamp(min=1e-7)
+
+
+class _CrossEntropy(OutputCost):
+    def __init__(self, from_logits: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.from_logits = from_logits
+
+
+class BinaryCrossEntropy(_CrossEntropy):
+    """For outputs that are independent probabilities, or their logits with ``from_logits``.
+
+    ``class_weights`` are two: for targets of 0, and of 1. The other arguments are those of :class:`OutputCost`.
+    """
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if self.from_logits:
+            return F.binary_cross_entropy_with_logits(outputs, targets, reduction="none")
+        return binary_cross_entropy(targets, outputs)
+
+    def weigh_classes(self, losses: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        return losses * torch.lerp(weights[0], weights[1], targets)
+
+    def count_classes(self, units: int) -> int:
+        return 2
+
+
+class CategoricalCrossEntropy(_CrossEntropy):
+    """For outputs that are the probabilities of the classes, or their logits with ``from_logits``.
+
+    The other arguments are those of :class:`OutputCost`.
+    """
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return -targets * (outputs.log_softmax(-1) if self.from_logits else log_probabilities(outputs))
+
+
+class MissingTargetCost(DefaultDataSpecsMixin, Cost):
+    """An MLP's default cost, where a target of -1 is missing and costs nothing.
+
+    ``dropout_args`` turns on dropout, with the arguments of :class:`Dropout`.
+    """
+
+    supervised = True
+
+    def __init__(self, dropout_args: dict[str, Any] | None = None) -> None:
+        self.dropout = None if dropout_args is None else Dropout(**dropout_args)
+
+    def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
+        X, Y = data
+        outputs = model.fprop(X) if self.dropout is None else self.dropout.fprop(model, X)
+        present = Y != -1
+        costs: Tensor = model.cost_per_unit(Y * present, outputs) * present
+        return costs.sum(-1)

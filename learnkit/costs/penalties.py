@@ -1,0 +1,96 @@
+"""Costs of the parameters alone."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from learnkit.arguments import Positive, checked
+from learnkit.costs.base import Cost, NullDataSpecsMixin
+from learnkit.errors import InputError, suggest
+from learnkit.parameters import select_parameters
+from learnkit.spaces import Batch
+
+log = logging.getLogger(__name__)
+
+
+class WeightDecay(NullDataSpecsMixin, Cost):
+    """The sum of the squared weights, times ``coeffs``. Biases are left alone.
+
+    ``coeffs`` is one number for all layers, a list with an entry for each, or a dict by layer name in
+    which those left out count zero. The entry for a layer made of layers may be any of these in turn.
+    """
+
+    term_name = "weight_decay"
+
+    def __init__(self, coeffs: float | Sequence[Any] | Mapping[str, Any]) -> None:
+        self.coeffs = coeffs
+
+    def penalise(self, weights: Tensor) -> Tensor:
+        return weights.square().sum()
+
+    def setup(self, model: Any, dataset: Any = None) -> None:
+        names = [layer.layer_name for layer in _sublayers(model)]
+        if isinstance(self.coeffs, Mapping):
+            for name in self.coeffs.keys() - set(names):
+                log.warning("%s ignores %r, which is no layer. %s", type(self).__name__, name, suggest(name, names))
+        list(self._pair_up(model, self.coeffs))
+
+    def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
+        terms = [coeff * self.penalise(weights) for coeff, weights in self._pair_up(model, self.coeffs)]
+        total: Tensor = sum(terms[1:], terms[0]) if terms else model.get_params()[0].sum() * 0
+        return total
+
+    def _pair_up(self, part: Any, coeffs: Any) -> Iterator[tuple[Any, Tensor]]:
+        if isinstance(coeffs, Tensor | Real):
+            if isinstance(coeffs, Tensor) or coeffs:
+                yield from ((coeffs, weights) for weights in part.get_decayed_weights())
+            return
+        layers = _sublayers(part)
+        if isinstance(coeffs, Mapping):
+            coeffs = [coeffs.get(layer.layer_name, 0) for layer in layers]
+        if not isinstance(coeffs, list | tuple) or len(coeffs) != len(layers):
+            names = ", ".join(layer.layer_name for layer in layers) or "none"
+            message = f"{type(self).__name__} has coeffs {coeffs!r} for {len(layers)} layers ({names})."
+            raise InputError(f"{message} Give one number, or one for each layer.", self, "coeffs")
+        for layer, coeff in zip(layers, coeffs, strict=True):
+            yield from self._pair_up(layer, coeff)
+
+
+class L1WeightDecay(WeightDecay):
+    """The sum of the absolute weights, times ``coeffs``, which are as for :class:`WeightDecay`."""
+
+    term_name = "l1_penalty"
+
+    def penalise(self, weights: Tensor) -> Tensor:
+        return weights.abs().sum()
+
+
+class LpPenalty(NullDataSpecsMixin, Cost):
+    """The sum of ``abs(v) ** p`` over ``variables``: parameters, or their names or globs such as ``'*.W'``."""
+
+    _selected: list[Tensor] | None = None
+
+    @checked
+    def __init__(self, variables: Sequence[Tensor | str] | str, p: Positive) -> None:
+        self.variables = variables
+        self.p = p
+
+    def setup(self, model: Any, dataset: Any = None) -> None:
+        self._selected = self._select(model)
+
+    def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
+        variables = self._select(model) if self._selected is None else self._selected
+        return torch.stack([variable.abs().pow(self.p).sum() for variable in variables]).sum()
+
+    def _select(self, model: Any) -> list[Tensor]:
+        if not isinstance(self.variables, str) and all(isinstance(variable, Tensor) for variable in self.variables):
+            return [variable for variable in self.variables if isinstance(variable, Tensor)]
+        return list(select_parameters(model.get_named_params(), self.variables, self, "variables").values())
+
+
+def _sublayers(part: Any) -> list[Any]:
+    return list(part.get_sublayers()) if hasattr(part, "get_sublayers") else []

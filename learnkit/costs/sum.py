@@ -1,0 +1,162 @@
+"""A weighted sum of costs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Real
+from typing import Any
+
+from torch import Tensor
+
+from learnkit.costs.base import Cost, FixedVarDescr, Gradients, differentiate, require_cost
+from learnkit.engine.sharing import reader
+from learnkit.errors import InputError
+from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
+
+
+class SumOfCosts(Cost):
+    """The sum of ``costs``, each a cost or a pair ``[coefficient, cost]``.
+
+    Data that several terms ask for is fetched once, and they share one forward pass. Each term's value,
+    before its coefficient, is the channel ``term_<i>``.
+    """
+
+    _mapping: tuple[int, DataSpecsMapping] | None = None
+    _owners: dict[str, tuple[int, str]] | None = None
+
+    def __init__(self, costs: Sequence[Cost | Sequence[Any]]) -> None:
+        if not isinstance(costs, list | tuple) or not costs:
+            raise InputError("SumOfCosts needs a list of at least one cost.", self, "costs")
+        self.costs: list[Cost] = []
+        self.coeffs: list[Any] = []
+        for item in costs:
+            pair = item if isinstance(item, list | tuple) else (1.0, item)
+            if len(pair) != 2 or not isinstance(pair[0], Real | Tensor):
+                raise InputError(f"A weighted term is [coefficient, cost], not {item!r}.", self, "costs")
+            self.coeffs.append(pair[0])
+            self.costs.append(require_cost(pair[1], self, "costs"))
+        self.supervised = any(cost.supervised for cost in self.costs)
+
+    def get_composite_data_specs(self, model: Any) -> DataSpecs:
+        """The specs of all terms, side by side, repeats included."""
+        spaces, sources = zip(*(cost.get_data_specs(model) for cost in self.costs), strict=True)
+        return CompositeSpace(spaces), sources
+
+    def get_composite_specs_and_mapping(self, model: Any) -> tuple[DataSpecs, DataSpecsMapping]:
+        """:meth:`get_composite_data_specs`, and the mapping that nests this cost's data for the terms."""
+        specs = self.get_composite_data_specs(model)
+        return specs, DataSpecsMapping(specs)
+
+    def get_data_specs(self, model: Any) -> DataSpecs:
+        (space, source), mapping = self.get_composite_specs_and_mapping(model)
+        if self._mapping is None or (self._mapping[0], vars(self._mapping[1])) != (id(model), vars(mapping)):
+            self._mapping = id(model), mapping
+        return mapping.flatten(space), mapping.flatten(source)
+
+    def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor | None:
+        return _weighted_sum(self.coeffs, self._evaluate(model, list(self._split(model, data, kwargs))))
+
+    def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
+        """A term that needs no data counts in full for every example."""
+        values = []
+        with reader():
+            for cost, part, own in self._split(model, data, kwargs):
+                with reader():
+                    values.append((cost.expr if part is None else cost.cost_per_example)(model, part, **own))
+        total = _weighted_sum(self.coeffs, values)
+        return super().cost_per_example(model, data) if total is None else total
+
+    def get_gradients(
+        self, model: Any, data: Batch, **kwargs: Any
+    ) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
+        if type(self).expr is not SumOfCosts.expr:
+            return super().get_gradients(model, data, **kwargs)
+        terms = list(self._split(model, data, kwargs))
+        # The terms that leave their gradients to autograd need only one backward pass between them.
+        plain = [index for index, cost in enumerate(self.costs) if type(cost).get_gradients is Cost.get_gradients]
+        total = Gradients()
+        updates: dict[Tensor, Tensor] = {}
+        if plain:
+            values = self._evaluate(model, [terms[index] for index in plain])
+            for index, value in zip(plain, values, strict=True):
+                if value is None:
+                    differentiate(self.costs[index], value, model)
+            total = differentiate(self, _weighted_sum([self.coeffs[index] for index in plain], values), model)
+        values = [total.value] if plain else []
+        for index, (cost, part, own) in enumerate(terms):
+            if index not in plain:
+                gradients, own_updates = cost.get_gradients(model, part, **own)
+                for parameter, gradient in gradients.items():
+                    weighted = self.coeffs[index] * gradient
+                    total[parameter] = total[parameter] + weighted if parameter in total else weighted
+                if updates.keys() & own_updates.keys():
+                    raise InputError(f"Term {index} of the sum updates a tensor that an earlier term updates.", self)
+                updates |= own_updates
+                values.append(_weighted_sum([self.coeffs[index]], [getattr(gradients, "value", None)]))
+        total.value = _weighted_sum([1.0] * len(values), values)
+        return total, updates
+
+    def get_monitoring_channels(self, model: Any, data: Batch, **kwargs: Any) -> dict[str, Any]:
+        terms = list(self._split(model, data, kwargs))
+        channels: dict[str, Any] = {}
+        with reader():
+            for cost, part, own in terms:
+                with reader():
+                    channels |= cost.get_monitoring_channels(model, part, **own)
+            for index, value in enumerate(self._evaluate(model, terms)):
+                if value is not None:
+                    channels["_".join(filter(None, ["term", str(index), self.costs[index].term_name]))] = value
+        return channels
+
+    def get_fixed_var_descr(self, model: Any, data: Batch) -> FixedVarDescr:
+        """Those of all terms. Where two use one name, the later gets the prefix ``term_<i>_`` here."""
+        parts = [cost.get_fixed_var_descr(model, part) for cost, part, _ in self._split(model, data, {})]
+        self._owners = owners = {}
+        for index, description in enumerate(parts):
+            for name in description.fixed_vars:
+                owners[f"term_{index}_{name}" if name in owners else name] = index, name
+        merged = FixedVarDescr({key: parts[index].fixed_vars[name] for key, (index, name) in owners.items()})
+        callbacks: dict[Callable[[Batch], object], int] = {}
+        for index, description in enumerate(parts):
+            for callback in description.on_load_batch:
+                callbacks.setdefault(callback, index)
+
+        def load(batch: Batch) -> None:
+            nested = self._nest(model, batch)
+            for callback, index in callbacks.items():
+                callback(nested[index])
+            # A callback may have replaced a value rather than changed it.
+            merged.fixed_vars.update({key: parts[index].fixed_vars[name] for key, (index, name) in owners.items()})
+
+        merged.on_load_batch = [load] if callbacks else []
+        return merged
+
+    def _nest(self, model: Any, data: Batch) -> Any:
+        if self._mapping is not None and self._mapping[0] == id(model):
+            return self._mapping[1].nest(data)
+        return self.get_composite_specs_and_mapping(model)[1].nest(data)
+
+    def _split(self, model: Any, data: Batch, kwargs: dict[str, Any]) -> Iterator[tuple[Cost, Batch, dict[str, Any]]]:
+        """Each term with its data and keywords: its own fixed variables, and any that no term owns."""
+        for index, (cost, part) in enumerate(zip(self.costs, self._nest(model, data), strict=True)):
+            owners = {key: (self._owners or {}).get(key, (index, key)) for key in kwargs}
+            yield cost, part, {name: kwargs[key] for key, (owner, name) in owners.items() if owner == index}
+
+    def _evaluate(self, model: Any, terms: Sequence[tuple[Cost, Batch, dict[str, Any]]]) -> list[Tensor | None]:
+        if sum(part is not None for _, part, _ in terms) < 2:
+            return [cost.expr(model, part, **own) for cost, part, own in terms]
+        values = []
+        with reader():
+            for cost, part, own in terms:
+                with reader():
+                    values.append(cost.expr(model, part, **own))
+        return values
+
+
+def _weighted_sum(coeffs: Sequence[Any], values: Sequence[Any]) -> Tensor | None:
+    if any(value is None for value in values):
+        return None
+    terms = [
+        value if type(coeff) is float and coeff == 1 else coeff * value
+        for coeff, value in zip(coeffs, values, strict=True)
+    ]
+    total: Tensor = sum(terms[1:], terms[0])
+    return total

@@ -1,0 +1,207 @@
+"""Costs that change how another cost is computed."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from learnkit.arguments import Count, NonNegative, Positive, checked
+from learnkit.costs.base import Cost, FixedVarDescr, Gradients, differentiate, require_cost
+from learnkit.engine import Hyperparameter
+from learnkit.engine.sharing import list_modules
+from learnkit.errors import InputError, suggest
+from learnkit.parameters import select_parameters
+from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping
+
+
+class CostWrapper(Cost):
+    """Behaves as ``cost`` does, by default the model's own. A subclass overrides what should differ."""
+
+    def __init__(self, cost: Cost | None = None) -> None:
+        self.cost = None if cost is None else require_cost(cost, self, "cost")
+        self.supervised = cost is None or cost.supervised
+
+    def get_cost(self, model: Any) -> Cost:
+        if self.cost is None:
+            self.cost = model.get_default_cost()
+        return self.cost
+
+    def setup(self, model: Any, dataset: Any = None) -> None:
+        self.get_cost(model).setup(model, dataset)
+
+    def get_data_specs(self, model: Any) -> DataSpecs:
+        return self.get_cost(model).get_data_specs(model)
+
+    def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor | None:
+        return self.get_cost(model).expr(model, data, **kwargs)
+
+    def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
+        return self.get_cost(model).cost_per_example(model, data, **kwargs)
+
+    def get_gradients(
+        self, model: Any, data: Batch, **kwargs: Any
+    ) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
+        return self.get_cost(model).get_gradients(model, data, **kwargs)
+
+    def get_monitoring_channels(self, model: Any, data: Batch, **kwargs: Any) -> dict[str, Any]:
+        return self.get_cost(model).get_monitoring_channels(model, data, **kwargs)
+
+    def get_fixed_var_descr(self, model: Any, data: Batch) -> FixedVarDescr:
+        return self.get_cost(model).get_fixed_var_descr(model, data)
+
+
+class OnSources(CostWrapper):
+    """``cost`` on other sources than its own: ``sources`` is as in ``{features: unlabelled_features}``."""
+
+    def __init__(self, cost: Cost | None = None, *, sources: Mapping[str, str]) -> None:
+        super().__init__(cost)
+        self.sources = dict(sources)
+
+    def get_data_specs(self, model: Any) -> DataSpecs:
+        space, source = super().get_data_specs(model)
+        mapping = DataSpecsMapping((space, source))
+        own = mapping.flat_specs[1]
+        for name in self.sources.keys() - set(own):
+            raise InputError(f"The cost does not use a source {name!r}. {suggest(name, own)}", self, "sources")
+        return space, mapping.nest([self.sources.get(name, name) for name in own])
+
+
+class WeightNoise(CostWrapper):
+    """``cost`` with normal noise of deviation ``stdev`` added to the weights, afresh for each batch.
+
+    ``variables`` are the names or globs of the parameters to disturb; by default, all but the biases.
+    """
+
+    stdev = Hyperparameter()
+    _targets: dict[str, Tensor]
+
+    @checked
+    def __init__(
+        self, cost: Cost | None = None, stdev: NonNegative = 0.075, variables: Sequence[str] | str | None = None
+    ) -> None:
+        super().__init__(cost)
+        self.stdev = stdev
+        self.variables = variables
+
+    def setup(self, model: Any, dataset: Any = None) -> None:
+        super().setup(model, dataset)
+        named, patterns = model.get_named_params(), self.variables or model.get_decayed_weights()
+        self._targets = select_parameters(named, patterns, self, "variables")
+
+    def is_stochastic(self) -> bool:
+        return True
+
+    def draw_noise(self) -> list[Tensor]:
+        return [torch.randn_like(weights) * self.stdev for weights in self._targets.values()]
+
+    def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor | None:
+        with self._disturbed(model, self.draw_noise()):
+            return super().expr(model, data, **kwargs)
+
+    def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
+        with self._disturbed(model, self.draw_noise()):
+            return super().cost_per_example(model, data, **kwargs)
+
+    def get_gradients(
+        self, model: Any, data: Batch, **kwargs: Any
+    ) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
+        return self._noisy_gradients(model, data, self.draw_noise(), kwargs)
+
+    def _noisy_gradients(
+        self, model: Any, data: Batch, noise: list[Tensor], kwargs: dict[str, Any]
+    ) -> tuple[Gradients, dict[Tensor, Tensor]]:
+        with self._disturbed(model, noise) as originals:
+            found, updates = CostWrapper.get_gradients(self, model, data, **kwargs)
+        gradients = Gradients({originals.get(tensor, tensor): gradient for tensor, gradient in found.items()})
+        gradients.value = getattr(found, "value", None)
+        return gradients, updates
+
+    @contextlib.contextmanager
+    def _disturbed(self, model: nn.Module, noise: list[Tensor]) -> Iterator[dict[Tensor, Tensor]]:
+        """Stand noisy tensors in for the weights, and yield the original of each. The weights are untouched."""
+        noisy = {weights: weights + extra for weights, extra in zip(self._targets.values(), noise, strict=True)}
+        places = [
+            (module._parameters, name, parameter)
+            for module in list_modules(model)
+            for name, parameter in module._parameters.items()
+            if parameter in noisy
+        ]
+        try:
+            for parameters, name, parameter in places:
+                parameters[name] = noisy[parameter]  # type: ignore[assignment]
+            yield {stand_in: weights for weights, stand_in in noisy.items()}
+        finally:
+            for parameters, name, parameter in places:
+                parameters[name] = parameter
+
+
+class AdaptiveWeightNoise(WeightNoise):
+    """Variational weight noise (Graves, 2011), in which each weight learns its own deviation.
+
+    The cost gains the KL divergence of the noisy weights from the normal prior that fits them best,
+    times ``coeff``, divided by ``num_examples`` (by default the size of the training set). ``stdev`` is
+    where the deviations start. The other arguments are those of :class:`WeightNoise`.
+    """
+
+    coeff = Hyperparameter()
+
+    @checked
+    def __init__(
+        self,
+        cost: Cost | None = None,
+        stdev: Positive = 0.075,
+        variables: Sequence[str] | str | None = None,
+        num_examples: Count | None = None,
+        coeff: NonNegative = 1.0,
+    ) -> None:
+        super().__init__(cost, stdev, variables)
+        self.num_examples, self.coeff = num_examples, coeff
+        self.log_stdevs: dict[str, nn.Parameter] = {}
+
+    def setup(self, model: Any, dataset: Any = None) -> None:
+        super().setup(model, dataset)
+        if self.num_examples is None and dataset is None:
+            raise InputError("With no dataset, AdaptiveWeightNoise needs num_examples.", self, "num_examples")
+        self.num_examples = self.num_examples or dataset.get_num_examples()
+        for name, weights in self._targets.items():
+            self.log_stdevs.setdefault(name, nn.Parameter(torch.full_like(weights, math.log(self.stdev))))
+
+    def draw_noise(self) -> list[Tensor]:
+        return [torch.randn_like(log_stdev) * log_stdev.exp() for log_stdev in self.log_stdevs.values()]
+
+    def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor | None:
+        value = super().expr(model, data, **kwargs)
+        return None if value is None else value + self._penalty()
+
+    def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
+        return super().cost_per_example(model, data, **kwargs) + self._penalty()
+
+    def get_gradients(
+        self, model: Any, data: Batch, **kwargs: Any
+    ) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
+        with torch.no_grad():
+            noise = self.draw_noise()
+        noisy, updates = self._noisy_gradients(model, data, noise, kwargs)
+        total = differentiate(self, penalty := self._penalty(), model)
+        for (name, weights), extra in zip(self._targets.items(), noise, strict=True):
+            if weights in noisy and (log_stdev := self.log_stdevs[name]) in total:
+                total[log_stdev] = total[log_stdev] + noisy[weights] * extra
+        total.update({parameter: total[parameter] + gradient for parameter, gradient in noisy.items()})
+        total.value = None if noisy.value is None else noisy.value + penalty
+        return total, updates
+
+    def get_monitoring_channels(self, model: Any, data: Batch, **kwargs: Any) -> dict[str, Any]:
+        stdevs = torch.cat([log_stdev.flatten() for log_stdev in self.log_stdevs.values()]).exp()
+        own = {"weight_noise_kl": self._penalty(), "weight_noise_stdev_mean": stdevs.mean()}
+        return super().get_monitoring_channels(model, data, **kwargs) | own
+
+    def _penalty(self) -> Tensor:
+        means = torch.cat([weights.flatten() for weights in self._targets.values()])
+        logs = torch.cat([log_stdev.flatten() for log_stdev in self.log_stdevs.values()])
+        prior_variance = ((2 * logs).exp() + (means - means.mean()).square()).mean()
+        # Under the best prior, the other terms of the divergence sum to zero.
+        divergence = (0.5 * prior_variance.log() - logs).sum()
+        return divergence * self.coeff.to(divergence.dtype) / (self.num_examples or 1)

@@ -1,0 +1,22 @@
+"""Sources of examples, and the orders in which they are visited."""
+
+from learnkit.datasets.base import Dataset, DatasetIterator
+from learnkit.datasets.combined import CombinedDataset
+from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
+from learnkit.datasets.digits import Digits
+from learnkit.datasets.iteration import IterationMode
+from learnkit.datasets.mnist import MNIST, FashionMNIST
+from learnkit.datasets.vector_spaces import VectorSpacesDataset
+
+__all__ = [
+    "MNIST",
+    "CombinedDataset",
+    "Dataset",
+    "DatasetIterator",
+    "DefaultViewConverter",
+    "DenseDesignMatrix",
+    "Digits",
+    "FashionMNIST",
+    "IterationMode",
+    "VectorSpacesDataset",
+]

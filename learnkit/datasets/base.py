@@ -1,0 +1,202 @@
+"""The base of all datasets, and its iterator."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from learnkit.datasets.iteration import BatchPlan, is_stochastic
+from learnkit.engine import Seed, make_rng
+from learnkit.errors import InputError, suggest
+from learnkit.spaces import Batch, Conv2DSpace, DataSpecs, DataSpecsMapping, Space
+from learnkit.spaces.arrays import as_tensor, map_batch
+
+DEFAULT_SEED = (17, 2, 946)
+
+Converter = Callable[[torch.Tensor], torch.Tensor]
+
+
+class Dataset:
+    """Examples with named sources, such as ``features`` and ``targets``.
+
+    A subclass defines :meth:`get_data_specs`, :meth:`get_num_examples` and :meth:`get`. In return it
+    has every iteration mode, conversion to any space, and exact resuming.
+    """
+
+    rng: np.random.RandomState | None = None
+    """Serves the iterators that are given no generator."""
+
+    def get_data_specs(self) -> DataSpecs:
+        """The space in which each source is stored."""
+        raise NotImplementedError(f"{type(self).__name__} must define get_data_specs.")
+
+    def get_num_examples(self) -> int:
+        raise NotImplementedError(f"{type(self).__name__} must define get_num_examples.")
+
+    def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
+        """For each of the ``sources``, a new array or tensor of the examples at ``indices``."""
+        raise NotImplementedError(f"{type(self).__name__} must define get.")
+
+    def get_sources(self) -> dict[str, Space]:
+        """:meth:`get_data_specs` as a dict from source to space."""
+        return {source: space for space, source in DataSpecsMapping(self.get_data_specs()).specs_to_index}
+
+    def get_space(self, source: str) -> Space:
+        """The space in which ``source`` is stored."""
+        sources = self.get_sources()
+        if source not in sources:
+            raise InputError(f"{type(self).__name__} has no source {source!r}. {suggest(source, sources)}", self)
+        return sources[source]
+
+    def get_image_space(self, source: str) -> Conv2DSpace | None:
+        """The space of ``source`` seen as images, if it holds any."""
+        space = self.get_space(source)
+        return space if isinstance(space, Conv2DSpace) else None
+
+    def get_label_space(self, source: str) -> Space:
+        """The space of ``source`` seen as classes: labels, or else one-hot vectors."""
+        return self.get_space(source)
+
+    def get_converter(self, source: str, space: Space) -> Converter:
+        """A function that takes examples of ``source``, as stored, to ``space``."""
+        stored = self.get_space(source)
+        return lambda batch: stored.convert(batch, space)
+
+    def get_recipe(self) -> Any:
+        """How raw rows become this dataset's examples, with all that was fitted and none of the data, if known."""
+        return None
+
+    def has_targets(self) -> bool:
+        return "targets" in self.get_sources()
+
+    def iterator(
+        self,
+        mode: str | None = None,
+        batch_size: int | None = None,
+        num_batches: int | None = None,
+        rng: Seed | None = None,
+        data_specs: DataSpecs | None = None,
+        return_tuple: bool = False,
+    ) -> "DatasetIterator":
+        """One epoch of batches, as tensors nested like ``data_specs`` (by default, all sources as stored).
+
+        ``mode`` is one of :data:`IterationMode`, by default ``sequential``. A batch of a single array
+        comes out bare unless ``return_tuple``.
+        """
+        mode = mode or "sequential"
+        if rng is None:
+            rng = self.rng = self.rng or make_rng(None, DEFAULT_SEED)
+        try:
+            plan = BatchPlan(mode, self.get_num_examples(), batch_size, num_batches, make_rng(rng, DEFAULT_SEED))
+        except InputError as error:
+            error.culprit = error.culprit or self
+            raise
+        return DatasetIterator(self, plan, data_specs or self.get_data_specs(), return_tuple, is_stochastic(mode))
+
+    def __len__(self) -> int:
+        return self.get_num_examples()
+
+    def __bool__(self) -> bool:
+        return True
+
+
+class DatasetIterator:
+    """The batches of one epoch. Each source is fetched once per batch, and converted once per space.
+
+    ``position`` is the number of the next batch; set it to skip ahead at no cost.
+    """
+
+    def __init__(
+        self, dataset: Dataset, plan: BatchPlan, data_specs: DataSpecs, return_tuple: bool, stochastic: bool
+    ) -> None:
+        self.position = 0
+        self.plan = plan
+        self.batch_size, self.num_batches, self.num_examples = plan.batch_size, plan.num_batches, plan.num_examples
+        self.uneven = self.num_examples < self.batch_size * self.num_batches
+        self.stochastic = stochastic
+        self._dataset = dataset
+        self._return_tuple = return_tuple
+        self._mapping = DataSpecsMapping(data_specs)
+        self._is_flat = self._mapping.spec_mapping == tuple(range(self._mapping.n_unique_specs))
+        self._sources = tuple(dict.fromkeys(self._mapping.flat_specs[1]))
+        self._converters = [
+            (self._sources.index(source), _checked_converter(dataset, source, space))
+            for space, source in self._mapping.specs_to_index
+        ]
+        self._unchecked = True
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __len__(self) -> int:
+        return self.num_batches
+
+    def __next__(self) -> Batch:
+        if self.position >= self.num_batches:
+            raise StopIteration
+        stored = self._dataset.get(self._sources, self.plan[self.position])
+        if self._unchecked:
+            self._check(stored)
+        self.position += 1
+        batch = tuple([convert(as_tensor(stored[index])) for index, convert in self._converters])
+        if not self._is_flat:
+            batch = self._mapping.nest(batch)
+        if not isinstance(batch, tuple):
+            return (batch,) if self._return_tuple else batch
+        return batch[0] if len(batch) == 1 and not self._return_tuple else batch
+
+    def next(self) -> Batch:
+        """The same as ``next(iterator)``."""
+        return next(self)
+
+    def _check(self, stored: Sequence[Any]) -> None:
+        name = type(self._dataset).__name__
+        if not isinstance(stored, tuple | list) or len(stored) != len(self._sources):
+            raise InputError(f"{name}.get must return a tuple of one array for each of {self._sources}.", self._dataset)
+        for source, batch in zip(self._sources, stored, strict=True):
+            try:
+                self._dataset.get_space(source).validate(batch)
+            except (TypeError, InputError) as error:
+                raise InputError(f"{name}'s {source!r} are not as it declares. {error}", self._dataset) from None
+        self._unchecked = False
+
+
+def _checked_converter(dataset: Dataset, source: str, space: Space) -> Converter:
+    stored = dataset.get_space(source)
+    convert = dataset.get_converter(source, space)
+    try:
+        convert(stored.get_origin_batch(1, "int64"))
+    except InputError:
+        message = f"{type(dataset).__name__} has {source!r} in {stored}, but they are needed in {space}."
+        raise InputError(message, dataset) from None
+    return convert
+
+
+def to_device(batch: Batch, device: torch.device | None) -> Batch:
+    """A nested batch of arrays or tensors, as tensors on ``device``."""
+    return map_batch(lambda part: as_tensor(part).to(device), batch)
+
+
+def take_sample(dataset: Dataset | None, data_specs: DataSpecs, batch_size: int | None) -> Batch:
+    """The first examples of ``dataset``, nested like ``data_specs``; zeros if it has none yet."""
+    mapping = DataSpecsMapping(data_specs)
+    rows = 0 if dataset is None else count_examples(dataset)
+    if dataset is None or rows == 0:
+        return mapping.nest(mapping.flat_specs[0].get_origin_batch(batch_size or 1))
+    batches = dataset.iterator(
+        mode="sequential",
+        batch_size=min(batch_size or 100, rows or np.iinfo(np.int64).max),
+        num_batches=1,
+        data_specs=mapping.flat_specs,
+        return_tuple=True,
+    )
+    return mapping.nest(next(iter(batches)))
+
+
+def count_examples(dataset: Dataset) -> int | None:
+    """``None`` for a stream, which defines its own ``iterator`` and has no length."""
+    try:
+        return dataset.get_num_examples()
+    except NotImplementedError:
+        return None

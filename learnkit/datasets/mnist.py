@@ -1,0 +1,128 @@
+"""MNIST and Fashion-MNIST, from their idx files."""
+
+import gzip
+import math
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from learnkit.arguments import Natural, checked
+from learnkit.datasets.dense import AppliesToDataset, DefaultViewConverter, DenseDesignMatrix
+from learnkit.datasets.files import data_folders, download, find_file
+from learnkit.errors import InputError
+from learnkit.spaces.simple import CHANNELS_LAST
+
+
+class MNIST(DenseDesignMatrix):
+    """70,000 handwritten digits of 28 by 28 pixels from 0 to 1, by Y. LeCun, C. Cortes and C. Burges.
+
+    Args:
+        which_set: ``train`` (60,000 images) or ``test`` (10,000).
+        center: Subtract this set's mean image.
+        shuffle: Shuffle the images, always in the same way.
+        binarize: Round the pixels to 0 or 1.
+        start: The first image to keep.
+        stop: The first image not to keep.
+        axes: The order of the axes of the images.
+        preprocessor: Applied last.
+        fit_preprocessor: Whether the preprocessor may learn from these images.
+        path: The folder of the idx files, plain or gzipped. By default ``mnist`` under
+            ``$LEARNKIT_DATA_PATH`` or ``~/.cache/learnkit``. Files that are missing are downloaded.
+    """
+
+    folder: ClassVar[str] = "mnist"
+    url: ClassVar[str] = "https://ossci-datasets.s3.amazonaws.com/mnist/"
+    checksums: ClassVar[dict[str, str]] = {
+        "train-images-idx3-ubyte": "md5:f68b3c2dcbeaaa9fbdd348bbdeb94873",
+        "train-labels-idx1-ubyte": "md5:d53e105ee54ea40749a09fcbcd1e9432",
+        "t10k-images-idx3-ubyte": "md5:9fb629c4189551a2d022fa330f9573f3",
+        "t10k-labels-idx1-ubyte": "md5:ec29112dd5afa0611ce80d1b7f02629c",
+    }
+
+    @checked
+    def __init__(
+        self,
+        which_set: Literal["train", "test"],
+        center: bool = False,
+        shuffle: bool = False,
+        binarize: bool = False,
+        start: Natural | None = None,
+        stop: Natural | None = None,
+        axes: Sequence[str | int] = CHANNELS_LAST,
+        preprocessor: AppliesToDataset | None = None,
+        fit_preprocessor: bool = False,
+        path: str | Path | None = None,
+    ) -> None:
+        self.which_set = which_set
+        prefix = "train" if which_set == "train" else "t10k"
+        images = read_idx(self._locate(f"{prefix}-images-idx3-ubyte", path), axes=3)
+        labels = read_idx(self._locate(f"{prefix}-labels-idx1-ubyte", path), axes=1)
+        if len(images) != len(labels):
+            raise InputError(f"The files hold {len(images)} images but {len(labels)} labels.", self, "path")
+        if not (start or 0) < (len(images) if stop is None else stop) <= len(images):
+            raise InputError(f"Cannot keep images {start or 0} to {stop} of {len(images)}.", self, "stop")
+        rows = shuffle_by_swaps(len(images), [1, 2, 3]) if shuffle else np.arange(len(images))
+        pixels = images.reshape(len(images), -1)
+        X = _scale(pixels[rows[start:stop]], binarize)
+        if center:
+            X -= _scale(pixels, binarize).mean(axis=0)
+        super().__init__(
+            X=X,
+            y=labels[rows[start:stop]].astype(np.int64),
+            y_labels=10,
+            view_converter=DefaultViewConverter((*images.shape[1:], 1), axes),
+            preprocessor=preprocessor,
+            fit_preprocessor=fit_preprocessor,
+        )
+
+    def _locate(self, name: str, path: str | Path | None) -> Path:
+        folders = data_folders(self.folder, path)
+        # Some tools unpack the files with a dot before "idx".
+        found = find_file(folders, [name, f"{name}.gz", name.replace("-idx", ".idx")])
+        return found or download(f"{self.url}{name}.gz", self.checksums[name], folders[0])
+
+
+class FashionMNIST(MNIST):
+    """70,000 pictures of clothing in ten classes, by H. Xiao, K. Rasul and R. Vollgraf of Zalando Research.
+
+    The arguments are those of :class:`MNIST`, and the folder is ``fashion_mnist``. The files of
+    Debian's ``dataset-fashion-mnist`` are found too.
+    """
+
+    folder = "fashion_mnist"
+    url = "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/"
+    checksums: ClassVar[dict[str, str]] = {
+        "train-images-idx3-ubyte": "md5:8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+        "train-labels-idx1-ubyte": "md5:25c81989df183df01b3e8a0aad5dffbe",
+        "t10k-images-idx3-ubyte": "md5:bef4ecab320f06d8554ea6380940ec79",
+        "t10k-labels-idx1-ubyte": "md5:bb300cfdad3c16e7a12a480ee83cd310",
+    }
+
+
+def read_idx(path: Path, axes: int) -> np.ndarray:
+    """The bytes in an idx file with this many ``axes``. It may be gzipped, whatever its name."""
+    content = path.read_bytes()
+    try:
+        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        content = b""
+    header = 4 + 4 * axes
+    shape = [int.from_bytes(content[start : start + 4], "big") for start in range(4, header, 4)]
+    if content[:4] != bytes([0, 0, 8, axes]) or len(content) != header + math.prod(shape):
+        raise InputError(f"{path} is not a whole idx file. Replace it, or delete it to have it downloaded.")
+    return np.frombuffer(content, np.uint8, offset=header).reshape(shape)
+
+
+def shuffle_by_swaps(rows: int, seed: int | Sequence[int]) -> np.ndarray:
+    """The order that results from swapping each row in turn with a random one."""
+    order = list(range(rows))
+    for row, other in enumerate(np.random.RandomState(seed).randint(rows, size=rows).tolist()):
+        order[row], order[other] = order[other], order[row]
+    return np.array(order, dtype=np.int64)
+
+
+def _scale(pixels: np.ndarray, binarize: bool) -> np.ndarray:
+    return (pixels > 127).astype(np.float32) if binarize else np.divide(pixels, 255, dtype=np.float32)

@@ -1,0 +1,30 @@
+"""The parts from which an MLP is built."""
+
+from learnkit.layers.base import Layer
+from learnkit.layers.containers import CompositeLayer, FlattenerLayer
+from learnkit.layers.gaussian import LinearGaussian, beta_from_features, beta_from_targets, mean_of_targets
+from learnkit.layers.initializers import Glorot, He, Identity, Initializer, Orthogonal
+from learnkit.layers.linear import Linear, RectifiedLinear, Softplus, Tanh
+from learnkit.layers.sigmoid import Sigmoid
+from learnkit.layers.softmax import Softmax
+
+__all__ = [
+    "CompositeLayer",
+    "FlattenerLayer",
+    "Glorot",
+    "He",
+    "Identity",
+    "Initializer",
+    "Layer",
+    "Linear",
+    "LinearGaussian",
+    "Orthogonal",
+    "RectifiedLinear",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
+    "Tanh",
+    "beta_from_features",
+    "beta_from_targets",
+    "mean_of_targets",
+]

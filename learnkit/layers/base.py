@@ -1,0 +1,117 @@
+"""The base of all layers."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from learnkit.engine.sharing import shared_call
+from learnkit.errors import InputError
+from learnkit.layers.trainable import Trainable
+from learnkit.spaces import Batch, Space
+
+
+class Layer(Trainable):
+    """One stage of an MLP.
+
+    A subclass makes its parameters in :meth:`set_input_space`, drawing from ``self.rng``, and defines
+    :meth:`fprop`. To serve as the last layer it also defines :meth:`cost`, or one of the two
+    finer methods that it is made from.
+    """
+
+    layer_name: str | None = None
+    rng: np.random.RandomState
+    """The generator that the whole MLP shares."""
+    dropout_input_mask_value: float = 0.0
+    takes_images: ClassVar[bool] = False
+    """Whether, as a first layer, it wants images from a dataset that has them."""
+
+    def __init__(self, layer_name: str | None = None) -> None:
+        self.layer_name = layer_name
+
+    def set_input_space(self, space: Space) -> None:
+        """Make the parameters for input in ``space``, and set ``output_space``, by default to the same."""
+        self.input_space = self.output_space = space
+
+    def needs_target_size(self) -> bool:
+        """Whether its size is left to be worked out from the targets."""
+        return False
+
+    def size_to_targets(self, values: Space, classes: Space) -> None:
+        """Take the size from the targets, whose space is given as plain ``values`` and as ``classes``."""
+
+    def cost(self, Y: Batch, Y_hat: Batch) -> Tensor:
+        """The cost of this layer's output ``Y_hat``, given the targets ``Y``."""
+        return self.cost_per_example(Y, Y_hat).mean()
+
+    def cost_per_example(self, Y: Batch, Y_hat: Batch) -> Tensor:
+        return self.cost_per_unit(Y, Y_hat).sum(-1)
+
+    def cost_per_unit(self, Y: Batch, Y_hat: Batch) -> Tensor:
+        """What each target of each example adds to that example's cost."""
+        raise InputError(
+            f"The last layer, {self.describe()}, has no cost. End with Softmax, Sigmoid or Linear, "
+            "or give the algorithm a cost such as learnkit.costs.SquaredError.",
+            self,
+        )
+
+    def get_layer_monitoring_channels(
+        self, state_below: Batch = None, state: Batch = None, targets: Batch = None
+    ) -> dict[str, Any]:
+        """Channels from the layer's input and output on a batch. Only the last layer gets ``targets``."""
+        return {}
+
+    def get_parameter_channels(self) -> dict[str, Any]:
+        channels: dict[str, Any] = {}
+        for layer in self.get_sublayers():
+            channels |= with_prefix(layer, layer.get_parameter_channels())
+        return channels
+
+    def get_sublayers(self) -> list["Layer"]:
+        """The named layers directly inside this one."""
+        return [part for part in self.get_parts() if isinstance(part, Layer) and part.layer_name]
+
+    def feed_layers(self, state_below: Batch) -> Iterator[tuple["Layer", Batch]]:
+        """Each of :meth:`get_sublayers`, with the input that it gets when this layer gets ``state_below``."""
+        return iter(())
+
+    def describe(self) -> str:
+        """How messages name this layer."""
+        return f"{type(self).__name__} {self.layer_name!r}" if self.layer_name else type(self).__name__
+
+    def bind_input(self, space: Space, rng: np.random.RandomState) -> Space:
+        """What a container does with each of its layers in turn. Returns the output space."""
+        self.rng = rng
+        self.set_input_space(space)
+        if self.input_space is None:
+            self.input_space = space
+        return self.get_output_space()
+
+
+def run_layer(layer: nn.Module, batch: Batch) -> Batch:
+    """The layer's output, computed once for all costs and channels that want it."""
+    return shared_call(nn.Module.__call__, layer, batch)
+
+
+def adopt_layers(container: Layer, layers: Iterable[Layer], default_names: Iterable[str]) -> list[Layer]:
+    """Make ``layers`` children of ``container``, under their names, so that parameters are ``<layer>.W``."""
+    layers = list(layers) if isinstance(layers, list | tuple | nn.ModuleList) else []
+    if not layers:
+        raise InputError(f"{type(container).__name__} needs a list of at least one layer.", container, "layers")
+    for index, layer in enumerate(layers):
+        if not isinstance(layer, Layer):
+            raise InputError(f"Item {index} of layers is a {type(layer).__name__}, not a Layer.", container, "layers")
+    for layer, name in zip(layers, default_names, strict=False):
+        taken = {other.layer_name for other in layers} | container._modules.keys()
+        while layer.layer_name is None and name in taken:
+            name += "_"
+        layer.layer_name = name = name if layer.layer_name is None else str(layer.layer_name)
+        if name in container._modules:
+            raise InputError(f"Two layers are named {name!r}. Each needs a name of its own.", layer, "layer_name")
+        container._modules[name] = layer
+    return layers
+
+
+def with_prefix(layer: Layer, channels: dict[str, Any]) -> dict[str, Any]:
+    return {f"{layer.layer_name}_{name}": value for name, value in channels.items()}

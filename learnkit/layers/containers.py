@@ -1,0 +1,143 @@
+"""Layers made of other layers, side by side."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from learnkit.errors import InputError
+from learnkit.layers.affine import as_vectors, count_inputs
+from learnkit.layers.base import Layer, adopt_layers, run_layer, with_prefix
+from learnkit.spaces import Batch, CompositeSpace, Space, VectorSpace
+
+
+class CompositeLayer(Layer):
+    """Runs ``layers`` side by side, and outputs the tuple of their outputs. Its cost is the sum of theirs.
+
+    Each gets the whole input, unless ``inputs_to_layers`` routes a composite one, as in
+    ``{0: [1], 1: [0]}``: input 0 goes to layer 1 only. An input that is not listed goes to all.
+    """
+
+    def __init__(
+        self,
+        layer_name: str | None = None,
+        layers: Sequence[Layer] = (),
+        inputs_to_layers: Mapping[int, Sequence[int]] | None = None,
+    ) -> None:
+        super().__init__(layer_name)
+        self.layers = adopt_layers(self, layers, (f"part{index}" for index in range(len(layers))))
+        self.inputs_to_layers = None if inputs_to_layers is None else dict(inputs_to_layers)
+        self.routes: list[list[int]] | None = None
+
+    def set_input_space(self, space: Space) -> None:
+        spaces = [space] * len(self.layers)
+        if self.inputs_to_layers is not None:
+            if not isinstance(space, CompositeSpace):
+                raise InputError(f"inputs_to_layers needs several inputs, not {space}.", self, "inputs_to_layers")
+            self.routes = self._find_routes(self.inputs_to_layers, len(space.components))
+            spaces = [space.restrict(route) for route in self.routes]
+        outputs = [layer.bind_input(part, self.rng) for layer, part in zip(self.layers, spaces, strict=True)]
+        self.input_space, self.output_space = space, CompositeSpace(outputs)
+
+    def get_target_space(self) -> Space:
+        return CompositeSpace([layer.get_target_space() for layer in self.layers])
+
+    def fprop(self, state_below: Batch) -> Batch:
+        return tuple(map(run_layer, self.layers, self._route(state_below)))
+
+    def cost(self, Y: Batch, Y_hat: Batch) -> Tensor:
+        return torch.stack([layer.cost(*pair) for layer, *pair in zip(self.layers, Y, Y_hat, strict=True)]).sum()
+
+    def cost_per_example(self, Y: Batch, Y_hat: Batch) -> Tensor:
+        triples = zip(self.layers, Y, Y_hat, strict=True)
+        return torch.stack([layer.cost_per_example(*pair) for layer, *pair in triples]).sum(0)
+
+    def feed_layers(self, state_below: Batch) -> Iterator[tuple[Layer, Batch]]:
+        return zip(self.layers, self._route(state_below), strict=True)
+
+    def get_layer_monitoring_channels(
+        self, state_below: Batch = None, state: Batch = None, targets: Batch = None
+    ) -> dict[str, Any]:
+        state = self.fprop(state_below) if state is None else state
+        inputs = self._route(state_below)
+        channels: dict[str, Any] = {}
+        for index, layer in enumerate(self.layers):
+            own_targets = None if targets is None else targets[index]
+            channels |= with_prefix(
+                layer, layer.get_layer_monitoring_channels(inputs[index], state[index], own_targets)
+            )
+        return channels
+
+    def _route(self, batch: Batch) -> list[Batch]:
+        if self.routes is None or batch is None:
+            return [batch] * len(self.layers)
+        return [batch[route[0]] if len(route) == 1 else tuple(batch[index] for index in route) for route in self.routes]
+
+    def _find_routes(self, wanted: Mapping[int, Sequence[int]], inputs: int) -> list[list[int]]:
+        layers = range(len(self.layers))
+        if not all(index in range(inputs) and set(to) <= set(layers) for index, to in wanted.items()):
+            message = f"inputs_to_layers is {wanted}, but there are {inputs} inputs and {len(layers)} layers, from 0."
+            raise InputError(message, self, "inputs_to_layers")
+        routes = [[index for index in range(inputs) if layer in wanted.get(index, layers)] for layer in layers]
+        if [] in routes:
+            raise InputError(f"inputs_to_layers gives layer {routes.index([])} no input.", self, "inputs_to_layers")
+        return routes
+
+
+class FlattenerLayer(Layer):
+    """Outputs what ``raw_layer`` does, flattened and joined into one vector. It takes over that layer's name."""
+
+    def __init__(self, raw_layer: Layer) -> None:
+        if not isinstance(raw_layer, Layer):
+            raise InputError(f"raw_layer is a {type(raw_layer).__name__}, not a Layer.", self, "raw_layer")
+        super().__init__(raw_layer.layer_name)
+        self.raw_layer = raw_layer
+
+    def get_sublayers(self) -> list[Layer]:
+        return self.raw_layer.get_sublayers()
+
+    def feed_layers(self, state_below: Batch) -> Iterator[tuple[Layer, Batch]]:
+        return self.raw_layer.feed_layers(state_below)
+
+    def set_input_space(self, space: Space) -> None:
+        self.input_space = space
+        self.output_space = VectorSpace(count_inputs(self.raw_layer.bind_input(space, self.rng)))
+
+    def fprop(self, state_below: Batch) -> Tensor:
+        raw = run_layer(self.raw_layer, state_below)
+        flat = as_vectors(self.raw_layer.get_output_space(), raw)
+        if flat is not raw:
+            flat.flattened_from = raw  # type: ignore[attr-defined]
+        return flat
+
+    def cost(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
+        return self.raw_layer.cost(self._unflatten_targets(Y), self._unflatten(Y_hat))
+
+    def cost_per_example(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
+        return self.raw_layer.cost_per_example(self._unflatten_targets(Y), self._unflatten(Y_hat))
+
+    def get_parameter_channels(self) -> dict[str, Any]:
+        return self.raw_layer.get_parameter_channels()
+
+    def get_layer_monitoring_channels(
+        self, state_below: Batch = None, state: Batch = None, targets: Batch = None
+    ) -> dict[str, Any]:
+        raw = self._unflatten(self.fprop(state_below) if state is None else state)
+        raw_targets = None if targets is None else self._unflatten_targets(targets)
+        return self.raw_layer.get_layer_monitoring_channels(state_below, raw, raw_targets)
+
+    def named_modules(
+        self, memo: set[nn.Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, nn.Module]]:
+        """The raw layer goes under this layer's own name, so ``raw_layer`` is no part of a parameter's."""
+        yield prefix, self
+        yield from self.raw_layer.named_modules(memo, prefix, remove_duplicate)
+
+    def _unflatten(self, flat: Tensor) -> Batch:
+        """The raw output itself where it is at hand, since that still has its logits."""
+        raw = getattr(flat, "flattened_from", None)
+        return self.get_output_space().convert(flat, self.raw_layer.get_output_space()) if raw is None else raw
+
+    def _unflatten_targets(self, targets: Tensor) -> Batch:
+        return self.get_output_space().convert(targets, self.raw_layer.get_target_space())

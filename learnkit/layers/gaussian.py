@@ -1,0 +1,86 @@
+"""A linear layer that also learns how noisy its targets are, and helpers to start it well."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from learnkit.arguments import Count, NonNegative, Positive, checked
+from learnkit.datasets import DenseDesignMatrix
+from learnkit.errors import InputError
+from learnkit.layers.linear import Linear
+from learnkit.layers.statistics import summarise
+from learnkit.layers.trainable import make_parameter
+from learnkit.spaces import Batch, Space
+
+
+class LinearGaussian(Linear):
+    """The mean of a normal distribution whose precision ``beta`` is learned too, one value for each unit.
+
+    Its cost is the negative log likelihood, less the constant. ``beta`` starts at ``init_beta``, is kept
+    between ``min_beta`` and ``max_beta``, and has its steps multiplied by ``beta_lr_scale``. The other
+    arguments are those of :class:`Linear`.
+    """
+
+    beta: nn.Parameter
+
+    @checked
+    def __init__(
+        self,
+        dim: Count | None = None,
+        layer_name: str | None = None,
+        *,
+        init_beta: Any = 1.0,
+        min_beta: NonNegative | None = 1e-6,
+        max_beta: Positive | None = None,
+        beta_lr_scale: NonNegative | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(dim, layer_name, **kwargs)
+        self.init_beta, self.min_beta, self.max_beta, self.beta_lr_scale = init_beta, min_beta, max_beta, beta_lr_scale
+
+    def set_input_space(self, space: Space) -> None:
+        super().set_input_space(space)
+        self.beta = make_parameter(self.spread_over_units(self.init_beta, "init_beta"))
+
+    def cost_per_unit(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
+        return 0.5 * (self.beta * (Y - Y_hat).square() - self.beta.log())
+
+    def enforce_constraints(self) -> None:
+        super().enforce_constraints()
+        if self.min_beta is not None or self.max_beta is not None:
+            self.beta.detach().clamp_(self.min_beta, self.max_beta)
+
+    def get_lr_scalers(self) -> dict[Tensor, float]:
+        return super().get_lr_scalers() | ({} if self.beta_lr_scale is None else {self.beta: self.beta_lr_scale})
+
+    def get_parameter_channels(self) -> dict[str, Any]:
+        return super().get_parameter_channels() | summarise("beta", self.beta)
+
+    def get_layer_monitoring_channels(
+        self, state_below: Batch = None, state: Batch = None, targets: Batch = None
+    ) -> dict[str, Any]:
+        state = self.fprop(state_below) if state is None else state
+        channels = super().get_layer_monitoring_channels(state=state)
+        return channels if targets is None else channels | {"mse": (state - targets).square().mean()}
+
+
+def mean_of_targets(dataset: DenseDesignMatrix) -> np.ndarray:
+    """The mean of each column of the targets: a good ``init_bias`` for a last layer."""
+    return np.asarray(_targets(dataset).mean(axis=0))
+
+
+def beta_from_targets(dataset: DenseDesignMatrix, min_var: Positive = 1e-6, max_var: Positive = 1e6) -> np.ndarray:
+    """One over the variance of each column of the targets, which is first kept between the limits."""
+    return np.asarray(1 / _targets(dataset).var(axis=0).clip(min_var, max_var))
+
+
+def beta_from_features(dataset: DenseDesignMatrix, min_var: Positive = 1e-6, max_var: Positive = 1e6) -> np.ndarray:
+    """One over the variance of each column of the features, which is first kept between the limits."""
+    return np.asarray(1 / dataset.X.var(axis=0).clip(min_var, max_var))
+
+
+def _targets(dataset: DenseDesignMatrix) -> np.ndarray:
+    if dataset.y is None:
+        raise InputError("The dataset has no targets.", argument="dataset")
+    return dataset.y

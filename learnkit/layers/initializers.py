@@ -1,0 +1,78 @@
+"""Ways to draw initial weights."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from learnkit.errors import InputError, suggest
+
+InitializerName = Literal["glorot", "he", "orthogonal", "identity"]
+
+
+class Initializer:
+    """Draws a matrix of weights, multiplied by ``scale``."""
+
+    def __init__(self, scale: float = 1.0) -> None:
+        self.scale = scale
+
+    def __call__(self, rng: np.random.RandomState, inputs: int, outputs: int) -> np.ndarray:
+        raise NotImplementedError
+
+
+class Glorot(Initializer):
+    """Uniform, with variance 2 / (inputs + outputs). It suits tanh, sigmoid and linear units."""
+
+    def __call__(self, rng: np.random.RandomState, inputs: int, outputs: int) -> np.ndarray:
+        limit = self.scale * math.sqrt(6 / (inputs + outputs))
+        return rng.uniform(-limit, limit, (inputs, outputs))
+
+
+class He(Initializer):
+    """Normal, with variance 2 / inputs. It suits rectifiers."""
+
+    def __call__(self, rng: np.random.RandomState, inputs: int, outputs: int) -> np.ndarray:
+        return rng.randn(inputs, outputs) * self.scale * math.sqrt(2 / inputs)
+
+
+class Orthogonal(Initializer):
+    """A random matrix with orthonormal columns, or orthonormal rows if it is wide."""
+
+    def __call__(self, rng: np.random.RandomState, inputs: int, outputs: int) -> np.ndarray:
+        q, r = np.linalg.qr(rng.randn(max(inputs, outputs), min(inputs, outputs)))
+        tall: np.ndarray = self.scale * q * np.sign(np.diag(r))
+        return tall if inputs >= outputs else tall.T
+
+
+class Identity(Initializer):
+    """Ones on the diagonal, so that the layer starts by passing its input on."""
+
+    def __call__(self, rng: np.random.RandomState, inputs: int, outputs: int) -> np.ndarray:
+        return self.scale * np.eye(inputs, outputs)
+
+
+_BY_NAME = {"glorot": Glorot, "he": He, "orthogonal": Orthogonal, "identity": Identity}
+
+
+def find_initializer(initializer: Initializer | str, culprit: object) -> Initializer:
+    if not isinstance(initializer, str):
+        return initializer
+    if initializer.lower() not in _BY_NAME:
+        message = f"There is no initialisation {initializer!r}. {suggest(initializer, _BY_NAME)}"
+        raise InputError(message, culprit, "weights_init")
+    return _BY_NAME[initializer.lower()]()
+
+
+def draw_sparse(rng: np.random.RandomState, allowed: np.ndarray, count: int, culprit: object) -> np.ndarray:
+    """Standard normal values at ``count`` random ``allowed`` places in each column, and zeros elsewhere."""
+    inputs, outputs = allowed.shape
+    if count > (available := int(allowed.sum(axis=0).min())):
+        raise InputError(f"sparse_init is {count}, but a unit has only {available} inputs.", culprit, "sparse_init")
+    weights = np.zeros((inputs, outputs))
+    for column in range(outputs):
+        for _ in range(count):
+            row = rng.randint(0, inputs)
+            while weights[row, column] != 0 or not allowed[row, column]:
+                row = rng.randint(0, inputs)
+            weights[row, column] = rng.randn()
+    return weights

@@ -1,0 +1,79 @@
+"""A layer of independent binary units."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from learnkit.arguments import Count, checked
+from learnkit.layers.linear import Linear
+from learnkit.layers.statistics import summarise
+from learnkit.logits import attach_logits, binary_cross_entropy
+from learnkit.spaces import Batch, IndexSpace, Space
+
+MonitorStyle = Literal["detection", "bit_vector_class", "one_hot_class", "classification"]
+
+
+class Sigmoid(Linear):
+    """``sigmoid(xW + b)``. As a last layer its cost is the cross-entropy, averaged over the units.
+
+    ``monitor_style`` chooses the channels that compare with the targets. ``detection`` gives the
+    share of wrong bits, precision, recall and F1. ``bit_vector_class`` (or ``classification``) counts an
+    example as wrong if any bit is, and ``one_hot_class`` if the largest unit is. The other arguments
+    are those of :class:`Linear`.
+    """
+
+    @checked
+    def __init__(
+        self,
+        dim: Count | None = None,
+        layer_name: str | None = None,
+        *,
+        monitor_style: MonitorStyle = "detection",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(dim, layer_name, **kwargs)
+        self.monitor_style = monitor_style
+
+    def size_to_targets(self, values: Space, classes: Space) -> None:
+        if isinstance(classes, IndexSpace) and classes.max_labels == 2:
+            self.dim = classes.dim
+        else:
+            super().size_to_targets(classes, classes)
+
+    def fprop(self, state_below: Batch) -> Tensor:
+        z = self.affine(state_below)
+        return attach_logits(z.sigmoid(), z)
+
+    def cost_per_unit(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
+        return binary_cross_entropy(Y, Y_hat) / Y.shape[-1]
+
+    def get_layer_monitoring_channels(
+        self, state_below: Batch = None, state: Batch = None, targets: Batch = None
+    ) -> dict[str, Any]:
+        state = self.fprop(state_below) if state is None else state
+        channels = super().get_layer_monitoring_channels(state=state)
+        return channels if targets is None else channels | compare_bits(targets, state, self.monitor_style)
+
+
+def compare_bits(targets: Tensor, state: Tensor, style: MonitorStyle) -> dict[str, Tensor]:
+    """The channels of a ``monitor_style``."""
+    if style == "one_hot_class":
+        return {"misclass": (targets.argmax(1) != state.argmax(1)).to(state.dtype).mean()}
+    actual, predicted = (targets > 0.5).to(state.dtype), (state > 0.5).to(state.dtype)
+    wrong = (actual - predicted).abs()
+    if style != "detection":
+        return {"misclass": wrong.amax(1).mean()}
+    counts = (actual * predicted).sum(0), predicted.sum(0), actual.sum(0)
+    channels = {"01_loss": wrong.mean(), "kl": binary_cross_entropy(targets, state).mean()}
+    for name, scores in _detection_scores(*counts).items():
+        channels |= summarise(f"per_output_{name}", scores)
+    return channels | _detection_scores(*map(torch.sum, counts))
+
+
+def _detection_scores(hits: Tensor, predicted: Tensor, actual: Tensor) -> dict[str, Tensor]:
+    return {
+        "precision": hits / predicted.clamp(min=1),
+        "recall": hits / actual.clamp(min=1),
+        "f1": 2 * hits / (predicted + actual).clamp(min=1),
+    }

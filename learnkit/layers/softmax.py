@@ -1,0 +1,118 @@
+"""A layer that chooses one class of several."""
+
+from typing import Any
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Tensor
+
+from learnkit.arguments import Count, NonNegative, Positive, checked
+from learnkit.datasets import Dataset
+from learnkit.errors import InputError
+from learnkit.layers.affine import Affine, count_inputs
+from learnkit.layers.initializers import Initializer, InitializerName
+from learnkit.logits import attach_logits, log_probabilities
+from learnkit.spaces import Batch, IndexSpace, Space, VectorSpace
+
+
+class Softmax(Affine):
+    """The probability of each class. As a last layer its cost is the negative log likelihood.
+
+    Args:
+        n_classes: The number of classes. A last layer can leave it to the targets.
+        no_affine: Take the input as the logits, and have no parameters.
+        init_bias_target_marginals: A dataset whose class frequencies the layer predicts at the start.
+        binary_target_dim: Take each target as this many integer labels, in place of a one-hot row.
+        non_redundant: Fix the logit of the first class at zero.
+
+    The other arguments are as for :class:`Linear`.
+    """
+
+    @checked
+    def __init__(
+        self,
+        n_classes: Count | None = None,
+        layer_name: str | None = None,
+        irange: NonNegative | None = None,
+        istdev: NonNegative | None = None,
+        sparse_init: Count | None = None,
+        W_lr_scale: NonNegative | None = None,
+        b_lr_scale: NonNegative | None = None,
+        max_row_norm: Positive | None = None,
+        no_affine: bool = False,
+        max_col_norm: Positive | None = None,
+        init_bias_target_marginals: Dataset | None = None,
+        binary_target_dim: Count | None = None,
+        non_redundant: bool = False,
+        weights_init: Initializer | InitializerName | None = None,
+    ) -> None:
+        super().__init__(
+            layer_name, irange, istdev, sparse_init, weights_init, W_lr_scale, b_lr_scale, max_row_norm, max_col_norm
+        )
+        self.n_classes, self.no_affine = n_classes, no_affine
+        self.binary_target_dim, self.non_redundant = binary_target_dim, non_redundant
+        self.init_bias = None
+        if init_bias_target_marginals is not None:
+            self.init_bias = self._log_marginals(init_bias_target_marginals)
+
+    def needs_target_size(self) -> bool:
+        return self.n_classes is None
+
+    def size_to_targets(self, values: Space, classes: Space) -> None:
+        if classes == VectorSpace(1):
+            raise InputError(f"{self.describe()} needs classes, but the targets are not whole numbers from 0.", self)
+        self.n_classes = classes.max_labels if isinstance(classes, IndexSpace) else classes.get_total_dimension()
+
+    def set_input_space(self, space: Space) -> None:
+        if self.n_classes is None:
+            raise self.missing_size("n_classes")
+        inputs, columns = count_inputs(space), self.n_classes - bool(self.non_redundant)
+        if not self.no_affine:
+            biases = np.zeros(self.n_classes) if self.init_bias is None else self.init_bias
+            biases = biases[1:] - biases[0] if self.non_redundant else biases
+            self.make_parameters(self.draw_weights(np.ones((inputs, columns), bool)), biases)
+        elif inputs != columns:
+            raise InputError(
+                f"With no_affine, {self.describe()} needs {columns} inputs, not {inputs}.", self, "no_affine"
+            )
+        self.input_space, self.output_space = space, VectorSpace(self.n_classes)
+
+    def get_target_space(self) -> Space:
+        space = self.get_output_space()
+        return IndexSpace(space.get_total_dimension(), self.binary_target_dim) if self.binary_target_dim else space
+
+    def fprop(self, state_below: Batch) -> Tensor:
+        z = self.flatten_input(state_below) if self.no_affine else self.affine(state_below)
+        z = F.pad(z, (1, 0)) if self.non_redundant else z
+        return attach_logits(z.softmax(-1), z)
+
+    def cost_per_unit(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
+        logs = log_probabilities(Y_hat)
+        return logs.gather(-1, Y).neg() if self.binary_target_dim else logs * Y.neg()
+
+    def enforce_constraints(self) -> None:
+        if not self.no_affine:
+            super().enforce_constraints()
+
+    def get_layer_monitoring_channels(
+        self, state_below: Batch = None, state: Batch = None, targets: Batch = None
+    ) -> dict[str, Any]:
+        state = self.fprop(state_below) if state is None else state
+        top, predicted = state.max(-1)
+        channels = {"min_max_class": top.min(), "mean_max_class": top.mean(), "max_max_class": top.max()}
+        if targets is not None:
+            channels["nll"] = self.cost(targets, state)
+            if self.binary_target_dim in (None, 1):
+                labels = targets.squeeze(-1) if self.binary_target_dim else targets.argmax(-1)
+                channels["misclass"] = (labels != predicted).to(state.dtype).mean()
+        return channels
+
+    def _log_marginals(self, dataset: Dataset) -> np.ndarray:
+        if self.n_classes is None:
+            self.size_to_targets(dataset.get_space("targets"), dataset.get_label_space("targets"))
+        specs = (VectorSpace(self.n_classes or 1, dtype="float64"), "targets")
+        counts = np.sum([batch.sum(0).numpy() for batch in dataset.iterator(batch_size=1000, data_specs=specs)], axis=0)
+        if not counts.all():
+            message = f"Class {counts.argmin()} never occurs, so its bias cannot start from its frequency."
+            raise InputError(message, self, "init_bias_target_marginals")
+        return np.asarray(np.log(counts) - np.log(counts).mean())

@@ -1,0 +1,37 @@
+"""Norms and activities: the statistics that layers record, and limits on norms."""
+
+import torch
+from torch import Tensor
+
+
+def summarise(name: str, values: Tensor) -> dict[str, Tensor]:
+    """The channels ``<name>_min``, ``<name>_mean`` and ``<name>_max``."""
+    return {f"{name}_min": values.min(), f"{name}_mean": values.mean(), f"{name}_max": values.max()}
+
+
+def norm_channels(weights: Tensor) -> dict[str, Tensor]:
+    """A row is one input's outgoing weights; a column, one unit's incoming weights."""
+    squares = weights.square()
+    return summarise("row_norms", squares.sum(1).sqrt()) | summarise("col_norms", squares.sum(0).sqrt())
+
+
+def activity_channels(state: Tensor, pattern: str = "{x}_x_{u}_u") -> dict[str, Tensor]:
+    """Twelve channels: a statistic ``x`` over the examples for each unit, then ``u`` over the units."""
+    highest, lowest = state.amax(0), state.amin(0)
+    units = torch.stack([highest, lowest, state.mean(0), highest - lowest]).flatten(1)
+    over_units = {"max": units.amax(1), "mean": units.mean(1), "min": units.amin(1)}
+    return {
+        pattern.format(x=x, u=u): value
+        for u, values in over_units.items()
+        for x, value in zip(("max", "min", "mean", "range"), values.unbind(), strict=True)
+    }
+
+
+def limit_norms(weights: Tensor, axes: int | tuple[int, ...], lowest: float | None, highest: float | None) -> None:
+    """Rescale ``weights`` in place, so that their norms over ``axes`` lie between the limits."""
+    if lowest is not None or highest is not None:
+        weights = weights.detach()
+        norms = weights.square().sum(axes, keepdim=True).sqrt()
+        limited = norms if lowest is None else norms.clamp(min=lowest)
+        limited = limited if highest is None else limited.clamp(max=highest)
+        weights.mul_(limited / norms.clamp(min=1e-7))

@@ -1,0 +1,134 @@
+"""What layers and models have in common: spaces, parameters, constraints and statistics."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from learnkit.engine.sharing import list_parameters
+from learnkit.errors import InputError
+from learnkit.spaces import Batch, Space
+from learnkit.spaces.arrays import as_array, as_tensor
+
+
+class Trainable(nn.Module):
+    """An ``nn.Module`` that knows its spaces. A subclass need not call ``super().__init__()``."""
+
+    input_space: Space | None = None
+    output_space: Space | None = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        instance = super().__new__(cls)
+        nn.Module.__init__(instance)
+        return instance
+
+    def fprop(self, state_below: Batch) -> Batch:
+        """The output for a batch in the input space. Define this or ``forward``; each calls the other."""
+        if type(self).forward is Trainable.forward:
+            raise NotImplementedError(f"{type(self).__name__} must define fprop.")
+        return self(state_below)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Batch:
+        return self.fprop(*args, **kwargs)
+
+    def get_input_space(self) -> Space:
+        return self._known(self.input_space, "input_space")
+
+    def get_output_space(self) -> Space:
+        return self._known(self.output_space, "output_space")
+
+    def get_target_space(self) -> Space:
+        """The space in which costs want the targets; by default, the output space."""
+        return self.get_output_space()
+
+    def get_params(self) -> list[nn.Parameter]:
+        """The parameters to train. Those whose ``requires_grad`` is off stay as they are."""
+        return list_parameters(self)
+
+    def get_named_params(self) -> dict[str, nn.Parameter]:
+        """:meth:`get_params` under names such as ``h0.W``, as globs and files have them."""
+        names = {parameter: name for name, parameter in self.named_parameters()}
+        return {names.get(parameter, f"param_{index}"): parameter for index, parameter in enumerate(self.get_params())}
+
+    def get_param_values(self) -> list[np.ndarray]:
+        """Copies of the parameters."""
+        return [as_array(parameter).copy() for parameter in self.get_params()]
+
+    def set_param_values(self, values: Sequence[Any]) -> None:
+        wanted, given = [tuple(parameter.shape) for parameter in self.get_params()], [np.shape(v) for v in values]
+        if wanted != [tuple(shape) for shape in given]:
+            raise InputError(f"The parameters have shapes {wanted}, but the values have {given}.")
+        with torch.no_grad():
+            for parameter, value in zip(self.get_params(), values, strict=True):
+                parameter.copy_(as_tensor(value))
+
+    def get_param_vector(self) -> np.ndarray:
+        """A copy of all parameters, end to end."""
+        return np.concatenate([value.ravel() for value in self.get_param_values()] or [np.zeros(0)])
+
+    def set_param_vector(self, vector: Any) -> None:
+        """Undo :meth:`get_param_vector`."""
+        parameters, values = self.get_params(), as_tensor(vector)
+        sizes = [parameter.numel() for parameter in parameters]
+        if values.shape != (sum(sizes),):
+            raise InputError(f"There are {sum(sizes)} parameters, but the vector has shape {tuple(values.shape)}.")
+        parts = zip(values.split(sizes), parameters, strict=True)
+        self.set_param_values([part.reshape(parameter.shape) for part, parameter in parts])
+
+    def get_weights(self) -> np.ndarray:
+        """A copy of the first weight matrix."""
+        for parameter in self.get_params():
+            if parameter.ndim > 1:
+                return as_array(parameter).copy()
+        raise InputError(f"{type(self).__name__} has no weights.", self)
+
+    def get_decayed_weights(self) -> list[Tensor]:
+        """The parameters that weight decay acts on: by default, all but vectors such as biases."""
+        if parts := self.get_parts():
+            own = [weight for weight in self._parameters.values() if weight is not None and weight.ndim > 1]
+            return [*own, *(weight for part in parts for weight in part.get_decayed_weights())]
+        return [parameter for parameter in self.get_params() if parameter.ndim > 1]
+
+    def get_lr_scalers(self) -> dict[Tensor, float]:
+        """Factors for the steps of some parameters."""
+        return {parameter: scale for part in self.get_parts() for parameter, scale in part.get_lr_scalers().items()}
+
+    def enforce_constraints(self) -> None:
+        """Bring the parameters within their limits, in place. It runs after every step."""
+        for part in self.get_parts():
+            part.enforce_constraints()
+
+    def get_parameter_channels(self) -> dict[str, Any]:
+        """The channels that need no data, such as norms of weights. They are computed once per record."""
+        return {}
+
+    def get_parts(self) -> list["Trainable"]:
+        """The layers and models directly inside this one, looking through PyTorch's containers."""
+        return _find_parts(self)
+
+    def _known(self, space: Space | None, name: str) -> Space:
+        if space is None:
+            raise InputError(
+                f"{type(self).__name__} has no {name} yet. Set one, or let an algorithm's setup bind it to a dataset.",
+                self,
+            )
+        return space
+
+
+def _find_parts(module: nn.Module) -> list[Trainable]:
+    parts: list[Trainable] = []
+    for child in module._modules.values():
+        if isinstance(child, Trainable):
+            parts.append(child)
+        elif child is not None:
+            parts += _find_parts(child)
+    return parts
+
+
+def make_parameter(values: Any) -> nn.Parameter:
+    """A new parameter in the working precision."""
+    return nn.Parameter(
+        torch.tensor(np.ascontiguousarray(as_array(values)).reshape(np.shape(values)), dtype=torch.get_default_dtype())
+    )

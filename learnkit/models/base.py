@@ -1,0 +1,103 @@
+"""The base of all models."""
+
+import collections
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from learnkit.costs import Cost
+from learnkit.datasets import Dataset
+from learnkit.engine.sharing import shared_call
+from learnkit.errors import InputError
+from learnkit.layers.trainable import Trainable
+from learnkit.logits import find_logits
+from learnkit.monitoring import Monitor
+from learnkit.spaces import Batch, DataSpecs, NullSpace
+
+
+class Model(Trainable):
+    """An ``nn.Module`` that says what data it takes and what to watch while it trains.
+
+    A subclass sets ``input_space`` and ``output_space``, makes its parameters and defines ``fprop``.
+    """
+
+    monitor: Monitor
+    """Its records, once an algorithm has been set up with it."""
+    dataset_yaml_src: str | None = None
+    """The YAML of the dataset that it was trained on."""
+    recipe: Any = None
+    """How raw rows become its input, as the dataset that it was trained on told it."""
+    force_batch_size: int | None = None
+    """The only batch size that it accepts, if there is one."""
+    input_source: Any = "features"
+    target_source: Any = "targets"
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "fprop" in vars(cls):
+            cls.fprop = _once_per_batch(cls.fprop)  # type: ignore[method-assign]
+
+    def __init__(self) -> None:
+        pass
+
+    def bind(self, dataset: Dataset) -> None:
+        """Work out from ``dataset`` whatever was left open, such as sizes. An algorithm's ``setup`` calls this."""
+
+    def get_input_source(self) -> Any:
+        return self.input_source
+
+    def get_target_source(self) -> Any:
+        return self.target_source
+
+    def get_default_cost(self) -> Cost:
+        """The cost of an algorithm that is given none."""
+        raise InputError(f"{type(self).__name__} has no default cost, so the algorithm needs a `cost`.", self)
+
+    def get_logits(self, X: Batch) -> Tensor:
+        """The output before its final softmax or sigmoid; the output itself if it has neither."""
+        output: Tensor = self.fprop(X)
+        logits = find_logits(output)
+        return output if logits is None else logits
+
+    def get_monitoring_data_specs(self) -> DataSpecs:
+        """The data that :meth:`get_monitoring_channels` needs."""
+        return NullSpace(), ""
+
+    def get_monitoring_channels(self, data: Batch) -> dict[str, Any]:
+        """Values to record for each monitoring dataset, computed from one batch of it."""
+        return {}
+
+    def set_batch_size(self, batch_size: int) -> None:
+        """Accept another batch size, as an algorithm with ``set_batch_size`` demands."""
+        self.force_batch_size = batch_size
+
+    def train_batch(self, dataset: Dataset, batch_size: int) -> bool:
+        """For :class:`~learnkit.algorithms.DefaultTrainingAlgorithm`: learn from a batch, and say whether to go on."""
+        raise InputError(f"{type(self).__name__} defines no train_batch. Train it with SGD or BGD.", self)
+
+    def train_all(self, dataset: Dataset) -> None:
+        """For a ``Train`` with no algorithm: learn for one epoch."""
+        raise InputError(f"{type(self).__name__} defines no train_all, so Train needs an `algorithm`.", self)
+
+    def continue_learning(self) -> bool:
+        """Whether to call :meth:`train_all` again; by default it is called once."""
+        return self.monitor.get_epochs_seen() == 0
+
+    @functools.cached_property
+    def tag(self) -> dict[str, dict[str, Any]]:
+        """Notes that are saved with the model, in a dict for each writer."""
+        return collections.defaultdict(dict)
+
+
+def _once_per_batch(fprop: Callable[..., Batch]) -> Callable[..., Batch]:
+    """Let all the costs and channels that want the output on a batch share one forward pass."""
+
+    @functools.wraps(fprop)
+    def shared_fprop(model: Model, *args: Any, **kwargs: Any) -> Batch:
+        if len(args) == 1 and not kwargs:
+            return shared_call(fprop, model, args[0])
+        return fprop(model, *args, **kwargs)
+
+    return shared_fprop

@@ -1,0 +1,23 @@
+"""Channels, how they reduce over a dataset, and their records."""
+
+from learnkit.monitoring import metrics
+from learnkit.monitoring.channel import Channel
+from learnkit.monitoring.monitor import Monitor, push_monitor, read_channel
+from learnkit.monitoring.reducers import Collect, Last, Max, Mean, Min, Ratio, Reduced, Reducer, Sum
+
+__all__ = [
+    "Channel",
+    "Collect",
+    "Last",
+    "Max",
+    "Mean",
+    "Min",
+    "Monitor",
+    "Ratio",
+    "Reduced",
+    "Reducer",
+    "Sum",
+    "metrics",
+    "push_monitor",
+    "read_channel",
+]

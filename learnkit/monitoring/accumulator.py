@@ -1,0 +1,165 @@
+"""Compute all the channels of one dataset in one pass over it."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from learnkit.engine import Engine, Seed
+from learnkit.engine.sharing import reader
+from learnkit.errors import InputError
+from learnkit.monitoring.reducers import Mean, Reduced, Reducer, find_reducer
+from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
+from learnkit.spaces.arrays import as_tensor, map_batch
+
+_MEAN = Mean()
+
+
+class Iterates(Protocol):
+    """What the monitor needs of a dataset."""
+
+    def iterator(
+        self, *, mode: Any, batch_size: Any, num_batches: Any, rng: Any, data_specs: Any, return_tuple: Any
+    ) -> Any: ...
+
+
+@dataclasses.dataclass(eq=False)
+class Group:
+    """Channels that one function of a nested batch computes together."""
+
+    compute: Callable[[Batch], Mapping[str, Any]]
+    data_specs: DataSpecs
+    prereqs: Sequence[Callable[..., object]] = ()
+    prefix: str = ""
+    every: int = 1
+    needs_grad: bool = False
+    reducers: dict[str, Reducer] = dataclasses.field(default_factory=dict)
+
+    def discover(self, sample: Batch) -> None:
+        """Learn the names of the channels, and whether they take gradients, from one call."""
+        try:
+            with torch.no_grad():
+                values = self.compute(sample)
+        except RuntimeError as error:
+            if "grad" not in str(error):
+                raise
+            self.needs_grad = True
+            with torch.enable_grad():
+                values = self.compute(sample)
+        self.reducers = {
+            self.prefix + name: find_reducer(value.reducer if isinstance(value, Reduced) else None)
+            for name, value in values.items()
+            if value is not None
+        }
+
+
+@dataclasses.dataclass(eq=False)
+class Accumulator:
+    """One dataset, how to iterate it, and the groups of channels that it feeds."""
+
+    dataset: Iterates
+    name: str
+    mode: str
+    batch_size: int | None
+    num_batches: int | None
+    seed: Seed | None
+    every: int
+    groups: list[Group] = dataclasses.field(default_factory=list)
+    _passes: dict[tuple[Group, ...], "_Pass"] = dataclasses.field(default_factory=dict)
+
+    def take_sample(self, data_specs: DataSpecs, device: torch.device | None) -> Batch:
+        mapping = DataSpecsMapping(data_specs)
+        return mapping.nest(_move(next(iter(self._iterate(mapping))), device))
+
+    def run(
+        self, groups: Sequence[Group], engine: Engine, device: torch.device | None, limit: int | None = None
+    ) -> dict[str, Any]:
+        """The value of each channel in ``groups``, over all batches or the first ``limit``."""
+        current = self._find_pass(tuple(groups), engine)
+        totals: dict[Any, Any] = {}
+        examples = 0
+        for batch in itertools.islice(self._iterate(current.mapping), limit):
+            batch = _move(batch, device)
+            size = current.mapping.flat_specs[0].count_examples(batch) or 1
+            examples += size
+            for prereq, slots in current.prereqs.items():
+                prereq(*[batch[slot] for slot in slots])
+            for key, value in current.evaluate(*batch).items():
+                totals[key] = current.reducers.get(key, _MEAN).add(totals.get(key), value, size)
+        results: dict[str, Any] = {}
+        for key, total in totals.items():
+            value = current.reducers.get(key, _MEAN).finish(total, examples)
+            results.update(zip(key, value.tolist(), strict=True) if isinstance(key, tuple) else {key: value})
+        return results
+
+    def _find_pass(self, groups: tuple[Group, ...], engine: Engine) -> "_Pass":
+        if groups not in self._passes:
+            name = f"the monitoring of {self.name or 'the dataset'}"
+            if left_out := [str(index) for index, group in enumerate(self.groups) if group not in groups]:
+                name += f" (less group {', '.join(left_out)})"
+            self._passes[groups] = _Pass(groups, engine, name)
+        return self._passes[groups]
+
+    def _iterate(self, mapping: DataSpecsMapping) -> Iterable[Batch]:
+        batches: Iterable[Batch] = self.dataset.iterator(
+            mode=self.mode,
+            batch_size=self.batch_size,
+            num_batches=self.num_batches,
+            rng=self.seed,
+            data_specs=mapping.flat_specs,
+            return_tuple=True,
+        )
+        return batches
+
+
+class _Pass:
+    """Some groups as one function of one flat batch."""
+
+    def __init__(self, groups: Sequence[Group], engine: Engine, name: str) -> None:
+        spaces, sources = zip(*(group.data_specs for group in groups), strict=True)
+        self.groups = groups
+        self.mapping = DataSpecsMapping((CompositeSpace(spaces), sources))
+        self.reducers = {name: reducer for group in groups for name, reducer in group.reducers.items()}
+        self.prereqs: dict[Callable[..., object], list[int]] = {}
+        for group in groups:
+            slots = [self.mapping.specs_to_index[specs] for specs in DataSpecsMapping(group.data_specs).specs_to_index]
+            for prereq in group.prereqs:
+                self.prereqs.setdefault(prereq, slots)
+        self.evaluate = engine.function(self._evaluate, name)
+
+    def _evaluate(self, *batch: Tensor) -> dict[Any, Any]:
+        """Each channel's value by name; those that are plain means, in one vector under all their names."""
+        values = {}
+        with reader():
+            for group, data in zip(self.groups, self.mapping.nest(batch), strict=True):
+                with reader(), torch.set_grad_enabled(group.needs_grad):
+                    values.update({group.prefix + name: value for name, value in group.compute(data).items()})
+        results: dict[Any, Any] = {}
+        means: dict[str, Tensor] = {}
+        with torch.no_grad():
+            for name, reducer in self.reducers.items():
+                if values.get(name) is None:
+                    raise InputError(f"The channel {name!r} has a value on some batches but not on others.")
+                value = _as_tensors(values[name], batch[0].device if batch else None)
+                is_plain_mean = type(reducer) is Mean and isinstance(value, Tensor) and value.ndim == 0
+                (means if is_plain_mean else results)[name] = value
+            if means:
+                results[tuple(means)] = torch.stack(list(means.values()))
+        return results
+
+
+def _as_tensors(value: Any, device: torch.device | None) -> Any:
+    value = value.value if isinstance(value, Reduced) else value
+    if isinstance(value, tuple):
+        return tuple(_as_tensors(part, device) for part in value)
+    if not isinstance(value, Tensor):
+        return torch.tensor(value, dtype=torch.float64, device=device)
+    value = value.detach() if value.requires_grad else value
+    return value if value.device == device else value.to(device)
+
+
+def _move(batch: Batch, device: torch.device | None) -> Batch:
+    return map_batch(lambda part: as_tensor(part).to(device), batch)

@@ -1,0 +1,419 @@
+"""The monitor: which channels there are, when they are computed, and what they have recorded."""
+
+import contextlib
+import inspect
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from learnkit.engine import Engine, NoiseStream, Seed
+from learnkit.engine.settings import find_device
+from learnkit.errors import InputError, suggest
+from learnkit.monitoring.accumulator import Accumulator, Group, Iterates
+from learnkit.monitoring.channel import Channel, Moment
+from learnkit.monitoring.reducers import Reduced, Reducer, find_reducer
+from learnkit.monitoring.standard import MonitoredCost, add_standard_channels
+from learnkit.spaces import DataSpecs, DataSpecsMapping, NullSpace
+from learnkit.spaces.arrays import as_array
+
+NO_DATA: DataSpecs = (NullSpace(), "")
+_BATCH_SEED = (2013, 2, 22)
+
+
+class Monitor:
+    """Watches a model as it trains. Calling it records every channel.
+
+    ``channels`` holds the records of numbers by name, and ``arrays`` those of arrays. A saved or copied
+    monitor keeps its records and counters, but neither data nor functions.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.channels: dict[str, Channel] = {}
+        self.arrays: dict[str, Channel] = {}
+        self.training_succeeded = False
+        self.time_budget_exceeded = False
+        self.engine: Engine | None = None
+        self.seed: int | None = None
+        self._epochs = self._batches = self._examples = self._records = 0
+        self._started = time.monotonic()
+        self._accumulators: list[Accumulator] = []
+        self._dataless: list[Group] = []
+        self._live: set[str] = set()
+        self._watched: dict[str, None] = {}
+        self._inherited: dict[str, Channel] = {}
+
+    @classmethod
+    def get_monitor(cls, model: Any) -> "Monitor":
+        """The monitor of ``model``, which is given one if it has none."""
+        if getattr(model, "monitor", None) is None:
+            model.monitor = cls(model)
+        monitor: Monitor = model.monitor
+        return monitor
+
+    def setup(
+        self,
+        dataset: Iterates | Mapping[str, Iterates] | None,
+        cost: MonitoredCost | None,
+        batch_size: int | None,
+        num_batches: int | None = None,
+        extra_costs: Mapping[str, MonitoredCost] | None = None,
+        mode: str = "sequential",
+        obj_prereqs: Sequence[Callable[..., object]] | None = None,
+        cost_monitoring_args: Mapping[str, Any] | None = None,
+        every: Mapping[str, int] | None = None,
+        at_most: bool = False,
+    ) -> None:
+        """For each dataset, add the ``objective``, the channels of the costs and those of the model.
+
+        Args:
+            dataset: One dataset, or several by name. A name becomes the prefix of its channels.
+            cost: The training cost.
+            batch_size: The size of a monitoring batch.
+            num_batches: How many batches to visit; by default, all.
+            extra_costs: Further costs, recorded under their names.
+            mode: The iteration mode.
+            obj_prereqs: Functions to call with the flat batch before ``cost`` is computed.
+            cost_monitoring_args: Keyword arguments for ``cost``, such as its fixed variables.
+            every: For the name of a costly dataset, n to visit it at every n-th record only.
+            at_most: Take ``num_batches`` as a limit, which a small dataset need not reach.
+        """
+        datasets = {} if dataset is None else dataset if isinstance(dataset, Mapping) else {"": dataset}
+        for name in (every or {}).keys() - datasets.keys():
+            raise InputError(f"There is no monitoring dataset {name!r}. {suggest(name, datasets)}")
+        if datasets and self.channels.keys() - self._live:
+            raise InputError(
+                "This model has the records of an earlier run. To train it further, set them aside with "
+                "learnkit.monitoring.push_monitor(model, name).",
+                self.model,
+            )
+        for name, each in datasets.items():
+            batches = num_batches
+            if at_most and num_batches and not mode.startswith("random_"):
+                whole = each.iterator(
+                    mode=mode, batch_size=batch_size, num_batches=None, rng=0, data_specs=None, return_tuple=True
+                )
+                batches = min(num_batches, getattr(whole, "num_batches", num_batches))
+            self.add_dataset(each, mode, batch_size, batches, name=name, every=(every or {}).get(name, 1))
+        if datasets:
+            add_standard_channels(
+                self, list(datasets), cost, extra_costs or {}, obj_prereqs or (), cost_monitoring_args
+            )
+
+    def add_dataset(
+        self,
+        dataset: Iterates,
+        mode: str = "sequential",
+        batch_size: int | None = None,
+        num_batches: int | None = None,
+        seed: Seed | None = None,
+        name: str | None = None,
+        every: int = 1,
+    ) -> None:
+        """Let channels use ``dataset``, at every ``every``-th record. Each pass visits the same examples."""
+        if isinstance(seed, np.random.RandomState):
+            raise InputError("Give the monitor a seed, not a generator, so that each pass visits the same examples.")
+        if seed is None and mode not in ("sequential", "even_sequential"):
+            seed = _BATCH_SEED
+        name = f"dataset {len(self._accumulators) + 1}" if name is None else name
+        self._accumulators.append(Accumulator(dataset, name, mode, batch_size, num_batches, seed, _count(every)))
+
+    def add_channel(
+        self,
+        name: str,
+        val: Any,
+        data_specs: DataSpecs | None = None,
+        dataset: Iterates | str | None = None,
+        prereqs: Sequence[Callable[..., object]] | None = None,
+        reducer: Reducer | str | None = None,
+        every: int = 1,
+    ) -> None:
+        """Record ``val`` under ``name`` from now on.
+
+        Args:
+            name: The channel's name.
+            val: A function of a batch nested like ``data_specs``. Where no data is needed, a tensor or a
+                function of nothing, which may return ``None`` to skip a record.
+            data_specs: The data that ``val`` needs.
+            dataset: A monitoring dataset or its name; needed if there are several.
+            prereqs: Functions to call first, once per batch, as ``prereq(*flat_batch)``.
+            reducer: ``mean`` (the default), ``sum``, ``min``, ``max``, ``ratio``, ``last``, ``collect``
+                or a :class:`Reducer`.
+            every: Compute a costly channel at every n-th record only.
+        """
+        data_specs = data_specs or NO_DATA
+        takes_batch = callable(val) and _needs_argument(val)
+        if takes_batch and data_specs is NO_DATA:
+            raise InputError(f"The channel {name!r} is a function of a batch, so it needs data_specs.")
+
+        def compute(data: Any) -> dict[str, Any]:
+            return {name: val(data) if takes_batch else val() if callable(val) else val}
+
+        group = Group(compute, data_specs, tuple(prereqs or ()), every=_count(every))
+        group.reducers = {name: find_reducer(reducer)}
+        self._add_group(group, dataset)
+
+    def add_channels(
+        self,
+        compute: Callable[[Any], Mapping[str, Any]],
+        data_specs: DataSpecs = NO_DATA,
+        dataset: Iterates | str | None = None,
+        prereqs: Sequence[Callable[..., object]] = (),
+        prefix: str = "",
+        every: int = 1,
+    ) -> None:
+        """Record all that ``compute(batch)`` returns: a dict of tensors, or of :class:`Reduced` values.
+
+        It is called once now, to learn the names. The other arguments are as for :meth:`add_channel`.
+        """
+        group = Group(compute, data_specs, tuple(prereqs), prefix, _count(every))
+        with self.evaluating():
+            group.discover(self.take_sample(data_specs, dataset))
+        if group.reducers:
+            self._add_group(group, dataset)
+
+    def take_sample(self, data_specs: DataSpecs, dataset: Iterates | str | None = None) -> Any:
+        """The first batch of a monitoring dataset, nested like ``data_specs``."""
+        mapping = DataSpecsMapping(data_specs)
+        if not mapping.n_unique_specs:
+            return mapping.nest(())
+        return self._find_accumulator(dataset).take_sample(data_specs, find_device(self.model))
+
+    def get_datasets(self) -> dict[str, Any]:
+        """The monitoring datasets, by name."""
+        return {accumulator.name: accumulator.dataset for accumulator in self._accumulators}
+
+    def get_channel(self, name: str, culprit: object = None, argument: str | None = None) -> Channel:
+        """``channels[name]``, with an error that offers the nearest name and blames ``culprit``."""
+        if name in self.channels:
+            if culprit is not None:
+                self._watched[name] = None
+            return self.channels[name]
+        advice = suggest(name, self.channels) if self.channels else "Give the algorithm a monitoring_dataset."
+        if prefixed := [other for other in self.channels if other.endswith(f"_{name}")]:
+            advice = f"Did you mean {' or '.join(map(repr, prefixed[:3]))}?"
+        asker = "There is no" if culprit is None else f"{type(culprit).__name__} needs a"
+        missing = "" if culprit is None else ", but there is none"
+        raise InputError(f"{asker} channel {name!r}{missing}. {advice}", culprit, argument)
+
+    def get_watched_channels(self) -> list[str]:
+        """The names of the channels that criteria and extensions go by."""
+        return list(self._watched)
+
+    def __call__(self) -> None:
+        """Record every channel."""
+        self._record(lambda every, names: True)
+
+    def record_due(self) -> None:
+        """Record the channels whose turn it is: all but those that are wanted less often."""
+        self._record(lambda every, names: self._records % every == 0)
+
+    def catch_up(self) -> None:
+        """Record the channels whose last value is older than the model's weights."""
+
+        def is_stale(every: int, names: Sequence[str]) -> bool:
+            channel = self.arrays.get(names[0]) or self.channels[names[0]]
+            return channel.batch_record[-1:] != [self._batches]
+
+        self._record(is_stale)
+
+    @contextlib.contextmanager
+    def replacing_last_record(self) -> Iterator[None]:
+        """Within this block the last record is of the weights as they are now, as for saving other weights."""
+        state = self.state_dict()
+        for name, channel in (self.channels | self.arrays).items():
+            if channel.batch_record[-1:] == [self._batches]:
+                channel.load_state_dict(state["channels"][name], stop=-1)
+        try:
+            self()
+            yield
+        finally:
+            self.load_state_dict(state)
+
+    def rehearse(self) -> None:
+        """Compute every channel on one batch, and record nothing."""
+        self._compute(lambda every, names: True, limit=1)
+
+    def report_batch(self, num_examples: int) -> None:
+        self._batches += 1
+        self._examples += num_examples
+
+    def report_epoch(self) -> None:
+        self._epochs += 1
+
+    def get_epochs_seen(self) -> int:
+        return self._epochs
+
+    def get_batches_seen(self) -> int:
+        return self._batches
+
+    def get_examples_seen(self) -> int:
+        return self._examples
+
+    def get_seconds_seen(self) -> float:
+        """The seconds that the run has taken, not counting any time for which it was stopped."""
+        return time.monotonic() - self._started
+
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Put the model in evaluation mode, with noise that leaves training's alone."""
+        modules = list(self.model.modules()) if isinstance(self.model, nn.Module) else []
+        modes = [module.training for module in modules]
+        if modules:
+            self.model.eval()
+        try:
+            with NoiseStream("monitoring", self._records, seed=self.seed).active():
+                yield
+        finally:
+            for module, mode in zip(modules, modes, strict=True):
+                vars(module)["training"] = mode
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "counters": [self._epochs, self._batches, self._examples, self._records],
+            "seconds": self.get_seconds_seen(),
+            "training_succeeded": self.training_succeeded,
+            "channels": {name: channel.state_dict() for name, channel in (self.channels | self.arrays).items()},
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._epochs, self._batches, self._examples, self._records = state["counters"]
+        self._started = time.monotonic() - state["seconds"]
+        self.training_succeeded = state["training_succeeded"]
+        for name, records in state["channels"].items():
+            self._file(name, is_array=bool(records["arrays"])).load_state_dict(records)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": 1, "model": self.model, **self.state_dict()}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        Monitor.__init__(self, state["model"])
+        self.load_state_dict(state)
+
+    def __repr__(self) -> str:
+        return f"<Monitor: {len(self.channels)} channels after {self._epochs} epochs>"
+
+    def _add_group(self, group: Group, dataset: Iterates | str | None) -> None:
+        for name in group.reducers.keys() & (self.channels | self.arrays).keys():
+            raise InputError(f"There is already a channel named {name!r}.")
+        if group.prereqs or DataSpecsMapping(group.data_specs).n_unique_specs:
+            self._find_accumulator(dataset).groups.append(group)
+        else:
+            group.every *= 1 if dataset is None else self._find_accumulator(dataset).every
+            self._dataless.append(group)
+        for name in group.reducers:
+            self._live.add(name)
+            self.channels[name] = Channel(name)
+            if name in self._inherited:  # The first record of this run takes the place of the last.
+                old = self._inherited[name]
+                self._file(name, bool(old.array_record)).load_state_dict(old.state_dict(), stop=-1)
+
+    def _find_accumulator(self, dataset: Iterates | str | None) -> Accumulator:
+        for accumulator in self._accumulators:
+            if accumulator.name == dataset if isinstance(dataset, str) else accumulator.dataset is dataset:
+                return accumulator
+        if dataset is None and len(self._accumulators) == 1:
+            return self._accumulators[0]
+        if not self._accumulators:
+            raise InputError("A channel needs data, but there is no monitoring dataset.")
+        problem = "Say which dataset the channel is for." if dataset is None else "That dataset is not monitored."
+        raise InputError(f"{problem} {suggest(dataset if isinstance(dataset, str) else '', self.get_datasets())}")
+
+    def _record(self, is_wanted: Callable[[int, Sequence[str]], bool]) -> None:
+        values = self._compute(is_wanted)
+        moment = Moment(self._epochs, self._batches, self._examples, self.get_seconds_seen())
+        for name, value in values.items():
+            if value is not None:
+                array = None if isinstance(value, float) else as_array(value)
+                is_array = array is not None and array.size != 1
+                self._file(name, is_array).append(np.array(array) if is_array else _as_float(value), moment)
+        self._records += 1
+
+    def _compute(self, is_wanted: Callable[[int, Sequence[str]], bool], limit: int | None = None) -> dict[str, Any]:
+        self.engine = self.engine or Engine()
+        values: dict[str, Any] = {}
+        with self.evaluating():
+            for accumulator in self._accumulators:
+                groups = [
+                    group
+                    for group in accumulator.groups
+                    if is_wanted(accumulator.every * group.every, list(group.reducers))
+                ]
+                if groups:
+                    values |= accumulator.run(groups, self.engine, find_device(self.model), limit)
+            for group in self._dataless:
+                if is_wanted(group.every, list(group.reducers)):
+                    with torch.set_grad_enabled(group.needs_grad):
+                        computed = group.compute(DataSpecsMapping(group.data_specs).nest(()))
+                    for name, value in computed.items():
+                        values[group.prefix + name] = _reduce_alone(value) if isinstance(value, Reduced) else value
+        return values
+
+    def _file(self, name: str, is_array: bool) -> Channel:
+        """The channel ``name``, among the arrays or the numbers; its first value shows which it is."""
+        home = self.arrays if is_array else self.channels
+        if name not in home:
+            home[name] = self.channels.pop(name, Channel(name))
+        return home[name]
+
+
+def push_monitor(model: Any, name: str, transfer_experience: bool = False, save_records: bool = False) -> Any:
+    """Move the model's monitor to ``model.<name>`` so that it can be trained again, and return the model.
+
+    ``transfer_experience`` carries the counts of epochs, batches and examples on. With it,
+    ``save_records`` also starts each channel from its old records.
+    """
+    old = getattr(model, "monitor", None)
+    if old is None:
+        raise InputError("push_monitor needs a model that has been trained, but this one has no monitor.")
+    if save_records and not transfer_experience:
+        raise InputError("save_records needs transfer_experience too.", argument="save_records")
+    if hasattr(model, name) and not isinstance(getattr(model, name), Monitor):
+        raise InputError(f"The model already uses the name {name!r}.", argument="name")
+    setattr(model, name, old)
+    model.monitor = new = Monitor(model)
+    if transfer_experience:
+        new._epochs, new._batches, new._examples = old._epochs, old._batches, old._examples
+    if save_records:
+        new._inherited = old.channels | old.arrays
+    return model
+
+
+def read_channel(model: Any, channel_name: str, monitor_name: str = "monitor") -> float:
+    """The last value of a channel of the monitor ``model.<monitor_name>``."""
+    monitor = getattr(model, monitor_name, None)
+    if not isinstance(monitor, Monitor):
+        monitors = [name for name, value in vars(model).items() if isinstance(value, Monitor)]
+        raise InputError(f"The model has no monitor {monitor_name!r}. {suggest(monitor_name, monitors)}")
+    return monitor.get_channel(channel_name).val_record[-1]
+
+
+def _needs_argument(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return True
+    except ValueError:  # Written in C, like a tensor's own `norm`.
+        return False
+    return any(
+        parameter.kind is parameter.VAR_POSITIONAL for parameter in inspect.signature(function).parameters.values()
+    )
+
+
+def _count(every: int) -> int:
+    if not isinstance(every, int) or every < 1:
+        raise InputError(f"How often to monitor must be a whole number of at least 1, but it is {every!r}.")
+    return every
+
+
+def _as_float(value: Any) -> float:
+    return value if type(value) is float else float(as_array(value).item())
+
+
+def _reduce_alone(channel: Reduced) -> Any:
+    reducer = find_reducer(channel.reducer)
+    return reducer.finish(reducer.add(None, channel.value, 1), 1)

@@ -1,0 +1,105 @@
+"""The channels that every monitoring dataset gets: those of the costs and of the model."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from learnkit.engine.sharing import reader
+from learnkit.errors import InputError
+from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping
+
+if TYPE_CHECKING:
+    from learnkit.monitoring.monitor import Monitor
+
+log = logging.getLogger(__name__)
+
+
+class MonitoredCost(Protocol):
+    """What the monitor needs of a cost."""
+
+    def get_data_specs(self, model: Any) -> DataSpecs: ...
+
+    def get_fixed_var_descr(self, model: Any, data: Batch) -> Any: ...
+
+    def expr(self, model: Any, data: Batch, **kwargs: Any) -> Any: ...
+
+    def get_monitoring_channels(self, model: Any, data: Batch, **kwargs: Any) -> Mapping[str, Any]: ...
+
+
+def add_standard_channels(
+    monitor: "Monitor",
+    datasets: Sequence[str],
+    cost: MonitoredCost | None,
+    extra_costs: Mapping[str, MonitoredCost],
+    prereqs: Sequence[Callable[..., object]],
+    fixed_vars: Mapping[str, Any] | None,
+) -> None:
+    model = monitor.model
+    descriptions = {}
+    for name, extra in extra_costs.items():
+        with monitor.evaluating():
+            descriptions[name] = extra.get_fixed_var_descr(
+                model, monitor.take_sample(extra.get_data_specs(model), datasets[0])
+            )
+    for dataset in datasets:
+        if cost is not None:
+            add_cost_channels(
+                monitor, dataset, cost, prereqs, {} if fixed_vars is None else fixed_vars, "", "objective"
+            )
+        for name, extra in extra_costs.items():
+            callbacks = as_prereqs(descriptions[name].on_load_batch, extra.get_data_specs(model))
+            add_cost_channels(monitor, dataset, extra, callbacks, descriptions[name].fixed_vars, f"{name}_", "")
+        prefix = f"{dataset}_" if dataset else ""
+        monitor.add_channels(model.get_monitoring_channels, model.get_monitoring_data_specs(), dataset, prefix=prefix)
+        monitor.add_channels(lambda _: model.get_parameter_channels(), dataset=dataset, prefix=prefix)
+
+
+def add_cost_channels(
+    monitor: "Monitor",
+    dataset: str,
+    cost: MonitoredCost,
+    prereqs: Sequence[Callable[..., object]],
+    keywords: Mapping[str, Any],
+    prefix: str,
+    value_name: str,
+) -> None:
+    """Record the value of ``cost`` as ``value_name``, and its own channels, all behind ``prefix``."""
+    model, specs = monitor.model, cost.get_data_specs(monitor.model)
+    prefix = f"{dataset}_{prefix}" if dataset else prefix
+    name = (prefix + value_name).removesuffix("_")
+    if value_name and (missing := _find_missing_sources(specs, monitor.get_datasets()[dataset])):
+        log.warning("There is no channel %s, since that dataset lacks %s.", name, ", ".join(missing))
+        return
+
+    def compute(data: Batch) -> dict[str, Any]:
+        value = cost.expr(model, data, **keywords)
+        if value is not None and math.prod(getattr(value, "shape", ())) != 1:
+            raise InputError(
+                f"{type(cost).__name__}.expr must return one number, not shape {tuple(value.shape)}.", cost
+            )
+        with reader():
+            own = cost.get_monitoring_channels(model, data, **keywords)
+        return {name: value} | {prefix + key: channel for key, channel in own.items()}
+
+    monitor.add_channels(compute, specs, dataset, prereqs)
+
+
+def as_prereqs(callbacks: Sequence[Callable[[Batch], object]], data_specs: DataSpecs) -> list[Callable[..., object]]:
+    """Functions of a nested batch, as one function of the flat batch."""
+    mapping = DataSpecsMapping(data_specs)
+
+    def load(*batch: Batch) -> None:
+        for callback in callbacks:
+            callback(mapping.nest(batch))
+
+    return [load] if callbacks else []
+
+
+def _find_missing_sources(data_specs: DataSpecs, dataset: Any) -> list[str]:
+    """A validation set may lack what training draws from a further dataset, such as unlabelled examples."""
+    try:
+        present = dataset.get_sources()
+    except (AttributeError, NotImplementedError):
+        return []
+    return [repr(source) for source in DataSpecsMapping(data_specs).flat_specs[1] if source not in present]
