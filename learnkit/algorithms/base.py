@@ -1,0 +1,336 @@
+"""The base of all training algorithms: batches, counting, callbacks and monitoring."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from learnkit.algorithms.epoch import Cursor, EmptyBatches
+from learnkit.algorithms.objective import Objective
+from learnkit.algorithms.update import Update
+from learnkit.arguments import Count, checked
+from learnkit.costs import Cost
+from learnkit.costs.base import require_cost
+from learnkit.datasets import Dataset, IterationMode
+from learnkit.datasets.base import count_examples
+from learnkit.datasets.iteration import has_uniform_batch_size, is_stochastic
+from learnkit.engine import Engine, Seed, current_settings, make_rng
+from learnkit.engine.settings import find_device
+from learnkit.errors import InputError, RunError
+from learnkit.models import Model
+from learnkit.monitoring import Monitor
+from learnkit.spaces import CompositeSpace, DataSpecs
+from learnkit.spaces.arrays import as_tensor
+from learnkit.storage import Stateful
+from learnkit.storage.state import move_tensors
+from learnkit.termination import TerminationCriterion
+from learnkit.termination.base import as_criterion
+
+
+class NoBatchSizeError(InputError):
+    """Neither the algorithm nor the model was given a batch size."""
+
+    def __init__(self, algorithm: object = None) -> None:
+        super().__init__("Give the algorithm a batch_size.", algorithm)
+
+
+class TrainingAlgorithm(Stateful):
+    """Trains a model an epoch at a time. It works with or without ``Train``.
+
+    A subclass either defines :meth:`train` whole, or sets ``data_specs`` in :meth:`setup` and defines
+    :meth:`step`; then it has callbacks, extensions' batch hooks and resuming within an epoch for free.
+
+    Args:
+        batch_size: The number of examples in a batch; by default, the model's.
+        batches_per_iter: The number of batches in an epoch; by default, one pass over the data.
+        train_iteration_mode: The order of the examples.
+        seed: The seed of that order.
+        set_batch_size: Overrule the model's own batch size.
+        termination_criterion: When to stop. With none, training goes on until it is interrupted.
+        update_callbacks: A function, or a list of them, called with the algorithm after each batch.
+        monitoring_dataset: A dataset, or several by name, on which to record channels.
+        monitoring_batch_size: The size of their batches.
+        monitoring_batches: The number of their batches. With neither, those of training are used.
+        monitor_iteration_mode: The order of their examples.
+        monitoring_costs: Further costs to record, by name.
+        monitoring_every: For the name of a costly dataset, n to visit it at every n-th record only.
+        engine: ``eager``, ``compiled``, ``auto`` or an :class:`~learnkit.engine.Engine`. By default,
+            what ``--engine`` or ``$LEARNKIT_ENGINE`` says.
+    """
+
+    default_seed: Sequence[int] = (2012, 10, 5)
+    model: Model
+    monitor: Monitor
+    engine: Engine
+    data_specs: DataSpecs = (CompositeSpace([]), ())
+    """The flat specs of the batches that :meth:`step` gets."""
+    epoch: dict[str, Any] | None = None
+    """The order and position of the epoch in progress; ``None`` between epochs."""
+    epoch_length: int | None = None
+    batch_size: int | None = None
+    batches_per_iter: int | None = None
+    train_iteration_mode: str = "shuffled_sequential"
+    set_batch_size = False
+    termination_criterion: TerminationCriterion | None = None
+    update_callbacks: Sequence[Callable[[Any], object]] = ()
+    monitoring_dataset: Mapping[str, Dataset] | None = None
+    monitoring_batch_size: int | None = None
+    monitoring_batches: int | None = None
+    monitor_iteration_mode: str = "sequential"
+    monitoring_costs: Mapping[str, Cost] | None = None
+    monitoring_every: Mapping[str, int] | None = None
+    rng: np.random.RandomState | None = None
+    _engine_choice: Engine | str | None = None
+    _device: torch.device | None = None
+    _before_batch: Callable[[Sequence[Tensor]], None] | None = None
+    _after_batch: Callable[[Sequence[Tensor]], bool] | None = None
+
+    @checked
+    def __init__(
+        self,
+        *,
+        batch_size: Count | None = None,
+        batches_per_iter: Count | None = None,
+        train_iteration_mode: IterationMode | None = "shuffled_sequential",
+        seed: Seed | None = None,
+        set_batch_size: bool = False,
+        termination_criterion: TerminationCriterion | None = None,
+        update_callbacks: Callable[[Any], object] | Sequence[Callable[[Any], object]] | None = None,
+        monitoring_dataset: Dataset | Mapping[str, Dataset] | None = None,
+        monitoring_batch_size: Count | None = None,
+        monitoring_batches: Count | None = None,
+        monitor_iteration_mode: IterationMode = "sequential",
+        monitoring_costs: Mapping[str, Cost] | None = None,
+        monitoring_every: Mapping[str, Count] | None = None,
+        engine: Engine | str | None = None,
+    ) -> None:
+        self.batch_size, self.batches_per_iter, self.set_batch_size = batch_size, batches_per_iter, set_batch_size
+        self.train_iteration_mode = train_iteration_mode or "shuffled_sequential"
+        self.rng = make_rng(seed, self.default_seed)
+        if termination_criterion is not None:
+            self.termination_criterion = as_criterion(termination_criterion, self, "termination_criterion")
+        self.update_callbacks = self._list_callbacks(update_callbacks)
+        self.monitoring_dataset = self._name_datasets(monitoring_dataset)
+        self.monitoring_batch_size, self.monitoring_batches = monitoring_batch_size, monitoring_batches
+        self.monitor_iteration_mode, self.monitoring_every = monitor_iteration_mode, monitoring_every
+        self.monitoring_costs = {
+            name: require_cost(cost, self, "monitoring_costs") for name, cost in (monitoring_costs or {}).items()
+        }
+        for argument in ("monitoring_batch_size", "monitoring_batches", "monitoring_costs", "monitoring_every"):
+            if getattr(self, argument) and not self.monitoring_dataset:
+                raise InputError(f"{argument} has no effect without a monitoring_dataset.", self, argument)
+        self._engine_choice = engine
+
+    def setup(self, model: Model, dataset: Dataset) -> None:
+        """Get ready to train ``model``: bind it to ``dataset``, move it to its device, and add its channels."""
+        if not isinstance(model, Model):
+            raise InputError(f"{type(self).__name__} needs a learnkit Model, not {type(model).__name__}.", self)
+        self.model, self.epoch = model, None
+        if dataset is not None:
+            model.bind(dataset)
+            model.recipe = dataset.get_recipe() if isinstance(dataset, Dataset) else None
+        model.to(current_settings().choose_device()).train()
+        self._device = find_device(model)
+        move_tensors(self, self._device, besides=[model, *self.get_monitoring_datasets().values()])
+        choice = self._engine_choice
+        self.engine = choice if isinstance(choice, Engine) else Engine(choice)
+        self.monitor = Monitor.get_monitor(model)
+        self.monitor.engine = self.engine
+        self._agree_on_batch_size(dataset)
+        self.prepare(dataset)
+        for callback in self.update_callbacks:
+            if hasattr(callback, "setup"):
+                callback.setup(model, dataset, self)
+
+    def prepare(self, dataset: Dataset) -> None:
+        """The part of :meth:`setup` that is particular to an algorithm. It should call :meth:`setup_monitor`."""
+        self.setup_monitor(None)
+
+    def setup_monitor(self, objective: Objective | None, own_channels: Callable[[], Mapping[str, Any]] = dict) -> None:
+        """Add the channels of each monitoring dataset, and if there is any, the algorithm's ``own_channels``."""
+        datasets = self.get_monitoring_datasets()
+        if not datasets:
+            return
+        for cost in (self.monitoring_costs or {}).values():
+            cost.setup(self.model, next(iter(datasets.values())))
+        size, batches = self.monitoring_batch_size, self.monitoring_batches
+        inherited = size is None and batches is None
+        self.monitor.setup(
+            datasets,
+            objective.cost if objective else None,
+            self.batch_size if inherited else size,
+            self.batches_per_iter if inherited else batches,
+            self.monitoring_costs,
+            self.monitor_iteration_mode,
+            objective.prereqs if objective else None,
+            objective.description.fixed_vars if objective else None,
+            self.monitoring_every,
+            at_most=inherited,
+        )
+        self.monitor.add_channels(lambda _: own_channels())
+
+    def step(self, *batch: Tensor) -> None:
+        """Learn from one flat batch."""
+        raise NotImplementedError(f"{type(self).__name__} must define step or train.")
+
+    def train(self, dataset: Dataset) -> None:
+        """Train for one epoch, or for the rest of one that was cut short."""
+        if "engine" not in vars(self):
+            raise InputError(f"Call {type(self).__name__}.setup(model, dataset) before train.")
+        self.check_finite()
+        cursor, epoch = self._open_epoch(dataset)
+        space, paused = self.data_specs[0], False
+        while epoch["position"] != cursor.length:
+            if paused or not self.continue_epoch():
+                return
+            if (batch := cursor.fetch()) is None:
+                break
+            batch = self.place(batch)
+            if self._before_batch is not None:
+                self._before_batch(batch)
+            self.step(*batch)
+            epoch["position"] += 1
+            self.monitor.report_batch(space.count_examples(batch) or epoch["batch_size"] or 0)
+            for callback in self.update_callbacks:
+                callback(self)
+            paused = self._after_batch is not None and not self._after_batch(batch)
+        self.check_finite()
+        self.epoch = None
+
+    def continue_learning(self, model: Model) -> bool:
+        """Whether to train for another epoch."""
+        return self.termination_criterion is None or bool(self.termination_criterion.continue_learning(model))
+
+    def continue_epoch(self) -> bool:
+        """Whether to go on to the next batch."""
+        criterion = self.termination_criterion
+        return not isinstance(criterion, TerminationCriterion) or criterion.continue_epoch(self.model)
+
+    def explain_stop(self) -> str:
+        """Why :meth:`continue_learning` said no."""
+        criterion = self.termination_criterion
+        return (
+            criterion.explain_stop()
+            if isinstance(criterion, TerminationCriterion)
+            else f"{type(self).__name__} said so"
+        )
+
+    def attach(
+        self, before_batch: Callable[[Sequence[Tensor]], None] | None, after_batch: Callable[[Sequence[Tensor]], bool]
+    ) -> None:
+        """Let a main loop see each batch. When ``after_batch`` returns false, :meth:`train` returns early."""
+        self._before_batch, self._after_batch = before_batch, after_batch
+
+    def get_monitoring_datasets(self) -> dict[str, Dataset]:
+        return self._name_datasets(self.monitoring_dataset) or {}
+
+    def get_updates(self) -> dict[str, Update]:
+        """The steps of gradient descent that it takes, under the prefixes of their channels."""
+        return {}
+
+    def get_named_params(self) -> dict[str, Tensor]:
+        """All that it trains: the parameters of the model, and those of its costs."""
+        return dict(self.model.get_named_params())
+
+    def ran_compiled(self) -> bool:
+        """Whether the latest step ran as compiled code."""
+        updates = self.get_updates().values()
+        return bool(updates) and all(update.function.ran_compiled for update in updates)
+
+    def check_finite(self) -> None:
+        """Raise ``RunError`` if a parameter holds NaN or an infinity."""
+        for name, parameter in self.get_named_params().items():
+            if not parameter.detach().sum().isfinite() and not parameter.isfinite().all():
+                epoch = Monitor.get_monitor(self.model).get_epochs_seen() + (self.epoch is not None)
+                raise RunError(
+                    f"The parameter {name} is no longer finite, in epoch {epoch}. "
+                    "Try a lower learning rate, StepClipping, or inputs on a smaller scale."
+                )
+
+    def place(self, batch: Sequence[Any]) -> tuple[Tensor, ...]:
+        """A flat batch as tensors on the model's device."""
+        if self._device is None or self._device.type == "cpu":
+            return tuple(map(as_tensor, batch))
+        return tuple(as_tensor(part).to(self._device, non_blocking=True) for part in batch)
+
+    def get_fetch_size(self) -> int | None:
+        """How many examples each call of :meth:`step` gets."""
+        return self.batch_size
+
+    def _open_epoch(self, dataset: Dataset) -> tuple[Cursor, dict[str, Any]]:
+        self.rng = self.rng or make_rng(None, self.default_seed)
+        if self.epoch is None:
+            self.epoch = {
+                "mode": self.train_iteration_mode,
+                "batch_size": self.get_fetch_size(),
+                "num_batches": self.batches_per_iter,
+                "order": self.rng.get_state(),
+                "position": 0,
+            }
+        self.rng.set_state(self.epoch["order"])
+        cursor = Cursor(self.iterate(dataset, self.epoch), self.epoch["position"])
+        self.epoch_length = cursor.length
+        return cursor, self.epoch
+
+    def iterate(self, dataset: Dataset, epoch: Mapping[str, Any]) -> Iterable[Any]:
+        """The flat batches of the ``epoch``."""
+        if dataset is None and not self.data_specs[1]:
+            return EmptyBatches(epoch["num_batches"] or 1)
+        return dataset.iterator(
+            mode=epoch["mode"],
+            batch_size=epoch["batch_size"],
+            num_batches=epoch["num_batches"],
+            rng=self.rng if is_stochastic(epoch["mode"]) else None,
+            data_specs=self.data_specs,
+            return_tuple=True,
+        )
+
+    def _agree_on_batch_size(self, dataset: Dataset | None) -> None:
+        forced = self.model.force_batch_size
+        if forced and forced > 0 and self.batch_size not in (None, forced):
+            if not self.set_batch_size:
+                raise InputError(
+                    f"The algorithm's batch_size is {self.batch_size}, but the model's is {forced}. "
+                    "Give only one, or let the algorithm overrule with set_batch_size.",
+                    self,
+                    "batch_size",
+                )
+            self.model.set_batch_size(self.batch_size or forced)
+        if not forced or forced < 0:
+            return
+        self.batch_size = size = self.batch_size or forced
+        passes = [(dataset, "train_iteration_mode")]
+        passes += [(each, "monitor_iteration_mode") for each in self.get_monitoring_datasets().values()]
+        for each, argument in passes:
+            rows, mode = 0 if each is None else count_examples(each) or 0, getattr(self, argument)
+            if rows % size and not has_uniform_batch_size(mode):
+                raise InputError(
+                    f"The model takes batches of {size} only, which do not divide a dataset of {rows} examples. "
+                    f"Set {argument} to even_{mode}, or give the batch size to the algorithm alone.",
+                    self,
+                    argument,
+                )
+
+    def _list_callbacks(self, callbacks: Any) -> list[Callable[[Any], object]]:
+        listed = [] if callbacks is None else list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
+        for callback in listed:
+            if not callable(callback):
+                message = f"A {type(callback).__name__} cannot be an update callback. Is it one of Train's extensions?"
+                raise InputError(message, self, "update_callbacks")
+        return listed
+
+    def _name_datasets(self, datasets: Any) -> dict[str, Dataset] | None:
+        if datasets is None:
+            return None
+        named = (
+            {str(name): each for name, each in datasets.items()} if isinstance(datasets, Mapping) else {"": datasets}
+        )
+        for name, dataset in named.items():
+            if not hasattr(dataset, "iterator"):
+                message = (
+                    f"The monitoring dataset {name and repr(name) + ' '}is a {type(dataset).__name__}, not a Dataset."
+                )
+                raise InputError(message, self, "monitoring_dataset")
+        return named

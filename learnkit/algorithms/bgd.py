@@ -1,0 +1,148 @@
+"""Gradient descent with line searches, on large batches."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from learnkit.algorithms.base import TrainingAlgorithm
+from learnkit.algorithms.line_search import BatchGradientDescent
+from learnkit.algorithms.objective import Objective, apply_updates
+from learnkit.arguments import Count, NonNegative, Positive, checked
+from learnkit.costs import Cost
+from learnkit.costs.base import require_cost
+from learnkit.datasets import Dataset
+from learnkit.engine import NoiseStream
+from learnkit.engine.noise import get_noise_position
+from learnkit.errors import InputError
+from learnkit.models import Model
+
+
+class BGD(TrainingAlgorithm):
+    """Runs ``updates_per_batch`` line searches on each batch. It needs no learning rate.
+
+    Args:
+        cost: What to minimise; by default, the model's own cost. It must have a value, and no noise.
+        batch_size: The number of examples in a batch; by default the model's, or else all of them.
+        updates_per_batch: The number of line searches on each batch.
+        scale_step: The share of each batch's whole move to keep.
+        verbose_optimization: Log each line search.
+
+    ``conjugate``, ``line_search_mode``, ``init_alpha``, ``min_init_alpha``, ``reset_alpha`` and
+    ``reset_conjugate`` are as for :class:`BatchGradientDescent`, the rest as for :class:`TrainingAlgorithm`.
+    """
+
+    default_seed = (2012, 10, 16)
+    optimizer: BatchGradientDescent
+    _objective: Objective
+    _start: list[Tensor]
+
+    @checked
+    def __init__(
+        self,
+        cost: Cost | None = None,
+        batch_size: Count | None = None,
+        *,
+        updates_per_batch: Count = 10,
+        conjugate: bool = False,
+        line_search_mode: Literal["exhaustive"] | None = None,
+        init_alpha: Sequence[float] | None = None,
+        min_init_alpha: NonNegative | None = 0.001,
+        reset_alpha: bool = True,
+        reset_conjugate: bool = True,
+        scale_step: Positive = 1.0,
+        verbose_optimization: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(batch_size=batch_size, **kwargs)
+        self.cost = None if cost is None else require_cost(cost, self, "cost")
+        self.scale_step = scale_step
+        self.search_options: dict[str, Any] = {
+            "max_iter": updates_per_batch,
+            "conjugate": conjugate,
+            "line_search_mode": line_search_mode,
+            "init_alpha": init_alpha,
+            "min_init_alpha": min_init_alpha,
+            "reset_alpha": reset_alpha,
+            "reset_conjugate": reset_conjugate,
+            "verbose": verbose_optimization,
+        }
+
+    def prepare(self, dataset: Dataset) -> None:
+        if self.batch_size is None:
+            self.batch_size = -(-dataset.get_num_examples() // (self.batches_per_iter or 1))
+        self.cost = self.cost or self.model.get_default_cost()
+        self._objective = objective = Objective(self.cost, self.model, dataset, self.batch_size)
+        self.data_specs, self.fixed_vars = objective.flat_specs, objective.description.fixed_vars
+        self._refuse_unsuitable_cost()
+        self.optimizer = BatchGradientDescent(
+            objective.value,
+            list(objective.parameters.values()),
+            gradients=self._get_gradients,
+            param_constrainers=[self.model.enforce_constraints],
+            lr_scalers=self.model.get_lr_scalers(),
+            engine=self.engine,
+            **self.search_options,
+        )
+        names = ("ave_step_size", "ave_grad_size", "ave_grad_mult")
+        self.setup_monitor(objective, lambda: {name: getattr(self.optimizer, name) for name in names})
+
+    def step(self, *batch: Tensor) -> None:
+        if not self.model.training:
+            self.model.train()
+        self._objective.load(batch)
+        self.before_step(self.model)
+        self.optimizer.minimize(*batch)
+        self.after_step(self.model)
+
+    def before_step(self, model: Model) -> None:
+        """Called before the line searches on each batch. An override should call this too."""
+        if self.scale_step != 1:
+            self._start = [parameter.detach().clone() for parameter in self._objective.parameters.values()]
+
+    def after_step(self, model: Model) -> None:
+        """Called after the line searches on each batch. An override should call this too."""
+        if self.scale_step != 1:
+            for parameter, start in zip(self._objective.parameters.values(), self._start, strict=True):
+                parameter.detach().lerp_(start, 1 - float(self.scale_step))
+            with torch.no_grad():
+                model.enforce_constraints()
+
+    def get_named_params(self) -> dict[str, Tensor]:
+        return dict(self._objective.parameters)
+
+    def ran_compiled(self) -> bool:
+        return self.optimizer.ran_compiled
+
+    def _get_gradients(self, *batch: Tensor) -> dict[Tensor, Tensor]:
+        _, gradients, updates = self._objective.gradients(*batch)
+        apply_updates(updates)
+        return gradients
+
+    def _refuse_unsuitable_cost(self) -> None:
+        objective = self._objective
+        name = type(objective.cost).__name__
+        if not objective.cost.is_stochastic():
+            with NoiseStream("trial").active(), _keeping_buffers(self.model):
+                before = get_noise_position()
+                if objective.value(*objective.sample) is None:
+                    message = f"BGD compares values of the cost along a line, but {name} has no value. Use SGD."
+                    raise InputError(message, self, "cost")
+                if get_noise_position() == before:
+                    return
+        raise InputError(
+            f"BGD compares values of the cost along a line, which noise would upset, and {name} is stochastic. "
+            "Use SGD, or draw the noise once per batch with get_fixed_var_descr.",
+            self,
+            "cost",
+        )
+
+
+@contextlib.contextmanager
+def _keeping_buffers(model: Model) -> Iterator[None]:
+    originals = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    yield
+    for buffer, original in originals:
+        buffer.copy_(original)

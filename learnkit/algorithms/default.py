@@ -1,0 +1,60 @@
+"""For models that know how to train themselves."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from torch import Tensor
+
+from learnkit.algorithms.base import NoBatchSizeError, TrainingAlgorithm
+from learnkit.algorithms.epoch import EmptyBatches
+from learnkit.arguments import Count
+from learnkit.datasets import Dataset
+from learnkit.errors import InputError
+from learnkit.models import Model
+
+
+class DefaultTrainingAlgorithm(TrainingAlgorithm):
+    """Calls ``model.train_batch(dataset, batch_size)`` ``batches_per_iter`` times an epoch, until it returns false.
+
+    The other arguments are those of :class:`TrainingAlgorithm`.
+    """
+
+    _dataset: Dataset
+
+    def __init__(self, batch_size: Count | None = None, batches_per_iter: Count = 1000, **kwargs: Any) -> None:
+        super().__init__(batch_size=batch_size, batches_per_iter=batches_per_iter, **kwargs)
+        self.learn_more = True
+
+    def prepare(self, dataset: Dataset) -> None:
+        if self.batch_size is None:
+            raise NoBatchSizeError(self)
+        self.setup_monitor(None)
+
+    def iterate(self, dataset: Dataset, epoch: Mapping[str, Any]) -> Iterable[Any]:
+        self._dataset = dataset
+        return EmptyBatches(epoch["num_batches"], lambda: self.learn_more)
+
+    def step(self, *batch: Tensor) -> None:
+        verdict = self.model.train().train_batch(self._dataset, self.batch_size or 1)
+        if verdict not in (True, False):
+            raise InputError(f"{type(self.model).__name__}.train_batch must return whether to go on, not {verdict!r}.")
+        self.learn_more = bool(verdict)
+
+    def continue_learning(self, model: Model) -> bool:
+        return self.learn_more and super().continue_learning(model)
+
+    def explain_stop(self) -> str:
+        return super().explain_stop() if self.learn_more else "the model's train_batch said it had learnt enough"
+
+
+class TrainAll(TrainingAlgorithm):
+    """What a ``Train`` with no algorithm uses: an epoch is one call of ``model.train_all``."""
+
+    def train(self, dataset: Dataset) -> None:
+        self.model.train().train_all(dataset)
+
+    def continue_learning(self, model: Model) -> bool:
+        return bool(model.continue_learning())
+
+    def explain_stop(self) -> str:
+        return "the model had finished training itself"

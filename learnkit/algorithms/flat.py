@@ -1,0 +1,66 @@
+"""A model and its cost as a plain function, for outside optimisers."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from learnkit.algorithms.objective import Objective
+from learnkit.arguments import Count, checked
+from learnkit.costs import Cost
+from learnkit.datasets import Dataset
+from learnkit.datasets.base import to_device
+from learnkit.engine import Engine
+from learnkit.engine.settings import find_device
+from learnkit.errors import InputError
+from learnkit.models import Model
+from learnkit.spaces.arrays import as_array, as_tensor
+
+
+class FlatObjective:
+    """A function from a vector of parameters to the cost on all of ``dataset`` and its gradient.
+
+    The vector is that of ``model.get_param_vector``, followed by any parameters of the cost. Each call
+    leaves the model at that vector; constraints are not applied. ``batch_size`` limits the memory used::
+
+        objective = FlatObjective(model, dataset)
+        result = scipy.optimize.minimize(objective, objective.get_vector(), jac=True, method="L-BFGS-B")
+        objective.set_vector(result.x)
+    """
+
+    @checked
+    def __init__(self, model: Model, dataset: Dataset, cost: Cost | None = None, batch_size: Count = 10_000) -> None:
+        model.bind(dataset)
+        self._dataset, self._batch_size = dataset, batch_size
+        self._objective = Objective(cost or model.get_default_cost(), model, dataset, batch_size)
+        self._parameters = list(self._objective.parameters.values())
+        self._evaluate = Engine().function(self._on_batch, "the flat objective")
+
+    def get_vector(self) -> np.ndarray:
+        return as_array(torch.cat([parameter.flatten() for parameter in self._parameters]).double())
+
+    def set_vector(self, vector: np.ndarray) -> None:
+        sizes = [parameter.numel() for parameter in self._parameters]
+        if np.shape(vector) != (sum(sizes),):
+            raise InputError(f"There are {sum(sizes)} parameters, but the vector has shape {np.shape(vector)}.")
+        for parameter, values in zip(self._parameters, as_tensor(vector).split(sizes), strict=True):
+            parameter.detach().copy_(values.reshape(parameter.shape))
+
+    def __call__(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
+        self.set_vector(vector)
+        specs, total, examples = self._objective.flat_specs, torch.zeros(1 + len(vector), dtype=torch.float64), 0
+        for fetched in self._dataset.iterator("sequential", self._batch_size, data_specs=specs, return_tuple=True):
+            batch = to_device(fetched, find_device(self._objective.model))
+            self._objective.load(batch)
+            examples += (size := specs[0].count_examples(batch) or 1)
+            total.add_(self._evaluate(*batch).cpu(), alpha=size)
+        mean = as_array(total / examples)
+        return float(mean[0]), mean[1:]
+
+    def _on_batch(self, *batch: Tensor) -> Tensor:
+        with torch.enable_grad():
+            value, gradients, _ = self._objective.gradients(*batch)
+            value = self._objective.value(*batch) if value is None else value
+        if value is None:
+            raise InputError(f"{type(self._objective.cost).__name__} has no value to give an optimiser.")
+        parts = [value, *(gradients.get(parameter, torch.zeros_like(parameter)) for parameter in self._parameters)]
+        return torch.cat([part.detach().flatten().double() for part in parts])

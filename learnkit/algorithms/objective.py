@@ -1,0 +1,83 @@
+"""A cost bound to its model, as functions of a flat batch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from learnkit.costs import Cost
+from learnkit.datasets import Dataset
+from learnkit.datasets.base import take_sample, to_device
+from learnkit.engine.settings import find_device
+from learnkit.errors import InputError
+from learnkit.models import Model
+from learnkit.monitoring.standard import as_prereqs
+from learnkit.spaces import DataSpecsMapping
+from learnkit.storage.state import move_tensors
+
+
+class Objective:
+    """``cost`` on ``model``, with its data specs flattened and its fixed variables in hand."""
+
+    def __init__(self, cost: Cost, model: Model, dataset: Dataset | None, batch_size: int | None) -> None:
+        self.cost, self.model = cost, model
+        cost.setup(model, dataset)
+        move_tensors(cost, device := find_device(model), besides=[model, dataset])
+        specs = cost.get_data_specs(model)
+        try:
+            self.mapping = DataSpecsMapping(specs)
+        except InputError as error:
+            raise InputError(f"{type(cost).__name__}.get_data_specs is malformed. {error}", cost) from None
+        self.flat_specs = self.mapping.flat_specs
+        self.sample = to_device(take_sample(dataset, self.flat_specs, batch_size), device)
+        self.description = cost.get_fixed_var_descr(model, self.mapping.nest(self.sample))
+        move_tensors(self.description.fixed_vars, device)
+        self.prereqs = as_prereqs(self.description.on_load_batch, specs)
+        self.parameters = gather_parameters(model, {"cost": cost})
+        self._trainable = set(self.parameters.values())
+
+    def load(self, batch: Sequence[Tensor]) -> None:
+        """Run the cost's ``on_load_batch`` callbacks."""
+        for prereq in self.prereqs:
+            prereq(*batch)
+
+    def value(self, *batch: Tensor) -> Tensor | None:
+        return self.cost.expr(self.model, self.mapping.nest(batch), **self.description.fixed_vars)
+
+    def gradients(self, *batch: Tensor) -> tuple[Tensor | None, dict[Tensor, Tensor], dict[Tensor, Tensor]]:
+        """The value if it came for free, the gradients of the parameters that are not frozen, and the updates."""
+        result = self.cost.get_gradients(self.model, self.mapping.nest(batch), **self.description.fixed_vars)
+        if not (isinstance(result, tuple) and len(result) == 2 and all(isinstance(part, Mapping) for part in result)):
+            raise self._fault("must return two dicts: the gradients, and the updates")
+        found, updates = result
+        gradients = {}
+        for parameter, gradient in found.items():
+            if parameter not in self._trainable:
+                raise self._fault("gives a gradient for something that is no parameter of the model or the cost")
+            if gradient is not None and parameter.requires_grad:
+                if gradient.shape != parameter.shape:
+                    shapes = tuple(gradient.shape), tuple(parameter.shape)
+                    raise self._fault("gives a gradient of shape {} for a parameter of shape {}".format(*shapes))
+                gradients[parameter] = gradient
+        if updates and updates.keys() & gradients.keys():
+            raise self._fault("gives both a gradient and an update for one parameter")
+        return getattr(found, "value", None), gradients, updates
+
+    def _fault(self, problem: str) -> InputError:
+        return InputError(f"{type(self.cost).__name__}.get_gradients {problem}.", self.cost)
+
+
+def gather_parameters(model: Model, costs: Mapping[str, Cost]) -> dict[str, nn.Parameter]:
+    """The parameters of the model, then those that only the costs have."""
+    names: dict[nn.Parameter, str] = {parameter: name for name, parameter in model.get_named_params().items()}
+    for prefix, cost in costs.items():
+        for name, parameter in cost.get_named_params().items():
+            names.setdefault(parameter, f"{prefix}.{name}")
+    return {name: parameter for parameter, name in names.items()}
+
+
+def apply_updates(updates: Mapping[Tensor, Any]) -> None:
+    """Set each tensor to its new value, all at once, since one's new value may be another's old."""
+    values = [value.detach().clone() if isinstance(value, Tensor) else value for value in updates.values()]
+    for tensor, value in zip(updates, values, strict=True):
+        tensor.detach()[...] = value

@@ -1,0 +1,94 @@
+"""Stochastic gradient descent."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from learnkit.algorithms.base import NoBatchSizeError, TrainingAlgorithm
+from learnkit.algorithms.objective import Objective
+from learnkit.algorithms.update import Update
+from learnkit.arguments import Count, NonNegative, checked
+from learnkit.costs import Cost
+from learnkit.costs.base import require_cost
+from learnkit.datasets import Dataset
+from learnkit.engine import Hyperparameter
+from learnkit.errors import InputError
+from learnkit.rules import StepRule
+from learnkit.rules.chain import as_rule
+from learnkit.spaces.simple import ArraySpace
+
+
+class SGD(TrainingAlgorithm):
+    """For each batch: the gradients of the cost, through the step rules, then the model's constraints.
+
+    Args:
+        learning_rate: The rate for rules that have none of their own; with no such rule it comes last.
+        cost: What to minimise; by default, the model's own cost.
+        batch_size: The number of examples in a batch.
+        learning_rule: A step rule, or a list of them to chain.
+        accumulate: Take one step for this many batches, equal to the step for one batch of them all.
+            Counters, callbacks and ``batches_per_iter`` see that one large batch.
+
+    The other arguments are those of :class:`TrainingAlgorithm`.
+    """
+
+    learning_rate = Hyperparameter()
+    _update: Update
+
+    @checked
+    def __init__(
+        self,
+        learning_rate: NonNegative | None = None,
+        cost: Cost | None = None,
+        batch_size: Count | None = None,
+        *,
+        learning_rule: StepRule | Sequence[StepRule] | None = None,
+        accumulate: Count = 1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(batch_size=batch_size, **kwargs)
+        self.learning_rate = learning_rate
+        self.cost = None if cost is None else require_cost(cost, self, "cost")
+        self.learning_rule = None if learning_rule is None else as_rule(learning_rule, self, "learning_rule")
+        self.accumulate = accumulate
+
+    def prepare(self, dataset: Dataset) -> None:
+        if self.batch_size is None:
+            raise NoBatchSizeError(self)
+        self.cost = self.cost or self.model.get_default_cost()
+        objective = Objective(self.cost, self.model, dataset, self.batch_size)
+        self.data_specs, self.fixed_vars = objective.flat_specs, objective.description.fixed_vars
+        piece_size = self.batch_size if self.accumulate > 1 else None
+        self._update = Update(self, objective, objective.parameters, self.engine, "the training step", piece_size)
+        self.setup_monitor(objective, self._update.get_monitoring_channels)
+
+    def step(self, *batch: Tensor) -> None:
+        self.sgd_update(*batch)
+
+    def sgd_update(self, *flat_batch: Any) -> None:
+        """Take one step on tensors or NumPy arrays, one for each source in ``data_specs``.
+
+        This is for callers who bring their own batches. It neither counts the batch nor runs callbacks.
+        """
+        if "_update" not in vars(self):
+            raise InputError("Call SGD.setup(model, dataset) before sgd_update.")
+        space, sources = self._update.objective.flat_specs
+        if len(flat_batch) != len(sources):
+            raise InputError(f"sgd_update takes one array for each of {sources}, but got {len(flat_batch)}.")
+        batch = []
+        for part, tensor in zip(space.components, self.place(flat_batch), strict=True):
+            part.validate(tensor)
+            batch.append(part.cast(tensor) if isinstance(part, ArraySpace) else tensor)
+        if not self.model.training:
+            self.model.train()
+        self._update(batch)
+
+    def get_fetch_size(self) -> int | None:
+        return self.batch_size and self.batch_size * self.accumulate
+
+    def get_updates(self) -> dict[str, Update]:
+        return {"": self._update}
+
+    def get_named_params(self) -> dict[str, Tensor]:
+        return dict(self._update.parameters)

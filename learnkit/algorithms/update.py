@@ -1,0 +1,109 @@
+"""One step of gradient descent, as one function for the engine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from learnkit.algorithms.objective import Objective, apply_updates
+from learnkit.engine import Engine
+from learnkit.rules import RateRule, StepRule
+from learnkit.rules.base import Steps
+from learnkit.rules.chain import Chain, add_numbered
+
+StepObserver = Callable[[Tensor | None, Steps, Steps, int], None]
+"""Sees the cost's value if it has one, the gradients, the steps and the number of examples."""
+
+
+class Update:
+    """Cost, gradients, rules and constraints for one flat batch.
+
+    With ``piece_size``, the gradients are gathered over pieces of the batch of at most that size.
+    ``owner`` holds the ``learning_rate`` and the ``learning_rule``.
+    """
+
+    def __init__(
+        self,
+        owner: Any,
+        objective: Objective,
+        parameters: Mapping[str, Tensor],
+        engine: Engine,
+        name: str,
+        piece_size: int | None = None,
+    ) -> None:
+        rule: StepRule | None = owner.learning_rule
+        self.objective, self.parameters, self.piece_size = objective, parameters, piece_size
+        self.chain = Chain(rule, parameters, owner.learning_rate, objective.model, owner)
+        self.observers: list[StepObserver] = []
+        self._rate: Tensor | None = owner.learning_rate
+        self._own = set(parameters.values()) if len(parameters) < len(objective.parameters) else None
+        if piece_size is None:
+            self.function = engine.function(self._step, name)
+        else:
+            self._sums = {parameter: torch.zeros_like(parameter) for parameter in parameters.values()}
+            self._total = next(iter(self._sums)).new_zeros((), dtype=torch.float64)
+            self._gather = engine.function(self._add_piece, f"the gradients of {name}")
+            self.function = engine.function(self._step_with_sums, name)
+
+    def __call__(self, batch: Sequence[Tensor]) -> None:
+        if self.piece_size is None:
+            self.objective.load(batch)
+            self.function(*batch)
+            return
+        space = self.objective.flat_specs[0]
+        examples = space.count_examples(batch) or 1
+        for start in range(0, examples, self.piece_size):
+            piece = space.take(batch, torch.arange(start, min(start + self.piece_size, examples)))
+            self.objective.load(piece)
+            self._gather(*piece)
+        self.function(self._total.new_empty(examples, 0))
+
+    def get_monitoring_channels(self) -> dict[str, Any]:
+        """The learning rates in use, and the channels of the rules."""
+        channels: dict[str, Any] = {}
+        for rate in [self._rate, *(rule.get_own_rate() for rule in self.chain.rules if isinstance(rule, RateRule))]:
+            if rate is not None:
+                add_numbered(channels, "learning_rate", rate)
+        return channels | self.chain.get_monitoring_channels()
+
+    def _step(self, *batch: Tensor) -> None:
+        with torch.enable_grad():
+            value, gradients, updates = self.objective.gradients(*batch)
+        with torch.no_grad():
+            if self._own is not None:
+                gradients = {parameter: gradient for parameter, gradient in gradients.items() if parameter in self._own}
+            self._descend(value, gradients, self._count(batch) if self.observers else 1)
+            if updates:
+                apply_updates(updates)
+
+    def _add_piece(self, *piece: Tensor) -> None:
+        with torch.enable_grad():
+            value, gradients, updates = self.objective.gradients(*piece)
+        with torch.no_grad():
+            examples = self._count(piece)
+            for parameter, gradient in gradients.items():
+                self._sums[parameter].add_(gradient, alpha=examples)
+            self._total.add_(torch.nan if value is None else value.reshape(()) * examples)
+            apply_updates(updates)
+
+    def _step_with_sums(self, rows: Tensor) -> None:
+        """``rows`` is empty: its length alone tells how many examples were summed."""
+        with torch.no_grad():
+            gradients = {
+                parameter: total / len(rows) for parameter, total in self._sums.items() if parameter.requires_grad
+            }
+            self._descend(self._total / len(rows), gradients, len(rows))
+            for total in (self._total, *self._sums.values()):
+                total.zero_()
+
+    def _descend(self, value: Tensor | None, gradients: Steps, examples: int) -> None:
+        if gradients:
+            steps = self.chain.compute_steps(gradients)
+            for observer in self.observers:
+                observer(value, gradients, steps, examples)
+            torch._foreach_sub_(list(steps), list(steps.values()))
+        self.objective.model.enforce_constraints()
+
+    def _count(self, batch: Sequence[Tensor]) -> int:
+        return self.objective.flat_specs[0].count_examples(batch) or 1

@@ -1,0 +1,43 @@
+"""What runs beside training: schedules, saving the best model, further channels, and users' own hooks."""
+
+from learnkit.extensions.averaging import PolyakAveraging
+from learnkit.extensions.base import TrainExtension
+from learnkit.extensions.best import EarlyStopping, MonitorBasedSaveBest
+from learnkit.extensions.channels import Metrics, TrainingDataMonitoring
+from learnkit.extensions.curves import Cosine, Curve, Interpolate, Piecewise, WarmUp
+from learnkit.extensions.decays import (
+    AnnealedLearningRate,
+    ExponentialDecay,
+    LinearDecay,
+    LinearDecayOverEpoch,
+    MomentumAdjustor,
+    MonitorBasedLRAdjuster,
+    OneOverEpoch,
+)
+from learnkit.extensions.finish import FinishAfter
+from learnkit.extensions.progress import Printing
+from learnkit.extensions.schedule import Schedule
+
+__all__ = [
+    "AnnealedLearningRate",
+    "Cosine",
+    "Curve",
+    "EarlyStopping",
+    "ExponentialDecay",
+    "FinishAfter",
+    "Interpolate",
+    "LinearDecay",
+    "LinearDecayOverEpoch",
+    "Metrics",
+    "MomentumAdjustor",
+    "MonitorBasedLRAdjuster",
+    "MonitorBasedSaveBest",
+    "OneOverEpoch",
+    "Piecewise",
+    "PolyakAveraging",
+    "Printing",
+    "Schedule",
+    "TrainExtension",
+    "TrainingDataMonitoring",
+    "WarmUp",
+]

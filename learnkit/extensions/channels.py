@@ -1,0 +1,145 @@
+"""Extensions that add channels."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from learnkit.algorithms import TrainingAlgorithm
+from learnkit.arguments import Count, checked, find_problem
+from learnkit.datasets import Dataset
+from learnkit.engine.settings import find_device
+from learnkit.errors import InputError, suggest
+from learnkit.extensions.base import TrainExtension
+from learnkit.models import Model
+from learnkit.monitoring import metrics
+from learnkit.monitoring.metrics import Average
+from learnkit.rules.base import Steps
+from learnkit.spaces import Batch, CompositeSpace
+
+MetricName = Literal[
+    "confusion_matrix", "precision", "recall", "f1", "roc_auc", "top_k_error", "perplexity", "mae", "mape", "r2"
+]
+
+
+class Metrics(TrainExtension):
+    """Records ``<dataset>_<metric>``, computed exactly over the whole of each monitoring dataset.
+
+    Args:
+        names: Any of the functions in :mod:`learnkit.monitoring.metrics`. ``top_k_error`` is recorded as
+            ``top_<k>_error``, and ``confusion_matrix`` among ``monitor.arrays``.
+        datasets: The names of the monitoring datasets to use; by default, all.
+        average: How precision, recall and F1 join their classes.
+        k: The k of the top-k error.
+        every: Compute them at every n-th record only.
+    """
+
+    @checked
+    def __init__(
+        self,
+        names: Sequence[MetricName],
+        datasets: Sequence[str] | None = None,
+        average: Average = "auto",
+        k: Count = 5,
+        every: Count = 1,
+    ) -> None:
+        self.names = [names] if isinstance(names, str) else list(names)
+        self.datasets = [datasets] if isinstance(datasets, str) else datasets
+        self.average, self.k, self.every = average, k, every
+        for name in self.names:
+            if problem := find_problem(MetricName, name):
+                raise InputError(f"A metric {problem}", self, "names")
+
+    def setup(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
+        available = model.monitor.get_datasets()
+        if not available:
+            raise InputError("Metrics needs the algorithm to have a monitoring_dataset.", self)
+        if self.average == "binary" and model.get_output_space().get_total_dimension() > 2:
+            raise InputError("The average 'binary' needs two classes, but the model has more.", self, "average")
+        functions = dict(map(self._look_up, self.names))
+        space = CompositeSpace([model.get_input_space(), model.get_output_space()])
+        specs = space, (model.get_input_source(), model.get_target_source())
+
+        def compute(data: Batch) -> dict[str, Any]:
+            outputs = model.fprop(data[0])
+            return {name: function(outputs, data[1]) for name, function in functions.items()}
+
+        for name in self.datasets or available:
+            if name not in available:
+                raise InputError(
+                    f"There is no monitoring dataset {name!r}. {suggest(name, available)}", self, "datasets"
+                )
+            model.monitor.add_channels(compute, specs, name, prefix=name and f"{name}_", every=self.every)
+
+    def _look_up(self, name: str) -> tuple[str, Callable[[Tensor, Tensor], Any]]:
+        if name == "top_k_error":
+            return f"top_{self.k}_error", functools.partial(metrics.top_k_error, k=self.k)
+        options = {"average": self.average} if name in ("precision", "recall", "f1") else {}
+        return name, functools.partial(getattr(metrics, name), **options)
+
+
+class TrainingDataMonitoring(TrainExtension):
+    """Records what the steps since the last record saw, with no second pass over the data.
+
+    ``running_objective`` is the mean cost of their examples, if the cost has a value. ``total_gradient_norm``
+    and ``total_step_norm`` are means over the steps. ``per_parameter`` adds ``h0.W_gradient_norm``,
+    ``h0.W_step_norm`` and so on. These channels have no record before the first step.
+    """
+
+    def __init__(self, per_parameter: bool = False) -> None:
+        self.per_parameter = per_parameter
+        self.totals: dict[str, _Totals] = {}
+
+    def setup(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
+        if algorithm is None or not algorithm.get_updates():
+            raise InputError("TrainingDataMonitoring needs an algorithm that takes steps by rules, such as SGD.", self)
+        for prefix, update in algorithm.get_updates().items():
+            self.totals[prefix] = totals = _Totals(update.parameters, find_device(model))
+            update.observers.append(totals.observe)
+            model.monitor.add_channel(f"{prefix}running_objective", totals.get_objective)
+            for column, name in enumerate(["total", *(update.parameters if self.per_parameter else ())]):
+                for row, kind in enumerate(("gradient", "step")):
+                    model.monitor.add_channel(
+                        f"{prefix}{name}_{kind}_norm", functools.partial(totals.get_norm, row, column)
+                    )
+
+    def on_monitor(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
+        for totals in self.totals.values():
+            totals.clear()
+
+
+class _Totals:
+    """Sums that the step itself adds to."""
+
+    _parameters: list[Tensor]
+
+    def __init__(self, parameters: Mapping[str, Tensor], device: torch.device | None) -> None:
+        self._parameters = list(parameters.values())
+        self.norms = torch.zeros(2, 1 + len(parameters), dtype=torch.float64, device=device)
+        self.cost, self.examples, self.steps = (self.norms.new_zeros(()) for _ in range(3))
+
+    def observe(self, value: Tensor | None, gradients: Steps, steps: Steps, examples: int) -> None:
+        norms = torch.stack([self._measure(gradients), self._measure(steps)])
+        self.norms += torch.cat([torch.linalg.vector_norm(norms, dim=1, keepdim=True), norms], dim=1)
+        self.steps += 1
+        if value is not None:
+            self.cost += value.reshape(()) * examples
+            self.examples += examples
+
+    def get_objective(self) -> Tensor | None:
+        return self.cost / self.examples if self.examples else None
+
+    def get_norm(self, row: int, column: int) -> Tensor | None:
+        return self.norms[row, column] / self.steps if self.steps else None
+
+    def clear(self) -> None:
+        for total in (self.norms, self.cost, self.examples, self.steps):
+            total.zero_()
+
+    def _measure(self, tensors: Steps) -> Tensor:
+        zero = self.norms.new_zeros(())
+        return torch.stack(
+            [torch.linalg.vector_norm(tensors[each]) if each in tensors else zero for each in self._parameters]
+        )

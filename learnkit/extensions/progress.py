@@ -1,0 +1,114 @@
+"""Show how training is going."""
+
+import fnmatch
+import sys
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from learnkit.algorithms import TrainingAlgorithm
+from learnkit.datasets import Dataset
+from learnkit.extensions.base import TrainExtension, is_between_epochs
+from learnkit.models import Model
+from learnkit.monitoring import Monitor
+from learnkit.termination import TerminationCriterion
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
+
+HEADLINES = ("*objective", "*misclass", "*_mse", "*_01_loss", "*reconstruction_error", "*learning_rate")
+
+
+class Printing(TrainExtension):
+    """Prints a line for each record and, on a terminal, a bar with the speed and the time left.
+
+    The line has the objectives, the errors, the learning rate, and the channels that decide when to stop or
+    save. ``channels`` are globs that choose others; ``'*'`` lists them all.
+    """
+
+    _bar: "Progress | None" = None
+    _task: "TaskID"
+    _last_drawn: tuple[float, int] = (0.0, 0)
+
+    def __init__(self, channels: Sequence[str] | str | None = None) -> None:
+        self.channels = [channels] if isinstance(channels, str) else channels
+
+    def on_monitor(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
+        monitor, within = model.monitor, not is_between_epochs(algorithm)
+        moment = f"epoch {monitor.get_epochs_seen() + within}" + f", batch {monitor.get_batches_seen():,}" * within
+        values = {
+            name: monitor.channels[name].val_record[-1]
+            for name in self._choose(monitor)
+            if monitor.channels[name].batch_record[-1:] == [monitor.get_batches_seen()]
+        }
+        if len(values) > 12:
+            width = max(map(len, values))
+            text = "\n".join([moment, *(f"  {name:<{width}}  {value: .6g}" for name, value in sorted(values.items()))])
+        else:
+            text = "  ".join([f"{moment:<9}", *_summarise(values, list(monitor.get_datasets()))])
+        print(text.rstrip(), flush=True)
+
+    def before_epoch(self) -> None:
+        self._start_bar()
+
+    def on_resumption(self) -> None:
+        self._start_bar()
+
+    def after_batch(self, batch: Sequence[Any]) -> None:
+        if self._bar is not None and time.monotonic() - self._last_drawn[0] > 0.1:
+            self._draw(self._bar)
+
+    def after_training(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+    on_interrupt = after_training
+
+    def on_error(self, exception: BaseException) -> None:
+        self.after_training()
+
+    def _choose(self, monitor: Monitor) -> list[str]:
+        patterns = self.channels or [*HEADLINES, *monitor.get_watched_channels()]
+        return list(dict.fromkeys(name for pattern in patterns for name in fnmatch.filter(monitor.channels, pattern)))
+
+    def _start_bar(self) -> None:
+        if self._bar is not None or not sys.stdout.isatty():
+            return
+        from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+        columns = (TextColumn("{task.description}"), BarColumn(None), TextColumn("{task.fields[speed]}"))
+        # Drawn from the training thread, since a thread of its own would slow small steps down.
+        self._bar = Progress(*columns, TimeRemainingColumn(), TextColumn("left"), auto_refresh=False, transient=True)
+        self._task = self._bar.add_task("starting", total=None, speed="")
+        self._last_drawn = time.monotonic(), self.main_loop.model.monitor.get_examples_seen()
+        self._bar.start()
+
+    def _draw(self, bar: "Progress") -> None:
+        model, algorithm = self.main_loop.model, self.main_loop.algorithm
+        now, examples, batches = time.monotonic(), model.monitor.get_examples_seen(), model.monitor.get_batches_seen()
+        speed = (examples - self._last_drawn[1]) / (now - self._last_drawn[0])
+        criterion, epoch = algorithm.termination_criterion, model.monitor.get_epochs_seen() + 1
+        left = criterion.get_epochs_left(model) if isinstance(criterion, TerminationCriterion) else None
+        epoch_start = batches - algorithm.epoch["position"]
+        total = algorithm.epoch_length and (left or 1) * algorithm.epoch_length
+        bar.update(
+            self._task,
+            description=f"epoch {epoch}" + (f" of {epoch - 1 + left}" if left else ""),
+            completed=batches if left else batches - epoch_start,
+            total=total and total + (epoch_start if left else 0),
+            speed=f"{speed:,.0f} examples/s",
+            refresh=True,
+        )
+        self._last_drawn = now, examples
+
+
+def _summarise(values: dict[str, float], datasets: Sequence[str]) -> list[str]:
+    """The values in groups, as in ``valid: objective 0.1234, y_misclass 0.03``."""
+    groups: dict[str, list[str]] = {name: [] for name in [*filter(None, datasets), ""]}
+    for name, value in values.items():
+        owner = max((each for each in groups if name.startswith(f"{each}_")), key=len, default="")
+        short = name.removeprefix(f"{owner}_").removeprefix("y_").replace("learning_rate", "rate")
+        is_plain = "rate" not in short and (value == 0 or 5e-4 <= abs(value) < 1e3)
+        groups[owner].append(f"{short} {value:{'.4f' if is_plain else '.3g'}}")
+    return [f"{owner and owner + ': '}{', '.join(parts)}" for owner, parts in groups.items() if parts]

@@ -1,0 +1,101 @@
+"""Change any hyperparameter as training goes on."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
+
+from torch import Tensor, nn
+
+from learnkit.algorithms import Player, TrainingAlgorithm
+from learnkit.arguments import checked
+from learnkit.costs import Cost
+from learnkit.datasets import Dataset
+from learnkit.engine.hyperparameter import scalar
+from learnkit.engine.settings import find_device
+from learnkit.errors import InputError, suggest
+from learnkit.extensions.base import TrainExtension
+from learnkit.extensions.curves import Curve, follow
+from learnkit.models import Model
+from learnkit.rules import StepRule
+from learnkit.storage.state import get_attributes
+
+
+class Schedule(TrainExtension):
+    """Sets a hyperparameter before each epoch or batch, to the ``curve`` at the number of them done so far.
+
+    Args:
+        hyperparameter: Its path from the algorithm, such as ``learning_rule.momentum``, ``cost.coeffs.1`` or
+            ``model.h0.max_col_norm``. The end of the path is enough if only one fits, as in ``momentum``.
+        curve: A :class:`Curve`, or a function from the time to the value.
+        by: Whether time counts in epochs or in batches.
+
+    A plain number that is scheduled becomes a 0-d tensor, so that its changes cause no recompile.
+    """
+
+    _target: Tensor
+    _model: Model
+
+    @checked
+    def __init__(
+        self, hyperparameter: str, curve: Curve | Callable[[int], float], by: Literal["epoch", "batch"] = "epoch"
+    ) -> None:
+        if not isinstance(curve, Curve) and not callable(curve):
+            raise InputError(f"Schedule's curve is a Curve or a function, not {curve!r}.", self, "curve")
+        self.hyperparameter, self.curve, self.by = hyperparameter, curve, by
+
+    def setup(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
+        self._model, self._target = model, find_hyperparameter(algorithm, self.hyperparameter, self)
+        self.configured = float(self._target)
+        self._apply()
+
+    def before_epoch(self) -> None:
+        self._apply()
+
+    def before_batch(self, batch: Sequence[Any]) -> None:
+        if self.by == "batch":
+            self._apply()
+
+    def on_resumption(self) -> None:
+        if self.main_loop.edits:
+            self._apply()
+
+    def _apply(self) -> None:
+        monitor = self._model.monitor
+        time = monitor.get_epochs_seen() if self.by == "epoch" else monitor.get_batches_seen()
+        self._target.fill_(follow(self.curve, time, self.configured))
+
+
+def find_hyperparameter(algorithm: Any, path: str, culprit: object) -> Tensor:
+    """The 0-d tensor at ``path``, or at the only path that ends so. A plain number there is made one."""
+    places = dict(_list_numbers(algorithm, "", set()))
+    found = [path] if path in places else [name for name in places if name.endswith(f".{path}")]
+    if len(found) != 1:
+        advice = f"Did you mean {' or '.join(map(repr, found))}?" if found else _suggest_path(path, list(places))
+        raise InputError(f"There is {'more than one' if found else 'no'} hyperparameter {path!r}. {advice}", culprit)
+    holder, key = places[found[0]]
+    if not isinstance(holder[key], Tensor):
+        holder[key] = scalar(holder[key]).to(find_device(algorithm.model))
+    target: Tensor = holder[key]
+    return target
+
+
+def _suggest_path(path: str, paths: list[str]) -> str:
+    return suggest(path, paths if "." in path else dict.fromkeys(name.rpartition(".")[2] for name in paths))
+
+
+def _list_numbers(owner: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, tuple[Any, Any]]]:
+    """Each real number among the settings of ``owner``: its path, and the container and key that hold it."""
+    seen.add(id(owner))
+    holder: Any
+    items: dict[Any, Any]
+    if isinstance(owner, list | dict):
+        holder, items = owner, dict(enumerate(owner)) if isinstance(owner, list) else owner
+    else:
+        holder = vars(owner)
+        items = {**holder.get("_modules", {}), **get_attributes(owner)}
+    for key, value in items.items():
+        is_scalar = type(value) is Tensor and value.ndim == 0 and value.is_floating_point()
+        if is_scalar or type(value) is float or (type(value) is int and isinstance(holder, list)):
+            yield f"{prefix}{key}", (holder, key)
+        elif isinstance(value, list | dict | Cost | StepRule | Player | nn.Module) and id(value) not in seen:
+            if key not in ("buffers", "search_options", "tag"):
+                yield from _list_numbers(value, f"{prefix}{key}.", seen)

@@ -1,0 +1,30 @@
+"""Step rules: each turns proposed steps, at first the gradients, into new ones. They chain."""
+
+from learnkit.rules.adaptive import AdaDelta, AdaGrad, Adam, AdamW, BasicRMSProp, RMSProp
+from learnkit.rules.base import RateRule, StepRule
+from learnkit.rules.chain import CompositeRule, Restrict
+from learnkit.rules.limits import AdaptiveClipping, BurnIn, RemoveNotFinite, StepClipping, VariableClipping
+from learnkit.rules.momentum import BasicMomentum, Momentum, Scale
+from learnkit.rules.torch_optimizer import TorchOptimizer
+
+__all__ = [
+    "AdaDelta",
+    "AdaGrad",
+    "Adam",
+    "AdamW",
+    "AdaptiveClipping",
+    "BasicMomentum",
+    "BasicRMSProp",
+    "BurnIn",
+    "CompositeRule",
+    "Momentum",
+    "RMSProp",
+    "RateRule",
+    "RemoveNotFinite",
+    "Restrict",
+    "Scale",
+    "StepClipping",
+    "StepRule",
+    "TorchOptimizer",
+    "VariableClipping",
+]

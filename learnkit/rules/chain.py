@@ -1,0 +1,163 @@
+"""Rules made of rules, and how the learning rate finds its place among them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from learnkit.errors import InputError
+from learnkit.parameters import select_parameters
+from learnkit.rules.base import RateRule, StepRule, Steps
+from learnkit.rules.momentum import Scale
+
+Stage = tuple[StepRule, Mapping[str, Tensor]]
+
+
+class CompositeRule(StepRule):
+    """Passes the steps through each of ``components`` in turn. A list of rules means the same."""
+
+    def __init__(self, components: Sequence[Any]) -> None:
+        self.components = [as_rule(rule, self, "components") for rule in components]
+
+    def compute_steps(self, previous_steps: Steps) -> Steps:
+        for rule in self.components:
+            previous_steps = rule.compute_steps(previous_steps)
+        return previous_steps
+
+    def get_stages(self, parameters: Mapping[str, Tensor]) -> list[Stage]:
+        return [stage for rule in self.components for stage in rule.get_stages(parameters)]
+
+
+class Restrict(StepRule):
+    """Lets ``step_rule`` see only some parameters. The steps of the others pass by unchanged.
+
+    ``variables`` are names such as ``h0.W``, globs such as ``*.b``, names of layers, or parameters.
+    """
+
+    _chosen: set[Tensor] | None = None
+
+    def __init__(self, *, step_rule: StepRule | Sequence[Any], variables: Sequence[str | Tensor] | str) -> None:
+        self.step_rule = as_rule(step_rule, self, "step_rule")
+        self.variables = variables
+
+    def compute_steps(self, previous_steps: Steps) -> Steps:
+        chosen = self._chosen or {variable for variable in self.variables if isinstance(variable, Tensor)}
+        return _apply(self.step_rule, chosen, previous_steps)
+
+    def get_stages(self, parameters: Mapping[str, Tensor]) -> list[Stage]:
+        chosen = select_parameters(parameters, self.variables, self, "variables")
+        self._chosen = set(chosen.values())
+        return self.step_rule.get_stages(chosen)
+
+
+class Chain:
+    """A rule bound to named parameters, with the algorithm's rate and the parameters' scales in their places.
+
+    The algorithm's ``rate`` serves the rules that take a rate and have none. It reaches a parameter at
+    most once. Where no rule takes a rate it comes last, ahead only of rules that limit the parameter.
+    """
+
+    def __init__(
+        self,
+        rule: StepRule | None,
+        parameters: Mapping[str, Tensor],
+        rate: Tensor | None,
+        model: Any,
+        owner: object,
+    ) -> None:
+        scales = model.get_lr_scalers()
+        if rule is None and rate is None:
+            raise InputError(f"{type(owner).__name__} needs a learning_rate or a learning_rule.", owner)
+        stages = [] if rule is None else rule.get_stages(parameters)
+        everything = [inner for stage in stages for inner in _walk(*stage)]
+        self.rules = [rule for rule, _ in everything]
+        if len(set(map(id, self.rules))) < len(self.rules):
+            raise InputError("One rule appears twice in the chain. Each place needs a rule of its own.", owner)
+        unrated = dict(parameters)
+        given_rate: set[str] = set()
+        for each, seen in everything:
+            each.bind(seen, model)
+            if isinstance(each, RateRule):
+                if rate is not None and each.get_own_rate() is None:
+                    _refuse_second_use(each, given_rate & seen.keys())
+                    given_rate |= seen.keys()
+                first_to_rate = [unrated.pop(name) for name in seen if name in unrated]
+                each.bind_rate(
+                    rate, {parameter: scales[parameter] for parameter in first_to_rate if parameter in scales}
+                )
+        if rate is not None and not given_rate and not unrated:
+            message = (
+                "Nothing uses the algorithm's learning_rate, since the rules have their own. Give only one of them."
+            )
+            raise InputError(message, owner, "learning_rate")
+        wanting = {name: parameter for name, parameter in unrated.items() if rate is not None or parameter in scales}
+        self._stages = [
+            (each, None if len(seen) == len(parameters) else set(seen.values()))
+            for each, seen in _insert_scales(stages, wanting, rate, scales)
+        ]
+
+    def compute_steps(self, steps: Steps) -> Steps:
+        for rule, chosen in self._stages:
+            steps = rule.compute_steps(steps) if chosen is None else _apply(rule, chosen, steps)
+        return steps
+
+    def get_monitoring_channels(self) -> dict[str, Any]:
+        """Those of the rules; a name that is taken gets the suffix ``_2``, ``_3`` and so on."""
+        channels: dict[str, Any] = {}
+        for rule in self.rules:
+            for name, value in rule.get_monitoring_channels().items():
+                add_numbered(channels, name, value)
+        return channels
+
+
+def add_numbered(channels: dict[str, Any], name: str, value: Any) -> None:
+    candidates = (name, *(f"{name}_{number}" for number in range(2, len(channels) + 2)))
+    channels[next(candidate for candidate in candidates if candidate not in channels)] = value
+
+
+def as_rule(rule: Any, owner: object, argument: str) -> StepRule:
+    if isinstance(rule, list | tuple):
+        return CompositeRule(rule)
+    if not isinstance(rule, StepRule):
+        raise InputError(f"{type(owner).__name__} needs a step rule in `{argument}`, not {rule!r}.", owner, argument)
+    return rule
+
+
+def _apply(rule: StepRule, chosen: set[Tensor], steps: Steps) -> Steps:
+    seen = {parameter: step for parameter, step in steps.items() if parameter in chosen}
+    return steps | rule.compute_steps(seen) if seen else steps
+
+
+def _walk(rule: StepRule, parameters: Mapping[str, Tensor]) -> Iterator[Stage]:
+    """``rule``, and any that it holds and calls by itself."""
+    yield rule, parameters
+    for value in vars(rule).values():
+        for inner in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(inner, StepRule):
+                for stage in inner.get_stages(parameters):
+                    yield from _walk(*stage)
+
+
+def _refuse_second_use(rule: StepRule, names: set[str]) -> None:
+    if names:
+        raise InputError(
+            f"The algorithm's learning_rate would reach {min(names)} twice, the second time through "
+            f"{type(rule).__name__}. Give one of the rules a learning_rate of its own, or use its Basic form.",
+            rule,
+        )
+
+
+def _insert_scales(
+    stages: list[Stage], wanting: Mapping[str, Tensor], rate: Tensor | None, scales: Mapping[Tensor, float]
+) -> list[Stage]:
+    """Put a ``Scale`` for each of the ``wanting`` parameters after its last rule that is no limit."""
+    places: dict[int, dict[str, Tensor]] = {}
+    for name, parameter in wanting.items():
+        before = [index for index, (rule, seen) in enumerate(stages) if name in seen and not rule.limits_parameter]
+        places.setdefault(before[-1] + 1 if before else 0, {})[name] = parameter
+    stages = list(stages)
+    for place in sorted(places, reverse=True):
+        scale = Scale()
+        scale.bind_rate(rate, scales)
+        stages.insert(place, (scale, places[place]))
+    return stages

@@ -1,0 +1,18 @@
+"""When to stop training."""
+
+from learnkit.termination.base import And, Or, TerminationCriterion
+from learnkit.termination.channels import ChannelInf, ChannelTarget, MatchChannel, MonitorBased
+from learnkit.termination.counters import BatchCounter, EpochCounter, TimeLimit
+
+__all__ = [
+    "And",
+    "BatchCounter",
+    "ChannelInf",
+    "ChannelTarget",
+    "EpochCounter",
+    "MatchChannel",
+    "MonitorBased",
+    "Or",
+    "TerminationCriterion",
+    "TimeLimit",
+]
