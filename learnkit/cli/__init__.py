@@ -1,0 +1,5 @@
+"""The ``learnkit`` command: arguments in, tables and exit codes out."""
+
+from learnkit.cli.main import main
+
+__all__ = ["main"]

@@ -1,0 +1,69 @@
+"""Options that several subcommands share."""
+
+import argparse
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+Number = TypeVar("Number", int, float)
+
+
+def add_config_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG", help="a YAML file")
+    parser.add_argument(
+        "--set",
+        dest="overrides",
+        action="append",
+        default=[],
+        metavar="PATH=VALUE",
+        help="change a value, as in model.layers.0.dim=500",
+    )
+    parser.add_argument(
+        "--var",
+        dest="variables",
+        action="append",
+        default=[],
+        type=_split_assignment,
+        metavar="NAME=VALUE",
+        help="fill %%(NAME)s and ${NAME}",
+    )
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a model file, or a run folder")
+    parser.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="import a module or .py file of yours, so that its classes may be loaded",
+    )
+
+
+def import_user_modules(names: list[str]) -> None:
+    from learnkit.loading.resolver import import_module, importing_from
+
+    for name in names:
+        folder, module = os.path.split(name.removesuffix(".py"))
+        with importing_from([os.path.abspath(folder)], module.partition(".")[0]):
+            import_module(module, f"--import {name}: there is no such module, here or installed.")
+
+
+def at_least(lowest: int, kind: Callable[[str], Number], highest: float = float("inf")) -> Callable[[str], Number]:
+    def read(text: str) -> Number:
+        if not lowest <= (number := kind(text)) <= highest:
+            raise argparse.ArgumentTypeError(
+                f"must be at least {lowest}" if number < lowest else f"must be at most {highest}"
+            )
+        return number
+
+    read.__name__ = "whole number" if kind is int else "number"
+    return read
+
+
+def _split_assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals or not name:
+        raise argparse.ArgumentTypeError(f"write it as NAME=VALUE, not {text!r}")
+    return name, value

@@ -1,0 +1,97 @@
+"""``learnkit train``."""
+
+import argparse
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from learnkit.cli.options import add_config_options, at_least
+from learnkit.wording import count
+
+if TYPE_CHECKING:
+    from learnkit.loading.launch import Launch
+
+NAME = "train"
+HELP = "train the experiment in a config"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_options(parser)
+    add = parser.add_argument
+    add("--run-dir", type=Path, metavar="DIR", help="the run folder (default: runs/<name of the config>)")
+    add("--resume", action="store_true", help="continue that run, or the config's newest")
+    add("--checkpoint-every", type=at_least(1, int), metavar="BATCHES", help="(default: every 3 minutes)")
+    add("--time-budget", type=at_least(0, float), metavar="SECONDS", help="save and stop after this long")
+    add("--seed", type=at_least(0, int, 2**32 - 1), metavar="N", help="vary all that the config leaves unseeded")
+    add("--dry-run", action="store_true", help="build everything, run one batch, and write nothing")
+    add("--engine", choices=("auto", "eager", "compiled"), help="(default: $LEARNKIT_ENGINE, or else auto)")
+    add("--device", help="cpu, cuda, cuda:N, or auto for a GPU if there is one (default: auto)")
+    add("--dtype", choices=("float32", "float64"), help="the working precision (default: float32)")
+    add("--channels", action="append", metavar="GLOB", help="the channels to print for each record")
+    add("--all-channels", dest="channels", action="append_const", const="*", help="print every channel")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from learnkit.loading.launch import Launch
+    from learnkit.train import Interrupted
+
+    options = {key: value for key, value in vars(arguments).items() if key != "run"}
+    options["variables"] = dict(arguments.variables)
+    launch = Launch(**options)
+    try:
+        finished = launch.run()
+    except Interrupted as stop:
+        print(f"{stop} The run is saved. To go on:\n  {_resume_command(launch)}")
+        return 128 + stop.signal_number
+    if launch.dry_run:
+        for train in launch.trains:
+            size = count(sum(parameter.numel() for parameter in train.model.get_params()), "parameter")
+            print(
+                f"{type(train.model).__name__} with {size} and {count(len(train.model.monitor.channels), 'channel')}."
+            )
+        print("The dry run went through, and wrote nothing.")
+    elif finished:
+        _say_what_next(launch)
+    else:
+        print(f"The time budget is spent, and the run is saved. To go on:\n  {_resume_command(launch)}")
+    return 0
+
+
+def _say_what_next(launch: "Launch") -> None:
+    from learnkit.loading.models import find_model_file
+
+    folder = str(launch.run_dir)
+    print(f"The model is in {find_model_file(folder)}. Try next:")
+    print(f"  {_spell('inspect', folder)}")
+    algorithm = launch.trains[0].algorithm
+    if len(launch.trains) == 1 and (rate := getattr(algorithm, "learning_rate", None)) is not None:
+        halved = f"algorithm.learning_rate={float(rate) / 2:.2g}"
+        print(f"  {_spell('train', *_config_arguments(launch), '--set', halved)}")
+
+
+def _resume_command(launch: "Launch") -> str:
+    flags = {"--checkpoint-every": launch.checkpoint_every, "--device": launch.device, "--run-dir": launch.run_dir}
+    given = [part for flag, value in flags.items() if value is not None for part in (flag, str(value))]
+    return _spell("train", *_config_arguments(launch), *given, "--resume")
+
+
+def _config_arguments(launch: "Launch") -> list[str]:
+    options = [("--set", each) for each in launch.overrides]
+    options += [("--var", f"{name}={value}") for name, value in launch.variables.items()]
+    return [launch.config, *(part for option in options for part in option)]
+
+
+def _spell(*arguments: str) -> str:
+    """A command that works when pasted into this shell, whether or not the environment is activated."""
+    script = Path(sys.executable).with_name("learnkit")
+    found = shutil.which("learnkit")
+    if found and (not script.exists() or script.samefile(found)):
+        program = ["learnkit"]
+    elif script.exists():
+        is_below = Path.cwd() in script.parent.parents
+        program = [str(script.relative_to(Path.cwd()) if is_below else script)]
+    else:
+        program = [sys.executable, "-m", "learnkit"]
+    return shlex.join([*program, *arguments])

@@ -1,0 +1,56 @@
+"""From the arguments that Pylearn2's classes took to today's."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from learnkit.compat.names import NAMES
+from learnkit.errors import InputError
+
+log = logging.getLogger(__name__)
+
+Arguments = dict[str, Any]
+
+_THEANO_ONLY = ("theano_function_mode",)
+
+
+def adapt_arguments(name: str, arguments: Arguments) -> Arguments:
+    """Today's arguments for those written for the old ``name``."""
+    adapted = {key: value for key, value in arguments.items() if key not in _THEANO_ONLY}
+    for adapter in _ADAPTERS.get(NAMES[name].removeprefix("learnkit."), ()):
+        adapter(adapted)
+    return adapted
+
+
+def _null_seed(arguments: Arguments) -> None:
+    if arguments.get("seed", 0) is None:
+        arguments["seed"] = 42
+
+
+def _all_monitoring_batches(arguments: Arguments) -> None:
+    if arguments.get("monitoring_batches") == -1:
+        del arguments["monitoring_batches"]
+
+
+def _no_copy_input(arguments: Arguments) -> None:
+    if arguments.pop("copy_input", None):
+        raise InputError("Pylearn2 dropped copy_input. Use a CompositeLayer to pass the input on.", None, "copy_input")
+
+
+def _stop_needs_start(arguments: Arguments) -> None:
+    if arguments.get("start") is None and arguments.pop("stop", None) is not None:
+        log.warning("Pylearn2 ignored `stop` without `start`, so all the examples are used. Add `start: 0` to obey it.")
+
+
+def _fit_test_preprocessor(arguments: Arguments) -> None:
+    """It served a method that made the test set from the training set."""
+    arguments.pop("fit_test_preprocessor", None)
+
+
+_LINEAR_FAMILY = ("Linear", "Tanh", "Softplus", "RectifiedLinear", "Sigmoid", "LinearGaussian")
+_ADAPTERS: dict[str, list[Callable[[Arguments], None]]] = {
+    "algorithms.SGD": [_null_seed],
+    "algorithms.DefaultTrainingAlgorithm": [_all_monitoring_batches],
+    "datasets.MNIST": [_stop_needs_start, _fit_test_preprocessor],
+    **{f"layers.{name}": [_no_copy_input] for name in _LINEAR_FAMILY},
+}

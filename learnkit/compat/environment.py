@@ -1,0 +1,15 @@
+"""The environment variables by which Pylearn2 told a config about itself."""
+
+import os
+
+PHASE = "PYLEARN2_TRAIN_PHASE"
+
+
+def describe_train_file(path: str | os.PathLike[str]) -> dict[str, str]:
+    folder, name = os.path.split(path)
+    return {
+        "PYLEARN2_TRAIN_FILE_FULL_STEM": os.path.splitext(path)[0],
+        "PYLEARN2_TRAIN_DIR": os.path.join(folder, ""),
+        "PYLEARN2_TRAIN_BASE_NAME": name,
+        "PYLEARN2_TRAIN_FILE_STEM": os.path.splitext(name)[0],
+    }

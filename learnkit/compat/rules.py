@@ -1,0 +1,64 @@
+"""Pylearn2's learning rules, where they differ from those of the same name in ``learnkit.rules``."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from learnkit import rules
+from learnkit.arguments import BelowOne, Positive, checked
+from learnkit.engine import Hyperparameter
+from learnkit.layers import Softmax
+from learnkit.layers.statistics import summarise
+from learnkit.rules.chain import add_numbered
+
+
+class AdaDelta(rules.AdaDelta, rules.RateRule):
+    """AdaDelta in which the learning rate serves as epsilon."""
+
+    @checked
+    def __init__(self, decay: BelowOne = 0.95) -> None:
+        self.decay_rate = decay
+
+    def get_epsilon(self, parameter: Tensor) -> Tensor:
+        return self.rate(parameter)
+
+
+class AdaGrad(rules.RateRule):
+    """AdaGrad that never scales a step up by more than ``max_scaling``, in place of adding an epsilon."""
+
+    max_scaling = Hyperparameter()
+
+    @checked
+    def __init__(self, max_scaling: Positive = 1e5) -> None:
+        self.max_scaling = max_scaling
+
+    def compute_step(self, parameter: Tensor, previous_step: Tensor) -> Tensor:
+        squares = self.buffer("sum_of_squares", parameter).addcmul_(previous_step, previous_step)
+        return self.rate(parameter) * previous_step / torch.maximum(squares.sqrt(), self.max_scaling.reciprocal())
+
+
+class RMSProp(rules.RMSProp):
+    """RMSProp with the channels ``mean_square_grad_<parameter>_min``, ``_mean`` and ``_max``."""
+
+    _old_names: dict[str, Tensor]
+
+    @checked
+    def __init__(self, decay: BelowOne = 0.9, max_scaling: Positive = 1e5) -> None:
+        super().__init__(decay_rate=decay, max_scaling=max_scaling)
+
+    def bind(self, parameters: Mapping[str, Tensor], model: Any = None) -> None:
+        super().bind(parameters, model)
+        layers = {} if model is None else dict(model.named_modules())
+        self._old_names = {}
+        for name, parameter in parameters.items():
+            path, _, own = name.rpartition(".")
+            prefix = "softmax" if isinstance(layers.get(path), Softmax) else path.rpartition(".")[2]
+            add_numbered(self._old_names, f"{prefix}_{own}" if prefix and own != "beta" else own, parameter)
+
+    def get_monitoring_channels(self) -> dict[str, Any]:
+        channels: dict[str, Any] = {}
+        for name, parameter in self._old_names.items():
+            channels |= summarise(f"mean_square_grad_{name}", self.buffer("mean_square", parameter))
+        return channels

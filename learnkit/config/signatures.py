@@ -1,0 +1,51 @@
+"""Which arguments a class or function takes, following ``**kwargs`` up to the base classes."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from inspect import Parameter
+from typing import Any
+
+from learnkit.errors import suggest
+
+_NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+
+
+def get_parameters(function: Callable[..., Any]) -> tuple[dict[str, Parameter], bool]:
+    """The parameters that can be given by keyword, and whether any other keyword may be given too.
+
+    In learnkit's classes, ``**kwargs`` goes to the base class; under any other name it takes anything.
+    """
+    layers = [function]
+    if inspect.isclass(function) and function.__init__ is not object.__init__:
+        layers = [vars(base)["__init__"] for base in function.__mro__[:-1] if "__init__" in vars(base)]
+    found: dict[str, Parameter] = {}
+    for depth, layer in enumerate(layers):
+        try:
+            parameters = list(inspect.signature(layer).parameters.values())[layer is not function :]
+        except (TypeError, ValueError):  # Written in C.
+            return found, True
+        for parameter in parameters:
+            if parameter.kind in _NAMED:
+                # A subclass may supply what its base requires.
+                optional = depth > 0 and parameter.default is Parameter.empty
+                found.setdefault(parameter.name, parameter.replace(default=None) if optional else parameter)
+        rest = next((parameter.name for parameter in parameters if parameter.kind is Parameter.VAR_KEYWORD), None)
+        if rest != "kwargs" or not layer.__module__.startswith("learnkit."):
+            return found, rest is not None
+    return found, True
+
+
+def find_argument_problems(
+    function: Callable[..., Any], name: str, given: Iterable[str]
+) -> Iterator[tuple[str | None, str]]:
+    """A message for each keyword that is unknown, with that keyword, and for each that is missing."""
+    parameters, takes_any = get_parameters(function)
+    given = list(given)
+    unused = [key for key in parameters if key not in given]
+    unknown = [] if takes_any else [key for key in given if key not in parameters]
+    advice = {key: suggest(key, unused) if unused else "It takes no more." for key in unknown}
+    for key in unknown:
+        yield key, f"{name} has no argument {key!r}. {advice[key]}"
+    for key in unused:
+        if parameters[key].default is Parameter.empty and f"Did you mean {key!r}?" not in advice.values():
+            yield None, f"{name} needs the argument {key!r}."

@@ -1,0 +1,6 @@
+"""Configs, storage and old names put together: load experiments and models, and run them as the command does."""
+
+from learnkit.loading.configs import load_train_file, load_yaml
+from learnkit.loading.models import load, save
+
+__all__ = ["load", "load_train_file", "load_yaml", "save"]

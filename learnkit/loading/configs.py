@@ -1,0 +1,49 @@
+"""Build experiments from YAML."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from learnkit.compat.environment import describe_train_file
+from learnkit.config import Config
+from learnkit.config.syntax import children
+from learnkit.engine import NoiseStream
+from learnkit.loading.resolver import NameResolver
+from learnkit.train import Train
+from learnkit.train.keeper import Origin
+
+
+def load_train_file(
+    path: str | os.PathLike[str], variables: Mapping[str, object] | None = None, overrides: Sequence[str] = ()
+) -> Any:
+    """Build what the config at ``path`` describes, usually a :class:`Train`.
+
+    A config is a program: it may call anything. ``variables`` and ``overrides`` are what ``--var`` and ``--set`` give.
+    """
+    return build(read_config(path, variables, overrides), os.fspath(path))
+
+
+def load_yaml(text: str, variables: Mapping[str, object] | None = None, overrides: Sequence[str] = ()) -> Any:
+    """Build what ``text`` describes, as :func:`load_train_file` does for a file."""
+    return build(Config(text, None, variables, overrides), None)
+
+
+def read_config(
+    path: str | os.PathLike[str], variables: Mapping[str, object] | None = None, overrides: Sequence[str] = ()
+) -> Config:
+    os.environ.update(describe_train_file(path))
+    return Config.read(path, variables, overrides)
+
+
+def build(config: Config, path: str | None) -> Any:
+    with NoiseStream("building").active():
+        built = config.build(NameResolver(config.path and config.path.parent))
+    phases = built if isinstance(built, list) else [built]
+    nodes = children(config.root) if isinstance(built, list) else [config.root]
+    for number, (train, node) in enumerate(zip(phases, nodes, strict=False), start=1):
+        if isinstance(train, Train):
+            train.origin = Origin(node, path)
+            if train.save_path is None and (train.save_freq or train.save_every_n_batches) and path is not None:
+                phase = f".phase{number}" if isinstance(built, list) else ""
+                train.save_path = f"{os.path.splitext(path)[0]}{phase}.pkl"
+    return built

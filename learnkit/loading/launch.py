@@ -1,0 +1,152 @@
+"""Run a config as the command does: choose its folder, and pick up the settings of a run that is resumed."""
+
+import contextlib
+import dataclasses
+import itertools
+import logging
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from learnkit.compat.environment import PHASE
+from learnkit.config.problems import error_at
+from learnkit.engine import Settings, use_settings
+from learnkit.errors import InputError
+from learnkit.extensions import Printing
+from learnkit.loading.configs import build, read_config
+from learnkit.train import Train
+from learnkit.train.folder import RunFolder
+from learnkit.wording import count
+
+log = logging.getLogger(__name__)
+
+RUNS = "runs"
+
+
+@dataclasses.dataclass
+class Launch:
+    """The arguments of ``learnkit train``. After :meth:`run`, ``run_dir`` is the folder that was used."""
+
+    config: str
+    overrides: Sequence[str] = ()
+    variables: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    run_dir: Path | None = None
+    resume: bool = False
+    checkpoint_every: int | None = None
+    seed: int | None = None
+    dry_run: bool = False
+    engine: str | None = None
+    device: str | None = None
+    dtype: str | None = None
+    time_budget: float | None = None
+    channels: Sequence[str] | None = None
+    trains: list[Train] = dataclasses.field(default_factory=list)
+
+    def run(self) -> bool:
+        """Train each phase in turn, and say whether all have finished."""
+        deadline = None if self.time_budget is None else time.monotonic() + self.time_budget
+        if self.resume and self.run_dir is None:
+            self.run_dir = find_newest_run(Path(self.config))
+        earlier = _read_summary(self.run_dir) if self.run_dir else {}
+        if self.run_dir and not self.resume:
+            for folder in (self.run_dir, self.run_dir / "phase1"):
+                RunFolder(folder).refuse_to_overwrite()
+        with self._as_it_began(earlier) as path:
+            config = read_config(path, self.variables, self.overrides)
+            built = build(config, path)
+            self.trains = built if isinstance(built, list) else [built]
+            if not self.trains or not all(isinstance(train, Train) for train in self.trains):
+                raise error_at(config.root, "A config to train is an !obj:learnkit.Train, or a list of them.")
+            with config.locating_errors():
+                for number, train in enumerate(self.trains, start=1):
+                    phase = f"phase{number}" if isinstance(built, list) else ""
+                    if not self._run_phase(train, phase, deadline):
+                        return False
+        return True
+
+    def _run_phase(self, train: Train, phase: str, deadline: float | None) -> bool:
+        if phase:
+            os.environ[PHASE] = phase
+            log.info("Phase %s of %d.", phase.removeprefix("phase"), len(self.trains))
+        if self.dry_run:
+            train.dry_run()
+            return True
+        train.setup()
+        self.run_dir = self.run_dir or train.run_dir or claim_new_folder(Path(self.config))
+        train.run_dir, train.resume = self.run_dir / phase, self.resume or train.resume
+        train.checkpoint_every = self.checkpoint_every or train.checkpoint_every
+        if not any(isinstance(extension, Printing) for extension in train.extensions):
+            train.observers.append(Printing(self.channels))
+        size = count(sum(parameter.numel() for parameter in train.model.get_params()), "parameter")
+        log.info("Training %s with %s, in %s.", type(train.model).__name__, size, train.run_dir)
+        train.main_loop(None if deadline is None else deadline - time.monotonic())
+        return train.stop_reason is not None
+
+    @contextlib.contextmanager
+    def _as_it_began(self, earlier: Mapping[str, Any]) -> Iterator[str]:
+        """Apply the settings, those of the ``earlier`` sitting where none is given. Yields the config's path.
+
+        A resumed run goes back to its working directory, so that relative paths mean what they meant.
+        """
+        engine = self.engine or os.environ.get("LEARNKIT_ENGINE") or earlier.get("engine_setting")
+        seed = earlier.get("seed") if self.seed is None else self.seed
+        settings = Settings(engine, self.device or os.environ.get("LEARNKIT_DEVICE") or "auto", seed)
+        settings.choose_engine(), settings.choose_device()
+        with contextlib.ExitStack() as stack:
+            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+            if dtype := self.dtype or earlier.get("dtype"):
+                torch.set_default_dtype(getattr(torch, dtype))
+            stack.enter_context(use_settings(settings))
+            path, home = self.config, earlier.get("working_directory")
+            if self.run_dir and home and os.path.isdir(home) and not os.path.samefile(home, "."):
+                path, self.run_dir = os.path.abspath(path), self.run_dir.absolute()
+                stack.enter_context(contextlib.chdir(home))
+            yield earlier["config"] if _began_with(earlier, Path(path)) else path
+
+
+def claim_new_folder(config: Path) -> Path:
+    """Make ``runs/<stem>``, or the first of ``runs/<stem>-2``, ``-3``, … that is free."""
+    for number in itertools.count(max(_number_runs(Path(RUNS), config), default=0) + 1):
+        folder = Path(RUNS, config.stem if number == 1 else f"{config.stem}-{number}")
+        try:
+            folder.mkdir(parents=True)
+            break
+        except OSError as error:
+            if not os.path.lexists(folder):
+                raise InputError(f"Cannot make the run folder {folder}: {error.strerror}. Choose --run-dir.") from None
+    return folder
+
+
+def find_newest_run(config: Path) -> Path | None:
+    """The config's newest run, under ``runs`` in the working directory or else in a folder above the config."""
+    for runs in [Path(RUNS), *(folder / RUNS for folder in config.absolute().parents)]:
+        for _, folder in sorted(_number_runs(runs, config).items(), reverse=True):
+            summary = _read_summary(folder)
+            was_moved = runs == Path(RUNS) and not _recorded_config(summary).is_file()
+            if _began_with(summary, config) or was_moved:
+                return folder
+    return None
+
+
+def _number_runs(runs: Path, config: Path) -> dict[int, Path]:
+    names = os.listdir(runs) if os.path.isdir(runs) and os.access(runs, os.R_OK) else []
+    matches = (re.fullmatch(rf"{re.escape(config.stem)}(?:-(\d+))?", name) for name in names)
+    return {int(match[1] or 1): runs / match[0] for match in matches if match}
+
+
+def _read_summary(folder: Path) -> dict[str, Any]:
+    return RunFolder(folder).read_summary() or RunFolder(folder / "phase1").read_summary()
+
+
+def _recorded_config(summary: Mapping[str, Any]) -> Path:
+    return Path(summary.get("working_directory") or "", summary.get("config") or "")
+
+
+def _began_with(summary: Mapping[str, Any], config: Path) -> bool:
+    recorded = _recorded_config(summary)
+    return recorded.is_file() and config.is_file() and recorded.samefile(config)

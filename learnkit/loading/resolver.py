@@ -1,0 +1,130 @@
+"""What the names in a config mean."""
+
+import builtins
+import contextlib
+import importlib
+import importlib.machinery
+import os
+import pkgutil
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+import learnkit
+from learnkit.compat.arguments import adapt_arguments
+from learnkit.compat.names import NAMES, is_old
+from learnkit.errors import InputError, suggest
+from learnkit.layers.trainable import Trainable
+from learnkit.loading.models import load
+from learnkit.storage.builders import CONSTRUCTOR_CALL
+
+_imported_from_configs: set[str] = set()
+
+
+class NameResolver:
+    """Finds today's names, Pylearn2's, and those of modules in the config's ``folder`` or the working directory."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folders = [*([] if folder is None else [str(folder)]), os.getcwd()]
+
+    def resolve(self, name: str) -> Any:
+        if is_old(name):
+            if name not in NAMES:
+                raise InputError(f"learnkit has nothing for {name}. {_suggest_anywhere(name) or suggest(name, NAMES)}")
+            name = NAMES[name]
+        first, *rest = name.split(".")
+        if not all(part.isidentifier() for part in [first, *rest]):
+            raise InputError(f"{name!r} is not a name such as learnkit.layers.Softmax. Is a space missing after it?")
+        if not rest:
+            if not hasattr(builtins, name):
+                raise InputError(f"{name} needs its package in front. {_suggest_anywhere(name) or ''}".rstrip())
+            return getattr(builtins, name)
+        with importing_from(self._folders, first):
+            value = import_module(first, f"There is no module {first!r}, beside the config or installed.")
+            for depth, part in enumerate(rest):
+                value = _find_member(value, part, ".".join([first, *rest[:depth]]), name)
+        return value
+
+    def adapt(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        return adapt_arguments(name, arguments) if is_old(name) else arguments
+
+    def call(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+        built = function(*args, **kwargs)
+        if type(built) is function and isinstance(built, nn.Module) and not isinstance(built, Trainable):
+            vars(built)[CONSTRUCTOR_CALL] = (tuple(args), kwargs)
+        return built
+
+    def read(self, path: str) -> Any:
+        if not os.path.exists(path):
+            raise InputError(f"There is no file {path}, in the working directory or beside the config.")
+        match Path(path).suffix:
+            case ".npy" | ".npz":
+                return np.load(path)
+            case ".txt" | ".amat":
+                return np.loadtxt(path)
+            case ".joblib":
+                return import_module("joblib", "Reading this needs joblib: pip install joblib.").load(path)
+            case ".mat":
+                return import_module("scipy.io", "Reading this needs SciPy: pip install scipy.").loadmat(path)
+        with importing_from(self._folders):  # A config may call anything, so it may load anything.
+            return load(path, trusted=True)
+
+
+def import_module(name: str, if_missing: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):  # It is there, but something that it imports is not.
+            raise
+        raise InputError(if_missing) from None
+
+
+@contextlib.contextmanager
+def importing_from(folders: list[str], module: str | None = None) -> Iterator[None]:
+    """Put ``folders`` first on the import path, and leave them last on it for what those modules import later."""
+    if module in ("learnkit", "torch", "numpy"):
+        yield
+        return
+    importlib.invalidate_caches()
+    spec = importlib.machinery.PathFinder.find_spec(module, folders) if module else None
+    if module and spec and spec.origin:
+        if module in _imported_from_configs and getattr(sys.modules.get(module), "__file__", None) != spec.origin:
+            for name in [name for name in sys.modules if name.partition(".")[0] == module]:
+                del sys.modules[name]  # Another config had a module of this name.
+        if module not in sys.modules:
+            _imported_from_configs.add(module)
+    previous, wrote_bytecode = list(sys.path), sys.dont_write_bytecode
+    sys.path[:0], sys.dont_write_bytecode = folders, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = wrote_bytecode
+        for folder in folders:
+            sys.path.remove(folder)
+        sys.path += [folder for folder in dict.fromkeys(folders) if folder not in previous]
+
+
+def _find_member(owner: Any, name: str, owner_name: str, whole_name: str) -> Any:
+    if hasattr(owner, name):
+        return getattr(owner, name)
+    submodules = [module.name for module in pkgutil.iter_modules(getattr(owner, "__path__", []))]
+    known = [each for each in getattr(owner, "__all__", None) or dir(owner) if not each.startswith("_")]
+    advice = suggest(name, [*known, *(submodules if owner_name == "learnkit" or not known else ())])
+    if whole_name.startswith("learnkit."):
+        advice = _suggest_anywhere(whole_name) or advice
+    if not hasattr(owner, "__path__"):
+        raise InputError(f"{owner_name} has no {name!r}. {advice}")
+    return import_module(f"{owner.__name__}.{name}", f"{owner_name} has no {name!r}. {advice}")
+
+
+def _suggest_anywhere(name: str) -> str | None:
+    """Where learnkit has a class of this very name, if it does."""
+    last = name.rpartition(".")[2]
+    packages = ("layers", "models", "costs", "rules", "algorithms", "datasets", "extensions", "termination", "spaces")
+    homes = ["learnkit"] if last in learnkit.__all__ else []
+    homes += [f"learnkit.{package}" for package in packages if last in getattr(learnkit, package).__all__]
+    return f"Did you mean {homes[0]}.{last}?" if homes else None

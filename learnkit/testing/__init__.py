@@ -1,0 +1,5 @@
+"""Checks for your own classes. Each raises ``AssertionError`` with what is wrong, so it fits in any test."""
+
+from learnkit.testing.costs import check_cost
+
+__all__ = ["check_cost"]

@@ -1,0 +1,6 @@
+"""The main loop, the run folder, signals and resuming."""
+
+from learnkit.train.signals import Interrupted
+from learnkit.train.train import Train
+
+__all__ = ["Interrupted", "Train"]

@@ -1,0 +1,117 @@
+"""The files of a run."""
+
+import contextlib
+import csv
+import io
+import json
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import learnkit
+from learnkit.errors import InputError
+from learnkit.monitoring import Monitor
+from learnkit.storage import prepare_to_write, write_atomically
+
+CHECKPOINT, CONFIG, MODEL, RECORDS, SUMMARY = (
+    "checkpoint.safetensors",
+    "config.yaml",
+    "model.pkl",
+    "monitor.csv",
+    "run.json",
+)
+
+
+class RunFolder:
+    """A folder that one process at a time writes a run to."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.checkpoint, self.model = self.path / CHECKPOINT, self.path / MODEL
+
+    def holds_run(self) -> bool:
+        return any(os.path.exists(self.path / name) for name in (CHECKPOINT, MODEL, SUMMARY))
+
+    def refuse_to_overwrite(self) -> None:
+        if self.holds_run():
+            raise InputError(f"{self.path} already holds a run. Continue it with --resume, or choose another folder.")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Make the folder and own it. The lock is the system's, so it ends with the process however that ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            reason = (
+                "a file is in the way" if isinstance(error, FileExistsError | NotADirectoryError) else error.strerror
+            )
+            raise InputError(f"Cannot make the run folder {self.path}: {reason}. Choose another place.") from None
+        with _lock(self.path):
+            yield
+
+    def prepare(self) -> None:
+        """Clear leftovers, and fail now if the files cannot be written."""
+        for name in (CHECKPOINT, CONFIG, MODEL, RECORDS, SUMMARY):
+            prepare_to_write(self.path / name)
+
+    def read_summary(self) -> dict[str, Any]:
+        """The contents of ``run.json``; nothing if it is missing or unreadable, since the checkpoint has the run."""
+        try:
+            summary = json.loads((self.path / SUMMARY).read_text(encoding="utf-8"))
+        except (OSError, ValueError):
+            return {}
+        return summary if isinstance(summary, dict) else {}
+
+    def write_summary(self, facts: Mapping[str, Any]) -> None:
+        versions = {
+            "learnkit": learnkit.__version__,
+            "python": platform.python_version(),
+            "torch": torch.__version__,
+            "numpy": np.__version__,
+        }
+        self.write_text(SUMMARY, json.dumps({"format": 1, **facts, "versions": versions}, indent=2) + "\n")
+
+    def write_records(self, monitor: Monitor) -> None:
+        """``monitor.csv``: a row for each record, and a column for each channel."""
+        rows: dict[tuple[int, int, int], dict[str, float]] = {}
+        for name, channel in monitor.channels.items():
+            moments = zip(channel.epoch_record, channel.batch_record, channel.example_record, strict=True)
+            for moment, seconds, value in zip(moments, channel.time_record, channel.val_record, strict=True):
+                rows.setdefault(moment, {"": round(seconds, 3)})[name] = value
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(["epoch", "batches", "examples", "seconds", *map(as_cell, monitor.channels)])
+        writer.writerows([*moment, *map(rows[moment].get, ["", *monitor.channels])] for moment in sorted(rows))
+        self.write_text(RECORDS, text.getvalue())
+
+    def write_text(self, name: str, text: str) -> None:
+        with write_atomically(self.path / name) as file:
+            file.write(text.encode())
+
+
+def as_cell(text: str) -> str:
+    """``text`` in a form that a spreadsheet will not run as a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+@contextlib.contextmanager
+def _lock(folder: Path) -> Iterator[None]:
+    if os.name != "posix":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"Another process is training in {folder}. Stop it, or choose another folder.") from None
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,31 @@
+"""Call the extensions, in order."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from learnkit.extensions.base import HOOKS, get_handlers
+from learnkit.monitoring import Monitor
+
+
+class Hooks:
+    """``stop_request`` says why, once an extension has raised ``StopIteration``."""
+
+    def __init__(self, extensions: Sequence[Any], monitor: Monitor) -> None:
+        self.extensions, self._monitor = extensions, monitor
+        self.stop_request: str | None = None
+        self._handlers: dict[str, list[tuple[Any, Callable[..., object]]]] = {}
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Look again at which extensions want which hooks."""
+        self._handlers = {
+            hook: [(each, handler) for each in self.extensions for handler in get_handlers(each, hook, self._monitor)]
+            for hook in HOOKS
+        }
+
+    def fire(self, hook: str, *args: Any) -> None:
+        for extension, handler in self._handlers[hook]:
+            try:
+                handler(*args)
+            except StopIteration as request:
+                self.stop_request = self.stop_request or str(request) or f"{type(extension).__name__} asked for it"

@@ -1,0 +1,146 @@
+"""Keep a run in its folder: when to write which file, and how to pick the run up again."""
+
+import logging
+import os
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from yaml import Node
+
+from learnkit.algorithms import TrainingAlgorithm
+from learnkit.config.syntax import dump
+from learnkit.engine.settings import find_device
+from learnkit.errors import InputError
+from learnkit.storage import read_checkpoint, save_model, write_checkpoint
+from learnkit.train.edits import review_edits
+from learnkit.train.folder import CONFIG, RunFolder
+from learnkit.train.run_state import RunState
+from learnkit.wording import count
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_CHECKPOINTS = 180
+_TRAINING_PER_WRITING = 30
+
+
+class Origin(NamedTuple):
+    """The config that a ``Train`` was built from: its node, and its file as that was named."""
+
+    node: Node
+    path: str | None
+
+
+class Keeper:
+    """Writes the files of one run. ``every`` is the number of batches between checkpoints, if not by the clock."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        algorithm: TrainingAlgorithm,
+        origin: Origin | None,
+        seed: int | None,
+        every: int | None,
+    ) -> None:
+        self._folder, self._algorithm, self._origin, self._seed, self._every = folder, algorithm, origin, seed, every
+        self._model = algorithm.model
+        self._config_text = origin and dump(origin.node)
+        self._checkpoint_due = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
+        self._results_due = 0.0
+        self._state: RunState
+
+    def find_saved_run(self, resume: bool) -> dict[str, Any] | None:
+        """The checkpoint to resume from, if that is wanted and there is one."""
+        if not resume:
+            self._folder.refuse_to_overwrite()
+        elif self._folder.checkpoint.exists():
+            saved = read_checkpoint(self._folder.checkpoint)
+            if saved["seed"] != self._seed:
+                raise InputError(
+                    f"Cannot resume: the run began with the seed {saved['seed']}, but now it is {self._seed}."
+                )
+            return saved
+        elif self._folder.read_summary().get("status") in ("finished", "interrupted"):
+            raise InputError(
+                f"Cannot resume: {self._folder.checkpoint} is gone. Choose another folder to start afresh."
+            )
+        return None
+
+    def review_config(self, saved: Mapping[str, Any]) -> list[str] | None:
+        """The edits of the config since the checkpoint, or ``None`` if there are not two configs to compare."""
+        if self._origin is None or saved["config"] is None:
+            return None
+        return review_edits(saved["config"], self._origin.node, saved["loop"]["stage"] == "training")
+
+    def track(self, state: RunState) -> None:
+        self._state = state
+
+    def restore(self, saved: Mapping[str, Any], config_edits: list[str] | None) -> list[str]:
+        """Put the ``saved`` state back, and return what has been edited since."""
+        settings, data = self._state.find_edits(saved)
+        self._state.restore(saved)
+        monitor = self._model.monitor
+        progress = count(monitor.get_epochs_seen(), "epoch"), count(monitor.get_batches_seen(), "batch")
+        log.info("Resuming %s after %s and %s.", self._folder.path, *progress)
+        for edit in config_edits or settings:
+            log.warning("Applying a change: %s.", edit)
+        for edit in data:
+            log.warning("Since the checkpoint, %s.", edit)
+        return [*(settings if config_edits is None else config_edits), *data]
+
+    def has_finished(self) -> bool:
+        """Whether the last of the run's files was written."""
+        return self._folder.read_summary().get("status") == "finished"
+
+    def begin(self) -> None:
+        self._folder.prepare()
+        self.write_summary("running")
+        if self._config_text is not None:
+            self._folder.write_text(CONFIG, self._config_text)
+
+    def is_checkpoint_due(self, after_batch: bool) -> bool:
+        if self._every is None:
+            return time.monotonic() > self._checkpoint_due
+        return after_batch and self._model.monitor.get_batches_seen() % self._every == 0
+
+    def write_checkpoint(self) -> None:
+        self._algorithm.check_finite()
+        write_checkpoint(
+            self._folder.checkpoint, {**self._state.capture(), "config": self._config_text, "seed": self._seed}
+        )
+        self._checkpoint_due = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
+        self._results_due = 0.0
+
+    def note_record(self) -> None:
+        """Write the model and the records, unless epochs are so short that this would slow them noticeably."""
+        if (start := time.monotonic()) >= self._results_due:
+            self.write_records()
+            self.write_model()
+            self.write_summary("running")
+            self._results_due = start + _TRAINING_PER_WRITING * (time.monotonic() - start)
+
+    def write_records(self) -> None:
+        self._folder.write_records(self._model.monitor)
+
+    def write_model(self) -> None:
+        save_model(self._folder.model, self._model)
+
+    def write_summary(self, status: str, reason: str | None = None) -> None:
+        monitor, path = self._model.monitor, self._origin and self._origin.path
+        facts = {
+            "status": status,
+            "reason": reason,
+            "epochs": monitor.get_epochs_seen(),
+            "batches": monitor.get_batches_seen(),
+            "seconds": round(monitor.get_seconds_seen(), 3),
+            "engine": "compiled" if self._algorithm.ran_compiled() else "eager",
+            "engine_setting": self._algorithm.engine.mode,
+            "device": str(find_device(self._model) or "cpu"),
+            "dtype": str(torch.get_default_dtype()).removeprefix("torch."),
+            "threads": torch.get_num_threads(),
+            "seed": self._seed,
+            "config": path,
+            "working_directory": os.getcwd(),
+        }
+        self._folder.write_summary(facts)

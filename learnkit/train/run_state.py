@@ -1,0 +1,97 @@
+"""All that changes during a run, gathered for a checkpoint and put back from one."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from learnkit.algorithms import TrainingAlgorithm
+from learnkit.datasets import Dataset
+from learnkit.errors import InputError
+from learnkit.monitoring import Monitor
+from learnkit.storage.outline import Edit, Outliner, find_edits, merge
+from learnkit.storage.state import Snapshot, label_items, resolve, restore
+
+log = logging.getLogger(__name__)
+
+
+class RunState:
+    """Make this when the run is set up but has not begun, since it notes how everything starts.
+
+    ``loop`` is the main loop, whose own ``state_dict`` is saved too.
+    """
+
+    def __init__(self, loop: Any, algorithm: TrainingAlgorithm, dataset: Dataset, extensions: Sequence[Any]) -> None:
+        model = algorithm.model
+        self._loop, self._monitor = loop, model.monitor
+        self._parameters = algorithm.get_named_params()
+        self._datasets: dict[str, Any] = {} if dataset is None else {"dataset": dataset}
+        for name, each in algorithm.get_monitoring_datasets().items():
+            if not any(each is known for known in self._datasets.values()):
+                self._datasets[f"monitoring dataset {name}".strip()] = each
+        self._parts = {"model": model, "algorithm": algorithm, **self._datasets}
+        self._parts |= dict(zip(label_items(extensions), extensions, strict=True))
+        monitors = {name: value for name, value in vars(model).items() if isinstance(value, Monitor)}
+        self._shared = {"main loop": loop, **monitors, **self._parts}
+        self._shared |= {f"parameter {name}": parameter for name, parameter in self._parameters.items()}
+        self._named: set[str] = set()
+        self._outliner = Outliner()
+        self._baseline = self._outliner.outline(self._take_parts())
+
+    def capture(self) -> dict[str, Any]:
+        parts = self._take_parts()
+        parts |= {name: self._outliner.omit_unchanged(parts[name], self._baseline[name]) for name in self._datasets}
+        return {
+            "parameters": self._parameters,
+            "frozen": [name for name, parameter in self._parameters.items() if not parameter.requires_grad],
+            "monitor": self._monitor.state_dict(),
+            "loop": self._loop.state_dict(),
+            "parts": parts,
+            "baseline": self._baseline,
+        }
+
+    def find_edits(self, saved: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+        """A sentence for each setting that starts out differently from the ``saved`` run's, and for each dataset."""
+        settings, data = [], []
+        for name in saved["baseline"] | self._baseline:
+            edits = list(find_edits(saved["baseline"].get(name, "nothing"), self._baseline.get(name, "nothing"), ""))
+            if name in self._datasets and name in saved["baseline"]:
+                data += [f"the {name} has changed: {_describe(edit)}" for edit in edits[:1]]
+            else:
+                settings += [_describe(edit._replace(path=f"{name}.{edit.path}".rstrip("."))) for edit in edits]
+        return settings, data
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        self._restore_parameters(saved["parameters"], saved["frozen"])
+        self._monitor.load_state_dict(saved["monitor"])
+        merged = merge(saved["parts"], self._take_parts(), saved["baseline"], self._baseline)
+        for name, part in self._parts.items():
+            restore(part, resolve(merged[name], self._shared), name)
+        self._loop.load_state_dict(saved["loop"])
+
+    def _take_parts(self) -> dict[str, Any]:
+        snapshot = Snapshot(self._shared)
+        parts = {name: snapshot.of_object(part) for name, part in self._parts.items()}
+        for label in sorted(snapshot.unsaved.keys() - self._named):
+            kind = snapshot.unsaved[label]
+            log.warning("%s (a %s) is not saved in checkpoints: a resumed run will have it as it starts.", label, kind)
+        self._named |= snapshot.unsaved.keys()
+        return parts
+
+    def _restore_parameters(self, saved: Mapping[str, torch.Tensor], frozen: Sequence[str]) -> None:
+        for name in {**saved, **self._parameters}:
+            then, now = (_describe_tensor(each.get(name)) for each in (saved, self._parameters))
+            if then != now:
+                raise InputError(f"Cannot resume: {name} is {then} in the checkpoint, but {now} here. Start a new run.")
+        for name, parameter in self._parameters.items():
+            parameter.detach().copy_(saved[name])
+            parameter.requires_grad_(name not in frozen)
+
+
+def _describe(edit: Edit) -> str:
+    return f"{edit.path or 'it'} is now {edit.new} (it was {edit.old})"
+
+
+def _describe_tensor(tensor: torch.Tensor | None) -> str:
+    return "missing" if tensor is None else f"{str(tensor.dtype).removeprefix('torch.')} of shape {tuple(tensor.shape)}"

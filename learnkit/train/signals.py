@@ -1,0 +1,43 @@
+"""Turn Ctrl-C and SIGTERM into a request to stop after the batch."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run, which was saved first. ``signal_number`` says which."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(f"Stopped by {signal.Signals(signal_number).name}.")
+        self.signal_number = signal_number
+
+
+class StopRequest:
+    """``signal_number`` is set once a signal has come. A second Ctrl-C raises ``KeyboardInterrupt`` at once."""
+
+    def __init__(self) -> None:
+        self.signal_number: int | None = None
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        self.signal_number = None
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        previous = {number: signal.signal(number, self._handle) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _handle(self, number: int, frame: Any) -> None:
+        if self.signal_number is None:
+            self.signal_number = number
+            # Not through sys.stderr, since the signal may have come in the middle of a write to it.
+            with contextlib.suppress(OSError):
+                os.write(2, b"\nFinishing this batch and saving. A further Ctrl-C leaves at once, without saving.\n")
+        elif number == signal.SIGINT:
+            raise KeyboardInterrupt
