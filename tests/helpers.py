@@ -1,0 +1,86 @@
+"""What tests of several packages share."""
+
+import os
+import signal
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from learnkit import Train
+from learnkit.algorithms import SGD
+from learnkit.datasets import DenseDesignMatrix
+from learnkit.extensions import TrainExtension
+from learnkit.layers import Softmax, Tanh
+from learnkit.models import MLP
+from learnkit.termination import EpochCounter
+from learnkit.train import Interrupted
+
+ROOT = Path(__file__).parent.parent
+CONFIGS = ROOT / "configs"
+CASE_DATA = ROOT / "tests" / "conformance" / "data"
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def blobs(rows=40, width=5, classes=3, seed=0):
+    """A small classification set that can be learnt."""
+    rng = np.random.RandomState(seed)
+    labels = np.arange(rows) % classes
+    return DenseDesignMatrix(X=rng.randn(rows, width) + 2 * np.eye(classes, width)[labels], y=labels, y_labels=classes)
+
+
+def small_mlp(**kwargs):
+    return MLP([Tanh(6), Softmax(3)], nvis=5, **kwargs)
+
+
+def small_run(epochs=2, model=None, dataset=None, extensions=None, train=None, **sgd):
+    """A ``Train`` on ``blobs``, with four batches to an epoch. ``train`` holds further arguments for it."""
+    sgd = {"learning_rate": 0.1, "batch_size": 10, "termination_criterion": EpochCounter(epochs), **sgd}
+    dataset = blobs() if dataset is None else dataset
+    return Train(dataset, model or small_mlp(), SGD(**sgd), extensions=extensions, **(train or {}))
+
+
+def records(model):
+    """Every channel's values and counters, clocks aside."""
+    monitor = model.monitor
+    return {
+        name: (each.val_record, [array.tolist() for array in each.array_record], each.epoch_record, each.batch_record)
+        for name, each in (monitor.channels | monitor.arrays).items()
+        if "seconds" not in name
+    }
+
+
+def assert_same_run(model, other):
+    """The same parameters, buffers and records, bit for bit."""
+    np.testing.assert_equal(*({k: v.numpy() for k, v in each.state_dict().items()} for each in (model, other)))
+    np.testing.assert_equal(records(model), records(other))
+
+
+class SignalAt(TrainExtension):
+    """Sends this process SIGTERM at a hook, once the model has seen so many batches."""
+
+    def __init__(self, batches, hook="after_batch"):
+        self.add_condition(hook, lambda monitor: monitor.get_batches_seen() == batches)
+
+    def do(self, which_callback, *args):
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+def run_in_pieces(make_run, cuts, folder="run"):
+    """Stop a run at each of the ``cuts`` (a number of batches, or that and a hook), and resume it in a new ``Train``."""
+    for cut in cuts:
+        run = make_run()
+        run.run_dir, run.resume = Path(folder), True
+        run.observers.append(SignalAt(*(cut if isinstance(cut, tuple) else [cut])))
+        with pytest.raises(Interrupted):
+            run.main_loop()
+    run = make_run()
+    run.run_dir, run.resume = Path(folder), True
+    run.main_loop()
+    return run
