@@ -73,7 +73,7 @@ class SignalAt(TrainExtension):
 
 
 def run_in_pieces(make_run, cuts, folder="run"):
-    """Stop a run at each of the ``cuts`` (a number of batches, or that and a hook), and resume it in a new ``Train``."""
+    """Stop at each of the ``cuts`` (a number of batches, or that and a hook), and resume in a new ``Train``."""
     for cut in cuts:
         run = make_run()
         run.run_dir, run.resume = Path(folder), True

@@ -131,6 +131,9 @@ class TrainingAlgorithm(Stateful):
         if dataset is not None:
             model.bind(dataset)
             model.recipe = dataset.get_recipe() if isinstance(dataset, Dataset) else None
+            for each in self.get_monitoring_datasets().values():
+                if hasattr(each, "follow"):  # It takes over what was fitted on the training set.
+                    each.follow(dataset)
         model.to(current_settings().choose_device()).train()
         self._device = find_device(model)
         move_tensors(self, self._device, besides=[model, *self.get_monitoring_datasets().values()])
@@ -278,6 +281,8 @@ class TrainingAlgorithm(Stateful):
         """The flat batches of the ``epoch``."""
         if dataset is None and not self.data_specs[1]:
             return EmptyBatches(epoch["num_batches"] or 1)
+        if hasattr(dataset, "for_training"):  # As with augmentation, which monitoring must not see.
+            dataset = dataset.for_training()
         return dataset.iterator(
             mode=epoch["mode"],
             batch_size=epoch["batch_size"],
