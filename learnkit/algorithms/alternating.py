@@ -91,8 +91,6 @@ class Alternating(TrainingAlgorithm):
                 )
 
     def step(self, *batch: Tensor) -> None:
-        if not self.model.training:
-            self.model.train()
         turn = self.monitor.get_batches_seen() + 1
         for (name, player), own in zip(self.players.items(), self._mapping.nest(batch), strict=True):
             if turn % player.every == 0:

@@ -21,12 +21,11 @@ from learnkit.engine.settings import find_device
 from learnkit.errors import InputError, RunError
 from learnkit.models import Model
 from learnkit.monitoring import Monitor
-from learnkit.spaces import CompositeSpace, DataSpecs
-from learnkit.spaces.arrays import as_tensor
+from learnkit.spaces import CompositeSpace
 from learnkit.storage import Stateful
 from learnkit.storage.state import move_tensors
 from learnkit.termination import TerminationCriterion
-from learnkit.termination.base import as_criterion
+from learnkit.termination.base import as_criterion, walk_criteria
 
 
 class NoBatchSizeError(InputError):
@@ -64,7 +63,7 @@ class TrainingAlgorithm(Stateful):
     model: Model
     monitor: Monitor
     engine: Engine
-    data_specs: DataSpecs = (CompositeSpace([]), ())
+    data_specs: tuple[CompositeSpace, tuple[str, ...]] = (CompositeSpace([]), ())
     """The flat specs of the batches that :meth:`step` gets."""
     epoch: dict[str, Any] | None = None
     """The order and position of the epoch in progress; ``None`` between epochs."""
@@ -183,19 +182,22 @@ class TrainingAlgorithm(Stateful):
         if "engine" not in vars(self):
             raise InputError(f"Call {type(self).__name__}.setup(model, dataset) before train.")
         self.check_finite()
+        if not self.model.training:
+            self.model.train()
         cursor, epoch = self._open_epoch(dataset)
-        space, paused = self.data_specs[0], False
+        can_stop_within = self._can_stop_within_epoch()
+        paused = False
         while epoch["position"] != cursor.length:
-            if paused or not self.continue_epoch():
+            if paused or (can_stop_within and not self.continue_epoch()):
                 return
-            if (batch := cursor.fetch()) is None:
+            batch, examples = cursor.fetch()
+            if batch is None:
                 break
-            batch = self.place(batch)
             if self._before_batch is not None:
                 self._before_batch(batch)
             self.step(*batch)
             epoch["position"] += 1
-            self.monitor.report_batch(space.count_examples(batch) or epoch["batch_size"] or 0)
+            self.monitor.report_batch(examples or epoch["batch_size"] or 0)
             for callback in self.update_callbacks:
                 callback(self)
             paused = self._after_batch is not None and not self._after_batch(batch)
@@ -205,6 +207,10 @@ class TrainingAlgorithm(Stateful):
     def continue_learning(self, model: Model) -> bool:
         """Whether to train for another epoch."""
         return self.termination_criterion is None or bool(self.termination_criterion.continue_learning(model))
+
+    def is_epoch_spent(self) -> bool:
+        """Whether the last batch of the epoch in progress has been used."""
+        return self.epoch is not None and self.epoch["position"] == self.epoch_length
 
     def continue_epoch(self) -> bool:
         """Whether to go on to the next batch."""
@@ -252,15 +258,14 @@ class TrainingAlgorithm(Stateful):
                     "Try a lower learning rate, StepClipping, or inputs on a smaller scale."
                 )
 
-    def place(self, batch: Sequence[Any]) -> tuple[Tensor, ...]:
-        """A flat batch as tensors on the model's device."""
-        if self._device is None or self._device.type == "cpu":
-            return tuple(map(as_tensor, batch))
-        return tuple(as_tensor(part).to(self._device, non_blocking=True) for part in batch)
-
     def get_fetch_size(self) -> int | None:
         """How many examples each call of :meth:`step` gets."""
         return self.batch_size
+
+    def _can_stop_within_epoch(self) -> bool:
+        criteria = walk_criteria(self.termination_criterion)
+        usual = TerminationCriterion.continue_epoch
+        return any(getattr(type(criterion), "continue_epoch", usual) is not usual for criterion in criteria)
 
     def _open_epoch(self, dataset: Dataset) -> tuple[Cursor, dict[str, Any]]:
         self.rng = self.rng or make_rng(None, self.default_seed)
@@ -273,7 +278,7 @@ class TrainingAlgorithm(Stateful):
                 "position": 0,
             }
         self.rng.set_state(self.epoch["order"])
-        cursor = Cursor(self.iterate(dataset, self.epoch), self.epoch["position"])
+        cursor = Cursor(self.iterate(dataset, self.epoch), self.epoch["position"], self.data_specs[0], self._device)
         self.epoch_length = cursor.length
         return cursor, self.epoch
 

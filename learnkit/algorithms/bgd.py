@@ -90,8 +90,6 @@ class BGD(TrainingAlgorithm):
         self.setup_monitor(objective, lambda: {name: getattr(self.optimizer, name) for name in names})
 
     def step(self, *batch: Tensor) -> None:
-        if not self.model.training:
-            self.model.train()
         self._objective.load(batch)
         self.before_step(self.model)
         self.optimizer.minimize(*batch)

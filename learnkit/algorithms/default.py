@@ -35,7 +35,7 @@ class DefaultTrainingAlgorithm(TrainingAlgorithm):
         return EmptyBatches(epoch["num_batches"], lambda: self.learn_more)
 
     def step(self, *batch: Tensor) -> None:
-        verdict = self.model.train().train_batch(self._dataset, self.batch_size or 1)
+        verdict = self.model.train_batch(self._dataset, self.batch_size or 1)
         if verdict not in (True, False):
             raise InputError(f"{type(self.model).__name__}.train_batch must return whether to go on, not {verdict!r}.")
         self.learn_more = bool(verdict)

@@ -2,21 +2,33 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import torch
+from torch import Tensor
+
+from learnkit.datasets import DatasetIterator
 from learnkit.engine import NoiseStream
+from learnkit.spaces import CompositeSpace
+from learnkit.spaces.arrays import as_tensor
+from learnkit.spaces.simple import ArraySpace
 
 log = logging.getLogger(__name__)
 
 
 class Cursor:
-    """Walks through the ``batches`` of an epoch, starting with the one at ``position``."""
+    """Walks through the flat ``batches`` of an epoch, which lie in ``space``, from the one at ``position``."""
 
-    def __init__(self, batches: Iterable[Any], position: int) -> None:
+    def __init__(
+        self, batches: Iterable[Any], position: int, space: CompositeSpace, device: torch.device | None
+    ) -> None:
         length = getattr(batches, "num_batches", None)
         self.length: int | None = None if length is None else int(length)
         self._batches: Iterator[Any] = iter(batches)
+        self._space, self._device = space, device
+        # What our own iterator gives is valid already, and a small step would notice a second look.
+        self._is_ready = type(batches) is DatasetIterator and (device is None or device.type == "cpu")
         if position and hasattr(batches, "position"):
             batches.position = position
         elif position:
@@ -26,9 +38,24 @@ class Cursor:
             with NoiseStream("skipping").active():
                 next(itertools.islice(self._batches, position, position), None)
 
-    def fetch(self) -> Any:
-        """The next batch, or ``None`` after the last."""
-        return next(self._batches, None)
+    def fetch(self) -> tuple[Sequence[Tensor] | None, int]:
+        """The next batch and its number of examples; ``None`` after the last."""
+        batch = next(self._batches, None)
+        if not batch:
+            return batch, 0
+        if not self._is_ready:
+            batch = admit(batch, self._space, self._device)
+        return batch, self._space.components[0].count_examples(batch[0])
+
+
+def admit(batch: Sequence[Any], space: CompositeSpace, device: torch.device | None) -> tuple[Tensor, ...]:
+    """A flat batch from anywhere, checked against ``space``, as tensors of its dtypes on ``device``."""
+    tensors = tuple(as_tensor(part).to(device) for part in batch)
+    space.batch_size(tensors)
+    return tuple(
+        part.cast(tensor) if isinstance(part, ArraySpace) else tensor
+        for part, tensor in zip(space.components, tensors, strict=True)
+    )
 
 
 class EmptyBatches:

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from learnkit.algorithms.base import NoBatchSizeError, TrainingAlgorithm
+from learnkit.algorithms.epoch import admit
 from learnkit.algorithms.objective import Objective
 from learnkit.algorithms.update import Update
 from learnkit.arguments import Count, NonNegative, checked
@@ -16,7 +17,6 @@ from learnkit.engine import Hyperparameter
 from learnkit.errors import InputError
 from learnkit.rules import StepRule
 from learnkit.rules.chain import as_rule
-from learnkit.spaces.simple import ArraySpace
 
 
 class SGD(TrainingAlgorithm):
@@ -64,7 +64,7 @@ class SGD(TrainingAlgorithm):
         self.setup_monitor(objective, self._update.get_monitoring_channels)
 
     def step(self, *batch: Tensor) -> None:
-        self.sgd_update(*batch)
+        self._update(batch)
 
     def sgd_update(self, *flat_batch: Any) -> None:
         """Take one step on tensors or NumPy arrays, one for each source in ``data_specs``.
@@ -76,13 +76,9 @@ class SGD(TrainingAlgorithm):
         space, sources = self._update.objective.flat_specs
         if len(flat_batch) != len(sources):
             raise InputError(f"sgd_update takes one array for each of {sources}, but got {len(flat_batch)}.")
-        batch = []
-        for part, tensor in zip(space.components, self.place(flat_batch), strict=True):
-            part.validate(tensor)
-            batch.append(part.cast(tensor) if isinstance(part, ArraySpace) else tensor)
         if not self.model.training:
             self.model.train()
-        self._update(batch)
+        self._update(admit(flat_batch, space, self._device))
 
     def get_fetch_size(self) -> int | None:
         return self.batch_size and self.batch_size * self.accumulate

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 from torch.utils._pytree import TreeSpec
 
@@ -176,8 +175,7 @@ class Function:
         log.log(level, "Running %s eagerly, because %s.", self.name, reason)
 
     def _run(self, replay: _Replay, arguments: tuple[Tensor, ...]) -> Any:
-        with torch.no_grad():
-            outputs = replay.program(*replay.state, *arguments)
+        outputs = replay.program(*replay.state, *arguments)
         self.ran_compiled = True
         return None if replay.structure is None else replay.structure.unflatten(outputs)
 

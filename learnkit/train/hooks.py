@@ -1,5 +1,6 @@
 """Call the extensions, in order."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,6 +23,10 @@ class Hooks:
             hook: [(each, handler) for each in self.extensions for handler in get_handlers(each, hook, self._monitor)]
             for hook in HOOKS
         }
+
+    def get_caller(self, hook: str) -> Callable[..., None] | None:
+        """:meth:`fire` for one hook, or ``None`` if no extension wants it."""
+        return functools.partial(self.fire, hook) if self._handlers[hook] else None
 
     def fire(self, hook: str, *args: Any) -> None:
         for extension, handler in self._handlers[hook]:

@@ -258,7 +258,6 @@ class Train:
     def _loop(self) -> None:
         monitor = self.model.monitor
         monitor.training_succeeded = monitor.time_budget_exceeded = False
-        self._driver.attach(lambda batch: self._hooks.fire("before_batch", batch), self._after_batch)
         if self._stage == "new":
             self._record()
             self._stage = "recorded"
@@ -282,7 +281,7 @@ class Train:
             if not driver.continue_learning(self.model):
                 return driver.explain_stop()
             self._stage = "approved"
-        elif driver.epoch and driver.epoch["position"] == driver.epoch_length:
+        elif driver.is_epoch_spent():
             return None
         elif self._stage == "training" and not driver.continue_epoch():
             return driver.explain_stop()
@@ -291,12 +290,13 @@ class Train:
 
     def _train_epoch(self) -> None:
         monitor, started = self.model.monitor, time.monotonic()
-        self._hooks.refresh()
         if self._stage == "approved":
             self._stage, self._seconds["training_seconds_this_epoch"] = "training", 0.0
             self._hooks.fire("before_epoch")
             if self._hooks.stop_request:
                 return
+        self._hooks.refresh()
+        self._driver.attach(self._hooks.get_caller("before_batch"), self._after_batch)
         self._lap = started
         self._driver.train(self.dataset)
         self._count_training_time()
@@ -314,21 +314,22 @@ class Train:
     def _after_batch(self, batch: Sequence[torch.Tensor]) -> bool:
         """Whether to go on to the next batch."""
         self._hooks.fire("after_batch", batch)
-        goes_on, epoch = True, self._driver.epoch
-        wants_save = self._is_due(self.save_every_n_batches)
-        # After the last batch, the epoch's own record serves.
-        if (wants_save or self._is_due(self.monitor_every_n_batches)) and epoch[
-            "position"
-        ] != self._driver.epoch_length:  # type: ignore[index]
-            self._count_training_time()
-            self._record()
-            if wants_save:
-                self.save()
-            self._lap = time.monotonic()
-            goes_on = all(criterion.continue_learning(self.model) for criterion in self._criteria)
+        goes_on = self._record_if_due() if self.monitor_every_n_batches or self.save_every_n_batches else True
         if self._keeper and self._keeper.is_checkpoint_due(after_batch=True):
             self._keeper.write_checkpoint()
         return goes_on and not self._hooks.stop_request and not self._must_pause()
+
+    def _record_if_due(self) -> bool:
+        """Within an epoch, since after its last batch the epoch's own record serves. Says whether to go on."""
+        wants_save = self._is_due(self.save_every_n_batches)
+        if self._driver.is_epoch_spent() or not (wants_save or self._is_due(self.monitor_every_n_batches)):
+            return True
+        self._count_training_time()
+        self._record()
+        if wants_save:
+            self.save()
+        self._lap = time.monotonic()
+        return all(criterion.continue_learning(self.model) for criterion in self._criteria)
 
     def _record(self) -> None:
         monitor = self.model.monitor
