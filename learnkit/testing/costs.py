@@ -1,8 +1,7 @@
 """Check a cost against its own data specs, and its gradients against finite differences."""
 
-import contextlib
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,12 +13,9 @@ from learnkit.algorithms.objective import Objective
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset
 from learnkit.engine import NoiseStream
-from learnkit.errors import InputError
 from learnkit.models import Model
-from learnkit.storage.state import Snapshot, walk
-
-_STEPS = (1e-6, 1e-8, 1e-4)
-_TOLERANCE = 1e-4
+from learnkit.testing.failures import failing_as, require
+from learnkit.testing.gradients import check_gradient, double_precision, repeatably
 
 
 def check_cost(cost: Cost, model: Model, dataset: Dataset, batch_size: int = 7) -> None:
@@ -31,94 +27,51 @@ def check_cost(cost: Cost, model: Model, dataset: Dataset, batch_size: int = 7) 
     name = type(cost).__name__
     with NoiseStream("check").active():
         cost, model = copy.deepcopy((cost, model))
-        with _failing_as(f"{name} does not fit the model and the dataset"):
+        with failing_as(f"{name} does not fit the model and the dataset"):
             model.bind(dataset)
-        with _double_precision(cost, model):
-            with _failing_as(f"{name}'s data specs do not fit the dataset"):
+        with double_precision(cost, model):
+            with failing_as(f"{name}'s data specs do not fit the dataset"):
                 objective = Objective(cost, model.train(), dataset, batch_size)
-            objective.load(objective.sample)
-            value = _check_value(objective, name)
-            with _failing_as(f"{name}.get_gradients failed"), NoiseStream("cost").active():
-                gradients = objective.gradients(*objective.sample)[1]
-            for label, parameter in objective.parameters.items():
-                gradient = gradients.get(parameter, torch.zeros_like(parameter))
-                _require(bool(gradient.isfinite().all()), f"{name}'s gradient for {label} is not finite.")
-                if value is not None and parameter.requires_grad:
-                    _check_gradient(objective, parameter, gradient.detach(), f"{name}'s gradient for {label}")
+            check_objective(objective, objective.parameters)
+
+
+def check_objective(objective: Objective, parameters: Mapping[str, Tensor]) -> None:
+    """:func:`check_cost` for a cost that is bound already, and for these of its ``parameters``."""
+    name = type(objective.cost).__name__
+
+    def evaluate() -> Any:
+        with repeatably(objective.model):
+            return objective.value(*objective.sample)
+
+    objective.load(objective.sample)
+    value = _check_value(objective, name)
+    with failing_as(f"{name}.get_gradients failed"), repeatably(objective.model):
+        gradients = objective.gradients(*objective.sample)[1]
+    for label, parameter in parameters.items():
+        gradient = gradients.get(parameter, torch.zeros_like(parameter))
+        require(bool(gradient.isfinite().all()), f"{name}'s gradient for {label} is not finite.")
+        if value is not None and parameter.requires_grad:
+            check_gradient(evaluate, parameter, gradient, f"{name}'s gradient for {label}")
 
 
 def _check_value(objective: Objective, name: str) -> Tensor | None:
     sources = objective.flat_specs[1]
     shapes = ", ".join(f"{source} {tuple(part.shape)}" for source, part in zip(sources, objective.sample, strict=True))
     hint = "" if objective.cost.supervised else " If it needs targets, set `supervised = True`."
-    with _failing_as(f"{name}.expr failed on the data that its specs ask for ({shapes or 'none'}).{hint} The error"):
-        with _Usage(objective.sample) as usage:
-            value: Tensor | None = _evaluate(objective)
+    with failing_as(f"{name}.expr failed on the data that its specs ask for ({shapes or 'none'}).{hint} The error"):
+        with repeatably(objective.model), _Usage(objective.sample) as usage:
+            value = objective.value(*objective.sample)
     if value is None:
         return None
-    _require(isinstance(value, Tensor), f"{name}.expr must return a tensor, not {type(value).__name__}.")
-    _require(value.ndim == 0, f"{name}.expr must return a scalar, but its result has shape {tuple(value.shape)}.")
-    _require(bool(value.isfinite()), f"{name}.expr is not finite: it gave {value.item()}.")
+    require(isinstance(value, Tensor), f"{name}.expr must return a tensor, not {type(value).__name__}.")
+    require(value.ndim == 0, f"{name}.expr must return a scalar, but its result has shape {tuple(value.shape)}.")
+    require(bool(value.isfinite()), f"{name}.expr is not finite: it gave {value.item()}.")
     unused = [source for source, part in zip(sources, objective.sample, strict=True) if id(part) in usage.unused]
-    _require(
+    require(
         not unused or bool(objective.prereqs),
         f"{name}'s data specs ask for {', '.join(map(repr, unused))}, which expr does not use.",
     )
     return value
-
-
-def _check_gradient(objective: Objective, parameter: Tensor, gradient: Tensor, label: str) -> None:
-    original = parameter.detach().clone()
-
-    def value_at(offset: Tensor) -> float:
-        parameter.detach().copy_(original + offset)
-        value = float(_evaluate(objective).detach())
-        parameter.detach().copy_(original)
-        return value
-
-    for _ in range(3):
-        direction = torch.randn_like(parameter)
-        claimed, size = float((gradient * direction).sum()), float(gradient.norm())
-        # A kink or rounding can spoil any one step size.
-        slopes = [(value_at(step * direction) - value_at(-step * direction)) / (2 * step) for step in _STEPS]
-        _require(
-            any(abs(slope - claimed) <= _TOLERANCE * (abs(slope) + size) + 1e-7 for slope in slopes),
-            f"{label} disagrees with finite differences: along a random direction it gives {claimed:.6g}, "
-            f"but the value changes by {slopes[0]:.6g}.",
-        )
-
-
-def _evaluate(objective: Objective) -> Any:
-    with NoiseStream("cost").active():
-        return objective.value(*objective.sample)
-
-
-def _require(condition: bool, message: str) -> None:
-    if not condition:
-        raise AssertionError(message)
-
-
-@contextlib.contextmanager
-def _failing_as(message: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise AssertionError(f"{message}: {error}") from None
-    except (ValueError, TypeError, IndexError, AttributeError, RuntimeError) as error:
-        raise AssertionError(f"{message}: {type(error).__name__}: {error}") from error
-
-
-@contextlib.contextmanager
-def _double_precision(cost: Cost, model: Model) -> Iterator[None]:
-    previous = torch.get_default_dtype()
-    for leaf in walk(Snapshot({}).of([cost, model])):
-        if isinstance(leaf, Tensor) and leaf.is_floating_point():
-            leaf.data = leaf.data.double()
-    torch.set_default_dtype(torch.float64)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(previous)
 
 
 class _Usage(TorchFunctionMode):

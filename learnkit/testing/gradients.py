@@ -1,0 +1,66 @@
+"""Compare gradients with finite differences."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from learnkit.engine import NoiseStream
+from learnkit.storage.state import Snapshot, walk
+from learnkit.testing.failures import require
+
+_STEPS = (1e-6, 1e-8, 1e-4)
+_TOLERANCE = 1e-4
+
+
+def check_gradient(evaluate: Callable[[], Tensor], variable: Tensor, gradient: Tensor, label: str) -> None:
+    """Check ``gradient`` against how the result of ``evaluate`` changes when ``variable`` is moved in place."""
+    require(bool(gradient.isfinite().all()), f"{label} is not finite.")
+    original, gradient = variable.detach().clone(), gradient.detach()
+
+    def value_at(offset: Tensor) -> float:
+        variable.detach().copy_(original + offset)
+        value = float(evaluate().detach())
+        variable.detach().copy_(original)
+        return value
+
+    for _ in range(3):
+        direction = torch.randn_like(variable)
+        claimed, size = float((gradient * direction).sum()), float(gradient.norm())
+        slopes = []
+        for step in _STEPS:  # A kink or rounding can spoil any one step size.
+            slopes.append((value_at(step * direction) - value_at(-step * direction)) / (2 * step))
+            if abs(slopes[-1] - claimed) <= _TOLERANCE * (abs(slopes[-1]) + size) + 1e-7:
+                break
+        else:
+            raise AssertionError(
+                f"{label} disagrees with finite differences: along a random direction it gives {claimed:.6g}, "
+                f"but the value changes by {slopes[0]:.6g}."
+            )
+
+
+@contextlib.contextmanager
+def repeatably(model: nn.Module) -> Iterator[None]:
+    """Give each such block the same noise, and undo what it does to the buffers of ``model``."""
+    before = {name: (buffer, buffer.clone()) for name, buffer in model.named_buffers()}
+    with NoiseStream("repeatable").active():
+        yield
+    for name, (buffer, values) in before.items():
+        owner, _, key = name.rpartition(".")
+        buffer.data.copy_(values)
+        model.get_submodule(owner)._buffers[key] = buffer
+
+
+@contextlib.contextmanager
+def double_precision(*owners: object) -> Iterator[None]:
+    """Work in float64. The tensors of ``owners`` are converted for good."""
+    previous = torch.get_default_dtype()
+    for leaf in walk(Snapshot({}).of(owners)):
+        if isinstance(leaf, Tensor) and leaf.is_floating_point():
+            leaf.data = leaf.data.double()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(previous)
