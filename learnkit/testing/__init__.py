@@ -1,5 +1,6 @@
 """Checks for your own classes. Each raises ``AssertionError`` with what is wrong, so it fits in any test."""
 
 from learnkit.testing.costs import check_cost
+from learnkit.testing.layers import check_layer
 
-__all__ = ["check_cost"]
+__all__ = ["check_cost", "check_layer"]
