@@ -2,5 +2,6 @@
 
 from learnkit.testing.costs import check_cost
 from learnkit.testing.layers import check_layer
+from learnkit.testing.models import check_model
 
-__all__ = ["check_cost", "check_layer"]
+__all__ = ["check_cost", "check_layer", "check_model"]
