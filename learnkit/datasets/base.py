@@ -9,8 +9,8 @@ import torch
 from learnkit.datasets.iteration import BatchPlan, is_stochastic
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError, suggest
-from learnkit.spaces import Batch, Conv2DSpace, DataSpecs, DataSpecsMapping, Space
-from learnkit.spaces.arrays import as_tensor, map_batch
+from learnkit.spaces import Batch, Conv2DSpace, DataSpecs, DataSpecsMapping, IndexSpace, Space, VectorSpace
+from learnkit.spaces.arrays import as_array, as_tensor, map_batch
 
 DEFAULT_SEED = (17, 2, 946)
 
@@ -38,6 +38,13 @@ class Dataset:
         """For each of the ``sources``, a new array or tensor of the examples at ``indices``."""
         raise NotImplementedError(f"{type(self).__name__} must define get.")
 
+    def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None:
+        """A hint that :meth:`get` will be asked for these next. It must change nothing that ``get`` returns."""
+
+    def for_training(self) -> "Dataset":
+        """What an algorithm iterates in place of this dataset, such as an augmented view. Monitoring never sees it."""
+        return self
+
     def get_sources(self) -> dict[str, Space]:
         """:meth:`get_data_specs` as a dict from source to space."""
         return {source: space for space, source in DataSpecsMapping(self.get_data_specs()).specs_to_index}
@@ -61,6 +68,9 @@ class Dataset:
     def get_converter(self, source: str, space: Space) -> Converter:
         """A function that takes examples of ``source``, as stored, to ``space``."""
         stored = self.get_space(source)
+        wants_classes = isinstance(space, IndexSpace) or space.get_total_dimension() > 1
+        if wants_classes and stored == VectorSpace(1) and isinstance(found := self.get_label_space(source), IndexSpace):
+            return convert_labels(found, space)
         return lambda batch: stored.convert(batch, space)
 
     def get_recipe(self) -> Any:
@@ -69,6 +79,13 @@ class Dataset:
 
     def has_targets(self) -> bool:
         return "targets" in self.get_sources()
+
+    def get_batch_design(self, batch_size: int, include_labels: bool = False) -> Any:
+        """Consecutive rows from a random start, as NumPy arrays: ``X``, or ``(X, y)``."""
+        sources = ["features", *(["targets"] if include_labels and self.has_targets() else [])]
+        rows = Dataset.iterator(self, "random_slice", batch_size, num_batches=1).plan[0]
+        X, y, *_ = *map(as_array, self.get(sources, rows)), None
+        return (X, y) if include_labels else X
 
     def iterator(
         self,
@@ -121,7 +138,7 @@ class DatasetIterator:
         self._is_flat = self._mapping.spec_mapping == tuple(range(self._mapping.n_unique_specs))
         self._sources = tuple(dict.fromkeys(self._mapping.flat_specs[1]))
         self._converters = [
-            (self._sources.index(source), _checked_converter(dataset, source, space))
+            (self._sources.index(source), find_converter(dataset, source, space))
             for space, source in self._mapping.specs_to_index
         ]
         self._unchecked = True
@@ -139,12 +156,10 @@ class DatasetIterator:
         if self._unchecked:
             self._check(stored)
         self.position += 1
+        if self.position < self.num_batches:
+            self._dataset.prefetch(self._sources, self.plan[self.position])
         batch = tuple([convert(as_tensor(stored[index])) for index, convert in self._converters])
-        if not self._is_flat:
-            batch = self._mapping.nest(batch)
-        if not isinstance(batch, tuple):
-            return (batch,) if self._return_tuple else batch
-        return batch[0] if len(batch) == 1 and not self._return_tuple else batch
+        return present(batch if self._is_flat else self._mapping.nest(batch), self._return_tuple)
 
     def next(self) -> Batch:
         """The same as ``next(iterator)``."""
@@ -162,13 +177,36 @@ class DatasetIterator:
         self._unchecked = False
 
 
-def _checked_converter(dataset: Dataset, source: str, space: Space) -> Converter:
+def present(batch: Batch, return_tuple: bool) -> Batch:
+    """A nested batch as an iterator hands it out: a single array bare, unless ``return_tuple``."""
+    if not isinstance(batch, tuple):
+        return (batch,) if return_tuple else batch
+    return batch[0] if len(batch) == 1 and not return_tuple else batch
+
+
+def infer_labels(column: np.ndarray) -> Space:
+    """The space of one number to an example, seen as classes if they are whole and not negative."""
+    if column.size and column.min() >= 0 and np.array_equal(column, column.astype(np.int64)):
+        return IndexSpace(max(2, int(column.max()) + 1))
+    return VectorSpace(1)
+
+
+def convert_labels(found: IndexSpace, space: Space) -> Converter:
+    """A converter for labels whose number was ``found`` in a set, which may well lack the last classes."""
+    labels = IndexSpace(max(found.max_labels, space.get_total_dimension()))
+    return lambda batch: labels.convert(batch, space)
+
+
+def find_converter(dataset: Dataset, source: str, space: Space) -> Converter:
+    """:meth:`Dataset.get_converter`, tried once so that a mismatch is reported with both its sides."""
     stored = dataset.get_space(source)
     convert = dataset.get_converter(source, space)
     try:
         convert(stored.get_origin_batch(1, "int64"))
     except InputError:
-        message = f"{type(dataset).__name__} has {source!r} in {stored}, but they are needed in {space}."
+        found = dataset.get_label_space(source) if isinstance(stored, VectorSpace) else stored
+        shown = (dataset.get_image_space(source) if isinstance(space, Conv2DSpace) else None) or found
+        message = f"{type(dataset).__name__} has {source!r} in {shown}, but they are needed in {space}."
         raise InputError(message, dataset) from None
     return convert
 
