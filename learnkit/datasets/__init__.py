@@ -6,10 +6,12 @@ from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.digits import Digits
 from learnkit.datasets.iteration import IterationMode
 from learnkit.datasets.mnist import MNIST, FashionMNIST
+from learnkit.datasets.transformer import Binarizer, TransformerDataset
 from learnkit.datasets.vector_spaces import VectorSpacesDataset
 
 __all__ = [
     "MNIST",
+    "Binarizer",
     "CombinedDataset",
     "Dataset",
     "DatasetIterator",
@@ -18,5 +20,6 @@ __all__ = [
     "Digits",
     "FashionMNIST",
     "IterationMode",
+    "TransformerDataset",
     "VectorSpacesDataset",
 ]
