@@ -1,0 +1,123 @@
+"""The generative adversarial network."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from learnkit.arguments import Count, checked
+from learnkit.costs import Cost
+from learnkit.datasets import Dataset
+from learnkit.engine.settings import find_device
+from learnkit.errors import InputError
+from learnkit.layers import Layer
+from learnkit.models.base import Model
+from learnkit.models.generative import as_batch, bind_to_spaces, sampling
+from learnkit.spaces import Batch, DataSpecs, VectorSpace
+from learnkit.spaces.simple import ArraySpace
+
+
+class GAN(Model):
+    """A generator that turns noise into examples, and a discriminator that tells those from real ones.
+
+    Train it by :class:`~learnkit.algorithms.Alternating`, with :class:`~learnkit.costs.DiscriminatorCost`
+    and :class:`~learnkit.costs.GeneratorCost`. Its input is a batch of examples, and its output their scores.
+
+    Args:
+        generator: Any model from standard normal noise to examples. Its last layer can leave its size to the data.
+        discriminator: Any model from an example to one score, high for the real. After a
+            :class:`~learnkit.layers.Sigmoid` layer, the score is the logit.
+        noise_dim: The width of the noise, if the generator has no input space of its own.
+        input_source: The name of the examples in the dataset.
+    """
+
+    @checked
+    def __init__(
+        self, generator: Model, discriminator: Model, noise_dim: Count | None = None, input_source: str = "features"
+    ) -> None:
+        for name, part in {"generator": generator, "discriminator": discriminator}.items():
+            if not isinstance(part, Model):
+                raise InputError(f"GAN's {name} must be a Model such as MLP, not {type(part).__name__}.", self, name)
+        if generator is discriminator:
+            raise InputError("GAN's generator and discriminator are one and the same model.", self, "discriminator")
+        noise = generator.input_space or (noise_dim and VectorSpace(noise_dim))
+        if not isinstance(noise, ArraySpace):
+            raise InputError("GAN needs noise_dim, or a generator whose input is vectors or images.", self, "noise_dim")
+        if noise_dim not in (None, width := noise.get_total_dimension()):
+            raise InputError(f"noise_dim is {noise_dim}, but the generator takes {width} numbers.", self, "noise_dim")
+        self.generator, self.discriminator = generator, discriminator
+        self.noise_space, self.input_source = noise, input_source
+        if generator.output_space is not None and discriminator.output_space is not None:
+            self._connect()
+
+    def bind(self, dataset: Dataset) -> None:
+        examples = dataset.get_space(self.input_source)
+        bind_to_spaces(self.generator, self.noise_space, examples)
+        bind_to_spaces(self.discriminator, examples, VectorSpace(1), dataset.get_image_space(self.input_source))
+        made, real = self.generator.get_output_space().get_total_dimension(), examples.get_total_dimension()
+        if made != real:
+            raise InputError(f"The generator makes {made} numbers, but an example has {real}.", self, "generator")
+        self._connect()
+
+    def fprop(self, state_below: Batch) -> Tensor:
+        """The discriminator's scores, as a column."""
+        scores = self.discriminator.get_logits(as_batch(state_below, self.get_input_space(), self))
+        return scores.reshape(-1, 1)
+
+    def sample_noise(self, num_samples: int) -> Tensor:
+        """A batch of input for the generator."""
+        noise = torch.randn(self.noise_space.get_batch_shape(num_samples), device=find_device(self))
+        return self.noise_space.cast(noise)
+
+    def generate(self, noise: Batch) -> Tensor:
+        """The examples made from ``noise``, laid out like the real ones. Gradients flow through it."""
+        space = self.get_input_space()
+        made = self.generator.fprop(as_batch(noise, self.noise_space, self))
+        examples: Tensor = self.generator.get_output_space().convert(made, space)
+        return examples
+
+    @checked
+    def sample(self, num_samples: Count) -> Tensor:
+        """New examples, made in evaluation mode and without gradients."""
+        with sampling(self):
+            return self.generate(self.sample_noise(num_samples))
+
+    def get_default_cost(self) -> Cost:
+        raise InputError(
+            "A GAN has two costs. Train it with learnkit.algorithms.Alternating, "
+            "and give one Player a DiscriminatorCost and the other a GeneratorCost.",
+            self,
+        )
+
+    def get_monitoring_data_specs(self) -> DataSpecs:
+        return self.get_input_space(), self.get_input_source()
+
+    def get_monitoring_channels(self, data: Batch) -> dict[str, Any]:
+        noise = self.sample_noise(self.get_input_space().count_examples(data))
+        real, fake = self.fprop(data), self.fprop(self.generate(noise))
+        channels = {
+            "real_score": real.mean(),
+            "fake_score": fake.mean(),
+            "discriminator_misclass": torch.cat([real <= 0, fake > 0]).to(real.dtype).mean(),
+        }
+        for name, part, inputs in [("generator", self.generator, noise), ("discriminator", self.discriminator, data)]:
+            if isinstance(part, Layer):
+                channels |= _behind(name, part.get_layer_monitoring_channels(state_below=inputs))
+        return channels
+
+    def get_parameter_channels(self) -> dict[str, Any]:
+        channels = _behind("generator", self.generator.get_parameter_channels())
+        return channels | _behind("discriminator", self.discriminator.get_parameter_channels())
+
+    def _connect(self) -> None:
+        made, taken = self.generator.get_output_space(), self.discriminator.get_input_space()
+        if made.get_total_dimension() != taken.get_total_dimension():
+            raise InputError(f"The generator makes {made}, but the discriminator takes {taken}.", self, "discriminator")
+        if (scores := self.discriminator.get_output_space().get_total_dimension()) != 1:
+            message = f"The discriminator must give one score for each example, but it gives {scores}."
+            raise InputError(message, self, "discriminator")
+        self.input_space, self.output_space = taken, VectorSpace(1)
+
+
+def _behind(prefix: str, channels: dict[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}_{name}": value for name, value in channels.items()}

@@ -1,0 +1,21 @@
+"""The variational autoencoder, with its priors, conditionals and costs."""
+
+from learnkit.models.vae.conditionals import BernoulliVector, Conditional, DiagonalGaussian
+from learnkit.models.vae.costs import ImportanceSamplingCriterion, VAECriterion
+from learnkit.models.vae.kl import DiagonalGaussianPriorPosteriorKL, KLIntegrator, find_integrator_for
+from learnkit.models.vae.model import VAE
+from learnkit.models.vae.priors import DiagonalGaussianPrior, Prior
+
+__all__ = [
+    "VAE",
+    "BernoulliVector",
+    "Conditional",
+    "DiagonalGaussian",
+    "DiagonalGaussianPrior",
+    "DiagonalGaussianPriorPosteriorKL",
+    "ImportanceSamplingCriterion",
+    "KLIntegrator",
+    "Prior",
+    "VAECriterion",
+    "find_integrator_for",
+]

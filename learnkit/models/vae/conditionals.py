@@ -1,0 +1,155 @@
+"""Distributions whose parameters an MLP computes: a VAE's encoder and decoder."""
+
+import logging
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from learnkit.engine.settings import find_device
+from learnkit.errors import InputError
+from learnkit.layers import CompositeLayer, Layer, Linear, Sigmoid
+from learnkit.layers.trainable import Trainable
+from learnkit.models.generative import bind_to_spaces
+from learnkit.models.mlp import MLP
+from learnkit.models.vae.priors import log_normal
+from learnkit.spaces import CompositeSpace, Conv2DSpace, Space, VectorSpace
+
+log = logging.getLogger(__name__)
+
+Parameters = tuple[Tensor, ...]
+"""A distribution for each example: one tensor for each of its ``parameter_names``."""
+
+
+class Conditional(Trainable):
+    """A distribution of vectors, given an input.
+
+    A subclass lists its ``parameter_names`` and defines :meth:`log_conditional`, :meth:`conditional_expectation`
+    and :meth:`sample_from_conditional`. To serve as a posterior it also defines :meth:`sample_from_epsilon`.
+    Those methods work along the last axis and broadcast over the others.
+
+    Args:
+        mlp: The network. Its input space and its generator of initial weights come from the VAE.
+        name: The prefix of its channels; by default ``posterior`` or ``conditional``, after its role.
+        output_layer_required: Put a linear layer for each parameter on top of ``mlp``. Otherwise ``mlp``
+            must itself output the parameters.
+    """
+
+    parameter_names: ClassVar[tuple[str, ...]] = ("mu",)
+    ndim: int | None = None
+
+    def __init__(self, mlp: MLP, name: str | None = None, output_layer_required: bool = True) -> None:
+        if not isinstance(mlp, MLP):
+            raise InputError(f"{type(self).__name__}'s mlp must be an MLP, not {type(mlp).__name__}.", self, "mlp")
+        self.mlp, self.name, self.output_layer_required = mlp, name, output_layer_required
+
+    def initialize_parameters(
+        self, input_space: Space, ndim: int, rng: np.random.RandomState, images: Conv2DSpace | None = None
+    ) -> None:
+        """Build the network, for vectors of ``ndim`` numbers given an input that may be seen as ``images``."""
+        self.input_space, self.ndim, self.mlp.rng = input_space, ndim, rng
+        if self.output_layer_required:
+            self.mlp.add_layers([self._make_output_layer()])
+        bind_to_spaces(self.mlp, input_space, VectorSpace(ndim), images)
+        if (taken := self.mlp.get_input_space()).get_total_dimension() != input_space.get_total_dimension():
+            raise InputError(
+                f"The mlp of {self.name!r} takes {taken}, but the VAE gives it {input_space}.", self, "mlp"
+            )
+        if [space.get_total_dimension() for space in self._get_outputs()] != [ndim] * len(self.parameter_names):
+            raise InputError(
+                f"The mlp of {self.name!r} must output {' and '.join(self.parameter_names)} for {ndim} units, "
+                f"but it outputs {self.mlp.get_output_space()}. Mend that, or leave out output_layer_required.",
+                self,
+                "mlp",
+            )
+        self.output_space = CompositeSpace([VectorSpace(ndim)] * len(self.parameter_names))
+
+    def encode_conditional_params(self, X: Tensor) -> Parameters:
+        """The distribution for each row of ``X``."""
+        output = self.mlp.fprop(self.get_input_space().convert(X, self.mlp.get_input_space()))
+        parts = zip(self._get_outputs(), output if isinstance(output, tuple) else [output], strict=True)
+        return tuple(space.convert(part, VectorSpace(space.get_total_dimension())) for space, part in parts)
+
+    def fprop(self, state_below: Tensor) -> Parameters:
+        return self.encode_conditional_params(state_below)
+
+    def log_conditional(self, samples: Tensor, conditional_params: Parameters) -> Tensor:
+        """The log probability or density of each of the ``samples``."""
+        raise NotImplementedError(f"{type(self).__name__} must define log_conditional.")
+
+    def conditional_expectation(self, conditional_params: Parameters) -> Tensor:
+        """The mean of each distribution."""
+        raise NotImplementedError(f"{type(self).__name__} must define conditional_expectation.")
+
+    def sample_from_conditional(self, conditional_params: Parameters, epsilon: Tensor | None = None) -> Tensor:
+        """A draw from each distribution; given the noise ``epsilon``, a differentiable function of it."""
+        raise NotImplementedError(f"{type(self).__name__} must define sample_from_conditional.")
+
+    def sample_from_epsilon(self, shape: tuple[int, ...]) -> Tensor:
+        """Noise that does not depend on the parameters, for :meth:`sample_from_conditional`."""
+        raise NotImplementedError(f"{type(self).__name__} must define sample_from_epsilon.")
+
+    def check_examples(self, X: Tensor) -> None:
+        """Warn if this distribution does not suit ``X``, some rows of the training set."""
+
+    def monitoring_channels_from_conditional_params(self, conditional_params: Parameters) -> dict[str, Any]:
+        """Values to record for a batch."""
+        return {}
+
+    def _make_output_layer(self) -> Layer:
+        layers = [Linear(self.ndim, name, irange=0.01) for name in self.parameter_names]
+        return layers[0] if len(layers) == 1 else CompositeLayer("output", layers)
+
+    def _get_outputs(self) -> list[Space]:
+        space = self.mlp.get_output_space()
+        return space.components if isinstance(space, CompositeSpace) else [space]
+
+
+class BernoulliVector(Conditional):
+    """Independent bits, whose logits the network outputs. Values between 0 and 1 are scored by cross-entropy."""
+
+    def log_conditional(self, samples: Tensor, conditional_params: Parameters) -> Tensor:
+        logits, samples = torch.broadcast_tensors(conditional_params[0], samples)
+        return -F.binary_cross_entropy_with_logits(logits, samples, reduction="none").sum(-1)
+
+    def conditional_expectation(self, conditional_params: Parameters) -> Tensor:
+        return conditional_params[0].sigmoid()
+
+    def sample_from_conditional(self, conditional_params: Parameters, epsilon: Tensor | None = None) -> Tensor:
+        if epsilon is not None:
+            raise InputError("Bits are no differentiable function of noise, so BernoulliVector takes no epsilon.", self)
+        means = self.conditional_expectation(conditional_params)
+        return (torch.rand_like(means) < means).to(means.dtype)
+
+    def check_examples(self, X: Tensor) -> None:
+        if X.min() < 0 or X.max() > 1:
+            message = "BernoulliVector needs values from 0 to 1, but the data has %.3g to %.3g. Try DiagonalGaussian."
+            log.warning(message, X.min(), X.max())
+        if isinstance(self.mlp.layers[-1], Sigmoid):
+            log.warning("BernoulliVector takes the output of its mlp for logits, so end that with Linear, not Sigmoid.")
+
+
+class DiagonalGaussian(Conditional):
+    """Independent normal units. The network outputs their means, and the logarithms of their deviations."""
+
+    parameter_names = ("mu", "log_sigma")
+
+    def log_conditional(self, samples: Tensor, conditional_params: Parameters) -> Tensor:
+        return log_normal(samples, *conditional_params)
+
+    def conditional_expectation(self, conditional_params: Parameters) -> Tensor:
+        return conditional_params[0]
+
+    def sample_from_conditional(self, conditional_params: Parameters, epsilon: Tensor | None = None) -> Tensor:
+        mu, log_sigma = conditional_params
+        return mu + log_sigma.exp() * (torch.randn_like(mu) if epsilon is None else epsilon)
+
+    def sample_from_epsilon(self, shape: tuple[int, ...]) -> Tensor:
+        return torch.randn(shape, device=find_device(self))
+
+    def monitoring_channels_from_conditional_params(self, conditional_params: Parameters) -> dict[str, Any]:
+        sigma = conditional_params[1].exp()
+        statistics = {"min": sigma.min(), "max": sigma.max(), "mean": sigma.mean(), "std": sigma.std(correction=0)}
+        return {f"{self.name}_sigma_{name}": value for name, value in statistics.items()}

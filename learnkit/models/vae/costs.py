@@ -1,0 +1,65 @@
+"""Upper bounds on a VAE's negative log likelihood, in nats per example."""
+
+from typing import Any
+
+from torch import Tensor
+
+from learnkit.arguments import Count, NonNegative, checked
+from learnkit.costs import Cost, DefaultDataSpecsMixin
+from learnkit.engine import Hyperparameter
+from learnkit.errors import InputError
+from learnkit.spaces import Batch
+
+
+class _Bound(DefaultDataSpecsMixin, Cost):
+    @checked
+    def __init__(self, num_samples: Count = 1) -> None:
+        self.num_samples = num_samples
+
+    def setup(self, model: Any, dataset: Any = None) -> None:
+        if not hasattr(model, "log_likelihood_lower_bound"):
+            raise InputError(f"{type(self).__name__} needs a VAE, not {type(model).__name__}.", self)
+
+    def is_stochastic(self) -> bool:
+        return True
+
+
+class VAECriterion(_Bound):
+    """The negated variational lower bound, ``KL(q(z|x) || p(z)) - E log p(x|z)`` (Kingma and Welling, 2014).
+
+    Its channels ``kl_divergence_term`` and ``expectation_term`` are those two parts, unweighted.
+
+    Args:
+        num_samples: The number of codes drawn for each example.
+        kl_weight: A factor for the divergence. A schedule can raise it from 0; below 1 the cost is no bound.
+    """
+
+    kl_weight = Hyperparameter()
+
+    @checked
+    def __init__(self, num_samples: Count = 1, kl_weight: NonNegative = 1.0) -> None:
+        super().__init__(num_samples)
+        self.kl_weight = kl_weight
+
+    def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
+        divergence, expectation = self._get_terms(model, data)
+        return self.kl_weight * divergence - expectation
+
+    def get_monitoring_channels(self, model: Any, data: Batch, **kwargs: Any) -> dict[str, Any]:
+        divergence, expectation = self._get_terms(model, data)
+        return {"kl_divergence_term": divergence.mean(), "expectation_term": -expectation.mean()}
+
+    def _get_terms(self, model: Any, data: Batch) -> tuple[Tensor, Tensor]:
+        divergence, expectation = model.log_likelihood_lower_bound(data, self.num_samples, return_individual_terms=True)
+        return divergence, expectation
+
+
+class ImportanceSamplingCriterion(_Bound):
+    """``-log mean(p(x, z) / q(z|x))`` over ``num_samples`` codes from ``q``.
+
+    With one code it is on average :class:`VAECriterion`; with more it falls towards ``-log p(x)``.
+    """
+
+    def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
+        estimate: Tensor = model.log_likelihood_approximation(data, self.num_samples)
+        return -estimate
