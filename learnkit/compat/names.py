@@ -2,50 +2,51 @@
 
 # Old module, less "pylearn2." -> today's package, less "learnkit." -> the names that moved from one to the other.
 _MOVES = {
-    "train": {"train": "Train"},
-    "monitor": {"monitoring": "Monitor push_monitor read_channel"},
-    "space": {"spaces": "Space VectorSpace IndexSpace Conv2DSpace CompositeSpace NullSpace"},
-    "utils.data_specs": {"spaces": "DataSpecsMapping"},
-    "datasets": {"datasets": "Dataset DenseDesignMatrix"},
-    "datasets.dataset": {"datasets": "Dataset"},
-    "datasets.dense_design_matrix": {"datasets": "DenseDesignMatrix DefaultViewConverter"},
-    "datasets.vector_spaces_dataset": {"datasets": "VectorSpacesDataset"},
-    "datasets.mnist": {"datasets": "MNIST"},
     "costs.cost": {
         "costs": "Cost SumOfCosts MethodCost LpPenalty FixedVarDescr DefaultDataSpecsMixin NullDataSpecsMixin"
     },
     "costs.mlp": {"costs": "Default WeightDecay L1WeightDecay"},
     "costs.mlp.dropout": {"costs": "Dropout"},
     "costs.mlp.missing_target_cost": {"costs": "MissingTargetCost"},
-    "testing.cost": {"costs": "CallbackCost"},
+    "datasets": {"datasets": "Dataset DenseDesignMatrix"},
+    "datasets.dataset": {"datasets": "Dataset"},
+    "datasets.dense_design_matrix": {"datasets": "DenseDesignMatrix DefaultViewConverter"},
+    "datasets.mnist": {"datasets": "MNIST"},
+    "datasets.transformer_dataset": {"datasets": "TransformerDataset"},
+    "datasets.vector_spaces_dataset": {"datasets": "VectorSpacesDataset"},
     "models": {"models": "Model"},
-    "models.model": {"models": "Model"},
     "models.mlp": {
         "models": "MLP",
-        "layers": "Layer Linear Tanh Softplus RectifiedLinear Sigmoid LinearGaussian Softmax CompositeLayer "
-        "FlattenerLayer mean_of_targets beta_from_targets beta_from_features",
+        "layers": "Layer Linear Tanh Softplus RectifiedLinear Sigmoid LinearGaussian Softmax CompositeLayer"
+        " FlattenerLayer mean_of_targets beta_from_targets beta_from_features",
         "costs": "WeightDecay L1WeightDecay",
     },
+    "models.model": {"models": "Model"},
     "models.softmax_regression": {"models": "SoftmaxRegression"},
+    "monitor": {"monitoring": "Monitor push_monitor read_channel"},
     "optimization.batch_gradient_descent": {"algorithms": "BatchGradientDescent"},
-    "training_algorithms.training_algorithm": {"algorithms": "TrainingAlgorithm NoBatchSizeError"},
-    "training_algorithms.default": {"algorithms": "DefaultTrainingAlgorithm"},
-    "training_algorithms.bgd": {"algorithms": "BGD"},
-    "training_algorithms.sgd": {
-        "algorithms": "SGD",
-        "extensions": "ExponentialDecay LinearDecay AnnealedLearningRate LinearDecayOverEpoch OneOverEpoch "
-        "MonitorBasedLRAdjuster PolyakAveraging",
+    "space": {"spaces": "Space VectorSpace IndexSpace Conv2DSpace CompositeSpace NullSpace"},
+    "termination_criteria": {
+        "termination": "TerminationCriterion EpochCounter MonitorBased ChannelTarget ChannelInf MatchChannel And Or"
     },
+    "testing.cost": {"costs": "CallbackCost"},
+    "train": {"train": "Train"},
+    "train_extensions": {"extensions": "TrainExtension"},
+    "train_extensions.best_params": {"extensions": "MonitorBasedSaveBest"},
+    "training_algorithms.bgd": {"algorithms": "BGD"},
+    "training_algorithms.default": {"algorithms": "DefaultTrainingAlgorithm"},
     "training_algorithms.learning_rule": {
         "rules": "Momentum",
         "compat": "AdaDelta AdaGrad RMSProp",
         "extensions": "MomentumAdjustor",
     },
-    "termination_criteria": {
-        "termination": "TerminationCriterion EpochCounter MonitorBased ChannelTarget ChannelInf MatchChannel And Or"
+    "training_algorithms.sgd": {
+        "algorithms": "SGD",
+        "extensions": "ExponentialDecay LinearDecay AnnealedLearningRate LinearDecayOverEpoch OneOverEpoch "
+        "MonitorBasedLRAdjuster PolyakAveraging",
     },
-    "train_extensions": {"extensions": "TrainExtension"},
-    "train_extensions.best_params": {"extensions": "MonitorBasedSaveBest"},
+    "training_algorithms.training_algorithm": {"algorithms": "TrainingAlgorithm NoBatchSizeError"},
+    "utils.data_specs": {"spaces": "DataSpecsMapping"},
 }
 
 NAMES = {
