@@ -9,6 +9,7 @@ _MOVES = {
     "costs.mlp.dropout": {"costs": "Dropout"},
     "costs.mlp.missing_target_cost": {"costs": "MissingTargetCost"},
     "datasets": {"datasets": "Dataset DenseDesignMatrix"},
+    "datasets.binarizer": {"datasets": "Binarizer"},
     "datasets.dataset": {"datasets": "Dataset"},
     "datasets.dense_design_matrix": {"datasets": "DenseDesignMatrix DefaultViewConverter"},
     "datasets.mnist": {"datasets": "MNIST"},
