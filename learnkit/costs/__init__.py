@@ -1,5 +1,6 @@
 """What training minimises."""
 
+from learnkit.costs.adversarial import DiscriminatorCost, GeneratorCost
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr, NullDataSpecsMixin
 from learnkit.costs.dropout import Dropout
 from learnkit.costs.losses import (
@@ -27,8 +28,10 @@ __all__ = [
     "CostWrapper",
     "Default",
     "DefaultDataSpecsMixin",
+    "DiscriminatorCost",
     "Dropout",
     "FixedVarDescr",
+    "GeneratorCost",
     "L1WeightDecay",
     "LpPenalty",
     "MethodCost",
