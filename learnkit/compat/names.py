@@ -24,6 +24,7 @@ _MOVES = {
     },
     "models.model": {"models": "Model"},
     "models.softmax_regression": {"models": "SoftmaxRegression"},
+    "models.vae": {"models": "VAE"},
     "monitor": {"monitoring": "Monitor push_monitor read_channel"},
     "optimization.batch_gradient_descent": {"algorithms": "BatchGradientDescent"},
     "space": {"spaces": "Space VectorSpace IndexSpace Conv2DSpace CompositeSpace NullSpace"},
