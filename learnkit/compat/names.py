@@ -25,6 +25,7 @@ _MOVES = {
     "models.model": {"models": "Model"},
     "models.softmax_regression": {"models": "SoftmaxRegression"},
     "models.vae": {"models": "VAE"},
+    "models.vae.conditional": {"models.vae": "Conditional BernoulliVector DiagonalGaussian"},
     "models.vae.prior": {"models.vae": "Prior DiagonalGaussianPrior"},
     "monitor": {"monitoring": "Monitor push_monitor read_channel"},
     "optimization.batch_gradient_descent": {"algorithms": "BatchGradientDescent"},
