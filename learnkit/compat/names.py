@@ -26,6 +26,7 @@ _MOVES = {
     "models.softmax_regression": {"models": "SoftmaxRegression"},
     "models.vae": {"models": "VAE"},
     "models.vae.conditional": {"models.vae": "Conditional BernoulliVector DiagonalGaussian"},
+    "models.vae.kl": {"models.vae": "KLIntegrator DiagonalGaussianPriorPosteriorKL find_integrator_for"},
     "models.vae.prior": {"models.vae": "Prior DiagonalGaussianPrior"},
     "monitor": {"monitoring": "Monitor push_monitor read_channel"},
     "optimization.batch_gradient_descent": {"algorithms": "BatchGradientDescent"},
