@@ -8,6 +8,7 @@ _MOVES = {
     "costs.mlp": {"costs": "Default WeightDecay L1WeightDecay"},
     "costs.mlp.dropout": {"costs": "Dropout"},
     "costs.mlp.missing_target_cost": {"costs": "MissingTargetCost"},
+    "costs.vae": {"models.vae": "VAECriterion ImportanceSamplingCriterion"},
     "datasets": {"datasets": "Dataset DenseDesignMatrix"},
     "datasets.binarizer": {"datasets": "Binarizer"},
     "datasets.dataset": {"datasets": "Dataset"},
