@@ -1,7 +1,9 @@
 """The base of all spaces."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
+
+from torch import Tensor
 
 from learnkit.errors import InputError
 from learnkit.spaces.arrays import as_array, as_tensor, holds_tensors, map_batch
@@ -36,9 +38,24 @@ class Space:
         """The ``examples`` (a slice or an array of indices) of ``batch``."""
         raise NotImplementedError
 
+    def join(self, batches: Sequence[Batch]) -> Batch:
+        """One batch of all the examples in ``batches`` of tensors."""
+        raise NotImplementedError
+
     def convert(self, batch: Batch, space: "Space") -> Batch:
         """:meth:`format_as` for tensors that are known to be valid."""
         raise NotImplementedError
+
+    def get_rows(self, batch: Batch) -> Tensor:
+        """Tensors as a matrix for a loss to work on: a row for each example, or for each step of a sequence."""
+        from learnkit.spaces.simple import VectorSpace
+
+        rows: Tensor = self.convert(batch, VectorSpace(self.get_total_dimension()))
+        return rows
+
+    def pool_rows(self, values: Tensor, *batches: Batch) -> Tensor:
+        """From ``values`` for the rows of ``batches``, a value for each example, with the same mean."""
+        return values
 
     def batch_size(self, batch: Batch) -> int:
         """The number of examples in ``batch``."""

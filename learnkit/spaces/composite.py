@@ -28,6 +28,9 @@ class NullSpace(Space):
     def take(self, batch: Batch, examples: Any) -> None:
         return None
 
+    def join(self, batches: Sequence[Batch]) -> None:
+        return None
+
     def convert(self, batch: Batch, space: Space) -> None:
         if not isinstance(space, NullSpace):
             raise self._cannot_convert(space)
@@ -47,6 +50,10 @@ class CompositeSpace(Space):
         for index, part in enumerate(self.components):
             if not isinstance(part, Space):
                 raise InputError(f"Component {index} of a CompositeSpace is {part!r}, not a space.", self, "components")
+
+    def name_sources(self, source: Any) -> Any:
+        """A source for each component, from the ``source`` that data specs give for the whole."""
+        return source
 
     def restrict(self, subset: Sequence[int]) -> Space:
         """The space of the components with these indices; a single one comes out bare."""
@@ -79,6 +86,9 @@ class CompositeSpace(Space):
 
     def take(self, batch: Batch, examples: Any) -> Batch:
         return tuple(space.take(part, examples) for space, part in zip(self.components, batch, strict=True))
+
+    def join(self, batches: Sequence[Batch]) -> Batch:
+        return tuple(space.join(parts) for space, *parts in zip(self.components, *batches, strict=True))
 
     def convert(self, batch: Batch, space: Space) -> Batch:
         from learnkit.spaces.simple import VectorSpace

@@ -32,6 +32,7 @@ class DataSpecsMapping:
         if not (isinstance(data_specs, tuple | list) and len(data_specs) == 2 and isinstance(data_specs[0], Space)):
             raise InputError(f"Data specs are a pair (space, source), not {data_specs!r}.")
         self.specs_to_index: dict[tuple[Space, str], int] = {}
+        self._space = data_specs[0]
         self.spec_mapping = self._assign_slots(*data_specs, "source")
         self.n_unique_specs = len(self.specs_to_index)
         self.flat_specs = (
@@ -46,7 +47,7 @@ class DataSpecsMapping:
         A single item comes out bare, and spaces as a ``CompositeSpace``, unless ``return_tuple``.
         """
         filled: dict[int, tuple[Any, str]] = {}
-        self._fill(nested, self.spec_mapping, filled, "nested")
+        self._fill(nested, self._space, self.spec_mapping, filled, "nested")
         flat = tuple(item for item, _ in filled.values())
         if return_tuple:
             return flat
@@ -64,11 +65,13 @@ class DataSpecsMapping:
             items = () if flat is None or isinstance(flat, NullSpace) else (flat,)
         if len(items) != self.n_unique_specs:
             raise InputError(f"The specs flatten to {self.n_unique_specs} items, but {len(items)} were given.")
-        return (_nest_spaces if isinstance(flat, Space) else _nest)(items, self.spec_mapping)
+        if isinstance(flat, Space):
+            return _nest_spaces(items, self._space, self.spec_mapping)
+        return _nest(items, self.spec_mapping)
 
     def _assign_slots(self, space: Space, source: Any, where: str) -> _Slots:
         if isinstance(space, CompositeSpace):
-            sources = _expect_parts(source, len(space.components), where)
+            sources = _expect_parts(space.name_sources(source), len(space.components), where)
             return tuple(
                 self._assign_slots(part, sources[index], f"{where}[{index}]")
                 for index, part in enumerate(space.components)
@@ -81,12 +84,12 @@ class DataSpecsMapping:
             raise InputError(f"{where} should name the source for {space}, but it is {source!r}.")
         return self.specs_to_index.setdefault((space, source), len(self.specs_to_index))
 
-    def _fill(self, nested: Any, slots: _Slots, filled: dict[int, tuple[Any, str]], where: str) -> None:
+    def _fill(self, nested: Any, space: Any, slots: _Slots, filled: dict[int, tuple[Any, str]], where: str) -> None:
         if slots is None:
             _expect_nothing(nested, where)
         elif isinstance(slots, tuple):
-            for index, part in enumerate(_expect_parts(nested, len(slots), where)):
-                self._fill(part, slots[index], filled, f"{where}[{index}]")
+            for index, part in enumerate(_expect_parts(space.name_sources(nested), len(slots), where)):
+                self._fill(part, space.components[index], slots[index], filled, f"{where}[{index}]")
         else:
             item = _expect_one(nested, where)
             first, first_place = filled.setdefault(slots, (item, where))
@@ -101,9 +104,12 @@ def _nest(items: Sequence[Any], slots: _Slots) -> Any:
     return None if slots is None else items[slots]
 
 
-def _nest_spaces(spaces: Sequence[Space], slots: _Slots) -> Space:
+def _nest_spaces(spaces: Sequence[Space], original: Any, slots: _Slots) -> Space:
     if isinstance(slots, tuple):
-        return CompositeSpace([_nest_spaces(spaces, part) for part in slots])
+        parts = [_nest_spaces(spaces, *pair) for pair in zip(original.components, slots, strict=True)]
+        # The original may be a special kind of composite, such as a SequenceSpace.
+        nested: Space = original if parts == original.components else CompositeSpace(parts)
+        return nested
     return NullSpace() if slots is None else spaces[slots]
 
 

@@ -52,6 +52,9 @@ class ArraySpace(Space):
     def take(self, batch: Batch, examples: Any) -> Batch:
         return batch[(*[slice(None)] * self.get_batch_axis(), examples)]
 
+    def join(self, batches: Sequence[Tensor]) -> Tensor:
+        return torch.cat(list(batches), self.get_batch_axis())
+
     def cast(self, batch: Tensor) -> Tensor:
         """``batch`` in this space's dtype."""
         dtype = torch_dtype(self.dtype)
@@ -77,6 +80,9 @@ class VectorSpace(ArraySpace):
 
     def get_batch_shape(self, batch_size: Any) -> tuple[int, ...]:
         return (batch_size, self.dim)
+
+    def get_rows(self, batch: Tensor) -> Tensor:
+        return batch
 
     def convert(self, batch: Tensor, space: Space) -> Batch:
         if space.get_total_dimension() == self.dim:

@@ -1,0 +1,145 @@
+"""Let any layer work on sequences, by giving it each step as an example."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor, nn
+
+from learnkit.errors import InputError
+from learnkit.layers.base import Layer, run_layer
+from learnkit.monitoring import Reduced
+from learnkit.monitoring.reducers import Sum
+from learnkit.spaces import Batch, Space
+from learnkit.spaces.sequence import SequenceDataSpace, SequenceSpace, find_real_steps
+from learnkit.spaces.simple import ArraySpace
+
+
+class EachStep(Layer):
+    """Applies ``layer`` to every step of a sequence. Costs and channels are over the real steps.
+
+    An MLP puts this around each ordinary layer that it gives sequences. The parameters remain the
+    layer's own, under their usual names, and its attributes can be read through this.
+    """
+
+    takes_sequences = True
+    layer: Layer
+    input_space: SequenceSpace
+    output_space: SequenceSpace
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__(layer.layer_name)
+        self.layer = layer
+        self.dropout_input_mask_value = layer.dropout_input_mask_value
+        self.mixes_examples = any(map(_mixes_examples, layer.modules()))
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_") or name == "layer":
+                raise
+            return getattr(self.layer, name)
+
+    def needs_target_size(self) -> bool:
+        return self.layer.needs_target_size()
+
+    def size_to_targets(self, values: Space, classes: Space) -> None:
+        self.layer.size_to_targets(values, classes)
+
+    def set_input_space(self, space: Space) -> None:
+        self.input_space = require_sequences(self.layer, space)
+        output = self.layer.bind_input(self.input_space.space, self.rng)
+        if not isinstance(output, ArraySpace):
+            message = f"{self.describe()} is given sequences, so it must output one array, not {output}."
+            raise InputError(f"{message} Put a FlattenerLayer around it.", self.layer)
+        self.output_space = SequenceSpace(output)
+
+    def get_target_space(self) -> SequenceSpace:
+        return SequenceSpace(self.layer.get_target_space())
+
+    def fprop(self, state_below: Batch) -> Batch:
+        # Leaving the padding in keeps shapes fixed, so that the step compiles, but it would bias batch statistics.
+        places = find_real_steps(state_below) if self.mixes_examples else None
+        steps = run_layer(self.layer, self.input_space.get_steps(state_below, places))
+        return self.output_space.from_steps(steps, state_below[1], places)
+
+    def cost(self, Y: Batch, Y_hat: Batch) -> Tensor:
+        if type(self.layer).cost is Layer.cost:
+            return super().cost(Y, Y_hat)
+        return self.layer.cost(*self._pair_steps(Y, Y_hat, find_real_steps(Y, Y_hat)))
+
+    def cost_per_example(self, Y: Batch, Y_hat: Batch) -> Tensor:
+        return self.output_space.pool_rows(self.layer.cost_per_example(*self._pair_steps(Y, Y_hat)), Y, Y_hat)
+
+    def cost_per_unit(self, Y: Batch, Y_hat: Batch) -> Tensor:
+        return self.output_space.pool_rows(self.layer.cost_per_unit(*self._pair_steps(Y, Y_hat)), Y, Y_hat)
+
+    def get_layer_monitoring_channels(
+        self, state_below: Batch = None, state: Batch = None, targets: Batch = None
+    ) -> dict[str, Any]:
+        state = self.fprop(state_below) if state is None else state
+        places = find_real_steps(state) if targets is None else find_real_steps(state, targets)
+        own = self.layer.get_layer_monitoring_channels(
+            state_below=None if state_below is None else self.input_space.get_steps(state_below, places),
+            state=self.output_space.get_steps(state, places),
+            targets=None if targets is None else self.get_target_space().get_steps(targets, places),
+        )
+        channels = weigh_by_steps(own, len(places))
+        if isinstance(nll := own.get("nll"), Tensor):
+            totals = (nll.double() * len(places), len(places))
+            channels |= {"bpc": Reduced(totals, Sum(_bits)), "perplexity": Reduced(totals, Sum(_perplexity))}
+        return channels
+
+    def get_parameter_channels(self) -> dict[str, Any]:
+        return self.layer.get_parameter_channels()
+
+    def get_sublayers(self) -> list[Layer]:
+        return self.layer.get_sublayers()
+
+    def feed_layers(self, state_below: Batch) -> Iterator[tuple[Layer, Batch]]:
+        return self.layer.feed_layers(self.input_space.get_steps(state_below, find_real_steps(state_below)))
+
+    def describe(self) -> str:
+        return self.layer.describe()
+
+    def _pair_steps(self, Y: Batch, Y_hat: Batch, places: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        return self.get_target_space().get_steps(Y, places), self.output_space.get_steps(Y_hat, places)
+
+
+def suit_to(layer: Layer, space: Space) -> Layer:
+    """What a container runs for ``layer`` on input in ``space``: the layer, or on sequences its :class:`EachStep`."""
+    if isinstance(space, SequenceSpace | SequenceDataSpace) and not layer.takes_sequences:
+        return EachStep(layer)
+    return layer
+
+
+def require_sequences(layer: Layer, space: Space) -> SequenceSpace:
+    if isinstance(space, SequenceSpace):
+        return space
+    advice = (
+        f"Make the input_space {SequenceSpace(space.space)}, which has a mask."
+        if isinstance(space, SequenceDataSpace)
+        else "It needs a dataset of sequences, no layer below that ends them, and no container but an MLP around it."
+    )
+    raise InputError(f"{layer.describe()} cannot take input in {space}. {advice}", layer)
+
+
+def weigh_by_steps(channels: dict[str, Any], steps: int) -> dict[str, Any]:
+    """Make the monitor average ``channels`` over steps, where it would average over sequences."""
+    return {
+        name: Reduced((value.double() * steps, steps), "ratio") if isinstance(value, Tensor) else value
+        for name, value in channels.items()
+    }
+
+
+def _bits(nats: Tensor, steps: Tensor) -> Tensor:
+    return nats / steps / math.log(2)
+
+
+def _perplexity(nats: Tensor, steps: Tensor) -> Tensor:
+    return (nats / steps).exp()
+
+
+def _mixes_examples(module: nn.Module) -> bool:
+    return isinstance(module, nn.modules.batchnorm._BatchNorm) or (isinstance(module, Layer) and module.mixes_examples)

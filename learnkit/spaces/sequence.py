@@ -1,0 +1,251 @@
+"""Spaces of sequences. Time is the first axis, and a mask tells real steps from padding."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from learnkit.errors import InputError
+from learnkit.logits import attach_logits, find_logits
+from learnkit.spaces.arrays import WORKING_PRECISION, as_tensor, name_dtype, torch_dtype
+from learnkit.spaces.base import Batch, Space
+from learnkit.spaces.composite import CompositeSpace
+from learnkit.spaces.simple import ArraySpace
+
+MASK_SUFFIX = "_mask"
+
+
+class SequenceDataSpace(ArraySpace):
+    """A batch in ``space`` for each of any number of steps, as one array such as (time, examples, dim)."""
+
+    def __init__(self, space: Space) -> None:
+        if not isinstance(space, ArraySpace) or isinstance(space, SequenceDataSpace):
+            raise InputError(f"A step of a sequence is a vector, labels or an image, not {space!r}.", self, "space")
+        self.space = space
+        self.dtype = space.dtype
+
+    def get_batch_shape(self, batch_size: Any) -> tuple[int, ...]:
+        """The shape of a batch that is one step long."""
+        return (1, *self.space.get_batch_shape(batch_size))
+
+    def get_batch_axis(self) -> int:
+        return self.space.get_batch_axis() + 1
+
+    def validate(self, batch: Batch) -> None:
+        _require_array(self, batch)
+        axes = len(self.get_batch_shape(0))
+        if batch.ndim != axes or not len(batch) or batch.shape[1:] != self._step_shape(self.count_examples(batch)):
+            wanted = ", ".join(map(str, self._step_shape("examples")))
+            raise InputError(f"A batch in {self} has shape (time, {wanted}), but this one has {tuple(batch.shape)}.")
+        if isinstance(batch, np.ndarray):
+            self.space.validate(np.concatenate(batch, axis=self.space.get_batch_axis()))
+        else:
+            self.space.validate(batch[0])
+
+    def convert(self, batch: Tensor, space: Space) -> Tensor:
+        if not isinstance(space, SequenceDataSpace):
+            raise self._cannot_convert(space)
+        return space.split_time(self.space.convert(self.merge_time(batch), space.space), len(batch))
+
+    def merge_time(self, batch: Tensor) -> Tensor:
+        """Every step of every sequence as an example in ``space``: all first steps, then all second ones, ..."""
+        axis = self.space.get_batch_axis()
+        return batch.movedim(0, axis).flatten(axis, axis + 1)
+
+    def split_time(self, steps: Tensor, length: int) -> Tensor:
+        """Undo :meth:`merge_time`."""
+        axis = self.space.get_batch_axis()
+        data: Tensor = steps.unflatten(axis, (length, steps.shape[axis] // length))
+        return data.movedim(axis, 0)
+
+    def _step_shape(self, batch_size: Any) -> tuple[int, ...]:
+        return self.space.get_batch_shape(batch_size)
+
+    def _layout(self) -> Hashable:
+        return self.space
+
+    def __repr__(self) -> str:
+        return f"SequenceDataSpace({self.space})"
+
+
+class SequenceMaskSpace(Space):
+    """An array (time, examples) that is 1 at real steps and 0 at padding.
+
+    It holds no values of the examples, so it has no dimension and dropout leaves it alone.
+    """
+
+    def __init__(self, dtype: Any = WORKING_PRECISION) -> None:
+        self.dtype = name_dtype(dtype)
+
+    def validate(self, batch: Batch) -> None:
+        _require_array(self, batch)
+        if batch.ndim != 2:
+            raise InputError(f"A mask has shape (time, examples), but this one has {tuple(batch.shape)}.")
+        if isinstance(batch, np.ndarray) and len(others := batch[(batch != 0) & (batch != 1)]):
+            raise InputError(f"A mask holds only 0 and 1, but this one has {others[0]}.")
+
+    def get_total_dimension(self) -> int:
+        return 0
+
+    def get_origin_batch(self, batch_size: int, dtype: Any = None) -> Tensor:
+        """One real step."""
+        return torch.ones(1, batch_size, dtype=torch_dtype(name_dtype(dtype) or self.dtype))
+
+    def count_examples(self, batch: Batch) -> int:
+        return int(batch.shape[1])
+
+    def take(self, batch: Batch, examples: Any) -> Batch:
+        return batch[:, examples]
+
+    def join(self, batches: Sequence[Tensor]) -> Tensor:
+        return torch.cat(list(batches), 1)
+
+    def convert(self, batch: Tensor, space: Space) -> Tensor:
+        if not isinstance(space, SequenceMaskSpace):
+            raise self._cannot_convert(space)
+        return batch.to(torch_dtype(space.dtype) or batch.dtype)
+
+    def _layout(self) -> Hashable:
+        return torch_dtype(self.dtype)
+
+    def __repr__(self) -> str:
+        return "SequenceMaskSpace()" if self.dtype == WORKING_PRECISION else f"SequenceMaskSpace({self.dtype!r})"
+
+
+class SequenceSpace(CompositeSpace):
+    """Each example is a sequence of steps in ``space``. A batch is ``(data, mask)``, time first.
+
+    In data specs its source is one name, such as ``features``; the mask then comes from ``features_mask``.
+
+    >>> from learnkit.spaces import VectorSpace
+    >>> data, mask = SequenceSpace(VectorSpace(1)).pad([[1, 2, 3], [4]])
+    >>> data[..., 0].tolist(), mask.tolist()
+    ([[1.0, 4.0], [2.0, 0.0], [3.0, 0.0]], [[1.0, 1.0], [1.0, 0.0], [1.0, 0.0]])
+    """
+
+    def __init__(self, space: Space) -> None:
+        try:
+            self.data_space = SequenceDataSpace(space)
+        except InputError as error:
+            error.culprit = self
+            raise
+        self.space = self.data_space.space
+        super().__init__([self.data_space, SequenceMaskSpace()])
+
+    def name_sources(self, source: Any) -> Any:
+        return (source, source + MASK_SUFFIX) if isinstance(source, str) else source
+
+    def validate(self, batch: Batch) -> None:
+        if not isinstance(batch, tuple | list):
+            raise TypeError(f"A batch in {self} is a pair (data, mask), not {type(batch).__name__}. See its `pad`.")
+        super().validate(batch)
+        data, mask = batch
+        if tuple(mask.shape) != (wanted := (len(data), self.data_space.count_examples(data))):
+            raise InputError(f"The data has (time, examples) of {wanted}, but its mask has {tuple(mask.shape)}.")
+
+    def pad(self, sequences: Sequence[Any]) -> tuple[Tensor, Tensor]:
+        """A batch of ``sequences`` of any lengths, each an array or a list of steps."""
+        arrays = [shape_steps(self.space, each, f"Sequence {index}") for index, each in enumerate(sequences)]
+        if not arrays:
+            raise InputError("There are no sequences to make a batch of.")
+        mask = np.arange(max(map(len, arrays)))[:, None] < [len(array) for array in arrays]
+        data = np.zeros((*mask.shape, *arrays[0].shape[1:]), np.result_type(*{array.dtype for array in arrays}))
+        data.swapaxes(0, 1)[mask.T] = np.concatenate(arrays)
+        data = np.moveaxis(data, 1, self.data_space.get_batch_axis())
+        self.data_space.validate(data)
+        return self.data_space.cast(as_tensor(data)), as_tensor(mask).to(torch.get_default_dtype())
+
+    def get_steps(self, batch: Batch, places: Tensor | None = None) -> Tensor:
+        """The steps as one batch in ``space``, or just those at ``places``, as :func:`find_real_steps` gives them.
+
+        By default padding stays in, so the shape does not depend on the mask. But a real step takes its
+        place, so whatever the padding held does no harm.
+        """
+        data, mask = batch
+        if places is None:
+            real = mask.flatten() != 0
+            places = torch.where(real, torch.arange(len(real), device=real.device), real.int().argmax())
+        axis = self.space.get_batch_axis()
+        return _with_logits(lambda values: self.data_space.merge_time(values).index_select(axis, places), data)
+
+    def from_steps(self, steps: Tensor, mask: Tensor, places: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Undo :meth:`get_steps`. The padding is zero."""
+        axis, shape = self.space.get_batch_axis(), self.space.get_batch_shape(mask.numel())
+
+        def spread(values: Tensor) -> Tensor:
+            if places is None:
+                real = (mask != 0).reshape([-1 if index == axis else 1 for index in range(len(shape))])
+                values = values.masked_fill(~real, 0)
+            else:
+                values = values.new_zeros(shape).index_copy(axis, places, values)
+            return self.data_space.split_time(values, len(mask))
+
+        return _with_logits(spread, steps), mask
+
+    def get_rows(self, batch: Batch) -> Tensor:
+        return self.space.get_rows(self.get_steps(batch))
+
+    def pool_rows(self, values: Tensor, *batches: Batch) -> Tensor:
+        """Each sequence's sum over the steps that are real in all ``batches``, over the mean number of those."""
+        real = common_mask(*batches)
+        steps = values.unflatten(0, real.shape)
+        sums: Tensor = steps.masked_fill(~real.reshape(*real.shape, *[1] * (values.ndim - 1)), 0).sum(0)
+        return sums * real.shape[1] / real.sum().clamp(min=1)
+
+    def __repr__(self) -> str:
+        return f"SequenceSpace({self.space})"
+
+
+def common_mask(*batches: Batch) -> Tensor:
+    """True at the steps that are real in each of the ``batches``."""
+    masks = [mask for _, mask in batches]
+    if len(shapes := {tuple(mask.shape) for mask in masks}) > 1:
+        raise InputError(f"Outputs and targets must have equal (time, examples), but they have {sorted(shapes)}.")
+    return torch.stack([mask != 0 for mask in masks]).all(0)
+
+
+def find_real_steps(*batches: Batch) -> Tensor:
+    """The places of the steps that are real in all ``batches``. A function that asks for them is not compiled."""
+    return common_mask(*batches).flatten().nonzero().squeeze(1)
+
+
+def one_step(space: Space) -> Space:
+    """The space of a step, if ``space`` is one of sequences; else itself."""
+    return space.space if isinstance(space, SequenceSpace | SequenceDataSpace) else space
+
+
+def with_mask(space: Space) -> Space:
+    """The space in which a model takes a source that is stored in ``space``: sequences come with their mask."""
+    return SequenceSpace(space.space) if isinstance(space, SequenceDataSpace) else space
+
+
+def shape_steps(space: ArraySpace, sequence: Any, name: str) -> np.ndarray:
+    """One sequence as an array (time, ...) of examples of ``space``. Single numbers need no axis of their own."""
+    shape = tuple(np.delete(space.get_batch_shape(1), space.get_batch_axis()).tolist())
+    steps = as_steps(sequence, name)
+    if steps.shape[1:] != shape:
+        raise InputError(f"{name} has steps of shape {steps.shape[1:]}, but those in {space} have {shape}.")
+    return steps
+
+
+def as_steps(sequence: Any, name: str) -> np.ndarray:
+    """One sequence as an array of numbers with at least two axes."""
+    try:
+        steps = np.asarray(sequence.detach().cpu() if isinstance(sequence, Tensor) else sequence)
+    except ValueError:
+        raise InputError(f"{name} has steps of different sizes.") from None
+    if steps.dtype.kind not in "biuf" or not steps.ndim or not steps.size:
+        raise InputError(f"{name} should be a list of at least one step of numbers, but it is {sequence!r:.60}.")
+    return steps[:, np.newaxis] if steps.ndim == 1 else steps
+
+
+def _with_logits(rearrange: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+    logits = find_logits(values)
+    return rearrange(values) if logits is None else attach_logits(rearrange(values), rearrange(logits))
+
+
+def _require_array(space: Space, batch: Batch) -> None:
+    if not isinstance(batch, Tensor | np.ndarray):
+        raise TypeError(f"A batch in {space} is a tensor or a NumPy array, not {type(batch).__name__}.")
