@@ -3,6 +3,7 @@
 from learnkit.spaces.base import Batch, DataSpecs, Space
 from learnkit.spaces.composite import CompositeSpace, NullSpace
 from learnkit.spaces.mapping import DataSpecsMapping
+from learnkit.spaces.sequence import SequenceDataSpace, SequenceMaskSpace, SequenceSpace
 from learnkit.spaces.simple import Conv2DSpace, IndexSpace, VectorSpace
 
 __all__ = [
@@ -13,6 +14,9 @@ __all__ = [
     "DataSpecsMapping",
     "IndexSpace",
     "NullSpace",
+    "SequenceDataSpace",
+    "SequenceMaskSpace",
+    "SequenceSpace",
     "Space",
     "VectorSpace",
 ]
