@@ -7,9 +7,11 @@ from learnkit.layers.initializers import Glorot, He, Identity, Initializer, Orth
 from learnkit.layers.linear import Linear, RectifiedLinear, Softplus, Tanh
 from learnkit.layers.sigmoid import Sigmoid
 from learnkit.layers.softmax import Softmax
+from learnkit.layers.steps import EachStep
 
 __all__ = [
     "CompositeLayer",
+    "EachStep",
     "FlattenerLayer",
     "Glorot",
     "He",
