@@ -25,7 +25,7 @@ _MOVES = {
     },
     "models.model": {"models": "Model"},
     "models.softmax_regression": {"models": "SoftmaxRegression"},
-    "models.vae": {"models": "VAE"},
+    "models.vae": {"models": "VAE", "models.vae": "find_integrator_for"},
     "models.vae.conditional": {"models.vae": "Conditional BernoulliVector DiagonalGaussian"},
     "models.vae.kl": {"models.vae": "KLIntegrator DiagonalGaussianPriorPosteriorKL find_integrator_for"},
     "models.vae.prior": {"models.vae": "Prior DiagonalGaussianPrior"},
