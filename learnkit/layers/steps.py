@@ -31,7 +31,7 @@ class EachStep(Layer):
         super().__init__(layer.layer_name)
         self.layer = layer
         self.dropout_input_mask_value = layer.dropout_input_mask_value
-        self.mixes_examples = any(map(_mixes_examples, layer.modules()))
+        self.skips_padding = any(map(_mixes_examples, layer.modules()))
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -60,7 +60,7 @@ class EachStep(Layer):
 
     def fprop(self, state_below: Batch) -> Batch:
         # Leaving the padding in keeps shapes fixed, so that the step compiles, but it would bias batch statistics.
-        places = find_real_steps(state_below) if self.mixes_examples else None
+        places = find_real_steps(state_below) if self.skips_padding else None
         steps = run_layer(self.layer, self.input_space.get_steps(state_below, places))
         return self.output_space.from_steps(steps, state_below[1], places)
 
