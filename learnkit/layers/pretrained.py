@@ -1,0 +1,57 @@
+"""A model that was trained on its own, as a layer."""
+
+from typing import Self
+
+from torch import nn
+
+from learnkit.errors import InputError
+from learnkit.layers.affine import count_inputs
+from learnkit.layers.base import Layer
+from learnkit.layers.trainable import Trainable
+from learnkit.spaces import Batch, Space
+
+
+class PretrainedLayer(Layer):
+    """Passes its input through ``layer_content``: an autoencoder's encoder, an RBM's hidden means, a whole MLP.
+
+    The content keeps its weights. Its own constraints, rate factors and channels do not apply here.
+
+    Args:
+        layer_name: The prefix of its parameters.
+        layer_content: The model, usually read with ``!pkl:``.
+        freeze_params: Leave the content as it is, and in evaluation mode, while the other layers train.
+    """
+
+    def __init__(
+        self, layer_name: str | None = None, layer_content: Trainable | None = None, freeze_params: bool = False
+    ) -> None:
+        super().__init__(layer_name)
+        if not isinstance(layer_content, Trainable):
+            message = f"{self.describe()} needs a learnkit model in layer_content, not {type(layer_content).__name__}."
+            raise InputError(f"{message} Read a saved one with !pkl:.", self, "layer_content")
+        self.layer_content, self.freeze_params = layer_content, freeze_params
+
+    def set_input_space(self, space: Space) -> None:
+        wanted = self.layer_content.get_input_space()
+        if count_inputs(wanted) != count_inputs(space):
+            message = f"The content of {self.describe()} was trained on {wanted}, but is given {space}."
+            raise InputError(message, self, "layer_content")
+        self.input_space, self.output_space = space, self.layer_content.get_output_space()
+        if self.freeze_params:
+            self.layer_content.requires_grad_(False).eval()
+
+    def fprop(self, state_below: Batch) -> Batch:
+        content, space = self.layer_content, self.get_input_space()
+        inputs = state_below if space == content.input_space else space.convert(state_below, content.get_input_space())
+        return getattr(content, "upward_pass", content)(inputs)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.layer_content.train(mode and not self.freeze_params)
+        return self
+
+    def get_params(self) -> list[nn.Parameter]:
+        return [] if self.freeze_params else super().get_params()
+
+    def get_parts(self) -> list[Trainable]:
+        return []

@@ -1,0 +1,207 @@
+"""The layers of a DBM above the data."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from learnkit import layers
+from learnkit.arguments import Count, Fraction, NonNegative, Positive, checked
+from learnkit.errors import InputError
+from learnkit.layers.affine import Affine
+from learnkit.layers.statistics import activity_channels
+from learnkit.logits import attach_logits
+from learnkit.models.sampling import sample_bits, sample_one_hot
+from learnkit.spaces import Batch, Space, VectorSpace
+
+State = Any
+"""A batch of one layer's units, drawn or as means: a tensor, or ``(pools, detectors)`` for a pooling layer."""
+
+
+class HiddenLayer(Affine):
+    """The base of hidden layers. Each adds ``-(below W + b).h`` to the energy.
+
+    ``state_below`` is the ``upward_state`` of the layer below, and ``message`` the ``downward_message``
+    of the layer above, if there is one.
+    """
+
+    center = False
+    offset: Tensor | None
+
+    def activate(self, z: Tensor, message: Tensor | None = None) -> State:
+        """The mean state for the input ``z`` from below."""
+        raise NotImplementedError
+
+    def draw(self, means: State) -> State:
+        """A random state with the given means."""
+        raise NotImplementedError
+
+    def get_detectors(self, state: State) -> Tensor:
+        """The units that have weights from below."""
+        units: Tensor = state
+        return units
+
+    def pool(self, detectors: Tensor) -> Tensor:
+        """The units that have weights from above."""
+        return detectors
+
+    def set_input_space(self, space: Space) -> None:
+        super().set_input_space(space)
+        with torch.no_grad():
+            means = self.get_detectors(self.activate(self.affine(self.W.new_zeros(1, len(self.W)))))
+        self.register_buffer("offset", means[0].clone() if self.center else None)
+
+    def fprop(self, state_below: Batch) -> Tensor:
+        """The mean output, with nothing above."""
+        return self.get_output(self.mf_update(state_below))
+
+    def get_output(self, state: State) -> Tensor:
+        return self.pool(self.get_detectors(state))
+
+    def mf_update(self, state_below: Tensor, message: Tensor | None = None) -> State:
+        """The mean state, given both neighbours."""
+        return self.activate(self.affine(state_below), message)
+
+    def sample(self, state_below: Tensor, message: Tensor | None = None) -> State:
+        """A random state, given both neighbours."""
+        return self.draw(self.mf_update(state_below, message))
+
+    def make_state(self, num_examples: int) -> State:
+        """Random states, as if the layer had no neighbour."""
+        return self.sample(self.W.new_zeros(num_examples, len(self.W)))
+
+    def downward_state(self, state: State) -> Tensor:
+        detectors = self.get_detectors(state)
+        return detectors if self.offset is None else detectors - self.offset
+
+    def upward_state(self, state: State) -> Tensor:
+        return self.pool(self.downward_state(state))
+
+    def downward_message(self, state: State) -> Tensor:
+        return self.downward_state(state) @ self.W.T
+
+    def energy(self, state: State, state_below: Tensor) -> Tensor:
+        """For each example, the part of the energy that involves this layer's parameters."""
+        return -(self.affine(state_below) * self.downward_state(state)).sum(1)
+
+    def get_state_channels(self, state: State) -> dict[str, Any]:
+        """Channels from the mean-field state."""
+        return {}
+
+
+class BinaryVectorMaxPool(HiddenLayer, layers.Linear):
+    """Binary detectors in pools of ``pool_size`` neighbours, of which at most one is on.
+
+    Its state is ``(p, h)``: whether each pool has a detector on, which the layer above sees, and the detectors.
+    With ``pool_size`` 1 they are the same, and the units are plain binary ones. ``center`` subtracts the
+    mean that the initial bias gives from the state, wherever the energy uses it. The other arguments are as
+    for :class:`~learnkit.layers.Linear`.
+    """
+
+    cost_per_unit = layers.Layer.cost_per_unit
+
+    @checked
+    def __init__(
+        self,
+        detector_layer_dim: Count,
+        pool_size: Count = 1,
+        layer_name: str | None = None,
+        irange: NonNegative | None = None,
+        sparse_init: Count | None = None,
+        sparse_stdev: NonNegative = 1.0,
+        include_prob: Fraction = 1.0,
+        init_bias: Any = 0.0,
+        W_lr_scale: NonNegative | None = None,
+        b_lr_scale: NonNegative | None = None,
+        center: bool = False,
+        mask_weights: Any = None,
+        max_col_norm: Positive | None = None,
+    ) -> None:
+        layers.Linear.__init__(
+            self, detector_layer_dim, layer_name, irange, None, sparse_init, sparse_stdev, include_prob, init_bias,
+            W_lr_scale, b_lr_scale, mask_weights, max_col_norm=max_col_norm,
+        )  # fmt: skip
+        if detector_layer_dim % pool_size:
+            message = f"{self.describe()} cannot split {detector_layer_dim} detectors into pools of {pool_size}."
+            raise InputError(message, self, "pool_size")
+        self.detector_layer_dim, self.pool_size, self.center = detector_layer_dim, pool_size, center
+
+    def set_input_space(self, space: Space) -> None:
+        super().set_input_space(space)
+        self.output_space = VectorSpace(self.detector_layer_dim // self.pool_size)
+
+    def activate(self, z: Tensor, message: Tensor | None = None) -> State:
+        if self.pool_size == 1:
+            return self._with_pools((z if message is None else z + message).sigmoid())
+        logits = self._group(z) if message is None else self._group(z) + message.unsqueeze(-1)
+        return self._with_pools(F.pad(logits, (0, 1)).softmax(-1)[..., :-1].flatten(1))  # The extra choice is "off".
+
+    def draw(self, means: State) -> State:
+        p, h = means
+        if self.pool_size == 1:
+            return self._with_pools(sample_bits(h))
+        choices = torch.cat([self._group(h), (1 - p).relu().unsqueeze(-1)], -1)
+        return self._with_pools(sample_one_hot(choices)[..., :-1].flatten(1))
+
+    def get_detectors(self, state: State) -> Tensor:
+        return super().get_detectors(state[1])
+
+    def pool(self, detectors: Tensor) -> Tensor:
+        return detectors if self.pool_size == 1 else self._group(detectors).sum(-1)
+
+    def get_state_channels(self, state: State) -> dict[str, Any]:
+        channels: dict[str, Any] = {}
+        for prefix, units in zip([""] if self.pool_size == 1 else ["p_", "h_"], state, strict=False):
+            channels |= activity_channels(units, prefix + "{x}_x.{u}_u")
+        return channels
+
+    def _group(self, detectors: Tensor) -> Tensor:
+        return detectors.unflatten(-1, (-1, self.pool_size))
+
+    def _with_pools(self, detectors: Tensor) -> State:
+        return self.pool(detectors), detectors
+
+
+class Softmax(HiddenLayer, layers.Softmax):
+    """One unit on of ``n_classes``. As the top layer it can hold the labels, and take its size from them.
+
+    ``sparse_istdev`` is the deviation for ``sparse_init``. The other arguments are as for
+    :class:`BinaryVectorMaxPool`.
+    """
+
+    @checked
+    def __init__(
+        self,
+        n_classes: Count | None = None,
+        layer_name: str | None = None,
+        irange: NonNegative | None = None,
+        sparse_init: Count | None = None,
+        sparse_istdev: NonNegative = 1.0,
+        W_lr_scale: NonNegative | None = None,
+        b_lr_scale: NonNegative | None = None,
+        max_col_norm: Positive | None = None,
+        center: bool = False,
+    ) -> None:
+        layers.Softmax.__init__(
+            self, n_classes, layer_name, irange, None, sparse_init, W_lr_scale, b_lr_scale, max_col_norm=max_col_norm
+        )
+        self.sparse_istdev, self.center = sparse_istdev, center
+
+    def set_input_space(self, space: Space) -> None:
+        super().set_input_space(space)
+        if self.sparse_init is not None:
+            self.W.detach().mul_(self.sparse_istdev)
+
+    def activate(self, z: Tensor, message: Tensor | None = None) -> State:
+        z = z if message is None else z + message
+        return attach_logits(z.softmax(-1), z)
+
+    def draw(self, means: State) -> State:
+        return sample_one_hot(means)
+
+    def get_parameter_channels(self) -> dict[str, Any]:
+        return {}
+
+    def get_state_channels(self, state: State) -> dict[str, Any]:
+        return self.get_layer_monitoring_channels(state=state)

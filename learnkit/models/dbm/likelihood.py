@@ -1,0 +1,151 @@
+"""Estimates of the gradient of a DBM's log likelihood. None of them has a value."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from learnkit.arguments import Count, checked
+from learnkit.costs import Cost, DefaultDataSpecsMixin
+from learnkit.costs.energy import TensorMap, contrast
+from learnkit.engine import NoiseStream
+from learnkit.errors import InputError
+from learnkit.models.dbm.hidden import Softmax, State
+from learnkit.models.dbm.model import DBM, flatten
+from learnkit.spaces import Batch
+from learnkit.spaces.arrays import map_batch
+
+
+class DBMCost(DefaultDataSpecsMixin, Cost):
+    """A cost for a DBM. If it is ``supervised``, the labels hold the top layer fixed."""
+
+    def setup(self, model: Any, dataset: Any = None) -> None:
+        name = type(self).__name__
+        if not isinstance(model, DBM):
+            raise InputError(f"{name} needs a DBM, not {type(model).__name__}.", self)
+        if self.supervised and not isinstance(model.hidden_layers[-1], Softmax):
+            raise InputError(f"A supervised {name} needs a DBM whose top layer is a Softmax.", self, "supervised")
+
+    def split(self, data: Batch) -> tuple[Tensor, Tensor | None]:
+        """The input, and the labels if there are any."""
+        X, Y = data if self.supervised else (data, None)
+        return X, Y
+
+
+class BaseCD(DBMCost):
+    """Lowers the energy of the data with its inferred hidden states, and raises that of samples."""
+
+    def __init__(self, num_gibbs_steps: int, supervised: bool, toronto_neg: bool) -> None:
+        self.num_gibbs_steps, self.supervised, self.toronto_neg = num_gibbs_steps, supervised, toronto_neg
+
+    def setup(self, model: Any, dataset: Any = None) -> None:
+        super().setup(model, dataset)
+        if self.toronto_neg and [isinstance(layer, Softmax) for layer in model.hidden_layers] != [False, False, True]:
+            raise InputError("toronto_neg needs two binary hidden layers under a Softmax.", self, "toronto_neg")
+
+    def is_stochastic(self) -> bool:
+        return True
+
+    def infer(self, model: DBM, X: Tensor, Y: Tensor | None) -> list[State]:
+        """The hidden states that go with the data."""
+        return model.mf(X, Y)
+
+    def draw_samples(self, model: DBM, X: Tensor, Y: Tensor | None) -> tuple[list[State], TensorMap]:
+        """States of all layers from the model, and the updates that keep them."""
+        raise NotImplementedError
+
+    def get_gradients(self, model: Any, data: Batch, **kwargs: Any) -> tuple[TensorMap, TensorMap]:
+        X, Y = self.split(data)
+        with torch.no_grad():
+            hidden = self.infer(model, X, Y)
+            samples, updates = self.draw_samples(model, X, Y)
+            samples = _smooth(model, samples) if self.toronto_neg else samples
+        return contrast(self, model, model.energy(X, hidden), model.energy(samples[0], samples[1:])), updates
+
+    def get_monitoring_channels(self, model: Any, data: Batch, **kwargs: Any) -> dict[str, Any]:
+        X, Y = self.split(data)
+        if Y is None:
+            return {}
+        guesses, top = {"misclass": model.mf(X)[-1]}, len(model.hidden_layers)
+        if top > 1:
+            guesses["recons_misclass"] = model.hidden_layers[-1].mf_update(*model.get_inputs([X, *model.mf(X, Y)], top))
+        return {name: (guess.argmax(1) != Y.argmax(1)).to(X.dtype).mean() for name, guess in guesses.items()}
+
+
+class VariationalPCD(BaseCD):
+    """Mean field for the data, and persistent chains for the samples.
+
+    Args:
+        num_chains: The number of chains. They start as draws from the biases.
+        num_gibbs_steps: The steps that they take before each use.
+        supervised: Hold the top layer at the labels, and record ``misclass`` and ``recons_misclass``.
+        toronto_neg: For two binary layers under a Softmax: replace their samples by one mean-field update.
+    """
+
+    chains: list[State]
+
+    @checked
+    def __init__(
+        self, num_chains: Count = 100, num_gibbs_steps: Count = 1, supervised: bool = False, toronto_neg: bool = False
+    ) -> None:
+        super().__init__(num_gibbs_steps, supervised, toronto_neg)
+        self.num_chains = num_chains
+
+    def setup(self, model: Any, dataset: Any = None) -> None:
+        super().setup(model, dataset)
+        with NoiseStream("the start of the chains").active():
+            # Cloned, since pools of one are the very tensor of their detectors.
+            self.chains = list(map_batch(torch.clone, model.make_states(self.num_chains)))
+
+    def draw_samples(self, model: DBM, X: Tensor, Y: Tensor | None) -> tuple[list[State], TensorMap]:
+        samples = model.gibbs(self.chains, self.num_gibbs_steps)
+        return samples, dict(zip(flatten(self.chains), flatten(samples), strict=True))
+
+
+class PCD(VariationalPCD):
+    """As :class:`VariationalPCD`, but the data's hidden states are drawn too, by ``num_gibbs_steps`` from zeros."""
+
+    def infer(self, model: DBM, X: Tensor, Y: Tensor | None) -> list[State]:
+        zeros = map_batch(lambda units: units.new_zeros(len(X), *units.shape[1:]), self.chains)
+        return _sample_given_data(model, zeros, X, Y, self.num_gibbs_steps)[1:]
+
+
+class VariationalCD(BaseCD):
+    """Mean field for the data, and for the samples a fresh chain from each example.
+
+    A chain takes one step with the data held fixed, then ``num_gibbs_steps`` free ones. ``num_chains`` can be
+    left out, as it is the batch size. The other arguments are as for :class:`VariationalPCD`.
+    """
+
+    @checked
+    def __init__(
+        self,
+        num_chains: Count | None = None,
+        num_gibbs_steps: Count = 1,
+        supervised: bool = False,
+        toronto_neg: bool = False,
+    ) -> None:
+        super().__init__(num_gibbs_steps, supervised, toronto_neg)
+        self.num_chains = num_chains
+
+    def get_fixed_var_descr(self, model: Any, data: Batch) -> Any:
+        if self.num_chains not in (None, size := len(self.split(data)[0])):
+            message = f"VariationalCD runs a chain for each of a batch's {size} examples, not {self.num_chains}."
+            raise InputError(f"{message} Leave num_chains out.", self, "num_chains")
+        return super().get_fixed_var_descr(model, data)
+
+    def draw_samples(self, model: DBM, X: Tensor, Y: Tensor | None) -> tuple[list[State], TensorMap]:
+        return model.gibbs(_sample_given_data(model, model.make_states(len(X)), X, Y, 1), self.num_gibbs_steps), {}
+
+
+def _sample_given_data(model: DBM, start: list[State], X: Tensor, Y: Tensor | None, num_steps: int) -> list[State]:
+    fixed = {0: X} if Y is None else {0: X, len(start) - 1: Y}
+    return model.gibbs([fixed.get(index, state) for index, state in enumerate(start)], num_steps, fixed)
+
+
+def _smooth(model: DBM, samples: list[State]) -> list[State]:
+    """Means in place of the two binary layers' samples, as in Salakhutdinov and Hinton's training."""
+    layers, states = model.get_all_layers(), list(samples)
+    for index in (1, 3, 2):
+        states[index] = layers[index].mf_update(*model.get_inputs(states, index))
+    return [*states[:3], samples[3]]

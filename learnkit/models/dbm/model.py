@@ -1,0 +1,188 @@
+"""The deep Boltzmann machine."""
+
+from collections.abc import Container, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from learnkit.arguments import Count, Natural, checked
+from learnkit.datasets import Dataset
+from learnkit.engine import Seed, make_rng
+from learnkit.engine.sharing import shared_call
+from learnkit.errors import InputError
+from learnkit.layers.base import adopt_layers, with_prefix
+from learnkit.models.blocks import Block
+from learnkit.models.dbm.hidden import HiddenLayer, Softmax, State
+from learnkit.models.dbm.procedures import GibbsEvenOdd, InferenceProcedure, SamplingProcedure, WeightDoubling
+from learnkit.models.dbm.visible import BinaryVector, VisibleLayer
+from learnkit.spaces import Batch, DataSpecs, Space
+
+DEFAULT_SEED = (2012, 10, 17)
+
+
+class DBM(Block):
+    """Layers of random units, each tied to its two neighbours. Its output is the top layer's mean-field state.
+
+    Args:
+        batch_size: The only batch size to accept.
+        visible_layer: The layer that holds the data; by default a :class:`BinaryVector`.
+        hidden_layers: The layers above it, bottom first. One makes an RBM.
+        niter: The number of mean-field passes.
+        sampling_procedure: By default :class:`GibbsEvenOdd`.
+        inference_procedure: By default :class:`WeightDoubling`.
+        seed: The seed for the initial weights.
+    """
+
+    @checked
+    def __init__(
+        self,
+        batch_size: Count | None = None,
+        visible_layer: VisibleLayer | None = None,
+        hidden_layers: Sequence[HiddenLayer] = (),
+        niter: Count = 5,
+        sampling_procedure: SamplingProcedure | None = None,
+        inference_procedure: InferenceProcedure | None = None,
+        seed: Seed | None = None,
+    ) -> None:
+        self.force_batch_size, self.niter = batch_size, niter
+        self.visible_layer = visible_layer or BinaryVector()
+        self.sampling_procedure = sampling_procedure or GibbsEvenOdd()
+        self.inference_procedure = inference_procedure or WeightDoubling()
+        self._require(self.visible_layer, VisibleLayer, "visible_layer")
+        self._require(self.sampling_procedure, SamplingProcedure, "sampling_procedure")
+        self._require(self.inference_procedure, InferenceProcedure, "inference_procedure")
+        self.rng = make_rng(seed, DEFAULT_SEED)
+        self.hidden_layers: list[HiddenLayer] = []
+        self.add_layers(hidden_layers)
+        if self.visible_layer.input_space is not None and not self.hidden_layers[-1].needs_target_size():
+            self.set_input_space(self.visible_layer.input_space)
+
+    @property
+    def batch_size(self) -> int | None:
+        return self.force_batch_size
+
+    def add_layers(self, layers: Sequence[HiddenLayer]) -> None:
+        """Put more hidden layers on top."""
+        if not isinstance(layers, list | tuple) or not layers:
+            raise InputError("DBM needs a list of at least one hidden layer.", self, "hidden_layers")
+        for layer in layers:
+            self._require(layer, HiddenLayer, "hidden_layers")
+        first = len(self.hidden_layers)
+        if first + len(layers) > 1 and self.niter == 1:
+            raise InputError("With several hidden layers, mean field needs a niter of at least 2.", self, "niter")
+        names = ["y" if isinstance(layer, Softmax) else f"h{index}" for index, layer in enumerate(layers, first)]
+        adopt_layers(self, layers, names)
+        for layer in layers:
+            self.hidden_layers.append(layer)
+            if self.output_space is not None:
+                self.output_space = layer.bind_input(self.output_space, self.rng)
+
+    def bind(self, dataset: Dataset) -> None:
+        if (top := self.hidden_layers[-1]).needs_target_size():
+            top.size_to_targets(dataset.get_space(self.target_source), dataset.get_label_space(self.target_source))
+        super().bind(dataset)
+
+    def set_input_space(self, space: Space) -> None:
+        if self.visible_layer.input_space is None:
+            self.visible_layer.set_input_space(space)
+        space = self.visible_layer.get_output_space()
+        for layer in self.hidden_layers:
+            space = layer.bind_input(space, self.rng)
+        self.input_space, self.output_space = self.visible_layer.input_space, space
+
+    def get_sublayers(self) -> list[HiddenLayer]:
+        return list(self.hidden_layers)
+
+    def get_all_layers(self) -> list[Any]:
+        """The visible layer, then the hidden ones. A list of ``states`` is in this order."""
+        return [self.visible_layer, *self.hidden_layers]
+
+    def get_inputs(self, states: Sequence[State], index: int) -> list[Tensor]:
+        """What the layer at ``index`` gets from below and from above, leaving out a neighbour that it lacks."""
+        layers = self.get_all_layers()
+        below = [layers[index - 1].upward_state(states[index - 1])] if index > 0 else []
+        above = [layers[index + 1].downward_message(states[index + 1])] if index + 1 < len(layers) else []
+        return below + above
+
+    def mf(self, V: Batch, Y: Batch = None, return_history: bool = False, niter: int | None = None) -> list[Any]:
+        """The mean-field state of each hidden layer; with ``return_history``, a list of those after each pass.
+
+        One-hot labels ``Y`` hold the top layer fixed.
+        """
+        if Y is not None and not isinstance(self.hidden_layers[-1], Softmax):
+            raise InputError("A DBM takes labels only if its top layer is a Softmax.", self, "hidden_layers")
+        history = shared_call(_infer, self, (self.place(V), self.place(Y), niter or self.niter))
+        return list(history if return_history else history[-1])
+
+    def fprop(self, state_below: Batch) -> Tensor:
+        return self.hidden_layers[-1].get_output(self.mf(state_below)[-1])
+
+    def reconstruct(self, V: Batch) -> Tensor:
+        """The visible means, given the first hidden layer's mean-field state."""
+        return self.visible_layer.mf_update(self.hidden_layers[0].downward_message(self.mf(V)[0]))
+
+    def energy(self, V: Batch, hidden: Sequence[State]) -> Tensor:
+        """The energy of each example. For a mean-field state ``hidden``, it is the expected energy."""
+        states, layers = [self.place(V), *hidden], self.get_all_layers()
+        total = self.visible_layer.energy(states[0])
+        for index, layer in enumerate(self.hidden_layers):
+            total = total + layer.energy(states[index + 1], layers[index].upward_state(states[index]))
+        return total
+
+    def make_states(self, num_examples: int) -> list[State]:
+        """A random state for every layer, from its biases alone."""
+        self.get_output_space()
+        with torch.no_grad():
+            return [layer.make_state(num_examples) for layer in self.get_all_layers()]
+
+    def gibbs(self, states: Sequence[State], num_steps: int = 1, clamped: Container[int] = ()) -> list[State]:
+        """``states`` after so many steps of sampling, but for those at the ``clamped`` indices. It has no gradient."""
+        with torch.no_grad():
+            for _ in range(num_steps):
+                states = self.sampling_procedure.step(self, states, clamped)
+        return list(states)
+
+    @checked
+    def sample(self, num_samples: Count, num_steps: Natural = 1000) -> Tensor:
+        """The visible units at the ends of independent chains of ``num_steps`` steps."""
+        visible: Tensor = self.gibbs(self.make_states(num_samples), num_steps)[0]
+        return visible
+
+    def get_parameter_channels(self) -> dict[str, Any]:
+        channels = {f"vis_{name}": value for name, value in self.visible_layer.get_parameter_channels().items()}
+        for layer in self.hidden_layers:
+            channels |= with_prefix(layer, layer.get_parameter_channels())
+        return channels
+
+    def get_monitoring_data_specs(self) -> DataSpecs:
+        return self.get_input_space(), self.get_input_source()
+
+    def get_monitoring_channels(self, data: Batch) -> dict[str, Any]:
+        history, channels = self.mf(data, return_history=True), {}
+        for layer, state in zip(self.hidden_layers, history[-1], strict=True):
+            channels |= {
+                f"mf_{layer.layer_name}_{name}": each for name, each in layer.get_state_channels(state).items()
+            }
+        if len(history) > 1:
+            pairs = zip(history[-2], history[-1], strict=True)
+            changes = [(torch.cat(flatten(new), 1) - torch.cat(flatten(old), 1)).abs() for old, new in pairs]
+            channels["max_var_param_diff"] = torch.cat(changes, 1).max()
+            for layer, change in zip(self.hidden_layers, changes, strict=True):
+                channels[f"mean_{layer.layer_name}_var_param_diff"] = change.mean()
+        return channels
+
+    def _require(self, value: object, kind: type, argument: str) -> None:
+        if not isinstance(value, kind):
+            given = f"{type(value).__module__}.{type(value).__name__}"
+            message = f"A DBM's {argument} takes a {kind.__name__} from learnkit.models.dbm, not a {given}."
+            raise InputError(message, self, argument)
+
+
+def flatten(states: State) -> list[Tensor]:
+    """The tensors in a state, or in a list of states."""
+    return [states] if isinstance(states, Tensor) else [tensor for state in states for tensor in flatten(state)]
+
+
+def _infer(model: DBM, arguments: tuple[Tensor, Tensor | None, int]) -> list[list[State]]:
+    return model.inference_procedure.infer(model, *arguments)

@@ -1,0 +1,71 @@
+"""The orders in which a DBM's layers are updated, for inference and for sampling.
+
+``states`` lists the state of every layer: the visible one at index 0, then the hidden ones upward.
+"""
+
+from collections.abc import Container, Sequence
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from learnkit.models.dbm.hidden import State
+
+if TYPE_CHECKING:
+    from learnkit.models.dbm.model import DBM
+
+
+class InferenceProcedure:
+    """The base of ways to find the mean-field state."""
+
+    def infer(self, model: "DBM", V: Tensor, Y: Tensor | None, niter: int) -> list[list[State]]:
+        """The hidden layers' means after each pass, with the top layer held at ``Y`` if that is given."""
+        raise NotImplementedError
+
+
+class WeightDoubling(InferenceProcedure):
+    """A first pass upward that doubles the input of all but the top layer, to stand in for the input from above.
+
+    Each further pass updates the hidden layers 0, 2, … and then 1, 3, ….
+    """
+
+    def infer(self, model: "DBM", V: Tensor, Y: Tensor | None, niter: int) -> list[list[State]]:
+        layers, top = model.get_all_layers(), len(model.hidden_layers)
+        states = [V]
+        for index in range(1, top + 1):
+            below = layers[index - 1].upward_state(states[-1])
+            states.append(layers[index].mf_update(below if index == top else 2 * below))
+        if Y is not None:
+            states[top] = Y
+            if top > 1:
+                states[top - 1] = layers[top - 1].mf_update(*model.get_inputs(states, top - 1))
+        history = [states[1:]]
+        for _ in range(niter - 1 if top > 1 else 0):  # One layer is exact at once.
+            for index in _alternate(top + 1):
+                if index > 0 and (index < top or Y is None):
+                    states[index] = layers[index].mf_update(*model.get_inputs(states, index))
+            history.append(states[1:])
+        return history
+
+
+class SamplingProcedure:
+    """The base of Markov chains over all of a DBM's layers."""
+
+    def step(self, model: "DBM", states: Sequence[State], clamped: Container[int]) -> list[State]:
+        """The next states. The layers whose indices are ``clamped`` keep theirs."""
+        raise NotImplementedError
+
+
+class GibbsEvenOdd(SamplingProcedure):
+    """Draws the hidden layers 0, 2, …, then the visible layer, then the hidden layers 1, 3, …."""
+
+    def step(self, model: "DBM", states: Sequence[State], clamped: Container[int]) -> list[State]:
+        layers, states = model.get_all_layers(), list(states)
+        for index in _alternate(len(layers)):
+            if index not in clamped:
+                states[index] = layers[index].sample(*model.get_inputs(states, index))
+        return states
+
+
+def _alternate(count: int) -> list[int]:
+    """The layers within each half are independent, given the other half."""
+    return [*range(1, count, 2), *range(0, count, 2)]

@@ -1,0 +1,261 @@
+"""Restricted Boltzmann machines."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from learnkit.arguments import Count, Natural, NonNegative, Positive, checked
+from learnkit.datasets import Dataset
+from learnkit.engine import Seed, make_rng
+from learnkit.errors import InputError
+from learnkit.layers.affine import count_inputs
+from learnkit.layers.statistics import summarise
+from learnkit.layers.trainable import make_parameter
+from learnkit.models.blocks import Block, find_marginals, require_size, spread
+from learnkit.models.sampling import sample_bits
+from learnkit.spaces import Batch, DataSpecs, Space, VectorSpace
+from learnkit.spaces.arrays import as_array
+
+DEFAULT_SEED = 1001
+
+
+class RBM(Block):
+    """Binary units on two sides, with the energy ``-v.bias_vis - h.bias_hid - vWh``. Its output is the mean ``h``.
+
+    Train it with ``SGD`` and the cost ``CDk`` or ``SML``, or let ``DefaultTrainingAlgorithm`` call :meth:`train_batch`.
+
+    Args:
+        nvis: The number of visible units. By default it comes from the dataset.
+        nhid: The number of hidden units.
+        irange: Draw the weights uniformly between ``-irange`` and ``irange``.
+        rng: The seed for the initial weights, and for the batches of :meth:`train_batch`.
+        init_bias_vis: The initial visible bias: one number, or one for each unit.
+        init_bias_vis_marginals: A dataset whose mean the visible units have at the start.
+        init_bias_hid: The initial hidden bias.
+        base_lr: The learning rate of :meth:`train_batch`.
+        anneal_start: Its rate at step ``n`` is at most ``anneal_start / n``.
+        nchains: The number of its persistent chains.
+        sml_gibbs_steps: The Gibbs steps that they take for each batch.
+        random_patches_src: Start each hidden unit's weights at ``irange`` times an example: an array of
+            ``nhid`` rows, or a dataset to take them from.
+    """
+
+    W: nn.Parameter
+    bias_vis: nn.Parameter
+    bias_hid: nn.Parameter
+    chains: Tensor | None
+
+    @checked
+    def __init__(
+        self,
+        nvis: Count | None = None,
+        nhid: Count | None = None,
+        *,
+        irange: NonNegative = 0.5,
+        rng: Seed | None = None,
+        init_bias_vis: Any = None,
+        init_bias_vis_marginals: Dataset | None = None,
+        init_bias_hid: Any = 0.0,
+        base_lr: NonNegative = 1e-3,
+        anneal_start: Positive | None = None,
+        nchains: Count = 100,
+        sml_gibbs_steps: Count = 1,
+        random_patches_src: Any = None,
+    ) -> None:
+        self.nvis, self.nhid, self.irange = nvis, require_size(nhid, self, "nhid"), irange
+        self.rng = make_rng(rng, DEFAULT_SEED)
+        self.init_bias_vis, self.init_bias_hid = 0.0 if init_bias_vis is None else init_bias_vis, init_bias_hid
+        if init_bias_vis_marginals is not None:
+            if init_bias_vis is not None:
+                raise InputError("Give only one of init_bias_vis and init_bias_vis_marginals.", self, "init_bias_vis")
+            means = 0.01 + 0.98 * find_marginals(init_bias_vis_marginals, self, "init_bias_vis_marginals")
+            self.init_bias_vis = np.log(means / (1 - means))
+        self.base_lr, self.anneal_start = base_lr, anneal_start
+        self.nchains, self.sml_gibbs_steps, self.steps_taken = nchains, sml_gibbs_steps, 0
+        self.register_buffer("chains", None)
+        if random_patches_src is not None:
+            self._make_parameters(irange * self._take_patches(random_patches_src).T)
+        elif nvis is not None:
+            self.set_input_space(VectorSpace(nvis))
+
+    def set_input_space(self, space: Space) -> None:
+        self._make_parameters(self.rng.uniform(-self.irange, self.irange, (count_inputs(space), self.nhid)))
+
+    def input_to_h_from_v(self, v: Batch) -> Tensor:
+        """The logits of the hidden units."""
+        v = self.place(v)
+        return torch.addmm(self.bias_hid, v, self.W)
+
+    def input_to_v_from_h(self, h: Batch) -> Tensor:
+        h = self.place(h)
+        return torch.addmm(self.bias_vis, h, self.W.T)
+
+    def fprop(self, state_below: Batch) -> Tensor:
+        return self.input_to_h_from_v(state_below).sigmoid()
+
+    def mean_h_given_v(self, v: Batch) -> Tensor:
+        return self.fprop(v)
+
+    def mean_v_given_h(self, h: Batch) -> Tensor:
+        return self.input_to_v_from_h(h).sigmoid()
+
+    def sample_visibles(self, means: Tensor) -> Tensor:
+        return sample_bits(means)
+
+    def visible_energy(self, v: Tensor) -> Tensor:
+        """The part of the energy that involves no hidden unit."""
+        return -(v @ self.bias_vis)
+
+    def free_energy(self, v: Batch) -> Tensor:
+        """For each example, minus its log probability, but for a constant."""
+        v = self.place(v)
+        return self.visible_energy(v) - F.softplus(self.input_to_h_from_v(v), threshold=40).sum(1)
+
+    def free_energy_given_v(self, v: Batch) -> Tensor:
+        """The same as :meth:`free_energy`."""
+        return self.free_energy(v)
+
+    def gibbs(self, v: Batch, num_steps: int = 1) -> Tensor:
+        """The visible units after drawing the hidden and then the visible ones, so many times. It has no gradient."""
+        state: Tensor = self.place(v)
+        with torch.no_grad():
+            for _ in range(num_steps):
+                state = self.sample_visibles(self.mean_v_given_h(sample_bits(self.input_to_h_from_v(state).sigmoid())))
+        return state
+
+    @checked
+    def sample(self, num_samples: Count, num_steps: Natural = 1000) -> Tensor:
+        """The ends of independent chains of ``num_steps`` Gibbs steps, which start from the visible biases."""
+        with torch.no_grad():
+            means = self.mean_v_given_h(np.zeros((num_samples, self.nhid)))
+            return self.gibbs(self.sample_visibles(means), num_steps)
+
+    def reconstruct(self, v: Batch) -> Tensor:
+        """The visible means for the hidden means. It draws no noise."""
+        return self.mean_v_given_h(self.mean_h_given_v(v))
+
+    def get_parameter_channels(self) -> dict[str, Any]:
+        return summarise("bias_hid", self.bias_hid) | summarise("bias_vis", self.bias_vis)
+
+    def get_monitoring_data_specs(self) -> DataSpecs:
+        return self.get_input_space(), self.get_input_source()
+
+    def get_monitoring_channels(self, data: Batch) -> dict[str, Any]:
+        h = self.mean_h_given_v(data)
+        errors = self.mean_v_given_h(sample_bits(h)) - data
+        return summarise("h", h.mean(0)) | {"reconstruction_error": errors.square().sum(1).mean()}
+
+    def train_batch(self, dataset: Dataset, batch_size: int) -> bool:
+        """One plain step of stochastic maximum likelihood, on consecutive examples from a random start."""
+        batches = dataset.iterator("random_slice", batch_size, 1, self.rng, self.get_monitoring_data_specs())
+        X = next(iter(batches)).to(self.W)
+        chains = X.new_full((self.nchains, X.shape[1]), 0.5) if self.chains is None else self.chains.to(X)
+        parameters = [parameter for parameter in self.get_params() if parameter.requires_grad]
+        gradients = torch.autograd.grad(self.free_energy(X).mean() - self.free_energy(chains).mean(), parameters)
+        self.chains = self.gibbs(chains, self.sml_gibbs_steps)
+        self.steps_taken += 1
+        rate = self.base_lr if self.anneal_start is None else min(self.base_lr, self.anneal_start / self.steps_taken)
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.detach().sub_(rate * gradient)
+        self.enforce_constraints()
+        return True
+
+    def _make_parameters(self, weights: np.ndarray) -> None:
+        self.nvis = len(weights)
+        self.W = make_parameter(weights)
+        self.bias_vis = make_parameter(spread(self.init_bias_vis, self.nvis, self, "init_bias_vis"))
+        self.bias_hid = make_parameter(spread(self.init_bias_hid, self.nhid, self, "init_bias_hid"))
+        self.input_space, self.output_space = VectorSpace(self.nvis), VectorSpace(self.nhid)
+
+    def _take_patches(self, source: Any) -> np.ndarray:
+        if isinstance(source, Dataset):
+            specs = VectorSpace(count_inputs(source.get_space("features"))), "features"
+            source = next(iter(source.iterator("random_slice", self.nhid, 1, data_specs=specs)))
+        patches = as_array(source)
+        if patches.ndim != 2 or patches.shape != (self.nhid, self.nvis or patches.shape[1]):
+            message = f"random_patches_src must have shape ({self.nhid}, {self.nvis or 'nvis'}), not {patches.shape}."
+            raise InputError(message, self, "random_patches_src")
+        return patches
+
+
+class GaussianBinaryRBM(RBM):
+    """An :class:`RBM` for real-valued data, with the energy ``(v.v / 2 - v.bias_vis - h.bias_hid - vWh) / sigma**2``.
+
+    Besides ``CDk`` and ``SML``, the costs ``SM`` and ``SMD`` train it.
+
+    Args:
+        mean_vis: In a Gibbs step, take the means of the visible units and add no noise.
+        init_sigma: The deviation of the visible units, given the hidden ones.
+        learn_sigma: Train ``sigma``, between ``min_sigma`` and ``max_sigma``.
+        sigma_lr_scale: The parameter is ``sigma_driver``, which is ``sigma`` over this. So the steps of
+            ``sigma`` scale with its square.
+
+    The other arguments are those of :class:`RBM`.
+    """
+
+    sigma_driver: Tensor
+
+    @checked
+    def __init__(
+        self,
+        nvis: Count | None = None,
+        nhid: Count | None = None,
+        *,
+        mean_vis: bool = False,
+        init_sigma: Positive = 2.0,
+        learn_sigma: bool = False,
+        sigma_lr_scale: Positive = 1.0,
+        min_sigma: Positive = 0.1,
+        max_sigma: Positive = 10.0,
+        **kwargs: Any,
+    ) -> None:
+        if min_sigma > max_sigma:
+            raise InputError(f"min_sigma {min_sigma} is above max_sigma {max_sigma}.", self, "min_sigma")
+        if kwargs.get("init_bias_vis_marginals") is not None:
+            message = "init_bias_vis_marginals suits binary units only. Give the means as init_bias_vis."
+            raise InputError(message, self, "init_bias_vis_marginals")
+        self.mean_vis, self.init_sigma, self.learn_sigma = mean_vis, init_sigma, learn_sigma
+        self.sigma_lr_scale, self.min_sigma, self.max_sigma = sigma_lr_scale, min_sigma, max_sigma
+        super().__init__(nvis, nhid, **kwargs)
+
+    @property
+    def sigma(self) -> Tensor:
+        return self.sigma_driver * self.sigma_lr_scale
+
+    def input_to_h_from_v(self, v: Batch) -> Tensor:
+        return super().input_to_h_from_v(v) / self.sigma.square()
+
+    def mean_v_given_h(self, h: Batch) -> Tensor:
+        return self.input_to_v_from_h(h)
+
+    def sample_visibles(self, means: Tensor) -> Tensor:
+        return means if self.mean_vis else means + self.sigma * torch.randn_like(means)
+
+    def visible_energy(self, v: Tensor) -> Tensor:
+        return (0.5 * v.square().sum(1) - v @ self.bias_vis) / self.sigma.square()
+
+    def score(self, v: Batch) -> Tensor:
+        """The gradient of the log density by ``v``."""
+        state: Tensor = self.place(v)
+        return (self.reconstruct(state) - state) / self.sigma.square()
+
+    def score_slopes(self, v: Batch) -> Tensor:
+        """The derivative of each entry of :meth:`score` by the same entry of ``v``."""
+        h, variance = self.mean_h_given_v(v), self.sigma.square()
+        return ((h * (1 - h)) @ self.W.square().T / variance - 1) / variance
+
+    def enforce_constraints(self) -> None:
+        if self.learn_sigma:
+            scale = self.sigma_lr_scale
+            self.sigma_driver.detach().clamp_(self.min_sigma / scale, self.max_sigma / scale)
+
+    def _make_parameters(self, weights: np.ndarray) -> None:
+        super()._make_parameters(weights)
+        driver = make_parameter(self.init_sigma / self.sigma_lr_scale)
+        if self.learn_sigma:
+            self.sigma_driver = driver
+        else:
+            self.register_buffer("sigma_driver", driver.detach())
