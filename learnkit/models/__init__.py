@@ -1,8 +1,36 @@
 """Things that can be trained."""
 
 from learnkit.models.base import Model
+from learnkit.models.corruptors import (
+    BinomialCorruptor,
+    BinomialSampler,
+    ComposedCorruptor,
+    Corruptor,
+    DropoutCorruptor,
+    DummyCorruptor,
+    GaussianCorruptor,
+    MultinomialSampler,
+    OneHotCorruptor,
+    SaltPepperCorruptor,
+)
 from learnkit.models.gan import GAN
 from learnkit.models.mlp import MLP, SoftmaxRegression
 from learnkit.models.vae import VAE
 
-__all__ = ["GAN", "MLP", "VAE", "Model", "SoftmaxRegression"]
+__all__ = [
+    "GAN",
+    "MLP",
+    "VAE",
+    "BinomialCorruptor",
+    "BinomialSampler",
+    "ComposedCorruptor",
+    "Corruptor",
+    "DropoutCorruptor",
+    "DummyCorruptor",
+    "GaussianCorruptor",
+    "Model",
+    "MultinomialSampler",
+    "OneHotCorruptor",
+    "SaltPepperCorruptor",
+    "SoftmaxRegression",
+]
