@@ -1,5 +1,15 @@
 """Things that can be trained."""
 
+from learnkit.models.autoencoders import (
+    AbstractAutoencoder,
+    Autoencoder,
+    ContractiveAutoencoder,
+    DeepComposedAutoencoder,
+    DenoisingAutoencoder,
+    HigherOrderContractiveAutoencoder,
+    StackedDenoisingAutoencoder,
+    UntiedAutoencoder,
+)
 from learnkit.models.base import Model
 from learnkit.models.corruptors import (
     BinomialCorruptor,
@@ -21,16 +31,24 @@ __all__ = [
     "GAN",
     "MLP",
     "VAE",
+    "AbstractAutoencoder",
+    "Autoencoder",
     "BinomialCorruptor",
     "BinomialSampler",
     "ComposedCorruptor",
+    "ContractiveAutoencoder",
     "Corruptor",
+    "DeepComposedAutoencoder",
+    "DenoisingAutoencoder",
     "DropoutCorruptor",
     "DummyCorruptor",
     "GaussianCorruptor",
+    "HigherOrderContractiveAutoencoder",
     "Model",
     "MultinomialSampler",
     "OneHotCorruptor",
     "SaltPepperCorruptor",
     "SoftmaxRegression",
+    "StackedDenoisingAutoencoder",
+    "UntiedAutoencoder",
 ]
