@@ -24,6 +24,7 @@ from learnkit.models.corruptors import (
     SaltPepperCorruptor,
 )
 from learnkit.models.gan import GAN
+from learnkit.models.gated import DenoisingFactoredGatedAutoencoder, FactoredGatedAutoencoder
 from learnkit.models.mlp import MLP, SoftmaxRegression
 from learnkit.models.vae import VAE
 
@@ -40,8 +41,10 @@ __all__ = [
     "Corruptor",
     "DeepComposedAutoencoder",
     "DenoisingAutoencoder",
+    "DenoisingFactoredGatedAutoencoder",
     "DropoutCorruptor",
     "DummyCorruptor",
+    "FactoredGatedAutoencoder",
     "GaussianCorruptor",
     "HigherOrderContractiveAutoencoder",
     "Model",
