@@ -11,6 +11,7 @@ from learnkit.models.autoencoders import (
     UntiedAutoencoder,
 )
 from learnkit.models.base import Model
+from learnkit.models.blocks import Block, StackedBlocks
 from learnkit.models.corruptors import (
     BinomialCorruptor,
     BinomialSampler,
@@ -36,6 +37,7 @@ __all__ = [
     "Autoencoder",
     "BinomialCorruptor",
     "BinomialSampler",
+    "Block",
     "ComposedCorruptor",
     "ContractiveAutoencoder",
     "Corruptor",
@@ -52,6 +54,7 @@ __all__ = [
     "OneHotCorruptor",
     "SaltPepperCorruptor",
     "SoftmaxRegression",
+    "StackedBlocks",
     "StackedDenoisingAutoencoder",
     "UntiedAutoencoder",
 ]
