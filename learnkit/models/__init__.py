@@ -27,11 +27,13 @@ from learnkit.models.corruptors import (
 from learnkit.models.gan import GAN
 from learnkit.models.gated import DenoisingFactoredGatedAutoencoder, FactoredGatedAutoencoder
 from learnkit.models.mlp import MLP, SoftmaxRegression
+from learnkit.models.rbm import RBM, GaussianBinaryRBM
 from learnkit.models.vae import VAE
 
 __all__ = [
     "GAN",
     "MLP",
+    "RBM",
     "VAE",
     "AbstractAutoencoder",
     "Autoencoder",
@@ -47,6 +49,7 @@ __all__ = [
     "DropoutCorruptor",
     "DummyCorruptor",
     "FactoredGatedAutoencoder",
+    "GaussianBinaryRBM",
     "GaussianCorruptor",
     "HigherOrderContractiveAutoencoder",
     "Model",
