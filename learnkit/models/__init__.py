@@ -24,6 +24,7 @@ from learnkit.models.corruptors import (
     OneHotCorruptor,
     SaltPepperCorruptor,
 )
+from learnkit.models.dbm import DBM
 from learnkit.models.gan import GAN
 from learnkit.models.gated import DenoisingFactoredGatedAutoencoder, FactoredGatedAutoencoder
 from learnkit.models.mlp import MLP, SoftmaxRegression
@@ -31,6 +32,7 @@ from learnkit.models.rbm import RBM, GaussianBinaryRBM
 from learnkit.models.vae import VAE
 
 __all__ = [
+    "DBM",
     "GAN",
     "MLP",
     "RBM",
