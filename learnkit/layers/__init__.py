@@ -5,6 +5,7 @@ from learnkit.layers.containers import CompositeLayer, FlattenerLayer
 from learnkit.layers.gaussian import LinearGaussian, beta_from_features, beta_from_targets, mean_of_targets
 from learnkit.layers.initializers import Glorot, He, Identity, Initializer, Orthogonal
 from learnkit.layers.linear import Linear, RectifiedLinear, Softplus, Tanh
+from learnkit.layers.pretrained import PretrainedLayer
 from learnkit.layers.sigmoid import Sigmoid
 from learnkit.layers.softmax import Softmax
 from learnkit.layers.steps import EachStep
@@ -21,6 +22,7 @@ __all__ = [
     "Linear",
     "LinearGaussian",
     "Orthogonal",
+    "PretrainedLayer",
     "RectifiedLinear",
     "Sigmoid",
     "Softmax",
