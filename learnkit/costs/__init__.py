@@ -14,6 +14,13 @@ from learnkit.costs.losses import (
     SquaredError,
 )
 from learnkit.costs.penalties import L1WeightDecay, LpPenalty, WeightDecay
+from learnkit.costs.reconstruction import (
+    MeanBinaryCrossEntropy,
+    MeanSquaredReconstructionError,
+    NormalizedSymmetricMSRE,
+    SparseActivation,
+    SymmetricMSRE,
+)
 from learnkit.costs.simple import CallbackCost, MethodCost
 from learnkit.costs.sum import SumOfCosts
 from learnkit.costs.wrappers import AdaptiveWeightNoise, CostWrapper, OnSources, WeightNoise
@@ -34,14 +41,19 @@ __all__ = [
     "GeneratorCost",
     "L1WeightDecay",
     "LpPenalty",
+    "MeanBinaryCrossEntropy",
+    "MeanSquaredReconstructionError",
     "MethodCost",
     "MissingTargetCost",
+    "NormalizedSymmetricMSRE",
     "NullDataSpecsMixin",
     "OnSources",
     "OutputCost",
     "PercentageError",
+    "SparseActivation",
     "SquaredError",
     "SumOfCosts",
+    "SymmetricMSRE",
     "WeightDecay",
     "WeightNoise",
 ]
