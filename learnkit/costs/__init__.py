@@ -3,6 +3,7 @@
 from learnkit.costs.adversarial import DiscriminatorCost, GeneratorCost
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr, NullDataSpecsMixin
 from learnkit.costs.dropout import Dropout
+from learnkit.costs.energy import SM, SMD, SML, CDk, L1_ActivationCost
 from learnkit.costs.losses import (
     AbsoluteError,
     BinaryCrossEntropy,
@@ -26,9 +27,13 @@ from learnkit.costs.sum import SumOfCosts
 from learnkit.costs.wrappers import AdaptiveWeightNoise, CostWrapper, OnSources, WeightNoise
 
 __all__ = [
+    "SM",
+    "SMD",
+    "SML",
     "AbsoluteError",
     "AdaptiveWeightNoise",
     "BinaryCrossEntropy",
+    "CDk",
     "CallbackCost",
     "CategoricalCrossEntropy",
     "Cost",
@@ -40,6 +45,7 @@ __all__ = [
     "FixedVarDescr",
     "GeneratorCost",
     "L1WeightDecay",
+    "L1_ActivationCost",
     "LpPenalty",
     "MeanBinaryCrossEntropy",
     "MeanSquaredReconstructionError",
