@@ -2,6 +2,10 @@
 
 # Old module, less "pylearn2." -> today's package, less "learnkit." -> the names that moved from one to the other.
 _MOVES = {
+    "corruption": {
+        "models": "Corruptor BinomialCorruptor DropoutCorruptor GaussianCorruptor SaltPepperCorruptor "
+        "OneHotCorruptor DummyCorruptor ComposedCorruptor BinomialSampler MultinomialSampler"
+    },
     "costs.cost": {
         "costs": "Cost SumOfCosts MethodCost LpPenalty FixedVarDescr DefaultDataSpecsMixin NullDataSpecsMixin"
     },
