@@ -21,6 +21,11 @@ _MOVES = {
     "datasets.transformer_dataset": {"datasets": "TransformerDataset"},
     "datasets.vector_spaces_dataset": {"datasets": "VectorSpacesDataset"},
     "models": {"models": "Model"},
+    "models.autoencoder": {
+        "models": "Autoencoder AbstractAutoencoder DenoisingAutoencoder ContractiveAutoencoder "
+        "HigherOrderContractiveAutoencoder UntiedAutoencoder DeepComposedAutoencoder "
+        "StackedDenoisingAutoencoder"
+    },
     "models.mlp": {
         "models": "MLP",
         "layers": "Layer Linear Tanh Softplus RectifiedLinear Sigmoid LinearGaussian Softmax CompositeLayer"
