@@ -26,6 +26,7 @@ _MOVES = {
         "HigherOrderContractiveAutoencoder UntiedAutoencoder DeepComposedAutoencoder "
         "StackedDenoisingAutoencoder"
     },
+    "models.gated_autoencoder": {"models": "FactoredGatedAutoencoder DenoisingFactoredGatedAutoencoder"},
     "models.mlp": {
         "models": "MLP",
         "layers": "Layer Linear Tanh Softplus RectifiedLinear Sigmoid LinearGaussian Softmax CompositeLayer"
