@@ -2,6 +2,7 @@
 
 # Old module, less "pylearn2." -> today's package, less "learnkit." -> the names that moved from one to the other.
 _MOVES = {
+    "blocks": {"models": "Block StackedBlocks"},
     "corruption": {
         "models": "Corruptor BinomialCorruptor DropoutCorruptor GaussianCorruptor SaltPepperCorruptor "
         "OneHotCorruptor DummyCorruptor ComposedCorruptor BinomialSampler MultinomialSampler"
