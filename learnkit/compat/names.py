@@ -31,7 +31,7 @@ _MOVES = {
     "models.mlp": {
         "models": "MLP",
         "layers": "Layer Linear Tanh Softplus RectifiedLinear Sigmoid LinearGaussian Softmax CompositeLayer"
-        " FlattenerLayer mean_of_targets beta_from_targets beta_from_features",
+        " FlattenerLayer mean_of_targets beta_from_targets beta_from_features PretrainedLayer",
         "costs": "WeightDecay L1WeightDecay",
     },
     "models.model": {"models": "Model"},
