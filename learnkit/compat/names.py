@@ -7,6 +7,7 @@ _MOVES = {
         "models": "Corruptor BinomialCorruptor DropoutCorruptor GaussianCorruptor SaltPepperCorruptor "
         "OneHotCorruptor DummyCorruptor ComposedCorruptor BinomialSampler MultinomialSampler"
     },
+    "costs.autoencoder": {"costs": "MeanSquaredReconstructionError MeanBinaryCrossEntropy SparseActivation"},
     "costs.cost": {
         "costs": "Cost SumOfCosts MethodCost LpPenalty FixedVarDescr DefaultDataSpecsMixin NullDataSpecsMixin"
     },
