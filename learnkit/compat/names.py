@@ -37,6 +37,7 @@ _MOVES = {
         "costs": "WeightDecay L1WeightDecay",
     },
     "models.model": {"models": "Model"},
+    "models.rbm": {"models": "RBM GaussianBinaryRBM"},
     "models.softmax_regression": {"models": "SoftmaxRegression"},
     "models.vae": {"models": "VAE", "models.vae": "find_integrator_for"},
     "models.vae.conditional": {"models.vae": "Conditional BernoulliVector DiagonalGaussian"},
