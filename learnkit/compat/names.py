@@ -37,7 +37,7 @@ _MOVES = {
         "costs": "WeightDecay L1WeightDecay",
     },
     "models.model": {"models": "Model"},
-    "models.rbm": {"models": "RBM GaussianBinaryRBM"},
+    "models.rbm": {"models": "RBM GaussianBinaryRBM", "costs": "L1_ActivationCost"},
     "models.softmax_regression": {"models": "SoftmaxRegression"},
     "models.vae": {"models": "VAE", "models.vae": "find_integrator_for"},
     "models.vae.conditional": {"models.vae": "Conditional BernoulliVector DiagonalGaussian"},
