@@ -11,6 +11,7 @@ _MOVES = {
     "costs.cost": {
         "costs": "Cost SumOfCosts MethodCost LpPenalty FixedVarDescr DefaultDataSpecsMixin NullDataSpecsMixin"
     },
+    "costs.ebm_estimation": {"costs": "CDk SML SM SMD"},
     "costs.gated_autoencoder": {"costs": "SymmetricMSRE NormalizedSymmetricMSRE"},
     "costs.mlp": {"costs": "Default WeightDecay L1WeightDecay"},
     "costs.mlp.dropout": {"costs": "Dropout"},
