@@ -30,6 +30,10 @@ _MOVES = {
         "HigherOrderContractiveAutoencoder UntiedAutoencoder DeepComposedAutoencoder "
         "StackedDenoisingAutoencoder"
     },
+    "models.dbm": {
+        "models.dbm": "DBM VisibleLayer HiddenLayer BinaryVector BinaryVectorMaxPool Softmax GaussianVisLayer "
+        "InferenceProcedure WeightDoubling SamplingProcedure"
+    },
     "models.gated_autoencoder": {"models": "FactoredGatedAutoencoder DenoisingFactoredGatedAutoencoder"},
     "models.mlp": {
         "models": "MLP",
