@@ -34,6 +34,7 @@ _MOVES = {
         "models.dbm": "DBM VisibleLayer HiddenLayer BinaryVector BinaryVectorMaxPool Softmax GaussianVisLayer "
         "InferenceProcedure WeightDoubling SamplingProcedure"
     },
+    "models.dbm.dbm": {"models.dbm": "DBM"},
     "models.gated_autoencoder": {"models": "FactoredGatedAutoencoder DenoisingFactoredGatedAutoencoder"},
     "models.mlp": {
         "models": "MLP",
