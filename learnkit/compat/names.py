@@ -35,6 +35,9 @@ _MOVES = {
         "InferenceProcedure WeightDoubling SamplingProcedure"
     },
     "models.dbm.dbm": {"models.dbm": "DBM"},
+    "models.dbm.layer": {
+        "models.dbm": "VisibleLayer HiddenLayer BinaryVector BinaryVectorMaxPool Softmax GaussianVisLayer"
+    },
     "models.gated_autoencoder": {"models": "FactoredGatedAutoencoder DenoisingFactoredGatedAutoencoder"},
     "models.mlp": {
         "models": "MLP",
