@@ -35,6 +35,7 @@ _MOVES = {
         "InferenceProcedure WeightDoubling SamplingProcedure"
     },
     "models.dbm.dbm": {"models.dbm": "DBM"},
+    "models.dbm.inference_procedure": {"models.dbm": "InferenceProcedure WeightDoubling"},
     "models.dbm.layer": {
         "models.dbm": "VisibleLayer HiddenLayer BinaryVector BinaryVectorMaxPool Softmax GaussianVisLayer"
     },
