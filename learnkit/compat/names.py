@@ -39,6 +39,7 @@ _MOVES = {
     "models.dbm.layer": {
         "models.dbm": "VisibleLayer HiddenLayer BinaryVector BinaryVectorMaxPool Softmax GaussianVisLayer"
     },
+    "models.dbm.sampling_procedure": {"models.dbm": "SamplingProcedure GibbsEvenOdd"},
     "models.gated_autoencoder": {"models": "FactoredGatedAutoencoder DenoisingFactoredGatedAutoencoder"},
     "models.mlp": {
         "models": "MLP",
