@@ -11,6 +11,9 @@ _MOVES = {
     "costs.cost": {
         "costs": "Cost SumOfCosts MethodCost LpPenalty FixedVarDescr DefaultDataSpecsMixin NullDataSpecsMixin"
     },
+    "costs.dbm": {
+        "models.dbm": "PCD VariationalPCD VariationalCD MF_L1_ActCost MF_L2_ActCost TorontoSparsity WeightDecay"
+    },
     "costs.ebm_estimation": {"costs": "CDk SML SM SMD"},
     "costs.gated_autoencoder": {"costs": "SymmetricMSRE NormalizedSymmetricMSRE"},
     "costs.mlp": {"costs": "Default WeightDecay L1WeightDecay"},
