@@ -42,15 +42,23 @@ def _stop_needs_start(arguments: Arguments) -> None:
         log.warning("Pylearn2 ignored `stop` without `start`, so all the examples are used. Add `start: 0` to obey it.")
 
 
-def _fit_test_preprocessor(arguments: Arguments) -> None:
-    """It served a method that made the test set from the training set."""
-    arguments.pop("fit_test_preprocessor", None)
+def _without(name: str) -> Callable[[Arguments], None]:
+    """An adapter for an argument that has no bearing on what is computed."""
+
+    def drop(arguments: Arguments) -> None:
+        arguments.pop(name, None)
+
+    return drop
 
 
 _LINEAR_FAMILY = ("Linear", "Tanh", "Softplus", "RectifiedLinear", "Sigmoid", "LinearGaussian")
 _ADAPTERS: dict[str, list[Callable[[Arguments], None]]] = {
     "algorithms.SGD": [_null_seed],
     "algorithms.DefaultTrainingAlgorithm": [_all_monitoring_batches],
-    "datasets.MNIST": [_stop_needs_start, _fit_test_preprocessor],
+    "datasets.MNIST": [_stop_needs_start, _without("fit_test_preprocessor")],
+    "datasets.CIFAR10": [_stop_needs_start],
+    "datasets.CSVDataset": [_stop_needs_start],
+    "datasets.HDF5Dataset": [_without("use_h5py")],
+    "datasets.TransformerDataset": [_without("cpu_only")],
     **{f"layers.{name}": [_no_copy_input] for name in _LINEAR_FAMILY},
 }

@@ -1,6 +1,6 @@
 """The base of all datasets, and its iterator."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +11,11 @@ from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError, suggest
 from learnkit.spaces import Batch, Conv2DSpace, DataSpecs, DataSpecsMapping, IndexSpace, Space, VectorSpace
 from learnkit.spaces.arrays import as_array, as_tensor, map_batch
+from learnkit.spaces.simple import ArraySpace
 
 DEFAULT_SEED = (17, 2, 946)
+_BLOCK_NUMBERS = 1 << 16
+_BLOCK_BATCHES = 64
 
 Converter = Callable[[torch.Tensor], torch.Tensor]
 
@@ -40,6 +43,10 @@ class Dataset:
 
     def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None:
         """A hint that :meth:`get` will be asked for these next. It must change nothing that ``get`` returns."""
+
+    def is_lookup(self) -> bool:
+        """Whether :meth:`get` and the converters only look up fixed examples, so that one call can serve many batches."""
+        return False
 
     def for_training(self) -> "Dataset":
         """What an algorithm iterates in place of this dataset, such as an augmented view. Monitoring never sees it."""
@@ -121,7 +128,8 @@ class Dataset:
 class DatasetIterator:
     """The batches of one epoch. Each source is fetched once per batch, and converted once per space.
 
-    ``position`` is the number of the next batch; set it to skip ahead at no cost.
+    ``position`` is the number of the next batch; set it to skip ahead at no cost. Small batches of a
+    dataset that :meth:`~Dataset.is_lookup` are fetched many at a time, which costs little more than one.
     """
 
     def __init__(
@@ -142,6 +150,8 @@ class DatasetIterator:
             for space, source in self._mapping.specs_to_index
         ]
         self._unchecked = True
+        self._block_length = _count_block(self._mapping, self.batch_size) if dataset.is_lookup() else 1
+        self._block: dict[int, Batch] = {}
 
     def __iter__(self) -> Self:
         return self
@@ -150,20 +160,34 @@ class DatasetIterator:
         return self.num_batches
 
     def __next__(self) -> Batch:
-        if self.position >= self.num_batches:
-            raise StopIteration
-        stored = self._dataset.get(self._sources, self.plan[self.position])
-        if self._unchecked:
-            self._check(stored)
-        self.position += 1
-        if self.position < self.num_batches:
-            self._dataset.prefetch(self._sources, self.plan[self.position])
-        batch = tuple([convert(as_tensor(stored[index])) for index, convert in self._converters])
-        return present(batch if self._is_flat else self._mapping.nest(batch), self._return_tuple)
+        position = self.position
+        if position not in self._block:
+            if position >= self.num_batches:
+                raise StopIteration
+            # Blocks begin at fixed places, so that a batch lies alike in memory wherever a run was resumed.
+            self._block = self._fetch(position - position % self._block_length)
+        self.position = position + 1
+        return self._block.pop(position)
 
     def next(self) -> Batch:
         """The same as ``next(iterator)``."""
         return next(self)
+
+    def _fetch(self, first: int) -> dict[int, Batch]:
+        length = self._block_length
+        stored = self._dataset.get(self._sources, self.plan.gather(first, length))
+        if first + length < self.num_batches:
+            self._dataset.prefetch(self._sources, self.plan.gather(first + length, length))
+        if self._unchecked:
+            self._check(stored)
+        parts = tuple([convert(map_batch(as_tensor, stored[index])) for index, convert in self._converters])
+        batches: Iterable[Batch] = [parts]
+        if length > 1:
+            sizes = self.plan.measure(first, length)
+            batches = zip(*[part.split_with_sizes(sizes) for part in parts], strict=True)
+        if not (self._is_flat and self._return_tuple):
+            batches = [present(self._mapping.nest(batch), self._return_tuple) for batch in batches]
+        return dict(enumerate(batches, first))
 
     def _check(self, stored: Sequence[Any]) -> None:
         name = type(self._dataset).__name__
@@ -175,6 +199,21 @@ class DatasetIterator:
             except (TypeError, InputError) as error:
                 raise InputError(f"{name}'s {source!r} are not as it declares. {error}", self._dataset) from None
         self._unchecked = False
+
+
+def _count_block(mapping: DataSpecsMapping, batch_size: int) -> int:
+    """How many batches to fetch at once."""
+    spaces = [space for space, _ in mapping.specs_to_index]
+    if not spaces or not all(isinstance(space, ArraySpace) and space.get_batch_axis() == 0 for space in spaces):
+        return 1
+    numbers = batch_size * sum(space.get_total_dimension() for space in spaces)
+    return max(1, min(_BLOCK_BATCHES, _BLOCK_NUMBERS // max(numbers, 1)))
+
+
+def keeps_methods(dataset: Dataset, kind: type[Dataset]) -> bool:
+    """Whether ``dataset`` fetches and converts as the class ``kind`` does, with no override."""
+    methods = ("get", "get_converter")
+    return all(getattr(getattr(dataset, name), "__func__", None) is getattr(kind, name) for name in methods)
 
 
 def present(batch: Batch, return_tuple: bool) -> Batch:

@@ -1,11 +1,12 @@
 """Several datasets side by side, for a step that learns from all of them."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from learnkit.datasets.base import Converter, Dataset
+from learnkit.datasets.base import Converter, Dataset, keeps_methods
 from learnkit.errors import InputError
 from learnkit.spaces import CompositeSpace, Conv2DSpace, DataSpecs, Space
 
@@ -18,9 +19,14 @@ class CombinedDataset(Dataset):
     during which the smaller ones are repeated.
     """
 
+    _origins: dict[str, tuple[Dataset, str]]
+
     def __init__(self, datasets: Mapping[str, Dataset]) -> None:
         if not isinstance(datasets, Mapping) or not datasets:
             raise InputError("CombinedDataset needs a mapping from names to datasets.", self, "datasets")
+        for name, dataset in datasets.items():
+            if not isinstance(dataset, Dataset):
+                raise InputError(f"{name!r} is a {type(dataset).__name__}, not a Dataset.", self, "datasets")
         self.datasets = dict(datasets)
         first = next(iter(self.datasets.values()))
         self._origins = {source: (first, source) for source in first.get_sources()}
@@ -38,13 +44,28 @@ class CombinedDataset(Dataset):
         return max(sizes) if all(sizes) else 0
 
     def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
-        origins = [self._origins[source] for source in sources]
         fetched = {}
-        for dataset in dict.fromkeys(dataset for dataset, _ in origins):
-            wanted = list(dict.fromkeys(source for owner, source in origins if owner is dataset))
+        for dataset, wanted in self._group(sources).items():
             batches = dataset.get(wanted, indices % dataset.get_num_examples())
             fetched.update({(dataset, source): batch for source, batch in zip(wanted, batches, strict=True)})
-        return [fetched[origin] for origin in origins]
+        return [fetched[self._origins[source]] for source in sources]
+
+    def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None:
+        for dataset, wanted in self._group(sources).items():
+            dataset.prefetch(wanted, indices % dataset.get_num_examples())
+
+    def is_lookup(self) -> bool:
+        return keeps_methods(self, CombinedDataset) and all(each.is_lookup() for each in self.datasets.values())
+
+    def for_training(self) -> Dataset:
+        views = {dataset: dataset.for_training() for dataset in self.datasets.values()}
+        combined = copy.copy(self)
+        combined.datasets = {name: views[dataset] for name, dataset in self.datasets.items()}
+        combined._origins = {name: (views[dataset], source) for name, (dataset, source) in self._origins.items()}
+        return combined
+
+    def get_recipe(self) -> Any:
+        return next(iter(self.datasets.values())).get_recipe()
 
     def get_image_space(self, source: str) -> Conv2DSpace | None:
         dataset, name = self._find(source)
@@ -58,6 +79,14 @@ class CombinedDataset(Dataset):
         dataset, name = self._find(source)
         return dataset.get_converter(name, space)
 
+    def _group(self, sources: Sequence[str]) -> dict[Dataset, list[str]]:
+        """What to ask of each dataset. A source that has two names is asked for once."""
+        groups: dict[Dataset, list[str]] = {}
+        for dataset, source in dict.fromkeys(map(self._find, sources)):
+            groups.setdefault(dataset, []).append(source)
+        return groups
+
     def _find(self, source: str) -> tuple[Dataset, str]:
-        self.get_space(source)
+        if source not in self._origins:
+            self.get_space(source)  # It raises, with a suggestion.
         return self._origins[source]

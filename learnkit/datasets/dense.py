@@ -1,21 +1,21 @@
 """A dataset that is one matrix of features, and perhaps one of targets."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from learnkit.arguments import Count, checked
-from learnkit.datasets.base import DEFAULT_SEED, Converter, Dataset
+from learnkit.datasets.base import DEFAULT_SEED, Converter, Dataset, infer_labels, keeps_methods
+from learnkit.datasets.derived import join_sources
+from learnkit.datasets.file_arrays import Array, FileArray, map_rows, select_rows
+from learnkit.datasets.preprocessing import AppliesToDataset, Preprocessor, run_preprocessor
+from learnkit.datasets.values import check_values, read_numbers
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
-from learnkit.spaces import CompositeSpace, Conv2DSpace, DataSpecs, IndexSpace, Space, VectorSpace
+from learnkit.spaces import Conv2DSpace, DataSpecs, IndexSpace, Space, VectorSpace
 from learnkit.spaces.arrays import as_array
 from learnkit.spaces.simple import CHANNELS_FIRST, CHANNELS_LAST
-
-
-class AppliesToDataset(Protocol):
-    def apply(self, dataset: Any, can_fit: bool = False) -> None: ...
 
 
 class DefaultViewConverter:
@@ -24,6 +24,8 @@ class DefaultViewConverter:
     def __init__(self, shape: Sequence[int], axes: Sequence[str | int] = CHANNELS_LAST) -> None:
         if len(shape) != 3:
             raise InputError(f"A view's shape is [rows, columns, channels], not {shape!r}.", self, "shape")
+        if len(axes) != 4 or set(axes) != set(CHANNELS_LAST):
+            raise InputError(f"The axes of images are 'b', 0, 1 and 'c' in any order, not {axes!r}.", self, "axes")
         self.shape = tuple(shape)
         self.axes = tuple(axes)
 
@@ -50,7 +52,7 @@ class DenseDesignMatrix(Dataset):
 
     Args:
         X: A matrix with one example to a row.
-        topo_view: Images, in place of ``X``, with their axes ordered as ``axes``.
+        topo_view: Images, in place of ``X``, with their axes ordered as ``axes``. Grey ones may lack ``'c'``.
         y: Targets, of shape (examples,) or (examples, width).
         view_converter: How to read the rows of ``X`` as images.
         axes: The order of the axes of ``topo_view``.
@@ -63,6 +65,12 @@ class DenseDesignMatrix(Dataset):
 
     ``X`` and ``y`` may be replaced between epochs, as when a dataset grows.
     """
+
+    X: Any
+    y: Any
+    recipe: Preprocessor | None = None
+    """What the preprocessors have done to the features."""
+    _training_view: Dataset | None = None
 
     @checked
     def __init__(
@@ -88,7 +96,7 @@ class DenseDesignMatrix(Dataset):
         else:
             self.set_topological_view(topo_view, axes)
         self.y = None if y is None else self._read_matrix(y, "y", y_labels)
-        if view_converter is not None and np.prod(view_converter.shape) != self.X.shape[1]:
+        if topo_view is None and view_converter is not None and np.prod(view_converter.shape) != self.X.shape[1]:
             message = f"Rows of {self.X.shape[1]} numbers cannot be images of shape {view_converter.shape}."
             raise InputError(message, self, "view_converter")
         self.get_num_examples()
@@ -106,14 +114,29 @@ class DenseDesignMatrix(Dataset):
         return spaces if self.y is None else {**spaces, "targets": _space_of(self.y, self.y_labels)}
 
     def get_data_specs(self) -> DataSpecs:
-        spaces = self.get_sources()
-        if self.y is None:
-            return spaces["features"], "features"
-        return CompositeSpace(list(spaces.values())), tuple(spaces)
+        return join_sources(self.get_sources())
 
     def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
-        arrays: list[Any] = [self.X if source == "features" else self.y for source in sources]
-        return [array[indices].reshape(len(indices), -1) for array in arrays]
+        batches = [(self.X if source == "features" else self.y)[indices] for source in sources]
+        return [batch[:, np.newaxis] if batch.ndim == 1 else batch for batch in batches]
+
+    def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None:
+        for source in sources:
+            if isinstance(array := self.X if source == "features" else self.y, FileArray):
+                array.prefetch(indices)
+
+    def is_lookup(self) -> bool:
+        return keeps_methods(self, DenseDesignMatrix)
+
+    def for_training(self) -> Dataset:
+        return self._training_view or self
+
+    def set_training_view(self, view: Dataset | None) -> None:
+        """Have algorithms iterate ``view`` in place of this dataset, which monitoring goes on seeing."""
+        self._training_view = view
+
+    def get_recipe(self) -> Any:
+        return self.recipe
 
     def get_image_space(self, source: str) -> Conv2DSpace | None:
         if source != "features" or self.view_converter is None:
@@ -124,79 +147,62 @@ class DenseDesignMatrix(Dataset):
     def get_label_space(self, source: str) -> Space:
         space = self.get_space(source)
         if source == "targets" and self.y is not None and space == VectorSpace(1):
-            labels = as_array(self.y)
-            if labels.size and labels.min() >= 0 and np.array_equal(labels, labels.astype(np.int64)):
-                return IndexSpace(max(2, int(labels.max()) + 1))
+            return infer_labels(as_array(self.y))
         return space
 
     def get_converter(self, source: str, space: Space) -> Converter:
         if source == "features" and self.view_converter is not None and isinstance(space, Conv2DSpace):
             return self.view_converter.get_converter(space)
-        stored = self.get_space(source)
-        wants_classes = isinstance(space, IndexSpace) or space.get_total_dimension() > 1
-        if wants_classes and stored == VectorSpace(1) and isinstance(found := self.get_label_space(source), IndexSpace):
-            # A set may well lack the last classes.
-            labels = IndexSpace(max(found.max_labels, space.get_total_dimension()))
-            return lambda batch: labels.convert(batch, space)
         return super().get_converter(source, space)
 
     def apply_preprocessor(self, preprocessor: AppliesToDataset, can_fit: bool = False) -> None:
-        preprocessor.apply(self, can_fit)
+        """Apply ``preprocessor``, and note it for the models that are trained on this dataset."""
+        run_preprocessor(preprocessor, self, can_fit)
 
-    def get_design_matrix(self) -> np.ndarray:
+    def keep_examples(self, rows: np.ndarray) -> None:
+        """Drop all but the examples at ``rows``, which come in that order."""
+        self.X, self.y = select_rows(self.X, rows), None if self.y is None else select_rows(self.y, rows)
+
+    def get_design_matrix(self) -> Any:
         return self.X
 
     def set_design_matrix(self, X: Any) -> None:
         self.X = self._read_matrix(X, "X", self.X_labels)
 
-    def get_targets(self) -> np.ndarray | None:
+    def get_targets(self) -> Any:
         return self.y
+
+    def get_data(self) -> Any:
+        """``X``, or ``(X, y)`` if there are targets."""
+        return self.X if self.y is None else (self.X, self.y)
 
     def get_topological_view(self, rows: np.ndarray | None = None) -> np.ndarray:
         """The features, or other ``rows`` like them, as images."""
         if self.view_converter is None:
             raise InputError(f"This {type(self).__name__} holds no images. Give it a view_converter.", self)
-        return self.view_converter.design_mat_to_topo_view(self.X if rows is None else rows)
+        return self.view_converter.design_mat_to_topo_view(as_array(self.X if rows is None else rows))
 
     def set_topological_view(self, images: Any, axes: Sequence[str | int] = CHANNELS_LAST) -> None:
         """Replace the features by ``images``, whose axes are ordered as ``axes``."""
-        images, axes = as_array(images), tuple(axes)
+        images, axes = read_numbers(images, "topo_view", self, "topo_view"), tuple(axes)
+        if images.ndim == 3 and axes[:1] == ("b",) and "c" in axes:  # They are grey.
+            images = map_rows(images, lambda block: np.expand_dims(block, axes.index("c")))
         if images.ndim != 4 or len(axes) != 4 or set(axes) != set(CHANNELS_LAST):
             message = (
                 f"Images have the four axes 'b', 0, 1 and 'c', but these have shape {images.shape} and axes {axes}."
             )
             raise InputError(message, self, "topo_view")
         self.view_converter = DefaultViewConverter([images.shape[axes.index(axis)] for axis in (0, 1, "c")], axes)
-        self.set_design_matrix(self.view_converter.topo_view_to_design_mat(images))
+        self.set_design_matrix(map_rows(images, self.view_converter.topo_view_to_design_mat))
 
-    def get_batch_design(self, batch_size: int, include_labels: bool = False) -> Any:
-        """Consecutive rows from a random start, as NumPy arrays: ``X``, or ``(X, y)``."""
-        rows = self.iterator("random_slice", batch_size, num_batches=1).plan[0]
-        if include_labels:
-            return self.X[rows], None if self.y is None else self.y[rows]
-        return self.X[rows]
-
-    def _read_matrix(self, values: Any, name: str, labels: int | None) -> np.ndarray:
-        matrix = as_array(values)
-        if matrix.dtype.kind not in "biuf":
-            raise InputError(f"{name} must hold numbers, but it holds {matrix.dtype}.", self, name)
-        if matrix.ndim not in (1, 2):
-            advice = " Give images as topo_view." if name == "X" and matrix.ndim > 2 else ""
+    def _read_matrix(self, values: Any, name: str, labels: int | None) -> Array:
+        matrix = read_numbers(values, name, self, name)
+        if matrix.ndim != 2:
+            advice = " Give images as topo_view." if name == "X" else ""
             raise InputError(f"{name} must have one example to a row, not shape {matrix.shape}.{advice}", self, name)
-        matrix = matrix[:, np.newaxis] if matrix.ndim == 1 else matrix
-        if labels is not None:
-            invalid = (matrix < 0) | (matrix >= labels) | (matrix != np.floor(matrix))
-            problem = f"is not one of the labels 0 to {labels - 1} that {name}_labels allows"
-        elif isinstance(matrix, np.memmap) or np.isfinite(matrix.sum(dtype=np.float64)):
-            return matrix
-        else:
-            invalid, problem = ~np.isfinite(matrix), "is not a finite number"
-        if invalid.any():
-            row, column = np.argwhere(invalid)[0]
-            raise InputError(f"{name}[{row}, {column}] is {matrix[row, column]}, which {problem}.", self, name)
-        return matrix if labels is None or matrix.dtype.kind in "iu" else matrix.astype(np.int64)
+        return check_values(matrix, labels, name, self, name)
 
 
-def _space_of(matrix: np.ndarray, labels: int | None) -> Space:
+def _space_of(matrix: Array, labels: int | None) -> Space:
     width = matrix.shape[1] if matrix.ndim > 1 else 1
     return VectorSpace(width) if labels is None else IndexSpace(labels, width)

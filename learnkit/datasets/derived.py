@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
-from learnkit.datasets.base import Converter, Dataset
+from learnkit.datasets.base import DEFAULT_SEED, Converter, Dataset, keeps_methods
+from learnkit.engine import make_rng
 from learnkit.errors import InputError
 from learnkit.spaces import CompositeSpace, Conv2DSpace, DataSpecs, Space
 from learnkit.spaces.simple import CHANNELS_FIRST, reorder_axes
@@ -20,6 +21,7 @@ class DerivedDataset(Dataset):
         if not hasattr(raw, "iterator"):
             raise InputError(f"{type(self).__name__}'s raw must be a Dataset, not {type(raw).__name__}.", self, "raw")
         self.raw = raw
+        self.rng = make_rng(None, DEFAULT_SEED)
 
     def get_sources(self) -> dict[str, Space]:
         return self.raw.get_sources()
@@ -35,6 +37,9 @@ class DerivedDataset(Dataset):
 
     def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None:
         self.raw.prefetch(sources, indices)
+
+    def is_lookup(self) -> bool:
+        return keeps_methods(self, DerivedDataset) and self.raw.is_lookup()
 
     def get_image_space(self, source: str) -> Conv2DSpace | None:
         return self.raw.get_image_space(source)

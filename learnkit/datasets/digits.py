@@ -7,7 +7,8 @@ from typing import Literal
 import numpy as np
 
 from learnkit.arguments import checked
-from learnkit.datasets.dense import AppliesToDataset, DefaultViewConverter, DenseDesignMatrix
+from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
+from learnkit.datasets.preprocessing import AppliesToDataset
 from learnkit.spaces.simple import CHANNELS_LAST
 
 _FILE = Path(__file__).parent / "data" / "digits.csv.gz"

@@ -58,6 +58,17 @@ class BatchPlan:
         start = self._starts[index]
         return self._order[start : start + self.batch_size]
 
+    def gather(self, first: int, count: int) -> np.ndarray:
+        """The rows of up to ``count`` batches from the one numbered ``first``, end to end."""
+        last = min(first + count, self.num_batches)
+        if isinstance(self._starts, range):
+            return self._order[first * self.batch_size : last * self.batch_size]
+        return np.concatenate([self[index] for index in range(first, last)])
+
+    def measure(self, first: int, count: int) -> list[int]:
+        """The size of each of those batches."""
+        return [min(self.batch_size, len(self._order) - int(start)) for start in self._starts[first : first + count]]
+
 
 def count_batches(mode: str, rows: int, batch_size: int | None, num_batches: int | None) -> tuple[int, int]:
     """The batch size and the number of batches, with whichever is ``None`` worked out."""

@@ -10,8 +10,9 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from learnkit.arguments import Natural, checked
-from learnkit.datasets.dense import AppliesToDataset, DefaultViewConverter, DenseDesignMatrix
+from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.files import data_folders, download, find_file
+from learnkit.datasets.preprocessing import AppliesToDataset, RemoveMean, shuffle_by_swaps
 from learnkit.errors import InputError
 from learnkit.spaces.simple import CHANNELS_LAST
 
@@ -68,7 +69,9 @@ class MNIST(DenseDesignMatrix):
         pixels = images.reshape(len(images), -1)
         X = _scale(pixels[rows[start:stop]], binarize)
         if center:
-            X -= _scale(pixels, binarize).mean(axis=0)
+            self.recipe = centring = RemoveMean()
+            centring.fit(_scale(pixels, binarize))
+            X = centring.transform(X)
         super().__init__(
             X=X,
             y=labels[rows[start:stop]].astype(np.int64),
@@ -114,14 +117,6 @@ def read_idx(path: Path, axes: int) -> np.ndarray:
     if content[:4] != bytes([0, 0, 8, axes]) or len(content) != header + math.prod(shape):
         raise InputError(f"{path} is not a whole idx file. Replace it, or delete it to have it downloaded.")
     return np.frombuffer(content, np.uint8, offset=header).reshape(shape)
-
-
-def shuffle_by_swaps(rows: int, seed: int | Sequence[int]) -> np.ndarray:
-    """The order that results from swapping each row in turn with a random one."""
-    order = list(range(rows))
-    for row, other in enumerate(np.random.RandomState(seed).randint(rows, size=rows).tolist()):
-        order[row], order[other] = order[other], order[row]
-    return np.array(order, dtype=np.int64)
 
 
 def _scale(pixels: np.ndarray, binarize: bool) -> np.ndarray:

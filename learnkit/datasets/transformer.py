@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learnkit.datasets.base import DEFAULT_SEED, Converter, Dataset, find_converter, present, take_sample
+from learnkit.datasets.base import Converter, Dataset, find_converter, present, take_sample
 from learnkit.datasets.derived import DerivedDataset, store_images
 from learnkit.datasets.iteration import is_stochastic
 from learnkit.engine import NoiseStream, Seed, make_rng
@@ -94,13 +94,11 @@ class TransformerDataset(DerivedDataset):
             return present(mapping.nest([parts[spec] for spec in mapping.specs_to_index]), return_tuple)
 
         asked = [*((space, "features") for space in given), *others]
-        if rng is None:
-            rng = self.rng = self.rng or make_rng(None, DEFAULT_SEED)
         batches = self.raw.iterator(
             mode=mode,
             batch_size=batch_size,
             num_batches=num_batches,
-            rng=rng if is_stochastic(mode or "sequential") else None,
+            rng=self.rng if rng is None and is_stochastic(mode or "sequential") else rng,
             data_specs=(CompositeSpace([space for space, _ in asked]), tuple(source for _, source in asked)),
             return_tuple=True,
         )

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from learnkit.datasets.base import DEFAULT_SEED, Dataset
-from learnkit.datasets.dense import AppliesToDataset
+from learnkit.datasets.base import DEFAULT_SEED, Dataset, infer_labels, keeps_methods
+from learnkit.datasets.file_arrays import Array, FileArray, select_rows
+from learnkit.datasets.preprocessing import AppliesToDataset, Preprocessor, run_preprocessor
+from learnkit.datasets.values import check_values, read_numbers
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
-from learnkit.spaces import DataSpecs, DataSpecsMapping
+from learnkit.spaces import DataSpecs, DataSpecsMapping, IndexSpace, Space, VectorSpace
 from learnkit.spaces.arrays import as_array
 
 
@@ -17,8 +19,11 @@ class VectorSpacesDataset(Dataset):
     """One array in ``data`` for each source of ``data_specs``, lying in that source's space.
 
     ``rng``, ``preprocessor`` and ``fit_preprocessor`` are as for :class:`DenseDesignMatrix`. ``data``
-    may be replaced between epochs.
+    may be replaced between epochs. The design matrix, which a preprocessor changes, is the source ``features``.
     """
+
+    data: tuple[Any, ...]
+    recipe: Preprocessor | None = None
 
     def __init__(
         self,
@@ -35,25 +40,70 @@ class VectorSpacesDataset(Dataset):
         arrays = data if isinstance(data, tuple | list) else (data,)
         if len(arrays) != len(sources):
             raise InputError(f"There are {len(arrays)} arrays for the sources {sources}.", self, "data")
-        self.data = tuple(array[:, np.newaxis] if array.ndim == 1 else array for array in map(as_array, arrays))
-        try:
-            space.batch_size(self.data)
-        except (TypeError, InputError) as error:
-            raise InputError(str(error), self, "data") from None
+        self.data = tuple(map(self._read_source, arrays, space.components, sources))
+        self.get_num_examples()
         self.rng = make_rng(rng, DEFAULT_SEED)
         self.preprocessor = preprocessor
         if preprocessor is not None:
-            preprocessor.apply(self, fit_preprocessor)
+            run_preprocessor(preprocessor, self, fit_preprocessor)
 
     def get_data_specs(self) -> DataSpecs:
         return self.data_specs
 
-    def get_data(self) -> tuple[np.ndarray, ...]:
+    def get_data(self) -> tuple[Any, ...]:
         return self.data
 
     def get_num_examples(self) -> int:
-        return self.data_specs[0].count_examples(self.data)
+        space, sources = self.data_specs
+        counts = [part.count_examples(array) for part, array in zip(space.components, self.data, strict=True)]
+        if len(set(counts)) != 1:
+            sizes = ", ".join(f"{source!r} has {count}" for source, count in zip(sources, counts, strict=True))
+            raise InputError(f"Every source needs the same number of examples, but {sizes}.", self, "data")
+        return counts[0]
 
     def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
         space, names = self.data_specs
         return [space.components[slot].take(self.data[slot], indices) for slot in map(names.index, sources)]
+
+    def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None:
+        for array in map(self._get_array, sources):
+            if isinstance(array, FileArray):
+                array.prefetch(indices)
+
+    def is_lookup(self) -> bool:
+        return keeps_methods(self, VectorSpacesDataset)
+
+    def get_label_space(self, source: str) -> Space:
+        space = self.get_space(source)
+        return infer_labels(as_array(self._get_array(source))) if space == VectorSpace(1) else space
+
+    def get_recipe(self) -> Any:
+        return self.recipe
+
+    def keep_examples(self, rows: np.ndarray) -> None:
+        """Drop all but the examples at ``rows``, which come in that order."""
+        self.data = tuple(
+            select_rows(array, rows) if isinstance(array, FileArray) else space.take(array, rows)
+            for space, array in zip(self.data_specs[0].components, self.data, strict=True)
+        )
+
+    def get_design_matrix(self) -> Any:
+        if not isinstance(space := self.get_space("features"), VectorSpace):
+            raise InputError(f"Features in {space} are not a design matrix.", self, "preprocessor")
+        return self._get_array("features")
+
+    def set_design_matrix(self, X: Any) -> None:
+        X = self._read_source(X, self.get_space("features"), "features")
+        self.data = tuple(X if source == "features" else self._get_array(source) for source in self.data_specs[1])
+
+    def _get_array(self, source: str) -> Any:
+        return self.data[self.data_specs[1].index(source)]
+
+    def _read_source(self, values: Any, space: Space, source: str) -> Array:
+        array = read_numbers(values, source, self, "data")
+        array = check_values(array, space.max_labels if isinstance(space, IndexSpace) else None, source, self, "data")
+        try:
+            space.validate(array[:1] if isinstance(array, FileArray) else array)
+        except (TypeError, InputError):
+            raise InputError(f"{source!r} has shape {array.shape}, which is not in {space}.", self, "data") from None
+        return array

@@ -1,0 +1,132 @@
+"""CIFAR-10, from the files that its authors publish for Python."""
+
+import pickle
+import tarfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, Any, ClassVar, Literal
+
+import numpy as np
+
+from learnkit.arguments import Natural, Positive, checked
+from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
+from learnkit.datasets.files import data_folders, download, find_file
+from learnkit.datasets.preprocessing import AppliesToDataset, GlobalContrastNormalization, Standardize
+from learnkit.errors import InputError
+from learnkit.spaces.simple import CHANNELS_LAST
+
+_FOLDER = "cifar-10-batches-py"
+_BATCHES = {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]}
+_ADVICE = "Replace it, or delete it to have it downloaded."
+
+
+class CIFAR10(DenseDesignMatrix):
+    """60,000 colour pictures of 32 by 32 pixels from 0 to 255, in ten classes, by A. Krizhevsky, V. Nair and G. Hinton.
+
+    Args:
+        which_set: ``train`` (50,000 images) or ``test`` (10,000).
+        center: Subtract 127.5.
+        rescale: Divide by 127.5.
+        gcn: Last, centre each image and scale it to this length.
+        start: The first image to keep.
+        stop: The first image not to keep.
+        axes: The order of the axes of the images.
+        toronto_prepro: Divide by 255, and subtract the mean image of the training set.
+        preprocessor: Applied after all those.
+        fit_preprocessor: Whether the preprocessor may learn from these images.
+        path: The folder that holds ``cifar-10-batches-py``, its files or the archive. By default ``cifar10``
+            under ``$LEARNKIT_DATA_PATH`` or ``~/.cache/learnkit``. If it has none, the archive is downloaded.
+    """
+
+    url: ClassVar[str] = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
+    checksum: ClassVar[str] = "md5:c58f30108f718f92721af3b95e74349a"
+    label_names = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+
+    @checked
+    def __init__(
+        self,
+        which_set: Literal["train", "test"],
+        center: bool = False,
+        rescale: bool = False,
+        gcn: Positive | None = None,
+        start: Natural | None = None,
+        stop: Natural | None = None,
+        axes: Sequence[str | int] = CHANNELS_LAST,
+        toronto_prepro: bool = False,
+        preprocessor: AppliesToDataset | None = None,
+        fit_preprocessor: bool = False,
+        path: str | Path | None = None,
+    ) -> None:
+        if toronto_prepro and (center or rescale or gcn):
+            raise InputError("toronto_prepro cannot be combined with center, rescale or gcn.", self, "toronto_prepro")
+        self.which_set = which_set
+        pixels, labels = self._read(which_set, path)
+        if not (start or 0) < (len(pixels) if stop is None else stop) <= len(pixels):
+            raise InputError(f"Cannot keep images {start or 0} to {stop} of {len(pixels)}.", self, "stop")
+        view = DefaultViewConverter((32, 32, 3), axes)
+        super().__init__(pixels[start:stop].astype(np.float32), y=labels[start:stop], y_labels=10, view_converter=view)
+        if toronto_prepro:
+            training = pixels if which_set == "train" else self._read("train", path)[0]
+            self.apply_preprocessor(_shift_and_scale(training.mean(axis=0), 255))
+        if center or rescale:
+            self.apply_preprocessor(_shift_and_scale(127.5 if center else 0, 127.5 if rescale else 1))
+        if gcn:
+            self.apply_preprocessor(GlobalContrastNormalization(scale=gcn, batch_size=1000))
+        self.preprocessor = preprocessor
+        if preprocessor is not None:
+            self.apply_preprocessor(preprocessor, fit_preprocessor)
+
+    def _read(self, which_set: str, path: str | Path | None) -> tuple[np.ndarray, np.ndarray]:
+        names, folders = _BATCHES[which_set], data_folders("cifar10", path)
+        files = [file for name in names if (file := find_file(folders, [f"{_FOLDER}/{name}", name]))]
+        if len(files) == len(names):
+            batches = []
+            for file in files:
+                with file.open("rb") as content:
+                    batches.append(_read_batch(content, str(file)))
+        else:
+            archive = find_file(folders, [self.url.rpartition("/")[2]]) or download(self.url, self.checksum, folders[0])
+            batches = _read_archive(archive, names)
+        pixels, labels = zip(*batches, strict=True)
+        return np.concatenate(pixels), np.concatenate(labels)
+
+
+def _shift_and_scale(mean: Any, divisor: float) -> Standardize:
+    step = Standardize(std_eps=0)
+    step.mean, step.std = np.asarray(mean, np.float32), np.asarray(divisor, np.float32)
+    return step
+
+
+def _read_archive(path: Path, names: Sequence[str]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """It is read in one pass, and nothing is unpacked to the disk."""
+    found = {}
+    try:
+        with tarfile.open(path) as archive:
+            for member in archive:
+                name = member.name.rpartition("/")[2]
+                if name in names and (content := archive.extractfile(member)):
+                    found[name] = _read_batch(content, f"{name} in {path}")
+        return [found[name] for name in names]
+    except (tarfile.TarError, EOFError, OSError, zlib.error, KeyError):
+        raise InputError(f"{path} is not the whole archive of CIFAR-10. {_ADVICE}") from None
+
+
+def _read_batch(content: IO[bytes], name: str) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        batch = _ArrayUnpickler(content, encoding="latin1").load()
+        labels = np.asarray(batch["labels"], np.int64)
+        return np.asarray(batch["data"]).reshape(len(labels), 3 * 32 * 32), labels
+    except (pickle.UnpicklingError, EOFError, LookupError, TypeError, ValueError):
+        raise InputError(f"{name} is not a whole batch of CIFAR-10. {_ADVICE}") from None
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    """The files are pickles, and one that the user brought has no checksum. This builds arrays and runs nothing."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        module = module.replace("numpy.core", "numpy._core")
+        allowed = {"numpy.ndarray", "numpy.dtype", "numpy._core.multiarray._reconstruct", "_codecs.encode"}
+        if f"{module}.{name}" not in {*allowed, "numpy._core.numeric._frombuffer"}:
+            raise pickle.UnpicklingError(f"{module}.{name} is not allowed")
+        return super().find_class(module, name)

@@ -1,0 +1,292 @@
+"""Datasets in HDF5 files, which are streamed read-only unless they are asked to load."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from learnkit.arguments import Count, Natural, checked
+from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
+from learnkit.datasets.derived import DerivedDataset
+from learnkit.datasets.file_arrays import Array, FileArray, RawReader, SlicingReader, find_input, map_rows
+from learnkit.datasets.numpy_files import name_features
+from learnkit.datasets.preprocessing import AppliesToDataset
+from learnkit.datasets.vector_spaces import VectorSpacesDataset
+from learnkit.engine import Seed
+from learnkit.errors import InputError, suggest
+from learnkit.spaces import CompositeSpace, Conv2DSpace, IndexSpace, Space, VectorSpace
+from learnkit.spaces.simple import CHANNELS_FIRST, CHANNELS_LAST
+
+log = logging.getLogger(__name__)
+
+_FUEL_AXES: dict[str, str | int] = {"batch": "b", "channel": "c", "height": 0, "width": 1}
+_AMPLE_CHUNK = 1 << 18
+
+
+class _File:
+    """An HDF5 file that is open for reading. It closes when the last of its arrays is gone."""
+
+    def __init__(self, path: str | Path, culprit: object, argument: str, cache_size: int | None = None) -> None:
+        import h5py
+
+        self.path, self._culprit = find_input(path, culprit, argument), culprit
+        try:
+            self.root = h5py.File(self.path, "r", rdcc_nbytes=cache_size or None)
+        except OSError as error:
+            problem = f"cannot be opened: {error}" if h5py.is_hdf5(self.path) else "is not an HDF5 file"
+            raise InputError(f"{self.path} {problem}.", culprit, argument) from None
+
+    def find(self, name: str, argument: str) -> Any:
+        import h5py
+
+        if not isinstance(array := self.root.get(name), h5py.Dataset):
+            names: list[str] = []
+            self.root.visititems(lambda key, item: names.append(key) if isinstance(item, h5py.Dataset) else None)
+            raise InputError(f"{self.path} has no array {name!r}. {suggest(name, names)}", self._culprit, argument)
+        if array.dtype.kind not in "biuf" or not array.shape:
+            found = "text or examples of different sizes" if array.shape else "a single value"
+            raise InputError(f"{name!r} in {self.path} holds {found}, not rows of numbers.", self._culprit, argument)
+        return array
+
+    def open(self, name: str, argument: str, load: bool, axis: int = 0, rows: np.ndarray | None = None) -> Array:
+        """The array ``name``, or those ``rows`` of it, with the ``axis`` of its examples first."""
+        import h5py
+
+        array = self.find(name, argument)
+        if axis >= array.ndim:
+            message = f"{name!r} in {self.path} has shape {array.shape}, so it holds no images."
+            raise InputError(message, self._culprit, argument)
+        offset = array.id.get_offset() if array.id.get_storage_size() and not array.external else None
+        is_plain = array.id.get_type() == h5py.h5t.py_create(array.dtype) and not array.file.userblock_size
+        if offset is not None and axis == 0 and is_plain:  # The library takes far longer to find each row.
+            reader: Any = RawReader(Path(array.file.filename), offset, array.shape, array.dtype)
+        else:
+            reader = SlicingReader(array, axis)
+        stream = FileArray(self.path, f"{name!r} in {self.path}", reader)
+        stream = stream if rows is None else stream.select(rows)
+        if load:
+            return np.asarray(stream)
+        if (
+            array.compression
+            and array.chunks[axis] > 1
+            and math.prod(array.chunks) * array.dtype.itemsize > _AMPLE_CHUNK
+        ):
+            advice = "Shuffling it will be slow: load it, use batchwise_shuffled_sequential, or make smaller chunks."
+            log.info("%s is compressed %d examples at a time. %s", stream.name, array.chunks[axis], advice)
+        return stream
+
+
+class _ArraysInFile(DerivedDataset):
+    """A dense or a vector-spaces dataset, as the arguments decide, with all the public attributes of that one."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "raw":
+            raise AttributeError(name)
+        return getattr(self.raw, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("X", "y", "data", "recipe", "view_converter") and "raw" in vars(self):
+            setattr(self.raw, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def _adopt(self, kind: type[Any], argument: str, **arguments: Any) -> None:
+        try:
+            DerivedDataset.__init__(self, kind(**arguments))
+        except InputError as error:
+            if isinstance(error.culprit, kind):  # The config knows only this object.
+                error.culprit, error.argument = self, argument if error.argument == "data" else error.argument
+            raise
+        self.rng = self.raw.rng
+
+
+class HDF5Dataset(_ArraysInFile):
+    """Arrays in an HDF5 file, named either as ``X`` (or ``topo_view``) and ``y``, or as ``sources``.
+
+    Args:
+        filename: The file, which is only ever read.
+        X: The name of a matrix of features.
+        topo_view: Or that of images, with their axes ordered as ``axes``.
+        y: The name of the targets.
+        load_all: Read everything into memory at the start. The batches are the same either way.
+        cache_size: The bytes of HDF5's cache of chunks.
+        sources: In place of those three, the names of any number of arrays.
+        spaces: The space of each; by default what its shape suggests.
+        aliases: What a model calls each, such as ``features``; by default its name in the file.
+
+    The other arguments are those of :class:`DenseDesignMatrix`.
+    """
+
+    @checked
+    def __init__(
+        self,
+        filename: str | Path,
+        X: str | None = None,
+        topo_view: str | None = None,
+        y: str | None = None,
+        load_all: bool = False,
+        cache_size: Natural | None = None,
+        sources: Sequence[str] | None = None,
+        spaces: Sequence[Space] | None = None,
+        aliases: Sequence[str | None] | None = None,
+        *,
+        view_converter: DefaultViewConverter | None = None,
+        axes: Sequence[str | int] = CHANNELS_LAST,
+        rng: Seed | None = None,
+        preprocessor: AppliesToDataset | None = None,
+        fit_preprocessor: bool = False,
+        X_labels: Count | None = None,
+        y_labels: Count | None = None,
+    ) -> None:
+        if sum(names is not None for names in (X, topo_view, sources)) != 1:
+            raise InputError("HDF5Dataset needs one of X, topo_view and sources.", self, "X")
+        dense = {"y": y, "view_converter": view_converter, "X_labels": X_labels, "y_labels": y_labels}
+        for name, value in ({"spaces": spaces, "aliases": aliases} if sources is None else dense).items():
+            if value is not None:
+                raise InputError(
+                    f"{name} has no effect {'without' if sources is None else 'with'} sources.", self, name
+                )
+        file = _File(filename, self, "filename", cache_size)
+        common = {"rng": rng, "preprocessor": preprocessor, "fit_preprocessor": fit_preprocessor}
+        if sources is not None:
+            self._adopt(VectorSpacesDataset, "spaces", **self._open(file, sources, spaces, aliases, load_all), **common)
+            return
+        arrays = {"X": file.open(X, "X", load_all) if X else None, "y": file.open(y, "y", load_all) if y else None}
+        if topo_view is not None:
+            axis = list(axes).index("b") if "b" in axes else 0
+            arrays["topo_view"], axes = file.open(topo_view, "topo_view", load_all, axis), _batch_first(axes, axis)
+        self._adopt(DenseDesignMatrix, "X", **(dense | arrays), axes=axes, **common)
+
+    def _open(
+        self,
+        file: _File,
+        sources: Sequence[str],
+        spaces: Sequence[Space] | None,
+        aliases: Sequence[str | None] | None,
+        load: bool,
+    ) -> dict[str, Any]:
+        if isinstance(sources, str) or not sources:
+            raise InputError(f"sources is a list of names in the file, not {sources!r}.", self, "sources")
+        for argument, given in {"spaces": spaces, "aliases": aliases}.items():
+            if given is not None and len(given) != len(sources):
+                raise InputError(f"There are {len(sources)} sources, but {len(given)} {argument}.", self, argument)
+        data, stored = [], []
+        for slot, name in enumerate(sources):
+            space = spaces[slot] if spaces else _guess_space(file.find(name, "sources").shape, CHANNELS_LAST, name)
+            axis = space.get_batch_axis() if isinstance(space, Conv2DSpace) else 0
+            if axis and isinstance(space, Conv2DSpace):
+                space = Conv2DSpace(space.shape, space.num_channels, axes=_batch_first(space.axes, axis))
+            data.append(file.open(name, "sources", load, axis))
+            stored.append(space)
+        names = tuple(alias or name for alias, name in zip(aliases or sources, sources, strict=True))
+        return {"data": data, "data_specs": (CompositeSpace(stored), names)}
+
+
+class H5PYDataset(_ArraysInFile):
+    """Named splits of an HDF5 file in Fuel's layout. Images have the axes that the file labels.
+
+    Args:
+        file_or_path: The file, which is only ever read.
+        which_sets: The name of a split, or several to join end to end.
+        subset: The examples to keep, counted within those splits: a ``slice`` or a list.
+        load_in_memory: Read them into memory at the start. The batches are the same either way.
+        sources: The arrays to offer, by default all that the splits have. A mapping gives them other
+            names: ``{features: images, targets: fine_labels}``.
+        y_labels: The number of classes of ``targets``; by default, what the split shows.
+
+    The other arguments are those of :class:`DenseDesignMatrix`.
+    """
+
+    @checked
+    def __init__(
+        self,
+        file_or_path: str | Path,
+        which_sets: str | Sequence[str],
+        subset: slice | Sequence[int] | None = None,
+        load_in_memory: bool = False,
+        sources: Sequence[str] | Mapping[str, str] | None = None,
+        *,
+        y_labels: Count | None = None,
+        rng: Seed | None = None,
+        preprocessor: AppliesToDataset | None = None,
+        fit_preprocessor: bool = False,
+    ) -> None:
+        file = _File(file_or_path, self, "file_or_path")
+        rows = self._read_splits(file, [which_sets] if isinstance(which_sets, str) else list(which_sets))
+        sources = [sources] if isinstance(sources, str) else sources or list(rows)
+        names = dict(sources) if isinstance(sources, Mapping) else {name: name for name in sources}
+        arrays, axes = {}, {}
+        for source, name in names.items():
+            if name not in rows:
+                raise InputError(f"{which_sets} in {file.path} has no {name!r}. {suggest(name, rows)}", self, "sources")
+            array = file.open(name, "sources", load_in_memory, rows=self._choose(rows[name], subset))
+            labels = tuple(_FUEL_AXES.get(axis.label, "") for axis in file.root[name].dims)
+            axes[source] = labels if set(labels) == set(CHANNELS_FIRST) and labels[0] == "b" else CHANNELS_FIRST
+            arrays[source] = map_rows(array, lambda images: images[:, np.newaxis]) if array.ndim == 3 else array
+        common = {"rng": rng, "preprocessor": preprocessor, "fit_preprocessor": fit_preprocessor}
+        if {"features"} <= names.keys() <= {"features", "targets"} and arrays.get("targets", np.zeros(0)).ndim <= 2:
+            dense = {"y": arrays.get("targets"), "axes": axes["features"], **name_features(arrays["features"])}
+            self._adopt(DenseDesignMatrix, "sources", **dense, y_labels=y_labels, **common)
+        else:
+            spaces = {source: _guess_space(array.shape, axes[source], source) for source, array in arrays.items()}
+            if y_labels and "targets" in spaces:
+                spaces["targets"] = IndexSpace(y_labels, spaces["targets"].get_total_dimension())
+            specs = CompositeSpace(list(spaces.values())), tuple(spaces)
+            self._adopt(VectorSpacesDataset, "sources", data=list(arrays.values()), data_specs=specs, **common)
+
+    def _read_splits(self, file: _File, which_sets: list[str]) -> dict[str, np.ndarray]:
+        """The rows of each array that all of ``which_sets`` have."""
+        table = np.atleast_1d(file.root.attrs.get("split", ()))
+        if not {"split", "source", "start", "stop", "available"} <= set(table.dtype.names or ()):
+            message = f"{file.path} has no table of splits as Fuel writes it. Read it with HDF5Dataset."
+            raise InputError(message, self, "file_or_path")
+        splits: dict[str, dict[str, Any]] = {}
+        for entry in table[table["available"].astype(bool)]:
+            splits.setdefault(_as_text(entry["split"]), {})[_as_text(entry["source"])] = entry
+        for name in which_sets or [""]:
+            if name not in splits:
+                raise InputError(f"{file.path} has no split {name!r}. {suggest(name, splits)}", self, "which_sets")
+        shared = [source for source in splits[which_sets[0]] if all(source in splits[name] for name in which_sets)]
+        if not shared:
+            raise InputError(f"The splits {which_sets} of {file.path} have no array in common.", self, "which_sets")
+        return {
+            source: np.concatenate([self._read_rows(file, splits[name][source]) for name in which_sets])
+            for source in shared
+        }
+
+    def _read_rows(self, file: _File, entry: Any) -> np.ndarray:
+        listed = "indices" in entry.dtype.names and entry["indices"]
+        rows = np.asarray(file.root[listed], np.int64) if listed else np.arange(entry["start"], entry["stop"])
+        count = len(file.root.get(source := _as_text(entry["source"]), ()))
+        if rows.size and not 0 <= rows.min() <= rows.max() < count:
+            message = f"The split {_as_text(entry['split'])!r} of {file.path} reaches past the {count} of {source!r}."
+            raise InputError(message, self, "file_or_path")
+        return rows
+
+    def _choose(self, rows: np.ndarray, subset: slice | Sequence[int] | None) -> np.ndarray:
+        try:
+            if isinstance(subset, slice) and (subset.stop or 0) > len(rows):
+                raise IndexError
+            return rows if subset is None else rows[subset if isinstance(subset, slice) else list(subset)]
+        except IndexError:
+            raise InputError(f"The subset is not within the split's {len(rows)} examples.", self, "subset") from None
+
+
+def _guess_space(shape: tuple[int, ...], axes: Sequence[str | int], name: str) -> Space:
+    if len(shape) <= 2:
+        return VectorSpace(math.prod(shape[1:]))
+    if len(shape) != 4:
+        raise InputError(f"{name!r} has shape {shape}, so it holds neither rows nor images. Leave it out of sources.")
+    sizes = dict(zip(axes, shape, strict=True))
+    return Conv2DSpace((sizes[0], sizes[1]), num_channels=sizes["c"], axes=axes)
+
+
+def _batch_first(axes: Sequence[str | int], axis: int) -> tuple[str | int, ...]:
+    return (axes[axis], *axes[:axis], *axes[axis + 1 :])
+
+
+def _as_text(value: bytes | str) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
