@@ -6,11 +6,23 @@ from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.digits import Digits
 from learnkit.datasets.iteration import IterationMode
 from learnkit.datasets.mnist import MNIST, FashionMNIST
+from learnkit.datasets.preprocessing import (
+    ZCA,
+    GlobalContrastNormalization,
+    MakeUnitNorm,
+    Pipeline,
+    Preprocessor,
+    RemoveMean,
+    ShuffleAndSplit,
+    Standardize,
+    UnrecordedPreprocessor,
+)
 from learnkit.datasets.transformer import Binarizer, TransformerDataset
 from learnkit.datasets.vector_spaces import VectorSpacesDataset
 
 __all__ = [
     "MNIST",
+    "ZCA",
     "Binarizer",
     "CombinedDataset",
     "Dataset",
@@ -19,7 +31,15 @@ __all__ = [
     "DenseDesignMatrix",
     "Digits",
     "FashionMNIST",
+    "GlobalContrastNormalization",
     "IterationMode",
+    "MakeUnitNorm",
+    "Pipeline",
+    "Preprocessor",
+    "RemoveMean",
+    "ShuffleAndSplit",
+    "Standardize",
     "TransformerDataset",
+    "UnrecordedPreprocessor",
     "VectorSpacesDataset",
 ]
