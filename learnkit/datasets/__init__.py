@@ -1,5 +1,6 @@
 """Sources of examples, and the orders in which they are visited."""
 
+from learnkit.datasets.augmentation import AugmentedDataset, CentralWindow
 from learnkit.datasets.base import Dataset, DatasetIterator
 from learnkit.datasets.combined import CombinedDataset
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
@@ -23,7 +24,9 @@ from learnkit.datasets.vector_spaces import VectorSpacesDataset
 __all__ = [
     "MNIST",
     "ZCA",
+    "AugmentedDataset",
     "Binarizer",
+    "CentralWindow",
     "CombinedDataset",
     "Dataset",
     "DatasetIterator",
