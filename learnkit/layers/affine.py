@@ -1,26 +1,22 @@
 """What all fully connected layers share: ``xW + b``, its initialisation and its limits."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from learnkit.arguments import Count, NonNegative, Positive, checked
 from learnkit.errors import InputError
-from learnkit.layers.base import Layer
-from learnkit.layers.initializers import Initializer, InitializerName, draw_sparse, find_initializer
+from learnkit.layers.initializers import Initializer, InitializerName
 from learnkit.layers.statistics import limit_norms, norm_channels
 from learnkit.layers.trainable import make_parameter
+from learnkit.layers.weighted import Weighted
 from learnkit.spaces import Batch, CompositeSpace, IndexSpace, Space, VectorSpace
 
 
-class Affine(Layer):
+class Affine(Weighted):
     """A layer with weights ``W`` of shape (inputs, outputs) and biases ``b``. Any input is flattened first."""
-
-    W: nn.Parameter
-    b: nn.Parameter | None
-    usual_init: ClassVar[InitializerName] = "glorot"
 
     @checked
     def __init__(
@@ -36,26 +32,10 @@ class Affine(Layer):
         max_col_norm: Positive | None = None,
         min_col_norm: NonNegative | None = None,
     ) -> None:
-        super().__init__(layer_name)
-        schemes = {"irange": irange, "istdev": istdev, "sparse_init": sparse_init, "weights_init": weights_init}
-        if len(given := [name for name, value in schemes.items() if value is not None]) > 1:
-            raise InputError(f"Give {self.describe()} only one of {' and '.join(given)}.", self, given[1])
+        super().__init__(layer_name, irange, istdev, sparse_init, weights_init, W_lr_scale, b_lr_scale)
         if min_col_norm is not None and max_col_norm is not None and min_col_norm > max_col_norm:
             raise InputError(f"min_col_norm {min_col_norm} is above max_col_norm {max_col_norm}.", self, "min_col_norm")
-        self.irange, self.istdev, self.sparse_init = irange, istdev, sparse_init
-        self.weights_init = None if weights_init is None else find_initializer(weights_init, self)
-        self.W_lr_scale, self.b_lr_scale = W_lr_scale, b_lr_scale
         self.max_row_norm, self.max_col_norm, self.min_col_norm = max_row_norm, max_col_norm, min_col_norm
-
-    def draw_weights(self, allowed: np.ndarray) -> np.ndarray:
-        """Initial weights in the shape of the boolean matrix ``allowed``."""
-        if self.irange is not None:
-            return self.rng.uniform(-self.irange, self.irange, allowed.shape)
-        if self.istdev is not None:
-            return self.rng.randn(*allowed.shape) * self.istdev
-        if self.sparse_init is not None:
-            return draw_sparse(self.rng, allowed, self.sparse_init, self)
-        return find_initializer(self.weights_init or self.usual_init, self)(self.rng, *allowed.shape)
 
     def make_parameters(self, weights: np.ndarray, biases: Any) -> None:
         """Make ``W``, and ``b`` from a number or a vector, or not at all from ``None``."""
@@ -75,7 +55,13 @@ class Affine(Layer):
 
     def affine(self, state_below: Batch) -> Tensor:
         """``xW + b``."""
-        inputs, weights, biases = self.flatten_input(state_below), self.W, self.b
+        # Not as attributes, since a small model's step notices how slowly a module finds those.
+        weights, biases = self._parameters.get("W"), self._parameters.get("b")
+        if weights is None:  # One of PyTorch's parametrisations has taken it over, or the layer is not built.
+            self.get_output_space()
+            weights = self.W
+        is_flat = type(self.input_space) is VectorSpace and state_below.dtype is weights.dtype
+        inputs = state_below if is_flat else self.flatten_input(state_below)
         return inputs @ weights if biases is None else torch.addmm(biases, inputs, weights)
 
     def enforce_constraints(self) -> None:
@@ -84,16 +70,8 @@ class Affine(Layer):
         if self.max_row_norm is not None:
             limit_norms(self.W, 1, None, self.max_row_norm)
 
-    def get_lr_scalers(self) -> dict[Tensor, float]:
-        scales = [(self._parameters.get("W"), self.W_lr_scale), (self._parameters.get("b"), self.b_lr_scale)]
-        return {parameter: scale for parameter, scale in scales if parameter is not None and scale is not None}
-
     def get_parameter_channels(self) -> dict[str, Any]:
         return norm_channels(self.W) if "W" in self._parameters else {}
-
-    def get_biases(self) -> np.ndarray | None:
-        """A copy of ``b``."""
-        return None if self.b is None else self.b.detach().cpu().numpy().copy()
 
     def extra_repr(self) -> str:
         if self.input_space is None:

@@ -1,7 +1,7 @@
 """The base of all layers."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -24,8 +24,8 @@ class Layer(Trainable):
     rng: np.random.RandomState
     """The generator that the whole MLP shares."""
     dropout_input_mask_value: float = 0.0
-    takes_images: ClassVar[bool] = False
-    """Whether, as a first layer, it wants images from a dataset that has them."""
+    takes_images: bool | None = False
+    """Whether, as a first layer, it wants images from a dataset that has them; ``None`` leaves it to the next."""
 
     def __init__(self, layer_name: str | None = None) -> None:
         self.layer_name = layer_name
@@ -94,14 +94,24 @@ def run_layer(layer: nn.Module, batch: Batch) -> Batch:
     return shared_call(nn.Module.__call__, layer, batch)
 
 
-def adopt_layers(container: Layer, layers: Iterable[Layer], default_names: Iterable[str]) -> list[Layer]:
-    """Make ``layers`` children of ``container``, under their names, so that parameters are ``<layer>.W``."""
-    layers = list(layers) if isinstance(layers, list | tuple | nn.ModuleList) else []
-    if not layers:
+def as_layer(item: object, owner: Layer, argument: str, label: str | None = None) -> Layer:
+    """``item``, which ``owner`` was given in ``argument``, as a layer. A plain PyTorch module is wrapped."""
+    from learnkit.layers.torch_layer import TorchLayer
+
+    if isinstance(item, Layer):
+        return item
+    if isinstance(item, nn.Module) and not isinstance(item, Trainable):
+        return TorchLayer(item)
+    kind = f"the class {item.__name__} itself" if isinstance(item, type) else f"a {type(item).__name__}"
+    advice = " Put a model in a PretrainedLayer." if isinstance(item, Trainable) else ""
+    raise InputError(f"{label or argument} is {kind}, not a Layer or a PyTorch module.{advice}", owner, argument)
+
+
+def adopt_layers(container: Layer, items: Iterable[nn.Module], default_names: Iterable[str]) -> list[Layer]:
+    """Make ``items`` children of ``container``, under their names, so that parameters are ``<layer>.W``."""
+    if not isinstance(items, list | tuple | nn.ModuleList) or not items:
         raise InputError(f"{type(container).__name__} needs a list of at least one layer.", container, "layers")
-    for index, layer in enumerate(layers):
-        if not isinstance(layer, Layer):
-            raise InputError(f"Item {index} of layers is a {type(layer).__name__}, not a Layer.", container, "layers")
+    layers = [as_layer(item, container, "layers", f"Item {index} of layers") for index, item in enumerate(items)]
     for layer, name in zip(layers, default_names, strict=False):
         taken = {other.layer_name for other in layers} | container._modules.keys()
         while layer.layer_name is None and name in taken:
@@ -111,6 +121,11 @@ def adopt_layers(container: Layer, layers: Iterable[Layer], default_names: Itera
             raise InputError(f"Two layers are named {name!r}. Each needs a name of its own.", layer, "layer_name")
         container._modules[name] = layer
     return layers
+
+
+def first_preference(layers: Iterable[Layer]) -> bool | None:
+    """Whether layers that run one after another take images."""
+    return next((layer.takes_images for layer in layers if layer.takes_images is not None), None)
 
 
 def with_prefix(layer: Layer, channels: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Layers made of other layers, side by side."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from learnkit.errors import InputError
 from learnkit.layers.affine import as_vectors, count_inputs
-from learnkit.layers.base import Layer, adopt_layers, run_layer, with_prefix
+from learnkit.layers.base import Layer, adopt_layers, as_layer, run_layer, with_prefix
 from learnkit.spaces import Batch, CompositeSpace, Space, VectorSpace
 
 
@@ -22,11 +23,13 @@ class CompositeLayer(Layer):
     def __init__(
         self,
         layer_name: str | None = None,
-        layers: Sequence[Layer] = (),
+        layers: Sequence[nn.Module] = (),
         inputs_to_layers: Mapping[int, Sequence[int]] | None = None,
     ) -> None:
         super().__init__(layer_name)
-        self.layers = adopt_layers(self, layers, (f"part{index}" for index in range(len(layers))))
+        self.layers = adopt_layers(self, layers, (f"part{index}" for index in itertools.count()))
+        preferences = [layer.takes_images for layer in self.layers if layer.takes_images is not None]
+        self.takes_images = any(preferences) if preferences else None
         self.inputs_to_layers = None if inputs_to_layers is None else dict(inputs_to_layers)
         self.routes: list[list[int]] | None = None
 
@@ -88,11 +91,9 @@ class CompositeLayer(Layer):
 class FlattenerLayer(Layer):
     """Outputs what ``raw_layer`` does, flattened and joined into one vector. It takes over that layer's name."""
 
-    def __init__(self, raw_layer: Layer) -> None:
-        if not isinstance(raw_layer, Layer):
-            raise InputError(f"raw_layer is a {type(raw_layer).__name__}, not a Layer.", self, "raw_layer")
-        super().__init__(raw_layer.layer_name)
-        self.raw_layer = raw_layer
+    def __init__(self, raw_layer: nn.Module) -> None:
+        self.raw_layer = as_layer(raw_layer, self, "raw_layer")
+        self.layer_name, self.takes_images = self.raw_layer.layer_name, bool(self.raw_layer.takes_images)
 
     def get_sublayers(self) -> list[Layer]:
         return self.raw_layer.get_sublayers()

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -85,6 +86,12 @@ class Softmax(Affine):
         z = self.flatten_input(state_below) if self.no_affine else self.affine(state_below)
         z = F.pad(z, (1, 0)) if self.non_redundant else z
         return attach_logits(z.softmax(-1), z)
+
+    def cost(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
+        if type(self) is not Softmax or self.binary_target_dim or Y.ndim != 2 or Y.shape != Y_hat.shape:
+            return super().cost(Y, Y_hat)
+        logs = log_probabilities(Y_hat)  # The same in fewer operations, unless a subclass has its own cost.
+        return torch.dot(logs.reshape(-1), (Y.to(logs.dtype) / -len(Y)).reshape(-1))
 
     def cost_per_unit(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
         logs = log_probabilities(Y_hat)

@@ -17,8 +17,13 @@ def norm_channels(weights: Tensor) -> dict[str, Tensor]:
 
 def activity_channels(state: Tensor, pattern: str = "{x}_x_{u}_u") -> dict[str, Tensor]:
     """Twelve channels: a statistic ``x`` over the examples for each unit, then ``u`` over the units."""
-    highest, lowest = state.amax(0), state.amin(0)
-    units = torch.stack([highest, lowest, state.mean(0), highest - lowest]).flatten(1)
+    return summarise_activities(state, (0,), pattern)
+
+
+def summarise_activities(state: Tensor, axes: tuple[int, ...], pattern: str) -> dict[str, Tensor]:
+    """:func:`activity_channels`, with the first statistic taken over ``axes``."""
+    highest, lowest = state.amax(axes), state.amin(axes)
+    units = torch.stack([highest, lowest, state.mean(axes), highest - lowest]).flatten(1)
     over_units = {"max": units.amax(1), "mean": units.mean(1), "min": units.amin(1)}
     return {
         pattern.format(x=x, u=u): value

@@ -1,23 +1,22 @@
 """A stack of layers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from learnkit.arguments import Count, NonNegative, Positive, checked
 from learnkit.costs import Cost, Default
 from learnkit.datasets import Dataset
 from learnkit.engine import Seed, make_rng
-from learnkit.engine.settings import find_device
 from learnkit.engine.sharing import reader
 from learnkit.errors import InputError, suggest
 from learnkit.layers import Initializer, Layer, Softmax
-from learnkit.layers.base import adopt_layers, run_layer, with_prefix
+from learnkit.layers.base import adopt_layers, first_preference, run_layer, with_prefix
 from learnkit.layers.initializers import InitializerName
 from learnkit.models.base import Model
+from learnkit.models.inputs import as_sources, find_input_space, read_arrays
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, Space, VectorSpace
-from learnkit.spaces.arrays import as_tensor, holds_tensors, map_batch
 
 DEFAULT_SEED = (2013, 1, 4)
 
@@ -26,7 +25,7 @@ class MLP(Layer, Model):
     """Runs its ``layers`` one after another. It can itself be a layer of another MLP.
 
     Args:
-        layers: The layers. The default cost is that of the last.
+        layers: The layers, among which may be plain PyTorch modules. The default cost is that of the last.
         batch_size: The only batch size to accept.
         input_space: The space of the input. By default it comes from the dataset, or the layer below.
         input_source: The name of the input in the dataset; a tuple of names for several inputs.
@@ -40,7 +39,7 @@ class MLP(Layer, Model):
     @checked
     def __init__(
         self,
-        layers: Sequence[Layer],
+        layers: Sequence[nn.Module],
         batch_size: Count | None = None,
         input_space: Space | None = None,
         input_source: Any = "features",
@@ -51,10 +50,11 @@ class MLP(Layer, Model):
         monitor_targets: bool = True,
     ) -> None:
         super().__init__(layer_name)
-        hidden = len(layers) - 1 if isinstance(layers, Sequence) else 0
+        hidden = len(layers) - 1 if isinstance(layers, Sized) else 0
         self.layers = adopt_layers(self, layers, [*(f"h{index}" for index in range(hidden)), "y"])
+        self.takes_images = first_preference(self.layers)
         self.force_batch_size = batch_size
-        self.input_source, self.target_source = _as_tuples(input_source), _as_tuples(target_source)
+        self.input_source, self.target_source = as_sources(input_source), as_sources(target_source)
         self.monitor_targets = monitor_targets
         self.rng = make_rng(seed, DEFAULT_SEED)
         if nvis is not None and input_space not in (None, VectorSpace(nvis)):
@@ -71,7 +71,7 @@ class MLP(Layer, Model):
         if self.output_space is None:
             if self.needs_target_size():
                 self.size_to_targets(dataset.get_space(self.target_source), dataset.get_label_space(self.target_source))
-            self.set_input_space(self.input_space or self._find_space(dataset, self.input_source))
+            self.set_input_space(self.input_space or find_input_space(dataset, self.input_source, self.takes_images))
 
     def needs_target_size(self) -> bool:
         return self.layers[-1].needs_target_size()
@@ -89,7 +89,7 @@ class MLP(Layer, Model):
             space = layer.bind_input(space, self.rng)
         self.output_space = space
 
-    def add_layers(self, layers: Sequence[Layer]) -> None:
+    def add_layers(self, layers: Sequence[nn.Module]) -> None:
         """Put more layers on top."""
         first = len(self.layers)
         for layer in adopt_layers(self, layers, (f"h{first + index}" for index in range(len(layers)))):
@@ -102,8 +102,8 @@ class MLP(Layer, Model):
 
     def fprop(self, state_below: Batch, return_all: bool = False) -> Batch:
         """The last layer's output, or with ``return_all`` a list of every layer's. It takes NumPy arrays too."""
-        if self.output_space is None or not holds_tensors(state_below):
-            state_below = self._from_arrays(state_below)
+        if self.output_space is None or not isinstance(state_below, Tensor):
+            state_below = read_arrays(self, state_below)
         states = []
         for layer in self.layers:
             states.append(state_below := run_layer(layer, state_below))
@@ -111,7 +111,7 @@ class MLP(Layer, Model):
 
     def get_layer_output(self, X: Batch, name: str) -> Batch:
         """The output of the layer ``name``; ``body.h0`` is the layer ``h0`` inside the layer ``body``."""
-        return _find_output(self, X if holds_tensors(X) else self._from_arrays(X), name)
+        return _find_output(self, read_arrays(self, X), name)
 
     def feed_layers(self, state_below: Batch) -> Iterator[tuple[Layer, Batch]]:
         for layer in self.layers[:-1]:
@@ -162,17 +162,6 @@ class MLP(Layer, Model):
                 state_below = state
         return channels
 
-    def _find_space(self, dataset: Dataset, source: Any) -> Space:
-        if isinstance(source, tuple):
-            return CompositeSpace([self._find_space(dataset, part) for part in source])
-        images = dataset.get_image_space(source) if _takes_images(self) else None
-        return images or dataset.get_space(source)
-
-    def _from_arrays(self, batch: Batch) -> Batch:
-        self.get_output_space()
-        space, device = self.get_input_space(), find_device(self)
-        return map_batch(lambda part: part.to(device), space.format_as(map_batch(as_tensor, batch), space))
-
 
 class SoftmaxRegression(MLP):
     """A linear classifier: an :class:`MLP` of one :class:`~learnkit.layers.Softmax` layer, named ``y``.
@@ -203,15 +192,6 @@ class SoftmaxRegression(MLP):
             max_col_norm=max_col_norm, init_bias_target_marginals=init_bias_target_marginals, weights_init=weights_init,
         )  # fmt: skip
         super().__init__([layer], batch_size, input_space, nvis=nvis, seed=seed)
-
-
-def _as_tuples(source: Any) -> Any:
-    return tuple(map(_as_tuples, source)) if isinstance(source, list | tuple) else source
-
-
-def _takes_images(layer: Layer) -> bool:
-    inner = layer.get_sublayers()
-    return layer.takes_images or any(map(_takes_images, inner[:1] if isinstance(layer, MLP) else inner))
 
 
 def _find_output(container: Layer, batch: Batch, path: str) -> Batch:

@@ -43,13 +43,13 @@ def check_gradient(evaluate: Callable[[], Tensor], variable: Tensor, gradient: T
 @contextlib.contextmanager
 def repeatably(model: nn.Module) -> Iterator[None]:
     """Give each such block the same noise, and undo what it does to the buffers of ``model``."""
-    before = {name: (buffer, buffer.clone()) for name, buffer in model.named_buffers()}
+    held = [(part._buffers, name, each) for part in model.modules() for name, each in part._buffers.items()]
+    before = [(buffers, name, each, each.detach().clone()) for buffers, name, each in held if each is not None]
     with NoiseStream("repeatable").active():
         yield
-    for name, (buffer, values) in before.items():
-        owner, _, key = name.rpartition(".")
+    for buffers, name, buffer, values in before:
         buffer.data.copy_(values)
-        model.get_submodule(owner)._buffers[key] = buffer
+        buffers[name] = buffer
 
 
 @contextlib.contextmanager

@@ -1,0 +1,208 @@
+"""Convolution with an elementwise nonlinearity and pooling, and its transpose."""
+
+import logging
+from typing import Any, Literal
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from learnkit.arguments import Count, Fraction, checked
+from learnkit.errors import InputError
+from learnkit.layers.convolution import Convolution
+from learnkit.layers.images import Pair, PoolType, Size, as_pair, count_pools, feature_maps, pool, require_images, show
+from learnkit.layers.initializers import InitializerName
+from learnkit.layers.nonlinearities import (
+    ConvMonitorStyle,
+    ConvNonlinearity,
+    IdentityConvNonlinearity,
+    RectifierConvNonlinearity,
+)
+from learnkit.layers.statistics import activity_channels
+from learnkit.spaces import Batch, Space
+
+log = logging.getLogger(__name__)
+
+BorderMode = Literal["valid", "same", "full"]
+
+
+class ConvElemwise(Convolution):
+    """Convolves images, adds biases, applies a nonlinearity and pools. The output's axes are ``('b', 'c', 0, 1)``.
+
+    It is a true convolution: ``W`` is PyTorch's kernel with its rows and columns reversed.
+
+    Args:
+        output_channels: The number of feature maps.
+        kernel_shape: [rows, columns], or one number for both. Strides and pools are given likewise.
+        layer_name: The prefix of its channels and parameters.
+        nonlinearity: A :class:`ConvNonlinearity`; by default the identity.
+        border_mode: ``valid`` keeps the kernel inside the image. ``same`` pads with zeros so that, at stride 1,
+            the size stays. ``full`` takes every position at which the kernel touches the image.
+        pool_type: ``max``, ``mean``, or no pooling.
+        pool_shape: The size of a pool. The last may hang over the edge.
+        pool_stride: The step from pool to pool; by default, ``pool_shape``.
+        include_prob: With ``irange``, the share of the weights that start other than zero.
+        monitor_style: Overrules that of a :class:`SigmoidConvNonlinearity`.
+        kernel_stride: The step from one position of the kernel to the next.
+        tied_b: One bias for each map. By default each position of each map has its own.
+        max_kernel_norm: The limit on the norm of all the weights of one map.
+        detector_normalization: A layer, module or function to apply before pooling.
+        output_normalization: The same, after pooling.
+
+    ``irange``, ``istdev``, ``sparse_init``, ``weights_init``, ``init_bias``, ``use_bias``, ``W_lr_scale`` and
+    ``b_lr_scale`` are as for :class:`Linear`, with each map as a unit whose inputs are one patch.
+    """
+
+    @checked
+    def __init__(
+        self,
+        output_channels: Count,
+        kernel_shape: Size,
+        layer_name: str | None = None,
+        nonlinearity: ConvNonlinearity | None = None,
+        *,
+        border_mode: BorderMode = "valid",
+        pool_type: PoolType | None = None,
+        pool_shape: Size | None = None,
+        pool_stride: Size | None = None,
+        include_prob: Fraction = 1.0,
+        monitor_style: ConvMonitorStyle | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(kernel_shape, layer_name, **kwargs)
+        if not isinstance(nonlinearity, ConvNonlinearity | None):
+            message = f"A nonlinearity is an object such as RectifierConvNonlinearity, not {nonlinearity!r}."
+            raise InputError(f"{message} One of PyTorch's can follow as a layer of its own.", self, "nonlinearity")
+        if include_prob != 1 and self.irange is None:
+            raise InputError("include_prob works with irange only.", self, "include_prob")
+        if pool_shape is None and (pool_type or pool_stride):
+            raise InputError(f"{self.describe()} needs a pool_shape to pool.", self, "pool_type")
+        if pool_shape is not None and pool_type is None:
+            log.warning("%s has a pool_shape but no pool_type, so it does not pool.", self.describe())
+        self.output_channels, self.nonlinearity = output_channels, nonlinearity or IdentityConvNonlinearity()
+        self.border_mode, self.include_prob, self.monitor_style = border_mode, include_prob, monitor_style
+        self.pool_type = pool_type
+        self.pool_shape = as_pair(1 if pool_shape is None else pool_shape, self, "pool_shape")
+        self.pool_stride = self.pool_shape if pool_stride is None else as_pair(pool_stride, self, "pool_stride")
+        rows, columns = map(self.find_padding, self.kernel_shape, self.kernel_stride)
+        self.padding = rows, columns
+
+    def find_padding(self, kernel: int, stride: int) -> Pair:
+        """The zeros before and after the image, along one axis."""
+        if self.border_mode == "same":
+            return (kernel - 1) // 2, kernel // 2
+        return (kernel - 1, kernel - 1) if self.border_mode == "full" else (0, 0)
+
+    def get_usual_init(self) -> InitializerName:
+        return self.nonlinearity.usual_init
+
+    def set_input_space(self, space: Space) -> None:
+        images = require_images(self, space)
+        positions = self.count_positions(images.shape)
+        pooled = count_pools(self, positions, self.pool_shape, self.pool_stride) if self.pool_type else positions
+        kernels = self.draw_kernels(self.output_channels, images.num_channels)
+        if self.include_prob != 1:
+            kernels *= self.rng.uniform(0, 1, kernels.shape) < self.include_prob
+        self.make_parameters(kernels, positions)
+        self.bind_normalization(self.detector_normalization, positions, self.output_channels)
+        self.bind_normalization(self.output_normalization, pooled, self.output_channels)
+        self.input_space, self.output_space = space, feature_maps(pooled, self.output_channels)
+
+    def convolve(self, images: Tensor) -> Tensor:
+        """The maps before the nonlinearity."""
+        return self.correlate(images, self.W.flip(2, 3))
+
+    def fprop(self, state_below: Tensor) -> Tensor:
+        maps, function = self.convolve(self.read_images(state_below)), self.nonlinearity
+        if self.pool_type == "max" and function.is_increasing and self.detector_normalization is None:
+            maps = function.apply(self._pool(maps))
+        else:
+            maps = self._pool(self.normalize(self.detector_normalization, function.apply(maps)))
+        return self.normalize(self.output_normalization, maps)
+
+    def cost_per_example(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
+        return self.cost_per_unit(Y, Y_hat).flatten(1).sum(1)
+
+    def cost_per_unit(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
+        costs = self.nonlinearity.cost_per_cell(Y, Y_hat)
+        return super().cost_per_unit(Y, Y_hat) if costs is None else costs
+
+    def get_layer_monitoring_channels(
+        self, state_below: Batch = None, state: Batch = None, targets: Batch = None
+    ) -> dict[str, Any]:
+        state = self.fprop(state_below) if state is None else state
+        compared = {} if targets is None else self.nonlinearity.compare(targets, state, self.monitor_style)
+        return activity_channels(state.permute(0, 2, 3, 1)) | compared  # As it lies in memory, which is quicker.
+
+    def _pool(self, maps: Tensor) -> Tensor:
+        return pool(maps, self.pool_type, self.pool_shape, self.pool_stride) if self.pool_type else maps
+
+
+class ConvRectifiedLinear(ConvElemwise):
+    """A :class:`ConvElemwise` with a rectifier of ``left_slope``. Given a ``pool_shape``, it pools by the maximum."""
+
+    def __init__(
+        self,
+        output_channels: Count,
+        kernel_shape: Size,
+        pool_shape: Size | None = None,
+        pool_stride: Size | None = None,
+        layer_name: str | None = None,
+        *,
+        left_slope: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        if "nonlinearity" in kwargs:
+            raise InputError("For a nonlinearity other than the rectifier, use ConvElemwise.", self, "nonlinearity")
+        kwargs.setdefault("pool_type", None if pool_shape is None else "max")
+        rectifier = RectifierConvNonlinearity(left_slope)
+        super().__init__(
+            output_channels,
+            kernel_shape,
+            layer_name,
+            rectifier,
+            pool_shape=pool_shape,
+            pool_stride=pool_stride,
+            **kwargs,
+        )
+
+
+class ConvTranspose(ConvElemwise):
+    """Enlarges images: each input cell adds its kernel to the output, and the cells lie ``kernel_stride`` apart.
+
+    From ``n`` cells, with kernel ``k`` and stride ``s``, the ``border_mode`` ``valid`` makes ``(n - 1) * s + k``,
+    ``same`` makes ``n * s``, and ``full`` makes ``(n - 1) * s - k + 2``. Each undoes the change of size that a
+    :class:`ConvElemwise` makes in that mode. The arguments are that layer's, but biases are tied by default.
+    """
+
+    def __init__(
+        self,
+        output_channels: Count,
+        kernel_shape: Size,
+        layer_name: str | None = None,
+        nonlinearity: ConvNonlinearity | None = None,
+        *,
+        tied_b: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(output_channels, kernel_shape, layer_name, nonlinearity, tied_b=tied_b, **kwargs)
+
+    def find_padding(self, kernel: int, stride: int) -> Pair:
+        """Here the padding is cut off the output."""
+        if self.border_mode == "same":
+            return (kernel - stride + 1) // 2, (kernel - stride) // 2
+        return super().find_padding(kernel, stride)
+
+    def count_positions(self, shape: Pair) -> Pair:
+        axes = zip(shape, self.kernel_shape, self.kernel_stride, self.padding, strict=True)
+        rows, columns = ((size - 1) * step + kernel - sum(cut) for size, kernel, step, cut in axes)
+        if min(rows, columns) < 1:
+            message = f"{self.describe()} has kernels of {show(self.kernel_shape)}, but its input is only {show(shape)}"
+            raise InputError(f"{message}, which leaves no output.", self, "kernel_shape")
+        return rows, columns
+
+    def convolve(self, images: Tensor) -> Tensor:
+        (top, bottom), (left, right) = self.padding
+        maps = F.conv_transpose2d(images, self.W.transpose(0, 1), stride=self.kernel_stride)
+        if top or bottom or left or right:
+            maps = F.pad(maps, (-left, -right, -top, -bottom))
+        return maps if self.b is None else maps + (self.b[:, None, None] if self.tied_b else self.b)

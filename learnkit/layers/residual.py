@@ -1,0 +1,90 @@
+"""A block of layers whose input is added to its output."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from learnkit.engine.sharing import reader
+from learnkit.errors import InputError
+from learnkit.layers.base import Layer, adopt_layers, first_preference, run_layer, with_prefix
+from learnkit.layers.conv import ConvElemwise
+from learnkit.layers.images import ceil_divide
+from learnkit.layers.linear import Linear
+from learnkit.spaces import Batch, Conv2DSpace, Space, VectorSpace
+from learnkit.spaces.simple import ArraySpace
+
+
+class Residual(Layer):
+    """``layers(x) + shortcut(x)``, where ``layers`` run one after another.
+
+    Args:
+        layers: The layers of the block, among which may be plain PyTorch modules.
+        shortcut: A layer or module. By default there is none if the block keeps the shape of its input, and
+            otherwise a linear projection: for images, a 1x1 convolution with the stride that fits.
+        layer_name: The prefix of its channels and parameters.
+    """
+
+    def __init__(
+        self, layers: Sequence[nn.Module], shortcut: nn.Module | None = None, layer_name: str | None = None
+    ) -> None:
+        super().__init__(layer_name)
+        self.layers = adopt_layers(self, layers, (f"h{index}" for index in itertools.count()))
+        self.shortcuts = [] if shortcut is None else adopt_layers(self, [shortcut], ["shortcut"])
+        self.takes_images = first_preference([*self.layers, *self.shortcuts])
+
+    def set_input_space(self, space: Space) -> None:
+        output = space
+        for layer in self.layers:
+            output = layer.bind_input(output, self.rng)
+        if not self.shortcuts and not _can_add(space, output) and (projection := _project(space, output)):
+            self.shortcuts = adopt_layers(self, [projection], ["shortcut"])
+        self.shortcut_space = self.shortcuts[0].bind_input(space, self.rng) if self.shortcuts else space
+        if not _can_add(self.shortcut_space, output):
+            message = f"{self.describe()} cannot add its shortcut, in {self.shortcut_space}, to its layers' {output}."
+            raise InputError(f"{message} Does a convolution need border_mode: same?", self, "shortcut")
+        self.input_space, self.output_space = space, output
+
+    def fprop(self, state_below: Batch) -> Tensor:
+        state = state_below
+        for layer in self.layers:
+            state = run_layer(layer, state)
+        passed = run_layer(self.shortcuts[0], state_below) if self.shortcuts else state_below
+        total: Tensor = state + self.shortcut_space.convert(passed, self.get_output_space())
+        return total
+
+    def feed_layers(self, state_below: Batch) -> Iterator[tuple[Layer, Batch]]:
+        yield from ((layer, state_below) for layer in self.shortcuts)
+        for layer in self.layers:
+            yield layer, state_below
+            state_below = run_layer(layer, state_below)
+
+    def get_layer_monitoring_channels(
+        self, state_below: Batch = None, state: Batch = None, targets: Batch = None
+    ) -> dict[str, Any]:
+        with reader():
+            inputs = list(self.feed_layers(state_below))
+        channels: dict[str, Any] = {}
+        with reader():
+            for layer, batch in inputs:
+                channels |= with_prefix(layer, layer.get_layer_monitoring_channels(batch, run_layer(layer, batch)))
+        return channels
+
+
+def _can_add(space: Space, other: Space) -> bool:
+    if isinstance(space, Conv2DSpace) and isinstance(other, Conv2DSpace):
+        return (space.shape, space.num_channels) == (other.shape, other.num_channels)
+    if isinstance(space, ArraySpace) and type(other) is type(space):
+        return space.get_batch_shape(1) == other.get_batch_shape(1)
+    return False
+
+
+def _project(space: Space, output: Space) -> Layer | None:
+    if isinstance(output, VectorSpace):
+        return Linear(output.dim, use_bias=False)
+    if isinstance(space, Conv2DSpace) and isinstance(output, Conv2DSpace):
+        stride = list(map(ceil_divide, space.shape, output.shape))
+        if tuple(map(ceil_divide, space.shape, stride)) == output.shape:
+            return ConvElemwise(output.num_channels, 1, kernel_stride=stride, use_bias=False)
+    return None

@@ -1,0 +1,193 @@
+"""Any PyTorch module as a layer."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.lazy import LazyModuleMixin
+
+from learnkit.engine import NoiseStream
+from learnkit.engine.settings import find_device
+from learnkit.errors import InputError, arose_in_user_code
+from learnkit.layers.base import Layer
+from learnkit.layers.images import channels_first, feature_maps
+from learnkit.layers.statistics import activity_channels, summarise
+from learnkit.spaces import Batch, CompositeSpace, Conv2DSpace, Space, VectorSpace
+from learnkit.spaces.arrays import map_batch
+from learnkit.spaces.simple import ArraySpace
+from learnkit.spaces.tensor import TensorSpace
+from learnkit.storage.builders import CONSTRUCTOR_CALL
+
+_TRIAL_ROWS = 3
+
+
+class TorchLayer(Layer):
+    """A plain ``nn.Module`` as a layer. An MLP wraps the modules among its ``layers`` in these by itself.
+
+    The module gets images with PyTorch's axes, ``('b', 'c', 0, 1)``, or flattened in that order if it takes
+    vectors. The parts of a composite input are its arguments. The output space is found from a trial batch.
+
+    Args:
+        module: The module.
+        layer_name: The prefix of its channels and parameters.
+        input_space: The space in which the module wants its input, to which that is converted.
+        output_space: The space of what it returns, for where the shape does not say, as with other axes.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        layer_name: str | None = None,
+        input_space: Space | None = None,
+        output_space: Space | None = None,
+    ) -> None:
+        super().__init__(layer_name)
+        if not isinstance(module, nn.Module):
+            raise InputError(f"{type(self).__name__} needs a PyTorch module, not {module!r}.", self, "module")
+        for argument, space in {"input_space": input_space, "output_space": output_space}.items():
+            if not isinstance(space, Space | None):
+                raise InputError(f"{argument} must be a space such as VectorSpace, not {space!r}.", self, argument)
+        self.module, self.module_input_space, self.module_output_space = module, input_space, output_space
+        self.takes_images = _takes_images(module) if input_space is None else isinstance(input_space, Conv2DSpace)
+        # Other people's code may write to its input, or take a view that needs it contiguous.
+        self.copies_input = any(
+            getattr(part, "inplace", False) or not type(part).__module__.startswith("torch.nn.")
+            for part in module.modules()
+        )
+        self.flattens_images = False
+        self.vector_batch_norms: list[str] = []
+        """The batch normalisations that see one value for each channel of an example."""
+
+    def set_input_space(self, space: Space) -> None:
+        self.input_space = space
+        lazy = [part for part in self.module.modules() if isinstance(part, LazyModuleMixin)]
+        with NoiseStream("trial", self.rng.randint(2**31) if lazy else None).active():
+            output = self._find_output(space)
+        for part in lazy:  # It has become another class, which takes other arguments.
+            vars(part).pop(CONSTRUCTOR_CALL, None)
+        found = self.module_output_space or self._find_space(output)
+        try:
+            if (rows := found.batch_size(output)) != _TRIAL_ROWS:
+                raise InputError(f"It has {rows} examples for {_TRIAL_ROWS}.")
+        except (TypeError, InputError) as error:
+            message = f"The output of {self.describe()} is not a batch in {found}. {error}"
+            raise InputError(message, self._culprit(), "output_space") from None
+        self.output_space = found
+
+    def fprop(self, state_below: Batch) -> Batch:
+        space = self.get_input_space()
+        if self.module_input_space is not None:
+            batch = space.convert(state_below, self.module_input_space)
+        else:
+            batch = _with_torch_axes(space, state_below)
+            batch = batch.flatten(1) if self.flattens_images else batch
+        if self.copies_input:
+            batch = map_batch(lambda part: part.clone(memory_format=torch.contiguous_format), batch)
+        arguments = batch if isinstance(batch, tuple) else (batch,)
+        if self.training and self.vector_batch_norms and space.count_examples(state_below) == 1:
+            with _evaluating([self.module.get_submodule(name) for name in self.vector_batch_norms]):
+                return self.module(*arguments)  # One value has no variance, so the running statistics serve.
+        return self.module(*arguments)
+
+    def get_parameter_channels(self) -> dict[str, Any]:
+        """For each matrix or kernel the norms of its units' weights, and for other parameters their values."""
+        channels: dict[str, Any] = {}
+        for path, parameter in self.module.named_parameters():
+            name = path.replace(".", "_")
+            if parameter.ndim > 1:
+                channels |= summarise(f"{name}_norms", parameter.flatten(1).norm(dim=1))
+            elif parameter.numel():
+                channels |= summarise(name, parameter)
+        return channels
+
+    def get_layer_monitoring_channels(
+        self, state_below: Batch = None, state: Batch = None, targets: Batch = None
+    ) -> dict[str, Any]:
+        state, space = self.fprop(state_below) if state is None else state, self.get_output_space()
+        if not isinstance(space, ArraySpace) or not state.is_floating_point():
+            return {}
+        return activity_channels(channels_first(space, state).unsqueeze(1))
+
+    def describe(self) -> str:
+        kind = type(self.module).__name__
+        return f"{kind} {self.layer_name!r}" if self.layer_name else kind
+
+    def _find_output(self, space: Space) -> Batch:
+        """Try images as they are and flattened, the likelier first."""
+        choices = [False]
+        if isinstance(space, Conv2DSpace) and self.module_input_space is None and not self.takes_images:
+            choices = [False, True] if self.takes_images is None else [True, False]
+        errors = []
+        for self.flattens_images in choices:
+            try:
+                return self._try(space)
+            except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
+                errors.append(error)
+        error = errors[0]
+        message = f"{self.describe()} cannot take its input, in {self.module_input_space or space}."
+        if arose_in_user_code(error):
+            error.add_note(f"{message} It was tried on {_TRIAL_ROWS} examples of zeros.")
+            raise error
+        raise InputError(f"{message} {type(error).__name__}: {error}", self._culprit())
+
+    def _try(self, space: Space) -> Batch:
+        norms = {part: name for name, part in self.module.named_modules() if isinstance(part, _BatchNorm)}
+        self.vector_batch_norms = []
+
+        def note(norm: Any, inputs: tuple[Tensor, ...]) -> None:
+            if inputs[0].numel() == _TRIAL_ROWS * inputs[0].shape[1]:
+                self.vector_batch_norms.append(norms[norm])
+
+        batch = map_batch(lambda part: part.to(find_device(self)), space.get_origin_batch(_TRIAL_ROWS))
+        with contextlib.ExitStack() as hooks, _evaluating(list(self.modules())), torch.no_grad():
+            for norm in norms:
+                hooks.enter_context(norm.register_forward_pre_hook(note))
+            return self.fprop(batch)
+
+    def _find_space(self, output: Batch) -> Space:
+        if isinstance(output, tuple | list):
+            return CompositeSpace([self._find_space(part) for part in output])
+        if not isinstance(output, Tensor) or output.ndim == 0:
+            kind = "a single number" if isinstance(output, Tensor) else f"a {type(output).__name__}"
+            message = f"{self.describe()} must return a tensor or a tuple of them, one row to an example, not {kind}."
+            raise InputError(message, self._culprit())
+        if output.ndim == 2:
+            return VectorSpace(output.shape[1])
+        return feature_maps(output.shape[2:], output.shape[1]) if output.ndim == 4 else TensorSpace(output.shape[1:])
+
+    def _culprit(self) -> nn.Module:
+        """A config knows nothing of a wrapper that an MLP made."""
+        return self if "yaml_src" in vars(self) else self.module
+
+
+def _takes_images(module: nn.Module) -> bool | None:
+    """A guess from the kinds of modules inside; ``None`` if all of them work on any shape."""
+    if any(kind.__module__.startswith("torch.nn.") and kind.__name__.endswith("2d") for kind in type(module).__mro__):
+        return True
+    if isinstance(module, nn.Linear | nn.Unflatten | nn.BatchNorm1d):
+        return False
+    guesses = [guess for guess in map(_takes_images, module.children()) if guess is not None]
+    if not guesses:
+        return None
+    return guesses[0] if isinstance(module, nn.Sequential) else any(guesses)
+
+
+def _with_torch_axes(space: Space, batch: Batch) -> Batch:
+    if isinstance(space, CompositeSpace):
+        return tuple(map(_with_torch_axes, space.components, batch))
+    return channels_first(space, batch)
+
+
+@contextlib.contextmanager
+def _evaluating(modules: list[nn.Module]) -> Iterator[None]:
+    modes = [module.training for module in modules]
+    for module in modules:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module, mode in zip(modules, modes, strict=True):
+            module.training = mode

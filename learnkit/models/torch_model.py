@@ -1,0 +1,73 @@
+"""Any PyTorch module as a whole model."""
+
+from typing import Any
+
+from torch import nn
+
+from learnkit.datasets import Dataset
+from learnkit.engine import make_rng
+from learnkit.layers.torch_layer import TorchLayer
+from learnkit.models.base import Model
+from learnkit.models.inputs import as_sources, find_input_space, read_arrays
+from learnkit.spaces import Batch, CompositeSpace, DataSpecs, IndexSpace, Space, VectorSpace
+
+
+class TorchModel(TorchLayer, Model):
+    """A plain ``nn.Module`` as a model. It has no default cost, so the algorithm needs one.
+
+    Its channels are statistics of each parameter and of the output, and ``misclass`` if the training set has
+    labels and the module has an output for each class.
+
+    Args:
+        module: The module. The parts of a composite input are its arguments.
+        input_space: The space in which it takes its input. By default that of the dataset, or images with
+            PyTorch's axes if the dataset has images and the module has 2-D layers.
+        output_space: The space of what it returns. By default it is found from a trial batch.
+        input_source: The name of the input in the dataset; a tuple of names for several inputs.
+        target_source: The name of the targets.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        input_space: Space | None = None,
+        output_space: Space | None = None,
+        input_source: Any = "features",
+        target_source: Any = "targets",
+    ) -> None:
+        super().__init__(module, None, input_space, output_space)
+        self.input_source, self.target_source = as_sources(input_source), as_sources(target_source)
+        self.classifies = False
+        self.rng = make_rng(None, 0)
+        if input_space is not None:
+            self.set_input_space(input_space)
+
+    def bind(self, dataset: Dataset) -> None:
+        if self.output_space is None:
+            self.set_input_space(find_input_space(dataset, self.input_source, self.takes_images))
+        output = self.get_output_space()
+        self.classifies = (
+            isinstance(output, VectorSpace)
+            and output.dim > 1
+            and self.target_source in dataset.get_sources()
+            and dataset.get_label_space(self.target_source) == IndexSpace(output.dim)
+        )
+
+    def fprop(self, state_below: Batch) -> Batch:
+        """The module's output. It takes NumPy arrays too."""
+        return super().fprop(read_arrays(self, state_below))
+
+    def get_monitoring_data_specs(self) -> DataSpecs:
+        if not self.classifies:
+            return self.get_input_space(), self.input_source
+        return CompositeSpace([self.get_input_space(), self.get_output_space()]), (
+            self.input_source,
+            self.target_source,
+        )
+
+    def get_monitoring_channels(self, data: Batch) -> dict[str, Any]:
+        output = self.fprop(data[0] if self.classifies else data)
+        channels = self.get_layer_monitoring_channels(state=output)
+        if self.classifies:
+            channels["misclass"] = (output.argmax(1) != data[1].argmax(1)).to(output.dtype).mean()
+        return channels
