@@ -3,6 +3,7 @@
 from learnkit.datasets.augmentation import AugmentedDataset, CentralWindow
 from learnkit.datasets.base import Dataset, DatasetIterator
 from learnkit.datasets.combined import CombinedDataset
+from learnkit.datasets.csv_dataset import CSVDataset
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.digits import Digits
 from learnkit.datasets.iteration import IterationMode
@@ -26,6 +27,7 @@ __all__ = [
     "ZCA",
     "AugmentedDataset",
     "Binarizer",
+    "CSVDataset",
     "CentralWindow",
     "CombinedDataset",
     "Dataset",
