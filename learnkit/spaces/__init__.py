@@ -5,6 +5,7 @@ from learnkit.spaces.composite import CompositeSpace, NullSpace
 from learnkit.spaces.mapping import DataSpecsMapping
 from learnkit.spaces.sequence import SequenceDataSpace, SequenceMaskSpace, SequenceSpace
 from learnkit.spaces.simple import Conv2DSpace, IndexSpace, VectorSpace
+from learnkit.spaces.tensor import TensorSpace
 
 __all__ = [
     "Batch",
@@ -18,5 +19,6 @@ __all__ = [
     "SequenceMaskSpace",
     "SequenceSpace",
     "Space",
+    "TensorSpace",
     "VectorSpace",
 ]
