@@ -8,6 +8,7 @@ from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.digits import Digits
 from learnkit.datasets.iteration import IterationMode
 from learnkit.datasets.mnist import MNIST, FashionMNIST
+from learnkit.datasets.numpy_files import NpyDataset, NpzDataset
 from learnkit.datasets.preprocessing import (
     ZCA,
     GlobalContrastNormalization,
@@ -39,6 +40,8 @@ __all__ = [
     "GlobalContrastNormalization",
     "IterationMode",
     "MakeUnitNorm",
+    "NpyDataset",
+    "NpzDataset",
     "Pipeline",
     "Preprocessor",
     "RemoveMean",
