@@ -2,6 +2,7 @@
 
 from learnkit.layers.base import Layer
 from learnkit.layers.containers import CompositeLayer, FlattenerLayer
+from learnkit.layers.conv import ConvElemwise, ConvRectifiedLinear, ConvTranspose
 from learnkit.layers.gaussian import LinearGaussian, beta_from_features, beta_from_targets, mean_of_targets
 from learnkit.layers.initializers import Glorot, He, Identity, Initializer, Orthogonal
 from learnkit.layers.linear import Linear, RectifiedLinear, Softplus, Tanh
@@ -12,6 +13,9 @@ from learnkit.layers.steps import EachStep
 
 __all__ = [
     "CompositeLayer",
+    "ConvElemwise",
+    "ConvRectifiedLinear",
+    "ConvTranspose",
     "EachStep",
     "FlattenerLayer",
     "Glorot",
