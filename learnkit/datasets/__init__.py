@@ -6,6 +6,7 @@ from learnkit.datasets.combined import CombinedDataset
 from learnkit.datasets.csv_dataset import CSVDataset
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.digits import Digits
+from learnkit.datasets.hdf5 import H5PYDataset, HDF5Dataset
 from learnkit.datasets.iteration import IterationMode
 from learnkit.datasets.mnist import MNIST, FashionMNIST
 from learnkit.datasets.numpy_files import NpyDataset, NpzDataset
@@ -38,6 +39,8 @@ __all__ = [
     "Digits",
     "FashionMNIST",
     "GlobalContrastNormalization",
+    "H5PYDataset",
+    "HDF5Dataset",
     "IterationMode",
     "MakeUnitNorm",
     "NpyDataset",
