@@ -6,6 +6,13 @@ from learnkit.layers.conv import ConvElemwise, ConvRectifiedLinear, ConvTranspos
 from learnkit.layers.gaussian import LinearGaussian, beta_from_features, beta_from_targets, mean_of_targets
 from learnkit.layers.initializers import Glorot, He, Identity, Initializer, Orthogonal
 from learnkit.layers.linear import Linear, RectifiedLinear, Softplus, Tanh
+from learnkit.layers.nonlinearities import (
+    ConvNonlinearity,
+    IdentityConvNonlinearity,
+    RectifierConvNonlinearity,
+    SigmoidConvNonlinearity,
+    TanhConvNonlinearity,
+)
 from learnkit.layers.pretrained import PretrainedLayer
 from learnkit.layers.sigmoid import Sigmoid
 from learnkit.layers.softmax import Softmax
@@ -14,6 +21,7 @@ from learnkit.layers.steps import EachStep
 __all__ = [
     "CompositeLayer",
     "ConvElemwise",
+    "ConvNonlinearity",
     "ConvRectifiedLinear",
     "ConvTranspose",
     "EachStep",
@@ -21,6 +29,7 @@ __all__ = [
     "Glorot",
     "He",
     "Identity",
+    "IdentityConvNonlinearity",
     "Initializer",
     "Layer",
     "Linear",
@@ -28,10 +37,13 @@ __all__ = [
     "Orthogonal",
     "PretrainedLayer",
     "RectifiedLinear",
+    "RectifierConvNonlinearity",
     "Sigmoid",
+    "SigmoidConvNonlinearity",
     "Softmax",
     "Softplus",
     "Tanh",
+    "TanhConvNonlinearity",
     "beta_from_features",
     "beta_from_targets",
     "mean_of_targets",
