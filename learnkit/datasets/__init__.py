@@ -2,6 +2,7 @@
 
 from learnkit.datasets.augmentation import AugmentedDataset, CentralWindow
 from learnkit.datasets.base import Dataset, DatasetIterator
+from learnkit.datasets.cifar import CIFAR10
 from learnkit.datasets.combined import CombinedDataset
 from learnkit.datasets.csv_dataset import CSVDataset
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
@@ -25,6 +26,7 @@ from learnkit.datasets.transformer import Binarizer, TransformerDataset
 from learnkit.datasets.vector_spaces import VectorSpacesDataset
 
 __all__ = [
+    "CIFAR10",
     "MNIST",
     "ZCA",
     "AugmentedDataset",
