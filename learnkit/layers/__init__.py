@@ -6,6 +6,7 @@ from learnkit.layers.conv import ConvElemwise, ConvRectifiedLinear, ConvTranspos
 from learnkit.layers.gaussian import LinearGaussian, beta_from_features, beta_from_targets, mean_of_targets
 from learnkit.layers.initializers import Glorot, He, Identity, Initializer, Orthogonal
 from learnkit.layers.linear import Linear, RectifiedLinear, Softplus, Tanh
+from learnkit.layers.maxout import LWTA, Maxout, MaxoutConvC01B
 from learnkit.layers.nonlinearities import (
     ConvNonlinearity,
     IdentityConvNonlinearity,
@@ -19,6 +20,7 @@ from learnkit.layers.softmax import Softmax
 from learnkit.layers.steps import EachStep
 
 __all__ = [
+    "LWTA",
     "CompositeLayer",
     "ConvElemwise",
     "ConvNonlinearity",
@@ -34,6 +36,8 @@ __all__ = [
     "Layer",
     "Linear",
     "LinearGaussian",
+    "Maxout",
+    "MaxoutConvC01B",
     "Orthogonal",
     "PretrainedLayer",
     "RectifiedLinear",
