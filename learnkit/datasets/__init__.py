@@ -22,6 +22,7 @@ from learnkit.datasets.preprocessing import (
     Standardize,
     UnrecordedPreprocessor,
 )
+from learnkit.datasets.torch_dataset import TorchDataset
 from learnkit.datasets.transformer import Binarizer, TransformerDataset
 from learnkit.datasets.vector_spaces import VectorSpacesDataset
 
@@ -52,6 +53,7 @@ __all__ = [
     "RemoveMean",
     "ShuffleAndSplit",
     "Standardize",
+    "TorchDataset",
     "TransformerDataset",
     "UnrecordedPreprocessor",
     "VectorSpacesDataset",
