@@ -14,6 +14,12 @@ from learnkit.layers.nonlinearities import (
     SigmoidConvNonlinearity,
     TanhConvNonlinearity,
 )
+from learnkit.layers.normalization import (
+    BatchNormalization,
+    CrossChannelNormalization,
+    CrossChannelNormalizationBC01,
+    LayerNormalization,
+)
 from learnkit.layers.pretrained import PretrainedLayer
 from learnkit.layers.sigmoid import Sigmoid
 from learnkit.layers.softmax import Softmax
@@ -21,11 +27,14 @@ from learnkit.layers.steps import EachStep
 
 __all__ = [
     "LWTA",
+    "BatchNormalization",
     "CompositeLayer",
     "ConvElemwise",
     "ConvNonlinearity",
     "ConvRectifiedLinear",
     "ConvTranspose",
+    "CrossChannelNormalization",
+    "CrossChannelNormalizationBC01",
     "EachStep",
     "FlattenerLayer",
     "Glorot",
@@ -34,6 +43,7 @@ __all__ = [
     "IdentityConvNonlinearity",
     "Initializer",
     "Layer",
+    "LayerNormalization",
     "Linear",
     "LinearGaussian",
     "Maxout",
