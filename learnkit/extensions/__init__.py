@@ -17,6 +17,7 @@ from learnkit.extensions.decays import (
 from learnkit.extensions.finish import FinishAfter
 from learnkit.extensions.progress import Printing
 from learnkit.extensions.schedule import Schedule
+from learnkit.extensions.window_and_flip import WindowAndFlip
 
 __all__ = [
     "AnnealedLearningRate",
@@ -40,4 +41,5 @@ __all__ = [
     "TrainExtension",
     "TrainingDataMonitoring",
     "WarmUp",
+    "WindowAndFlip",
 ]
