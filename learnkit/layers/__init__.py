@@ -20,6 +20,7 @@ from learnkit.layers.normalization import (
     CrossChannelNormalizationBC01,
     LayerNormalization,
 )
+from learnkit.layers.parameterless import DropoutLayer, GlobalPooling, SpaceConverter
 from learnkit.layers.pretrained import PretrainedLayer
 from learnkit.layers.sigmoid import Sigmoid
 from learnkit.layers.softmax import Softmax
@@ -35,8 +36,10 @@ __all__ = [
     "ConvTranspose",
     "CrossChannelNormalization",
     "CrossChannelNormalizationBC01",
+    "DropoutLayer",
     "EachStep",
     "FlattenerLayer",
+    "GlobalPooling",
     "Glorot",
     "He",
     "Identity",
@@ -56,6 +59,7 @@ __all__ = [
     "SigmoidConvNonlinearity",
     "Softmax",
     "Softplus",
+    "SpaceConverter",
     "Tanh",
     "TanhConvNonlinearity",
     "beta_from_features",
