@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from learnkit.errors import InputError
+from learnkit.layers.affine import as_vectors
 from learnkit.layers.base import Layer, run_layer
 from learnkit.monitoring import Reduced
 from learnkit.monitoring.reducers import Sum
@@ -123,6 +124,12 @@ def require_sequences(layer: Layer, space: Space) -> SequenceSpace:
         else "It needs a dataset of sequences, no layer below that ends them, and no container but an MLP around it."
     )
     raise InputError(f"{layer.describe()} cannot take input in {space}. {advice}", layer)
+
+
+def get_step_vectors(space: SequenceSpace, batch: Batch) -> Tensor:
+    """The data as (time, examples, inputs), with labels one-hot, images flat, and nothing harmful in the padding."""
+    vectors: Tensor = as_vectors(space.space, space.get_steps(batch)).unflatten(0, batch[1].shape)
+    return vectors
 
 
 def weigh_by_steps(channels: dict[str, Any], steps: int) -> dict[str, Any]:

@@ -12,9 +12,11 @@ from learnkit.logits import attach_logits, find_logits
 from learnkit.spaces.arrays import WORKING_PRECISION, as_tensor, name_dtype, torch_dtype
 from learnkit.spaces.base import Batch, Space
 from learnkit.spaces.composite import CompositeSpace
-from learnkit.spaces.simple import ArraySpace
+from learnkit.spaces.simple import ArraySpace, VectorSpace
 
 MASK_SUFFIX = "_mask"
+STREAM_SPECS = (CompositeSpace([VectorSpace(1, dtype="int64")] * 2), ("streams", "resets"))
+"""For state that is carried across batches: the stream that each example continues, and 1 where it starts afresh."""
 
 
 class SequenceDataSpace(ArraySpace):
@@ -119,7 +121,6 @@ class SequenceSpace(CompositeSpace):
 
     In data specs its source is one name, such as ``features``; the mask then comes from ``features_mask``.
 
-    >>> from learnkit.spaces import VectorSpace
     >>> data, mask = SequenceSpace(VectorSpace(1)).pad([[1, 2, 3], [4]])
     >>> data[..., 0].tolist(), mask.tolist()
     ([[1.0, 4.0], [2.0, 0.0], [3.0, 0.0]], [[1.0, 1.0], [1.0, 0.0], [1.0, 0.0]])

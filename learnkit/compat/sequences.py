@@ -1,0 +1,59 @@
+"""The parts of Pylearn2's sandbox for sequences that today's classes do in another way."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from learnkit import layers
+from learnkit.arguments import Positive, checked
+from learnkit.costs import Cost
+from learnkit.costs.wrappers import CostWrapper
+from learnkit.errors import InputError, suggest
+from learnkit.spaces import Batch
+
+
+class GradientClipping(CostWrapper):
+    """``cost``, with its gradients scaled down to a joint norm of ``clipping_value``, as ``StepClipping`` does.
+
+    The parameters in ``exclude_params``, named as ``h0_W`` or ``h0.W``, neither count nor change.
+    """
+
+    _clipped: list[Tensor]
+
+    @checked
+    def __init__(self, clipping_value: Positive, cost: Cost, exclude_params: Sequence[str] = ()) -> None:
+        super().__init__(cost)
+        self.clipping_value, self.exclude_params = clipping_value, list(exclude_params)
+
+    def setup(self, model: Any, dataset: Any = None) -> None:
+        super().setup(model, dataset)
+        named = model.get_named_params()
+        named = named | {"_".join(name.split(".")[-2:]): parameter for name, parameter in named.items()}
+        for name in set(self.exclude_params) - named.keys():
+            raise InputError(f"There is no parameter {name!r}. {suggest(name, named)}", self, "exclude_params")
+        excluded = {named[name] for name in self.exclude_params}
+        self._clipped = [
+            parameter for parameter in [*model.get_params(), *self.get_params()] if parameter not in excluded
+        ]
+
+    def get_gradients(
+        self, model: Any, data: Batch, **kwargs: Any
+    ) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
+        gradients, updates = super().get_gradients(model, data, **kwargs)
+        if clipped := {parameter: gradients[parameter] for parameter in self._clipped if parameter in gradients}:
+            norm = torch.stack([gradient.square().sum() for gradient in clipped.values()]).sum().sqrt()
+            scale = self.clipping_value / norm.clamp(min=self.clipping_value)
+            gradients.update({parameter: gradient * scale for parameter, gradient in clipped.items()})
+        return gradients, updates
+
+
+class Softmax(layers.Softmax):
+    """A softmax that also records ``ppl``, the perplexity of each batch."""
+
+    def get_layer_monitoring_channels(
+        self, state_below: Batch = None, state: Batch = None, targets: Batch = None
+    ) -> dict[str, Any]:
+        channels = super().get_layer_monitoring_channels(state_below, state, targets)
+        return channels if targets is None else channels | {"ppl": channels["nll"].exp()}

@@ -1,0 +1,163 @@
+"""Text as sequences of characters, each with the next one as its target."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from learnkit.arguments import Count, checked
+from learnkit.datasets.base import Dataset
+from learnkit.datasets.sequences import SequenceDataset
+from learnkit.engine import Seed
+from learnkit.errors import InputError
+
+_SETS = ("train", "valid", "test")
+
+
+class Vocabulary:
+    """The ``characters`` that a text model knows, each labelled by its place. The model keeps it as its ``recipe``.
+
+    ``unknown`` is the one among them that stands for all others, if any does. ``context`` is the number
+    of characters that the model saw at a time.
+
+    >>> vocabulary = Vocabulary("abc?", unknown="?")
+    >>> vocabulary.encode("cab!").tolist(), vocabulary.decode([2, 0, 1, 3])
+    ([2, 0, 1, 3], 'cab?')
+    """
+
+    def __init__(self, characters: str, unknown: str | None = None, context: int | None = None) -> None:
+        if not isinstance(characters, str) or not 0 < len(characters) == len(set(characters)):
+            raise InputError(f"A vocabulary is a string with each character once, not {characters!r:.60}.")
+        if unknown is not None and unknown not in set(characters):
+            raise InputError(f"`unknown` must be one character of the vocabulary, but it is {unknown!r}.")
+        self.characters, self.unknown, self.context = characters, unknown, context
+
+    def __len__(self) -> int:
+        return len(self.characters)
+
+    def encode(self, text: str) -> np.ndarray:
+        """The label of each character."""
+        table = dict(zip(self.characters, range(len(self)), strict=True))
+        for character in set(text) - table.keys() if self.unknown else ():
+            table[character] = self.characters.index(self.unknown or "")
+        try:
+            return np.fromiter(map(table.__getitem__, text), np.int32, len(text))
+        except KeyError as error:
+            line = text.count("\n", 0, text.index(error.args[0])) + 1
+            raise InputError(f"The character {error.args[0]!r}, on line {line}, is not in the vocabulary.") from None
+
+    def decode(self, labels: Iterable[int]) -> str:
+        """Undo :meth:`encode`."""
+        return "".join(self.characters[label] for label in labels)
+
+    def __repr__(self) -> str:
+        return f"Vocabulary({self.characters!r})"
+
+
+class TextDataset(SequenceDataset):
+    """Pieces of a text as ``features``, and the same moved on by one character as ``targets``.
+
+    Args:
+        path: A text file.
+        text: The text itself, in place of a file.
+        which_set: Take only this part of the text; by default, all of it.
+        split: The shares of ``train``, ``valid`` and ``test``, which follow one another in the text.
+        sequence_length: The number of characters in an example.
+        streams: As for :class:`SequenceDataset`.
+        vocabulary: The characters to know, as a string or a :class:`Vocabulary`; by default, all those of the
+            whole text. A monitoring set takes that of the training set.
+        unknown: A character that stands for all those outside the vocabulary. Without it they are an error.
+        encoding: The encoding of the file.
+        rng: The seed for iterators that are given none.
+    """
+
+    _text: str
+    _vocabulary: Vocabulary
+
+    @checked
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        text: str | None = None,
+        which_set: Literal["train", "valid", "test"] | None = None,
+        split: Sequence[float] = (0.9, 0.05, 0.05),
+        sequence_length: Count = 100,
+        streams: Count | None = None,
+        vocabulary: str | Vocabulary | None = None,
+        unknown: str | None = None,
+        encoding: str = "utf-8",
+        rng: Seed | None = None,
+    ) -> None:
+        if path is not None and text is None:
+            text = self._read_file(Path(path).expanduser(), encoding)
+        elif path is not None or not isinstance(text, str):
+            raise InputError("TextDataset needs either the `path` of a file or a string as `text`.", self)
+        self._text = text if which_set is None else self._take_part(text, which_set, split)
+        if len(self._text) < 2:
+            raise InputError(f"The {which_set or 'whole'} text needs 2 characters, but has {len(self._text)}.", self)
+        if isinstance(vocabulary, Vocabulary):
+            vocabulary, unknown = vocabulary.characters, unknown or vocabulary.unknown
+        try:
+            characters = "".join(sorted({*text, *(unknown or "")})) if vocabulary is None else vocabulary
+            self._vocabulary = Vocabulary(characters, unknown, sequence_length)
+        except InputError as error:
+            raise InputError(str(error), self, "unknown" if vocabulary is None else "vocabulary") from None
+        sequences, labels = self._encode()
+        super().__init__(sequences, None, labels, sequence_length, streams, rng=rng)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self._vocabulary
+
+    def get_recipe(self) -> Vocabulary:
+        return self._vocabulary
+
+    def follow(self, training_set: Dataset) -> None:
+        """As a monitoring set, give the characters the labels that they have in the training set."""
+        theirs = training_set.get_recipe()
+        if isinstance(theirs, Vocabulary) and theirs.characters != self._vocabulary.characters:
+            self._vocabulary = theirs
+            sequences, labels = self._encode()
+            self._store(sequences, {}, labels)
+        super().follow(training_set)
+
+    def _encode(self) -> tuple[dict[str, list[np.ndarray]], dict[str, int]]:
+        try:
+            labels = self._vocabulary.encode(self._text)
+        except InputError as error:
+            advice = "Give the training set an `unknown` character, or a `vocabulary` with this one."
+            raise InputError(f"{error} {advice}", self) from None
+        sequences = {"features": [labels[:-1]], "targets": [labels[1:]]}
+        return sequences, dict.fromkeys(sequences, len(self._vocabulary))
+
+    def _read_file(self, path: Path, encoding: str) -> str:
+        try:
+            return path.read_text(encoding).removeprefix("\N{BYTE ORDER MARK}")
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.", self, "path") from None
+        except UnicodeDecodeError as error:
+            message = f"{path} is not {encoding} text, at byte {error.start}. Give its `encoding`."
+            raise InputError(message, self, "path") from None
+        except LookupError:
+            raise InputError(f"There is no encoding {encoding!r}.", self, "encoding") from None
+
+    def _take_part(self, text: str, which_set: str, split: Sequence[float]) -> str:
+        if np.shape(split) != (3,) or min(split) < 0 or not np.isclose(sum(split), 1):
+            raise InputError(f"split is three shares that add up to 1, not {split!r}.", self, "split")
+        bounds = np.round(np.cumsum([0, *split]) * len(text)).astype(int)
+        index = _SETS.index(which_set)
+        return text[bounds[index] : bounds[index + 1]]
+
+
+def python_reference() -> str:
+    """Real text that needs no download: the language reference that Python's own ``help`` shows.
+
+    It is the Python Software Foundation's, and differs a little between versions. Its topics overlap,
+    so each paragraph is kept only once, lest the held-out part repeat the training part.
+    """
+    from pydoc_data.topics import topics
+
+    paragraphs = (paragraph for _, topic in sorted(topics.items()) for paragraph in topic.split("\n\n"))
+    return "\n".join(dict.fromkeys(" ".join(paragraph.split()) for paragraph in paragraphs if paragraph.strip()))

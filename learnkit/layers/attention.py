@@ -1,0 +1,141 @@
+"""Layers in which a step looks at the other steps of its sequence."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from learnkit.arguments import Count, checked
+from learnkit.errors import InputError
+from learnkit.layers.affine import count_inputs
+from learnkit.layers.base import Layer
+from learnkit.layers.initializers import Glorot
+from learnkit.layers.statistics import norm_channels
+from learnkit.layers.steps import get_step_vectors, require_sequences
+from learnkit.layers.trainable import make_parameter
+from learnkit.spaces import Batch, SequenceSpace, Space, VectorSpace
+
+
+class Attention(Layer):
+    """Self-attention with several heads.
+
+    The three blocks of ``xW + b`` are queries, keys and values. Each head takes its share of their columns
+    and gives ``softmax(q k' / sqrt(width)) v``, over the real steps. The heads, side by side, go through
+    ``W_out`` and ``b_out``.
+
+    Args:
+        dim: The number of outputs; by default, that of the inputs.
+        layer_name: The prefix of its channels and parameters.
+        heads: The number of heads, which must divide ``dim``.
+        causal: Let a step see only itself and earlier steps, as predicting the next one demands.
+        residual: Add the input to the output.
+    """
+
+    takes_sequences = True
+    input_space: SequenceSpace
+    W: nn.Parameter
+    b: nn.Parameter
+    W_out: nn.Parameter
+    b_out: nn.Parameter
+
+    @checked
+    def __init__(
+        self,
+        dim: Count | None = None,
+        layer_name: str | None = None,
+        heads: Count = 1,
+        causal: bool = True,
+        residual: bool = False,
+    ) -> None:
+        super().__init__(layer_name)
+        self.dim, self.heads, self.causal, self.residual = dim, heads, causal, residual
+
+    def set_input_space(self, space: Space) -> None:
+        self.input_space = require_sequences(self, space)
+        inputs = count_inputs(self.input_space.space)
+        dim = self.dim = self.dim or inputs
+        if dim % self.heads:
+            raise InputError(f"{self.describe()} cannot share {dim} units among {self.heads} heads.", self, "heads")
+        if self.residual and dim != inputs:
+            raise InputError(f"{self.describe()} cannot add its {inputs} inputs to {dim} outputs.", self, "residual")
+        self.W, self.b = make_parameter(Glorot()(self.rng, inputs, 3 * dim)), make_parameter(np.zeros(3 * dim))
+        self.W_out, self.b_out = make_parameter(Glorot()(self.rng, dim, dim)), make_parameter(np.zeros(dim))
+        self.output_space = SequenceSpace(VectorSpace(dim))
+
+    def fprop(self, state_below: Batch) -> Batch:
+        inputs, mask = get_step_vectors(self.input_space, state_below), state_below[1]
+        # Each is (examples, heads, time, width).
+        queries, keys, values = (inputs @ self.W + self.b).unflatten(-1, (3, self.heads, -1)).permute(2, 1, 3, 0, 4)
+        # Padding sees itself, so that no softmax is over nothing.
+        visible = (mask != 0).t()[:, None, None] | torch.eye(len(mask), dtype=torch.bool, device=mask.device)
+        mixed = F.scaled_dot_product_attention(queries, keys, values, visible.tril() if self.causal else visible)
+        outputs = mixed.permute(2, 0, 1, 3).flatten(2) @ self.W_out + self.b_out
+        return (outputs + inputs if self.residual else outputs).masked_fill(mask[..., None] == 0, 0), mask
+
+    def get_parameter_channels(self) -> dict[str, Any]:
+        return {
+            f"{name}_{key}": norms
+            for name in ("W", "W_out")
+            for key, norms in norm_channels(getattr(self, name)).items()
+        }
+
+
+class PositionalEncoding(Layer):
+    """Adds waves that tell attention where each step is. Only real steps are counted.
+
+    At step ``t`` of ``dim`` units, unit ``2k`` gains ``sin(t / 10000 ** (2k / dim))`` and unit ``2k + 1`` the cosine.
+    """
+
+    takes_sequences = True
+    input_space: SequenceSpace
+
+    def set_input_space(self, space: Space) -> None:
+        self.input_space = require_sequences(self, space)
+        self.output_space = SequenceSpace(VectorSpace(count_inputs(self.input_space.space)))
+
+    def fprop(self, state_below: Batch) -> Batch:
+        inputs, mask = get_step_vectors(self.input_space, state_below), state_below[1]
+        dim, real = inputs.shape[-1], mask[..., None] != 0
+        angles = (real.cumsum(0) - 1) / 10000 ** (torch.arange(0, dim, 2, dtype=inputs.dtype, device=mask.device) / dim)
+        waves = torch.stack([angles.sin(), angles.cos()], -1).flatten(2)[..., :dim]
+        return (inputs + waves).masked_fill(~real, 0), mask
+
+
+class SequencePooling(Layer):
+    """One vector for each sequence, from its real steps.
+
+    ``mode`` is ``mean``, ``max``, ``last``, or ``attention`` for a mean weighted by the softmax of
+    ``x . query``, where ``query`` is learnt and starts at zero. A sequence with no real step gives zeros.
+    """
+
+    takes_sequences = True
+    input_space: SequenceSpace
+    query: nn.Parameter
+
+    @checked
+    def __init__(
+        self, mode: Literal["mean", "max", "last", "attention"] = "mean", layer_name: str | None = None
+    ) -> None:
+        super().__init__(layer_name)
+        self.mode = mode
+
+    def set_input_space(self, space: Space) -> None:
+        self.input_space = require_sequences(self, space)
+        self.output_space = VectorSpace(dim := count_inputs(self.input_space.space))
+        if self.mode == "attention":
+            self.query = make_parameter(np.zeros(dim))
+
+    def fprop(self, state_below: Batch) -> Tensor:
+        inputs, real = get_step_vectors(self.input_space, state_below), state_below[1][..., None] != 0
+        lowest = torch.finfo(inputs.dtype).min
+        if self.mode == "max":
+            return inputs.masked_fill(~real, lowest).amax(0).masked_fill(~real.any(0), 0)
+        if self.mode == "attention":
+            weights = (inputs @ self.query[:, None]).masked_fill(~real, lowest).softmax(0)
+        elif self.mode == "last":
+            weights = real.cumsum(0) == real.sum(0)
+        else:
+            weights = 1 / real.sum(0).clamp(min=1).to(inputs.dtype)
+        return (inputs * (weights * real)).sum(0)

@@ -1,0 +1,119 @@
+"""Models of sequences, and sampling text from them."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from learnkit.arguments import Natural, NonNegative, find_problem
+from learnkit.datasets import Dataset
+from learnkit.datasets.text import Vocabulary
+from learnkit.engine import Seed, make_rng
+from learnkit.engine.settings import find_device
+from learnkit.errors import InputError
+from learnkit.layers import EachStep, Layer
+from learnkit.layers.recurrent import Recurrent
+from learnkit.logits import log_probabilities
+from learnkit.models.base import Model
+from learnkit.models.mlp import MLP
+from learnkit.spaces import Batch, IndexSpace, SequenceSpace, Space, VectorSpace
+
+
+class RNN(MLP):
+    """An :class:`MLP` for sequences, which once trained on text can :meth:`sample` more.
+
+    ``use_monitoring_channels`` says whether to record the layers' channels on data. The other arguments are the MLP's.
+    """
+
+    def __init__(
+        self, layers: Sequence[Layer], *args: Any, use_monitoring_channels: bool = True, **kwargs: Any
+    ) -> None:
+        super().__init__(layers, *args, **kwargs)
+        self.use_monitoring_channels = bool(use_monitoring_channels)
+
+    def bind(self, dataset: Dataset) -> None:
+        known, given = self.recipe, dataset.get_recipe()
+        if isinstance(known, Vocabulary) and isinstance(given, Vocabulary) and known.characters != given.characters:
+            message = "This model was trained with another vocabulary. Give the dataset `vocabulary=model.recipe`."
+            raise InputError(message, dataset)
+        super().bind(dataset)
+
+    def set_input_space(self, space: Space) -> None:
+        is_new = self.output_space is None
+        super().set_input_space(space)
+        if is_new:  # Unused, but the weights of any layers that are added later depend on it.
+            self.rng.randint(2**30)
+
+    def get_monitoring_channels(self, data: Batch) -> dict[str, Any]:
+        return super().get_monitoring_channels(data) if self.use_monitoring_channels else {}
+
+    def sample(self, length: int = 200, prompt: str = "", temperature: float = 1.0, seed: Seed | None = None) -> str:
+        """:func:`sample_text` from this model."""
+        return sample_text(self, length, prompt, temperature, seed)
+
+
+def sample_text(
+    model: Model, length: int = 200, prompt: str = "", temperature: float = 1.0, seed: Seed | None = None
+) -> str:
+    """``prompt`` and ``length`` more characters, drawn one by one from a model that was trained on a ``TextDataset``.
+
+    With no prompt it starts as after a line break, or else after the vocabulary's first character. A
+    ``temperature`` below 1 favours likely characters, and 0 always takes the likeliest. With no ``seed``
+    the draws come from PyTorch's generator.
+    """
+    for name, hint, value in [("length", Natural, length), ("temperature", NonNegative, temperature)]:
+        if problem := find_problem(hint, value):
+            raise InputError(f"The {name} {problem}")
+    vocabulary = _find_vocabulary(model)
+    generator = None if seed is None else torch.Generator().manual_seed(make_rng(seed, 0).randint(2**30))
+    labels = vocabulary.encode(prompt).tolist() or [max(vocabulary.characters.find("\n"), 0)]
+    # A recurrent state sums up all that came before. Any other model reads the end of the text anew each time.
+    stepwise = all(map(_goes_step_by_step, model.modules()))
+    layers = [module for module in model.modules() if stepwise and isinstance(module, Recurrent)]
+    modes = {module: module.training for module in model.modules()}
+    given = len(labels)
+    try:
+        model.eval()
+        with torch.no_grad(), contextlib.ExitStack() as stack:
+            memories = [stack.enter_context(layer.starting_from(layer.get_zero_state(1))) for layer in layers]
+            for index in range(length):
+                window = (1 if index else given) if stepwise else vocabulary.context or len(labels)
+                labels.append(_draw(_predict_next(model, labels[-window:], len(vocabulary)), temperature, generator))
+                for memory in memories:
+                    memory.start = memory.start if memory.end is None else memory.end
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+    return prompt + vocabulary.decode(labels[given:])
+
+
+def _find_vocabulary(model: Model) -> Vocabulary:
+    vocabulary = getattr(model, "recipe", None)
+    if not isinstance(vocabulary, Vocabulary):
+        raise InputError("This model has no vocabulary, since it was not trained on a TextDataset.", model)
+    if model.get_output_space() != (wanted := SequenceSpace(VectorSpace(len(vocabulary)))):
+        raise InputError(f"To sample text a model's output must be in {wanted}, not {model.output_space}.", model)
+    return vocabulary
+
+
+def _goes_step_by_step(module: torch.nn.Module) -> bool:
+    if isinstance(module, Recurrent):
+        return not module.bidirectional
+    if isinstance(module, MLP | EachStep):
+        return True
+    return not isinstance(module, Model) and not getattr(module, "takes_sequences", False)
+
+
+def _predict_next(model: Model, labels: list[int], classes: int) -> Tensor:
+    """The log probability of each character after ``labels``."""
+    data = torch.tensor(labels, device=find_device(model)).reshape(-1, 1, 1)
+    batch = SequenceSpace(IndexSpace(classes)).convert((data, torch.ones_like(data[..., 0])), model.get_input_space())
+    return log_probabilities(model.fprop(batch)[0])[-1, 0].cpu()
+
+
+def _draw(logs: Tensor, temperature: float, generator: torch.Generator | None) -> int:
+    if temperature == 0:
+        return int(logs.argmax())
+    return int(torch.multinomial(((logs.double() - logs.max()) / temperature).exp(), 1, generator=generator))
