@@ -25,6 +25,10 @@ _MOVES = {
     "datasets.dataset": {"datasets": "Dataset"},
     "datasets.dense_design_matrix": {"datasets": "DenseDesignMatrix DefaultViewConverter"},
     "datasets.mnist": {"datasets": "MNIST"},
+    "datasets.preprocessing": {
+        "datasets": "Preprocessor Pipeline RemoveMean Standardize GlobalContrastNormalization MakeUnitNorm "
+        "ZCA ShuffleAndSplit CentralWindow"
+    },
     "datasets.transformer_dataset": {"datasets": "TransformerDataset"},
     "datasets.vector_spaces_dataset": {"datasets": "VectorSpacesDataset"},
     "models": {"models": "Model"},
