@@ -22,6 +22,7 @@ from learnkit.layers.normalization import (
 )
 from learnkit.layers.parameterless import DropoutLayer, GlobalPooling, SpaceConverter
 from learnkit.layers.pretrained import PretrainedLayer
+from learnkit.layers.residual import Residual
 from learnkit.layers.sigmoid import Sigmoid
 from learnkit.layers.softmax import Softmax
 from learnkit.layers.steps import EachStep
@@ -55,6 +56,7 @@ __all__ = [
     "PretrainedLayer",
     "RectifiedLinear",
     "RectifierConvNonlinearity",
+    "Residual",
     "Sigmoid",
     "SigmoidConvNonlinearity",
     "Softmax",
