@@ -22,12 +22,15 @@ from learnkit.layers.normalization import (
 )
 from learnkit.layers.parameterless import DropoutLayer, GlobalPooling, SpaceConverter
 from learnkit.layers.pretrained import PretrainedLayer
+from learnkit.layers.recurrent import GRU, LSTM, Recurrent
 from learnkit.layers.residual import Residual
 from learnkit.layers.sigmoid import Sigmoid
 from learnkit.layers.softmax import Softmax
 from learnkit.layers.steps import EachStep
 
 __all__ = [
+    "GRU",
+    "LSTM",
     "LWTA",
     "BatchNormalization",
     "CompositeLayer",
@@ -56,6 +59,7 @@ __all__ = [
     "PretrainedLayer",
     "RectifiedLinear",
     "RectifierConvNonlinearity",
+    "Recurrent",
     "Residual",
     "Sigmoid",
     "SigmoidConvNonlinearity",
