@@ -27,6 +27,7 @@ from learnkit.layers.residual import Residual
 from learnkit.layers.sigmoid import Sigmoid
 from learnkit.layers.softmax import Softmax
 from learnkit.layers.steps import EachStep
+from learnkit.layers.torch_layer import TorchLayer
 
 __all__ = [
     "GRU",
@@ -68,6 +69,7 @@ __all__ = [
     "SpaceConverter",
     "Tanh",
     "TanhConvNonlinearity",
+    "TorchLayer",
     "beta_from_features",
     "beta_from_targets",
     "mean_of_targets",
