@@ -1,5 +1,6 @@
 """The parts from which an MLP is built."""
 
+from learnkit.layers.attention import Attention, PositionalEncoding, SequencePooling
 from learnkit.layers.base import Layer
 from learnkit.layers.containers import CompositeLayer, FlattenerLayer
 from learnkit.layers.conv import ConvElemwise, ConvRectifiedLinear, ConvTranspose
@@ -33,6 +34,7 @@ __all__ = [
     "GRU",
     "LSTM",
     "LWTA",
+    "Attention",
     "BatchNormalization",
     "CompositeLayer",
     "ConvElemwise",
@@ -57,11 +59,13 @@ __all__ = [
     "Maxout",
     "MaxoutConvC01B",
     "Orthogonal",
+    "PositionalEncoding",
     "PretrainedLayer",
     "RectifiedLinear",
     "RectifierConvNonlinearity",
     "Recurrent",
     "Residual",
+    "SequencePooling",
     "Sigmoid",
     "SigmoidConvNonlinearity",
     "Softmax",
