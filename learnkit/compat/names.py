@@ -26,6 +26,7 @@ _MOVES = {
     "datasets.dataset": {"datasets": "Dataset"},
     "datasets.dense_design_matrix": {"datasets": "DenseDesignMatrix DefaultViewConverter"},
     "datasets.mnist": {"datasets": "MNIST"},
+    "datasets.npy_npz": {"datasets": "NpyDataset NpzDataset"},
     "datasets.preprocessing": {
         "datasets": "Preprocessor Pipeline RemoveMean Standardize GlobalContrastNormalization MakeUnitNorm "
         "ZCA ShuffleAndSplit CentralWindow"
