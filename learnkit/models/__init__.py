@@ -29,6 +29,7 @@ from learnkit.models.gan import GAN
 from learnkit.models.gated import DenoisingFactoredGatedAutoencoder, FactoredGatedAutoencoder
 from learnkit.models.mlp import MLP, SoftmaxRegression
 from learnkit.models.rbm import RBM, GaussianBinaryRBM
+from learnkit.models.torch_model import TorchModel
 from learnkit.models.vae import VAE
 
 __all__ = [
@@ -61,5 +62,6 @@ __all__ = [
     "SoftmaxRegression",
     "StackedBlocks",
     "StackedDenoisingAutoencoder",
+    "TorchModel",
     "UntiedAutoencoder",
 ]
