@@ -23,6 +23,7 @@ from learnkit.layers.normalization import (
 )
 from learnkit.layers.parameterless import DropoutLayer, GlobalPooling, SpaceConverter
 from learnkit.layers.pretrained import PretrainedLayer
+from learnkit.layers.projection import ProjectionLayer
 from learnkit.layers.recurrent import GRU, LSTM, Recurrent
 from learnkit.layers.residual import Residual
 from learnkit.layers.sigmoid import Sigmoid
@@ -61,6 +62,7 @@ __all__ = [
     "Orthogonal",
     "PositionalEncoding",
     "PretrainedLayer",
+    "ProjectionLayer",
     "RectifiedLinear",
     "RectifierConvNonlinearity",
     "Recurrent",
