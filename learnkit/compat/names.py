@@ -25,6 +25,7 @@ _MOVES = {
     "datasets.csv_dataset": {"datasets": "CSVDataset"},
     "datasets.dataset": {"datasets": "Dataset"},
     "datasets.dense_design_matrix": {"datasets": "DenseDesignMatrix DefaultViewConverter"},
+    "datasets.hdf5": {"datasets": "HDF5Dataset"},
     "datasets.mnist": {"datasets": "MNIST"},
     "datasets.npy_npz": {"datasets": "NpyDataset NpzDataset"},
     "datasets.preprocessing": {
