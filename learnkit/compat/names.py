@@ -54,7 +54,9 @@ _MOVES = {
     "models.mlp": {
         "models": "MLP",
         "layers": "Layer Linear Tanh Softplus RectifiedLinear Sigmoid LinearGaussian Softmax CompositeLayer"
-        " FlattenerLayer mean_of_targets beta_from_targets beta_from_features PretrainedLayer",
+        " FlattenerLayer mean_of_targets beta_from_targets beta_from_features PretrainedLayer "
+        "ConvElemwise ConvRectifiedLinear ConvNonlinearity IdentityConvNonlinearity "
+        "RectifierConvNonlinearity SigmoidConvNonlinearity TanhConvNonlinearity SpaceConverter",
         "costs": "WeightDecay L1WeightDecay",
     },
     "models.model": {"models": "Model"},
