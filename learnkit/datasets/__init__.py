@@ -22,6 +22,7 @@ from learnkit.datasets.preprocessing import (
     Standardize,
     UnrecordedPreprocessor,
 )
+from learnkit.datasets.sequences import SequenceDataset
 from learnkit.datasets.torch_dataset import TorchDataset
 from learnkit.datasets.transformer import Binarizer, TransformerDataset
 from learnkit.datasets.vector_spaces import VectorSpacesDataset
@@ -51,6 +52,7 @@ __all__ = [
     "Pipeline",
     "Preprocessor",
     "RemoveMean",
+    "SequenceDataset",
     "ShuffleAndSplit",
     "Standardize",
     "TorchDataset",
