@@ -22,6 +22,7 @@ _MOVES = {
     "costs.vae": {"models.vae": "VAECriterion ImportanceSamplingCriterion"},
     "datasets": {"datasets": "Dataset DenseDesignMatrix"},
     "datasets.binarizer": {"datasets": "Binarizer"},
+    "datasets.cifar10": {"datasets": "CIFAR10"},
     "datasets.csv_dataset": {"datasets": "CSVDataset"},
     "datasets.dataset": {"datasets": "Dataset"},
     "datasets.dense_design_matrix": {"datasets": "DenseDesignMatrix DefaultViewConverter"},
