@@ -23,6 +23,7 @@ from learnkit.datasets.preprocessing import (
     UnrecordedPreprocessor,
 )
 from learnkit.datasets.sequences import SequenceDataset
+from learnkit.datasets.text import TextDataset, Vocabulary, python_reference
 from learnkit.datasets.torch_dataset import TorchDataset
 from learnkit.datasets.transformer import Binarizer, TransformerDataset
 from learnkit.datasets.vector_spaces import VectorSpacesDataset
@@ -55,8 +56,11 @@ __all__ = [
     "SequenceDataset",
     "ShuffleAndSplit",
     "Standardize",
+    "TextDataset",
     "TorchDataset",
     "TransformerDataset",
     "UnrecordedPreprocessor",
     "VectorSpacesDataset",
+    "Vocabulary",
+    "python_reference",
 ]
