@@ -78,6 +78,7 @@ _MOVES = {
     "train": {"train": "Train"},
     "train_extensions": {"extensions": "TrainExtension"},
     "train_extensions.best_params": {"extensions": "MonitorBasedSaveBest"},
+    "train_extensions.window_flip": {"extensions": "WindowAndFlip"},
     "training_algorithms.bgd": {"algorithms": "BGD"},
     "training_algorithms.default": {"algorithms": "DefaultTrainingAlgorithm"},
     "training_algorithms.learning_rule": {
