@@ -52,6 +52,7 @@ _MOVES = {
     },
     "models.dbm.sampling_procedure": {"models.dbm": "SamplingProcedure GibbsEvenOdd"},
     "models.gated_autoencoder": {"models": "FactoredGatedAutoencoder DenoisingFactoredGatedAutoencoder"},
+    "models.lwta": {"layers": "LWTA"},
     "models.maxout": {"layers": "Maxout MaxoutConvC01B"},
     "models.mlp": {
         "models": "MLP",
