@@ -2,6 +2,7 @@
 
 from learnkit.costs.adversarial import DiscriminatorCost, GeneratorCost
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr, NullDataSpecsMixin
+from learnkit.costs.carry import CarryState
 from learnkit.costs.dropout import Dropout
 from learnkit.costs.energy import SM, SMD, SML, CDk, L1_ActivationCost
 from learnkit.costs.losses import (
@@ -35,6 +36,7 @@ __all__ = [
     "BinaryCrossEntropy",
     "CDk",
     "CallbackCost",
+    "CarryState",
     "CategoricalCrossEntropy",
     "Cost",
     "CostWrapper",
