@@ -35,6 +35,7 @@ _MOVES = {
     },
     "datasets.transformer_dataset": {"datasets": "TransformerDataset"},
     "datasets.vector_spaces_dataset": {"datasets": "VectorSpacesDataset"},
+    "expr.normalize": {"layers": "CrossChannelNormalization CrossChannelNormalizationBC01"},
     "models": {"models": "Model"},
     "models.autoencoder": {
         "models": "Autoencoder AbstractAutoencoder DenoisingAutoencoder ContractiveAutoencoder "
