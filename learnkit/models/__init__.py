@@ -29,6 +29,7 @@ from learnkit.models.gan import GAN
 from learnkit.models.gated import DenoisingFactoredGatedAutoencoder, FactoredGatedAutoencoder
 from learnkit.models.mlp import MLP, SoftmaxRegression
 from learnkit.models.rbm import RBM, GaussianBinaryRBM
+from learnkit.models.rnn import RNN, sample_text
 from learnkit.models.torch_model import TorchModel
 from learnkit.models.vae import VAE
 
@@ -37,6 +38,7 @@ __all__ = [
     "GAN",
     "MLP",
     "RBM",
+    "RNN",
     "VAE",
     "AbstractAutoencoder",
     "Autoencoder",
@@ -64,4 +66,5 @@ __all__ = [
     "StackedDenoisingAutoencoder",
     "TorchModel",
     "UntiedAutoencoder",
+    "sample_text",
 ]
