@@ -1,5 +1,6 @@
 """The only place that knows Pylearn2's names, old arguments and ways."""
 
 from learnkit.compat.rules import AdaDelta, AdaGrad, RMSProp
+from learnkit.compat.sequences import GradientClipping, Softmax
 
-__all__ = ["AdaDelta", "AdaGrad", "RMSProp"]
+__all__ = ["AdaDelta", "AdaGrad", "GradientClipping", "RMSProp", "Softmax"]
