@@ -72,7 +72,7 @@ _MOVES = {
     "models.vae.prior": {"models.vae": "Prior DiagonalGaussianPrior"},
     "monitor": {"monitoring": "Monitor push_monitor read_channel"},
     "optimization.batch_gradient_descent": {"algorithms": "BatchGradientDescent"},
-    "sandbox.nlp.models.mlp": {"layers": "ProjectionLayer"},
+    "sandbox.nlp.models.mlp": {"layers": "ProjectionLayer", "compat": "Softmax"},
     "sandbox.rnn.costs.gradient_clipping": {"compat": "GradientClipping"},
     "sandbox.rnn.models.rnn": {"layers": "Recurrent LSTM GRU", "models": "RNN"},
     "sandbox.rnn.space": {"spaces": "SequenceSpace SequenceDataSpace SequenceMaskSpace"},
