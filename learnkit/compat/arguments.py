@@ -42,23 +42,45 @@ def _stop_needs_start(arguments: Arguments) -> None:
         log.warning("Pylearn2 ignored `stop` without `start`, so all the examples are used. Add `start: 0` to obey it.")
 
 
-def _without(name: str) -> Callable[[Arguments], None]:
-    """An adapter for an argument that has no bearing on what is computed."""
+def _drop(*names: str) -> Callable[[Arguments], None]:
+    """For arguments that seeded Theano's noise, or that have no bearing on what is computed."""
 
     def drop(arguments: Arguments) -> None:
-        arguments.pop(name, None)
+        for name in names:
+            arguments.pop(name, None)
 
     return drop
 
 
+def _only(name: str, value: object) -> Callable[[Arguments], None]:
+    """For an argument that is supported at one value alone."""
+
+    def check(arguments: Arguments) -> None:
+        if arguments.pop(name, value) != value:
+            raise InputError(f"learnkit supports {name} only when it is {value!r}.", None, name)
+
+    return check
+
+
+_CORRUPTORS = ("Binomial", "Dropout", "Gaussian", "SaltPepper", "OneHot", "Dummy")
+_DBM_LAYERS = ("BinaryVector", "GaussianVisLayer", "BinaryVectorMaxPool", "Softmax")
+_PLAIN_MATRIX = [_only(name, None) for name in ("vis_space", "hid_space", "transformer")]
 _LINEAR_FAMILY = ("Linear", "Tanh", "Softplus", "RectifiedLinear", "Sigmoid", "LinearGaussian")
 _ADAPTERS: dict[str, list[Callable[[Arguments], None]]] = {
     "algorithms.SGD": [_null_seed],
     "algorithms.DefaultTrainingAlgorithm": [_all_monitoring_batches],
-    "datasets.MNIST": [_stop_needs_start, _without("fit_test_preprocessor")],
+    "datasets.MNIST": [_stop_needs_start, _drop("fit_test_preprocessor")],
     "datasets.CIFAR10": [_stop_needs_start],
     "datasets.CSVDataset": [_stop_needs_start],
-    "datasets.HDF5Dataset": [_without("use_h5py")],
-    "datasets.TransformerDataset": [_without("cpu_only")],
+    "datasets.HDF5Dataset": [_drop("use_h5py")],
+    "datasets.TransformerDataset": [_drop("cpu_only")],
+    "compat.ZCA_Dataset": [_stop_needs_start, _drop("axes")],
+    "costs.CDk": [_drop("seed")],
+    "models.RBM": [_drop("monitor_reconstruction"), *_PLAIN_MATRIX],
+    "models.GaussianBinaryRBM": [_drop("energy_function_class"), *_PLAIN_MATRIX],
+    **{f"models.{name}Corruptor": [_drop("rng")] for name in _CORRUPTORS},
+    **{f"models.{name}Sampler": [_drop("rng")] for name in ("Binomial", "Multinomial")},
+    **{f"models.dbm.{name}": [_drop("theano_rng")] for name in ("PCD", "VariationalPCD", "VariationalCD")},
+    **{f"models.dbm.{name}": [_drop("learn_init_inpainting_state"), _only("copies", 1)] for name in _DBM_LAYERS},
     **{f"layers.{name}": [_no_copy_input] for name in _LINEAR_FAMILY},
 }

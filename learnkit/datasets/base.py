@@ -45,7 +45,7 @@ class Dataset:
         """A hint that :meth:`get` will be asked for these next. It must change nothing that ``get`` returns."""
 
     def is_lookup(self) -> bool:
-        """Whether :meth:`get` and the converters only look up fixed examples, so that one call can serve many batches."""
+        """Whether :meth:`get` and the converters only look up fixed examples, so one call can serve many batches."""
         return False
 
     def for_training(self) -> "Dataset":

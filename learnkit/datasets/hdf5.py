@@ -79,7 +79,7 @@ class _File:
         return stream
 
 
-class _ArraysInFile(DerivedDataset):
+class ArraysInFile(DerivedDataset):
     """A dense or a vector-spaces dataset, as the arguments decide, with all the public attributes of that one."""
 
     def __getattr__(self, name: str) -> Any:
@@ -103,7 +103,7 @@ class _ArraysInFile(DerivedDataset):
         self.rng = self.raw.rng
 
 
-class HDF5Dataset(_ArraysInFile):
+class HDF5Dataset(ArraysInFile):
     """Arrays in an HDF5 file, named either as ``X`` (or ``topo_view``) and ``y``, or as ``sources``.
 
     Args:
@@ -185,7 +185,7 @@ class HDF5Dataset(_ArraysInFile):
         return {"data": data, "data_specs": (CompositeSpace(stored), names)}
 
 
-class H5PYDataset(_ArraysInFile):
+class H5PYDataset(ArraysInFile):
     """Named splits of an HDF5 file in Fuel's layout. Images have the axes that the file labels.
 
     Args:
