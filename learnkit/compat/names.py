@@ -35,6 +35,7 @@ _MOVES = {
     },
     "datasets.transformer_dataset": {"datasets": "TransformerDataset"},
     "datasets.vector_spaces_dataset": {"datasets": "VectorSpacesDataset"},
+    "energy_functions.rbm_energy": {"compat": "grbm_type_1"},
     "expr.normalize": {"layers": "CrossChannelNormalization CrossChannelNormalizationBC01"},
     "models": {"models": "Model"},
     "models.autoencoder": {
