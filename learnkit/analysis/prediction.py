@@ -1,28 +1,113 @@
-"""A model's outputs for many examples."""
+"""A model's answers for raw rows."""
 
-from typing import Any
+import contextlib
+import gzip
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
-import torch
 
-from learnkit.engine.settings import find_device
+from learnkit.analysis.examples import Examples
+from learnkit.analysis.predictor import Predictor
+from learnkit.datasets.tables.reading import is_frame
+from learnkit.datasets.tables.table import ReadOptions
+from learnkit.errors import InputError, RunError
+from learnkit.loading import load
 from learnkit.models import Model
-from learnkit.spaces.arrays import as_array, as_tensor, map_batch
+from learnkit.storage import prepare_to_write, write_atomically
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FORMULA = re.compile(r"[=+\-@\t\r\uff1d\uff0b\uff0d\uff20]")
+_NUMBER = re.compile(r"[-+]\d+(\.\d+)?([eE][-+]?\d+)?")
+_SEPARATORS = {".csv": ",", ".txt": ",", "": ",", ".tsv": "\t"}
 
 
-def predict(model: Model, X: Any, batch_size: int = 1000) -> np.ndarray:
-    """The outputs of ``model`` for ``X``, a batch of any size in its input space, in evaluation mode."""
-    space, device = model.get_input_space(), find_device(model)
-    dtype = next((parameter.dtype for parameter in model.get_params()), None)
-    inputs = map_batch(as_tensor, X if isinstance(X, tuple) else as_tensor(X))
-    was_training, outputs = model.training, []
-    try:
-        model.eval()
-        for start in range(0, space.batch_size(inputs) or 1, batch_size):
-            batch = space.convert(space.take(inputs, slice(start, start + batch_size)), space)
-            batch = map_batch(lambda part: part.to(device, dtype if part.is_floating_point() else None), batch)
-            with torch.no_grad():
-                outputs.append(as_array(model.fprop(batch)))
-    finally:
-        model.train(was_training)
-    return np.concatenate(outputs)
+def predict(model: Model | str | os.PathLike[str], X: Any, batch_size: int = 1000, **options: Any) -> Any:
+    """What ``model``, or the model in that file or run folder, makes of the raw examples in ``X``.
+
+    For a DataFrame or a file, and for any model that was trained on a table, the result is a DataFrame with the
+    columns that ``learnkit predict`` writes; it keeps a DataFrame's index. An array must then have its columns in
+    the order of ``model.recipe.feature_names``. For an array and any other model, it is the array of outputs.
+    Preprocessing that was fitted in training is repeated.
+
+    The ``options`` are ``id_column``, ``key``, ``split``, and those of ``TableDataset`` that say how to read a file.
+    """
+    predictor = Predictor(load(model) if isinstance(model, str | os.PathLike) else model, batch_size)
+    if predictor.recipe is None and not is_frame(X) and not isinstance(X, str | os.PathLike):
+        return predictor.run(X)
+    import pandas as pd
+
+    examples = describe_examples(X, **options)
+    frame = pd.concat(stream_predictions(predictor, examples), ignore_index=True)
+    if is_frame(X):
+        frame.index = X.index
+        for name in frame.columns[: list(frame.columns).index("prediction") if "prediction" in frame else 0]:
+            if name in X.columns:  # The ids keep their own type.
+                frame[name] = X[name].array
+    return frame
+
+
+def describe_examples(source: Any, target: Any = None, **options: Any) -> Examples:
+    """:class:`Examples` from flat keyword arguments."""
+    own = {name: options.pop(name, None) for name in ("id_column", "key", "split")}
+    source = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
+    return Examples(source, target, options=ReadOptions(**options), **own)
+
+
+def stream_predictions(predictor: Predictor, examples: Examples) -> Iterator["pd.DataFrame"]:
+    """The predictions in order, a piece at a time."""
+    done = 0
+    for piece in examples.read(predictor):
+        outputs = predictor.run_flat(piece.inputs)
+        if (wrong := np.flatnonzero(~np.isfinite(outputs).all(1))).size:
+            raise RunError(f"The model's output for example {done + wrong[0] + 1} is not finite. Is an input huge?")
+        frame, done = predictor.tabulate(outputs), done + len(outputs)
+        for name, ids in piece.ids.items():
+            frame.insert(0, f"id_{name}" if name in frame else name, ids)
+        yield frame
+
+
+def write_predictions(predictor: Predictor, examples: Examples, output: Path | TextIO) -> int:
+    """Write a CSV or TSV file, perhaps gzipped, or CSV to a stream. Return the number of rows."""
+    suffix = Path(output.name.lower().removesuffix(".gz")).suffix if isinstance(output, Path) else ""
+    if suffix not in _SEPARATORS:
+        raise InputError(f"Predictions are written as .csv or .tsv, plain or .gz, and not as {suffix}.")
+    rows = 0
+    with _open_output(output, examples.source) as write:
+        for number, frame in enumerate(stream_predictions(predictor, examples)):
+            for name in frame.select_dtypes(exclude=["number", "bool"]):
+                frame[name] = frame[name].map(keep_as_text)
+            header = list(map(keep_as_text, frame.columns)) if number == 0 else False
+            write(frame.to_csv(sep=_SEPARATORS[suffix], header=header, index=False, lineterminator="\n"))
+            rows += len(frame)
+    return rows
+
+
+def keep_as_text(cell: str) -> str:
+    """``cell``, behind an apostrophe if a spreadsheet would run it as a formula.
+
+    >>> print(*map(keep_as_text, ["=1+1", "-2", "-2+A1", "a=b"]))
+    '=1+1 -2 '-2+A1 a=b
+    """
+    cell = re.sub(r"\r\n?", "\n", cell)  # A bare carriage return would not be quoted, and would start a new row.
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+@contextlib.contextmanager
+def _open_output(path: Path | TextIO, source: Path) -> Iterator[Callable[[str], object]]:
+    if not isinstance(path, Path):
+        yield path.write
+        return
+    if path.exists() and source.exists() and path.samefile(source):
+        raise InputError(f"{path} is the input. Choose another file for the predictions.")
+    if path.exists() and not path.is_file() and not path.is_dir():
+        raise InputError(f"{path} is not a plain file. Leave out -o to write to standard output.")
+    prepare_to_write(path)
+    pack = gzip.compress if path.suffix.lower() == ".gz" else bytes
+    with write_atomically(path) as file:
+        yield lambda text: file.write(pack(text.encode()))

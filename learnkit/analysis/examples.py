@@ -1,0 +1,156 @@
+"""Read raw examples for a trained model, a piece at a time, from whatever holds them."""
+
+import dataclasses
+import logging
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from learnkit.analysis.array_files import is_array_file, open_array
+from learnkit.analysis.predictor import Predictor
+from learnkit.datasets.tables.columns import Surprises
+from learnkit.datasets.tables.reading import PIECE_CELLS, is_frame, stream_table
+from learnkit.datasets.tables.recipe import report_surprises, require_targets
+from learnkit.datasets.tables.table import ReadOptions, Table
+from learnkit.errors import InputError
+from learnkit.spaces.arrays import as_array
+
+log = logging.getLogger(__name__)
+
+_PIECE_NUMBERS = 1 << 20
+
+
+class Piece(NamedTuple):
+    """Consecutive examples. The ``inputs`` are encoded, but have not been through the model's preprocessor."""
+
+    inputs: np.ndarray
+    ids: dict[str, np.ndarray]
+    targets: np.ndarray | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """Where raw examples are.
+
+    Args:
+        source: A table, ``.npy``, ``.npz`` or HDF5 file, a DataFrame or an array.
+        targets: For evaluation: a column of the table, an array of the file, an ``.npy`` file or an array.
+        id_column: The column that names the rows; by default, the one that did in training.
+        key: The array of an HDF5 or ``.npz`` file that holds the inputs.
+        split: The named split of an HDF5 file in Fuel's layout.
+        options: How to read a table.
+    """
+
+    source: Any
+    targets: Any = None
+    id_column: str | None = None
+    key: str | None = None
+    split: str | None = None
+    options: ReadOptions = dataclasses.field(default_factory=ReadOptions)
+
+    @property
+    def name(self) -> str:
+        return str(self.source) if _is_path(self.source) else "The DataFrame" if is_frame(self.source) else "The array"
+
+    def read(self, predictor: Predictor, with_targets: bool = False) -> Iterator[Piece]:
+        """The examples in order, in at least one piece. What surprised the encodings is logged at the end."""
+        is_table = is_frame(self.source) or (_is_path(self.source) and not is_array_file(Path(self.source)))
+        for option in ("key", "split") if is_table else ("id_column",):
+            if getattr(self, option) is not None:
+                raise InputError(f"{self.name} is {'a table' if is_table else 'no table'}, so it has no {option}.")
+        surprises = Surprises()
+        yield from (self._read_table if is_table else self._read_arrays)(predictor, with_targets, surprises)
+        report_surprises(self.name, surprises)
+
+    def _read_table(self, predictor: Predictor, with_targets: bool, surprises: Surprises) -> Iterator[Piece]:
+        recipe, options, target = predictor.recipe, self.options, self.targets
+        if target is not None and not isinstance(target, str):
+            raise InputError("The targets of a table are one of its columns. Give that column's name.")
+        if recipe is not None:
+            options = dataclasses.replace(options, missing_values=[*recipe.missing_values, *options.missing_values])
+            target = target or (recipe.target.name if recipe.target else None)
+        if with_targets and target is None:
+            raise InputError(f"Say which column of {self.name} holds the targets, with --target.")
+        id_column = self.id_column or (recipe.id_column if recipe and not with_targets else None)
+        wanted = [*(recipe.feature_names if recipe else ()), *filter(None, [id_column, target])]
+        for table in stream_table(self.source, wanted, options):
+            inputs = recipe.encode_features(table, surprises) if recipe else _read_numbers(table, wanted)
+            if id_column and not self.id_column and table.find(id_column) is None:
+                log.warning("%s has no column %r, so the predictions have no ids.", self.name, id_column)
+                id_column = None
+            ids = {id_column: table.read_texts(*table.require([id_column]))} if id_column else {}
+            yield Piece(inputs, ids, _read_targets(predictor, table, target) if with_targets else None)
+
+    def _read_arrays(self, predictor: Predictor, with_targets: bool, surprises: Surprises) -> Iterator[Piece]:
+        recipe = predictor.recipe
+        inputs = open_array(Path(self.source), self.key, self.split) if _is_path(self.source) else as_array(self.source)
+        if len(inputs.shape) < 2:  # One example, unless an example is one number.
+            width = len(recipe.features) if recipe else predictor.space.get_total_dimension()
+            inputs = np.asarray(inputs).reshape((-1, 1) if width == 1 else (1, -1))
+        targets = self._open_targets(len(inputs)) if with_targets else None
+        size = max(1, (PIECE_CELLS if recipe else _PIECE_NUMBERS) // max(1, math.prod(inputs.shape[1:])))
+        for start in range(0, len(inputs) or 1, size):
+            X, y = inputs[start : start + size], None if targets is None else targets[start : start + size]
+            if recipe is not None:
+                X = recipe.encode_features(self._as_table(X, recipe.feature_names, start), surprises)
+                if y is not None and recipe.target is not None:
+                    y = recipe.encode_targets(self._as_table(y.reshape(len(y), -1), [recipe.target.name], start))
+            for values, what in ((X, "an input"), (y, "a target")):
+                if values is not None and values.dtype.kind == "f" and not np.isfinite(values).all():
+                    place = np.argwhere(~np.isfinite(values))[0]
+                    problem = f"has {what} of {values[tuple(place)]}, which is not a finite number"
+                    raise InputError(f"{self.name}: the example at index {start + place[0]} {problem}.")
+            yield Piece(X, {}, y)
+
+    def _open_targets(self, examples: int) -> Any:
+        given = self.targets
+        if _is_path(given) and Path(given).is_file():
+            targets = open_array(Path(given), None, None, are_targets=True)
+        elif given is not None and not isinstance(given, str):
+            targets = as_array(given)
+        elif _is_path(self.source) and Path(self.source).suffix.lower() != ".npy":
+            targets = open_array(Path(self.source), given, self.split, are_targets=True)
+        else:
+            absent = "" if given is None else f"There is no file {given}. "
+            raise InputError(f"{absent}{self.name} holds no targets. Give an .npy file of them, with --target.")
+        if not targets.shape or len(targets) != examples:
+            raise InputError(f"{self.name} has {examples:,} examples, but the targets have shape {targets.shape}.")
+        return targets
+
+    def _as_table(self, rows: np.ndarray, names: list[str], start: int) -> Table:
+        import pandas as pd
+
+        if rows.shape[1:] != (len(names),):
+            raise InputError(
+                f"{self.name} has rows of shape {rows.shape[1:]}, but needs these {len(names)} columns, "
+                f"in order: {', '.join(names)}."
+            )
+        [table] = stream_table(pd.DataFrame(rows, columns=names).infer_objects(), names, self.options)
+        table.name, table.frame.index = self.name, table.frame.index + start
+        return table
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _read_numbers(table: Table, besides: list[str]) -> np.ndarray:
+    """For a model that knows no names, the columns in the order in which they stand."""
+    others, columns = table.require(besides), []
+    for name in (name for name in table.columns if name not in others):
+        columns.append(values := table.read_numbers(name))
+        if (gaps := np.flatnonzero(np.isnan(values))).size:
+            raise table.error_at(gaps[0], name, "is a gap, which this model has no way to fill.")
+    return np.column_stack(columns) if columns else np.empty((len(table), 0))
+
+
+def _read_targets(predictor: Predictor, table: Table, name: Any) -> np.ndarray | None:
+    if predictor.recipe is not None and predictor.recipe.target is not None:
+        return predictor.recipe.encode_targets(table, name)
+    [name] = table.require([name])
+    require_targets(table, name, np.isnan(values := table.read_numbers(name)))
+    return values

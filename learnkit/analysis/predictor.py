@@ -1,0 +1,167 @@
+"""A trained model, with all that lies between raw rows and its answers."""
+
+import copy
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from learnkit.datasets.tables.columns import NumberColumn
+from learnkit.datasets.tables.recipe import TableRecipe
+from learnkit.engine.settings import find_device
+from learnkit.errors import InputError
+from learnkit.logits import find_logits
+from learnkit.models import Model
+from learnkit.spaces import Batch, Conv2DSpace, IndexSpace, VectorSpace
+from learnkit.spaces.arrays import as_array, as_tensor, map_batch, name_dtype
+from learnkit.spaces.simple import CHANNELS_FIRST, CHANNELS_LAST, reorder_axes
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Predictor:
+    """Runs ``model`` in evaluation mode on examples as its training set held them, before any preprocessing."""
+
+    def __init__(self, model: Model, batch_size: int = 1000) -> None:
+        if not isinstance(model, Model):
+            raise InputError(f"Predictions need a model, not a {type(model).__name__}.")
+        if batch_size < 1:
+            raise InputError(f"The batch size must be at least 1, but it is {batch_size}.")
+        self.model, self.batch_size, self.space = model, batch_size, model.get_input_space()
+        self.recipe = model.recipe if isinstance(model.recipe, TableRecipe) else None
+        self.preprocessor = self.recipe.preprocessor if self.recipe else model.recipe
+        self.takes_rows = isinstance(self.space, VectorSpace | Conv2DSpace | IndexSpace)
+        self.gives_probabilities = False
+        """Whether the outputs so far were the probabilities of classes. One column is that of the second of two."""
+        self._dtype = next((each.dtype for each in model.get_params() if each.is_floating_point()), None)
+        self._images = getattr(model, "image_space", None) or (
+            self.space if isinstance(self.space, Conv2DSpace) else None
+        )
+        stored = getattr(model, "stored_space", None)
+        # A view converter keeps images channel by channel. Every other way from images to rows goes pixel by pixel.
+        self._rows_are_by_channel = stored is None or (
+            isinstance(stored, VectorSpace) and bool(getattr(model, "image_space", None))
+        )
+
+    def run(self, X: Any) -> np.ndarray:
+        """The model's outputs. ``X`` holds rows or images; for any other input space, a batch in that space."""
+        inputs = self._prepare(as_array(X)) if self.takes_rows else map_batch(as_tensor, X)
+        space, device, outputs = self.space, find_device(self.model), []
+        if isinstance(inputs, torch.Tensor) and inputs.is_floating_point():
+            inputs = inputs.to(self._dtype)
+        try:
+            size = space.batch_size(inputs)
+        except TypeError as error:
+            raise InputError(f"The input does not fit the model. {error}") from None
+        was_training = self.model.training
+        try:
+            self.model.eval()
+            for start in range(0, size or 1, self.batch_size):
+                batch = space.take(inputs, slice(start, start + self.batch_size))
+                batch = map_batch(
+                    lambda part: part.to(device, self._dtype if part.is_floating_point() else None), batch
+                )
+                with torch.no_grad():
+                    outputs.append(self.model.fprop(batch))
+        finally:
+            self.model.train(was_training)
+        self.gives_probabilities = _are_probabilities(outputs[0])
+        joined: np.ndarray = map_batch(as_array, self.model.get_output_space().join(outputs))
+        return joined
+
+    def run_flat(self, X: Any) -> np.ndarray:
+        """:meth:`run`, with one row of outputs for each example."""
+        outputs, space = self.run(X), self.model.get_output_space()
+        try:
+            return as_array(
+                space.convert(map_batch(as_tensor, outputs), VectorSpace(space.get_total_dimension(), dtype=None))
+            )
+        except InputError:
+            raise InputError(f"The model's outputs, in {space}, are not one row for each example.") from None
+
+    def find_classes(self, outputs: np.ndarray) -> list[Any] | None:
+        """The names of the classes that ``outputs`` choose between, if they do."""
+        width = outputs.shape[1]
+        if self.recipe is None or self.recipe.target is None:
+            return list(range(max(2, width))) if self.gives_probabilities else None
+        classes = self.recipe.classes
+        return classes if classes is not None and len(classes) == max(2, width) else None
+
+    def restore_units(self, outputs: np.ndarray) -> np.ndarray:
+        """The ``outputs`` of a regression in the target's own units."""
+        target = self.recipe and self.recipe.target
+        return target.decode(outputs) if isinstance(target, NumberColumn) and outputs.shape[1] == 1 else outputs
+
+    def tabulate(self, outputs: np.ndarray) -> "pd.DataFrame":
+        """``prediction``, and for a classifier ``p_<class>``; ``score_<class>`` if those are no probabilities."""
+        import pandas as pd
+
+        if (classes := self.find_classes(outputs)) is None:
+            names = [f"prediction_{number}" for number in range(outputs.shape[1])]
+            return pd.DataFrame(self.restore_units(outputs), columns=names if len(names) > 1 else ["prediction"])
+        scores = np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
+        prefix = "p" if self.gives_probabilities else "score"
+        frame = pd.DataFrame(scores, columns=[f"{prefix}_{name}" for name in classes])
+        frame.insert(0, "prediction", np.array(_as_own_type(classes))[scores.argmax(1)])
+        return frame
+
+    def _prepare(self, X: np.ndarray) -> Batch:
+        if X.dtype.kind not in "biuf":
+            raise InputError(f"The model takes numbers, but the input holds {X.dtype}.")
+        rows = self._flatten(X)
+        if self.preprocessor is not None and len(rows):
+            rows = self.preprocessor.transform(rows)
+        space: Any = copy.copy(self.space)
+        width = space.get_total_dimension()
+        if rows.shape[1] != width and len(rows):
+            raise InputError(
+                f"The model takes {width:,} numbers for each example, but the input has {rows.shape[1]:,}."
+            )
+        rows = rows.reshape(len(rows), width)
+        if isinstance(space, IndexSpace):
+            if not np.array_equal(rows, labels := rows.astype(np.int64)):
+                raise InputError("The model takes whole numbers, but the input has others.")
+            space.validate(labels)
+            return as_tensor(labels)
+        space.dtype = name_dtype(self._dtype) or space.dtype
+        if not isinstance(space, Conv2DSpace) or not self._rows_are_by_channel:
+            return VectorSpace(width).convert(as_tensor(rows), space)
+        by_channel = Conv2DSpace(space.shape, space.num_channels, axes=CHANNELS_FIRST)
+        return by_channel.convert(as_tensor(rows).reshape(by_channel.get_batch_shape(len(rows))), space)
+
+    def _flatten(self, X: np.ndarray) -> np.ndarray:
+        """``X`` as rows, laid out as in training."""
+        if X.ndim < 2:  # One example, unless an example is one number.
+            return X.reshape(-1, 1) if self.space.get_total_dimension() == 1 else X.reshape(1, -1)
+        if X.ndim == 2:
+            return X
+        images = self._images
+        X = X[..., np.newaxis] if X.ndim == 3 and images is not None and images.num_channels == 1 else X
+        if images is None:
+            return X.reshape(len(X), int(np.prod(X.shape[1:])))
+        own = [self.space.axes] if isinstance(self.space, Conv2DSpace) else []
+        for axes in [images.axes, *own, CHANNELS_LAST, CHANNELS_FIRST]:
+            given = Conv2DSpace(images.shape, images.num_channels, axes=axes)
+            if X.ndim == 4 and X.shape == given.get_batch_shape(given.count_examples(X)):
+                layout = CHANNELS_FIRST if self._rows_are_by_channel else CHANNELS_LAST
+                return as_array(reorder_axes(as_tensor(X), axes, layout).flatten(1))
+        wanted = ", ".join(map(str, images.get_batch_shape("examples")))
+        raise InputError(f"The model takes images of shape ({wanted}), but the input has shape {X.shape}.")
+
+
+def _are_probabilities(output: Batch) -> bool:
+    if not isinstance(output, torch.Tensor) or output.ndim != 2:
+        return False
+    logits = find_logits(output)
+    if output.shape[1] == 1 or logits is None:
+        return logits is not None
+    return torch.allclose(output, logits.softmax(-1), equal_nan=True)
+
+
+def _as_own_type(classes: list[Any]) -> list[Any]:
+    """Classes that were whole numbers as numbers again, so that they compare equal with the user's."""
+    names = list(map(str, classes))
+    if all(name.removeprefix("-").isdecimal() and len(name) < 18 and str(int(name)) == name for name in names):
+        return list(map(int, names))
+    return [name == "True" for name in names] if set(names) == {"False", "True"} else names

@@ -1,0 +1,51 @@
+"""``learnkit evaluate``."""
+
+import argparse
+import contextlib
+import json
+import sys
+from typing import Any
+
+from learnkit.cli.inputs import add_input_options, collect_options, open_model
+from learnkit.cli.options import add_model_options
+from learnkit.cli.tables import print_table
+from learnkit.wording import count
+
+NAME = "evaluate"
+HELP = "print a model's metrics and confusion matrix on rows whose targets are known"
+
+_MOST_CLASSES_SHOWN = 40
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_options(parser)
+    add_input_options(parser)
+    add = parser.add_argument
+    add("--target", metavar="NAME", help="the column, array or .npy file of the targets (default: as in training)")
+    add("--json", action="store_true", help="print it all as JSON")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from learnkit.analysis.evaluation import evaluate
+
+    with contextlib.redirect_stdout(sys.stderr if arguments.json else sys.stdout):  # Remarks stay out of the JSON.
+        file, model = open_model(arguments)
+        facts = {"model": str(file)} | evaluate(model, arguments.input, arguments.target, **collect_options(arguments))
+    if arguments.json:
+        print(json.dumps(facts, indent=2))
+    else:
+        print(f"{file} on {count(facts['examples'], 'example')} of {arguments.input}")
+        _show(facts)
+
+
+def _show(facts: dict[str, Any]) -> None:
+    print_table(["metric", "value"], list(facts["metrics"].items()))
+    if not (classes := facts.get("classes")):
+        return
+    meaning = f"of the class {classes[1]!r}" if len(classes) == 2 else "means over the classes"
+    print(f"Precision, recall and F1 are {meaning}.")
+    if len(classes) > _MOST_CLASSES_SHOWN:
+        print(f"--json gives the confusion matrix of all {len(classes):,} classes.")
+    else:
+        rows = [[name, *row] for name, row in zip(classes, facts["confusion_matrix"], strict=True)]
+        print_table(["true \\ predicted", *classes], rows)

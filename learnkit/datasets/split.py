@@ -1,0 +1,224 @@
+"""Hold out part of any dataset: at random, by class, by group or in time order."""
+
+import copy
+import logging
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from learnkit.arguments import BelowOne, checked
+from learnkit.datasets.base import Dataset, count_examples, keeps_methods
+from learnkit.datasets.dense import DenseDesignMatrix
+from learnkit.datasets.derived import DerivedDataset
+from learnkit.datasets.preprocessing import AppliesToDataset
+from learnkit.datasets.tables.dataset import TableDataset
+from learnkit.engine import Seed, make_rng
+from learnkit.errors import InputError
+from learnkit.spaces import IndexSpace
+from learnkit.spaces.arrays import as_array
+
+log = logging.getLogger(__name__)
+
+_PARTS = ("train", "valid", "test")
+
+
+class Subset(DerivedDataset):
+    """The examples of ``raw`` at the positions ``rows``."""
+
+    def __init__(self, raw: Dataset, rows: np.ndarray) -> None:
+        super().__init__(raw)
+        self.rows = rows
+
+    def get_num_examples(self) -> int:
+        return len(self.rows)
+
+    def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
+        return self.raw.get(sources, self.rows[indices])
+
+    def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None:
+        self.raw.prefetch(sources, self.rows[indices])
+
+    def is_lookup(self) -> bool:
+        return keeps_methods(self, Subset) and self.raw.is_lookup()
+
+
+class Split(Subset):
+    """The training part of ``dataset``. :class:`HeldOut` gives the other parts.
+
+    Args:
+        dataset: Any dataset with a length. A table fits its encodings on the training part alone.
+        valid: The share of the examples to hold out for validation.
+        test: The share to hold out for testing.
+        stratify: Give each part the same mix of targets, or of the column or source with this name. By default
+            that is done if the targets are classes.
+        group_by: A column, a source or a value for each example. No group is divided between parts, and a
+            table does not learn from that column unless its ``features`` name it.
+        order_by: A column, a source or a value for each example, or ``True`` for the order of the rows. The
+            earliest examples train and the latest test, and no moment is divided between parts.
+        seed: The seed of the random choice. ``--seed`` leaves it alone, so that runs can be compared.
+        preprocessor: For a design matrix: fitted on the training part, and applied to all.
+    """
+
+    _parts: dict[str, Subset]
+    _positions: dict[str, np.ndarray]
+
+    @checked
+    def __init__(
+        self,
+        dataset: Dataset,
+        valid: BelowOne = 0.2,
+        test: BelowOne = 0.0,
+        *,
+        stratify: bool | str | None = None,
+        group_by: Any = None,
+        order_by: Any = None,
+        seed: Seed = 0,
+        preprocessor: AppliesToDataset | None = None,
+    ) -> None:
+        if not isinstance(dataset, Dataset) or (size := count_examples(dataset)) is None:
+            raise InputError(f"Split needs a dataset with a length, not a {type(dataset).__name__}.", self, "dataset")
+        if not 0 < valid + test < 1:
+            raise InputError(f"valid and test must add up to between 0 and 1, not {valid + test:g}.", self, "valid")
+        order_by = None if order_by is False else order_by
+        ways = {"stratify": stratify or None, "group_by": group_by, "order_by": order_by}
+        if len(chosen := [name for name, value in ways.items() if value is not None]) > 1:
+            raise InputError(f"Split by one of {' and '.join(chosen)}, not both.", self, chosen[1])
+        shares, rng = np.array([1 - valid - test, valid, test]), make_rng(seed, 0)
+        if order_by is not None:
+            moments = np.arange(size) if order_by is True else self._read_keys(dataset, order_by, "order_by")
+            parts = _cut(np.unique(moments, return_inverse=True)[1], shares)
+        elif group_by is not None:
+            names, groups = np.unique(self._read_keys(dataset, group_by, "group_by"), return_inverse=True)
+            parts = _cut(rng.permutation(len(names))[groups], shares)
+        else:
+            parts = _deal(self._find_strata(dataset, stratify), shares, rng)
+        self._positions = {name: np.flatnonzero(parts == part) for part, name in enumerate(_PARTS) if shares[part]}
+        for name, rows in self._positions.items():
+            if not len(rows):
+                what = "different values" if chosen and chosen != ["stratify"] else "examples"
+                raise InputError(f"There are too few {what} to give the {name} part any.", self, [*chosen, name][0])
+        self._parts = self._make_parts(dataset, [group_by] if isinstance(group_by, str) else [], preprocessor)
+        super().__init__(self._parts["train"].raw, self._parts["train"].rows)
+        log.info("Split into %s.", ", ".join(f"{len(rows):,} {name}" for name, rows in self._positions.items()))
+
+    def get_rows(self, which_set: str = "train") -> np.ndarray:
+        """The positions in the whole dataset of the examples of a part."""
+        if which_set not in self._positions:
+            raise InputError(f"The Split has no {which_set} part. Give it a share, such as {which_set}: 0.1.", self)
+        return self._positions[which_set]
+
+    def _make_parts(self, dataset: Dataset, ignore: list[str], preprocessor: Any) -> dict[str, Subset]:
+        wholes: dict[str, Any]
+        if preprocessor is not None and not isinstance(dataset, DenseDesignMatrix):
+            message = (
+                f"A Split can preprocess a design matrix only. Give the preprocessor to the {type(dataset).__name__}."
+            )
+            raise InputError(message, self, "preprocessor")
+        if isinstance(dataset, TableDataset):
+            wholes = dict(zip(self._positions, dataset.divide(list(self._positions.values()), ignore), strict=True))
+        elif isinstance(dataset, DenseDesignMatrix) and preprocessor is not None:
+            wholes = {name: copy.copy(dataset) for name in self._positions}
+            for name, rows in self._positions.items():
+                wholes[name].keep_examples(rows)
+                wholes[name].apply_preprocessor(preprocessor, can_fit=name == "train")
+        else:
+            if dataset.get_recipe() is not None:
+                log.warning(
+                    "Whatever is fitted before a Split sees the held-out rows. Give the Split the preprocessor."
+                )
+            return {name: Subset(dataset, rows) for name, rows in self._positions.items()}
+        return {name: Subset(whole, np.arange(len(whole))) for name, whole in wholes.items()}
+
+    def _find_strata(self, dataset: Dataset, stratify: bool | str | None) -> np.ndarray:
+        keys = None
+        if isinstance(stratify, str):
+            keys = self._read_keys(dataset, stratify, "stratify")
+        elif stratify or stratify is None:
+            keys = _read_targets(dataset, with_values=bool(stratify))
+            if keys is None and stratify:
+                raise InputError("To stratify, a dataset needs one class or value for each example.", self, "stratify")
+        if keys is None:
+            return np.zeros(len(dataset), np.int64)
+        if keys.dtype.kind == "f":  # Values are put in bands, from low to high.
+            bands = np.linspace(0, 1, min(10, len(keys) // 10) + 1)[1:-1]
+            keys = np.searchsorted(np.nanquantile(keys, bands), keys)
+        return np.unique(keys, return_inverse=True)[1]
+
+    def _read_keys(self, dataset: Dataset, given: Any, argument: str) -> np.ndarray:
+        try:
+            if not isinstance(given, str):
+                keys = as_array(given)
+            elif isinstance(dataset, TableDataset):
+                keys = dataset.read_column(given, ordered=argument == "order_by")
+            else:
+                keys = _read_source(dataset, given)
+        except InputError as error:
+            raise (error if error.argument else InputError(str(error), self, argument)) from None
+        if keys.shape not in ((len(dataset),), (len(dataset), 1)):
+            message = (
+                f"{argument} needs a name, or one value for each of {len(dataset):,} examples, not shape {keys.shape}."
+            )
+            raise InputError(message, self, argument)
+        return keys.ravel()
+
+
+class HeldOut(Subset):
+    """The examples that ``split`` holds out, with whatever was fitted on its training part."""
+
+    @checked
+    def __init__(self, split: Split, which_set: Literal["valid", "test"] = "valid") -> None:
+        if not isinstance(split, Split):
+            raise InputError(f"HeldOut needs a Split, not a {type(split).__name__}.", self, "split")
+        split.get_rows(which_set)
+        super().__init__(split._parts[which_set].raw, split._parts[which_set].rows)
+
+
+def _read_source(dataset: Dataset, source: str) -> np.ndarray:
+    stored = dataset.get_space(source)
+    pieces = np.array_split(np.arange(len(dataset)), len(dataset) * stored.get_total_dimension() // 2**22 + 1)
+    return np.concatenate([as_array(dataset.get([source], rows)[0]) for rows in pieces])
+
+
+def _read_targets(dataset: Dataset, with_values: bool) -> np.ndarray | None:
+    """The class of each example, if there are classes; else ``with_values`` its one target, as a float."""
+    if isinstance(dataset, TableDataset):
+        keys = dataset.read_targets()
+    elif not dataset.has_targets():
+        return None
+    else:
+        targets = _read_source(dataset, "targets").reshape(len(dataset), -1)
+        if targets.shape[1] > 1:
+            is_one_hot = np.isin(targets, (0, 1)).all() and (targets.sum(1) == 1).all()
+            return targets.argmax(1) if is_one_hot else None
+        are_labels = isinstance(dataset.get_label_space("targets"), IndexSpace)
+        # Counts and prices are whole numbers too, but few of them recur.
+        are_labels = are_labels and len(np.unique(targets)) <= len(targets) / 5
+        keys = targets.ravel().astype(np.int64 if are_labels else np.float64)
+    return keys if keys is not None and (with_values or keys.dtype.kind != "f") else None
+
+
+def _cut(ranks: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The part of each example, when they are lined up by rank and cut between ranks, as near the shares as can be."""
+    ends, wanted = np.cumsum(np.bincount(ranks)), np.flatnonzero(shares)
+    parts, start = np.full(len(ends), wanted[-1]), 0
+    for position, part in enumerate(wanted[:-1]):
+        nearest = int(np.abs(ends - shares[: part + 1].sum() * len(ranks)).argmin()) + 1
+        stop = max(start + 1, min(nearest, len(ends) - (len(wanted) - 1 - position)))
+        parts[start:stop], start = part, stop
+    return parts[ranks]
+
+
+def _deal(strata: np.ndarray, shares: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
+    """The part of each example, at random within each stratum. Every stratum has an example in training."""
+    shuffled = rng.permutation(len(strata))
+    parts, held, seen = np.zeros(len(strata), np.int64), np.zeros(2, np.int64), 0
+    for rows in np.split(shuffled[np.argsort(strata[shuffled], kind="stable")], np.cumsum(np.bincount(strata))[:-1]):
+        seen += len(rows)
+        # What rounding took from the earlier strata is made up here, so that the totals come out right.
+        valid, test = np.maximum(np.floor(shares[1:] * seen + 0.5).astype(np.int64) - held, 0)
+        valid = min(valid, len(rows) - 1)
+        test = min(test, len(rows) - 1 - valid)
+        parts[rows[:valid]], parts[rows[valid : valid + test]] = 1, 2
+        held += (valid, test)
+    return parts

@@ -1,0 +1,128 @@
+"""How one column becomes numbers. Each encoding is fitted on the training rows, and holds plain values only."""
+
+import collections
+import logging
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from learnkit.datasets.tables.notation import read_number
+from learnkit.datasets.tables.table import Table, listing
+
+log = logging.getLogger(__name__)
+
+Surprises = collections.Counter[tuple[str, str]]
+"""For a column and something that training did not prepare for, the number of rows that had it."""
+
+MOST_CATEGORIES = 200
+_CYCLES = {"day": 1.0, "week": 7.0, "year": 365.2425}
+
+
+class NumberColumn:
+    """Numbers, less their ``mean`` and over their ``scale``.
+
+    A gap gets the median, ``fill``. If training had gaps, ``marks_gaps`` adds an input that says where they are.
+    """
+
+    def __init__(self, name: str, values: np.ndarray) -> None:
+        present = values[~np.isnan(values)]
+        self.name, self.marks_gaps = name, len(present) < len(values)
+        present = present if len(present) else np.zeros(1)
+        self.fill, self.mean = float(np.median(present)), float(present.mean())
+        self.scale = float(present.std()) if np.ptp(present) else 1.0
+
+    @classmethod
+    def fit(cls, table: Table, name: str) -> Self:
+        return cls(name, table.read_numbers(name))
+
+    def encode(self, table: Table, name: str, surprises: Surprises) -> np.ndarray:
+        """A row of inputs for each row of ``table``, in which this column is spelt ``name``."""
+        return self._standardise(table.read_numbers(name), surprises)
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """Standardised values, back in the column's own units."""
+        return outputs.astype(np.float64) * self.scale + self.mean
+
+    def _standardise(self, values: np.ndarray, surprises: Surprises) -> np.ndarray:
+        gaps = np.isnan(values)
+        if not self.marks_gaps:
+            surprises[self.name, "no value, and got the training median"] += int(gaps.sum())
+        standard = (np.where(gaps, self.fill, values) - self.mean) / self.scale
+        surprises[self.name, "a value over 100 standard deviations from the training mean"] += int(
+            (np.abs(standard) > 100).sum()
+        )
+        return np.column_stack([standard, gaps] if self.marks_gaps else [standard])
+
+
+class DateColumn(NumberColumn):
+    """Dates as numbers of days, and as a sine and a cosine for each of the ``periods`` that training spanned."""
+
+    def __init__(self, name: str, values: np.ndarray) -> None:
+        super().__init__(name, values)
+        days = np.nan_to_num(values, nan=self.fill)
+        self.periods = [
+            period for period in _CYCLES.values() if np.ptp(days) >= period and np.ptp(days % period) > 1e-6
+        ]
+
+    @classmethod
+    def fit(cls, table: Table, name: str) -> Self:
+        return cls(name, table.read_dates(name))
+
+    def encode(self, table: Table, name: str, surprises: Surprises) -> np.ndarray:
+        days = table.read_dates(name)
+        angles = 2 * np.pi * days[:, np.newaxis] / self.periods
+        return np.hstack([self._standardise(days, surprises), *np.nan_to_num([np.sin(angles), np.cos(angles)])])
+
+
+class CategoryColumn:
+    """One input for each of the ``categories``, of which a gap is one if training had any.
+
+    Any other text is taken as an average row: it gets the ``shares`` that the categories had in training.
+    """
+
+    def __init__(self, name: str, categories: Sequence[str], shares: Sequence[float]) -> None:
+        self.name, self.categories, self.shares = name, list(categories), list(shares)
+
+    @classmethod
+    def fit(cls, table: Table, name: str, most: int | None = MOST_CATEGORIES) -> Self:
+        counts = collections.Counter(table.read_labels(name).tolist())
+        spellings = collections.defaultdict(list)
+        for label, _ in counts.most_common():
+            spellings[label.casefold()].append(label)
+        for word, (usual, *others) in spellings.items():
+            if word in ("true", "false", "yes", "no"):
+                counts[usual] += sum(map(counts.pop, others))
+            elif others:
+                log.warning(
+                    "In column %r, %s differ only in case, and are kept apart.", name, listing([usual, *others])
+                )
+        if most is not None and len(counts) > most:
+            log.warning("Column %r has %d categories. Only the %d commonest are told apart.", name, len(counts), most)
+        categories = sorted((label for label, _ in counts.most_common(most)), key=_natural_order)
+        return cls(name, categories, [counts[label] / len(table) for label in categories])
+
+    def find_codes(self, table: Table, name: str) -> np.ndarray:
+        """The position of each cell among the categories, or -1. Letter case counts only where it tells two apart."""
+        exact = {label: code for code, label in enumerate(self.categories)}
+        loose: dict[str, int] = {}
+        for label, code in exact.items():
+            loose[label.casefold()] = -1 if label.casefold() in loose else code
+        labels = table.read_labels(name)
+        return np.array([exact[each] if each in exact else loose.get(each.casefold(), -1) for each in labels], np.int64)
+
+    def encode(self, table: Table, name: str, surprises: Surprises) -> np.ndarray:
+        """A row of inputs for each row of ``table``, in which this column is spelt ``name``."""
+        codes = self.find_codes(table, name)
+        surprises[self.name, "a category unseen in training, and got the average of the known ones"] += int(
+            (codes < 0).sum()
+        )
+        return np.asarray(np.vstack([np.eye(len(self.categories)), self.shares])[codes])
+
+
+Column = NumberColumn | CategoryColumn
+
+
+def _natural_order(label: str) -> tuple[bool, float, str, str]:
+    number = read_number(label, ".")
+    return number is None, float(number or 0), label.casefold(), label

@@ -1,0 +1,215 @@
+"""A dataset that is a table, with little more said than which column to predict."""
+
+import contextlib
+import copy
+import dataclasses
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from learnkit.arguments import checked
+from learnkit.datasets.base import Converter, Dataset, keeps_methods
+from learnkit.datasets.dense import DenseDesignMatrix
+from learnkit.datasets.preprocessing import AppliesToDataset
+from learnkit.datasets.tables.columns import Surprises
+from learnkit.datasets.tables.fitting import Roles, Task, fit_recipe, holds_classes
+from learnkit.datasets.tables.reading import read_table
+from learnkit.datasets.tables.recipe import TableRecipe, report_surprises
+from learnkit.datasets.tables.table import DateOrder, ReadOptions, Table
+from learnkit.errors import InputError
+from learnkit.spaces import DataSpecs, Space
+from learnkit.wording import count
+
+log = logging.getLogger(__name__)
+
+Name = str | int
+"""YAML reads a heading such as ``2024`` as a number."""
+
+
+class TableDataset(Dataset):
+    """The rows of a CSV or TSV file (plain or gzipped), an xlsx workbook, a Parquet file or a DataFrame.
+
+    Numbers are standardised, categories and dates encoded and gaps filled. That is fitted when the examples are
+    first needed: on the training rows alone under a :class:`Split`, and not at all in a monitoring dataset, which
+    takes the training set's encodings.
+
+    Args:
+        path: The file, or a DataFrame.
+        target: The column to predict; ``None`` for a model that needs no targets.
+        id_column: A column that names the rows. It is copied to predictions, and not learnt from. By default, one
+            with a name such as ``id`` whose values never repeat.
+        features: The columns to learn from. By default all others, but for constant ones and free text.
+        task: ``classification`` or ``regression``. By default text, or up to 20 whole numbers, are classes.
+        categorical: Columns that are categories, though they may look like numbers.
+        ignore: Columns to leave out.
+        classes: All the classes, in the order of the model's outputs.
+        missing_values: What stands for a gap, besides an empty cell, ``NA``, ``?`` and the like.
+        decimal: The decimal mark, for a file that leaves it in doubt.
+        date_order: How to read ``01/02/2024``, for a file that leaves it in doubt.
+        separator: The character between cells, if it is not a comma, semicolon, tab or bar.
+        encoding: The encoding of the text, if it is not UTF-8, UTF-16 or Windows-1252.
+        sheet: The sheet of a workbook; by default the first.
+        preprocessor: Fitted on the encoded training rows, and applied to all.
+    """
+
+    fitted: tuple[TableRecipe, DenseDesignMatrix] | None = None
+    """The encodings and the encoded examples, once they have been needed."""
+    _table: Table
+    _roles: Roles
+    _origin: "TableDataset"
+    _preprocessor: AppliesToDataset | None
+    _leader: Dataset | None = None
+
+    @checked
+    def __init__(
+        self,
+        path: str | Path | Any,
+        target: Name | None,
+        id_column: Name | None = None,
+        features: Sequence[Name] | None = None,
+        task: Task = "auto",
+        *,
+        categorical: Sequence[Name] = (),
+        ignore: Sequence[Name] = (),
+        classes: Sequence[str | float] | None = None,
+        missing_values: Sequence[str | float] = (),
+        decimal: Literal[".", ","] | None = None,
+        date_order: DateOrder | None = None,
+        separator: str | None = None,
+        encoding: str | None = None,
+        sheet: Name | None = None,
+        preprocessor: AppliesToDataset | None = None,
+    ) -> None:
+        self._origin, self._preprocessor = self, preprocessor
+        given = {"target": target, "id_column": id_column, "features": features}
+        named = {
+            key: _as_texts(value) for key, value in (given | {"categorical": categorical, "ignore": ignore}).items()
+        }
+        sheet = None if sheet is None else str(sheet)
+        options = ReadOptions(separator, encoding, sheet, decimal, date_order, _as_texts(missing_values))
+        with self._taking_blame():
+            self._table = table = read_table(path, [name for names in named.values() for name in names], options)
+            named = {argument: table.require(names, argument) for argument, names in named.items()}
+            if not len(table):
+                raise InputError(f"{table.name} has a header, but no rows.")
+        if len(named["target"]) > 1:
+            raise InputError("A table has one target column.", self, "target")
+        for argument, other in (("features", "target"), ("features", "id_column"), ("id_column", "target")):
+            if both := set(named[argument]) & set(named[other]):
+                raise InputError(f"{both.pop()!r} is the {other}, so it cannot be in {argument} too.", self, argument)
+        if classes is not None and task == "regression":
+            raise InputError("A regression has no classes.", self, "classes")
+        self._roles = Roles(
+            next(iter(named["target"]), None),
+            next(iter(named["id_column"]), None),
+            None if features is None else list(dict.fromkeys(named["features"])),
+            task,
+            named["categorical"],
+            named["ignore"],
+            None if classes is None else _as_texts(classes),
+        )
+
+    @property
+    def X(self) -> np.ndarray:
+        """The encoded features."""
+        return np.asarray(self._fit()[1].X)
+
+    @property
+    def y(self) -> np.ndarray | None:
+        """The numbers of the classes, or the standardised values."""
+        return self._fit()[1].y if self.has_targets() else None
+
+    def get_recipe(self) -> TableRecipe:
+        return self._fit()[0]
+
+    def get_num_examples(self) -> int:
+        return len(self._table)
+
+    def get_data_specs(self) -> DataSpecs:
+        return self._fit()[1].get_data_specs()
+
+    def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
+        return self._fit()[1].get(sources, indices)
+
+    def get_converter(self, source: str, space: Space) -> Converter:
+        return self._fit()[1].get_converter(source, space)
+
+    def is_lookup(self) -> bool:
+        return keeps_methods(self, TableDataset)
+
+    def follow(self, training_set: Dataset) -> None:
+        """Take the encodings of ``training_set``, if it is a table too, in place of fitting any."""
+        recipe = training_set.get_recipe() if isinstance(training_set, Dataset) else None
+        if isinstance(recipe, TableRecipe) and (self.fitted is None or self.fitted[0] is not recipe):
+            self._leader, self.fitted = training_set, None
+
+    def divide(self, parts: Sequence[np.ndarray], ignore: Sequence[str] = ()) -> list[Self]:
+        """A dataset for each array of rows. The first fits the encodings, without the columns in ``ignore``."""
+        unasked = [name for name in self._table.require(ignore) if name not in (self._roles.features or ())]
+        roles = dataclasses.replace(self._roles, ignore=[*self._roles.ignore, *unasked])
+        datasets = [copy.copy(self) for _ in parts]
+        for dataset, rows in zip(datasets, parts, strict=True):
+            dataset._table, dataset._roles, dataset.fitted = self._table.take(rows), roles, None
+            dataset._leader = self._leader if dataset is datasets[0] else datasets[0]
+        return datasets
+
+    def read_column(self, name: str, ordered: bool = False) -> np.ndarray:
+        """A column as labels to split the rows by; or, if it must be ``ordered``, as numbers."""
+        table = self._table
+        [name] = table.require([name])
+        with self._taking_blame():
+            if ordered:
+                keys = table.read_dates(name) if table.guess_kind(name) == "date" else table.read_numbers(name)
+            else:
+                keys = table.read_labels(name)
+            if (gaps := np.flatnonzero(np.isnan(keys) if ordered else keys == "")).size:
+                raise table.error_at(gaps[0], name, "does not say which part of the split the row is in. Fill it in.")
+        return keys
+
+    def read_targets(self) -> np.ndarray | None:
+        """The targets before any encoding: the names of the classes, or else numbers."""
+        if (name := self._roles.target) is None:
+            return None
+        with self._taking_blame():
+            are_classes = holds_classes(self._table, name, self._roles)
+            return self._table.read_labels(name) if are_classes else self._table.read_numbers(name)
+
+    def _fit(self) -> tuple[TableRecipe, DenseDesignMatrix]:
+        if self.fitted is None:
+            table, surprises = self._table, Surprises()
+            with self._taking_blame():
+                recipe = fit_recipe(table, self._roles) if self._leader is None else self._leader.get_recipe()
+                X = recipe.encode_features(table, surprises)
+                y = None if self._roles.target is None else recipe.encode_targets(table, self._roles.target)
+            matrix = DenseDesignMatrix(X=X, y=y, y_labels=len(recipe.classes) if recipe.classes else None)
+            if self._leader is None:
+                log.info("\n  ".join([f"{table.name}: fitted on {count(len(table), 'row')}.", *recipe.describe()]))
+                if self._preprocessor is not None:
+                    matrix.apply_preprocessor(self._preprocessor, can_fit=True)
+                    recipe.preprocessor = matrix.get_recipe()
+                    if len(matrix) != len(table):
+                        raise InputError(
+                            "A table's preprocessor must keep all rows. Use a Split.", self._origin, "preprocessor"
+                        )
+            else:
+                report_surprises(table.name, surprises)
+                if recipe.preprocessor is not None:
+                    matrix.set_design_matrix(recipe.preprocessor.transform(X))
+            self.fitted = recipe, matrix
+        return self.fitted
+
+    @contextlib.contextmanager
+    def _taking_blame(self) -> Iterator[None]:
+        """Make errors point at this dataset's place in the config."""
+        try:
+            yield
+        except InputError as error:
+            error.culprit, error.argument = error.culprit or self._origin, error.argument or "path"
+            raise
+
+
+def _as_texts(value: Any) -> list[str]:
+    return [] if value is None else [str(value)] if isinstance(value, str | int | float) else list(map(str, value))

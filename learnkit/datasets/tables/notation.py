@@ -1,0 +1,128 @@
+"""The ways in which people write numbers, dates and labels in a cell."""
+
+import collections
+import datetime
+import itertools
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+
+BLANKS = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "?", "-", "--", "."})
+"""What stands for a missing number or date, in lower case."""
+CURRENCIES = "$€£¥₹"
+
+_GROUPS = {".": ", '\u2019", ",": ". '\u2019"}
+_DIGITS = {
+    mark: re.compile(
+        rf"(?=\{mark}?\d)(\d*|[1-9]\d{{0,2}}(?P<group>[{groups}])(\d{{2,3}}(?P=group))*\d{{3}})(\{mark}\d*)?(e[-+]?\d+)?",
+        re.IGNORECASE | re.ASCII,
+    )
+    for mark, groups in _GROUPS.items()
+}
+_DRESSED = re.compile(rf"([-+(]?) ?[{CURRENCIES}]? ?(-?)(.*?) ?([{CURRENCIES}%]?)([-)]?)", re.DOTALL)
+_SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
+
+_TIME = r"(?P<time>(,? +|T)\d{1,2}:\d\d(:\d\d(\.\d+)?)? ?([ap]m)? ?(z|utc|[-+]\d\d(:?\d\d)?)?)?"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(\d{{4}}|\d\d){_TIME}", re.IGNORECASE)
+_PLAIN_DATE = re.compile(
+    rf"(\d{{4}}([-/.])\d\d?\2\d\d?|\d{{4}}-(0\d|1[0-2])|\d\d?[-. ]+{_MONTH}[-, ]+(\d{{4}}|\d\d)|{_MONTH} \d\d?,? \d{{4}})"
+    + _TIME,
+    re.IGNORECASE,
+)
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+
+
+def tidy(text: str) -> str:
+    """``text`` without the differences that nobody can see."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").replace("\u200b", "").split())
+
+
+def name_key(name: str) -> str:
+    """What two spellings of a column's name have in common."""
+    return tidy(name.replace("_", " ")).casefold()
+
+
+def read_number(text: str, mark: str) -> Decimal | None:
+    """The number in ``text``, where ``mark`` stands before the decimals; ``None`` if it is no number.
+
+    >>> [str(read_number(text, ",")) for text in ["1.234,5", "(12)", "7,5 %", "3 €", "1.5"]]
+    ['1234.5', '-12', '0.075', '3', 'None']
+    """
+    # NFKC would also turn a superscript or a fraction into plain digits.
+    plain = text if text.isascii() else "".join(map(_plain_character, text))
+    parts = _DRESSED.fullmatch(plain) if len(plain) < 400 else None
+    digits = parts and _DIGITS[mark].fullmatch(parts[3])
+    if not parts or not digits or (sign := _SIGNS.get(parts[1] + parts[2] + parts[5])) is None:
+        return None
+    written = parts[3].replace(digits["group"] or "_", "").replace(mark, ".")
+    if not math.isfinite(float(written)) or len(digits[5] or "") > 6:
+        return None
+    number = Decimal(written) if sign > 0 else Decimal(written).copy_negate()
+    return number / 100 if parts[4] == "%" else number
+
+
+def is_number(text: str) -> bool:
+    return any(read_number(text, mark) is not None for mark in ".,")
+
+
+def read_label(text: str, mark: str) -> str:
+    """The name of a class or category. A whole number has one spelling, but a code such as ``007`` keeps its own."""
+    label = tidy(text)
+    if re.fullmatch(r"[-+]?\d+[.,]\d*([eE][-+]\d+)?", label):
+        number = read_number(label, mark)
+        if number is not None:
+            return str(int(number)) if number == number.to_integral_value() else label.replace(",", ".")
+    return label
+
+
+def is_date(text: str) -> bool:
+    return bool(_PLAIN_DATE.fullmatch(text) or _YEAR_LAST.fullmatch(text))
+
+
+def read_date(text: str, order: str) -> float | None:
+    """The days since 1970; ``None`` if ``text`` is no date. ``order`` is ``day_first`` or ``month_first``."""
+    from dateutil import parser
+
+    if parts := _YEAR_LAST.fullmatch(text):
+        day, month = (parts[1], parts[3]) if order == "day_first" else (parts[3], parts[1])
+        year = parts[4] if len(parts[4]) == 4 else datetime.datetime.strptime(parts[4], "%y").year
+        text = f"{year}-{month:0>2}-{day:0>2}{parts['time'] or ''}"
+    elif not _PLAIN_DATE.fullmatch(text):
+        return None
+    try:
+        moment = datetime.datetime.fromisoformat(text)
+    except ValueError:
+        try:
+            if re.match(r"\d{4}\D(1[3-9]|[2-9]\d)", text):  # The parser would swap the month and the day.
+                return None
+            moment = parser.parse(text, default=datetime.datetime(1970, 1, 1))
+        except (ValueError, OverflowError):
+            return None
+    return (moment.replace(tzinfo=moment.tzinfo or datetime.UTC) - _EPOCH) / datetime.timedelta(days=1)
+
+
+def find_decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that the ``cells`` show, if any of them can be read in only one way."""
+    return _vote((cell for cell in cells if "." in cell or "," in cell), read_number, (".", ","))
+
+
+def find_date_order(cells: Iterable[str]) -> str | None:
+    """Whether days or months come first, if any of the ``cells`` can be read in only one way."""
+    dates = [cell for cell in dict.fromkeys(cells) if _YEAR_LAST.fullmatch(cell)]
+    dotted = dates and all("." in date[:3] for date in dates)  # Nobody who writes 1.2.2024 means January.
+    return _vote(dates, read_date, ("day_first", "month_first")) or ("day_first" if dotted else None)
+
+
+def _vote(cells: Iterable[str], read: Callable[[str, str], object], choices: tuple[str, str]) -> str | None:
+    readings = ([choice for choice in choices if read(cell, choice) is not None] for cell in cells)
+    votes = collections.Counter(itertools.islice((each[0] for each in readings if len(each) == 1), 25))
+    return votes.most_common(1)[0][0] if votes else None
+
+
+def _plain_character(character: str) -> str:
+    if unicodedata.decomposition(character).startswith(("<wide>", "<noBreak>", "<compat> 0020")):
+        return unicodedata.normalize("NFKC", character)
+    return "-" if character in "\u2212\u2013" else character

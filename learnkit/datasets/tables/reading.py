@@ -1,0 +1,159 @@
+"""Read a table from a text file, a workbook, a Parquet file or a DataFrame, whole or a piece at a time."""
+
+import importlib
+import itertools
+import logging
+import os
+import sys
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from learnkit.datasets.tables.header import Header, name_columns
+from learnkit.datasets.tables.table import Conventions, ReadOptions, Table, as_text
+from learnkit.datasets.tables.text import SAMPLE_ROWS, Row, read_text_rows
+from learnkit.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+log = logging.getLogger(__name__)
+
+PIECE_CELLS = 100_000
+
+
+def is_frame(value: object) -> bool:
+    """Whether ``value`` is a DataFrame, without importing pandas to find out."""
+    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
+
+
+def read_table(source: Any, wanted: Sequence[str], options: ReadOptions) -> Table:
+    """The whole table. ``wanted`` are names by which to know its header."""
+    [table] = stream_table(source, wanted, options, sys.maxsize)
+    return table
+
+
+def stream_table(source: Any, wanted: Sequence[str], options: ReadOptions, cells: int = PIECE_CELLS) -> Iterator[Table]:
+    """The table in pieces of about so many ``cells``. There is at least one, though it may have no rows."""
+    separator = None
+    if is_frame(source):
+        name, frames = "The DataFrame", iter([_adopt(source, "The DataFrame", 1)])
+    elif isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        name, start = str(path), read_start(path)
+        if start.startswith(b"PAR1"):
+            frames = _read_parquet(path, cells)
+        elif start.startswith(b"PK\x03\x04"):
+            frames = _gather(name, _read_workbook(path, options.sheet), wanted, cells, is_grid=True)
+        elif start.startswith((b"\xd0\xcf\x11\xe0", b"\x93NUMPY", b"\x89HDF", b"%PDF", b"\x80\x04")):
+            raise InputError(f"{name} is not a table that can be read. Save it as CSV, xlsx or Parquet.")
+        else:
+            rows, separator = read_text_rows(
+                path, options.encoding, options.separator, lambda sample: Header(sample, wanted).rate()
+            )
+            frames = _gather(name, rows, wanted, cells, is_grid=False)
+    else:
+        raise InputError(f"A table is a file or a DataFrame, not a {type(source).__name__}.")
+    conventions = None
+    for frame in frames:
+        conventions = conventions or Conventions(frame, options, separator)
+        yield Table(name, frame, conventions)
+
+
+def read_start(path: Path) -> bytes:
+    """The first bytes of a file, which tell its format better than its name does."""
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"Cannot read {path}: it is {'a folder' if path.is_dir() else 'not a plain file'}.")
+        with path.open("rb") as file:
+            return file.read(8)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _gather(
+    name: str, rows: Iterator[Row], wanted: Sequence[str], cells: int, is_grid: bool
+) -> Iterator["pd.DataFrame"]:
+    import pandas as pd
+
+    sample = list(itertools.islice(rows, SAMPLE_ROWS))
+    header = Header(sample, wanted)
+    names = header.get_names(name)
+    if wanted and not header.matches:  # The caller will name what is missing, which says more than a ragged row.
+        yield pd.DataFrame(columns=names, dtype=object)
+        return
+    data, size = header.select_data(name, itertools.chain(sample, rows), is_grid), max(1, cells // len(names))
+    for number in itertools.count():
+        piece = list(itertools.islice(data, size))
+        if number and not piece:
+            return
+        yield pd.DataFrame([row[1] for row in piece], [row[0] for row in piece], names, dtype=object)
+
+
+def _adopt(frame: "pd.DataFrame", name: str, first_row: int) -> "pd.DataFrame":
+    """A copy with numbered rows, in which whatever is not a column of numbers is text."""
+    import pandas as pd
+
+    if levels := [level for level in frame.index.names if level is not None and level not in frame.columns]:
+        frame = frame.reset_index(levels)
+    rows, columns = pd.RangeIndex(first_row, first_row + len(frame)), {}
+    for title, (_, column) in zip(name_columns(list(map(str, frame.columns)), name), frame.items(), strict=True):
+        if column.dtype.kind in "iuf":
+            columns[title] = column.set_axis(rows)
+        else:
+            texts = ["" if gap else as_text(cell) for cell, gap in zip(column, column.isna(), strict=True)]
+            columns[title] = pd.Series(texts, rows, dtype=object)
+    return pd.DataFrame(columns, rows)
+
+
+def _read_parquet(path: Path, cells: int) -> Iterator["pd.DataFrame"]:
+    arrow, parquet = _import_extra("pyarrow", path), _import_extra("pyarrow.parquet", path)
+    try:
+        with parquet.ParquetFile(path) as file:
+            size, row = max(1, cells // max(1, len(file.schema_arrow))), 1
+            pieces = [file.read()] if file.metadata.num_rows <= size else file.iter_batches(size)
+            for piece in pieces:
+                yield _adopt(piece.to_pandas(integer_object_nulls=True), str(path), row)
+                row += len(piece)
+    except (arrow.ArrowException, OSError) as error:
+        raise InputError(f"{path} is not a whole Parquet file: {error}") from None
+
+
+def _read_workbook(path: Path, sheet: str | None) -> Iterator[Row]:
+    openpyxl = _import_extra("openpyxl", path)
+    try:
+        with path.open("rb") as file:
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # They are about styles.
+                books = [openpyxl.load_workbook(file, read_only=True, data_only=each) for each in (True, False)]
+            titles = [each.title for each in books[0].worksheets if sheet or each.sheet_state == "visible"]
+            if sheet is not None and sheet not in titles:
+                raise InputError(f"{path} has no sheet {sheet!r}. {suggest(sheet, titles)}", None, "sheet")
+            if sheet is None and len(titles) > 1:
+                log.warning("%s has %d sheets. The first, %r, is read; `sheet` chooses.", path, len(titles), titles[0])
+            values, formulas = (book[sheet or titles[0]] for book in books)
+            for each in (values, formulas):
+                each.reset_dimensions()  # Some programs record a wrong size, which would cut the table short.
+            for number, (cells, written) in enumerate(zip(values.rows, formulas.rows, strict=True), start=1):
+                _require_results(path, cells, written)
+                yield number, [as_text(cell.value) for cell in cells]
+    except (zipfile.BadZipFile, KeyError, IndexError, OSError, SyntaxError, EOFError):
+        raise InputError(f"{path} is not a whole xlsx workbook. Save it again, as xlsx or CSV.") from None
+
+
+def _require_results(path: Path, cells: Iterable[Any], written: Iterable[Any]) -> None:
+    for cell, formula in zip(cells, written, strict=True):
+        if formula.data_type == "f" and cell.value is None and cell.data_type == "n":
+            raise InputError(
+                f"{path}, row {formula.row}, column {formula.column_letter}: the formula has no saved result. "
+                "Open the workbook in a spreadsheet program, and save it again."
+            )
+
+
+def _import_extra(module: str, path: Path) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        package = module.partition(".")[0]
+        raise InputError(f"Reading {path} needs {package}. Install it with: pip install 'learnkit[tables]'") from None

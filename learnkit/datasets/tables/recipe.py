@@ -1,0 +1,107 @@
+"""All that turns the raw rows of a table into a model's inputs, and its outputs back into answers."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from learnkit.datasets.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, Surprises
+from learnkit.datasets.tables.table import Table, listing
+from learnkit.wording import count
+
+log = logging.getLogger(__name__)
+
+
+class TableRecipe:
+    """What a :class:`TableDataset` fitted. A model carries it as ``model.recipe``, and it holds no rows.
+
+    Attributes:
+        features: The encoding of each input column, in the order of the inputs.
+        target: The encoding of the column to predict.
+        id_column: The column that names the rows.
+        left_out: The reason why each other column is not used.
+        conventions: How the training file wrote its numbers and dates.
+        missing_values: The texts that stand for a gap, besides the usual ones.
+        preprocessor: Applied to the encoded inputs.
+    """
+
+    def __init__(
+        self,
+        features: Sequence[Column],
+        target: Column | None,
+        id_column: str | None,
+        left_out: Mapping[str, str],
+        conventions: Mapping[str, str | None],
+        missing_values: Sequence[str],
+    ) -> None:
+        self.features, self.target, self.id_column = list(features), target, id_column
+        self.left_out, self.conventions, self.missing_values = dict(left_out), dict(conventions), list(missing_values)
+        self.preprocessor: Any = None
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The columns that a prediction needs."""
+        return [column.name for column in self.features]
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The names of the classes, in the order of the model's outputs; ``None`` for regression."""
+        return self.target.categories if isinstance(self.target, CategoryColumn) else None
+
+    def encode_features(self, table: Table, surprises: Surprises) -> np.ndarray:
+        """The inputs for the rows of ``table``, before any preprocessor."""
+        table.conventions.inherited = self.conventions
+        pairs = zip(self.features, table.require(self.feature_names), strict=True)
+        return np.hstack([column.encode(table, name, surprises) for column, name in pairs])
+
+    def encode_targets(self, table: Table, name: str | None = None) -> np.ndarray | None:
+        """One column of class numbers or of standardised values, from the target's column or from ``name``."""
+        if self.target is None:
+            return None
+        table.conventions.inherited = self.conventions
+        [name] = table.require([name or self.target.name], "target")
+        if isinstance(self.target, NumberColumn):
+            require_targets(table, name, np.isnan(table.read_numbers(name)))
+            return self.target.encode(table, name, Surprises())
+        codes = self.target.find_codes(table, name)
+        require_targets(table, name, table.read_labels(name) == "")
+        if (unknown := np.flatnonzero(codes < 0)).size:
+            known = listing(self.target.categories)
+            advice = "Correct it, or name all the classes under `classes` when training."
+            raise table.error_at(unknown[0], name, f"is not one of the classes of training, {known}. {advice}")
+        return codes[:, np.newaxis]
+
+    def describe(self) -> list[str]:
+        """What was decided, a line for each kind of column."""
+        lines = []
+        if self.target is not None:
+            task = "regression, on standardised values"
+            task = task if self.classes is None else f"classification into {listing(self.classes)}"
+            lines.append(f"Target {self.target.name!r}: {task}.")
+        if self.id_column is not None:
+            lines.append(f"Id, copied to predictions and not learnt from: {self.id_column!r}.")
+        groups = {
+            "Numbers, standardised": [each for each in self.features if type(each) is NumberColumn],
+            "Categories, one-hot": [each for each in self.features if isinstance(each, CategoryColumn)],
+            "Dates, as a trend and cycles": [each for each in self.features if isinstance(each, DateColumn)],
+            "Gaps, filled with the median and marked": [
+                each for each in self.features if isinstance(each, NumberColumn) and each.marks_gaps
+            ],
+        }
+        lines += [f"{title}: {listing([each.name for each in group], 20)}." for title, group in groups.items() if group]
+        for reason in dict.fromkeys(self.left_out.values()):
+            names = [name for name, own in self.left_out.items() if own == reason]
+            lines.append(f"Left out, {reason}: {listing(names, len(names))}.")
+        return lines
+
+
+def require_targets(table: Table, name: str, missing: np.ndarray) -> None:
+    if (rows := np.flatnonzero(missing)).size:
+        others = f" So are {len(rows) - 1:,} more." if len(rows) > 2 else " So is one more." * (len(rows) - 1)
+        raise table.error_at(rows[0], name, f"is a missing target.{others} Fill it in, or delete the row.")
+
+
+def report_surprises(source: str, surprises: Surprises) -> None:
+    for (name, what), rows in (+surprises).items():
+        log.warning("%s, column %r: %s had %s.", source, name, count(rows, "row"), what)

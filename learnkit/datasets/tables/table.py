@@ -1,0 +1,251 @@
+"""Rows of a table with their cells as written, and the reading of a column as numbers, dates or labels."""
+
+import collections
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from learnkit.datasets.tables import notation
+from learnkit.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Kind = Literal["number", "date", "category"]
+DateOrder = Literal["day_first", "month_first"]
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    """What a file may leave in doubt. Whatever is ``None`` is worked out."""
+
+    separator: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    missing_values: Sequence[str] = ()
+
+
+_FINDERS = {"decimal": notation.find_decimal_mark, "date_order": notation.find_date_order}
+_CHOICES = {"decimal": (".", ","), "date_order": ("day_first", "month_first")}
+_DOUBTS = {
+    "decimal": "could have a decimal mark or a thousands mark. Say which this file's decimal mark is, "
+    "with decimal: '.' or ',' (--decimal on the command line).",
+    "date_order": "could have the day or the month first. Say which, "
+    "with date_order: day_first or month_first (--date-order on the command line).",
+}
+
+
+class Conventions:
+    """How one file writes its numbers and dates: as the user says, or the column shows, or the other columns show."""
+
+    def __init__(self, sample: "pd.DataFrame", options: ReadOptions, separator: str | None) -> None:
+        self.options, self.separator = options, separator
+        self.inherited: dict[str, str | None] = {}
+        """The result of :meth:`summarise` for the training file. It is the last resort for a file of the same sort."""
+        self._sample = sample
+        self._chosen: dict[tuple[str, str], str] = {}
+        self._overall: dict[str, str | None] = {}
+
+    def choose(self, topic: str, name: str, cells: Iterable[str]) -> str | None:
+        """The ``decimal`` or ``date_order`` of a column. A choice holds for the rest of the file."""
+        if (topic, name) not in self._chosen:
+            find = _FINDERS[topic]
+            choice = (
+                getattr(self.options, topic) or find(self._sample[name]) or find(cells) or self._find_overall(topic)
+            )
+            if choice is None and self.inherited.get("separator", "") == self.separator:
+                choice = self.inherited[topic]
+            if choice is None:
+                return None
+            self._chosen[topic, name] = choice
+        return self._chosen[topic, name]
+
+    def summarise(self) -> dict[str, str | None]:
+        """The choices on which all the columns agreed."""
+        made = {topic: [each for (own, _), each in self._chosen.items() if own == topic] for topic in _FINDERS}
+        return {"separator": self.separator} | {topic: _agree(choices) for topic, choices in made.items()}
+
+    def _find_overall(self, topic: str) -> str | None:
+        if topic not in self._overall:
+            columns = (column for _, column in self._sample.head(1000).items() if column.dtype == object)
+            self._overall[topic] = _agree(map(_FINDERS[topic], columns))
+        return self._overall[topic]
+
+
+class Table:
+    """Some rows of the table called ``name``. The index of ``frame`` holds their numbers, as an editor shows them.
+
+    A column holds text with no space around it, unless its source knew it for numbers or dates.
+    """
+
+    def __init__(self, name: str, frame: "pd.DataFrame", conventions: Conventions) -> None:
+        self.name, self.frame, self.conventions = name, frame, conventions
+        self.columns: list[str] = list(frame.columns)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def take(self, rows: np.ndarray) -> "Table":
+        return Table(self.name, self.frame.iloc[rows], self.conventions)
+
+    def find(self, name: str) -> str | None:
+        """The column ``name`` as this table spells it."""
+        spellings = self._spellings.get(notation.name_key(name), [])
+        return name if name in spellings else spellings[0] if len(spellings) == 1 else None
+
+    def require(self, names: Sequence[str], argument: str | None = None) -> list[str]:
+        """The columns ``names`` as this table spells them. All that it lacks are named in one error."""
+        found = [self.find(name) for name in names]
+        if absent := [name for name, column in zip(names, found, strict=True) if column is None]:
+            others = [column for column in self.columns if column not in found]
+            hint = f" {suggest(absent[0], others)}" if len(absent) == 1 and others else ""
+            raise InputError(
+                f"{self.name} has no column{'s' * (len(absent) > 1)} {listing(absent)}.{hint}", None, argument
+            )
+        return [column for column in found if column is not None]
+
+    def error_at(self, position: int, name: str, problem: str) -> InputError:
+        """An error about one cell. ``problem`` goes on from the cell's text."""
+        cell = self.read_texts(name)[position]
+        shown = repr(cell if len(cell) <= 60 else f"{cell[:57]}...") if cell else "the empty cell"
+        return InputError(f"{self.name}, row {self.frame.index[position]}, column {name!r}: {shown} {problem}")
+
+    def read_texts(self, name: str) -> np.ndarray:
+        """The cells as written."""
+        column = self.frame[name]
+        if column.dtype == object:
+            return column.to_numpy()
+        return np.array(["" if gap else as_text(cell) for cell, gap in zip(column, column.isna(), strict=True)], object)
+
+    def read_labels(self, name: str) -> np.ndarray:
+        """The cells as names of categories; empty where one is missing."""
+        cells = self.read_texts(name)
+        mark = self._choose_mark(name, cells) or "."
+        missing = self.conventions.options.missing_values
+        return _map(lambda cell: "" if cell in missing else notation.read_label(cell, mark), cells, object)
+
+    def read_numbers(self, name: str) -> np.ndarray:
+        """The cells as float64; NaN where one is missing."""
+        if self.frame[name].dtype.kind in "iuf":
+            values: np.ndarray = self.frame[name].to_numpy(np.float64, na_value=np.nan, copy=True)
+            values[np.isin(values, self._missing_numbers)] = np.nan
+        else:
+            values = self._parse_numbers(name, self.read_texts(name))
+        if (wrong := np.flatnonzero(np.isinf(values))).size:
+            mark = self._choose_mark(name, self.read_texts(name))
+            if notation.is_number(self.read_texts(name)[wrong[0]]):
+                raise self.error_at(wrong[0], name, f"does not go with the column's decimal mark, which is {mark!r}.")
+            raise self.error_at(wrong[0], name, f"is not a number, in a column of numbers. {_REMEDY}")
+        return values
+
+    def read_dates(self, name: str) -> np.ndarray:
+        """The cells as days since 1970; NaN where one is missing."""
+        cells = self.read_texts(name)
+        order = self.conventions.choose("date_order", name, cells) if self.frame[name].dtype == object else "day_first"
+        values = self._parse(name, cells, notation.read_date, "date_order", order)
+        if (wrong := np.flatnonzero(np.isinf(values))).size:
+            raise self.error_at(wrong[0], name, f"is not a date like 2024-01-31, in a column of dates. {_REMEDY}")
+        return values
+
+    def guess_kind(self, name: str) -> Kind:
+        """What most cells of the column hold."""
+        if self.frame[name].dtype.kind in "iuf":
+            return "number"
+        cells = [cell for cell in self.read_texts(name) if not self._is_blank(cell)]
+        sample = cells[:: len(cells) // 500 + 1]
+        if not sample:
+            return "category"
+        if 2 * sum(map(notation.is_date, sample)) >= len(sample):
+            return "date"
+        if 2 * sum(map(notation.is_number, sample)) < len(sample):
+            return "category"
+        are_codes = all(map(str.isdigit, sample)) and any(re.match(r"0\d", cell) for cell in sample)
+        return "category" if are_codes else "number"
+
+    @functools.cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings = collections.defaultdict(list)
+        for column in self.columns:
+            spellings[notation.name_key(column)].append(column)
+        return spellings
+
+    @functools.cached_property
+    def _missing_numbers(self) -> list[float]:
+        numbers = (notation.read_number(text, ".") for text in self.conventions.options.missing_values)
+        return [float(number) for number in numbers if number is not None]
+
+    def _is_blank(self, cell: str) -> bool:
+        return cell.lower() in notation.BLANKS or cell in self.conventions.options.missing_values
+
+    def _choose_mark(self, name: str, cells: np.ndarray) -> str | None:
+        text = "".join(cells)
+        if self.frame[name].dtype != object or not ("," in text or "." in text):
+            return "."
+        mark = self.conventions.choose("decimal", name, cells)
+        # Points for thousands come with decimal commas, and those files are separated by semicolons.
+        return mark or ("." if "," not in text and self.conventions.separator != ";" else None)
+
+    def _parse_numbers(self, name: str, cells: np.ndarray) -> np.ndarray:
+        mark, text = self._choose_mark(name, cells), "".join(cells)
+        values = None
+        if mark is not None and not text.strip(f"0123456789eE+-{mark}"):  # Nearly all columns go this quick way.
+            try:
+                values = np.array([cell.replace(mark, ".") or "nan" for cell in cells], np.float64)
+            except ValueError:
+                values = None
+        if values is None:
+            values = self._parse(name, cells, notation.read_number, "decimal", mark)
+            if len(signs := sorted((sign for sign in notation.CURRENCIES if sign in text), key=text.index)) > 1:
+                position = next(position for position, cell in enumerate(cells) if signs[1] in cell)
+                raise self.error_at(position, name, f"is in another currency than the {signs[0]} above it.")
+        values[np.isin(values, self._missing_numbers)] = np.nan
+        return values
+
+    def _parse(
+        self, name: str, cells: np.ndarray, read: Callable[[str, str], Any], topic: str, choice: str | None
+    ) -> np.ndarray:
+        """The values of the ``cells``: NaN for a blank, and infinity for what cannot be read."""
+
+        def parse(cell: str) -> float:
+            if self._is_blank(cell):
+                return np.nan
+            readings = {read(cell, each) for each in ([choice] if choice else _CHOICES[topic])} - {None}
+            if len(readings) > 1:
+                raise self.error_at(cells.tolist().index(cell), name, _DOUBTS[topic])
+            return float(readings.pop()) if readings else np.inf
+
+        return _map(parse, cells, np.float64)
+
+
+_REMEDY = "Correct it or leave it empty. For training, missing_values and categorical can say what it means."
+
+
+def as_text(cell: Any) -> str:
+    """A value from a workbook or a DataFrame, as a text file would have it."""
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e16:
+        return str(int(cell))
+    return (
+        "" if cell is None else cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell).strip()
+    )
+
+
+def listing(names: Sequence[Any], most: int = 8) -> str:
+    """The first few ``names``, in quotes."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(str(name)) for name in names[:most]) + more
+
+
+def _map(function: Callable[[str], Any], cells: np.ndarray, dtype: Any) -> np.ndarray:
+    results = {cell: function(cell) for cell in dict.fromkeys(cells)}
+    return np.array([results[cell] for cell in cells], dtype)
+
+
+def _agree(choices: Iterable[str | None]) -> str | None:
+    made = set(choices) - {None}
+    return made.pop() if len(made) == 1 else None
