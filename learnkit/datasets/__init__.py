@@ -23,6 +23,7 @@ from learnkit.datasets.preprocessing import (
     UnrecordedPreprocessor,
 )
 from learnkit.datasets.sequences import SequenceDataset
+from learnkit.datasets.tables.dataset import TableDataset
 from learnkit.datasets.text import TextDataset, Vocabulary, python_reference
 from learnkit.datasets.torch_dataset import TorchDataset
 from learnkit.datasets.transformer import Binarizer, TransformerDataset
@@ -56,6 +57,7 @@ __all__ = [
     "SequenceDataset",
     "ShuffleAndSplit",
     "Standardize",
+    "TableDataset",
     "TextDataset",
     "TorchDataset",
     "TransformerDataset",
