@@ -35,6 +35,7 @@ _MOVES = {
     },
     "datasets.transformer_dataset": {"datasets": "TransformerDataset"},
     "datasets.vector_spaces_dataset": {"datasets": "VectorSpacesDataset"},
+    "datasets.zca_dataset": {"compat": "ZCA_Dataset"},
     "energy_functions.rbm_energy": {"compat": "grbm_type_1"},
     "expr.normalize": {"layers": "CrossChannelNormalization CrossChannelNormalizationBC01"},
     "models": {"models": "Model"},
