@@ -24,6 +24,7 @@ from learnkit.datasets.preprocessing import (
 )
 from learnkit.datasets.sequences import SequenceDataset
 from learnkit.datasets.tables.dataset import TableDataset
+from learnkit.datasets.tables.recipe import TableRecipe
 from learnkit.datasets.text import TextDataset, Vocabulary, python_reference
 from learnkit.datasets.torch_dataset import TorchDataset
 from learnkit.datasets.transformer import Binarizer, TransformerDataset
@@ -58,6 +59,7 @@ __all__ = [
     "ShuffleAndSplit",
     "Standardize",
     "TableDataset",
+    "TableRecipe",
     "TextDataset",
     "TorchDataset",
     "TransformerDataset",
