@@ -23,6 +23,7 @@ from learnkit.datasets.preprocessing import (
     UnrecordedPreprocessor,
 )
 from learnkit.datasets.sequences import SequenceDataset
+from learnkit.datasets.tables.columns import CategoryColumn, DateColumn, NumberColumn
 from learnkit.datasets.tables.dataset import TableDataset
 from learnkit.datasets.tables.recipe import TableRecipe
 from learnkit.datasets.text import TextDataset, Vocabulary, python_reference
@@ -37,10 +38,12 @@ __all__ = [
     "AugmentedDataset",
     "Binarizer",
     "CSVDataset",
+    "CategoryColumn",
     "CentralWindow",
     "CombinedDataset",
     "Dataset",
     "DatasetIterator",
+    "DateColumn",
     "DefaultViewConverter",
     "DenseDesignMatrix",
     "Digits",
@@ -52,6 +55,7 @@ __all__ = [
     "MakeUnitNorm",
     "NpyDataset",
     "NpzDataset",
+    "NumberColumn",
     "Pipeline",
     "Preprocessor",
     "RemoveMean",
