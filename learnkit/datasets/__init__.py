@@ -23,6 +23,7 @@ from learnkit.datasets.preprocessing import (
     UnrecordedPreprocessor,
 )
 from learnkit.datasets.sequences import SequenceDataset
+from learnkit.datasets.split import HeldOut, Split
 from learnkit.datasets.tables.columns import CategoryColumn, DateColumn, NumberColumn
 from learnkit.datasets.tables.dataset import TableDataset
 from learnkit.datasets.tables.recipe import TableRecipe
@@ -51,6 +52,7 @@ __all__ = [
     "GlobalContrastNormalization",
     "H5PYDataset",
     "HDF5Dataset",
+    "HeldOut",
     "IterationMode",
     "MakeUnitNorm",
     "NpyDataset",
@@ -61,6 +63,7 @@ __all__ = [
     "RemoveMean",
     "SequenceDataset",
     "ShuffleAndSplit",
+    "Split",
     "Standardize",
     "TableDataset",
     "TableRecipe",
