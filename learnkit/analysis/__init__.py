@@ -1,6 +1,7 @@
 """Look at trained models, and use them."""
 
+from learnkit.analysis.evaluation import evaluate
 from learnkit.analysis.inspection import inspect_model
 from learnkit.analysis.prediction import predict
 
-__all__ = ["inspect_model", "predict"]
+__all__ = ["evaluate", "inspect_model", "predict"]
