@@ -29,6 +29,17 @@ def add_config_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def refuse_unreadable(arguments: argparse.Namespace) -> None:
+    """Refuse a config that is too large or too deep at once, without the seconds that importing PyTorch takes."""
+    from learnkit.config.limits import screen
+    from learnkit.config.source import Draft, Source
+    from learnkit.config.variables import fill_holes
+
+    if os.path.isfile(arguments.config):  # A pipe can be read only once.
+        source = Source.read(arguments.config)
+        screen(Draft(source, fill_holes(source, dict(arguments.variables), [])))
+
+
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model file, or a run folder")
     parser.add_argument(

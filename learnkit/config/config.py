@@ -1,23 +1,35 @@
 """One config, from its text to its objects."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from yaml import Node
+from yaml import MappingNode, Node, ScalarNode
 
 from learnkit.config.build import Builder, Resolver
-from learnkit.config.override import override
-from learnkit.config.problems import ConfigError, error_at
-from learnkit.config.syntax import dump, parse, walk
-from learnkit.config.variables import expand, fill_holes, find_read_paths, locate
+from learnkit.config.check import Checker, find_repeated_keys
+from learnkit.config.limits import measure
+from learnkit.config.override import Editor
+from learnkit.config.paths import explain_missing, find_read_paths, locate
+from learnkit.config.problems import ConfigError, Problem, error_at
+from learnkit.config.slips import TAB, read_nodes
+from learnkit.config.source import Source, source_of
+from learnkit.config.syntax import MAPPING, TEXT, UNKNOWN, bind_aliases, dump, entries, pairs, walk
+from learnkit.config.variables import expand, is_used
 from learnkit.errors import InputError
+
+log = logging.getLogger(__name__)
+
+EXTENDS = "extends"
 
 
 class Config:
     """A parsed config with its variables and overrides in place. Making one imports and builds nothing.
+
+    That fails only if the text cannot be parsed. Other mistakes wait for :meth:`check`, to be reported together.
 
     Args:
         text: The YAML.
@@ -34,41 +46,58 @@ class Config:
         overrides: Sequence[str] = (),
     ) -> None:
         self.path = None if path is None else Path(path).absolute()
-        name = "<config>" if path is None else os.fspath(path)
-        values = {key: str(value) for key, value in (variables or {}).items()}
-        written = parse(fill_holes(text, name, values), name)
-        for assignment in overrides:
-            override(written, assignment)
-        copies = expand(written, values)
+        self._variables = {key: str(value) for key, value in (variables or {}).items()}
+        self._sources: list[Source] = []
+        self._problems: list[Problem] = []
+        self._builder: Builder | None = None
+        try:
+            written = self._read(Source(text, "<config>" if path is None else os.fspath(path), self.path))
+            for assignment in overrides:
+                Editor(written, self._problems).assign(assignment)
+                measure(written)
+        except ConfigError as error:
+            raise ConfigError([*self._problems, *error.problems]) from None
+        copies = expand(written, self._variables, self._problems)
         self.root: Node = copies[id(written)]
         self._written = {id(copies[id(node)]): node for node in walk(written)}
-        for node in find_read_paths(self.root):
-            is_literal = self._written[id(node)].value == node.value
-            node.value = locate(node.value, self.path and self.path.parent)
-            if is_literal:
-                self._written[id(node)].value = node.value
-        self._builder: Builder | None = None
+        self._locate_files()
+        for name in self._variables:
+            if not any(is_used(name, source) for source in [*self._sources, Source(" ".join(overrides), "--set")]):
+                log.warning("The config does not use the variable %r.", name)
 
     @classmethod
     def read(
         cls, path: str | os.PathLike[str], variables: Mapping[str, object] | None = None, overrides: Sequence[str] = ()
     ) -> Self:
         """The config in a file."""
-        try:
-            text = Path(path).read_text(encoding="utf-8-sig")
-        except OSError as error:
-            raise InputError(f"Cannot read the config {path}: {error.strerror}.") from None
-        except UnicodeDecodeError:
-            raise InputError(f"The config {path} is not text in UTF-8.") from None
-        return cls(text, path, variables, overrides)
+        return cls(Source.read(path).text, path, variables, overrides)
+
+    @property
+    def folders(self) -> list[Path]:
+        """The folder of the file, and then those of the files that it builds on."""
+        return list(dict.fromkeys(source.path.parent for source in self._sources if source.path))
+
+    def check(self, resolver: Resolver) -> None:
+        """Raise a ``ConfigError`` with every mistake that shows without building anything or reading any data."""
+        checker = Checker(resolver, self.folders)
+        checker.check(self.root)
+        for warning in checker.warnings:
+            log.warning("%s", warning)
+        # How deep a tab was meant to indent is a guess, and so is whatever else seems wrong on its line.
+        guessed = {each[:2] for each in self._problems if each.message == TAB}
+        if problems := [*self._problems, *(each for each in checker.problems if each[:2] not in guessed)]:
+            raise ConfigError(problems)
 
     def build(self, resolver: Resolver) -> Any:
-        """The objects that it describes. Each gets its own YAML as ``yaml_src``, with ``${name}`` left in."""
+        """Check, and make the objects. Each gets its own YAML as ``yaml_src``, with ``${name}`` left in."""
+        self.check(resolver)
         self._builder = Builder(resolver, lambda node: dump(self._written[id(node)]))
         return self._builder.build(self.root)
 
     def dump(self) -> str:
-        """The YAML as resolved."""
+        """The YAML as resolved. It needs no variable and no other config."""
+        if self._problems:
+            raise ConfigError(self._problems)
         return dump(self.root)
 
     @contextlib.contextmanager
@@ -80,4 +109,40 @@ class Config:
             place = self._builder and not isinstance(error, ConfigError) and self._builder.find_place(error)
             if not place:
                 raise
-            raise error_at(place, str(error)) from None
+            located = error_at(place, str(error))
+            located.culprit, located.argument = error.culprit, error.argument
+            raise located from None
+
+    def _read(self, source: Source) -> Node:
+        """The nodes of ``source``, or of the config that it extends, with its changes made."""
+        self._sources.append(source)
+        root = read_nodes(source, self._variables, self._problems)
+        if not (isinstance(root, MappingNode) and root.tag == MAPPING and EXTENDS in entries(root)):
+            return bind_aliases(root, {}, self._problems)
+        self._problems += [problem for node in walk(root) for problem in find_repeated_keys(node)]
+        base = self._read(self._open_base(entries(root)[EXTENDS], source))
+        Editor(base, self._problems).merge([pair for pair in pairs(root) if pair[0].value != EXTENDS])
+        measure(base)
+        return base
+
+    def _open_base(self, written: Node, source: Source) -> Source:
+        node = expand(written, self._variables, self._problems)[id(written)]
+        if node.tag == UNKNOWN:
+            raise ConfigError(self._problems)
+        if node.tag != TEXT or not isinstance(node, ScalarNode):
+            raise error_at(node, f"{EXTENDS} takes the path of one config.")
+        given, folder = os.path.expanduser(node.value), os.path.dirname(source.name) if source.path else ""
+        path = next((each for each in (os.path.join(folder, given), given) if os.path.isfile(each)), None)
+        if path is None:
+            raise error_at(node, explain_missing(given, self.folders))
+        if any(each.path and each.path.resolve() == Path(path).resolve() for each in self._sources):
+            raise error_at(node, f"This goes round in a circle: {path} would build on itself.")
+        return Source.read(path)
+
+    def _locate_files(self) -> None:
+        for node in find_read_paths(self.root):
+            written, home = self._written[id(node)], source_of(node).path
+            is_literal = written.value == node.value
+            node.value = locate(node.value, [home.parent, *self.folders] if home else self.folders)
+            if is_literal:
+                written.value = node.value

@@ -1,11 +1,15 @@
 """Mistakes in a config, as data with positions."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import yaml
+from yaml import Node
 
+from learnkit.config.source import Place
 from learnkit.errors import InputError
+
+_LONGEST_EXCERPT = 200
 
 
 class Problem(NamedTuple):
@@ -18,28 +22,41 @@ class Problem(NamedTuple):
     source_line: str = ""
 
     @classmethod
-    def at(cls, place: yaml.Node | yaml.Mark, message: str) -> "Problem":
-        mark = place.start_mark if isinstance(place, yaml.Node) else place
+    def at(cls, place: Node | Place, message: str) -> "Problem":
+        mark: Place = place.start_mark if isinstance(place, Node) else place
         if mark.name.startswith("--"):
             return cls(mark.name, 0, 0, message)
-        text = mark.buffer or ""
-        source_line = text[text.rfind("\n", 0, mark.pointer) + 1 :].partition("\n")[0].rstrip("\0\r ")
-        return cls(mark.name, mark.line + 1, mark.column + 1, message, source_line)
+        start = mark.index - mark.column
+        line = mark.source.text[start : start + _LONGEST_EXCERPT + 1].partition("\n")[0]
+        shown = "".join(each if each.isprintable() else " " for each in line).rstrip()
+        return cls(mark.name, mark.line + 1, mark.column + 1, message, shown if len(line) <= _LONGEST_EXCERPT else "")
 
     def __str__(self) -> str:
         if not self.line:
             return f"{self.file}: {self.message}"
-        excerpt = f"\n    {self.source_line}\n    {'^':>{self.column}}" if 0 < len(self.source_line) <= 200 else ""
+        excerpt = f"\n    {self.source_line}\n    {'^':>{self.column}}" if self.source_line else ""
         return f"{self.file}:{self.line}:{self.column}: {self.message}{excerpt}"
 
 
 class ConfigError(InputError):
-    """One or more mistakes in a config, in ``problems``."""
+    """One or more mistakes in a config, in ``problems``, file by file and from top to bottom."""
 
-    def __init__(self, problems: Sequence[Problem]) -> None:
-        self.problems = list(problems)
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = sorted(dict.fromkeys(problems), key=lambda each: (not each.line, *each[:3]))
         super().__init__("\n".join(map(str, self.problems)))
 
+    def __reduce__(self) -> tuple[type, tuple[list[Problem]]]:
+        return type(self), (self.problems,)
 
-def error_at(place: yaml.Node | yaml.Mark, message: str) -> ConfigError:
+
+def error_at(place: Node | Place, message: str) -> ConfigError:
     return ConfigError([Problem.at(place, message)])
+
+
+@contextlib.contextmanager
+def collecting(problems: list[Problem]) -> Iterator[None]:
+    """Add the problems of a ``ConfigError`` to the list, and carry on after the block."""
+    try:
+        yield
+    except ConfigError as error:
+        problems += error.problems

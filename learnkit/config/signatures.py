@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from inspect import Parameter
 from typing import Any
 
+from learnkit.arguments import resolve_hint
 from learnkit.errors import suggest
 
 _NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
@@ -26,11 +27,12 @@ def get_parameters(function: Callable[..., Any]) -> tuple[dict[str, Parameter], 
             return found, True
         for parameter in parameters:
             if parameter.kind in _NAMED:
+                parameter = parameter.replace(annotation=resolve_hint(parameter.annotation, layer))
                 # A subclass may supply what its base requires.
                 optional = depth > 0 and parameter.default is Parameter.empty
                 found.setdefault(parameter.name, parameter.replace(default=None) if optional else parameter)
         rest = next((parameter.name for parameter in parameters if parameter.kind is Parameter.VAR_KEYWORD), None)
-        if rest != "kwargs" or not layer.__module__.startswith("learnkit."):
+        if rest != "kwargs" or not str(getattr(layer, "__module__", "")).startswith("learnkit."):
             return found, rest is not None
     return found, True
 
@@ -43,9 +45,15 @@ def find_argument_problems(
     given = list(given)
     unused = [key for key in parameters if key not in given]
     unknown = [] if takes_any else [key for key in given if key not in parameters]
-    advice = {key: suggest(key, unused) if unused else "It takes no more." for key in unknown}
+    advice = {key: _advise(key, unused, parameters) for key in unknown}
     for key in unknown:
         yield key, f"{name} has no argument {key!r}. {advice[key]}"
     for key in unused:
         if parameters[key].default is Parameter.empty and f"Did you mean {key!r}?" not in advice.values():
             yield None, f"{name} needs the argument {key!r}."
+
+
+def _advise(key: str, unused: list[str], parameters: Iterable[str]) -> str:
+    if " " in key or key.isdecimal():
+        return "Is a comma or colon missing, or one too many?"
+    return suggest(key, unused) if unused else f"It takes {', '.join(parameters) or 'none'}."

@@ -9,50 +9,123 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from learnkit.config.problems import ConfigError, Problem, error_at
+from learnkit.config.source import Draft, Place, Source, source_of
+from learnkit.errors import suggest
 
 OBJECT = "!obj:"
 STANDARD = "tag:yaml.org,2002:"
-TEXT = f"{STANDARD}str"
+TEXT, LIST, MAPPING, MERGE = (f"{STANDARD}{name}" for name in ("str", "seq", "map", "merge"))
+TUPLE, APPLY, NAME = (f"{STANDARD}python/{name}" for name in ("tuple", "object/apply:", "name:"))
+UNKNOWN = "!<unknown>"
+"""The tag of a node whose mistake has been noted already. It fits anywhere, so that no further ones follow from it."""
 
-_FLOAT = re.compile(r"^[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$")
+_ALIAS = "!<alias>"
+_FLOAT = re.compile(r"^[-+]?((\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+|\.\d+)$")
+_SAME_AS = {"none": "null", "unicode": "str", "long": "int", "list": "seq", "dict": "map"}
+_SAME_AS |= {name: name for name in ("bool", "str", "int", "float")}
 
 
 class _Loader(yaml.SafeLoader):
+    """Gives an anchored node its ``anchor``, and as ``home`` the node in which it was written."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft, self._masked = draft, mask_variables(draft.text) + "\0"
+        super().__init__(draft.text)
+
+    def peek(self, index: int = 0) -> str:
+        return self._masked[self.pointer + index]
+
+    def get_mark(self) -> Place:
+        return self._draft.place(self.pointer)
+
     def compose_node(self, parent: Node | None, index: Any) -> Node:
         event = self.peek_event()  # type: ignore[no-untyped-call]
-        node = super().compose_node(parent, index)
-        if event.anchor:
-            vars(node)["anchor"] = event.anchor
+        is_alias = isinstance(event, yaml.AliasEvent)
+        if is_alias and event.anchor not in self.anchors:  # Another file may define it.
+            return ScalarNode(_ALIAS, self.get_event().anchor, event.start_mark)  # type: ignore[no-untyped-call]
+        if not is_alias:
+            self.anchors.pop(event.anchor, None)  # As YAML has it, an alias means the latest anchor of its name.
+        node: Node = super().compose_node(parent, index)
+        if event.anchor and not is_alias:
+            vars(node).update(anchor=event.anchor, home=parent)
+        if same := _SAME_AS.get(node.tag.removeprefix(f"{STANDARD}python/")):
+            node.tag = f"{STANDARD}{same}"
         return node
 
 
 class _Dumper(yaml.SafeDumper):
     def generate_anchor(self, node: Node) -> str:
         name: str | None = getattr(node, "anchor", None)
-        return name if name and name not in self.anchors.values() else str(super().generate_anchor(node))
+        while not name or name in self.anchors.values():
+            name = super().generate_anchor(node)
+        return str(name)
 
 
-for _dialect in (_Loader, _Dumper):  # YAML 1.1 would make text of 1e-3.
+for _dialect in (_Loader, _Dumper):  # YAML 1.1 would make text of 1e-3 and -.5.
     _dialect.add_implicit_resolver(f"{STANDARD}float", _FLOAT, list("-+.0123456789"))
 
 
-def parse(text: str, name: str, anchors: Mapping[str, Node] | None = None) -> Node:
-    """The nodes of ``text``. An alias is the very node that its anchor names; ``anchors`` are known beforehand."""
+def parse(text: str, name: str) -> Node:
+    """The nodes of ``text``, which has no holes and builds on no other. An alias is the very node of its anchor."""
+    problems: list[Problem] = []
+    root = bind_aliases(compose(Draft(Source(text, name))), {}, problems)
+    if problems:
+        raise ConfigError(problems)
+    return root
+
+
+def compose(draft: Draft) -> Node:
+    """The nodes of ``draft``. Aliases that it does not define are left for :func:`bind_aliases`."""
     try:
-        loader = _Loader(text)
-        loader.name = name
-        loader.anchors.update(anchors or {})
-        root = loader.get_single_node()
+        root = _Loader(draft).get_single_node()
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        begun = error.context_mark and mark and error.context_mark.line != mark.line
-        context = f" ({error.context}, from line {error.context_mark.line + 1})" if begun and error.context_mark else ""
-        raise ConfigError([Problem.at(mark, f"This is not valid YAML: {error.problem}{context}.")]) from None  # type: ignore[arg-type]
+        mark: Any = error.problem_mark or error.context_mark
+        context = f" ({error.context})" if error.context else ""
+        if error.context_mark and error.context_mark.line != mark.line:
+            context = f" ({error.context}, from line {error.context_mark.line + 1})"
+            if error.context == "while scanning a simple key":
+                raise error_at(error.context_mark, "This needs a colon and a value, as in dim: 500.") from None  # type: ignore[arg-type]
+        raise error_at(mark, f"This is not valid YAML: {error.problem}{context}.") from None
     except yaml.reader.ReaderError as error:
-        raise error_at(mark_at(text, error.position, name), "This character cannot appear in YAML.") from None
+        raise error_at(draft.place(error.position), f"YAML cannot hold the character {error.character:#04x}.") from None
     except RecursionError:
-        raise error_at(mark_at(text, 0, name), "This config is nested too deeply.") from None
-    return root or ScalarNode(f"{STANDARD}null", "", mark_at(text, 0, name))
+        raise error_at(draft.place(0), "This config is nested too deeply.") from None
+    return root or ScalarNode(f"{STANDARD}null", "", draft.place(0))
+
+
+def mask_variables(text: str) -> str:
+    """The text as the scanner should see it, so that the braces of ``{dim: ${DIM}}`` need no quotes."""
+    return re.sub(r"\$\{(\w+)\}", r"$_\1_", text)
+
+
+def find_anchors(root: Node) -> dict[str, Node]:
+    """The nodes that have anchors, by name; of two with one name, the first."""
+    return {name: node for node in reversed(list(walk(root))) if (name := getattr(node, "anchor", None))}
+
+
+def bind_aliases(root: Node, anchors: Mapping[str, Node], problems: list[Problem]) -> Node:
+    """``root`` with the ``anchors`` in place of the aliases that its own text does not define."""
+    own, bound = find_anchors(root), {}
+    for node in walk(root):
+        if node.tag == _ALIAS and node.value in anchors:
+            bound[id(node)] = anchors[node.value]
+        elif node.tag == _ALIAS:
+            advice = suggest(node.value, {**anchors, **own}) if anchors or own else f"Mark a value with &{node.value}."
+            if node.value in own:
+                advice = f"It comes later, on line {own[node.value].start_mark.line + 1}: swap the two."
+            problems.append(Problem.at(node, f"There is no anchor &{node.value} before this alias. {advice}"))
+            node.tag = UNKNOWN
+    return substitute(root, bound)
+
+
+def substitute(root: Node, replacements: Mapping[int, Node]) -> Node:
+    """Put nodes in place of those whose ids they are filed under, everywhere in ``root``."""
+    for node in list(walk(root)) if replacements else ():
+        if isinstance(node, MappingNode):
+            node.value = [tuple(replacements.get(id(part), part) for part in pair) for pair in node.value]
+        elif isinstance(node, SequenceNode):
+            node.value = [replacements.get(id(item), item) for item in node.value]
+    return replacements.get(id(root), root)
 
 
 def dump(node: Node) -> str:
@@ -61,25 +134,32 @@ def dump(node: Node) -> str:
     return stream.getvalue().removesuffix("...\n")
 
 
-def mark_at(text: str, position: int, name: str) -> yaml.Mark:
-    line, column = text.count("\n", 0, position), position - text.rfind("\n", 0, position) - 1
-    return yaml.Mark(name, position, line, column, text, position)
-
-
 def tag_for(text: str) -> str:
     """The tag that ``text`` would get if it stood unquoted."""
-    return str(_Loader("").resolve(ScalarNode, text, (True, False)))  # type: ignore[no-untyped-call]
+    return str(_Dumper(io.StringIO()).resolve(ScalarNode, text, (True, False)))  # type: ignore[no-untyped-call]
 
 
 def read_scalar(node: ScalarNode) -> Any:
     """The value of a number, a text or another of YAML's own scalars."""
     standard = ScalarNode(f"{STANDARD}float", node.value) if node.tag == "!float" else node
-    if not standard.tag.startswith(STANDARD):
-        raise error_at(node, f"There is no tag {node.tag}. The tags are !obj:, !pkl:, !import and !float.")
+    if standard.tag not in yaml.SafeLoader.yaml_constructors:
+        raise unknown_tag(node)
     try:
-        return yaml.constructor.SafeConstructor().construct_object(standard)
-    except (ValueError, KeyError, AttributeError, yaml.YAMLError):
+        return yaml.constructor.SafeConstructor().construct_object(standard, deep=True)
+    except (ValueError, LookupError, AttributeError, yaml.YAMLError):
         raise error_at(node, f"{node.value!r} cannot be read as {standard.tag.removeprefix(STANDARD)}.") from None
+
+
+def unknown_tag(node: Node) -> ConfigError:
+    tag = node.tag.replace(STANDARD, "!!")
+    if tag in ("!!value", "!!merge"):
+        return error_at(node, f"Put {node.value} in quotes.")
+    return error_at(node, f"There is no tag {tag}. Write !obj:package.Class {{...}}, !pkl: 'path' or !import 'name'.")
+
+
+def place_of(key: Node, value: Node) -> Node:
+    """What to point at for an entry: its key, unless the value was put there by ``--set`` or by another file."""
+    return key if source_of(key) is source_of(value) else value
 
 
 def children(node: Node) -> list[Node]:
@@ -107,12 +187,14 @@ def entries(node: Node) -> dict[str, Node]:
 
 def pairs(node: MappingNode) -> list[tuple[Node, Node]]:
     """The keys and values of a mapping, with those that ``<<`` merges in."""
-    own = [(key, value) for key, value in node.value if key.tag != f"{STANDARD}merge"]
-    for key, value in node.value:
-        if key.tag == f"{STANDARD}merge":
-            for source in value.value if isinstance(value, SequenceNode) else [value]:
-                if not isinstance(source, MappingNode) or source is node:
-                    raise error_at(key, "<< can only merge in other mappings.")
-                taken = [name.value for name, _ in own]
-                own = [*((name, item) for name, item in pairs(source) if name.value not in taken), *own]
+    own = [(key, value) for key, value in node.value if key.tag != MERGE]
+    for source in merged_into(node):
+        if isinstance(source, MappingNode):
+            taken = {str(name.value) for name, _ in own}
+            own = [*((name, item) for name, item in pairs(source) if str(name.value) not in taken), *own]
     return own
+
+
+def merged_into(node: MappingNode) -> list[Node]:
+    values = [value for key, value in node.value if key.tag == MERGE]
+    return [source for value in values for source in (value.value if isinstance(value, SequenceNode) else [value])]

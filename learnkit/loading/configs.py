@@ -28,6 +28,14 @@ def load_yaml(text: str, variables: Mapping[str, object] | None = None, override
     return build(Config(text, None, variables, overrides), None)
 
 
+def check_train_file(
+    path: str | os.PathLike[str], variables: Mapping[str, object] | None = None, overrides: Sequence[str] = ()
+) -> None:
+    """Raise a ``ConfigError`` with every mistake that shows without building anything or reading any data."""
+    config = read_config(path, variables, overrides)
+    config.check(NameResolver(config.folders))
+
+
 def read_config(
     path: str | os.PathLike[str], variables: Mapping[str, object] | None = None, overrides: Sequence[str] = ()
 ) -> Config:
@@ -37,7 +45,7 @@ def read_config(
 
 def build(config: Config, path: str | None) -> Any:
     with NoiseStream("building").active():
-        built = config.build(NameResolver(config.path and config.path.parent))
+        built = config.build(NameResolver(config.folders))
     phases = built if isinstance(built, list) else [built]
     nodes = children(config.root) if isinstance(built, list) else [config.root]
     for number, (train, node) in enumerate(zip(phases, nodes, strict=False), start=1):

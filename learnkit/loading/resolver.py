@@ -4,10 +4,12 @@ import builtins
 import contextlib
 import importlib
 import importlib.machinery
+import logging
 import os
 import pkgutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from inspect import Parameter
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from torch import nn
 import learnkit
 from learnkit.compat.arguments import adapt_arguments
 from learnkit.compat.names import NAMES, is_old
+from learnkit.datasets import Dataset
 from learnkit.errors import InputError, suggest
 from learnkit.layers.trainable import Trainable
 from learnkit.loading.models import load
@@ -26,17 +29,18 @@ _imported_from_configs: set[str] = set()
 
 
 class NameResolver:
-    """Finds today's names, Pylearn2's, and those of modules in the config's ``folder`` or the working directory."""
+    """Finds today's names, Pylearn2's, and those of modules in the config's ``folders`` or the working directory."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folders = [*([] if folder is None else [str(folder)]), os.getcwd()]
+    def __init__(self, folders: Sequence[Path] = ()) -> None:
+        self._folders = [*map(str, folders), os.getcwd()]
+        self._notes: set[str] = set()
 
     def resolve(self, name: str) -> Any:
         if is_old(name):
             if name not in NAMES:
                 raise InputError(f"learnkit has nothing for {name}. {_suggest_anywhere(name) or suggest(name, NAMES)}")
             name = NAMES[name]
-        first, *rest = name.split(".")
+        first, *rest = name.removeprefix("__builtin__.").split(".")
         if not all(part.isidentifier() for part in [first, *rest]):
             raise InputError(f"{name!r} is not a name such as learnkit.layers.Softmax. Is a space missing after it?")
         if not rest:
@@ -49,8 +53,25 @@ class NameResolver:
                 value = _find_member(value, part, ".".join([first, *rest[:depth]]), name)
         return value
 
+    def is_old(self, name: str) -> bool:
+        return is_old(name)
+
     def adapt(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        return adapt_arguments(name, arguments) if is_old(name) else arguments
+        logger = logging.getLogger(adapt_arguments.__module__)
+        logger.addFilter(self._is_news)  # Arguments are adapted twice: to check, and to build.
+        try:
+            return adapt_arguments(name, arguments) if is_old(name) else arguments
+        finally:
+            logger.removeFilter(self._is_news)
+
+    def needs_file(self, function: Callable[..., Any], parameter: Parameter | None, path: str) -> bool:
+        if "://" in path or any(wildcard in path for wildcard in "*?["):
+            return False
+        if isinstance(function, type) and issubclass(function, Dataset):
+            # A user's class may look elsewhere, and an optional folder is one to download to.
+            is_ours = getattr(function.__init__, "__module__", "").startswith("learnkit.")
+            return is_ours and parameter is not None and parameter.default is not None
+        return any(function is reader for reader in (np.load, np.loadtxt, np.genfromtxt, np.fromfile))
 
     def call(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
         built = function(*args, **kwargs)
@@ -59,8 +80,6 @@ class NameResolver:
         return built
 
     def read(self, path: str) -> Any:
-        if not os.path.exists(path):
-            raise InputError(f"There is no file {path}, in the working directory or beside the config.")
         match Path(path).suffix:
             case ".npy" | ".npz":
                 return np.load(path)
@@ -72,6 +91,11 @@ class NameResolver:
                 return import_module("scipy.io", "Reading this needs SciPy: pip install scipy.").loadmat(path)
         with importing_from(self._folders):  # A config may call anything, so it may load anything.
             return load(path, trusted=True)
+
+    def _is_news(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self._notes
+        self._notes.add(record.getMessage())
+        return is_new
 
 
 def import_module(name: str, if_missing: str) -> Any:

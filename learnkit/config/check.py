@@ -1,0 +1,183 @@
+"""Find the mistakes in a config's nodes, with stand-ins for its objects."""
+
+import inspect
+import itertools
+import os
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from inspect import Parameter
+from pathlib import Path
+from typing import Any
+
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from learnkit.config.build import TAGS_THAT_NAME, Resolver, blaming, find_argument, name_in
+from learnkit.config.hints import Unbuilt, find_mismatches
+from learnkit.config.paths import explain_missing, read_by
+from learnkit.config.problems import ConfigError, Problem, collecting, error_at
+from learnkit.config.signatures import find_argument_problems, get_parameters
+from learnkit.config.syntax import (
+    APPLY,
+    LIST,
+    MAPPING,
+    MERGE,
+    OBJECT,
+    TUPLE,
+    UNKNOWN,
+    children,
+    entries,
+    merged_into,
+    pairs,
+    place_of,
+    read_scalar,
+    unknown_tag,
+    walk,
+)
+from learnkit.errors import InputError
+
+_MISMATCHES_PER_ARGUMENT = 10
+_IN_CURLY_QUOTES = re.compile("[\\u2018-\\u201e].*[\\u2018-\\u201e]")
+
+
+class Checker:
+    """Gathers ``problems`` and ``warnings``. It imports what the config names, and calls none of it."""
+
+    def __init__(self, resolver: Resolver, folders: Sequence[Path]) -> None:
+        self._resolver, self._folders = resolver, folders
+        self._values: dict[int, Any] = {}
+        self.problems: list[Problem] = []
+        self.warnings: list[Problem] = []
+
+    def check(self, root: Node) -> None:
+        tops = children(root) if root.tag == LIST else [root]
+        is_old = any(top.tag.startswith(OBJECT) and self._resolver.is_old(name_in(top)) for top in tops)
+        for node in walk(root):
+            (self.warnings if is_old and node.tag == MAPPING else self.problems).extend(find_repeated_keys(node))
+            if isinstance(node, MappingNode):
+                strays = [each for each in merged_into(node) if not isinstance(each, MappingNode)]
+                self._report([each for each in strays if each.tag != UNKNOWN], "<< can only merge in a mapping.")
+        self._evaluate(root)
+
+    def _report(self, places: Sequence[Node], message: str) -> None:
+        self.problems += [Problem.at(place, message) for place in places]
+
+    def _evaluate(self, node: Node) -> Any:
+        """The value of ``node``, with an ``Unbuilt`` for each object and for each part that has a mistake."""
+        if id(node) not in self._values:
+            self._values[id(node)] = Unbuilt()
+            for part in itertools.chain(*pairs(node)) if isinstance(node, MappingNode) else children(node):
+                self._evaluate(part)
+            with collecting(self.problems):
+                self._values[id(node)] = self._interpret(node)
+        return self._values[id(node)]
+
+    def _interpret(self, node: Node) -> Any:
+        if node.tag == UNKNOWN:
+            return Unbuilt()
+        if node.tag.startswith("!pkl"):
+            if node.tag != "!pkl:" or not isinstance(node, ScalarNode):
+                raise error_at(node, "Write this as !pkl: 'path', with the colon and the space.")
+            if not os.path.exists(node.value):
+                raise error_at(node, explain_missing(node.value, self._folders))
+            return Unbuilt()
+        if node.tag.startswith(TAGS_THAT_NAME) or node.tag == "!import":
+            if not (name := name_in(node)):
+                raise error_at(node, "The name is missing. Write !obj:package.Class, with no space, or !import 'name'.")
+            with blaming(node):
+                named = self._resolver.resolve(name)
+            return self._check_call(node, name, named) if node.tag.startswith((OBJECT, APPLY)) else named
+        if isinstance(node, ScalarNode):
+            if not node.style and _IN_CURLY_QUOTES.fullmatch(node.value):
+                self.warnings.append(Problem.at(node, "Curly quotes count as part of the text. Did you mean ' or \"?"))
+            return read_scalar(node)
+        if isinstance(node, SequenceNode) and node.tag in (LIST, TUPLE):
+            items = [self._evaluate(item) for item in node.value]
+            return items if node.tag == LIST else tuple(items)
+        if isinstance(node, MappingNode) and node.tag == MAPPING:
+            for key, _ in pairs(node):
+                if not isinstance(key, ScalarNode) and key.tag in (LIST, MAPPING):
+                    raise error_at(key, "A key cannot be a list or a mapping. Is a comma or colon missing?")
+            with blaming(node):
+                return {self._evaluate(key): self._evaluate(value) for key, value in pairs(node)}
+        raise unknown_tag(node)
+
+    def _check_call(self, node: Node, name: str, function: Any) -> "Unbuilt":
+        short_name = name.rpartition(".")[2]
+        if not callable(function):
+            raise error_at(node, f"{name} cannot be called. For the thing itself, write !import '{name}'.")
+        if isinstance(node, ScalarNode):
+            raise error_at(node, f"{short_name} needs its arguments as a mapping; write {{}} if there are none.")
+        if isinstance(node, MappingNode) and node.tag.startswith(APPLY):
+            strays = [key for key, _ in pairs(node) if key.value not in ("args", "kwds")]
+            self._report(strays, "This tag takes only args and kwds.")
+        elif isinstance(node, MappingNode):
+            with collecting(self.problems):
+                self._check_arguments(node, name, function)
+        return Unbuilt(function if inspect.isclass(function) else None)
+
+    def _check_arguments(self, node: MappingNode, name: str, function: Callable[..., Any]) -> None:
+        strays = [key for key, _ in pairs(node) if not isinstance(key, ScalarNode)]
+        self._report(strays, "The name of an argument must be text. Is a comma or colon missing?")
+        given = {key.value: value for key, value in pairs(node) if key not in strays and key.tag != UNKNOWN}
+        is_whole = len(given) == len(entries(node)) and all(each.tag != UNKNOWN for each in merged_into(node))
+        written = {key: self._evaluate(value) for key, value in given.items()}
+        if (arguments := self._adapt(node, name, written)) is None:
+            return
+        short_name, (parameters, _) = name.rpartition(".")[2], get_parameters(function)
+        for key, message in find_argument_problems(function, short_name, arguments):
+            if key is not None or is_whole:
+                self._report([find_argument(node, key)], message)
+        for key, value in arguments.items():
+            if key in parameters:
+                self._check_type(node, short_name, parameters[key], value, self._resolver.is_old(name))
+            for path in read_by(key, given[key]) if key in given else ():
+                if self._resolver.needs_file(function, parameters.get(key), path.value):
+                    if not os.path.exists(path.value):
+                        self._report([path], explain_missing(path.value, self._folders))
+
+    def _adapt(self, node: Node, name: str, written: dict[str, Any]) -> dict[str, Any] | None:
+        """The arguments under today's names, or ``None`` if that may take the real objects."""
+        try:
+            return self._resolver.adapt(name, dict(written))
+        except (InputError, TypeError, AttributeError, LookupError, ValueError) as error:
+            if isinstance(error, InputError) and not _has_stand_ins(written.get(error.argument or "", written)):
+                raise error_at(find_argument(node, error.argument), str(error)) from None
+            return None
+
+    def _check_type(self, node: Node, owner: str, parameter: Parameter, value: Any, is_old: bool) -> None:
+        if value is parameter.default or (is_old and value is None and parameter.default is not Parameter.empty):
+            return
+        mismatches = find_mismatches(parameter.annotation, value, is_old)
+        for steps, problem in itertools.islice(mismatches, _MISMATCHES_PER_ARGUMENT):
+            subject = parameter.name + "".join(f"[{step!r}]" for step in steps)
+            self._report([self._find_part(node, [parameter.name, *steps])], f"{owner}'s {subject} {problem}")
+
+    def _find_part(self, node: Node, steps: Sequence[Any]) -> Node:
+        place = node
+        for step in steps:
+            if isinstance(node, SequenceNode) and step in range(len(node.value)):
+                place = node = node.value[step]
+            elif isinstance(node, MappingNode):
+                for key, value in pairs(node):
+                    if step in (key.value, self._evaluate(key)):
+                        place, node = place_of(key, value), value
+        return place
+
+
+def find_repeated_keys(node: Node) -> Iterator[Problem]:
+    seen: dict[Hashable, Node] = {}
+    for key, _ in node.value if isinstance(node, MappingNode) else ():
+        if isinstance(key, ScalarNode) and key.tag not in (MERGE, UNKNOWN):
+            try:
+                meaning = read_scalar(key) if node.tag == MAPPING else key.value
+            except ConfigError:
+                meaning = key.tag, key.value
+            if meaning in seen:
+                first = seen[meaning].start_mark.line + 1
+                yield Problem.at(key, f"{key.value!r} is given twice; first on line {first}.")
+            seen.setdefault(meaning, key)
+
+
+def _has_stand_ins(value: Any) -> bool:
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return isinstance(value, Unbuilt) or any(map(_has_stand_ins, parts))

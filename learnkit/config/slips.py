@@ -1,0 +1,94 @@
+"""Read on past slips of typing, so that the mistakes after them are found as well."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+
+from yaml import MappingNode, Node, ScalarNode
+
+from learnkit.config.limits import measure, screen
+from learnkit.config.problems import ConfigError, Problem
+from learnkit.config.source import Draft, Edit, Place, Source
+from learnkit.config.syntax import MAPPING, OBJECT, UNKNOWN, compose, walk
+from learnkit.config.variables import UNFILLED, fill_holes
+
+_TAB_WIDTHS = (2, 4, 8, 6)
+TAB = "YAML does not allow a tab here. Use spaces."
+_COLON = "Put a space after the colon."
+_GLUED_KEY = re.compile(r"[A-Za-z_][\w.]*:(?=[^\s/\\])")
+# What to suspect in a text that does not parse. A space belongs at the end of each match.
+_SUSPECTS = {
+    re.compile(rf"^[ \t]*{_GLUED_KEY.pattern}|[{{,] *\w+:(?=[!&])", re.MULTILINE): _COLON,
+    re.compile(r"!obj:[\w.]+(?=\{)"): "Put a space before the brace.",
+}
+_HARD_SPACES = re.compile(r"(?:^[ -]*|\w:)(\xa0[ \xa0]*)(?=\S)", re.MULTILINE)
+
+
+def read_nodes(source: Source, variables: Mapping[str, str] | None, problems: list[Problem]) -> Node:
+    """The nodes of ``source``, with its holes filled if there are ``variables``, even none.
+
+    Mistakes are added to ``problems``. A ``ConfigError`` means that the text cannot be parsed at all.
+    """
+    edits = [] if variables is None else list(fill_holes(source, variables, problems))
+    screen(Draft(source, edits))
+    edits += _mend_hard_spaces(source, problems)
+    try:
+        root = compose(Draft(source, edits))
+    except ConfigError:
+        edits += _mend_suspects(source, problems)
+        root, edits = _compose_without_tabs(source, edits, problems)
+    if spaces := [_insert_space(source, at, _COLON, problems) for at in _find_glued_keys(source, root)]:
+        root = compose(Draft(source, [*edits, *spaces]))
+    measure(root)
+    for node in walk(root):
+        if UNFILLED in node.tag or (isinstance(node, ScalarNode) and UNFILLED in node.value):
+            node.tag = UNKNOWN
+    return root
+
+
+def _mend_hard_spaces(source: Source, problems: list[Problem]) -> Iterator[Edit]:
+    """Text copied from a web page has them. YAML would take them for part of a name or a value."""
+    for match in _HARD_SPACES.finditer(source.text) if "\xa0" in source.text else ():
+        if not source.find_opener(start := match.start(1)):
+            problems.append(Problem.at(Place(source, start), "This is a no-break space. Use a plain one."))
+            yield Edit(*match.span(1), " " * len(match[1]))
+
+
+def _mend_suspects(source: Source, problems: list[Problem]) -> Iterator[Edit]:
+    for pattern, message in _SUSPECTS.items():
+        for match in pattern.finditer(source.text):
+            if not source.find_opener(match.end() - 1):
+                yield _insert_space(source, match.end(), message, problems)
+
+
+def _compose_without_tabs(source: Source, edits: list[Edit], problems: list[Problem]) -> tuple[Node, list[Edit]]:
+    """Each width of a tab is tried, until the text parses."""
+    tabs = [match for match in re.finditer("\t+", source.text) if not source.find_opener(match.start())]
+    firsts = {(place := Place(source, tab.start())).line: place for tab in reversed(tabs)}
+    problems += [Problem.at(place, TAB) for place in firsts.values()]
+    for width in _TAB_WIDTHS if tabs else ():
+        mended = [*edits, *(Edit(*tab.span(), " " * width * len(tab[0])) for tab in tabs)]
+        with contextlib.suppress(ConfigError):
+            return compose(Draft(source, mended)), mended
+    if tabs or any(edit.replacement == UNFILLED for edit in edits):  # Whatever the parser says may follow from these.
+        raise ConfigError(problems)
+    return compose(Draft(source, edits)), edits
+
+
+def _find_glued_keys(source: Source, root: Node) -> Iterator[int]:
+    """Where a space is missing in what YAML took for a key with no value, as ``{dim:500}``, or for a text."""
+    for node in walk(root):
+        if isinstance(node, MappingNode) and node.flow_style and node.tag.startswith((OBJECT, MAPPING)):
+            for key, value in node.value:
+                if value.value == "" and not value.style and isinstance(key, ScalarNode) and not key.style:
+                    if (colon := key.value.find(":")) > 0:
+                        yield key.start_mark.index + colon + 1
+        elif isinstance(node, ScalarNode) and node.tag.startswith(OBJECT) and _GLUED_KEY.match(node.value):
+            after_tag = source.text.find(OBJECT, node.start_mark.index) + len(OBJECT)
+            keys = _GLUED_KEY.finditer(source.text, after_tag, node.end_mark.index)
+            yield from (key.end() for key in keys if source.text[key.start() - 1] == " ")
+
+
+def _insert_space(source: Source, position: int, message: str, problems: list[Problem]) -> Edit:
+    problems.append(Problem.at(Place(source, position), message))
+    return Edit(position, position, " ")
