@@ -1,7 +1,7 @@
 """The base of all layers."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor, nn
@@ -26,6 +26,10 @@ class Layer(Trainable):
     dropout_input_mask_value: float = 0.0
     takes_images: bool | None = False
     """Whether, as a first layer, it wants images from a dataset that has them; ``None`` leaves it to the next."""
+    takes_sequences: bool = False
+    """Whether it takes a whole sequence. If not, an MLP applies it to each step."""
+    mixes_examples: ClassVar[bool] = False
+    """Whether its output for one example depends on the others in the batch, so that it must not see padding."""
 
     def __init__(self, layer_name: str | None = None) -> None:
         self.layer_name = layer_name
@@ -94,7 +98,7 @@ def run_layer(layer: nn.Module, batch: Batch) -> Batch:
     return shared_call(nn.Module.__call__, layer, batch)
 
 
-def as_layer(item: object, owner: Layer, argument: str, label: str | None = None) -> Layer:
+def as_layer(item: object, owner: Trainable, argument: str, label: str | None = None) -> Layer:
     """``item``, which ``owner`` was given in ``argument``, as a layer. A plain PyTorch module is wrapped."""
     from learnkit.layers.torch_layer import TorchLayer
 
@@ -107,7 +111,7 @@ def as_layer(item: object, owner: Layer, argument: str, label: str | None = None
     raise InputError(f"{label or argument} is {kind}, not a Layer or a PyTorch module.{advice}", owner, argument)
 
 
-def adopt_layers(container: Layer, items: Iterable[nn.Module], default_names: Iterable[str]) -> list[Layer]:
+def adopt_layers(container: Trainable, items: Iterable[nn.Module], default_names: Iterable[str]) -> list[Layer]:
     """Make ``items`` children of ``container``, under their names, so that parameters are ``<layer>.W``."""
     if not isinstance(items, list | tuple | nn.ModuleList) or not items:
         raise InputError(f"{type(container).__name__} needs a list of at least one layer.", container, "layers")

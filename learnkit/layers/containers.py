@@ -4,12 +4,14 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from learnkit.errors import InputError
 from learnkit.layers.affine import as_vectors, count_inputs
 from learnkit.layers.base import Layer, adopt_layers, as_layer, run_layer, with_prefix
+from learnkit.layers.steps import suit_to
 from learnkit.spaces import Batch, CompositeSpace, Space, VectorSpace
 
 
@@ -142,3 +144,14 @@ class FlattenerLayer(Layer):
 
     def _unflatten_targets(self, targets: Tensor) -> Batch:
         return self.get_output_space().convert(targets, self.raw_layer.get_target_space())
+
+
+def bind_in_turn(layers: list[Layer], space: Space, rng: np.random.RandomState) -> Space:
+    """Give each of ``layers`` the output of the one before, and return the space of the last one's.
+
+    A layer that has to be applied to each step of a sequence is replaced in the list by one that does so.
+    """
+    for index, layer in enumerate(layers):
+        layers[index] = suit_to(layer, space)
+        space = layers[index].bind_input(space, rng)
+    return space

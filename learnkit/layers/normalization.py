@@ -65,6 +65,7 @@ class BatchNormalization(_Standardization):
         momentum: The weight of the latest batch in the running averages.
     """
 
+    mixes_examples = True
     running_mean: Tensor
     running_var: Tensor
 

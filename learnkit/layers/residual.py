@@ -4,15 +4,17 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from learnkit.engine.sharing import reader
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer, adopt_layers, first_preference, run_layer, with_prefix
+from learnkit.layers.containers import bind_in_turn
 from learnkit.layers.conv import ConvElemwise
 from learnkit.layers.images import ceil_divide
 from learnkit.layers.linear import Linear
 from learnkit.spaces import Batch, Conv2DSpace, Space, VectorSpace
+from learnkit.spaces.sequence import SequenceSpace
 from learnkit.spaces.simple import ArraySpace
 
 
@@ -33,26 +35,26 @@ class Residual(Layer):
         self.layers = adopt_layers(self, layers, (f"h{index}" for index in itertools.count()))
         self.shortcuts = [] if shortcut is None else adopt_layers(self, [shortcut], ["shortcut"])
         self.takes_images = first_preference([*self.layers, *self.shortcuts])
+        self.takes_sequences = any(layer.takes_sequences for layer in [*self.layers, *self.shortcuts])
 
     def set_input_space(self, space: Space) -> None:
-        output = space
-        for layer in self.layers:
-            output = layer.bind_input(output, self.rng)
+        output = bind_in_turn(self.layers, space, self.rng)
         if not self.shortcuts and not _can_add(space, output) and (projection := _project(space, output)):
             self.shortcuts = adopt_layers(self, [projection], ["shortcut"])
-        self.shortcut_space = self.shortcuts[0].bind_input(space, self.rng) if self.shortcuts else space
+        self.shortcut_space = bind_in_turn(self.shortcuts, space, self.rng)
         if not _can_add(self.shortcut_space, output):
             message = f"{self.describe()} cannot add its shortcut, in {self.shortcut_space}, to its layers' {output}."
             raise InputError(f"{message} Does a convolution need border_mode: same?", self, "shortcut")
         self.input_space, self.output_space = space, output
 
-    def fprop(self, state_below: Batch) -> Tensor:
+    def fprop(self, state_below: Batch) -> Batch:
         state = state_below
         for layer in self.layers:
             state = run_layer(layer, state)
         passed = run_layer(self.shortcuts[0], state_below) if self.shortcuts else state_below
-        total: Tensor = state + self.shortcut_space.convert(passed, self.get_output_space())
-        return total
+        if isinstance(self.output_space, SequenceSpace):
+            return state[0] + self.shortcut_space.convert(passed, self.output_space)[0], state[1]
+        return state + self.shortcut_space.convert(passed, self.get_output_space())
 
     def feed_layers(self, state_below: Batch) -> Iterator[tuple[Layer, Batch]]:
         yield from ((layer, state_below) for layer in self.shortcuts)
@@ -73,6 +75,8 @@ class Residual(Layer):
 
 
 def _can_add(space: Space, other: Space) -> bool:
+    if isinstance(space, SequenceSpace) and isinstance(other, SequenceSpace):
+        return _can_add(space.space, other.space)
     if isinstance(space, Conv2DSpace) and isinstance(other, Conv2DSpace):
         return (space.shape, space.num_channels) == (other.shape, other.num_channels)
     if isinstance(space, ArraySpace) and type(other) is type(space):
@@ -81,6 +85,8 @@ def _can_add(space: Space, other: Space) -> bool:
 
 
 def _project(space: Space, output: Space) -> Layer | None:
+    if isinstance(space, SequenceSpace):
+        return _project(space.space, output.space) if isinstance(output, SequenceSpace) else None
     if isinstance(output, VectorSpace):
         return Linear(output.dim, use_bias=False)
     if isinstance(space, Conv2DSpace) and isinstance(output, Conv2DSpace):

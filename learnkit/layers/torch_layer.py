@@ -17,7 +17,8 @@ from learnkit.layers.images import channels_first, feature_maps
 from learnkit.layers.statistics import activity_channels, summarise
 from learnkit.spaces import Batch, CompositeSpace, Conv2DSpace, Space, VectorSpace
 from learnkit.spaces.arrays import map_batch
-from learnkit.spaces.simple import ArraySpace
+from learnkit.spaces.sequence import SequenceSpace
+from learnkit.spaces.simple import CHANNELS_FIRST, ArraySpace
 from learnkit.spaces.tensor import TensorSpace
 from learnkit.storage.builders import CONSTRUCTOR_CALL
 
@@ -52,6 +53,7 @@ class TorchLayer(Layer):
                 raise InputError(f"{argument} must be a space such as VectorSpace, not {space!r}.", self, argument)
         self.module, self.module_input_space, self.module_output_space = module, input_space, output_space
         self.takes_images = _takes_images(module) if input_space is None else isinstance(input_space, Conv2DSpace)
+        self.takes_sequences = isinstance(input_space, SequenceSpace)
         # Other people's code may write to its input, or take a view that needs it contiguous.
         self.copies_input = any(
             getattr(part, "inplace", False) or not type(part).__module__.startswith("torch.nn.")
@@ -78,6 +80,9 @@ class TorchLayer(Layer):
         self.output_space = found
 
     def fprop(self, state_below: Batch) -> Batch:
+        return self.run_module(state_below)
+
+    def run_module(self, state_below: Batch) -> Batch:
         space = self.get_input_space()
         if self.module_input_space is not None:
             batch = space.convert(state_below, self.module_input_space)
@@ -126,26 +131,32 @@ class TorchLayer(Layer):
                 return self._try(space)
             except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
                 errors.append(error)
-        error = errors[0]
-        message = f"{self.describe()} cannot take its input, in {self.module_input_space or space}."
-        if arose_in_user_code(error):
-            error.add_note(f"{message} It was tried on {_TRIAL_ROWS} examples of zeros.")
-            raise error
-        raise InputError(f"{message} {type(error).__name__}: {error}", self._culprit())
+        first, wanted = errors[0], self.module_input_space or space
+        message = f"{self.describe()} cannot take its input, in {wanted}."
+        if isinstance(self.module_input_space, Conv2DSpace) and self.module_input_space.axes != CHANNELS_FIRST:
+            message += " PyTorch's own modules need axes: [b, c, 0, 1]."
+        if arose_in_user_code(first):
+            first.add_note(f"{message} It was tried on {_TRIAL_ROWS} examples of zeros.")
+            raise first
+        raise InputError(f"{message} {str(first).rstrip('.')}.", self._culprit())
 
     def _try(self, space: Space) -> Batch:
-        norms = {part: name for name, part in self.module.named_modules() if isinstance(part, _BatchNorm)}
+        kinds = _BatchNorm | nn.RNNBase | nn.MultiheadAttention
+        watched = {part: name for name, part in self.module.named_modules() if isinstance(part, kinds)}
         self.vector_batch_norms = []
 
-        def note(norm: Any, inputs: tuple[Tensor, ...]) -> None:
-            if inputs[0].numel() == _TRIAL_ROWS * inputs[0].shape[1]:
-                self.vector_batch_norms.append(norms[norm])
+        def note(part: Any, inputs: tuple[Any, ...]) -> None:
+            shape = inputs[0].shape if inputs and isinstance(inputs[0], Tensor) else torch.Size()
+            if isinstance(part, _BatchNorm):
+                self.vector_batch_norms += [watched[part]] if shape[0] * shape[2:].numel() == _TRIAL_ROWS else []
+            elif len(shape) == 2 and shape[0] == _TRIAL_ROWS:
+                raise InputError(f"{type(part).__name__} would read a batch of vectors as one sequence")
 
         batch = map_batch(lambda part: part.to(find_device(self)), space.get_origin_batch(_TRIAL_ROWS))
         with contextlib.ExitStack() as hooks, _evaluating(list(self.modules())), torch.no_grad():
-            for norm in norms:
-                hooks.enter_context(norm.register_forward_pre_hook(note))
-            return self.fprop(batch)
+            for part in watched:
+                hooks.enter_context(part.register_forward_pre_hook(note))
+            return self.run_module(batch)
 
     def _find_space(self, output: Batch) -> Space:
         if isinstance(output, tuple | list):

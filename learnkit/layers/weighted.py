@@ -62,6 +62,10 @@ class Weighted(Layer):
         own = {parameter: scale for parameter, scale in scales if parameter is not None and scale is not None}
         return {**super().get_lr_scalers(), **own}
 
+    def get_decayed_weights(self) -> list[Tensor]:
+        biases = self._parameters.get("b")  # Those of a convolution may have several axes.
+        return [weights for weights in super().get_decayed_weights() if weights is not biases]
+
     def get_biases(self) -> np.ndarray | None:
         """A copy of ``b``."""
         biases = self._parameters.get("b")

@@ -7,6 +7,7 @@ from learnkit.engine.settings import find_device
 from learnkit.layers.trainable import Trainable
 from learnkit.spaces import Batch, CompositeSpace, Space
 from learnkit.spaces.arrays import as_tensor, holds_tensors, map_batch
+from learnkit.spaces.sequence import with_mask
 
 
 def as_sources(source: Any) -> Any:
@@ -17,7 +18,7 @@ def as_sources(source: Any) -> Any:
 def find_input_space(dataset: Dataset, source: Any, takes_images: bool | None) -> Space:
     if isinstance(source, tuple):
         return CompositeSpace([find_input_space(dataset, part, takes_images) for part in source])
-    return (dataset.get_image_space(source) if takes_images else None) or dataset.get_space(source)
+    return (dataset.get_image_space(source) if takes_images else None) or with_mask(dataset.get_space(source))
 
 
 def read_arrays(model: Trainable, batch: Batch) -> Batch:

@@ -1,5 +1,6 @@
 """A stack of layers."""
 
+import itertools
 from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
@@ -13,10 +14,12 @@ from learnkit.engine.sharing import reader
 from learnkit.errors import InputError, suggest
 from learnkit.layers import Initializer, Layer, Softmax
 from learnkit.layers.base import adopt_layers, first_preference, run_layer, with_prefix
+from learnkit.layers.containers import bind_in_turn
 from learnkit.layers.initializers import InitializerName
 from learnkit.models.base import Model
 from learnkit.models.inputs import as_sources, find_input_space, read_arrays
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, Space, VectorSpace
+from learnkit.spaces.sequence import one_step
 
 DEFAULT_SEED = (2013, 1, 4)
 
@@ -35,6 +38,8 @@ class MLP(Layer, Model):
         layer_name: Its name as a layer.
         monitor_targets: Whether the last layer's channels compare with the targets.
     """
+
+    takes_sequences = True
 
     @checked
     def __init__(
@@ -70,7 +75,8 @@ class MLP(Layer, Model):
     def bind(self, dataset: Dataset) -> None:
         if self.output_space is None:
             if self.needs_target_size():
-                self.size_to_targets(dataset.get_space(self.target_source), dataset.get_label_space(self.target_source))
+                source = self.target_source
+                self.size_to_targets(one_step(dataset.get_space(source)), one_step(dataset.get_label_space(source)))
             self.set_input_space(self.input_space or find_input_space(dataset, self.input_source, self.takes_images))
 
     def needs_target_size(self) -> bool:
@@ -85,17 +91,15 @@ class MLP(Layer, Model):
                 raise InputError(f"{self.describe()} was built for {self.input_space}, but is given {space}.", self)
             return
         self.input_space = space
-        for layer in self.layers:
-            space = layer.bind_input(space, self.rng)
-        self.output_space = space
+        self.output_space = bind_in_turn(self.layers, space, self.rng)
 
     def add_layers(self, layers: Sequence[nn.Module]) -> None:
         """Put more layers on top."""
         first = len(self.layers)
-        for layer in adopt_layers(self, layers, (f"h{first + index}" for index in range(len(layers)))):
-            self.layers.append(layer)
-            if self.output_space is not None:
-                self.output_space = layer.bind_input(self.output_space, self.rng)
+        added = adopt_layers(self, layers, (f"h{index}" for index in itertools.count(first)))
+        if self.output_space is not None:
+            self.output_space = bind_in_turn(added, self.output_space, self.rng)
+        self.layers += added
 
     def get_target_space(self) -> Space:
         return self.layers[-1].get_target_space()

@@ -55,7 +55,7 @@ class TorchModel(TorchLayer, Model):
 
     def fprop(self, state_below: Batch) -> Batch:
         """The module's output. It takes NumPy arrays too."""
-        return super().fprop(read_arrays(self, state_below))
+        return self.run_module(read_arrays(self, state_below))
 
     def get_monitoring_data_specs(self) -> DataSpecs:
         if not self.classifies:

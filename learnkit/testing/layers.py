@@ -14,6 +14,7 @@ from learnkit.models import MLP
 from learnkit.rules import Momentum
 from learnkit.spaces import Batch, CompositeSpace, IndexSpace, Space
 from learnkit.spaces.arrays import as_tensor, map_batch
+from learnkit.spaces.sequence import SequenceSpace
 from learnkit.spaces.simple import ArraySpace
 from learnkit.testing.failures import failing_as
 from learnkit.testing.outputs import check_output_gradients, check_outputs, check_saved_copy, project
@@ -30,7 +31,7 @@ def check_layer(layer: nn.Module, input_space: Space, inputs: Batch = None, batc
     Args:
         layer: A layer that is in no MLP yet. It is copied, and so stays as it is.
         input_space: The space of its input.
-        inputs: A batch in that space. Vectors, labels, images and tuples of those are drawn at random if not given.
+        inputs: A batch in that space. For learnkit's own spaces, one is drawn at random if none is given.
         batch_size: The number of examples to draw.
     """
     name = type(layer).__name__
@@ -58,6 +59,9 @@ def check_layer(layer: nn.Module, input_space: Space, inputs: Batch = None, batc
 
 
 def draw_batch(space: Space, batch_size: int) -> Batch:
+    if isinstance(space, SequenceSpace):
+        steps = [draw_batch(space.space, 4 - index % 4) for index in range(batch_size)]
+        return space.pad([each.movedim(space.space.get_batch_axis(), 0) for each in steps])
     if isinstance(space, IndexSpace):
         return space.get_origin_batch(batch_size).random_(space.max_labels)
     if isinstance(space, ArraySpace):

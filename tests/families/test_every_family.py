@@ -5,8 +5,8 @@ Each family has a file ``rows_<family>.py`` here. Its ``ROWS`` map a name to a c
     ROWS = {
         "tanh": partial(check_layer, Tanh(4), VectorSpace(3)),
         "two inputs": partial(check_layer, Tanh(4), CompositeSpace([VectorSpace(3), IndexSpace(5)])),
-        # No batch can be made up for a space such as that of sequences.
-        "lstm": partial(check_layer, LSTM(4), sequence_space, inputs=padded_batch),
+        # A random batch is drawn, unless one is given as `inputs`.
+        "lstm": partial(check_layer, LSTM(4), SequenceSpace(VectorSpace(3))),
         "mlp": partial(check_model, MLP([Softmax()]), blobs()),
         # A cost with no value only needs finite gradients; those of fprop are checked all the same.
         "rbm": partial(check_model, RBM(5, 4), bits, cost=SML(...)),
