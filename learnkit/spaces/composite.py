@@ -1,6 +1,6 @@
 """Spaces of several arrays, or of none."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -46,6 +46,8 @@ class CompositeSpace(Space):
     """A tuple of batches, one in each of the ``components``. As a vector, they lie side by side."""
 
     def __init__(self, components: Sequence[Space]) -> None:
+        if not isinstance(components, Iterable):
+            raise InputError(f"CompositeSpace takes a list of spaces, not {components!r}.", self, "components")
         self.components = list(components)
         for index, part in enumerate(self.components):
             if not isinstance(part, Space):
@@ -71,6 +73,7 @@ class CompositeSpace(Space):
             raise InputError(f"A batch in {self} has {len(self.components)} parts, but this one has {len(batch)}.")
         for space, part in zip(self.components, batch, strict=True):
             space.validate(part)
+        self.count_examples(batch)
 
     def get_total_dimension(self) -> int:
         return sum(space.get_total_dimension() for space in self.components)

@@ -80,7 +80,7 @@ class DataSpecsMapping:
             _expect_nothing(source, where)
             return None
         source = _expect_one(source, where)
-        if not isinstance(source, str):
+        if not isinstance(source, str) or not source:
             raise InputError(f"{where} should name the source for {space}, but it is {source!r}.")
         return self.specs_to_index.setdefault((space, source), len(self.specs_to_index))
 

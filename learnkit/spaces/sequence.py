@@ -32,6 +32,9 @@ class SequenceDataSpace(ArraySpace):
         """The shape of a batch that is one step long."""
         return (1, *self.space.get_batch_shape(batch_size))
 
+    def get_origin_batch(self, batch_size: int, dtype: Any = None) -> Tensor:
+        return self.space.get_origin_batch(batch_size, dtype)[None]
+
     def get_batch_axis(self) -> int:
         return self.space.get_batch_axis() + 1
 
@@ -136,11 +139,12 @@ class SequenceSpace(CompositeSpace):
         super().__init__([self.data_space, SequenceMaskSpace()])
 
     def name_sources(self, source: Any) -> Any:
-        return (source, source + MASK_SUFFIX) if isinstance(source, str) else source
+        name = source[0] if isinstance(source, tuple | list) and len(source) == 1 else source
+        return (name, name + MASK_SUFFIX) if isinstance(name, str) else source
 
     def validate(self, batch: Batch) -> None:
-        if not isinstance(batch, tuple | list):
-            raise TypeError(f"A batch in {self} is a pair (data, mask), not {type(batch).__name__}. See its `pad`.")
+        if not isinstance(batch, tuple | list) or len(batch) != 2:
+            raise TypeError(f"A batch in {self} is a pair (data, mask). The space's `pad` makes one of sequences.")
         super().validate(batch)
         data, mask = batch
         if tuple(mask.shape) != (wanted := (len(data), self.data_space.count_examples(data))):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from learnkit.arguments import Count, Natural, checked
 from learnkit.errors import InputError
 from learnkit.spaces.arrays import WORKING_PRECISION, name_dtype, torch_dtype
 from learnkit.spaces.base import Batch, Space
-from learnkit.spaces.composite import CompositeSpace
+from learnkit.spaces.composite import CompositeSpace, NullSpace
 
 CHANNELS_LAST = ("b", 0, 1, "c")
 CHANNELS_FIRST = ("b", "c", 0, 1)
@@ -40,6 +41,9 @@ class ArraySpace(Space):
     def validate(self, batch: Batch) -> None:
         if not isinstance(batch, Tensor | np.ndarray):
             raise TypeError(f"A batch in {self} is a tensor or a NumPy array, not {type(batch).__name__}.")
+        is_real = not batch.is_complex() if isinstance(batch, Tensor) else batch.dtype.kind in "biuf"
+        if not is_real and self.dtype is not None and "complex" not in self.dtype:
+            raise TypeError(f"A batch in {self} holds real numbers, not {batch.dtype}.")
         if batch.ndim != len(self.get_batch_shape(0)) or batch.shape != self.get_batch_shape(
             self.count_examples(batch)
         ):
@@ -93,10 +97,10 @@ class VectorSpace(ArraySpace):
                 return space.cast(reorder_axes(images, CHANNELS_LAST, space.axes))
             if isinstance(space, CompositeSpace):
                 widths = [part.get_total_dimension() for part in space.components]
-                return tuple(
-                    VectorSpace(columns.shape[1]).convert(columns, part) if columns.shape[1] else None
-                    for columns, part in zip(batch.split(widths, dim=1), space.components, strict=True)
-                )
+                pieces = zip(batch.split(widths, dim=1) if widths else (), space.components, strict=True)
+                return tuple(VectorSpace(columns.shape[1]).convert(columns, part) for columns, part in pieces)
+            if isinstance(space, NullSpace):
+                return None
         raise self._cannot_convert(space)
 
     def __repr__(self) -> str:
@@ -117,6 +121,13 @@ class IndexSpace(ArraySpace):
         self.dtype = name_dtype(dtype)
         if self.dtype and "int" not in self.dtype:
             raise InputError(f"An IndexSpace holds integers, not {self.dtype}.", self, "dtype")
+        if self.dtype and self.max_labels - 1 > np.iinfo(self.dtype).max:
+            raise InputError(f"{self.dtype} cannot hold {self.max_labels} labels.", self, "dtype")
+
+    def get_origin_batch(self, batch_size: int, dtype: Any = None) -> Tensor:
+        """Labels stay whole, whatever ``dtype`` a composite space asks of its parts."""
+        wanted = name_dtype(dtype) or ""
+        return super().get_origin_batch(batch_size, wanted if "int" in wanted else self.dtype or "int64")
 
     def get_batch_shape(self, batch_size: Any) -> tuple[int, ...]:
         return (batch_size, self.dim)
@@ -171,7 +182,7 @@ class Conv2DSpace(ArraySpace):
         depth = num_channels or channels
         if depth is None or (channels or depth) != depth:
             raise InputError("Conv2DSpace needs one number of channels, as num_channels.", self, "num_channels")
-        if np.ndim(shape) != 1 or len(shape) != 2 or any(size != int(size) or size < 1 for size in shape):
+        if np.shape(shape) != (2,) or not all(isinstance(size, Real) and size % 1 == 0 < size for size in shape):
             raise InputError(f"Conv2DSpace's shape is [rows, columns], not {shape!r}.", self, "shape")
         self.shape = (int(shape[0]), int(shape[1]))
         self.num_channels = int(depth)
