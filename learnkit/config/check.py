@@ -106,13 +106,15 @@ class Checker:
         if not callable(function):
             raise error_at(node, f"{name} cannot be called. For the thing itself, write !import '{name}'.")
         if isinstance(node, ScalarNode):
+            missing = [message for _, message in find_argument_problems(function, short_name, ())]
+            if missing and not node.value and not self._resolver.is_old(name):
+                raise ConfigError(Problem.at(node, message) for message in missing)
             raise error_at(node, f"{short_name} needs its arguments as a mapping; write {{}} if there are none.")
         if isinstance(node, MappingNode) and node.tag.startswith(APPLY):
             strays = [key for key, _ in pairs(node) if key.value not in ("args", "kwds")]
             self._report(strays, "This tag takes only args and kwds.")
         elif isinstance(node, MappingNode):
-            with collecting(self.problems):
-                self._check_arguments(node, name, function)
+            self._check_arguments(node, name, function)
         return Unbuilt(function if inspect.isclass(function) else None)
 
     def _check_arguments(self, node: MappingNode, name: str, function: Callable[..., Any]) -> None:
@@ -140,9 +142,11 @@ class Checker:
         try:
             return self._resolver.adapt(name, dict(written))
         except (InputError, TypeError, AttributeError, LookupError, ValueError) as error:
-            if isinstance(error, InputError) and not _has_stand_ins(written.get(error.argument or "", written)):
-                raise error_at(find_argument(node, error.argument), str(error)) from None
-            return None
+            if not isinstance(error, InputError) or _has_stand_ins(written.get(error.argument or "", written)):
+                return None
+            self._report([find_argument(node, error.argument)], str(error))
+            rest = {key: value for key, value in written.items() if key != error.argument}
+            return self._adapt(node, name, rest) if error.argument in written else None
 
     def _check_type(self, node: Node, owner: str, parameter: Parameter, value: Any, is_old: bool) -> None:
         if value is parameter.default or (is_old and value is None and parameter.default is not Parameter.empty):

@@ -3,7 +3,8 @@
 import difflib
 import os
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
@@ -35,12 +36,13 @@ def read_by(argument: str, value: Node) -> list[Node]:
 def locate(path: str, folders: Iterable[Path]) -> str:
     """A path to read, tried from the working directory and then from the ``folders``."""
     path = os.path.expanduser(path)
-    if not path or os.path.exists(path):
-        return path
-    return next((os.path.abspath(folder / path) for folder in folders if os.path.exists(folder / path)), path)
+    candidates = [path, *(os.path.abspath(folder / path) for folder in folders if path)]
+    # Systems differ in whether an accented letter is one character or two.
+    candidates += [unicodedata.normalize(form, each) for each in candidates for form in ("NFC", "NFD")]
+    return next(filter(os.path.exists, candidates), path)
 
 
-def explain_missing(path: str, folders: Iterable[Path]) -> str:
+def explain_missing(path: str, folders: Sequence[Path]) -> str:
     parent, name = os.path.split(path)
     parent = locate(parent, folders)
     neighbours = []

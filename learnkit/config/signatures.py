@@ -1,6 +1,9 @@
 """Which arguments a class or function takes, following ``**kwargs`` up to the base classes."""
 
+import ast
+import functools
 import inspect
+import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from inspect import Parameter
 from typing import Any
@@ -15,6 +18,7 @@ def get_parameters(function: Callable[..., Any]) -> tuple[dict[str, Parameter], 
     """The parameters that can be given by keyword, and whether any other keyword may be given too.
 
     In learnkit's classes, ``**kwargs`` goes to the base class; under any other name it takes anything.
+    In others' it takes anything, unless its only use is ``super().__init__(**kwargs)``.
     """
     layers = [function]
     if inspect.isclass(function) and function.__init__ is not object.__init__:
@@ -32,9 +36,23 @@ def get_parameters(function: Callable[..., Any]) -> tuple[dict[str, Parameter], 
                 optional = depth > 0 and parameter.default is Parameter.empty
                 found.setdefault(parameter.name, parameter.replace(default=None) if optional else parameter)
         rest = next((parameter.name for parameter in parameters if parameter.kind is Parameter.VAR_KEYWORD), None)
-        if rest != "kwargs" or not str(getattr(layer, "__module__", "")).startswith("learnkit."):
+        if rest is None or not _hands_on(layer, rest):
             return found, rest is not None
     return found, True
+
+
+@functools.lru_cache(maxsize=1024)
+def _hands_on(constructor: Any, rest: str) -> bool:
+    """Whether it is certain that all of ``**rest`` goes to the next ``__init__``."""
+    if str(getattr(constructor, "__module__", "")).startswith("learnkit."):
+        return rest == "kwargs"
+    try:
+        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(constructor)))))
+    except (OSError, TypeError, SyntaxError):
+        return False
+    uses = [node for node in nodes if isinstance(node, ast.Name) and node.id == rest]
+    calls = [node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == "super().__init__"]
+    return len(uses) == 1 and any(each.arg is None and each.value in uses for call in calls for each in call.keywords)
 
 
 def find_argument_problems(

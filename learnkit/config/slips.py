@@ -21,6 +21,7 @@ _SUSPECTS = {
     re.compile(rf"^[ \t]*{_GLUED_KEY.pattern}|[{{,] *\w+:(?=[!&])", re.MULTILINE): _COLON,
     re.compile(r"!obj:[\w.]+(?=\{)"): "Put a space before the brace.",
 }
+_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _HARD_SPACES = re.compile(r"(?:^[ -]*|\w:)(\xa0[ \xa0]*)(?=\S)", re.MULTILINE)
 
 
@@ -31,7 +32,7 @@ def read_nodes(source: Source, variables: Mapping[str, str] | None, problems: li
     """
     edits = [] if variables is None else list(fill_holes(source, variables, problems))
     screen(Draft(source, edits))
-    edits += _mend_hard_spaces(source, problems)
+    edits += _mend_pasted_text(source, problems)
     try:
         root = compose(Draft(source, edits))
     except ConfigError:
@@ -46,8 +47,11 @@ def read_nodes(source: Source, variables: Mapping[str, str] | None, problems: li
     return root
 
 
-def _mend_hard_spaces(source: Source, problems: list[Problem]) -> Iterator[Edit]:
-    """Text copied from a web page has them. YAML would take them for part of a name or a value."""
+def _mend_pasted_text(source: Source, problems: list[Problem]) -> Iterator[Edit]:
+    """What comes along from a web page. YAML would take a no-break space for part of a name or a value."""
+    for match in _FENCE.finditer(source.text) if "```" in source.text else ():
+        problems.append(Problem.at(Place(source, match.start()), "This is a Markdown code fence. Delete the line."))
+        yield Edit(*match.span(), "")
     for match in _HARD_SPACES.finditer(source.text) if "\xa0" in source.text else ():
         if not source.find_opener(start := match.start(1)):
             problems.append(Problem.at(Place(source, start), "This is a no-break space. Use a plain one."))

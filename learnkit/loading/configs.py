@@ -1,16 +1,22 @@
 """Build experiments from YAML."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from learnkit.compat.environment import describe_train_file
-from learnkit.config import Config
-from learnkit.config.syntax import children
+from learnkit.config import Config, Problem
+from learnkit.config.problems import error_at
+from learnkit.config.syntax import MAPPING, STANDARD, children
 from learnkit.engine import NoiseStream
 from learnkit.loading.resolver import NameResolver
 from learnkit.train import Train
 from learnkit.train.keeper import Origin
+
+log = logging.getLogger(__name__)
+
+_HOW_TO_BEGIN = "A config to train begins with !obj:learnkit.Train, or with extends: and the path of another."
 
 
 def load_train_file(
@@ -34,6 +40,10 @@ def check_train_file(
     """Raise a ``ConfigError`` with every mistake that shows without building anything or reading any data."""
     config = read_config(path, variables, overrides)
     config.check(NameResolver(config.folders))
+    if config.root.tag.startswith(STANDARD) and not children(config.root):
+        raise error_at(config.root, f"This file describes no object. {_HOW_TO_BEGIN}")
+    if config.root.tag == MAPPING:
+        log.warning("%s", Problem.at(config.root, f"This is a plain mapping, not an object. {_HOW_TO_BEGIN}"))
 
 
 def read_config(

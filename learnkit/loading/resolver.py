@@ -68,9 +68,10 @@ class NameResolver:
         if "://" in path or any(wildcard in path for wildcard in "*?["):
             return False
         if isinstance(function, type) and issubclass(function, Dataset):
-            # A user's class may look elsewhere, and an optional folder is one to download to.
+            # A user's class may look elsewhere, and an optional folder may be one to download to.
             is_ours = getattr(function.__init__, "__module__", "").startswith("learnkit.")
-            return is_ours and parameter is not None and parameter.default is not None
+            has_suffix = Path(path).suffix[1:2].isalpha()
+            return is_ours and parameter is not None and (has_suffix or parameter.default is not None)
         return any(function is reader for reader in (np.load, np.loadtxt, np.genfromtxt, np.fromfile))
 
     def call(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -137,6 +137,11 @@ def test_paths_to_read_are_tried_from_here_and_then_beside_the_config():
     assert (here, beside, box.save_path) == (1, 3, "beside.npy")
 
 
+def test_a_path_is_found_however_its_accents_are_composed():
+    np.save("caf\u00e9.npy", 1)
+    assert load_yaml("!pkl: cafe\u0301.npy") == 1
+
+
 def test_each_config_gets_the_module_beside_it():
     for folder in ("one", "two"):
         Path(folder).mkdir()

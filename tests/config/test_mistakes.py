@@ -52,6 +52,15 @@ class Duck: ...
 class Data(DenseDesignMatrix):
     def __init__(self, path, **kwargs): ...
 
+class Heir(Record):
+    def __init__(self, own=1, **rest):
+        super().__init__(**rest)
+
+class Picky(Record):
+    def __init__(self, **rest):
+        rest.pop("own")
+        super().__init__(**rest)
+
 class Checked:
     @checked
     def __init__(self, size: Count): ...
@@ -128,6 +137,14 @@ MISTAKES = {
     "a: ^\x01": "0x01",
     f"- &size 1\n- {TANH} {{dim: ^*sise}}": "Did you mean 'size'?",
     "- ^*a\n- &a 1": "It comes later, on line 2",
+    "a: 1\n^```": "Markdown code fence",
+    "^!obj:mine.Record": "needs the argument 'size'",
+    "!obj:learnkit.datasets.TableDataset {path: ^absent.csv, target: a}": "There is no file 'absent.csv'",
+    "!obj:pylearn2.datasets.csv_dataset.CSVDataset {path: ^absent.csv}": "There is no file 'absent.csv'",
+    "!obj:pylearn2.datasets.npy_npz.NpyDataset {file: ^absent.npy}": "There is no file 'absent.npy'",
+    "!obj:pylearn2.datasets.hdf5.HDF5Dataset {filename: ^absent.h5, X: X}": "There is no file 'absent.h5'",
+    "!obj:mine.Heir {own: 2, ^sise: 1}": "Did you mean 'size'?",
+    "!obj:learnkit.datasets.TextDataset {path: ^absent.txt}": "There is no file 'absent.txt'",
     "^&a [*a]": "alias of itself",
     "{<<: ^1}": "only merge in a mapping",
     "{^[a]: 1}": "cannot be a list",
@@ -162,6 +179,7 @@ def test_mistake(marked):
         "!obj:learnkit.datasets.MNIST {which_set: train, path: to/download/to}",
         "!obj:mine.Mine {delta: 2, hidden: x, shape: [1, 2], loose: null, weights: [1], untyped: {}, colour: red}",
         "!obj:mine.Mine {file: mine.py, where: a/b, hook: !import abs , options: {a: 1}, names: [a]}",
+        "!obj:mine.Picky {own: 1, size: 1}",
         "!obj:torch.nn.Conv2d {in_channels: 1, out_channels: 2, kernel_size: [3, 3], padding: same}",
         "{name: 'a\xa0b', words: a\xa0b, said: he said “so”}  # \xa0“",
     ],
