@@ -129,7 +129,7 @@ def cut_windows(
         return windows[:, :, (rows - 1) // 2, (columns - 1) // 2].copy()
     chosen = windows[np.arange(count), :, rng.randint(rows, size=count), rng.randint(columns, size=count)]
     if flip:
-        mirrored = rng.randint(2, size=count).astype(bool)
+        mirrored = rng.random_sample(count) < 0.5
         chosen[mirrored] = chosen[mirrored, :, :, ::-1]
     return np.ascontiguousarray(chosen)
 

@@ -113,7 +113,7 @@ class RemoveMean(Preprocessor):
 
     def transform(self, X: np.ndarray) -> np.ndarray:
         X = as_floats(X)
-        return np.subtract(X, X.mean(axis=1, keepdims=True) if self.axis == 1 else self._require_fit(self.mean, X))
+        return np.asarray(X - (X.mean(axis=1, keepdims=True) if self.axis == 1 else self._require_fit(self.mean, X)))
 
 
 class Standardize(Preprocessor):
@@ -135,7 +135,8 @@ class Standardize(Preprocessor):
     def transform(self, X: np.ndarray) -> np.ndarray:
         X = as_floats(X)
         centred, divisor = X - self._require_fit(self.mean, X), self.std_eps + self._require_fit(self.std, X)
-        return np.divide(centred, np.where(divisor > 0, divisor, 1), out=centred)
+        centred /= np.where(divisor > 0, divisor, 1)
+        return np.asarray(centred)
 
 
 class GlobalContrastNormalization(Preprocessor):
@@ -175,7 +176,7 @@ class MakeUnitNorm(Preprocessor):
     def transform(self, X: np.ndarray) -> np.ndarray:
         X = as_floats(X)
         lengths = np.linalg.norm(X, axis=1, keepdims=True)
-        return np.divide(X, np.where(lengths > 0, lengths, 1))
+        return np.asarray(X / np.where(lengths > 0, lengths, 1))
 
 
 class ZCA(Preprocessor):
@@ -227,13 +228,14 @@ class ZCA(Preprocessor):
 
     def transform(self, X: np.ndarray) -> np.ndarray:
         X = as_floats(X)
-        return np.dot(X - self._require_fit(self.mean_, X), self._require_fit(self.P_, X))
+        return np.asarray((X - self._require_fit(self.mean_, X)) @ self._require_fit(self.P_, X))
 
     def inverse(self, X: np.ndarray) -> np.ndarray:
         """The rows that whiten to ``X``, less any components that were dropped."""
-        whitening = self._require_fit(self.P_, X)
-        inverse = np.linalg.pinv(whitening, hermitian=True, rtol=None) if self.inv_P_ is None else self.inv_P_
-        return np.add(X @ inverse, self._require_fit(self.mean_, X))
+        mean = self._require_fit(self.mean_, X)
+        if self.inv_P_ is None:
+            raise InputError("This ZCA has not kept its inverse. Fit one with store_inverse: true.", self)
+        return np.asarray(X @ self.inv_P_ + mean)
 
     def get_recipe(self) -> Self:
         recipe = copy.copy(self)
@@ -309,7 +311,7 @@ def as_floats(X: Any) -> np.ndarray:
     X = as_array(X)
     if X.ndim != 2:
         raise InputError(f"A design matrix has one example to a row, not shape {X.shape}.")
-    return X if X.dtype in (np.float32, np.float64) else X.astype(name_dtype(torch.get_default_dtype()))
+    return np.asarray(X, X.dtype if X.dtype in (np.float32, np.float64) else name_dtype(torch.get_default_dtype()))
 
 
 def _average(X: Array, axis: int | None, function: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
