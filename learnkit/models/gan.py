@@ -12,7 +12,8 @@ from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.layers import Layer
 from learnkit.models.base import Model
-from learnkit.models.generative import as_batch, bind_to_spaces, sampling
+from learnkit.models.generative import bind_to_spaces, sampling
+from learnkit.models.inputs import read_arrays
 from learnkit.spaces import Batch, DataSpecs, VectorSpace
 from learnkit.spaces.simple import ArraySpace
 
@@ -37,7 +38,8 @@ class GAN(Model):
     ) -> None:
         for name, part in {"generator": generator, "discriminator": discriminator}.items():
             if not isinstance(part, Model):
-                raise InputError(f"GAN's {name} must be a Model such as MLP, not {type(part).__name__}.", self, name)
+                message = f"GAN's {name} must be a Model, not {type(part).__name__}."
+                raise InputError(f"{message} Wrap layers in an MLP, or a PyTorch module in a TorchModel.", self, name)
         if generator is discriminator:
             raise InputError("GAN's generator and discriminator are one and the same model.", self, "discriminator")
         noise = generator.input_space or (noise_dim and VectorSpace(noise_dim))
@@ -61,7 +63,7 @@ class GAN(Model):
 
     def fprop(self, state_below: Batch) -> Tensor:
         """The discriminator's scores, as a column."""
-        scores = self.discriminator.get_logits(as_batch(state_below, self.get_input_space(), self))
+        scores = self.discriminator.get_logits(read_arrays(self, state_below))
         return scores.reshape(-1, 1)
 
     def sample_noise(self, num_samples: int) -> Tensor:
@@ -72,7 +74,7 @@ class GAN(Model):
     def generate(self, noise: Batch) -> Tensor:
         """The examples made from ``noise``, laid out like the real ones. Gradients flow through it."""
         space = self.get_input_space()
-        made = self.generator.fprop(as_batch(noise, self.noise_space, self))
+        made = self.generator.fprop(read_arrays(self.generator, noise))
         examples: Tensor = self.generator.get_output_space().convert(made, space)
         return examples
 

@@ -4,14 +4,12 @@ import contextlib
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from learnkit.datasets import Dataset
-from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.models.base import Model
-from learnkit.spaces import Batch, CompositeSpace, Conv2DSpace, DataSpecs, Space
-from learnkit.spaces.arrays import as_tensor
+from learnkit.spaces import CompositeSpace, Conv2DSpace, DataSpecs, Space
 
 
 class _Outline(Dataset):
@@ -36,14 +34,6 @@ def bind_to_spaces(model: Model, inputs: Space, outputs: Space, images: Conv2DSp
     if not all(isinstance(source, str) for source in sources):
         raise InputError(f"This {type(model).__name__} is inside another model, so it takes one input only.", model)
     model.bind(_Outline((CompositeSpace([inputs, outputs]), sources), images))
-
-
-def as_batch(values: Batch, space: Space, owner: nn.Module) -> Tensor:
-    """A tensor as it is; a user's array checked against ``space``, and moved to the device of ``owner``."""
-    if isinstance(values, Tensor):
-        return values
-    batch: Tensor = space.format_as(as_tensor(values), space)
-    return batch.to(find_device(owner))
 
 
 @contextlib.contextmanager

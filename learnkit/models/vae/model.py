@@ -13,7 +13,8 @@ from learnkit.datasets.base import take_sample
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.models.base import Model
-from learnkit.models.generative import as_batch, sampling
+from learnkit.models.generative import sampling
+from learnkit.models.inputs import read_arrays
 from learnkit.models.vae.conditionals import Conditional, Parameters
 from learnkit.models.vae.costs import VAECriterion
 from learnkit.models.vae.kl import KLIntegrator, find_integrator_for
@@ -79,12 +80,11 @@ class VAE(Model):
 
     def encode_phi(self, X: Batch) -> Parameters:
         """The distribution of each example's code: ``(mu, log_sigma)`` for a Gaussian posterior."""
-        return self.posterior.encode_conditional_params(as_batch(X, self.get_input_space(), self))
+        return self.posterior.encode_conditional_params(read_arrays(self, X))
 
     def decode_theta(self, z: Batch) -> Parameters:
         """The distribution of examples for each code. ``z`` may have several leading axes."""
-        space = self.get_output_space()
-        theta = self.conditional.encode_conditional_params(as_batch(z.reshape(-1, z.shape[-1]), space, self))
+        theta = self.conditional.encode_conditional_params(read_arrays(self.conditional, z.reshape(-1, z.shape[-1])))
         return tuple(part.reshape(*z.shape[:-1], part.shape[-1]) for part in theta)
 
     def means_from_theta(self, theta: Parameters) -> Tensor:
@@ -97,7 +97,7 @@ class VAE(Model):
     @checked
     def sample(self, num_samples: Count, return_sample_means: bool = True) -> Tensor | tuple[Tensor, Tensor]:
         """New examples, and the means that they were drawn around, in evaluation mode and without gradients."""
-        self.get_output_space()
+        self.get_output_space()  # An unbuilt model says so here.
         with sampling(self):
             return self._draw(self.prior.sample_from_p_z(num_samples), return_sample_means)
 
@@ -114,7 +114,7 @@ class VAE(Model):
         self, X: Batch, num_samples: Count, approximate_kl: bool = False, return_individual_terms: bool = False
     ) -> Tensor | tuple[Tensor, Tensor]:
         """For each example ``E log p(x|z) - KL``, or the pair ``(KL, E log p(x|z))``, from ``num_samples`` codes."""
-        X = as_batch(X, self.get_input_space(), self)
+        X = read_arrays(self, X)
         phi = self.encode_phi(X)
         z = self._draw_codes(phi, num_samples)
         if approximate_kl or self.kl_integrator is None:
@@ -127,7 +127,7 @@ class VAE(Model):
     @checked
     def log_likelihood_approximation(self, X: Batch, num_samples: Count) -> Tensor:
         """For each example an estimate of ``log p(x)``, by importance sampling with ``num_samples`` codes."""
-        X = as_batch(X, self.get_input_space(), self)
+        X = read_arrays(self, X)
         phi = self.encode_phi(X)
         z = self._draw_codes(phi, num_samples)
         log_weights = self.conditional.log_conditional(X, self.decode_theta(z)) - self._log_ratio(z, phi)
