@@ -15,7 +15,7 @@ from learnkit.config.limits import measure
 from learnkit.config.override import Editor
 from learnkit.config.paths import explain_missing, find_read_paths, locate
 from learnkit.config.problems import ConfigError, Problem, error_at
-from learnkit.config.slips import TAB, read_nodes
+from learnkit.config.slips import may_follow_from_tab, read_nodes
 from learnkit.config.source import Source, source_of
 from learnkit.config.syntax import MAPPING, TEXT, UNKNOWN, bind_aliases, dump, entries, pairs, walk
 from learnkit.config.variables import expand, is_used
@@ -83,10 +83,9 @@ class Config:
         checker.check(self.root)
         for warning in checker.warnings:
             log.warning("%s", warning)
-        # How deep a tab was meant to indent is a guess, and so is whatever else seems wrong on its line.
-        guessed = {each[:2] for each in self._problems if each.message == TAB}
-        if problems := [*self._problems, *(each for each in checker.problems if each[:2] not in guessed)]:
-            raise ConfigError(problems)
+        found = [each for each in checker.problems if not any(may_follow_from_tab(each, s) for s in self._sources)]
+        if self._problems or found:
+            raise ConfigError([*self._problems, *found])
 
     def build(self, resolver: Resolver) -> Any:
         """Check, and make the objects. Each gets its own YAML as ``yaml_src``, with ``${name}`` left in."""

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from yaml import Node
 
@@ -23,7 +23,7 @@ class Problem(NamedTuple):
 
     @classmethod
     def at(cls, place: Node | Place, message: str) -> "Problem":
-        mark: Place = place.start_mark if isinstance(place, Node) else place
+        mark = cast(Place, place.start_mark) if isinstance(place, Node) else place
         if mark.name.startswith("--"):
             return cls(mark.name, 0, 0, message)
         start = mark.index - mark.column

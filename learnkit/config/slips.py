@@ -1,19 +1,18 @@
 """Read on past slips of typing, so that the mistakes after them are found as well."""
 
-import contextlib
 import re
 from collections.abc import Iterator, Mapping
 
 from yaml import MappingNode, Node, ScalarNode
 
 from learnkit.config.limits import measure, screen
-from learnkit.config.problems import ConfigError, Problem
+from learnkit.config.problems import ConfigError, Problem, collecting
 from learnkit.config.source import Draft, Edit, Place, Source
 from learnkit.config.syntax import MAPPING, OBJECT, UNKNOWN, compose, walk
 from learnkit.config.variables import UNFILLED, fill_holes
 
 _TAB_WIDTHS = (2, 4, 8, 6)
-TAB = "YAML does not allow a tab here. Use spaces."
+_TAB = "YAML does not allow a tab here. Use spaces."
 _COLON = "Put a space after the colon."
 _GLUED_KEY = re.compile(r"[A-Za-z_][\w.]*:(?=[^\s/\\])")
 # What to suspect in a text that does not parse. A space belongs at the end of each match.
@@ -47,6 +46,14 @@ def read_nodes(source: Source, variables: Mapping[str, str] | None, problems: li
     return root
 
 
+def may_follow_from_tab(problem: Problem, source: Source) -> bool:
+    """Whether ``problem`` is at the start of a line whose depth was a guess, since tabs are mixed with spaces."""
+    if problem.file != source.name or not problem.line:
+        return False
+    indent = source.text[(start := source.line_starts[problem.line - 1]) : start + problem.column - 1]
+    return "\t" in indent and indent.isspace() and "\n " in source.text
+
+
 def _mend_pasted_text(source: Source, problems: list[Problem]) -> Iterator[Edit]:
     """What comes along from a web page. YAML would take a no-break space for part of a name or a value."""
     for match in _FENCE.finditer(source.text) if "```" in source.text else ():
@@ -69,14 +76,15 @@ def _compose_without_tabs(source: Source, edits: list[Edit], problems: list[Prob
     """Each width of a tab is tried, until the text parses."""
     tabs = [match for match in re.finditer("\t+", source.text) if not source.find_opener(match.start())]
     firsts = {(place := Place(source, tab.start())).line: place for tab in reversed(tabs)}
-    problems += [Problem.at(place, TAB) for place in firsts.values()]
-    for width in _TAB_WIDTHS if tabs else ():
+    problems += [Problem.at(place, _TAB) for place in firsts.values()]
+    failures: list[Problem] = []
+    for width in _TAB_WIDTHS if tabs else [0]:
         mended = [*edits, *(Edit(*tab.span(), " " * width * len(tab[0])) for tab in tabs)]
-        with contextlib.suppress(ConfigError):
+        with collecting(failures):
             return compose(Draft(source, mended)), mended
-    if tabs or any(edit.replacement == UNFILLED for edit in edits):  # Whatever the parser says may follow from these.
-        raise ConfigError(problems)
-    return compose(Draft(source, edits)), edits
+    # What the parser says may only follow from a hole, or from the guess at a tab.
+    is_certain = len(set(failures)) == 1 and not any(edit.replacement == UNFILLED for edit in edits)
+    raise ConfigError([*problems, *(failures if is_certain and not may_follow_from_tab(failures[0], source) else ())])
 
 
 def _find_glued_keys(source: Source, root: Node) -> Iterator[int]:

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import yaml
 
@@ -95,8 +95,7 @@ class Draft:
 
 
 def source_of(node: yaml.Node) -> Source:
-    source: Source = node.start_mark.source
-    return source
+    return cast(Place, node.start_mark).source
 
 
 def _decode(content: bytes, path: str | os.PathLike[str]) -> str:

@@ -60,7 +60,7 @@ def build(config: Config, path: str | None) -> Any:
     nodes = children(config.root) if isinstance(built, list) else [config.root]
     for number, (train, node) in enumerate(zip(phases, nodes, strict=False), start=1):
         if isinstance(train, Train):
-            train.origin = Origin(node, path)
+            train.origin = Origin(node, path, config.locating_errors)
             if train.save_path is None and (train.save_freq or train.save_every_n_batches) and path is not None:
                 phase = f".phase{number}" if isinstance(built, list) else ""
                 train.save_path = f"{os.path.splitext(path)[0]}{phase}.pkl"

@@ -188,6 +188,19 @@ def test_valid(text):
     assert find_problems(text) == []
 
 
+@pytest.mark.parametrize(
+    ("text", "places"),
+    [
+        (f"{TANH}\n\tdim: 0", [(2, 1), (2, 2)]),
+        (f"a:\n  - 1\nb:\n\t- {TANH} {{dim: 0}}", [(4, 1), (4, 31)]),
+        (f"a: {SGD}\n  monitoring_costs:\n    b: !obj:mine.Duck {{}}\n\tc: !obj:mine.Duck {{}}", [(4, 1)]),
+        ("{a: 1,\n\tb: 2 c: 3}", [(2, 1), (2, 8)]),
+    ],
+)
+def test_a_tab_neither_hides_other_mistakes_nor_makes_any_up(text, places):
+    assert [problem[1:3] for problem in find_problems(text)] == places
+
+
 def test_a_whole_number_written_as_a_float_reaches_the_class_as_an_integer():
     layer = load_yaml(f"{TANH} {{dim: 1e2, irange: 1.0}}")
     assert repr((layer.dim, layer.irange)) == "(100, 1.0)"
