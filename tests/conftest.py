@@ -6,6 +6,7 @@ import torch
 from hypothesis import settings
 
 from learnkit.cli import main
+from learnkit.engine import compiler
 from tests.helpers import CASE_DATA, Outcome
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -45,3 +46,27 @@ def command(capsys):
         return Outcome(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """Lets a recorded graph run as it is, in place of native code. It freezes just as much, and builds at once.
+
+    Returns the list of the graphs that were "compiled".
+    """
+    compiled = []
+
+    def interpret(graph, inputs):
+        compiled.append(graph)
+        return torch.no_grad()(graph.forward)
+
+    monkeypatch.setattr(compiler, "_programs", {})
+    monkeypatch.setattr(compiler, "_compile", interpret)
+    return compiled
+
+
+@pytest.fixture(params=["graph", pytest.param("native", marks=pytest.mark.slow)])
+def backend(request):
+    """Runs a test with ``graphs``, and under ``make test-all`` with native code too."""
+    if request.param == "graph":
+        request.getfixturevalue("graphs")

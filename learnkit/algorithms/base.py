@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from learnkit.algorithms.epoch import Cursor, EmptyBatches
-from learnkit.algorithms.objective import Objective
+from learnkit.algorithms.objective import Objective, blaming_model
 from learnkit.algorithms.update import Update
 from learnkit.arguments import Count, checked
 from learnkit.costs import Cost
@@ -20,6 +20,7 @@ from learnkit.engine import Engine, Seed, current_settings, make_rng
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError, RunError
 from learnkit.models import Model
+from learnkit.models.base import require_model
 from learnkit.monitoring import Monitor
 from learnkit.spaces import CompositeSpace
 from learnkit.storage import Stateful
@@ -124,12 +125,13 @@ class TrainingAlgorithm(Stateful):
 
     def setup(self, model: Model, dataset: Dataset) -> None:
         """Get ready to train ``model``: bind it to ``dataset``, move it to its device, and add its channels."""
-        if not isinstance(model, Model):
-            raise InputError(f"{type(self).__name__} needs a learnkit Model, not {type(model).__name__}.", self)
+        require_model(model, self)
         self.model, self.epoch = model, None
         if dataset is not None:
-            model.bind(dataset)
-            model.recipe = dataset.get_recipe() if isinstance(dataset, Dataset) else None
+            with blaming_model(model):
+                model.bind(dataset)
+            if isinstance(dataset, Dataset):
+                model.note_origin(dataset)
             for each in self.get_monitoring_datasets().values():
                 if hasattr(each, "follow"):  # It takes over what was fitted on the training set.
                     each.follow(dataset)
@@ -184,6 +186,8 @@ class TrainingAlgorithm(Stateful):
         self.check_finite()
         if not self.model.training:
             self.model.train()
+        for update in self.get_updates().values():
+            update.chain.refresh_scales(self.model)
         cursor, epoch = self._open_epoch(dataset)
         can_stop_within = self._can_stop_within_epoch()
         paused = False

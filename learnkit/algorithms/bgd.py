@@ -1,7 +1,6 @@
 """Gradient descent with line searches, on large batches."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
@@ -18,6 +17,7 @@ from learnkit.engine import NoiseStream
 from learnkit.engine.noise import get_noise_position
 from learnkit.errors import InputError
 from learnkit.models import Model
+from learnkit.storage.state import preserving
 
 
 class BGD(TrainingAlgorithm):
@@ -37,6 +37,7 @@ class BGD(TrainingAlgorithm):
     default_seed = (2012, 10, 16)
     optimizer: BatchGradientDescent
     _objective: Objective
+    _scales: dict[Tensor, float]
     _start: list[Tensor]
 
     @checked
@@ -77,12 +78,13 @@ class BGD(TrainingAlgorithm):
         self._objective = objective = Objective(self.cost, self.model, dataset, self.batch_size)
         self.data_specs, self.fixed_vars = objective.flat_specs, objective.description.fixed_vars
         self._refuse_unsuitable_cost()
+        self._scales = {}
         self.optimizer = BatchGradientDescent(
             objective.value,
             list(objective.parameters.values()),
             gradients=self._get_gradients,
             param_constrainers=[self.model.enforce_constraints],
-            lr_scalers=self.model.get_lr_scalers(),
+            lr_scalers=self._scales,
             engine=self.engine,
             **self.search_options,
         )
@@ -91,6 +93,7 @@ class BGD(TrainingAlgorithm):
 
     def step(self, *batch: Tensor) -> None:
         self._objective.load(batch)
+        self._scales.update(self.model.get_lr_scalers())
         self.before_step(self.model)
         self.optimizer.minimize(*batch)
         self.after_step(self.model)
@@ -123,7 +126,11 @@ class BGD(TrainingAlgorithm):
         objective = self._objective
         name = type(objective.cost).__name__
         if not objective.cost.is_stochastic():
-            with NoiseStream("trial").active(), _keeping_buffers(self.model):
+            with (
+                NoiseStream("trial").active(),
+                preserving(self.model, [self.monitor]),
+                preserving(objective.cost, [self.model]),
+            ):
                 before = get_noise_position()
                 if objective.value(*objective.sample) is None:
                     message = f"BGD compares values of the cost along a line, but {name} has no value. Use SGD."
@@ -136,11 +143,3 @@ class BGD(TrainingAlgorithm):
             self,
             "cost",
         )
-
-
-@contextlib.contextmanager
-def _keeping_buffers(model: Model) -> Iterator[None]:
-    originals = [(buffer, buffer.clone()) for buffer in model.buffers()]
-    yield
-    for buffer, original in originals:
-        buffer.copy_(original)

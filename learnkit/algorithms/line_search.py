@@ -48,7 +48,7 @@ class BatchGradientDescent(Stateful):
     _gradients: Callable[..., Mapping[Tensor, Tensor]] | None
     _params: list[Tensor]
     _constrainers: Sequence[Callable[[], object]]
-    _scales: list[float]
+    _scales: Mapping[Tensor, float]
     _value: Function
     _gradient: Function
 
@@ -74,7 +74,7 @@ class BatchGradientDescent(Stateful):
     ) -> None:
         self._objective, self._gradients, self._params = objective, gradients, list(params)
         self._constrainers = param_constrainers or ()
-        self._scales = [(lr_scalers or {}).get(parameter, 1.0) for parameter in self._params]
+        self._scales = {} if lr_scalers is None else lr_scalers
         self.max_iter, self.verbose, self.line_search_mode = max_iter, verbose, line_search_mode
         self.tol = tol or (3e-7 if self._params[0].dtype == torch.float64 else 1e-6)
         usual = (0.5, 1.0) if line_search_mode else (0.001, 0.005, 0.01, 0.05, 0.1)
@@ -181,8 +181,8 @@ class BatchGradientDescent(Stateful):
 
     @torch.no_grad()
     def _move(self, start: Sequence[Tensor], alpha: float) -> None:
-        for parameter, origin, direction, scale in zip(self._params, start, self.direction, self._scales, strict=True):
-            torch.sub(origin, direction, alpha=alpha * scale, out=parameter)
+        for parameter, origin, direction in zip(self._params, start, self.direction, strict=True):
+            torch.sub(origin, direction, alpha=alpha * float(self._scales.get(parameter, 1)), out=parameter)
         for constrain in self._constrainers:
             constrain()
 

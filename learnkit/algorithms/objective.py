@@ -1,13 +1,14 @@
 """A cost bound to its model, as functions of a flat batch."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset
-from learnkit.datasets.base import take_sample, to_device
+from learnkit.datasets.base import SourceError, take_sample, to_device
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.models import Model
@@ -29,7 +30,8 @@ class Objective:
         except InputError as error:
             raise InputError(f"{type(cost).__name__}.get_data_specs is malformed. {error}", cost) from None
         self.flat_specs = self.mapping.flat_specs
-        self.sample = to_device(take_sample(dataset, self.flat_specs, batch_size), device)
+        with blaming_model(model):
+            self.sample = to_device(take_sample(dataset, self.flat_specs, batch_size), device)
         self.description = cost.get_fixed_var_descr(model, self.mapping.nest(self.sample))
         move_tensors(self.description.fixed_vars, device)
         self.prereqs = as_prereqs(self.description.on_load_batch, specs)
@@ -65,6 +67,24 @@ class Objective:
 
     def _fault(self, problem: str) -> InputError:
         return InputError(f"{type(self.cost).__name__}.get_gradients {problem}.", self.cost)
+
+
+@contextlib.contextmanager
+def blaming_model(model: Model) -> Iterator[None]:
+    """Where the data does not suit the model, blame the setting that asks for it, which is likelier to be wrong."""
+    try:
+        yield
+    except SourceError as error:
+        layers = list(getattr(model, "layers", ())) or [model]
+        if error.source in _as_tuple(model.get_input_source()):
+            error.culprit, error.argument = model, "input_source" if error.is_missing else "nvis"
+        elif error.source in _as_tuple(model.get_target_source()):
+            error.culprit, error.argument = (model, "target_source") if error.is_missing else (layers[-1], None)
+        raise
+
+
+def _as_tuple(sources: Any) -> tuple[Any, ...]:
+    return sources if isinstance(sources, tuple) else (sources,)
 
 
 def gather_parameters(model: Model, costs: Mapping[str, Cost]) -> dict[str, nn.Parameter]:

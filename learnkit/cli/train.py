@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from learnkit.cli.options import add_config_options, at_least
+from learnkit.cli.options import add_config_options, at_least, refuse_unreadable
 from learnkit.wording import count
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    refuse_unreadable(arguments)
     from learnkit.loading.launch import Launch
     from learnkit.train import Interrupted
 

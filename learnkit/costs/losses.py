@@ -80,15 +80,15 @@ class OutputCost(Cost):
 
     def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
         space, outputs, targets = model.get_output_space(), model.fprop(data[0]), data[1]
-        if not isinstance(space, VectorSpace):
-            rows = VectorSpace(space.get_total_dimension())
-            outputs, targets = space.convert(outputs, rows), space.convert(targets, rows)
-        losses = self.loss(outputs, targets)
+        rows = space.get_rows(targets)
+        losses = self.loss(space.get_rows(outputs), rows)
         if self.class_weights is not None:
-            losses = self.weigh_classes(losses, targets, self.class_weights.to(losses))
+            losses = self.weigh_classes(losses, rows, self.class_weights.to(losses))
+        losses = space.pool_rows(losses, outputs, targets)
         for factors in data[2:]:
             losses = losses * factors
-        return losses.sum(1)
+        costs: Tensor = losses.sum(1)
+        return costs
 
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
         costs = self.cost_per_example(model, data)

@@ -20,6 +20,14 @@ _BLOCK_BATCHES = 64
 Converter = Callable[[torch.Tensor], torch.Tensor]
 
 
+class SourceError(InputError):
+    """A dataset lacks ``source``, or has it in a space that does not fit."""
+
+    def __init__(self, message: str, dataset: object = None, source: str = "", is_missing: bool = False) -> None:
+        super().__init__(message, dataset)
+        self.source, self.is_missing = source, is_missing
+
+
 class Dataset:
     """Examples with named sources, such as ``features`` and ``targets``.
 
@@ -60,7 +68,8 @@ class Dataset:
         """The space in which ``source`` is stored."""
         sources = self.get_sources()
         if source not in sources:
-            raise InputError(f"{type(self).__name__} has no source {source!r}. {suggest(source, sources)}", self)
+            message = f"{type(self).__name__} has no source {source!r}. {suggest(source, sources)}"
+            raise SourceError(message, self, source, is_missing=True)
         return sources[source]
 
     def get_image_space(self, source: str) -> Conv2DSpace | None:
@@ -246,7 +255,7 @@ def find_converter(dataset: Dataset, source: str, space: Space) -> Converter:
         found = dataset.get_label_space(source) if isinstance(stored, VectorSpace) else stored
         shown = (dataset.get_image_space(source) if isinstance(space, Conv2DSpace) else None) or found
         message = f"{type(dataset).__name__} has {source!r} in {shown}, but they are needed in {space}."
-        raise InputError(message, dataset) from None
+        raise SourceError(message, dataset, source, is_missing=False) from None
     return convert
 
 

@@ -12,6 +12,7 @@ import contextlib
 import dis
 import functools
 import operator
+import re
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -22,15 +23,15 @@ import torch
 
 _CONSTANTS = (
     *(type(None), bool, int, float, complex, str, bytes, range, slice, type(...), np.generic, np.dtype),
-    *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, np.ufunc),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, np.ufunc, type(np.mean)),
     *(property, types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType),
     *(types.MethodDescriptorType, types.ClassMethodDescriptorType, types.UnionType, types.GenericAlias),
 )
 _IMPURE_BUILTINS = (
     *("print", "input", "open", "breakpoint", "id", "hash", "eval", "exec", "__import__"),
-    *("vars", "globals", "locals", "dir", "setattr", "delattr"),
+    *("vars", "globals", "locals", "dir", "setattr", "delattr", "fromfile"),
 )
-_PURE_MODULES = frozenset({"builtins", "math", "cmath", "_operator", "_functools", "itertools", "collections"})
+_PURE_MODULES = frozenset({"builtins", "math", "cmath", "_operator", "_functools", "itertools", "collections", "numpy"})
 # Their functions are taken on trust, so that only the names they mention matter, not their globals.
 _TRUSTED = frozenset({"learnkit", "torch", "contextlib", "collections", "functools", "typing", "abc", "enum"})
 _STATEFUL_TORCH = ("torch.random", "torch.cuda.random", "torch.serialization")
@@ -48,9 +49,11 @@ class PythonState:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.obstacle: str | None = None
         self._names = {"_parameters", "_buffers", "_modules"}
+        self._foreign_names: set[str] = set()
         self._codes: set[types.CodeType] = set()
         self._reached: dict[int, object] = {}
         self._namespaces: list[tuple[Any, str]] = []
+        self._modules: list[tuple[Any, str]] = []
         self._items = _Watch(operator.getitem)
         self._fields = _Watch(getattr)
         self._summaries = _Watch(lambda value, summarise: summarise(value))
@@ -95,9 +98,10 @@ class PythonState:
             self._refuse(f"it calls torch's {code.co_name}")
         if _is_trusted(frame.f_globals):
             if module.startswith(("learnkit.", *_TORCH_THAT_READS_ATTRIBUTES)) and ".engine." not in module:
-                self._add_names(code)
+                self._add_names(code, self._names, self._namespaces)
             return
-        self._add_names(code)
+        self._add_names(code, self._names, self._namespaces)
+        self._add_names(code, self._foreign_names, self._modules)
         if "__dict__" in code.co_names:
             self._refuse(f"{code.co_qualname} uses __dict__")
         for instruction in dis.get_instructions(code):
@@ -121,11 +125,11 @@ class PythonState:
         else:
             self._watch_size(frame.f_globals, name)
 
-    def _add_names(self, code: types.CodeType) -> None:
+    def _add_names(self, code: types.CodeType, known: set[str], namespaces: list[tuple[Any, str]]) -> None:
         names = {*code.co_names, *(constant for constant in code.co_consts if isinstance(constant, str))}
-        names -= self._names
-        self._names |= names
-        for namespace, label in list(self._namespaces):
+        names -= known
+        known |= names
+        for namespace, label in list(namespaces):
             self._watch_names(namespace, names, label)
 
     def _reach(self, value: Any, label: str) -> None:
@@ -143,7 +147,8 @@ class PythonState:
             self._summaries.add(value, np.ndarray.tobytes, label)
         elif isinstance(value, types.ModuleType):
             if not _is_trusted(vars(value)):
-                self._open(vars(value), value.__name__)
+                self._modules.append((vars(value), value.__name__))
+                self._watch_names(vars(value), self._foreign_names, value.__name__)
         elif isinstance(value, type):
             self._reach_class(value, label)
         elif not self._reach_callable(value, label):
@@ -166,7 +171,11 @@ class PythonState:
     def _reach_class(self, kind: type, label: str) -> None:
         for base in kind.__mro__:
             package = base.__module__.partition(".")[0]
-            if package in _TRUSTED or package in _PURE_MODULES or base is types.SimpleNamespace:
+            if (
+                package in _TRUSTED
+                or (package in _PURE_MODULES and base.__module__ == package)
+                or base is types.SimpleNamespace
+            ):
                 continue
             if base.__basicsize__ > _Plain.__basicsize__ and not issubclass(base, (*_CONSTANTS, tuple, dict, list)):
                 self._refuse(f"it uses {label}, whose state cannot be watched")
@@ -282,8 +291,9 @@ def _is_trusted(module_globals: dict[str, Any]) -> bool:
 def _asks_for_literal_names(code: types.CodeType) -> bool:
     """Whether each ``getattr`` and ``hasattr`` in ``code`` has the form ``getattr(a.b, "name", ...)``."""
     instructions = [item for item in dis.get_instructions(code) if item.opname != "LOAD_ATTR"]
-    return all(
-        name.opname == "LOAD_CONST" and after.opname.startswith(("LOAD_", "PRECALL", "CALL"))
-        for call, name, after in zip(instructions, instructions[2:], instructions[3:], strict=False)
-        if call.opname == "LOAD_GLOBAL" and call.argval in ("getattr", "hasattr")
-    )
+    for index, call in enumerate(instructions):
+        if call.opname == "LOAD_GLOBAL" and call.argval in ("getattr", "hasattr"):
+            following = " ".join(item.opname for item in instructions[index + 1 : index + 5])
+            if not re.match(r"LOAD_\w+ LOAD_CONST (LOAD_\w+ )?(PRE)?CALL", following):
+                return False
+    return True

@@ -17,6 +17,7 @@ from learnkit.engine.python_state import PythonState
 aten = torch.ops.aten
 
 _READS_VALUES = "it reads a tensor's value in Python (an `if` on data, .item(), .numpy() or a print)"
+_RECURRENT = "it uses one of PyTorch's recurrent kernels"
 _VALUE_READERS = frozenset({"tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__", "data_ptr"})
 _FROM_PYTHON = frozenset({"tensor", "as_tensor", "asarray", "new_tensor"})
 _WATCHED_PROPERTIES = {Tensor.grad.__get__: ".grad", Tensor.grad.__set__: ".grad", Tensor.data.__set__: ".data ="}  # type: ignore[attr-defined, union-attr]
@@ -143,7 +144,7 @@ def _find_obstacle(operation: Any, inputs: list[Any]) -> str | None:
     if any(isinstance(value, torch.Generator) for value in inputs):
         return f"it gives {name} a generator of its own"
     if "rnn" in name:
-        return "it uses one of PyTorch's recurrent kernels"
+        return _RECURRENT
     return None
 
 
@@ -159,6 +160,8 @@ class _Calls(TorchFunctionMode):
             self.obstacle = self.obstacle or _READS_VALUES
         elif name == "backward" or func in _WATCHED_PROPERTIES:
             self.obstacle = self.obstacle or f"it uses {_WATCHED_PROPERTIES.get(func, '.backward()')}"
+        elif name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):  # Some are unrolled before they become operations.
+            self.obstacle = self.obstacle or _RECURRENT
         elif func is F.one_hot:
             return _one_hot(*args, **kwargs)
         return func(*args, **kwargs)

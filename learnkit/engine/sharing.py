@@ -24,16 +24,18 @@ class _Result(NamedTuple):
 class _Reader(NamedTuple):
     results: dict[Hashable, _Result]
     calls: dict[Hashable, int]
+    within: Hashable
+    """The repeated call that this is a part of, whose inner calls must not reuse those of the first."""
 
 
 _reader: ContextVar[_Reader | None] = ContextVar("reader", default=None)
 
 
 @contextlib.contextmanager
-def reader() -> Iterator[None]:
+def reader(within: Hashable = None) -> Iterator[None]:
     """Begin a reader. It shares results with all others inside the same outermost ``reader`` block."""
     outer = _reader.get()
-    token = _reader.set(_Reader(outer.results if outer else {}, {}))
+    token = _reader.set(_Reader(outer.results, {}, within or outer.within) if outer else _Reader({}, {}, None))
     try:
         yield
     finally:
@@ -45,13 +47,14 @@ def shared_call(function: Callable[[Any, Any], Any], module: nn.Module, batch: A
     current = _reader.get()
     if current is None:
         return function(module, batch)
-    call = (function, id(module), torch.is_grad_enabled(), _identify(batch))
+    call = (function, id(module), torch.is_grad_enabled(), _identify(batch), current.within)
     key = (call, current.calls.get(call, 0))
     current.calls[call] = key[1] + 1
     known = current.results.get(key)
     if known and known.identity == _identify_result(known.output, *_contents(module)):
         return known.output
-    output = function(module, batch)
+    with reader(within=key if key[1] else None):
+        output = function(module, batch)
     contents = _contents(module)
     current.results[key] = _Result(output, _identify_result(output, *contents), (batch, contents))
     return output

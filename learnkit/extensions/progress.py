@@ -16,7 +16,7 @@ from learnkit.termination import TerminationCriterion
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
-HEADLINES = ("*objective", "*misclass", "*_mse", "*_01_loss", "*reconstruction_error", "*learning_rate")
+HEADLINES = ("*objective", "*misclass", "*_mse", "*_bpc", "*_01_loss", "*reconstruction_error", "*learning_rate")
 
 
 class Printing(TrainExtension):

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from learnkit.algorithms import Player, TrainingAlgorithm
 from learnkit.arguments import checked
+from learnkit.config.signatures import get_parameters
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset
 from learnkit.engine.hyperparameter import scalar
@@ -94,8 +95,16 @@ def _list_numbers(owner: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str
         items = {**holder.get("_modules", {}), **get_attributes(owner)}
     for key, value in items.items():
         is_scalar = type(value) is Tensor and value.ndim == 0 and value.is_floating_point()
-        if is_scalar or type(value) is float or (type(value) is int and isinstance(holder, list)):
+        if is_scalar or type(value) is float or (type(value) is int and _takes_real(owner, key)):
             yield f"{prefix}{key}", (holder, key)
         elif isinstance(value, list | dict | Cost | StepRule | Player | nn.Module) and id(value) not in seen:
             if key not in ("buffers", "search_options", "tag"):
                 yield from _list_numbers(value, f"{prefix}{key}.", seen)
+
+
+def _takes_real(owner: Any, key: Any) -> bool:
+    """Configs write ``2`` for ``2.0``, so only the constructor's hint tells a real number from a count."""
+    if isinstance(owner, list | dict):
+        return True
+    parameter = get_parameters(type(owner))[0].get(key)
+    return parameter is not None and "float" in str(parameter.annotation)

@@ -62,11 +62,9 @@ class Launch:
             self.trains = built if isinstance(built, list) else [built]
             if not self.trains or not all(isinstance(train, Train) for train in self.trains):
                 raise error_at(config.root, "A config to train is an !obj:learnkit.Train, or a list of them.")
-            with config.locating_errors():
-                for number, train in enumerate(self.trains, start=1):
-                    phase = f"phase{number}" if isinstance(built, list) else ""
-                    if not self._run_phase(train, phase, deadline):
-                        return False
+            for number, train in enumerate(self.trains, start=1):
+                if not self._run_phase(train, f"phase{number}" if isinstance(built, list) else "", deadline):
+                    return False
         return True
 
     def _run_phase(self, train: Train, phase: str, deadline: float | None) -> bool:

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor
+from torch import nn
 
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset
@@ -14,7 +14,8 @@ from learnkit.errors import InputError
 from learnkit.layers.trainable import Trainable
 from learnkit.logits import find_logits
 from learnkit.monitoring import Monitor
-from learnkit.spaces import Batch, DataSpecs, NullSpace
+from learnkit.spaces import Batch, Conv2DSpace, DataSpecs, NullSpace, Space
+from learnkit.spaces.arrays import map_batch
 
 
 class Model(Trainable):
@@ -29,6 +30,10 @@ class Model(Trainable):
     """The YAML of the dataset that it was trained on."""
     recipe: Any = None
     """How raw rows become its input, as the dataset that it was trained on told it."""
+    stored_space: Space | None = None
+    """The space in which that dataset stored its input."""
+    image_space: Conv2DSpace | None = None
+    """That input seen as images, if it was any."""
     force_batch_size: int | None = None
     """The only batch size that it accepts, if there is one."""
     input_source: Any = "features"
@@ -45,6 +50,12 @@ class Model(Trainable):
     def bind(self, dataset: Dataset) -> None:
         """Work out from ``dataset`` whatever was left open, such as sizes. An algorithm's ``setup`` calls this."""
 
+    def note_origin(self, dataset: Dataset) -> None:
+        """Keep what it takes to prepare new examples as those of ``dataset`` were."""
+        self.recipe, source = dataset.get_recipe(), self.get_input_source()
+        if type(dataset).get_data_specs is not Dataset.get_data_specs and source in dataset.get_sources():
+            self.stored_space, self.image_space = dataset.get_space(source), dataset.get_image_space(source)
+
     def get_input_source(self) -> Any:
         return self.input_source
 
@@ -55,11 +66,9 @@ class Model(Trainable):
         """The cost of an algorithm that is given none."""
         raise InputError(f"{type(self).__name__} has no default cost, so the algorithm needs a `cost`.", self)
 
-    def get_logits(self, X: Batch) -> Tensor:
+    def get_logits(self, X: Batch) -> Batch:
         """The output before its final softmax or sigmoid; the output itself if it has neither."""
-        output: Tensor = self.fprop(X)
-        logits = find_logits(output)
-        return output if logits is None else logits
+        return map_batch(lambda output: output if (logits := find_logits(output)) is None else logits, self.fprop(X))
 
     def get_monitoring_data_specs(self) -> DataSpecs:
         """The data that :meth:`get_monitoring_channels` needs."""
@@ -101,3 +110,9 @@ def _once_per_batch(fprop: Callable[..., Batch]) -> Callable[..., Batch]:
         return fprop(model, *args, **kwargs)
 
     return shared_fprop
+
+
+def require_model(model: object, owner: object) -> None:
+    if not isinstance(model, Model):
+        advice = " Wrap a PyTorch module in learnkit.models.TorchModel." * isinstance(model, nn.Module)
+        raise InputError(f"{type(owner).__name__} needs a Model, not {type(model).__name__}.{advice}", owner, "model")

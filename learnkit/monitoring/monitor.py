@@ -146,7 +146,8 @@ class Monitor:
             every: Compute a costly channel at every n-th record only.
         """
         data_specs = data_specs or NO_DATA
-        takes_batch = callable(val) and _needs_argument(val)
+        has_data = DataSpecsMapping(data_specs).n_unique_specs > 0
+        takes_batch = callable(val) and (_accepts(val, 1) if has_data else not _accepts(val, 0))
         if takes_batch and data_specs is NO_DATA:
             raise InputError(f"The channel {name!r} is a function of a batch, so it needs data_specs.")
 
@@ -392,16 +393,14 @@ def read_channel(model: Any, channel_name: str, monitor_name: str = "monitor") -
     return monitor.get_channel(channel_name).val_record[-1]
 
 
-def _needs_argument(function: Callable[..., Any]) -> bool:
+def _accepts(function: Callable[..., Any], arguments: int) -> bool:
     try:
-        inspect.signature(function).bind()
+        inspect.signature(function).bind(*[None] * arguments)
     except TypeError:
-        return True
-    except ValueError:  # Written in C, like a tensor's own `norm`.
         return False
-    return any(
-        parameter.kind is parameter.VAR_POSITIONAL for parameter in inspect.signature(function).parameters.values()
-    )
+    except ValueError:  # Written in C, so it does not say.
+        pass
+    return True
 
 
 def _count(every: int) -> int:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from learnkit.engine.sharing import reader
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping
+from learnkit.storage.state import preserving
 
 if TYPE_CHECKING:
     from learnkit.monitoring.monitor import Monitor
@@ -82,7 +83,8 @@ def add_cost_channels(
             own = cost.get_monitoring_channels(model, data, **keywords)
         return {name: value} | {prefix + key: channel for key, channel in own.items()}
 
-    monitor.add_channels(compute, specs, dataset, prereqs)
+    with preserving(cost, besides=[model, *model.get_params(), *monitor.get_datasets().values()]):
+        monitor.add_channels(compute, specs, dataset, prereqs)
 
 
 def as_prereqs(callbacks: Sequence[Callable[[Batch], object]], data_specs: DataSpecs) -> list[Callable[..., object]]:

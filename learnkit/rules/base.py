@@ -71,7 +71,7 @@ class RateRule(StepRule):
     default_rate: float = 1.0
     learning_rate = Hyperparameter()
     _rate: Tensor | None = None
-    _scales: Mapping[Tensor, float] = {}
+    _scales: dict[Tensor, float] | None = None
 
     @checked
     def __init__(self, *, learning_rate: NonNegative | None = None) -> None:
@@ -86,7 +86,11 @@ class RateRule(StepRule):
         if rate is None and self.get_own_rate() is None:
             self.learning_rate = self.default_rate
         self._rate = rate if self.get_own_rate() is None else self.learning_rate
-        self._scales = scales
+        self._scales = dict(scales)
+
+    def update_scales(self, scales: Mapping[Tensor, float]) -> None:
+        if self._scales:
+            self._scales.update({parameter: scales.get(parameter, 1.0) for parameter in self._scales})
 
     def rate(self, parameter: Tensor) -> Tensor:
         """The learning rate for ``parameter``."""

@@ -96,6 +96,13 @@ class Chain:
             for each, seen in _insert_scales(stages, wanting, rate, scales)
         ]
 
+    def refresh_scales(self, model: Any) -> None:
+        """Take on the model's present scales, for the parameters that had one from the start."""
+        scales = model.get_lr_scalers()
+        for rule in [*self.rules, *(rule for rule, _ in self._stages)]:
+            if isinstance(rule, RateRule):
+                rule.update_scales(scales)
+
     def compute_steps(self, steps: Steps) -> Steps:
         for rule, chosen in self._stages:
             steps = rule.compute_steps(steps) if chosen is None else _apply(rule, chosen, steps)

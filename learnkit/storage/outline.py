@@ -38,12 +38,16 @@ class Outliner:
         text = self._describe(snapshot)
         return text if len(text) <= 60 else f"{text[:40]}… ({zlib.crc32(text.encode(errors='replace')):08x})"
 
-    def omit_unchanged(self, snapshot: Part, baseline: Part) -> Part:
+    def omit_unchanged(self, snapshot: Any, baseline: Any) -> Any:
         """``snapshot`` without the attributes that are as they began, such as a dataset's examples."""
-        changed = {
-            key: value for key, value in snapshot.state.items() if self.outline(value) != baseline.state.get(key)
-        }
-        return Part(snapshot.kind, dict.fromkeys(snapshot.state, Omitted) | changed)
+        holds_objects = isinstance(snapshot, dict) and any(isinstance(item, Part) for item in snapshot.values())
+        if not (_are_alike(snapshot, baseline) and (isinstance(snapshot, Part) or holds_objects)):
+            return Omitted if self.outline(snapshot) == baseline else snapshot
+        was = _items(baseline)
+        kept = {key: self.omit_unchanged(value, was.get(key)) for key, value in _items(snapshot).items()}
+        if all(value is Omitted for value in kept.values()):
+            return Omitted
+        return Part(snapshot.kind, kept) if isinstance(snapshot, Part) else kept
 
     def _describe(self, value: Any) -> str:
         if isinstance(value, torch.Tensor | np.ndarray):

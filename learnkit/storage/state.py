@@ -5,6 +5,7 @@ so it can be written without pickling.
 """
 
 import collections
+import contextlib
 import dataclasses
 import enum
 import logging
@@ -184,6 +185,19 @@ def move_tensors(owner: object, device: torch.device | None, besides: Iterable[o
         for leaf in walk(Snapshot({str(index): other for index, other in enumerate(besides)}).of(owner)):
             if isinstance(leaf, torch.Tensor):
                 leaf.data = leaf.data.to(device)
+
+
+@contextlib.contextmanager
+def preserving(owner: object, besides: Iterable[object] = ()) -> Iterator[None]:
+    """Undo what this block does to the state of ``owner``, as for a call that only tries something out."""
+    shared = {str(index): other for index, other in enumerate(besides)}
+    snapshot = Snapshot(shared).of_object(owner)
+    arrays = [leaf for leaf in walk(snapshot) if isinstance(leaf, torch.Tensor | np.ndarray)]
+    copies = [array.detach().clone() if isinstance(array, torch.Tensor) else array.copy() for array in arrays]
+    yield
+    for array, values in zip(arrays, copies, strict=True):
+        restore(array, values, "")
+    restore(owner, resolve(snapshot, shared), type(owner).__name__)
 
 
 def restore(current: Any, saved: Any, label: str) -> Any:

@@ -12,15 +12,19 @@ class Hooks:
     """``stop_request`` says why, once an extension has raised ``StopIteration``."""
 
     def __init__(self, extensions: Sequence[Any], monitor: Monitor) -> None:
-        self.extensions, self._monitor = extensions, monitor
+        self._monitor = monitor
         self.stop_request: str | None = None
         self._handlers: dict[str, list[tuple[Any, Callable[..., object]]]] = {}
+        self.use(extensions)
+
+    def use(self, extensions: Sequence[Any]) -> None:
+        self._extensions = extensions
         self.refresh()
 
     def refresh(self) -> None:
         """Look again at which extensions want which hooks."""
         self._handlers = {
-            hook: [(each, handler) for each in self.extensions for handler in get_handlers(each, hook, self._monitor)]
+            hook: [(each, handler) for each in self._extensions for handler in get_handlers(each, hook, self._monitor)]
             for hook in HOOKS
         }
 

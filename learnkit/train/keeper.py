@@ -1,9 +1,10 @@
 """Keep a run in its folder: when to write which file, and how to pick the run up again."""
 
+import contextlib
 import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -30,6 +31,7 @@ class Origin(NamedTuple):
 
     node: Node
     path: str | None
+    locating_errors: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 
 
 class Keeper:
@@ -48,10 +50,11 @@ class Keeper:
         self._config_text = origin and dump(origin.node)
         self._checkpoint_due = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
         self._results_due = 0.0
+        self._config_edits: list[str] | None = None
         self._state: RunState
 
     def find_saved_run(self, resume: bool) -> dict[str, Any] | None:
-        """The checkpoint to resume from, if that is wanted and there is one."""
+        """The checkpoint to resume from, if that is wanted and there is one. Edits that cannot work are refused."""
         if not resume:
             self._folder.refuse_to_overwrite()
         elif self._folder.checkpoint.exists():
@@ -60,6 +63,9 @@ class Keeper:
                 raise InputError(
                     f"Cannot resume: the run began with the seed {saved['seed']}, but now it is {self._seed}."
                 )
+            if self._origin is not None and saved["config"] is not None:
+                within_epoch = saved["loop"]["stage"] == "training"
+                self._config_edits = review_edits(saved["config"], self._origin.node, within_epoch)
             return saved
         elif self._folder.read_summary().get("status") in ("finished", "interrupted"):
             raise InputError(
@@ -67,27 +73,21 @@ class Keeper:
             )
         return None
 
-    def review_config(self, saved: Mapping[str, Any]) -> list[str] | None:
-        """The edits of the config since the checkpoint, or ``None`` if there are not two configs to compare."""
-        if self._origin is None or saved["config"] is None:
-            return None
-        return review_edits(saved["config"], self._origin.node, saved["loop"]["stage"] == "training")
-
     def track(self, state: RunState) -> None:
         self._state = state
 
-    def restore(self, saved: Mapping[str, Any], config_edits: list[str] | None) -> list[str]:
+    def restore(self, saved: Mapping[str, Any]) -> list[str]:
         """Put the ``saved`` state back, and return what has been edited since."""
         settings, data = self._state.find_edits(saved)
         self._state.restore(saved)
         monitor = self._model.monitor
         progress = count(monitor.get_epochs_seen(), "epoch"), count(monitor.get_batches_seen(), "batch")
         log.info("Resuming %s after %s and %s.", self._folder.path, *progress)
-        for edit in config_edits or settings:
+        for edit in self._config_edits or settings:
             log.warning("Applying a change: %s.", edit)
         for edit in data:
             log.warning("Since the checkpoint, %s.", edit)
-        return [*(settings if config_edits is None else config_edits), *data]
+        return [*(settings if self._config_edits is None else self._config_edits), *data]
 
     def has_finished(self) -> bool:
         """Whether the last of the run's files was written."""

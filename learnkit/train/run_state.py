@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from learnkit.algorithms import TrainingAlgorithm
-from learnkit.datasets import Dataset
 from learnkit.errors import InputError
 from learnkit.monitoring import Monitor
 from learnkit.storage.outline import Edit, Outliner, find_edits, merge
@@ -19,11 +18,11 @@ log = logging.getLogger(__name__)
 class RunState:
     """Make this when the run is set up but has not begun, since it notes how everything starts.
 
-    ``loop`` is the main loop, whose own ``state_dict`` is saved too.
+    ``loop`` is the main loop of ``train``; its own ``state_dict`` is saved too.
     """
 
-    def __init__(self, loop: Any, algorithm: TrainingAlgorithm, dataset: Dataset, extensions: Sequence[Any]) -> None:
-        model = algorithm.model
+    def __init__(self, train: Any, loop: Any, algorithm: TrainingAlgorithm, extensions: Sequence[Any]) -> None:
+        model, dataset = algorithm.model, train.dataset
         self._loop, self._monitor = loop, model.monitor
         self._parameters = algorithm.get_named_params()
         self._datasets: dict[str, Any] = {} if dataset is None else {"dataset": dataset}
@@ -33,7 +32,7 @@ class RunState:
         self._parts = {"model": model, "algorithm": algorithm, **self._datasets}
         self._parts |= dict(zip(label_items(extensions), extensions, strict=True))
         monitors = {name: value for name, value in vars(model).items() if isinstance(value, Monitor)}
-        self._shared = {"main loop": loop, **monitors, **self._parts}
+        self._shared = {"main loop": train, **monitors, **self._parts}
         self._shared |= {f"parameter {name}": parameter for name, parameter in self._parameters.items()}
         self._named: set[str] = set()
         self._outliner = Outliner()

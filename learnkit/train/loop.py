@@ -1,0 +1,238 @@
+"""The main loop, as a machine that can be stopped and saved after any batch."""
+
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from torch import Tensor
+
+from learnkit.algorithms import TrainingAlgorithm
+from learnkit.engine import NoiseStream
+from learnkit.errors import RunError
+from learnkit.extensions import MonitorBasedSaveBest, TrainExtension
+from learnkit.termination import TerminationCriterion
+from learnkit.termination.base import walk_criteria
+from learnkit.train.hooks import Hooks
+from learnkit.train.keeper import Keeper
+from learnkit.train.signals import StopRequest
+
+if TYPE_CHECKING:
+    from learnkit.train.train import Train
+
+log = logging.getLogger(__name__)
+
+Stage = Literal["new", "recorded", "approved", "training"]
+"""After ``new`` they come round in turn: the epoch is recorded, the criterion approves another, and that is trained."""
+
+
+class Loop:
+    """Runs the epochs of ``train``, whose algorithm is set up. With a ``keeper`` it writes a run folder."""
+
+    def __init__(self, train: "Train", algorithm: TrainingAlgorithm, extensions: Sequence[Any]) -> None:
+        self.algorithm, self.extensions = algorithm, extensions
+        self.hooks = Hooks(extensions, train.model.monitor)
+        self.noise, self.signals = NoiseStream("training", seed=train.seed), StopRequest()
+        self.keeper: Keeper | None = None
+        self.stop_reason: str | None = None
+        self._train, self._model, self._monitor = train, train.model, train.model.monitor
+        asked = list(walk_criteria(algorithm.termination_criterion))
+        self._criteria = [each for each in extensions if isinstance(each, TerminationCriterion) and each not in asked]
+        self._stage: Stage = "new"
+        self._recorded_at = -1
+        self._deadline, self._lap = math.inf, 0.0
+        self._seconds = {"training_seconds_this_epoch": 0.0, "total_seconds_last_epoch": 0.0}
+        if self._monitor.get_datasets():
+            self._monitor.add_channels(lambda _: self._seconds)
+
+    @property
+    def has_begun(self) -> bool:
+        return self._stage != "new"
+
+    def reconsider(self) -> None:
+        """Forget what was decided about stopping, since the settings may have changed."""
+        self.stop_reason = self.hooks.stop_request = None
+        self._stage = "recorded" if self._stage == "approved" else self._stage
+
+    def run(self, deadline: float) -> None:
+        """Train until the run is finished, or a signal or the ``deadline`` pauses it."""
+        self._deadline = deadline
+        self._monitor.training_succeeded = self._monitor.time_budget_exceeded = False
+        if self.keeper:
+            self.keeper.begin()
+        try:
+            self._open()
+            if self._run_epochs():
+                self._finish()
+            else:
+                self._pause()
+        except BaseException as error:
+            # The checkpoint and the model stay as they were, since the state at hand may be half changed.
+            stopped = isinstance(error, KeyboardInterrupt)
+            if self.keeper:
+                with contextlib.suppress(RunError):  # The disk may be what failed.
+                    self.keeper.write_summary("aborted" if stopped else "failed", f"{type(error).__name__}: {error}")
+                    self.keeper.write_records()
+            if stopped:
+                self.hooks.fire("on_interrupt")
+            else:
+                self.hooks.fire("on_error", error)
+            raise
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "stage": self._stage,
+            "recorded_at": self._recorded_at,
+            "stop_request": self.hooks.stop_request,
+            "stop_reason": self.stop_reason,
+            "seconds": self._seconds,
+            "noise": self.noise.state_dict(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._stage, self._recorded_at = state["stage"], state["recorded_at"]
+        self.hooks.stop_request, self.stop_reason = state["stop_request"], state["stop_reason"]
+        self._seconds.update(state["seconds"])
+        self.noise.load_state_dict(state["noise"])
+
+    def _open(self) -> None:
+        if not self.has_begun:
+            self._record()
+            self._stage = "recorded"
+            return
+        self.hooks.fire("on_resumption")
+        for callback in self.algorithm.update_callbacks:
+            if isinstance(callback, TrainExtension):
+                callback.on_resumption()
+
+    def _run_epochs(self) -> bool:
+        """Whether the run has finished."""
+        while self.stop_reason is None:
+            if (reason := self._find_reason_to_finish()) is not None:
+                if self._recorded_at != self._monitor.get_batches_seen():
+                    self._record()
+                self.stop_reason = reason
+            elif self._must_pause():
+                return False
+            else:
+                if self.keeper and self.keeper.is_checkpoint_due(after_batch=False):
+                    self.keeper.write_checkpoint()
+                self._train_epoch()
+        return True
+
+    def _find_reason_to_finish(self) -> str | None:
+        algorithm = self.algorithm
+        if self._stage == "recorded":
+            if not algorithm.continue_learning(self._model):
+                return algorithm.explain_stop()
+            self._stage = "approved"
+        elif algorithm.is_epoch_spent():
+            return None
+        elif self._stage == "training" and not algorithm.continue_epoch():
+            return algorithm.explain_stop()
+        objections = (each.explain_stop() for each in self._criteria if not each.continue_learning(self._model))
+        return self.hooks.stop_request or next(objections, None)
+
+    def _train_epoch(self) -> None:
+        started = time.monotonic()
+        if self._stage == "approved":
+            self._stage, self._seconds["training_seconds_this_epoch"] = "training", 0.0
+            self.hooks.fire("before_epoch")
+            if self.hooks.stop_request:
+                return
+        self.hooks.refresh()
+        self.algorithm.attach(self.hooks.get_caller("before_batch"), self._after_batch)
+        self._lap = time.monotonic()
+        self.algorithm.train(self._train.dataset)
+        self._count_training_time()
+        if self.algorithm.epoch is not None:  # It was cut short.
+            return
+        self._monitor.report_epoch()
+        self._stage = "recorded"
+        self._record()
+        self.hooks.fire("after_epoch")
+        if _is_multiple(self._monitor.get_epochs_seen(), self._train.save_freq) or self._is_save_due():
+            self._train.save()
+        self._seconds["total_seconds_last_epoch"] = time.monotonic() - started
+
+    def _after_batch(self, batch: Sequence[Tensor]) -> bool:
+        """Whether to go on to the next batch."""
+        self.hooks.fire("after_batch", batch)
+        train = self._train
+        goes_on = self._record_if_due() if train.monitor_every_n_batches or train.save_every_n_batches else True
+        if self.keeper and self.keeper.is_checkpoint_due(after_batch=True):
+            self.keeper.write_checkpoint()
+        return goes_on and not self.hooks.stop_request and not self._must_pause()
+
+    def _record_if_due(self) -> bool:
+        """Within an epoch, since after its last batch the epoch's own record serves. Says whether to go on."""
+        is_due = _is_multiple(self._monitor.get_batches_seen(), self._train.monitor_every_n_batches)
+        if self.algorithm.is_epoch_spent() or not (is_due or self._is_save_due()):
+            return True
+        self._count_training_time()
+        self._record()
+        if self._is_save_due():
+            self._train.save()
+        self._lap = time.monotonic()
+        return all(criterion.continue_learning(self._model) for criterion in self._criteria)
+
+    def _record(self) -> None:
+        monitor, train = self._monitor, self._train
+        self.algorithm.check_finite()
+        monitor.record_due()
+        self._recorded_at = monitor.get_batches_seen()
+        # Noise of their own, so that recording more often does not disturb training.
+        with NoiseStream("on_monitor", monitor.get_epochs_seen(), self._recorded_at, seed=train.seed).active():
+            self.hooks.fire("on_monitor", self._model, train.dataset, train.algorithm)
+        if self.keeper:
+            self.keeper.note_record()
+
+    def _pause(self) -> None:
+        by_signal = self.signals.signal_number is not None
+        if self.keeper:
+            self.keeper.write_checkpoint()
+            self.keeper.write_records()
+        self.hooks.fire("on_interrupt")
+        self._monitor.training_succeeded = self._monitor.time_budget_exceeded = not by_signal
+        self._save_last_model()
+        if self.keeper:
+            self.keeper.write_summary("interrupted", "a signal" if by_signal else "the time budget")
+
+    def _finish(self) -> None:
+        if self.keeper:
+            self.keeper.write_checkpoint()
+        self._monitor.training_succeeded = True
+        self.hooks.fire("after_training")
+        self._save_last_model()
+        if self.keeper:
+            self.keeper.write_records()
+            self.keeper.write_summary("finished", self.stop_reason)
+        log.info("Stopped because %s.", self.stop_reason)
+        for extension in self.extensions:
+            if isinstance(extension, MonitorBasedSaveBest) and extension.best_epoch is not None:
+                log.info("%s", extension.describe_best())
+
+    def _save_last_model(self) -> None:
+        """After the checkpoint, so that the record which it may need is no part of a resumed run."""
+        self.algorithm.check_finite()
+        self._monitor.catch_up()
+        self._model.eval()
+        if self._train.saves:
+            self._train.save()
+        if self.keeper:
+            self.keeper.write_model()
+
+    def _must_pause(self) -> bool:
+        return self.signals.signal_number is not None or time.monotonic() >= self._deadline
+
+    def _is_save_due(self) -> bool:
+        return _is_multiple(self._monitor.get_batches_seen(), self._train.save_every_n_batches)
+
+    def _count_training_time(self) -> None:
+        self._seconds["training_seconds_this_epoch"] += time.monotonic() - self._lap
+
+
+def _is_multiple(number: int, period: int | None) -> bool:
+    return number % period == 0 if period else False
