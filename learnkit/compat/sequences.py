@@ -31,6 +31,9 @@ class GradientClipping(CostWrapper):
         super().setup(model, dataset)
         named = model.get_named_params()
         named = named | {"_".join(name.split(".")[-2:]): parameter for name, parameter in named.items()}
+        for module in model.modules():  # Whatever the layer's name, these were softmax_W and softmax_b.
+            if isinstance(module, layers.Softmax):
+                named |= {f"softmax_{name}": parameter for name, parameter in module.named_parameters()}
         for name in set(self.exclude_params) - named.keys():
             raise InputError(f"There is no parameter {name!r}. {suggest(name, named)}", self, "exclude_params")
         excluded = {named[name] for name in self.exclude_params}

@@ -7,11 +7,11 @@ import numpy as np
 
 from learnkit.arguments import Count, checked, find_problem
 from learnkit.datasets.base import DEFAULT_SEED, Converter, Dataset, DatasetIterator, convert_labels, infer_labels
+from learnkit.datasets.derived import join_sources
 from learnkit.datasets.iteration import is_stochastic
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError, suggest
 from learnkit.spaces import (
-    CompositeSpace,
     Conv2DSpace,
     DataSpecs,
     DataSpecsMapping,
@@ -75,8 +75,7 @@ class SequenceDataset(Dataset):
         )
 
     def get_data_specs(self) -> DataSpecs:
-        spaces = list(self._spaces.values())
-        return (CompositeSpace(spaces), tuple(self._spaces)) if len(spaces) > 1 else (spaces[0], *self._spaces)
+        return join_sources(self._spaces)
 
     def get_num_examples(self) -> int:
         return len(next(iter(self._ragged.values())).starts)

@@ -98,7 +98,7 @@ class TextDataset(SequenceDataset):
         if len(self._text) < 2:
             raise InputError(f"The {which_set or 'whole'} text needs 2 characters, but has {len(self._text)}.", self)
         if isinstance(vocabulary, Vocabulary):
-            vocabulary, unknown = vocabulary.characters, unknown or vocabulary.unknown
+            unknown, vocabulary = unknown or vocabulary.unknown, vocabulary.characters
         try:
             characters = "".join(sorted({*text, *(unknown or "")})) if vocabulary is None else vocabulary
             self._vocabulary = Vocabulary(characters, unknown, sequence_length)

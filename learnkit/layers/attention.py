@@ -138,4 +138,4 @@ class SequencePooling(Layer):
             weights = real.cumsum(0) == real.sum(0)
         else:
             weights = 1 / real.sum(0).clamp(min=1).to(inputs.dtype)
-        return (inputs * (weights * real)).sum(0)
+        return torch.sum(inputs * (weights * real), 0)

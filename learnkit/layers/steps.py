@@ -6,13 +6,14 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from learnkit.engine.sharing import list_modules
 from learnkit.errors import InputError
 from learnkit.layers.affine import as_vectors
 from learnkit.layers.base import Layer, run_layer
 from learnkit.monitoring import Reduced
 from learnkit.monitoring.reducers import Sum
 from learnkit.spaces import Batch, Space
-from learnkit.spaces.sequence import SequenceDataSpace, SequenceSpace, find_real_steps
+from learnkit.spaces.sequence import SequenceDataSpace, SequenceSpace, find_real_steps, require_aligned
 from learnkit.spaces.simple import ArraySpace
 
 
@@ -66,7 +67,7 @@ class EachStep(Layer):
         return self.output_space.from_steps(steps, state_below[1], places)
 
     def cost(self, Y: Batch, Y_hat: Batch) -> Tensor:
-        if type(self.layer).cost is Layer.cost:
+        if self._is_mean_cost():
             return super().cost(Y, Y_hat)
         return self.layer.cost(*self._pair_steps(Y, Y_hat, find_real_steps(Y, Y_hat)))
 
@@ -74,7 +75,8 @@ class EachStep(Layer):
         return self.output_space.pool_rows(self.layer.cost_per_example(*self._pair_steps(Y, Y_hat)), Y, Y_hat)
 
     def cost_per_unit(self, Y: Batch, Y_hat: Batch) -> Tensor:
-        return self.output_space.pool_rows(self.layer.cost_per_unit(*self._pair_steps(Y, Y_hat)), Y, Y_hat)
+        message = f"{self.describe()} is given sequences, so it has no cost for each unit."
+        raise InputError(f"{message} To leave out a step's target, make the targets' mask 0 there.", self.layer)
 
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None
@@ -105,7 +107,16 @@ class EachStep(Layer):
         return self.layer.describe()
 
     def _pair_steps(self, Y: Batch, Y_hat: Batch, places: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        require_aligned(Y, Y_hat)
         return self.get_target_space().get_steps(Y, places), self.output_space.get_steps(Y_hat, places)
+
+    def _is_mean_cost(self) -> bool:
+        """Whether each ``cost`` in the layer was defined along with a finer one, of which it is then the mean."""
+        for module in list_modules(self.layer):
+            definer = next((kind for kind in type(module).__mro__ if "cost" in vars(kind)), Layer)
+            if not vars(definer).keys() & {"cost_per_example", "cost_per_unit"}:
+                return False
+        return True
 
 
 def suit_to(layer: Layer, space: Space) -> Layer:
@@ -121,7 +132,8 @@ def require_sequences(layer: Layer, space: Space) -> SequenceSpace:
     advice = (
         f"Make the input_space {SequenceSpace(space.space)}, which has a mask."
         if isinstance(space, SequenceDataSpace)
-        else "It needs a dataset of sequences, no layer below that ends them, and no container but an MLP around it."
+        else "It needs a dataset of sequences, no layer below that ends them, and no container around it but an MLP "
+        "or a Residual."
     )
     raise InputError(f"{layer.describe()} cannot take input in {space}. {advice}", layer)
 

@@ -13,7 +13,7 @@ from learnkit.datasets.text import Vocabulary
 from learnkit.engine import Seed, make_rng
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
-from learnkit.layers import EachStep, Layer
+from learnkit.layers import EachStep, Layer, Residual
 from learnkit.layers.recurrent import Recurrent
 from learnkit.logits import log_probabilities
 from learnkit.models.base import Model
@@ -101,7 +101,7 @@ def _find_vocabulary(model: Model) -> Vocabulary:
 def _goes_step_by_step(module: torch.nn.Module) -> bool:
     if isinstance(module, Recurrent):
         return not module.bidirectional
-    if isinstance(module, MLP | EachStep):
+    if isinstance(module, MLP | EachStep | Residual):
         return True
     return not isinstance(module, Model) and not getattr(module, "takes_sequences", False)
 

@@ -203,12 +203,15 @@ class SequenceSpace(CompositeSpace):
         return f"SequenceSpace({self.space})"
 
 
+def require_aligned(*batches: Batch) -> None:
+    if len(shapes := {tuple(mask.shape) for _, mask in batches}) > 1:
+        raise InputError(f"Outputs and targets must have equal (time, examples), but they have {sorted(shapes)}.")
+
+
 def common_mask(*batches: Batch) -> Tensor:
     """True at the steps that are real in each of the ``batches``."""
-    masks = [mask for _, mask in batches]
-    if len(shapes := {tuple(mask.shape) for mask in masks}) > 1:
-        raise InputError(f"Outputs and targets must have equal (time, examples), but they have {sorted(shapes)}.")
-    return torch.stack([mask != 0 for mask in masks]).all(0)
+    require_aligned(*batches)
+    return torch.stack([mask != 0 for _, mask in batches]).all(0)
 
 
 def find_real_steps(*batches: Batch) -> Tensor:
