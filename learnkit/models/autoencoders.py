@@ -188,7 +188,7 @@ class HigherOrderContractiveAutoencoder(ContractiveAutoencoder):
         """The mean squared change of an entry of the Jacobian, which is never built."""
         X = self.place(data)
         noisy = self.hidden_slopes(self.corruptor(X.repeat(self.num_corruptions, 1)))
-        changes = noisy.unflatten(0, (self.num_corruptions, -1)) - self.hidden_slopes(X)
+        changes: Tensor = noisy.unflatten(0, (self.num_corruptions, -1)) - self.hidden_slopes(X)
         return (changes.square().mean((0, 1)) * self.W.square().mean(0)).mean()
 
     def higher_order_penalty_data_specs(self) -> DataSpecs:

@@ -120,7 +120,7 @@ def spread(values: Any, units: int, owner: object, argument: str) -> np.ndarray:
         raise InputError(f"{argument} must be finite numbers, but it is {values!r}.", owner, argument)
     if array.size not in (1, units):
         raise InputError(f"There are {units} units, but {argument} has {array.size} values.", owner, argument)
-    return np.zeros(units) + array.ravel()
+    return np.full(units, array.ravel(), dtype=np.float64)
 
 
 def find_marginals(

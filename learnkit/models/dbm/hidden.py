@@ -157,7 +157,7 @@ class BinaryVectorMaxPool(HiddenLayer, layers.Linear):
         return channels
 
     def _group(self, detectors: Tensor) -> Tensor:
-        return detectors.unflatten(-1, (-1, self.pool_size))
+        return torch.unflatten(detectors, -1, (-1, self.pool_size))
 
     def _with_pools(self, detectors: Tensor) -> State:
         return self.pool(detectors), detectors

@@ -159,7 +159,8 @@ class DBM(Block):
         return self.get_input_space(), self.get_input_source()
 
     def get_monitoring_channels(self, data: Batch) -> dict[str, Any]:
-        history, channels = self.mf(data, return_history=True), {}
+        history = self.mf(data, return_history=True)
+        channels: dict[str, Any] = {}
         for layer, state in zip(self.hidden_layers, history[-1], strict=True):
             channels |= {
                 f"mf_{layer.layer_name}_{name}": each for name, each in layer.get_state_channels(state).items()
