@@ -75,6 +75,7 @@ class Launch:
             train.dry_run()
             return True
         train.setup()
+        is_new = not (self.run_dir or train.run_dir)
         self.run_dir = self.run_dir or train.run_dir or claim_new_folder(Path(self.config))
         train.run_dir, train.resume = self.run_dir / phase, self.resume or train.resume
         train.checkpoint_every = self.checkpoint_every or train.checkpoint_every
@@ -82,7 +83,13 @@ class Launch:
             train.observers.append(Printing(self.channels))
         size = count(sum(parameter.numel() for parameter in train.model.get_params()), "parameter")
         log.info("Training %s with %s, in %s.", type(train.model).__name__, size, train.run_dir)
-        train.main_loop(None if deadline is None else deadline - time.monotonic())
+        try:
+            train.main_loop(None if deadline is None else deadline - time.monotonic())
+        except InputError:
+            if is_new:  # If it is still empty, its name need not be used up.
+                with contextlib.suppress(OSError):
+                    train.run_dir.rmdir()
+            raise
         return train.stop_reason is not None
 
     @contextlib.contextmanager

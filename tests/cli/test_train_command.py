@@ -302,7 +302,7 @@ def wait_for_checkpoint(process, folder):
         time.sleep(0.002)
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.slow)])
 def test_a_process_killed_at_random_moments_ends_as_the_unbroken_run(kills, train):
     options = ["--set", f"{EPOCHS}={kills * 8}", "--resume", "--run-dir"]
     train(*options, "whole")

@@ -235,9 +235,11 @@ def describe(snapshot):
         return repr(snapshot)
 
 
-def damage(content):
-    """Every truncation, and seeded copies with one to four bytes changed."""
-    yield from (content[:length] for length in range(len(content)))
+def damage(content, file):
+    """Makes ``file`` every truncation of ``content``, then seeded copies with a few bytes changed."""
+    file.write_bytes(content)
+    for length in reversed(range(len(content))):
+        yield os.truncate(file, length)
     rng = np.random.RandomState(0)
     for trial in range(600):
         changed = np.frombuffer(content, np.uint8).copy()
@@ -245,7 +247,8 @@ def damage(content):
         if trial % 3 == 0:  # The marks by which a file is recognised.
             places = np.append(places, [rng.randint(40), -1 - rng.randint(48)])
         changed[places] ^= rng.randint(1, 256, size=len(places)).astype(np.uint8)
-        yield changed.tobytes()
+        file.unlink()
+        yield file.write_bytes(changed.tobytes())
 
 
 @pytest.mark.parametrize("name", ["model.pkl", "checkpoint.safetensors"])
@@ -253,8 +256,7 @@ def test_a_damaged_file_gives_the_clear_error_or_the_right_contents(name):
     small_run(1, MLP([Softmax(3)], nvis=5), train={"run_dir": "run"}).main_loop()
     read = {"model.pkl": lambda path: learnkit.load(path).state_dict()}.get(name, read_checkpoint)
     expected, refused = describe(read(f"run/{name}")), 0
-    for content in damage(whole := Path("run", name).read_bytes()):
-        Path("damaged").write_bytes(content)
+    for _ in damage(whole := Path("run", name).read_bytes(), Path("damaged")):
         try:
             assert describe(read("damaged")) == expected
         except InputError as error:
