@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from learnkit.arguments import Count, NonNegative, Positive, checked
+from learnkit.arguments import Natural, NonNegative, Positive, checked
 from learnkit.errors import InputError
 from learnkit.layers.initializers import Initializer, InitializerName
 from learnkit.layers.statistics import limit_norms, norm_channels
@@ -24,7 +24,7 @@ class Affine(Weighted):
         layer_name: str | None = None,
         irange: NonNegative | None = None,
         istdev: NonNegative | None = None,
-        sparse_init: Count | None = None,
+        sparse_init: Natural | None = None,
         weights_init: Initializer | InitializerName | None = None,
         W_lr_scale: NonNegative | None = None,
         b_lr_scale: NonNegative | None = None,
@@ -57,9 +57,9 @@ class Affine(Weighted):
         """``xW + b``."""
         # Not as attributes, since a small model's step notices how slowly a module finds those.
         weights, biases = self._parameters.get("W"), self._parameters.get("b")
-        if weights is None:  # One of PyTorch's parametrisations has taken it over, or the layer is not built.
+        if weights is None or "b" not in self._parameters:  # It has no biases, is parametrised, or is not built.
             self.get_output_space()
-            weights = self.W
+            weights, biases = self.W, self.b
         is_flat = type(self.input_space) is VectorSpace and state_below.dtype is weights.dtype
         inputs = state_below if is_flat else self.flatten_input(state_below)
         return inputs @ weights if biases is None else torch.addmm(biases, inputs, weights)

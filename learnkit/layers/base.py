@@ -11,6 +11,9 @@ from learnkit.errors import InputError
 from learnkit.layers.trainable import Trainable
 from learnkit.spaces import Batch, Space
 
+# A layer is an attribute of its container, so it would get in the way of these.
+_ATTRIBUTES = ("layers", "monitor", "rng", "recipe", "training", "input_space", "output_space", "layer_name")
+
 
 class Layer(Trainable):
     """One stage of an MLP.
@@ -85,7 +88,14 @@ class Layer(Trainable):
         return f"{type(self).__name__} {self.layer_name!r}" if self.layer_name else type(self).__name__
 
     def bind_input(self, space: Space, rng: np.random.RandomState) -> Space:
-        """What a container does with each of its layers in turn. Returns the output space."""
+        """What a container does with each of its layers in turn. Returns the output space.
+
+        A layer that has been built before, as one taken from a trained model has, keeps its weights.
+        """
+        if "rng" in vars(self) and self.output_space is not None and self.get_params():
+            if space != self.input_space:
+                raise InputError(f"{self.describe()} was built for {self.input_space}, but is given {space}.", self)
+            return self.output_space
         self.rng = rng
         self.set_input_space(space)
         if self.input_space is None:
@@ -121,6 +131,8 @@ def adopt_layers(container: Trainable, items: Iterable[nn.Module], default_names
         while layer.layer_name is None and name in taken:
             name += "_"
         layer.layer_name = name = name if layer.layer_name is None else str(layer.layer_name)
+        if not name or "." in name or name in _ATTRIBUTES:
+            raise InputError(f"A layer cannot be named {name!r}. Choose a plain name with no dot.", layer, "layer_name")
         if name in container._modules:
             raise InputError(f"Two layers are named {name!r}. Each needs a name of its own.", layer, "layer_name")
         container._modules[name] = layer

@@ -12,7 +12,7 @@ from learnkit.errors import InputError
 from learnkit.layers.affine import as_vectors, count_inputs
 from learnkit.layers.base import Layer, adopt_layers, as_layer, run_layer, with_prefix
 from learnkit.layers.steps import suit_to
-from learnkit.spaces import Batch, CompositeSpace, Space, VectorSpace
+from learnkit.spaces import Batch, CompositeSpace, IndexSpace, Space, VectorSpace
 
 
 class CompositeLayer(Layer):
@@ -34,6 +34,18 @@ class CompositeLayer(Layer):
         self.takes_images = any(preferences) if preferences else None
         self.inputs_to_layers = None if inputs_to_layers is None else dict(inputs_to_layers)
         self.routes: list[list[int]] | None = None
+
+    def needs_target_size(self) -> bool:
+        return any(layer.needs_target_size() for layer in self.layers)
+
+    def size_to_targets(self, values: Space, classes: Space) -> None:
+        parts = [space.components if isinstance(space, CompositeSpace) else [space] for space in (values, classes)]
+        if len(parts[0]) != len(self.layers):
+            message = f"{self.describe()} has {len(self.layers)} layers, so it needs as many target sources"
+            raise InputError(f"{message} to take their sizes from, not {len(parts[0])}.", self)
+        for layer, own_values, own_classes in zip(self.layers, *parts, strict=True):
+            if layer.needs_target_size():
+                layer.size_to_targets(own_values, own_classes)
 
     def set_input_space(self, space: Space) -> None:
         spaces = [space] * len(self.layers)
@@ -97,6 +109,16 @@ class FlattenerLayer(Layer):
         self.raw_layer = as_layer(raw_layer, self, "raw_layer")
         self.layer_name, self.takes_images = self.raw_layer.layer_name, bool(self.raw_layer.takes_images)
 
+    def needs_target_size(self) -> bool:
+        return self.raw_layer.needs_target_size()
+
+    def size_to_targets(self, values: Space, classes: Space) -> None:
+        self.raw_layer.size_to_targets(values, classes)
+
+    def get_target_space(self) -> Space:
+        space = self.raw_layer.get_target_space()
+        return space if isinstance(space, IndexSpace) else self.get_output_space()
+
     def get_sublayers(self) -> list[Layer]:
         return self.raw_layer.get_sublayers()
 
@@ -143,7 +165,7 @@ class FlattenerLayer(Layer):
         return self.get_output_space().convert(flat, self.raw_layer.get_output_space()) if raw is None else raw
 
     def _unflatten_targets(self, targets: Tensor) -> Batch:
-        return self.get_output_space().convert(targets, self.raw_layer.get_target_space())
+        return self.get_target_space().convert(targets, self.raw_layer.get_target_space())
 
 
 def bind_in_turn(layers: list[Layer], space: Space, rng: np.random.RandomState) -> Space:

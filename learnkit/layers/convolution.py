@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from learnkit.arguments import Count, NonNegative, Positive, checked
+from learnkit.arguments import Natural, NonNegative, Positive, checked
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer, as_layer
 from learnkit.layers.images import Pair, Size, as_pair, channels_first, feature_maps, own_axes, show
@@ -40,7 +40,7 @@ class Convolution(Weighted):
         kernel_stride: Size = 1,
         irange: NonNegative | None = None,
         istdev: NonNegative | None = None,
-        sparse_init: Count | None = None,
+        sparse_init: Natural | None = None,
         weights_init: Initializer | InitializerName | None = None,
         init_bias: Any = 0.0,
         use_bias: bool = True,

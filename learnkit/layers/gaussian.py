@@ -37,6 +37,10 @@ class LinearGaussian(Linear):
         **kwargs: Any,
     ) -> None:
         super().__init__(dim, layer_name, **kwargs)
+        if min_beta is not None and max_beta is not None and min_beta > max_beta:
+            raise InputError(f"min_beta {min_beta} is above max_beta {max_beta}.", self, "min_beta")
+        if not np.all(np.asarray(init_beta) > 0):
+            raise InputError("init_beta is a precision, so it must be above 0.", self, "init_beta")
         self.init_beta, self.min_beta, self.max_beta, self.beta_lr_scale = init_beta, min_beta, max_beta, beta_lr_scale
 
     def set_input_space(self, space: Space) -> None:

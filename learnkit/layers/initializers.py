@@ -56,6 +56,9 @@ _BY_NAME = {"glorot": Glorot, "he": He, "orthogonal": Orthogonal, "identity": Id
 
 def find_initializer(initializer: Initializer | str, culprit: object) -> Initializer:
     if not isinstance(initializer, str):
+        if not callable(initializer):
+            message = f"weights_init is a name or an Initializer, not a {type(initializer).__name__}."
+            raise InputError(f"{message} For given values, call set_weights.", culprit, "weights_init")
         return initializer
     if initializer.lower() not in _BY_NAME:
         message = f"There is no initialisation {initializer!r}. {suggest(initializer, _BY_NAME)}"

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from learnkit.arguments import Count, Fraction, NonNegative, Positive, checked
+from learnkit.arguments import Count, Fraction, Natural, NonNegative, Positive, checked
 from learnkit.errors import InputError
 from learnkit.layers.affine import Affine, count_inputs
 from learnkit.layers.base import Layer
@@ -50,7 +50,7 @@ class Linear(Affine):
         layer_name: str | None = None,
         irange: NonNegative | None = None,
         istdev: NonNegative | None = None,
-        sparse_init: Count | None = None,
+        sparse_init: Natural | None = None,
         sparse_stdev: NonNegative = 1.0,
         include_prob: Fraction = 1.0,
         init_bias: Any = 0.0,
@@ -91,11 +91,14 @@ class Linear(Affine):
                 f"The weights of {self.describe()} have shape {shape}, but mask_weights has {tuple(self.mask.shape)}."
             )
             raise InputError(message, self, "mask_weights")
-        weights = self.draw_weights(np.ones(shape, bool) if self.mask is None else as_array(self.mask) != 0)
+        allowed = np.ones(shape, bool) if self.mask is None else as_array(self.mask) != 0
+        weights = self.draw_weights(allowed)
         if self.irange is not None:  # Drawn even when it keeps all, as the later layers' weights depend on it.
             weights *= self.rng.uniform(0, 1, shape) < self.include_prob
         if self.sparse_init is not None:
             weights *= self.sparse_stdev
+        if self.mask is not None:
+            weights = np.where(allowed, weights, 0)
         self.make_parameters(weights, self.init_bias if self.use_bias else None)
         self.input_space, self.output_space = space, VectorSpace(self.dim)
 

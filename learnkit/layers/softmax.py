@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from learnkit.arguments import Count, NonNegative, Positive, checked
+from learnkit.arguments import Count, Natural, NonNegative, Positive, checked
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
 from learnkit.layers.affine import Affine, count_inputs
@@ -36,7 +36,7 @@ class Softmax(Affine):
         layer_name: str | None = None,
         irange: NonNegative | None = None,
         istdev: NonNegative | None = None,
-        sparse_init: Count | None = None,
+        sparse_init: Natural | None = None,
         W_lr_scale: NonNegative | None = None,
         b_lr_scale: NonNegative | None = None,
         max_row_norm: Positive | None = None,

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learnkit.arguments import Count, NonNegative, checked
+from learnkit.arguments import Natural, NonNegative, checked
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.initializers import Initializer, InitializerName, draw_sparse, find_initializer
@@ -26,7 +26,7 @@ class Weighted(Layer):
         layer_name: str | None = None,
         irange: NonNegative | None = None,
         istdev: NonNegative | None = None,
-        sparse_init: Count | None = None,
+        sparse_init: Natural | None = None,
         weights_init: Initializer | InitializerName | None = None,
         W_lr_scale: NonNegative | None = None,
         b_lr_scale: NonNegative | None = None,

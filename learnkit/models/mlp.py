@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from learnkit.arguments import Count, NonNegative, Positive, checked
+from learnkit.arguments import Count, Natural, NonNegative, Positive, checked
 from learnkit.costs import Cost, Default
 from learnkit.datasets import Dataset
 from learnkit.engine import Seed, make_rng
@@ -17,9 +17,8 @@ from learnkit.layers.base import adopt_layers, first_preference, run_layer, with
 from learnkit.layers.containers import bind_in_turn
 from learnkit.layers.initializers import InitializerName
 from learnkit.models.base import Model
-from learnkit.models.inputs import as_sources, find_input_space, read_arrays
+from learnkit.models.inputs import as_sources, find_input_space, find_target_space, read_arrays
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, Space, VectorSpace
-from learnkit.spaces.sequence import one_step
 
 DEFAULT_SEED = (2013, 1, 4)
 
@@ -75,8 +74,8 @@ class MLP(Layer, Model):
     def bind(self, dataset: Dataset) -> None:
         if self.output_space is None:
             if self.needs_target_size():
-                source = self.target_source
-                self.size_to_targets(one_step(dataset.get_space(source)), one_step(dataset.get_label_space(source)))
+                views = dataset.get_space, dataset.get_label_space
+                self.size_to_targets(*(find_target_space(view, self.target_source) for view in views))
             self.set_input_space(self.input_space or find_input_space(dataset, self.input_source, self.takes_images))
 
     def needs_target_size(self) -> bool:
@@ -183,7 +182,7 @@ class SoftmaxRegression(MLP):
         seed: Seed | None = None,
         irange: NonNegative | None = None,
         istdev: NonNegative | None = None,
-        sparse_init: Count | None = None,
+        sparse_init: Natural | None = None,
         weights_init: Initializer | InitializerName | None = None,
         W_lr_scale: NonNegative | None = None,
         b_lr_scale: NonNegative | None = None,

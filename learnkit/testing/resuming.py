@@ -1,11 +1,14 @@
 """Check that a run which is stopped and resumed equals the unbroken run."""
 
+import contextlib
 import tempfile
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from learnkit.algorithms import TrainingAlgorithm
+from learnkit.extensions import TrainExtension
 from learnkit.models import Model
 from learnkit.spaces.arrays import as_array
 from learnkit.termination import EpochCounter
@@ -15,31 +18,40 @@ from learnkit.train import Train
 EPOCHS = 3
 
 
-class _PausingTrain(Train):
-    """Pauses as a time budget would have it do, but at a set batch after the first epoch."""
+class _Crash(Exception):
+    pass
 
-    pause_at = 0
 
-    def _must_pause(self) -> bool:
-        monitor = self.model.monitor
-        return super()._must_pause() or (monitor.get_epochs_seen() > 0 and monitor.get_batches_seen() >= self.pause_at)
+class _CrashAt(TrainExtension):
+    """Ends the run with no chance to save, once it has trained on so many batches."""
+
+    def __init__(self, batches: int) -> None:
+        self.add_condition("before_batch", lambda monitor: monitor.get_batches_seen() == batches)
+
+    def do(self, which_callback: str, *args: Any) -> None:
+        raise _Crash
 
 
 def check_resuming(make_parts: Callable[[], tuple[Any, Model, Any]], name: str) -> Model:
     """``make_parts`` gives a dataset, a new model and a new algorithm. Returns the trained model."""
 
-    def make_run(kind: type[Train] = Train, **options: Any) -> Any:
+    def make_run(epochs: int = EPOCHS, **options: Any) -> Train:
         dataset, model, algorithm = make_parts()
-        algorithm.termination_criterion = EpochCounter(EPOCHS)
-        return kind(dataset, model, algorithm, **options)
+        algorithm.termination_criterion = EpochCounter(epochs)
+        return Train(dataset, model, algorithm, **options)
 
     with failing_as(f"{name} cannot be trained"):
         unbroken = make_run()
         unbroken.main_loop()
     with tempfile.TemporaryDirectory() as folder, failing_as(f"A run of {name} cannot be stopped and resumed"):
-        first = make_run(_PausingTrain, run_dir=folder)
-        first.pause_at = unbroken.model.monitor.get_batches_seen() // 2
-        first.main_loop()
+        # An algorithm with a `train` of its own can stop between epochs only.
+        has_steps = getattr(type(unbroken.algorithm), "train", None) is TrainingAlgorithm.train
+        halfway = max(1, unbroken.model.monitor.get_batches_seen() // 2)
+        first = make_run(EPOCHS if has_steps else 1, run_dir=folder, checkpoint_every=halfway)
+        first.observers.append(_CrashAt(halfway))
+        with contextlib.suppress(_Crash):
+            first.main_loop()
+        require(first.model.monitor.get_epochs_seen() < EPOCHS, f"A run of {name} did not stop when it was told to.")
         resumed = make_run(run_dir=folder, resume=True)
         resumed.main_loop()
     expected, found = _gather_results(unbroken.model), _gather_results(resumed.model)
@@ -49,8 +61,7 @@ def check_resuming(make_parts: Callable[[], tuple[Any, Model, Any]], name: str) 
             f"A resumed run of {name} differs from the unbroken run, in {key}. Keep all that changes in "
             "parameters, buffers or plain attributes, and draw noise from torch or from a generator kept in one.",
         )
-    model: Model = unbroken.model
-    return model
+    return unbroken.model
 
 
 def _gather_results(model: Model) -> dict[str, np.ndarray]:
