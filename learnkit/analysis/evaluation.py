@@ -15,6 +15,7 @@ from learnkit.loading import load
 from learnkit.models import Model
 from learnkit.monitoring import metrics
 from learnkit.monitoring.reducers import Reduced, find_reducer
+from learnkit.spaces.arrays import map_batch
 
 
 def evaluate(model: Model | str | os.PathLike[str], X: Any, target: Any = None, **options: Any) -> dict[str, Any]:
@@ -76,4 +77,4 @@ def _judge_values(outputs: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
 def _finish(metric: Reduced) -> torch.Tensor:
     """The value of a metric that has seen all the examples as one batch."""
     reducer = find_reducer(metric.reducer)
-    return torch.as_tensor(reducer.finish(reducer.add(None, metric.value, 1), 1))
+    return torch.as_tensor(reducer.finish(reducer.add(None, map_batch(torch.as_tensor, metric.value), 1), 1))

@@ -46,9 +46,10 @@ def predict(model: Model | str | os.PathLike[str], X: Any, batch_size: int = 100
     frame = pd.concat(stream_predictions(predictor, examples), ignore_index=True)
     if is_frame(X):
         frame.index = X.index
-        for name in frame.columns[: list(frame.columns).index("prediction") if "prediction" in frame else 0]:
-            if name in X.columns:  # The ids keep their own type.
-                frame[name] = X[name].array
+        if (name := frame.columns[0]) in X.columns and name == (
+            examples.id_column or getattr(predictor.recipe, "id_column", None)
+        ):
+            frame[name] = X[name].array  # The ids keep their own type.
     return frame
 
 

@@ -1,6 +1,7 @@
 """A trained model, with all that lies between raw rows and its answers."""
 
 import copy
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,43 +33,37 @@ class Predictor:
         self.recipe = model.recipe if isinstance(model.recipe, TableRecipe) else None
         self.preprocessor = self.recipe.preprocessor if self.recipe else model.recipe
         self.takes_rows = isinstance(self.space, VectorSpace | Conv2DSpace | IndexSpace)
-        self.gives_probabilities = False
-        """Whether the outputs so far were the probabilities of classes. One column is that of the second of two."""
         self._dtype = next((each.dtype for each in model.get_params() if each.is_floating_point()), None)
-        self._images = getattr(model, "image_space", None) or (
-            self.space if isinstance(self.space, Conv2DSpace) else None
-        )
-        stored = getattr(model, "stored_space", None)
+        self._images = model.image_space or (self.space if isinstance(self.space, Conv2DSpace) else None)
+        stored = model.stored_space
         # A view converter keeps images channel by channel. Every other way from images to rows goes pixel by pixel.
-        self._rows_are_by_channel = stored is None or (
-            isinstance(stored, VectorSpace) and bool(getattr(model, "image_space", None))
-        )
+        self._rows_are_by_channel = stored is None or (isinstance(stored, VectorSpace) and bool(model.image_space))
 
-    def run(self, X: Any) -> np.ndarray:
+    @functools.cached_property
+    def gives_probabilities(self) -> bool:
+        """Whether the outputs are the probabilities of classes. A single column is that of the second of two."""
+        probe = self.space.get_origin_batch(1)
+        output = self._fprop(probe + 1 if isinstance(self.space, VectorSpace | Conv2DSpace) else probe)
+        if not isinstance(output, torch.Tensor) or output.ndim != 2:
+            return False
+        logits = find_logits(output)
+        if output.shape[1] == 1:
+            return logits is not None
+        if logits is not None:  # Several sigmoids have logits too.
+            return torch.allclose(output, logits.softmax(-1))
+        return bool(output.min() > 0 and abs(output.sum() - 1) < 1e-6)
+
+    def run(self, X: Any) -> Any:
         """The model's outputs. ``X`` holds rows or images; for any other input space, a batch in that space."""
-        inputs = self._prepare(as_array(X)) if self.takes_rows else map_batch(as_tensor, X)
-        space, device, outputs = self.space, find_device(self.model), []
-        if isinstance(inputs, torch.Tensor) and inputs.is_floating_point():
-            inputs = inputs.to(self._dtype)
+        space, inputs = self.space, self._prepare(as_array(X)) if self.takes_rows else map_batch(as_tensor, X)
         try:
             size = space.batch_size(inputs)
         except TypeError as error:
             raise InputError(f"The input does not fit the model. {error}") from None
-        was_training = self.model.training
-        try:
-            self.model.eval()
-            for start in range(0, size or 1, self.batch_size):
-                batch = space.take(inputs, slice(start, start + self.batch_size))
-                batch = map_batch(
-                    lambda part: part.to(device, self._dtype if part.is_floating_point() else None), batch
-                )
-                with torch.no_grad():
-                    outputs.append(self.model.fprop(batch))
-        finally:
-            self.model.train(was_training)
-        self.gives_probabilities = _are_probabilities(outputs[0])
-        joined: np.ndarray = map_batch(as_array, self.model.get_output_space().join(outputs))
-        return joined
+        pieces = [slice(start, start + self.batch_size) for start in range(0, size, self.batch_size)]
+        outputs = [self._fprop(space.take(inputs, piece)) for piece in pieces]
+        output_space = self.model.get_output_space()
+        return map_batch(as_array, output_space.join(outputs) if outputs else output_space.get_origin_batch(0))
 
     def run_flat(self, X: Any) -> np.ndarray:
         """:meth:`run`, with one row of outputs for each example."""
@@ -84,7 +79,8 @@ class Predictor:
         """The names of the classes that ``outputs`` choose between, if they do."""
         width = outputs.shape[1]
         if self.recipe is None or self.recipe.target is None:
-            return list(range(max(2, width))) if self.gives_probabilities else None
+            classifies = self.gives_probabilities or getattr(self.model, "classifies", False)
+            return list(range(max(2, width))) if classifies else None
         classes = self.recipe.classes
         return classes if classes is not None and len(classes) == max(2, width) else None
 
@@ -105,6 +101,15 @@ class Predictor:
         frame = pd.DataFrame(scores, columns=[f"{prefix}_{name}" for name in classes])
         frame.insert(0, "prediction", np.array(_as_own_type(classes))[scores.argmax(1)])
         return frame
+
+    def _fprop(self, batch: Batch) -> Batch:
+        device, was_training = find_device(self.model), self.model.training
+        batch = map_batch(lambda part: part.to(device, self._dtype if part.is_floating_point() else None), batch)
+        try:
+            with torch.no_grad():
+                return self.model.eval().fprop(batch)
+        finally:
+            self.model.train(was_training)
 
     def _prepare(self, X: np.ndarray) -> Batch:
         if X.dtype.kind not in "biuf":
@@ -148,15 +153,6 @@ class Predictor:
                 return as_array(reorder_axes(as_tensor(X), axes, layout).flatten(1))
         wanted = ", ".join(map(str, images.get_batch_shape("examples")))
         raise InputError(f"The model takes images of shape ({wanted}), but the input has shape {X.shape}.")
-
-
-def _are_probabilities(output: Batch) -> bool:
-    if not isinstance(output, torch.Tensor) or output.ndim != 2:
-        return False
-    logits = find_logits(output)
-    if output.shape[1] == 1 or logits is None:
-        return logits is not None
-    return torch.allclose(output, logits.softmax(-1), equal_nan=True)
 
 
 def _as_own_type(classes: list[Any]) -> list[Any]:

@@ -47,9 +47,10 @@ algorithm: !obj:learnkit.algorithms.SGD
   monitoring_batch_size: 1000
   termination_criterion: !obj:learnkit.termination.EpochCounter {{max_epochs: 500}}
 extensions:
+  # `learnkit inspect` shows these afterwards, and `learnkit train --channels '*_{metric}'` as it goes.
   - !obj:learnkit.extensions.Metrics {{names: [{metric}]}}
   # Keeps the best model as best.pkl, and stops when it has not been beaten for so many epochs.
-  - !obj:learnkit.extensions.EarlyStopping {{channel_name: valid_objective, patience: {patience}}}
+  - !obj:learnkit.extensions.EarlyStopping {{channel_name: valid_objective, patience: {patience}, min_delta: 0.0005}}
 """
 
 

@@ -30,7 +30,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     with contextlib.redirect_stdout(sys.stderr if arguments.json else sys.stdout):  # Remarks stay out of the JSON.
         file, model = open_model(arguments)
-        facts = {"model": str(file)} | evaluate(model, arguments.input, arguments.target, **collect_options(arguments))
+        facts: dict[str, Any] = {"model": str(file)} | evaluate(
+            model, arguments.input, arguments.target, **collect_options(arguments)
+        )
     if arguments.json:
         print(json.dumps(facts, indent=2))
     else:

@@ -11,6 +11,7 @@ from learnkit.arguments import BelowOne, checked
 from learnkit.datasets.base import Dataset, count_examples, keeps_methods
 from learnkit.datasets.dense import DenseDesignMatrix
 from learnkit.datasets.derived import DerivedDataset
+from learnkit.datasets.hdf5 import ArraysInFile
 from learnkit.datasets.preprocessing import AppliesToDataset
 from learnkit.datasets.tables.dataset import TableDataset
 from learnkit.engine import Seed, make_rng
@@ -110,6 +111,7 @@ class Split(Subset):
 
     def _make_parts(self, dataset: Dataset, ignore: list[str], preprocessor: Any) -> dict[str, Subset]:
         wholes: dict[str, Any]
+        dataset = dataset.raw if isinstance(dataset, ArraysInFile) else dataset
         if preprocessor is not None and not isinstance(dataset, DenseDesignMatrix):
             message = (
                 f"A Split can preprocess a design matrix only. Give the preprocessor to the {type(dataset).__name__}."
@@ -206,7 +208,7 @@ def _cut(ranks: np.ndarray, shares: np.ndarray) -> np.ndarray:
         nearest = int(np.abs(ends - shares[: part + 1].sum() * len(ranks)).argmin()) + 1
         stop = max(start + 1, min(nearest, len(ends) - (len(wanted) - 1 - position)))
         parts[start:stop], start = part, stop
-    return parts[ranks]
+    return parts.take(ranks)
 
 
 def _deal(strata: np.ndarray, shares: np.ndarray, rng: np.random.RandomState) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from learnkit.datasets.tables.notation import read_number
+from learnkit.datasets.tables.notation import label_key, read_number
 from learnkit.datasets.tables.table import Table, listing
 
 log = logging.getLogger(__name__)
@@ -89,27 +89,23 @@ class CategoryColumn:
         counts = collections.Counter(table.read_labels(name).tolist())
         spellings = collections.defaultdict(list)
         for label, _ in counts.most_common():
-            spellings[label.casefold()].append(label)
-        for word, (usual, *others) in spellings.items():
-            if word in ("true", "false", "yes", "no"):
+            spellings[label_key(label)].append(label)
+        for usual, *others in spellings.values():
+            if others:
                 counts[usual] += sum(map(counts.pop, others))
-            elif others:
-                log.warning(
-                    "In column %r, %s differ only in case, and are kept apart.", name, listing([usual, *others])
-                )
+                log.warning("%s, column %r: took %s to mean %r.", table.name, name, listing(others), usual)
         if most is not None and len(counts) > most:
             log.warning("Column %r has %d categories. Only the %d commonest are told apart.", name, len(counts), most)
         categories = sorted((label for label, _ in counts.most_common(most)), key=_natural_order)
         return cls(name, categories, [counts[label] / len(table) for label in categories])
 
     def find_codes(self, table: Table, name: str) -> np.ndarray:
-        """The position of each cell among the categories, or -1. Letter case counts only where it tells two apart."""
+        """The position of each cell among the categories, or -1."""
         exact = {label: code for code, label in enumerate(self.categories)}
-        loose: dict[str, int] = {}
-        for label, code in exact.items():
-            loose[label.casefold()] = -1 if label.casefold() in loose else code
+        loose = {label_key(label): code for label, code in exact.items()}
         labels = table.read_labels(name)
-        return np.array([exact[each] if each in exact else loose.get(each.casefold(), -1) for each in labels], np.int64)
+        codes = {label: exact.get(label, loose.get(label_key(label), -1)) for label in set(labels)}
+        return np.array([codes[label] for label in labels], np.int64)
 
     def encode(self, table: Table, name: str, surprises: Surprises) -> np.ndarray:
         """A row of inputs for each row of ``table``, in which this column is spelt ``name``."""

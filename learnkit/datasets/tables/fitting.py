@@ -78,7 +78,8 @@ def _fit_target(table: Table, name: str, roles: Roles) -> Column:
         classes = list(dict.fromkeys(read_label(each, ".") for each in roles.classes))
         column = CategoryColumn(name, classes, [1 / len(classes) for _ in classes])
     else:
-        require_targets(table, name, np.array([label.lower() in _NO_LABEL for label in table.read_labels(name)]))
+        blanks = BLANKS if table.guess_kind(name) == "number" else _NO_LABEL
+        require_targets(table, name, np.array([label.lower() in blanks for label in table.read_labels(name)]))
         column = CategoryColumn.fit(table, name, most=None)
     if (size := len(column.categories)) < 2:
         raise InputError(f"{table.name}: the target {name!r} needs two classes or more in training.", None, "target")

@@ -12,6 +12,7 @@ from learnkit.wording import count
 
 log = logging.getLogger(__name__)
 
+_UNIT = re.compile(r"-*|\[\D.*\]|\(\D.*\)")
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
 
@@ -54,7 +55,8 @@ class Header:
         """The ``rows`` of data, each as wide as the header. In a grid, a row may stop at its last filled cell."""
         width = len(self.get_names(source))
         lengths = {len(self.cells), max(width, _usual_width(self._below))}
-        titles, gaps, pending, kept, totals = 0, 0, 0, 0, []
+        titles = gaps = pending = kept = 0
+        totals: list[tuple[int, int, str]] = []
         for number, cells in rows:
             if number <= self.number:
                 titles += number < self.number and any(cells)
@@ -62,6 +64,8 @@ class Header:
                 pending += 1
             elif any(cells[width:]) or not (is_grid or len(cells) in lengths):
                 raise self._explain_ragged(source, number, cells)
+            elif not kept and width > 1 and all(map(_UNIT.fullmatch, cells)):
+                raise InputError(f"{source}, row {number}: this row below the header holds units, not data. Delete it.")
             else:
                 gaps, pending, kept = gaps + pending, 0, kept + 1
                 if _TOTAL.fullmatch(first := next(filter(None, cells), "")):

@@ -28,8 +28,8 @@ _TIME = r"(?P<time>(,? +|T)\d{1,2}:\d\d(:\d\d(\.\d+)?)? ?([ap]m)? ?(z|utc|[-+]\d
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(\d{{4}}|\d\d){_TIME}", re.IGNORECASE)
 _PLAIN_DATE = re.compile(
-    rf"(\d{{4}}([-/.])\d\d?\2\d\d?|\d{{4}}-(0\d|1[0-2])|\d\d?[-. ]+{_MONTH}[-, ]+(\d{{4}}|\d\d)|{_MONTH} \d\d?,? \d{{4}})"
-    + _TIME,
+    rf"(\d{{4}}([-/.])\d\d?\2\d\d?|\d{{4}}-(0\d|1[0-2])"
+    rf"|\d\d?[-. ]+{_MONTH}[-, ]+(\d{{4}}|\d\d)|{_MONTH} \d\d?,? \d{{4}})" + _TIME,
     re.IGNORECASE,
 )
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
@@ -43,6 +43,12 @@ def tidy(text: str) -> str:
 def name_key(name: str) -> str:
     """What two spellings of a column's name have in common."""
     return tidy(name.replace("_", " ")).casefold()
+
+
+def label_key(label: str) -> str:
+    """What two spellings of a label have in common. In one as short as ``a`` or ``Mb``, case may be the meaning."""
+    key = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+    return key if len(key) > 2 or key in ("no", "ok", "on") else label
 
 
 def read_number(text: str, mark: str) -> Decimal | None:
@@ -84,7 +90,7 @@ def is_date(text: str) -> bool:
 
 def read_date(text: str, order: str) -> float | None:
     """The days since 1970; ``None`` if ``text`` is no date. ``order`` is ``day_first`` or ``month_first``."""
-    from dateutil import parser
+    import pandas as pd
 
     if parts := _YEAR_LAST.fullmatch(text):
         day, month = (parts[1], parts[3]) if order == "day_first" else (parts[3], parts[1])
@@ -98,7 +104,7 @@ def read_date(text: str, order: str) -> float | None:
         try:
             if re.match(r"\d{4}\D(1[3-9]|[2-9]\d)", text):  # The parser would swap the month and the day.
                 return None
-            moment = parser.parse(text, default=datetime.datetime(1970, 1, 1))
+            moment = pd.Timestamp(text).to_pydatetime(warn=False)
         except (ValueError, OverflowError):
             return None
     return (moment.replace(tzinfo=moment.tzinfo or datetime.UTC) - _EPOCH) / datetime.timedelta(days=1)

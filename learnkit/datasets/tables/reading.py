@@ -24,6 +24,10 @@ log = logging.getLogger(__name__)
 PIECE_CELLS = 100_000
 
 
+class _Number(str):
+    """The text of a cell that a workbook holds as a number, and so leaves in no doubt."""
+
+
 def is_frame(value: object) -> bool:
     """Whether ``value`` is a DataFrame, without importing pandas to find out."""
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
@@ -89,7 +93,11 @@ def _gather(
         piece = list(itertools.islice(data, size))
         if number and not piece:
             return
-        yield pd.DataFrame([row[1] for row in piece], [row[0] for row in piece], names, dtype=object)
+        frame = pd.DataFrame([row[1] for row in piece], [row[0] for row in piece], names, dtype=object)
+        for title, column in frame.items() if is_grid else ():
+            if any(column) and all(isinstance(cell, _Number) or not cell for cell in column):
+                frame[title] = [float(cell or "nan") for cell in column]
+        yield frame
 
 
 def _adopt(frame: "pd.DataFrame", name: str, first_row: int) -> "pd.DataFrame":
@@ -137,9 +145,13 @@ def _read_workbook(path: Path, sheet: str | None) -> Iterator[Row]:
                 each.reset_dimensions()  # Some programs record a wrong size, which would cut the table short.
             for number, (cells, written) in enumerate(zip(values.rows, formulas.rows, strict=True), start=1):
                 _require_results(path, cells, written)
-                yield number, [as_text(cell.value) for cell in cells]
+                yield number, [_read_cell(cell.value) for cell in cells]
     except (zipfile.BadZipFile, KeyError, IndexError, OSError, SyntaxError, EOFError):
         raise InputError(f"{path} is not a whole xlsx workbook. Save it again, as xlsx or CSV.") from None
+
+
+def _read_cell(value: Any) -> str:
+    return _Number(as_text(value)) if type(value) in (int, float) else as_text(value)
 
 
 def _require_results(path: Path, cells: Iterable[Any], written: Iterable[Any]) -> None:

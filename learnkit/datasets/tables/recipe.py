@@ -81,7 +81,7 @@ class TableRecipe:
             lines.append(f"Target {self.target.name!r}: {task}.")
         if self.id_column is not None:
             lines.append(f"Id, copied to predictions and not learnt from: {self.id_column!r}.")
-        groups = {
+        groups: dict[str, Sequence[Column]] = {
             "Numbers, standardised": [each for each in self.features if type(each) is NumberColumn],
             "Categories, one-hot": [each for each in self.features if isinstance(each, CategoryColumn)],
             "Dates, as a trend and cycles": [each for each in self.features if isinstance(each, DateColumn)],

@@ -50,15 +50,16 @@ class Conventions:
         """The result of :meth:`summarise` for the training file. It is the last resort for a file of the same sort."""
         self._sample = sample
         self._chosen: dict[tuple[str, str], str] = {}
-        self._overall: dict[str, str | None] = {}
+        self._shown: dict[str, set[str]] = {}
 
     def choose(self, topic: str, name: str, cells: Iterable[str]) -> str | None:
         """The ``decimal`` or ``date_order`` of a column. A choice holds for the rest of the file."""
         if (topic, name) not in self._chosen:
-            find = _FINDERS[topic]
-            choice = (
-                getattr(self.options, topic) or find(self._sample[name]) or find(cells) or self._find_overall(topic)
-            )
+            find, sample = _FINDERS[topic], self._sample[name]
+            choice = getattr(self.options, topic) or find(sample if sample.dtype == object else ()) or find(cells)
+            # Commas between cells speak for decimal points, whatever another column shows.
+            implied = {"."} if (topic, self.separator) == ("decimal", ",") and self.find_shown(topic) else set()
+            choice = choice or _agree(self.find_shown(topic) | implied)
             if choice is None and self.inherited.get("separator", "") == self.separator:
                 choice = self.inherited[topic]
             if choice is None:
@@ -71,11 +72,12 @@ class Conventions:
         made = {topic: [each for (own, _), each in self._chosen.items() if own == topic] for topic in _FINDERS}
         return {"separator": self.separator} | {topic: _agree(choices) for topic, choices in made.items()}
 
-    def _find_overall(self, topic: str) -> str | None:
-        if topic not in self._overall:
+    def find_shown(self, topic: str) -> set[str]:
+        """The choices that the first rows show, in any column."""
+        if topic not in self._shown:
             columns = (column for _, column in self._sample.head(1000).items() if column.dtype == object)
-            self._overall[topic] = _agree(map(_FINDERS[topic], columns))
-        return self._overall[topic]
+            self._shown[topic] = set(filter(None, map(_FINDERS[topic], columns)))
+        return self._shown[topic]
 
 
 class Table:
@@ -187,9 +189,11 @@ class Table:
         text = "".join(cells)
         if self.frame[name].dtype != object or not ("," in text or "." in text):
             return "."
-        mark = self.conventions.choose("decimal", name, cells)
-        # Points for thousands come with decimal commas, and those files are separated by semicolons.
-        return mark or ("." if "," not in text and self.conventions.separator != ";" else None)
+        conventions = self.conventions
+        if mark := conventions.choose("decimal", name, cells):
+            return mark
+        # A point stands between thousands only where there is some sign of decimal commas.
+        return None if "," in text or conventions.separator == ";" or "," in conventions.find_shown("decimal") else "."
 
     def _parse_numbers(self, name: str, cells: np.ndarray) -> np.ndarray:
         mark, text = self._choose_mark(name, cells), "".join(cells)

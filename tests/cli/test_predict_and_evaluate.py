@@ -1,0 +1,246 @@
+"""From raw rows to answers, through the command and through ``learnkit.predict``."""
+
+import gzip
+import io
+import json
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn import metrics
+
+import learnkit
+from learnkit.datasets import DenseDesignMatrix, TableDataset, VectorSpacesDataset
+from learnkit.datasets.preprocessing import Standardize
+from learnkit.layers import Linear, Sigmoid, Softmax
+from learnkit.models import MLP
+from learnkit.spaces import CompositeSpace, Conv2DSpace, IndexSpace
+from tests.helpers import blobs, small_run
+
+
+def train(dataset, layer, **arguments):
+    run = small_run(3, MLP([layer], **arguments), dataset)
+    run.main_loop()
+    learnkit.save("model.pkl", run.model)
+    return run.model
+
+
+def outputs_on(model, dataset):
+    """What the model gives for a dataset as training feeds it."""
+    batch = next(dataset.iterator(num_batches=1, data_specs=(model.get_input_space(), "features")))
+    return model.fprop(batch).detach().numpy()
+
+
+def read(outcome):
+    assert outcome.status == 0, outcome.err
+    return pd.read_csv(io.StringIO(outcome.out), dtype={"id": str})
+
+
+@pytest.fixture
+def frame():
+    rng = np.random.RandomState(0)
+    frame = pd.DataFrame({"id": [f"{row:03}" for row in range(60)], "size": rng.uniform(0, 3, 60).round(3)})
+    kinds = np.array(["small", "medium", "large"])[np.clip(frame["size"] + rng.randn(60) / 2, 0, 2).astype(int)]
+    return frame.assign(city=rng.choice(["Oslo", "Rome"], 60), kind=kinds)
+
+
+@pytest.fixture
+def probabilities(frame):
+    dataset = TableDataset(frame, "kind")
+    return outputs_on(train(dataset, Softmax()), dataset)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 60])
+def test_raw_rows_in_any_order_of_columns(command, frame, probabilities, rows):
+    frame[["city", "id", "size"]][:rows].rename(columns=str.upper).to_csv("new.csv", sep=";", decimal=",", index=False)
+    found = read(command("predict", "model.pkl", "new.csv", "--batch-size", 7, "--decimal", ","))
+    assert list(found) == ["id", "prediction", "p_large", "p_medium", "p_small"]
+    assert found.id.tolist() == frame.id[:rows].tolist()
+    np.testing.assert_allclose(found.iloc[:, 2:].to_numpy(float), probabilities[:rows], atol=1e-6)
+    assert found.prediction.tolist() == [["large", "medium", "small"][each] for each in probabilities.argmax(1)[:rows]]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_many_pieces_come_out_in_order_with_unseen_categories_counted(command, frame, probabilities, suffix):
+    many = pd.concat([frame] * 450).assign(id=range(27_000))
+    many.iloc[[5, 26_000], 2] = "Paris"
+    getattr(many, f"to_{suffix}")(f"many.{suffix}", index=False)
+    status, out, err = command("predict", "model.pkl", f"many.{suffix}", "-o", "out/p.tsv.gz")
+    assert status == 0 and "27,000 predictions" in out and "column 'city': 2 rows had a category unseen" in err
+    found = pd.read_csv(gzip.open("out/p.tsv.gz"), sep="\t")
+    assert found.id.tolist() == list(range(27_000))
+    np.testing.assert_allclose(found.iloc[-60:, 2:], probabilities, atol=1e-6)
+
+
+def test_a_run_folder_says_which_file(command, frame, probabilities):
+    Path("run").mkdir()
+    Path("model.pkl").rename("run/best.pkl")
+    frame.drop(columns="id").to_csv("new.csv", index=False)
+    outcome = command("predict", "run", "new.csv")
+    assert len(read(outcome)) == 60 and "run/best.pkl" in outcome.err and "no column 'id'" in outcome.err
+
+
+def test_one_row_is_read_as_the_training_file_was(command):
+    Path("old.csv").write_text("a;d;y\n1,5;13/01/2024;1,5\n2.000;14/03/2024;7\n3;01/02/2024;2\n")
+    model = train(TableDataset("old.csv", "y"), Linear())
+    Path("new.csv").write_text("a;d\n1.500;01/02/2024\n")
+    expected = learnkit.predict(model, pd.DataFrame({"a": [1500], "d": ["2024-02-01"]}))
+    np.testing.assert_allclose(read(command("predict", "model.pkl", "new.csv")), expected)
+
+
+def test_formulas_stay_text(command, frame):
+    train(TableDataset(frame.assign(kind=["=cmd()", "@other"] * 30), "kind"), Softmax())
+    frame[:4].assign(id=["=1+1", "-5", "+A1", "a\r=2"]).to_csv("new.csv", index=False, quoting=1)
+    found = read(command("predict", "model.pkl", "new.csv"))
+    assert found.id.tolist() == ["'=1+1", "-5", "'+A1", "a\n=2"]
+    assert set(found.prediction) <= {"'=cmd()", "'@other"}
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments", "message"),
+    [
+        ("id,sise,city\n1,2,Oslo\n", [], "no column 'size'. Did you mean 'sise'"),
+        ("id\n1\n", [], "no columns 'size', 'city'"),
+        ("size,city\n1,Oslo\nbig,Rome\n", [], "row 3, column 'size': 'big' is not a number"),
+        ("size,city\n1,Oslo\n", ["--id-column", "name"], "no column 'name'"),
+        ("size,city\n1,Oslo\n", ["-o", "new.csv"], "is the input"),
+        ("size,city\n1,Oslo\n", ["-o", "out.xlsx"], "not as .xlsx"),
+        ("size,city\n1,Oslo\n", ["--key", "X"], "is a table"),
+    ],
+)
+def test_a_mistake_leaves_the_output_alone(command, probabilities, content, arguments, message):
+    Path("new.csv").write_text(content)
+    Path("out.csv").write_text("before")
+    status, _, err = command("predict", "model.pkl", "new.csv", "-o", "out.csv", *arguments)
+    assert status == 2 and message in err
+    assert Path("out.csv").read_text() == "before" and Path("new.csv").read_text() == content
+
+
+def test_from_python(frame, probabilities):
+    shuffled = frame.sample(frac=1, random_state=0).assign(id=range(60))
+    found = learnkit.predict("model.pkl", shuffled)
+    assert found.id.equals(shuffled.id)
+    np.testing.assert_allclose(found.sort_index().iloc[:, 2:], probabilities, atol=1e-6)
+    rows = frame[["size", "city"]].to_numpy()
+    np.testing.assert_allclose(learnkit.predict("model.pkl", rows).iloc[:, 1:], probabilities, atol=1e-6)
+    assert len(learnkit.predict("model.pkl", rows[0])) == 1
+    with pytest.raises(learnkit.InputError, match="in order: size, city"):
+        learnkit.predict("model.pkl", np.zeros((2, 3)))
+
+
+def test_the_model_file_holds_no_rows(frame):
+    sizes = []
+    for copies in (1, 20):
+        learnkit.save("recipe.pkl", TableDataset(pd.concat([frame.drop(columns="id")] * copies), "kind").get_recipe())
+        sizes.append(Path("recipe.pkl").stat().st_size)
+    assert abs(sizes[0] - sizes[1]) < 50 and learnkit.load("recipe.pkl").feature_names == ["size", "city"]
+
+
+@pytest.mark.parametrize(("layer", "columns"), [(Sigmoid, ["p_3", "p_7"]), (lambda: Linear(2), ["score_3", "score_7"])])
+def test_other_last_layers(frame, layer, columns):
+    frame = frame.assign(kind=np.where(frame["size"] > 1.5, 7, 3))
+    dataset = TableDataset(frame, "kind")
+    outputs = outputs_on(train(dataset, layer()), dataset)
+    found = learnkit.predict("model.pkl", frame)
+    assert list(found)[2:] == columns
+    np.testing.assert_allclose(found[columns[1]], outputs[:, -1], atol=1e-6)
+    assert found.prediction.tolist() == np.where(found[columns[1]] > found[columns[0]], 7, 3).tolist()
+
+
+def test_evaluate_classes_as_scikit_learn_does(command, frame, probabilities):
+    frame.to_csv("test.csv", index=False)
+    classes = ["large", "medium", "small"]
+    predicted = np.array(classes)[probabilities.argmax(1)]
+    facts = json.loads(command("evaluate", "model.pkl", "test.csv", "--json").out)
+    assert facts["confusion_matrix"] == metrics.confusion_matrix(frame.kind, predicted).tolist()
+    scores = metrics.precision_recall_fscore_support(frame.kind, predicted, average="macro", zero_division=0)
+    expected = dict(zip(["precision", "recall", "f1"], scores, strict=False)) | {
+        "accuracy": metrics.accuracy_score(frame.kind, predicted),
+        "roc_auc": metrics.roc_auc_score(frame.kind, probabilities, multi_class="ovr"),
+        "nll": metrics.log_loss(frame.kind, probabilities),
+    }
+    assert facts["metrics"] == pytest.approx(expected, abs=1e-5)
+    lines = [line.split() for line in command("evaluate", "model.pkl", "test.csv").out.splitlines()]
+    assert ["medium", *map(str, facts["confusion_matrix"][1])] in lines
+    frame.assign(kind="huge").to_csv("test.csv", index=False)
+    assert "row 2, column 'kind': 'huge' is not one of the classes" in command("evaluate", "model.pkl", "test.csv").err
+
+
+def test_evaluate_values_in_their_own_units(frame):
+    frame = frame.assign(size=frame["size"] * 1000 + 5000)
+    model = train(TableDataset(frame, "size"), Linear())
+    pair = frame["size"], learnkit.predict(model, frame).prediction
+    expected = {"r2": metrics.r2_score, "mae": metrics.mean_absolute_error, "rmse": metrics.root_mean_squared_error}
+    assert learnkit.analysis.evaluate(model, frame)["metrics"] == pytest.approx(
+        {k: f(*pair) for k, f in expected.items()}
+    )
+
+
+@pytest.mark.parametrize("name", ["x.npy", "x.npz", "x.h5", "bare.csv", "headed.csv"])
+def test_a_model_with_a_preprocessor_and_no_table(command, name):
+    X, y = blobs().X * 100 + 7, blobs().y
+    dataset = DenseDesignMatrix(X=X, y=y, preprocessor=Standardize(), fit_preprocessor=True)
+    expected = outputs_on(train(dataset, Softmax()), dataset)
+    np.save("x.npy", X)
+    np.save("y.npy", y.ravel())
+    np.savez("x.npz", X=X, y=y)
+    np.savetxt("bare.csv", X, delimiter=",")
+    pd.DataFrame(X).to_csv("headed.csv", index=False)
+    with h5py.File("x.h5", "w") as file:
+        file["features"], file["targets"] = X, np.eye(3)[y.ravel()]
+    found = read(command("predict", "model.pkl", name))
+    np.testing.assert_allclose(found[["p_0", "p_1", "p_2"]], expected, atol=1e-6)
+    np.testing.assert_allclose(learnkit.predict("model.pkl", X), expected, atol=1e-6)
+    pd.DataFrame(X).assign(label=y).to_csv("headed.csv", index=False)
+    if name != "bare.csv":
+        target = {"x.npy": ["--target", "y.npy"], "headed.csv": ["--target", "label"]}.get(name, [])
+        facts = json.loads(command("evaluate", "model.pkl", name, "--json", *target).out)
+        assert facts["metrics"]["accuracy"] == np.mean(expected.argmax(1) == y.ravel())
+
+
+def test_a_named_split_of_an_hdf5_file(command):
+    dataset = blobs()
+    expected = outputs_on(train(dataset, Softmax()), dataset)
+    fields = [("split", "S5"), ("source", "S8"), ("start", int), ("stop", int), ("available", bool)]
+    with h5py.File("fuel.h5", "w") as file:
+        file["features"], file["targets"] = dataset.X, dataset.y
+        file.attrs["split"] = np.array([("test", source, 30, 40, True) for source in file], fields)
+    np.testing.assert_allclose(
+        read(command("predict", "model.pkl", "fuel.h5", "--split", "test")).iloc[:, 1:], expected[30:], atol=1e-6
+    )
+    assert "on 10 examples" in command("evaluate", "model.pkl", "fuel.h5", "--split", "test").out
+
+
+@pytest.mark.parametrize("space", [None, Conv2DSpace((2, 4), 3, axes=("c", 0, 1, "b"))])
+@pytest.mark.parametrize("is_dense", [True, False])
+def test_images_are_laid_out_as_in_training(space, is_dense):
+    images, y = np.random.RandomState(0).randn(20, 2, 4, 3), np.arange(20)[:, np.newaxis] % 2
+    specs = CompositeSpace([Conv2DSpace((2, 4), 3), IndexSpace(2)]), ("features", "targets")
+    dataset = DenseDesignMatrix(topo_view=images, y=y) if is_dense else VectorSpacesDataset((images, y), specs)
+    expected = outputs_on(train(dataset, Softmax(), input_space=space), dataset)
+    for X in (images, images.transpose(0, 3, 1, 2), dataset.X if is_dense else images.reshape(20, -1)):
+        np.testing.assert_allclose(learnkit.predict("model.pkl", X), expected, atol=1e-6)
+
+
+def test_double_precision_is_kept(float64):
+    dataset = blobs()
+    expected = outputs_on(train(dataset, Softmax()), dataset)
+    torch.set_default_dtype(torch.float32)
+    np.testing.assert_allclose(learnkit.predict("model.pkl", dataset.X), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [
+        (np.zeros((2, 4)), "takes 5 numbers for each example, but the input has 4"),
+        (np.diag([1, np.nan, 1, 1, 1]), "index 1"),
+    ],
+)
+def test_an_array_that_does_not_fit(command, X, message):
+    train(blobs(), Softmax())
+    np.save("x.npy", X)
+    status, _, err = command("predict", "model.pkl", "x.npy")
+    assert status == 2 and message in err
