@@ -65,7 +65,7 @@ def _only(name: str, value: object) -> Callable[[Arguments], None]:
 _CORRUPTORS = ("Binomial", "Dropout", "Gaussian", "SaltPepper", "OneHot", "Dummy")
 _DBM_LAYERS = ("BinaryVector", "GaussianVisLayer", "BinaryVectorMaxPool", "Softmax")
 _PLAIN_MATRIX = [_only(name, None) for name in ("vis_space", "hid_space", "transformer")]
-_LINEAR_FAMILY = ("Linear", "Tanh", "Softplus", "RectifiedLinear", "Sigmoid", "LinearGaussian")
+_LINEAR_FAMILY = ("Linear", "Tanh", "Softplus", "RectifiedLinear", "Sigmoid", "LinearGaussian", "LWTA")
 _ADAPTERS: dict[str, list[Callable[[Arguments], None]]] = {
     "algorithms.SGD": [_null_seed],
     "algorithms.DefaultTrainingAlgorithm": [_all_monitoring_batches],
@@ -76,6 +76,7 @@ _ADAPTERS: dict[str, list[Callable[[Arguments], None]]] = {
     "datasets.TransformerDataset": [_drop("cpu_only")],
     "compat.ZCA_Dataset": [_stop_needs_start, _drop("axes")],
     "costs.CDk": [_drop("seed")],
+    "layers.MaxoutConvC01B": [_drop("partial_sum")],
     "models.RBM": [_drop("monitor_reconstruction"), *_PLAIN_MATRIX],
     "models.GaussianBinaryRBM": [_drop("energy_function_class"), *_PLAIN_MATRIX],
     **{f"models.{name}Corruptor": [_drop("rng")] for name in _CORRUPTORS},

@@ -37,8 +37,13 @@ class RawReader:
     def read(self, rows: np.ndarray) -> np.ndarray:
         values = np.empty((len(rows), *self.shape[1:]), self.dtype)
         content, size = values.reshape(-1).view(np.uint8).data, math.prod(self.shape[1:]) * self.dtype.itemsize
+        runs = list(find_runs(rows))
+        if len(runs) > 1 and hasattr(os, "posix_fadvise"):  # So that the disk is given all the requests at once.
+            for first, start, stop in runs:
+                place, length = self._offset + first * size, (stop - start) * size
+                os.posix_fadvise(self._file.fileno(), place, length, os.POSIX_FADV_WILLNEED)
         with self._lock:
-            for first, start, stop in find_runs(rows):
+            for first, start, stop in runs:
                 self._file.seek(self._offset + first * size)
                 part = content[start * size : stop * size]
                 while part:
