@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from learnkit import layers
-from learnkit.arguments import Count, Fraction, NonNegative, Positive, checked
+from learnkit.arguments import Count, Fraction, Natural, NonNegative, Positive, checked
 from learnkit.errors import InputError
 from learnkit.layers.affine import Affine
 from learnkit.layers.statistics import activity_channels
@@ -108,7 +108,7 @@ class BinaryVectorMaxPool(HiddenLayer, layers.Linear):
         pool_size: Count = 1,
         layer_name: str | None = None,
         irange: NonNegative | None = None,
-        sparse_init: Count | None = None,
+        sparse_init: Natural | None = None,
         sparse_stdev: NonNegative = 1.0,
         include_prob: Fraction = 1.0,
         init_bias: Any = 0.0,
@@ -176,7 +176,7 @@ class Softmax(HiddenLayer, layers.Softmax):
         n_classes: Count | None = None,
         layer_name: str | None = None,
         irange: NonNegative | None = None,
-        sparse_init: Count | None = None,
+        sparse_init: Natural | None = None,
         sparse_istdev: NonNegative = 1.0,
         W_lr_scale: NonNegative | None = None,
         b_lr_scale: NonNegative | None = None,
