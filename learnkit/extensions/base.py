@@ -24,9 +24,11 @@ class MainLoop(Protocol):
     model: Model
     dataset: Dataset
     algorithm: Any
-    run_dir: Path | None
     edits: list[str]
     """What was found changed in the settings when the run was resumed."""
+
+    @property
+    def run_dir(self) -> Path | None: ...
 
 
 class _Condition(NamedTuple):

@@ -5,6 +5,7 @@ import json
 import os
 import zlib
 from collections.abc import Mapping
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,8 @@ def _encode(value: Any, path: str, tensors: dict[str, torch.Tensor], storages: s
         case list() | tuple() | set() | frozenset():
             items = [inner(item, index) for index, item in enumerate(value)]
             return items if isinstance(value, list) else {type(value).__name__: items}
+        case PurePath():
+            return {"path": str(value)}
         case bytes():
             return {"bytes": base64.b64encode(value).decode()}
         case complex():
@@ -121,6 +124,8 @@ def _decode(value: Any, tensors: Mapping[str, torch.Tensor]) -> Any:
             return Shared(content)
         case "dict":
             return dict(_decode(content, tensors))
+        case "path":
+            return Path(content)
         case "bytes":
             return base64.b64decode(content)
         case "complex":

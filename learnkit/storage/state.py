@@ -21,8 +21,8 @@ from torch import nn
 
 log = logging.getLogger(__name__)
 
-PLAIN = (type(None), bool, int, float, complex, str, bytes, np.number, np.bool_)
-_UNCHANGING = (type, types.ModuleType, logging.Logger, enum.Enum, pathlib.PurePath, range, slice)
+PLAIN = (type(None), bool, int, float, complex, str, bytes, np.number, np.bool_, pathlib.PurePath)
+_UNCHANGING = (type, types.ModuleType, logging.Logger, enum.Enum, range, slice)
 _UNCHANGING_DTYPES = (torch.dtype, torch.device, np.dtype)
 _CODE = (types.FunctionType, types.BuiltinFunctionType, np.ufunc)
 _SEQUENCES = (list, tuple, collections.deque)
@@ -94,12 +94,13 @@ def set_attributes(instance: object, state: Mapping[str, Any]) -> None:
 
 
 class Snapshot:
-    """Takes snapshots, in which the ``shared`` objects appear by name.
+    """Takes snapshots, in which the ``shared`` objects appear by name, and those of the ``ignored`` types not at all.
 
     ``unsaved`` gathers the names of the attributes whose state could not be taken.
     """
 
-    def __init__(self, shared: Mapping[str, object]) -> None:
+    def __init__(self, shared: Mapping[str, object], ignored: tuple[type, ...] = ()) -> None:
+        self._ignored = (*_UNCHANGING, *_UNCHANGING_DTYPES, *ignored)
         self._names = {id(value): name for name, value in reversed(list(shared.items()))}
         self._open: dict[int, object] = {}
         self.unsaved: dict[str, str] = {}
@@ -125,7 +126,7 @@ class Snapshot:
             return Shared(self._names[id(value)])
         if isinstance(value, torch.Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf"):
             return value
-        if id(value) in self._open or isinstance(value, (*_UNCHANGING, *_UNCHANGING_DTYPES)):
+        if id(value) in self._open or isinstance(value, self._ignored):
             return Omitted
         if isinstance(value, (*_SEQUENCES, set, frozenset, dict)):
             return self._of_container(value, label, ours)
@@ -252,10 +253,22 @@ def _restore_part(current: Any, saved: Part, label: str) -> Any:
                 setattr(instance, name, member)
         set_attributes(instance, {name: value for name, value in saved.state.items() if name not in members})
     elif hasattr(instance, "load_state_dict"):
-        instance.load_state_dict(saved.state)
+        # The method knows nothing of our markers, so it gets its own objects back in their place.
+        own = instance.state_dict()
+        state = {
+            key: restore(own.get(key, Omitted), value, f"{saved.kind}.{key}") if _has_markers(value) else value
+            for key, value in saved.state.items()
+        }
+        instance.load_state_dict({key: value for key, value in state.items() if value is not Omitted})
     else:
         set_attributes(instance, saved.state)
     return current
+
+
+def _has_markers(snapshot: Any) -> bool:
+    if isinstance(snapshot, dict | list | tuple):
+        return any(_has_markers(item) for _, item in _items(snapshot))
+    return snapshot is Omitted or isinstance(snapshot, Part)
 
 
 def _report_lost(label: str) -> None:

@@ -70,7 +70,7 @@ class RunState:
         self._loop.load_state_dict(saved["loop"])
 
     def _take_parts(self) -> dict[str, Any]:
-        snapshot = Snapshot(self._shared)
+        snapshot = Snapshot(self._shared, ignored=(Monitor,))  # A pretrained model's records belong to its own run.
         parts = {name: snapshot.of_object(part) for name, part in self._parts.items()}
         for label in sorted(snapshot.unsaved.keys() - self._named):
             kind = snapshot.unsaved[label]

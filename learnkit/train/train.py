@@ -78,7 +78,7 @@ class Train:
         self.save_freq, self.allow_overwrite = save_freq, allow_overwrite
         self.extensions = [extensions] if isinstance(extensions, TrainExtension) else list(extensions or ())
         self.monitor_every_n_batches, self.save_every_n_batches = monitor_every_n_batches, save_every_n_batches
-        self.run_dir = None if run_dir is None else Path(run_dir).expanduser()
+        self.run_dir = run_dir
         self.resume, self.checkpoint_every = resume, checkpoint_every
         self.seed = current_settings().seed if seed is None else seed
         self.observers: list[TrainExtension] = []
@@ -88,6 +88,14 @@ class Train:
         """What was found changed in the settings when the run was resumed."""
         self._loop: Loop | None = None
         model.dataset_yaml_src = getattr(dataset, "yaml_src", None)
+
+    @property
+    def run_dir(self) -> Path | None:
+        return self._run_dir
+
+    @run_dir.setter
+    def run_dir(self, path: str | Path | None) -> None:
+        self._run_dir = None if path is None else Path(path).expanduser()
 
     @property
     def stop_reason(self) -> str | None:

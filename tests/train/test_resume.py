@@ -288,6 +288,25 @@ def test_an_extensions_attributes_come_back_and_what_cannot_is_named_once(caplog
     assert (resumed.recent.maxlen, resumed.format(1), resumed.log.closed) == (3, "1", False)
 
 
+def test_an_own_state_dict_gets_back_just_what_it_gave():
+    class Own(extensions.TrainExtension):
+        def __init__(self):
+            self.rng, self.file = np.random.RandomState(0), Path("start")
+
+        def after_batch(self, batch):
+            self.file = Path(f"{self.file.name[:20]}{self.rng.randint(10)}")
+
+        def state_dict(self):
+            return {"inner": {"rng": self.rng, "dtype": torch.float16}, "file": self.file}
+
+        def load_state_dict(self, state):
+            assert state["inner"]["dtype"] is torch.float16
+            self.rng, self.file = state["inner"]["rng"], state["file"]
+
+    (whole := sgd(extensions=[Own()])).main_loop()
+    assert run_in_pieces(lambda: sgd(extensions=[Own()]), [5]).extensions[0].file == whole.extensions[0].file
+
+
 def cut(run, at=6):
     run.run_dir = Path("run")
     run.observers.append(SignalAt(at))
