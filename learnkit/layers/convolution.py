@@ -119,7 +119,8 @@ class Convolution(Weighted):
         if normalization is None:
             return images
         if isinstance(normalization, Layer):
-            return normalization(images)
+            normalized: Tensor = normalization(images)
+            return normalized
         space = self.get_output_space()
         return channels_first(space, normalization(own_axes(space, images)))
 

@@ -87,4 +87,4 @@ def beta_from_features(dataset: DenseDesignMatrix, min_var: Positive = 1e-6, max
 def _targets(dataset: DenseDesignMatrix) -> np.ndarray:
     if dataset.y is None:
         raise InputError("The dataset has no targets.", argument="dataset")
-    return dataset.y
+    return np.asarray(dataset.y)

@@ -100,7 +100,7 @@ class LWTA(Linear):
         super().set_input_space(space)
 
     def fprop(self, state_below: Batch) -> Tensor:
-        blocks = self.affine(state_below).unflatten(1, (-1, self.block_size))
+        blocks: Tensor = self.affine(state_below).unflatten(1, (-1, self.block_size))
         from_the_end = torch.arange(self.block_size - 1, -1, -1, device=blocks.device)
         return (blocks * (from_the_end == blocks.flip(2).argmax(2, keepdim=True))).flatten(1)
 
@@ -198,7 +198,8 @@ class MaxoutConvC01B(Convolution):
     def _pool_pieces(self, maps: Tensor) -> Tensor:
         if self.num_pieces == 1:
             return maps
-        return maps.permute(0, 2, 3, 1).unflatten(3, (-1, self.num_pieces)).max(4).values.permute(0, 3, 1, 2)
+        pieces: Tensor = maps.permute(0, 2, 3, 1).unflatten(3, (-1, self.num_pieces))
+        return pieces.max(4).values.permute(0, 3, 1, 2)
 
     def _fit_kernel(self, shape: Pair) -> Pair:
         padded = shape[0] + 2 * self.pad[0], shape[1] + 2 * self.pad[1]

@@ -81,4 +81,6 @@ class DropoutLayer(Layer):
             return tuple(map(self._drop, space.components, batch))
         if batch is None or not batch.is_floating_point():
             return batch
-        return batch * ((torch.rand_like(batch) < self.include_prob).to(batch.dtype) / self.include_prob)
+        # Not rand_like, whose numbers depend on a layout in memory that the compiler is free to choose.
+        kept = torch.rand(batch.shape, dtype=batch.dtype, device=batch.device) < self.include_prob
+        return batch * (kept.to(batch.dtype) / self.include_prob)

@@ -59,8 +59,9 @@ class Weighted(Layer):
 
     def get_lr_scalers(self) -> dict[Tensor, float]:
         scales = [(self._parameters.get("W"), self.W_lr_scale), (self._parameters.get("b"), self.b_lr_scale)]
-        own = {parameter: scale for parameter, scale in scales if parameter is not None and scale is not None}
-        return {**super().get_lr_scalers(), **own}
+        scalers = super().get_lr_scalers()
+        scalers.update((each, scale) for each, scale in scales if each is not None and scale is not None)
+        return scalers
 
     def get_decayed_weights(self) -> list[Tensor]:
         biases = self._parameters.get("b")  # Those of a convolution may have several axes.

@@ -16,7 +16,9 @@ class TensorSpace(ArraySpace):
     """Each example is an array of ``shape``, as between two ``nn.Conv1d``. As a vector, its last axis runs fastest."""
 
     def __init__(self, shape: Sequence[int], dtype: Any = WORKING_PRECISION) -> None:
-        if not isinstance(shape, list | tuple) or not all(isinstance(size, Integral) and size > 0 for size in shape):
+        if not isinstance(shape, list | tuple) or not all(
+            isinstance(size, Integral) and int(size) > 0 for size in shape
+        ):
             raise InputError(f"TensorSpace's shape is a list of sizes, not {shape!r}.", self, "shape")
         self.shape = tuple(map(int, shape))
         self.dtype = name_dtype(dtype)

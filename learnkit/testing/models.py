@@ -16,7 +16,7 @@ from learnkit.rules import Momentum
 from learnkit.spaces import Batch
 from learnkit.spaces.arrays import as_tensor, map_batch
 from learnkit.testing.costs import check_objective
-from learnkit.testing.failures import failing_as, require
+from learnkit.testing.failures import failing_as
 from learnkit.testing.gradients import double_precision
 from learnkit.testing.outputs import check_output_gradients, check_outputs, check_saved_copy
 from learnkit.testing.resuming import check_resuming
@@ -53,14 +53,15 @@ def check_model(
     def make_parts() -> tuple[Dataset, Model, TrainingAlgorithm]:
         with NoiseStream("new model").active():
             made = model if isinstance(model, nn.Module) else model()
-        require(isinstance(made, Model), f"A {type(made).__name__} is no Model. Wrap a plain module in TorchModel.")
+        if not isinstance(made, Model):
+            raise InputError(f"A {type(made).__name__} is no Model. Wrap a plain module in TorchModel.")
         chosen = algorithm or SGD(0.01, cost, learning_rule=Momentum(momentum=0.5))
-        made, chosen = copy.deepcopy((made, chosen), {id(dataset): dataset})
-        chosen.batch_size = chosen.batch_size or made.force_batch_size or batch_size
-        available = (count_examples(dataset) or chosen.batch_size * BATCHES_PER_EPOCH) // chosen.batch_size
+        copied, chosen = copy.deepcopy((made, chosen), {id(dataset): dataset})
+        size = chosen.batch_size = chosen.batch_size or copied.force_batch_size or batch_size
+        available = (count_examples(dataset) or size * BATCHES_PER_EPOCH) // size
         chosen.batches_per_iter = chosen.batches_per_iter or max(1, min(BATCHES_PER_EPOCH, available))
         chosen.monitoring_dataset = chosen.monitoring_dataset or {"train": dataset}
-        return dataset, made, chosen
+        return dataset, copied, chosen
 
     with NoiseStream("check").active():
         _, subject, trainer = make_parts()

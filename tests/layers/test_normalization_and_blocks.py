@@ -104,6 +104,7 @@ def test_a_training_step_and_a_record_each_run_a_block_once():
         ],
         lambda: [nn.Conv2d(3, 2, 2), nn.Flatten(), nn.BatchNorm1d(24), nn.Dropout()],
     ],
+    ids=["layers", "modules"],
 )
 def test_batch_statistics_and_dropout_compile_and_resume(make_layers, backend):
     dataset = DenseDesignMatrix(topo_view=draw(IMAGES, 21), y=np.arange(21) % 3)  # The last batch is one row.
