@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from learnkit.analysis.examples import Examples
-from learnkit.analysis.prediction import describe_examples
+from learnkit.analysis.prediction import as_frame_if_named, describe_examples
 from learnkit.analysis.predictor import Predictor
 from learnkit.errors import InputError
 from learnkit.loading import load
@@ -26,7 +26,7 @@ def evaluate(model: Model | str | os.PathLike[str], X: Any, target: Any = None, 
     ``confusion_matrix``, in which a row is a true class.
     """
     predictor = Predictor(load(model) if isinstance(model, str | os.PathLike) else model)
-    examples = describe_examples(X, target, **options)
+    examples = describe_examples(as_frame_if_named(X) if predictor.recipe else X, target, **options)
     pieces = [(predictor.run_flat(each.inputs), each.targets) for each in examples.read(predictor, with_targets=True)]
     outputs, targets = (np.concatenate(parts) for parts in zip(*pieces, strict=True))
     if not len(outputs):

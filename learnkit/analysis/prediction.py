@@ -38,6 +38,7 @@ def predict(model: Model | str | os.PathLike[str], X: Any, batch_size: int = 100
     The ``options`` are ``id_column``, ``key``, ``split``, and those of ``TableDataset`` that say how to read a file.
     """
     predictor = Predictor(load(model) if isinstance(model, str | os.PathLike) else model, batch_size)
+    X = as_frame_if_named(X) if predictor.recipe else X
     if predictor.recipe is None and not is_frame(X) and not isinstance(X, str | os.PathLike):
         return predictor.run(X)
     import pandas as pd
@@ -51,6 +52,18 @@ def predict(model: Model | str | os.PathLike[str], X: Any, batch_size: int = 100
         ):
             frame[name] = X[name].array  # The ids keep their own type.
     return frame
+
+
+def as_frame_if_named(X: Any) -> Any:
+    """A DataFrame of a Series, a dict or records, whose columns must not be taken by position. Else ``X``."""
+    import pandas as pd
+
+    if isinstance(X, pd.Series):
+        return X.to_frame().T.infer_objects()
+    if isinstance(X, dict):
+        return pd.DataFrame(X if any(map(np.ndim, X.values())) else [X])
+    are_records = X.dtype.names if isinstance(X, np.ndarray) else isinstance(X, list) and X and isinstance(X[0], dict)
+    return pd.DataFrame(X) if are_records else X
 
 
 def describe_examples(source: Any, target: Any = None, **options: Any) -> Examples:

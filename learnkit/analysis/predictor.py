@@ -9,6 +9,7 @@ import torch
 
 from learnkit.datasets.tables.columns import NumberColumn
 from learnkit.datasets.tables.recipe import TableRecipe
+from learnkit.datasets.values import check_values, read_numbers
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.logits import find_logits
@@ -55,7 +56,7 @@ class Predictor:
 
     def run(self, X: Any) -> Any:
         """The model's outputs. ``X`` holds rows or images; for any other input space, a batch in that space."""
-        space, inputs = self.space, self._prepare(as_array(X)) if self.takes_rows else map_batch(as_tensor, X)
+        space, inputs = self.space, self._prepare(X) if self.takes_rows else map_batch(as_tensor, X)
         try:
             size = space.batch_size(inputs)
         except TypeError as error:
@@ -111,10 +112,10 @@ class Predictor:
         finally:
             self.model.train(was_training)
 
-    def _prepare(self, X: np.ndarray) -> Batch:
-        if X.dtype.kind not in "biuf":
-            raise InputError(f"The model takes numbers, but the input holds {X.dtype}.")
-        rows = self._flatten(X)
+    def _prepare(self, X: Any) -> Batch:
+        name = "X"
+        rows = self._flatten(np.asarray(read_numbers(X, name, None, "X")).reshape(np.shape(X)))
+        check_values(rows, None, name, None, "X")
         if self.preprocessor is not None and len(rows):
             rows = self.preprocessor.transform(rows)
         space: Any = copy.copy(self.space)

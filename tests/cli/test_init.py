@@ -37,7 +37,7 @@ def test_it_keeps_up_with_a_linear_model(command, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rows", [500, 4000])
+@pytest.mark.parametrize("rows", [500, 3400])
 def test_it_learns_what_no_linear_model_can(command, rows):
     frame = pd.DataFrame(np.random.RandomState(0).randn(rows, 4), columns=list("abcd"))
     assert score_from_scratch(command, frame.assign(target=100 * frame.a * frame.b), metrics.r2_score) > 0.9

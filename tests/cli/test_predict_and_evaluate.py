@@ -127,6 +127,9 @@ def test_from_python(frame, probabilities):
     rows = frame[["size", "city"]].to_numpy()
     np.testing.assert_allclose(learnkit.predict("model.pkl", rows).iloc[:, 1:], probabilities, atol=1e-6)
     assert len(learnkit.predict("model.pkl", rows[0])) == 1
+    row = frame.loc[3, ["city", "size"]]
+    for named in (row, row.to_dict(), [row.to_dict()], frame[3:4].to_records()):
+        assert learnkit.predict("model.pkl", named).p_small.item() == pytest.approx(probabilities[3, 2], abs=1e-6)
     with pytest.raises(learnkit.InputError, match="in order: size, city"):
         learnkit.predict("model.pkl", np.zeros((2, 3)))
 

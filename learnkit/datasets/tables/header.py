@@ -64,6 +64,8 @@ class Header:
                 pending += 1
             elif any(cells[width:]) or not (is_grid or len(cells) in lengths):
                 raise self._explain_ragged(source, number, cells)
+            elif cells == self.cells:
+                raise InputError(f"{source}, row {number}: this row repeats the header. Delete it.")
             elif not kept and width > 1 and all(map(_UNIT.fullmatch, cells)):
                 raise InputError(f"{source}, row {number}: this row below the header holds units, not data. Delete it.")
             else:

@@ -31,6 +31,7 @@ class ReadOptions:
     missing_values: Sequence[str] = ()
 
 
+_LARGEST = 1e150  # Its square still fits in a float.
 _FINDERS = {"decimal": notation.find_decimal_mark, "date_order": notation.find_date_order}
 _CHOICES = {"decimal": (".", ","), "date_order": ("day_first", "month_first")}
 _DOUBTS = {
@@ -144,6 +145,8 @@ class Table:
             if notation.is_number(self.read_texts(name)[wrong[0]]):
                 raise self.error_at(wrong[0], name, f"does not go with the column's decimal mark, which is {mark!r}.")
             raise self.error_at(wrong[0], name, f"is not a number, in a column of numbers. {_REMEDY}")
+        if (wrong := np.flatnonzero(np.abs(values) > _LARGEST)).size:
+            raise self.error_at(wrong[0], name, f"is too large to compute with. {_REMEDY}")
         return values
 
     def read_dates(self, name: str) -> np.ndarray:

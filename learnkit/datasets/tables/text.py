@@ -41,23 +41,25 @@ def read_text_rows(
 
 
 def _split(path: Path, lines: Iterable[str], separator: str, strict: bool) -> Iterator[Row]:
-    is_finished = False
+    taken: list[str] = []
 
     def feed() -> Iterator[str]:
-        nonlocal is_finished
-        yield from lines
-        is_finished = True
+        for line in itertools.chain(lines, ["\n"]):  # The last one shows up a quote that is still open.
+            taken.append(line)
+            yield line
 
-    reader, number = csv.reader(feed(), delimiter=separator, skipinitialspace=True), 1
+    number = 1
     try:
-        for cells in reader:
-            if is_finished and strict:  # Only an open quote makes the reader look past the end of a row.
-                raise csv.Error
+        for cells in csv.reader(feed(), delimiter=separator, skipinitialspace=True):
+            if len(taken) > 1:  # A stray quote would swallow rows, so a cell of several lines must be quoted exactly.
+                next(csv.reader(taken, delimiter=separator, skipinitialspace=True, strict=True))
             yield number, [cell.strip() for cell in cells]
-            number = reader.line_num + 1
+            number += len(taken)
+            taken.clear()
     except csv.Error:
         if strict:
-            raise InputError(f'{path}, row {number}: a quote (") is opened and never closed.') from None
+            problem = f'a quote (") is not closed properly, or a cell has over {csv.field_size_limit():,} characters'
+            raise InputError(f"{path}, row {number}: {problem}.") from None
 
 
 def _read_lines(path: Path, encoding: str | None) -> Iterator[str]:
