@@ -63,7 +63,7 @@ class GAN(Model):
 
     def fprop(self, state_below: Batch) -> Tensor:
         """The discriminator's scores, as a column."""
-        scores = self.discriminator.get_logits(read_arrays(self, state_below))
+        scores: Tensor = self.discriminator.get_logits(read_arrays(self, state_below))
         return scores.reshape(-1, 1)
 
     def sample_noise(self, num_samples: int) -> Tensor:

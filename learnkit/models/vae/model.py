@@ -191,7 +191,7 @@ class VAE(Model):
             part = getattr(self, name)
             if not isinstance(part, kind):
                 raise InputError(f"VAE's {name} must be a {kind.__name__}, not {type(part).__name__}.", self, name)
-            if (part.nhid if isinstance(part, Prior) else part.ndim) is not None:
+            if getattr(part, "nhid" if kind is Prior else "ndim") is not None:
                 raise InputError(f"This {name} belongs to another VAE already. Make a new one.", self, name)
         if self.posterior.mlp is self.conditional.mlp:
             raise InputError("The posterior and the conditional each need an mlp of their own.", self, "conditional")
