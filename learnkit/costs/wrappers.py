@@ -15,6 +15,7 @@ from learnkit.engine.sharing import list_modules
 from learnkit.errors import InputError, suggest
 from learnkit.parameters import select_parameters
 from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping
+from learnkit.spaces.sequence import MASK_SUFFIX
 
 
 class CostWrapper(Cost):
@@ -66,7 +67,8 @@ class OnSources(CostWrapper):
         own = mapping.flat_specs[1]
         for name in self.sources.keys() - set(own):
             raise InputError(f"The cost does not use a source {name!r}. {suggest(name, own)}", self, "sources")
-        return space, mapping.nest([self.sources.get(name, name) for name in own])
+        masks = {old + MASK_SUFFIX: new + MASK_SUFFIX for old, new in self.sources.items()}
+        return space, mapping.nest([(masks | self.sources).get(name, name) for name in own])
 
 
 class WeightNoise(CostWrapper):

@@ -1,6 +1,8 @@
 """Show how training is going."""
 
+import collections
 import fnmatch
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -28,7 +30,8 @@ class Printing(TrainExtension):
 
     _bar: "Progress | None" = None
     _task: "TaskID"
-    _last_drawn: tuple[float, int] = (0.0, 0)
+    _drawings: collections.deque[tuple[float, int]]
+    """The time of each recent one, and the examples seen by then."""
 
     def __init__(self, channels: Sequence[str] | str | None = None) -> None:
         self.channels = [channels] if isinstance(channels, str) else channels
@@ -46,7 +49,10 @@ class Printing(TrainExtension):
             text = "\n".join([moment, *(f"  {name:<{width}}  {value: .6g}" for name, value in sorted(values.items()))])
         else:
             text = "  ".join([f"{moment:<9}", *_summarise(values, list(monitor.get_datasets()))])
-        print(text.rstrip(), flush=True)
+        try:
+            print(text.rstrip(), flush=True)
+        except BrokenPipeError:  # The reader has gone, as `head` does, which is no reason to lose the run.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
     def before_epoch(self) -> None:
         self._start_bar()
@@ -55,7 +61,7 @@ class Printing(TrainExtension):
         self._start_bar()
 
     def after_batch(self, batch: Sequence[Any]) -> None:
-        if self._bar is not None and time.monotonic() - self._last_drawn[0] > 0.1:
+        if self._bar is not None and time.monotonic() - self._drawings[-1][0] > 0.1:
             self._draw(self._bar)
 
     def after_training(self) -> None:
@@ -76,18 +82,25 @@ class Printing(TrainExtension):
         if self._bar is not None or not sys.stdout.isatty():
             return
         from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+        from rich.table import Column
 
-        columns = (TextColumn("{task.description}"), BarColumn(None), TextColumn("{task.fields[speed]}"))
+        columns = (
+            TextColumn("{task.description}"),
+            BarColumn(None, table_column=Column(ratio=1)),
+            TextColumn("{task.fields[speed]}"),
+            TimeRemainingColumn(compact=True, table_column=Column(no_wrap=True)),
+            TextColumn("left"),
+        )
         # Drawn from the training thread, since a thread of its own would slow small steps down.
-        self._bar = Progress(*columns, TimeRemainingColumn(), TextColumn("left"), auto_refresh=False, transient=True)
+        self._bar = Progress(*columns, auto_refresh=False, transient=True, expand=True)
         self._task = self._bar.add_task("starting", total=None, speed="")
-        self._last_drawn = time.monotonic(), self.main_loop.model.monitor.get_examples_seen()
+        self._drawings = collections.deque([(time.monotonic(), self.main_loop.model.monitor.get_examples_seen())], 30)
         self._bar.start()
 
     def _draw(self, bar: "Progress") -> None:
         model, algorithm = self.main_loop.model, self.main_loop.algorithm
         now, examples, batches = time.monotonic(), model.monitor.get_examples_seen(), model.monitor.get_batches_seen()
-        speed = (examples - self._last_drawn[1]) / (now - self._last_drawn[0])
+        speed = (examples - self._drawings[0][1]) / (now - self._drawings[0][0])
         criterion, epoch = algorithm.termination_criterion, model.monitor.get_epochs_seen() + 1
         left = criterion.get_epochs_left(model) if isinstance(criterion, TerminationCriterion) else None
         epoch_start = batches - algorithm.epoch["position"]
@@ -100,7 +113,7 @@ class Printing(TrainExtension):
             speed=f"{speed:,.0f} examples/s",
             refresh=True,
         )
-        self._last_drawn = now, examples
+        self._drawings.append((now, examples))
 
 
 def _summarise(values: dict[str, float], datasets: Sequence[str]) -> list[str]:

@@ -94,6 +94,9 @@ def find_edits(old: Any, new: Any, path: str) -> Iterator[Edit]:
         return
     was, is_now = _items(old), _items(new)
     for key in was | is_now:
+        is_attribute = isinstance(old, Part) and old.kind != "list"
+        if is_attribute and not (key in was and key in is_now) and not isinstance((was | is_now)[key], Part):
+            continue  # Another version of the class has other attributes, which is nobody's edit.
         name = key.name if isinstance(key, Shared) else key
         yield from find_edits(was.get(key, "nothing"), is_now.get(key, "nothing"), f"{path}.{name}" if path else name)
 

@@ -1,4 +1,4 @@
-"""Turn Ctrl-C and SIGTERM into a request to stop after the batch."""
+"""Turn Ctrl-C, SIGTERM and a closed terminal into a request to stop after the batch."""
 
 import contextlib
 import os
@@ -6,6 +6,9 @@ import signal
 import threading
 from collections.abc import Iterator
 from typing import Any
+
+_NOTICE = b"Finishing this batch and saving. A further Ctrl-C leaves at once, without saving.\n"
+_CLEAR_LINE = b"\r\x1b[2K"
 
 
 class Interrupted(KeyboardInterrupt):
@@ -25,7 +28,11 @@ class StopRequest:
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         self.signal_number = None
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if os.name == "posix" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # Under nohup it stays ignored.
+            numbers.append(signal.SIGHUP)
+        if threading.current_thread() is not threading.main_thread():
+            numbers = []
         previous = {number: signal.signal(number, self._handle) for number in numbers}
         try:
             yield
@@ -38,6 +45,6 @@ class StopRequest:
             self.signal_number = number
             # Not through sys.stderr, since the signal may have come in the middle of a write to it.
             with contextlib.suppress(OSError):
-                os.write(2, b"\nFinishing this batch and saving. A further Ctrl-C leaves at once, without saving.\n")
+                os.write(2, (_CLEAR_LINE if os.isatty(2) else b"") + _NOTICE)
         elif number == signal.SIGINT:
             raise KeyboardInterrupt

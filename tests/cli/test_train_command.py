@@ -331,7 +331,14 @@ def test_a_terminal_gets_a_bar_with_speed_and_time_left():
         output += os.read(master, 4096)
     assert process.wait() == 0
     os.close(master)
-    assert all(part in output for part in (b"epoch 2 of 3", b"examples/s", b"0:00:0", b"left"))
+    assert all(part in output for part in (b"epoch 2 of 3", b"examples/s", b"00:0", b"left"))
+
+
+def test_a_run_outlives_the_reader_of_its_output():
+    with start(stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.stdout.close()
+    assert (process.returncode, summary()["status"]) == (0, "finished")
 
 
 def test_help_does_not_import_torch():

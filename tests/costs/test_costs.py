@@ -34,7 +34,7 @@ from learnkit.costs import (
 from learnkit.datasets import CombinedDataset, DenseDesignMatrix, VectorSpacesDataset
 from learnkit.layers import Layer, Linear, Sigmoid, Softmax, Tanh
 from learnkit.models import MLP, Model
-from learnkit.spaces import CompositeSpace, Conv2DSpace, NullSpace, VectorSpace
+from learnkit.spaces import CompositeSpace, Conv2DSpace, DataSpecsMapping, NullSpace, SequenceSpace, VectorSpace
 from learnkit.storage import read_checkpoint
 from learnkit.termination import EpochCounter
 from learnkit.testing import check_cost
@@ -351,6 +351,12 @@ class TestWeightNoise:
         prior = torch.distributions.Normal(means.mean(), math.sqrt(0.01 + means.var(correction=0).item()))
         expected = torch.distributions.kl_divergence(torch.distributions.Normal(means, 0.1), prior).sum() / 40
         torch.testing.assert_close(cost.get_monitoring_channels(model, batch())["weight_noise_kl"], expected)
+
+
+def test_a_sequences_mask_follows_it_to_another_source():
+    model = MLP([Tanh(2)], input_space=SequenceSpace(VectorSpace(3)))
+    specs = OnSources(Activity(), sources={"features": "more"}).get_data_specs(model)
+    assert DataSpecsMapping(specs).flat_specs[1] == ("more", "more_mask")
 
 
 def test_labelled_and_unlabelled_data_train_together(caplog):

@@ -361,6 +361,12 @@ class TestEdits:
         cut(sgd(extensions=[Hoarder()]))
         assert resume(sgd(extensions=[x.OneOverEpoch(1), Hoarder()])).extensions[1]._private == 16
 
+    def test_an_attribute_that_a_later_version_adds_is_no_edit(self):
+        cut(sgd())
+        run = sgd()
+        run.algorithm.learning_rule.new_option = 3
+        assert (resume(run).edits, run.algorithm.learning_rule.new_option) == ([], 3)
+
     def test_changed_data_is_reported_and_used(self, caplog):
         cut(sgd())
         changed = blobs()
