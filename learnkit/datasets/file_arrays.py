@@ -24,6 +24,9 @@ class Reader(Protocol):
     def read(self, rows: np.ndarray) -> np.ndarray:
         """The ``rows``, which rise strictly."""
 
+    def announce(self, rows: np.ndarray) -> bool:
+        """Have the system fetch such ``rows`` in the background, and say whether it can."""
+
 
 class RawReader:
     """Reads rows that lie end to end from ``offset``. A memory map would count all it has seen as our memory."""
@@ -32,18 +35,27 @@ class RawReader:
         self.shape, self.dtype, self._offset = shape, dtype, offset
         self._file = open(path, "rb", buffering=0)
         self._lock = threading.Lock()
+        self._size = math.prod(shape[1:]) * dtype.itemsize
+        self._announced = np.empty(0, np.int64)
         weakref.finalize(self, self._file.close)
+
+    def announce(self, rows: np.ndarray) -> bool:
+        # A thread of ours would contend with the step for the interpreter's lock at every row.
+        if not hasattr(os, "posix_fadvise"):
+            return False
+        if not np.array_equal(rows, self._announced):
+            self._announced = rows
+            for first, start, stop in find_runs(rows):
+                place, length = self._offset + first * self._size, (stop - start) * self._size
+                os.posix_fadvise(self._file.fileno(), place, length, os.POSIX_FADV_WILLNEED)
+        return True
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         values = np.empty((len(rows), *self.shape[1:]), self.dtype)
-        content, size = values.reshape(-1).view(np.uint8).data, math.prod(self.shape[1:]) * self.dtype.itemsize
-        runs = list(find_runs(rows))
-        if len(runs) > 1 and hasattr(os, "posix_fadvise"):  # So that the disk is given all the requests at once.
-            for first, start, stop in runs:
-                place, length = self._offset + first * size, (stop - start) * size
-                os.posix_fadvise(self._file.fileno(), place, length, os.POSIX_FADV_WILLNEED)
+        content, size = values.reshape(-1).view(np.uint8).data, self._size
+        self.announce(rows)  # So that the disk is given all the requests at once.
         with self._lock:
-            for first, start, stop in runs:
+            for first, start, stop in find_runs(rows):
                 self._file.seek(self._offset + first * size)
                 part = content[start * size : stop * size]
                 while part:
@@ -60,6 +72,9 @@ class SlicingReader:
         self._array, self._axis = array, axis
         self.shape = (array.shape[axis], *array.shape[:axis], *array.shape[axis + 1 :])
         self.dtype = array.dtype
+
+    def announce(self, rows: np.ndarray) -> bool:
+        return False
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         values = np.empty((len(rows), *self.shape[1:]), self.dtype)
@@ -123,6 +138,8 @@ class FileArray:
 
     def prefetch(self, rows: np.ndarray) -> None:
         """Start to read ``rows`` in the background, for the indexing that will ask for just those."""
+        if self._reader.announce(np.unique(rows if self._rows is None else self._rows[rows])):
+            return
         if self._ahead is not None:
             self._ahead.join()
         self._ahead = _ReadAhead(self._read, rows)

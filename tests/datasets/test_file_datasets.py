@@ -125,12 +125,13 @@ def test_a_stream_gives_the_batches_of_memory_in_every_mode_and_from_any_positio
 )
 def test_reads_run_ahead_in_the_background_and_none_is_wasted(wrap, monkeypatch):
     def noting(reader, rows):
-        reads.append((threading.current_thread() is threading.main_thread(), rows.tolist()))
+        if len(reader.shape) == 4:
+            reads.append((threading.current_thread() is threading.main_thread(), rows.tolist()))
         return read(reader, rows)
 
-    dataset, read, reads = wrap(from_npy(IMAGES)).for_training(), file_arrays.RawReader.read, []
+    dataset, read, reads = wrap(from_hdf5(options={"chunks": True})).for_training(), file_arrays.SlicingReader.read, []
     threads = set(threading.enumerate())
-    monkeypatch.setattr(file_arrays.RawReader, "read", noting)
+    monkeypatch.setattr(file_arrays.SlicingReader, "read", noting)
     list(dataset.iterator("sequential", 3, data_specs=SPECS))
 
     assert [in_main for in_main, _ in reads] == [True] + [False] * (len(reads) - 1) and len(reads) >= 4
@@ -138,8 +139,17 @@ def test_reads_run_ahead_in_the_background_and_none_is_wasted(wrap, monkeypatch)
     assert set(threading.enumerate()) == threads
 
 
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="threads serve on this system")
+def test_the_system_is_asked_for_a_plain_files_next_rows_before_a_batch_is_handed_out(monkeypatch):
+    dataset, asked, size = from_npy(IMAGES), [], IMAGES[0].nbytes
+    header = os.path.getsize("X.npy") - IMAGES.nbytes
+    monkeypatch.setattr(os, "posix_fadvise", lambda _, at, length, advice: asked.append((at - header, length)))
+    next(dataset.iterator("sequential", 3, data_specs=SPECS))
+    assert asked == [(0, 6 * size), (6 * size, 6 * size)]
+
+
 def test_an_abandoned_epoch_leaves_no_thread_and_does_not_disturb_the_next():
-    dataset, threads = from_npy(IMAGES), set(threading.enumerate())
+    dataset, threads = from_hdf5(options={"chunks": True}), set(threading.enumerate())
     first, second = (dataset.iterator("shuffled_sequential", 2, rng=seed, data_specs=SPECS) for seed in (1, 2))
     mixed = [next(each)[0] for _ in range(5) for each in (first, second)]
     for thread in set(threading.enumerate()) - threads:

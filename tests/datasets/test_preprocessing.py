@@ -150,3 +150,14 @@ def test_a_users_preprocessor_with_only_apply_stays_out_of_the_model_file(caplog
 
     np.testing.assert_allclose(learnkit.load("model.pkl").recipe.transform(2 * blobs().X), dataset.X)
     assert "Doubling, which has no transform" in caplog.text
+
+
+def test_an_old_zca_dataset_is_a_slice_of_the_whitened_one():
+    whitened = DenseDesignMatrix(X, y=np.arange(30), preprocessor=(zca := ZCA()), fit_preprocessor=True)
+    learnkit.save("whitened.pkl", whitened)
+    learnkit.save("zca.pkl", zca)
+    part = learnkit.load_yaml("""!obj:pylearn2.datasets.zca_dataset.ZCA_Dataset {
+        preprocessed_dataset: !pkl: whitened.pkl, preprocessor: !pkl: zca.pkl,
+        start: 3, stop: 5, axes: [b, 0, 1, c]}""")
+    np.testing.assert_array_equal(part.X, whitened.X[3:5])
+    assert part.y.tolist() == [[3], [4]]
