@@ -1,5 +1,6 @@
 """The base of all training algorithms: batches, counting, callbacks and monitoring."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from learnkit.algorithms.epoch import Cursor, EmptyBatches
+from learnkit.algorithms.epoch import Cursor, EmptyBatches, capture_noise, rewinding_noise
 from learnkit.algorithms.objective import Objective, blaming_model
 from learnkit.algorithms.update import Update
 from learnkit.arguments import Count, checked
@@ -187,7 +188,7 @@ class TrainingAlgorithm(Stateful):
         if not self.model.training:
             self.model.train()
         for update in self.get_updates().values():
-            update.chain.refresh_scales(self.model)
+            update.refresh()
         cursor, epoch = self._open_epoch(dataset)
         can_stop_within = self._can_stop_within_epoch()
         paused = False
@@ -280,9 +281,12 @@ class TrainingAlgorithm(Stateful):
                 "num_batches": self.batches_per_iter,
                 "order": self.rng.get_state(),
                 "position": 0,
+                "noise": capture_noise(dataset),
             }
         self.rng.set_state(self.epoch["order"])
-        cursor = Cursor(self.iterate(dataset, self.epoch), self.epoch["position"], self.data_specs[0], self._device)
+        with rewinding_noise(dataset, self.epoch["noise"]) if self.epoch["position"] else contextlib.nullcontext():
+            batches = self.iterate(dataset, self.epoch)
+            cursor = Cursor(batches, self.epoch["position"], self.data_specs[0], self._device)
         self.epoch_length = cursor.length
         return cursor, self.epoch
 

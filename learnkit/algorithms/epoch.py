@@ -1,5 +1,6 @@
 """Where training stands within an epoch."""
 
+import contextlib
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,10 +10,11 @@ import torch
 from torch import Tensor
 
 from learnkit.datasets import DatasetIterator
-from learnkit.engine import NoiseStream
+from learnkit.engine.noise import get_global_state, set_global_state
 from learnkit.spaces import CompositeSpace
 from learnkit.spaces.arrays import as_tensor
 from learnkit.spaces.simple import ArraySpace
+from learnkit.storage.state import GENERATORS
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +37,7 @@ class Cursor:
             log.warning(
                 "%s has no `position`, so its first %d batches are read again.", type(batches).__name__, position
             )
-            with NoiseStream("skipping").active():
-                next(itertools.islice(self._batches, position, position), None)
+            next(itertools.islice(self._batches, position, position), None)
 
     def fetch(self) -> tuple[Sequence[Tensor] | None, int]:
         """The next batch and its number of examples; ``None`` after the last."""
@@ -56,6 +57,31 @@ def admit(batch: Sequence[Any], space: CompositeSpace, device: torch.device | No
         part.cast(tensor) if isinstance(part, ArraySpace) else tensor
         for part, tensor in zip(space.components, tensors, strict=True)
     )
+
+
+def capture_noise(dataset: object) -> dict[str, Any]:
+    """The generators from which a dataset's iterator may draw an epoch: the global ones, and its own."""
+    attributes = getattr(dataset, "__dict__", {})
+    own = {name: GENERATORS[type(rng)][0](rng) for name, rng in attributes.items() if type(rng) in GENERATORS}
+    return {"global": get_global_state(), "own": own}
+
+
+@contextlib.contextmanager
+def rewinding_noise(dataset: object, earlier: dict[str, Any]) -> Iterator[None]:
+    """Within this block those generators are as they were, so that the same epoch is drawn again."""
+
+    def install(noise: dict[str, Any]) -> None:
+        set_global_state(noise["global"])
+        for name, state in noise["own"].items():
+            if type(rng := getattr(dataset, name, None)) in GENERATORS:
+                GENERATORS[type(rng)][1](rng, state)
+
+    present = capture_noise(dataset)
+    install(earlier)
+    try:
+        yield
+    finally:
+        install(present)
 
 
 class EmptyBatches:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from learnkit.algorithms.objective import Objective, apply_updates
 from learnkit.engine import Engine
+from learnkit.errors import InputError
 from learnkit.rules import RateRule, StepRule
 from learnkit.rules.base import Steps
 from learnkit.rules.chain import Chain, add_numbered
@@ -35,6 +36,7 @@ class Update:
         rule: StepRule | None = owner.learning_rule
         self.objective, self.parameters, self.piece_size = objective, parameters, piece_size
         self.chain = Chain(rule, parameters, owner.learning_rate, objective.model, owner)
+        self._owner, self._rule = owner, rule
         self.observers: list[StepObserver] = []
         self._rate: Tensor | None = owner.learning_rate
         self._own = set(parameters.values()) if len(parameters) < len(objective.parameters) else None
@@ -58,6 +60,13 @@ class Update:
             self.objective.load(piece)
             self._gather(*piece)
         self.function(self._total.new_empty(examples, 0))
+
+    def refresh(self) -> None:
+        """Take on what may change between epochs, and refuse what may not."""
+        self.chain.refresh_scales(self.objective.model)
+        if self._owner.cost is not self.objective.cost or self._owner.learning_rule is not self._rule:
+            message = "The cost and the learning_rule cannot be replaced after setup. Change their hyperparameters."
+            raise InputError(message, self._owner)
 
     def get_monitoring_channels(self) -> dict[str, Any]:
         """The learning rates in use, and the channels of the rules."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from learnkit.datasets.file_arrays import Array, FileArray, RawReader, SlicingReader, map_rows
-from learnkit.datasets.hdf5 import H5PYDataset, _File
+from learnkit.datasets.hdf5 import H5PYDataset, OpenFile
 from learnkit.datasets.tables.reading import read_start
 from learnkit.datasets.tables.table import listing
 from learnkit.errors import InputError, suggest
@@ -47,7 +47,7 @@ def open_array(path: Path, key: str | None, split: str | None, are_targets: bool
 def _open_hdf5(path: Path, key: str | None, split: str | None, option: str) -> Array:
     import h5py
 
-    file, names = _File(path, None, "path"), []
+    file, names = OpenFile(path, None, "path"), []
     file.root.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
     key = _choose(path, names, key and key.removeprefix("/"), option)
     if split is None:

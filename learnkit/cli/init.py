@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from learnkit.cli.inputs import add_table_options, collect_options
-from learnkit.cli.train import _spell
+from learnkit.cli.spelling import spell_command
 
 NAME = "init"
 HELP = "write a config that learns to predict a column of a table"
@@ -35,4 +35,4 @@ def run(arguments: argparse.Namespace) -> None:
     split = {name: given[name] for name in given.keys() & {"group_by", "order_by"}}
     table = Path(arguments.table).expanduser()
     config = write_starter_config(table, arguments.target, options, split, arguments.output, arguments.force)
-    print(f"Wrote {config}. Try next:\n  {_spell('train', str(config))}")
+    print(f"Wrote {config}. Try next:\n  {spell_command('train', str(config))}")

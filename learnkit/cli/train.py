@@ -1,13 +1,11 @@
 """``learnkit train``."""
 
 import argparse
-import shlex
-import shutil
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from learnkit.cli.options import add_config_options, at_least, refuse_unreadable
+from learnkit.cli.spelling import spell_command
 from learnkit.wording import count
 
 if TYPE_CHECKING:
@@ -65,34 +63,20 @@ def _say_what_next(launch: "Launch") -> None:
 
     folder = str(launch.run_dir)
     print(f"The model is in {find_model_file(folder)}. Try next:")
-    print(f"  {_spell('inspect', folder)}")
+    print(f"  {spell_command('inspect', folder)}")
     algorithm = launch.trains[0].algorithm
     if len(launch.trains) == 1 and (rate := getattr(algorithm, "learning_rate", None)) is not None:
         halved = f"algorithm.learning_rate={float(rate) / 2:.2g}"
-        print(f"  {_spell('train', *_config_arguments(launch), '--set', halved)}")
+        print(f"  {spell_command('train', *_config_arguments(launch), '--set', halved)}")
 
 
 def _resume_command(launch: "Launch") -> str:
     flags = {"--checkpoint-every": launch.checkpoint_every, "--device": launch.device, "--run-dir": launch.run_dir}
     given = [part for flag, value in flags.items() if value is not None for part in (flag, str(value))]
-    return _spell("train", *_config_arguments(launch), *given, "--resume")
+    return spell_command("train", *_config_arguments(launch), *given, "--resume")
 
 
 def _config_arguments(launch: "Launch") -> list[str]:
     options = [("--set", each) for each in launch.overrides]
     options += [("--var", f"{name}={value}") for name, value in launch.variables.items()]
     return [launch.config, *(part for option in options for part in option)]
-
-
-def _spell(*arguments: str) -> str:
-    """A command that works when pasted into this shell, whether or not the environment is activated."""
-    script = Path(sys.executable).with_name("learnkit")
-    found = shutil.which("learnkit")
-    if found and (not script.exists() or script.samefile(found)):
-        program = ["learnkit"]
-    elif script.exists():
-        is_below = Path.cwd() in script.parent.parents
-        program = [str(script.relative_to(Path.cwd()) if is_below else script)]
-    else:
-        program = [sys.executable, "-m", "learnkit"]
-    return shlex.join([*program, *arguments])

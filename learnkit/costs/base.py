@@ -87,6 +87,11 @@ class Cost(Stateful):
     def get_inner_costs(self) -> list["Cost"]:
         return [member for _, member in _members(self) if isinstance(member, Cost)]
 
+    def get_modules(self) -> list[nn.Module]:
+        """The PyTorch modules among this cost's attributes, and those of the costs within it."""
+        own = [member for _, member in _members(self) if isinstance(member, nn.Module)]
+        return [*own, *(module for cost in self.get_inner_costs() for module in cost.get_modules())]
+
     def get_named_params(self) -> dict[str, nn.Parameter]:
         """The parameters among this cost's attributes, and those of the costs within it."""
         found: dict[str, nn.Parameter] = {}
@@ -126,7 +131,8 @@ def differentiate(cost: Cost, value: Any, model: Any) -> Gradients:
     if not (isinstance(value, Tensor) and value.numel() == 1 and value.requires_grad):
         raise InputError(f"{type(cost).__name__}{_find_fault(value)}", cost)
     parameters = unique(parameter for parameter in [*model.get_params(), *cost.get_params()] if parameter.requires_grad)
-    gradients = Gradients(zip(parameters, torch.autograd.grad(value, parameters, materialize_grads=True), strict=True))
+    found = torch.autograd.grad(value, parameters, allow_unused=True)
+    gradients = Gradients({p: torch.zeros_like(p) if g is None else g for p, g in zip(parameters, found, strict=True)})
     gradients.value = value
     return gradients
 

@@ -26,7 +26,7 @@ _FUEL_AXES: dict[str, str | int] = {"batch": "b", "channel": "c", "height": 0, "
 _AMPLE_CHUNK = 1 << 18
 
 
-class _File:
+class OpenFile:
     """An HDF5 file that is open for reading. It closes when the last of its arrays is gone."""
 
     def __init__(self, path: str | Path, culprit: object, argument: str, cache_size: int | None = None) -> None:
@@ -149,7 +149,7 @@ class HDF5Dataset(ArraysInFile):
                 raise InputError(
                     f"{name} has no effect {'without' if sources is None else 'with'} sources.", self, name
                 )
-        file = _File(filename, self, "filename", cache_size)
+        file = OpenFile(filename, self, "filename", cache_size)
         common = {"rng": rng, "preprocessor": preprocessor, "fit_preprocessor": fit_preprocessor}
         if sources is not None:
             self._adopt(VectorSpacesDataset, "spaces", **self._open(file, sources, spaces, aliases, load_all), **common)
@@ -162,7 +162,7 @@ class HDF5Dataset(ArraysInFile):
 
     def _open(
         self,
-        file: _File,
+        file: OpenFile,
         sources: Sequence[str],
         spaces: Sequence[Space] | None,
         aliases: Sequence[str | None] | None,
@@ -214,7 +214,7 @@ class H5PYDataset(ArraysInFile):
         preprocessor: AppliesToDataset | None = None,
         fit_preprocessor: bool = False,
     ) -> None:
-        file = _File(file_or_path, self, "file_or_path")
+        file = OpenFile(file_or_path, self, "file_or_path")
         rows = self._read_splits(file, [which_sets] if isinstance(which_sets, str) else list(which_sets))
         sources = [sources] if isinstance(sources, str) else sources or list(rows)
         names = dict(sources) if isinstance(sources, Mapping) else {name: name for name in sources}
@@ -237,7 +237,7 @@ class H5PYDataset(ArraysInFile):
             specs = CompositeSpace(list(spaces.values())), tuple(spaces)
             self._adopt(VectorSpacesDataset, "sources", data=list(arrays.values()), data_specs=specs, **common)
 
-    def _read_splits(self, file: _File, which_sets: list[str]) -> dict[str, np.ndarray]:
+    def _read_splits(self, file: OpenFile, which_sets: list[str]) -> dict[str, np.ndarray]:
         """The rows of each array that all of ``which_sets`` have."""
         table = np.atleast_1d(file.root.attrs.get("split", ()))
         if not {"split", "source", "start", "stop", "available"} <= set(table.dtype.names or ()):
@@ -257,7 +257,7 @@ class H5PYDataset(ArraysInFile):
             for source in shared
         }
 
-    def _read_rows(self, file: _File, entry: Any) -> np.ndarray:
+    def _read_rows(self, file: OpenFile, entry: Any) -> np.ndarray:
         listed = "indices" in entry.dtype.names and entry["indices"]
         rows = np.asarray(file.root[listed], np.int64) if listed else np.arange(entry["start"], entry["stop"])
         count = len(file.root.get(source := _as_text(entry["source"]), ()))

@@ -65,18 +65,18 @@ class NoiseStream:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        callers = _get_global_state()
+        callers = get_global_state()
         self._install()
         self._active = True
         try:
             yield
         finally:
             self._active = False
-            self._state = _get_global_state()
-            _set_global_state(callers)
+            self._state = get_global_state()
+            set_global_state(callers)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"generators": _get_global_state() if self._active else self._state}
+        return {"generators": get_global_state() if self._active else self._state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._state = state["generators"]
@@ -90,10 +90,10 @@ class NoiseStream:
         np.random.seed(self._seed)
         random.seed(self._seed)
         if self._state is not None:
-            _set_global_state(self._state)
+            set_global_state(self._state)
 
 
-def _get_global_state() -> dict[str, Any]:
+def get_global_state() -> dict[str, Any]:
     version, words, gaussian = random.getstate()
     return {
         "torch": get_torch_state(),
@@ -102,7 +102,7 @@ def _get_global_state() -> dict[str, Any]:
     }
 
 
-def _set_global_state(state: dict[str, Any]) -> None:
+def set_global_state(state: dict[str, Any]) -> None:
     version, words, gaussian = state["python"]
     set_torch_state(state["torch"])
     np.random.set_state(state["numpy"])

@@ -87,4 +87,6 @@ def _identify(value: Any) -> Hashable:
     """Equal only for the same tensors, unchanged since."""
     if isinstance(value, tuple | list):
         return tuple(map(_identify, value))
-    return id(value), value._version if isinstance(value, torch.Tensor) and not value.is_inference() else 0
+    if not isinstance(value, torch.Tensor) or value.is_inference():
+        return id(value)
+    return id(value), value._version, value.requires_grad

@@ -77,6 +77,8 @@ class TrainExtension(Stateful):
         for hook, wanted in zip(HOOKS, (*flags, on_interrupt, on_error), strict=False):
             if wanted:
                 self.add_condition(hook)
+        # In the open, so that a resumed run sees when they are edited.
+        self.trigger_counts = [after_n_epochs, every_n_epochs, after_n_batches, every_n_batches]
         if before_first_epoch:
             self.add_condition("before_epoch", lambda monitor: monitor.get_epochs_seen() == 0)
         if after_n_epochs:

@@ -34,6 +34,7 @@ class Metrics(TrainExtension):
         average: How precision, recall and F1 join their classes.
         k: The k of the top-k error.
         every: Compute them at every n-th record only.
+        from_logits: Whether the model outputs the logits of the classes, not their probabilities.
     """
 
     @checked
@@ -44,10 +45,12 @@ class Metrics(TrainExtension):
         average: Average = "auto",
         k: Count = 5,
         every: Count = 1,
+        from_logits: bool = False,
     ) -> None:
         self.names = [names] if isinstance(names, str) else list(names)
         self.datasets = [datasets] if isinstance(datasets, str) else datasets
         self.average, self.k, self.every = average, k, every
+        self.from_logits = from_logits
         for name in self.names:
             if problem := find_problem(MetricName, name):
                 raise InputError(f"A metric {problem}", self, "names")
@@ -63,7 +66,7 @@ class Metrics(TrainExtension):
         specs = space, (model.get_input_source(), model.get_target_source())
 
         def compute(data: Batch) -> dict[str, Any]:
-            outputs = model.fprop(data[0])
+            outputs = self._predict(model, data[0])
             return {name: function(outputs, data[1]) for name, function in functions.items()}
 
         for name in self.datasets or available:
@@ -71,13 +74,38 @@ class Metrics(TrainExtension):
                 raise InputError(
                     f"There is no monitoring dataset {name!r}. {suggest(name, available)}", self, "datasets"
                 )
+            with model.monitor.evaluating(), torch.no_grad():
+                X, targets = model.monitor.take_sample(specs, name)
+                self._require_classes(self._predict(model, X), targets)
             model.monitor.add_channels(compute, specs, name, prefix=name and f"{name}_", every=self.every)
+
+    def _predict(self, model: Model, X: Batch) -> Any:
+        outputs = model.fprop(X)
+        if not self.from_logits:
+            return outputs
+        return outputs.sigmoid() if outputs.shape[1] == 1 else outputs.softmax(1)
+
+    def _require_classes(self, outputs: Any, targets: Any) -> None:
+        if not isinstance(outputs, Tensor):
+            raise InputError("Metrics needs a model whose output is one array.", self)
+        if set(self.names) <= {"mae", "mape", "r2"}:
+            return
+        if targets.ndim != 2 or not ((targets == 0) | (targets == 1)).all() or not _is_one_choice(targets):
+            raise InputError("These metrics need exactly one class for each example, which the targets are not.", self)
+        is_distribution = _is_one_choice(outputs) or "perplexity" not in self.names
+        if outputs.min() < 0 or outputs.max() > 1 or not is_distribution:
+            message = "These metrics need the probabilities of the classes. If the outputs are logits, set from_logits."
+            raise InputError(message, self)
 
     def _look_up(self, name: str) -> tuple[str, Callable[[Tensor, Tensor], Any]]:
         if name == "top_k_error":
             return f"top_{self.k}_error", functools.partial(metrics.top_k_error, k=self.k)
         options = {"average": self.average} if name in ("precision", "recall", "f1") else {}
         return name, functools.partial(getattr(metrics, name), **options)
+
+
+def _is_one_choice(rows: Tensor) -> bool:
+    return rows.shape[1] == 1 or bool(((rows.sum(1) - 1).abs() < 1e-3).all())
 
 
 class TrainingDataMonitoring(TrainExtension):

@@ -13,6 +13,7 @@ from learnkit.extensions.base import TrainExtension, is_between_epochs
 from learnkit.extensions.schedule import find_hyperparameter
 from learnkit.models import Model
 from learnkit.monitoring import Channel, Monitor
+from learnkit.storage.state import get_attributes
 
 
 class _Decay(TrainExtension):
@@ -21,6 +22,7 @@ class _Decay(TrainExtension):
     count = 0
     first_seen: float | None = None
     """Relative to the configured value, so that the schedule follows when that is edited before resuming."""
+    applied_with: list[Any] | None = None
     _target: Tensor | None = None
     _clock_at_start = 0
 
@@ -40,10 +42,15 @@ class _Decay(TrainExtension):
         raise NotImplementedError
 
     def on_resumption(self) -> None:
-        if self.main_loop.edits:  # This schedule may be new, or its target may have another value.
-            self.count = self.read_clock(self.main_loop.model.monitor) - self._clock_at_start
-            if self.count:
-                self.apply(self.main_loop.algorithm)
+        count = self.read_clock(self.main_loop.model.monitor) - self._clock_at_start
+        is_edited = count != self.count or self.applied_with != self._get_settings()
+        if self.main_loop.edits and is_edited and count:
+            self.count, self.applied_with = count, self._get_settings()
+            self.apply(self.main_loop.algorithm)
+
+    def _get_settings(self) -> list[Any]:
+        state = ("count", "first_seen", "applied_with", "main_loop")
+        return [value for name, value in sorted(get_attributes(self).items()) if name not in state]
 
     def apply(self, algorithm: Any, advance: int = 0) -> None:
         if self._target is None:
@@ -51,6 +58,8 @@ class _Decay(TrainExtension):
         if self.first_seen is None:
             self.first_seen = float(self._target) / self.configured
         self.count += advance
+        if advance and self.applied_with is None:
+            self.applied_with = self._get_settings()
         self._target.fill_(self.value(self.first_seen * self.configured, self.count))
 
 

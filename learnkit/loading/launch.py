@@ -15,6 +15,7 @@ import torch
 
 from learnkit.compat.environment import PHASE
 from learnkit.config.problems import error_at
+from learnkit.config.syntax import TEXT, entries
 from learnkit.engine import Settings, use_settings
 from learnkit.errors import InputError
 from learnkit.extensions import Printing
@@ -51,7 +52,7 @@ class Launch:
         """Train each phase in turn, and say whether all have finished."""
         deadline = None if self.time_budget is None else time.monotonic() + self.time_budget
         if self.resume and self.run_dir is None:
-            self.run_dir = find_newest_run(Path(self.config))
+            self.run_dir = self._find_named_folder() or find_newest_run(Path(self.config))
         earlier = _read_summary(self.run_dir) if self.run_dir else {}
         if self.run_dir and not self.resume:
             for folder in (self.run_dir, self.run_dir / "phase1"):
@@ -66,6 +67,11 @@ class Launch:
                 if not self._run_phase(train, f"phase{number}" if isinstance(built, list) else "", deadline):
                     return False
         return True
+
+    def _find_named_folder(self) -> Path | None:
+        """The config's own ``run_dir``, which must be known before anything is built."""
+        node = entries(read_config(self.config, self.variables, self.overrides).root).get("run_dir")
+        return Path(node.value).expanduser() if node is not None and node.tag == TEXT else None
 
     def _run_phase(self, train: Train, phase: str, deadline: float | None) -> bool:
         if phase:

@@ -11,7 +11,7 @@ from torch import Tensor
 from learnkit.engine import Engine, Seed
 from learnkit.engine.sharing import reader
 from learnkit.errors import InputError
-from learnkit.monitoring.reducers import Mean, Reduced, Reducer, find_reducer
+from learnkit.monitoring.reducers import Max, Mean, Min, Reduced, Reducer, find_reducer
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
 from learnkit.spaces.arrays import as_tensor, map_batch
 
@@ -49,6 +49,7 @@ class Group:
             self.needs_grad = True
             with torch.enable_grad():
                 values = self.compute(sample)
+        require_channels(values, getattr(self.compute, "__self__", self.compute))
         self.reducers = {
             self.prefix + name: find_reducer(value.reducer if isinstance(value, Reduced) else None)
             for name, value in values.items()
@@ -88,7 +89,13 @@ class Accumulator:
             for prereq, slots in current.prereqs.items():
                 prereq(*[batch[slot] for slot in slots])
             for key, value in current.evaluate(*batch).items():
-                totals[key] = current.reducers.get(key, _MEAN).add(totals.get(key), value, size)
+                reducer, total = current.reducers.get(key, _MEAN), totals.get(key)
+                if isinstance(reducer, Mean | Min | Max) and total is not None and total.shape != value.shape:
+                    raise InputError(
+                        f"The channel {key!r} has shape {tuple(total.shape)} on one batch and {tuple(value.shape)} on "
+                        "another. Take its mean over the examples, or give it the reducer 'collect'."
+                    )
+                totals[key] = reducer.add(total, value, size)
         results: dict[str, Any] = {}
         for key, total in totals.items():
             value = current.reducers.get(key, _MEAN).finish(total, examples)
@@ -149,6 +156,11 @@ class _Pass:
             if means:
                 results[tuple(means)] = torch.stack(list(means.values()))
         return results
+
+
+def require_channels(values: object, owner: object) -> None:
+    if not isinstance(values, Mapping):
+        raise InputError(f"The channels of {type(owner).__name__} must be a dict, not {type(values).__name__}.", owner)
 
 
 def _as_tensors(value: Any, device: torch.device | None) -> Any:

@@ -21,6 +21,7 @@ from learnkit.spaces import DataSpecs, DataSpecsMapping, NullSpace
 from learnkit.spaces.arrays import as_array
 
 NO_DATA: DataSpecs = (NullSpace(), "")
+_PUSH = "To train a model again, set its records aside with learnkit.monitoring.push_monitor(model, name)."
 _BATCH_SEED = (2013, 2, 22)
 
 
@@ -39,6 +40,8 @@ class Monitor:
         self.time_budget_exceeded = False
         self.engine: Engine | None = None
         self.seed: int | None = None
+        self.other_modules: list[nn.Module] = []
+        """Those of the costs, which are put in evaluation mode along with the model."""
         self._epochs = self._batches = self._examples = self._records = 0
         self._started = time.monotonic()
         self._accumulators: list[Accumulator] = []
@@ -86,11 +89,7 @@ class Monitor:
         for name in (every or {}).keys() - datasets.keys():
             raise InputError(f"There is no monitoring dataset {name!r}. {suggest(name, datasets)}")
         if datasets and self.channels.keys() - self._live:
-            raise InputError(
-                "This model has the records of an earlier run. To train it further, set them aside with "
-                "learnkit.monitoring.push_monitor(model, name).",
-                self.model,
-            )
+            raise InputError(f"This model has the records of an earlier run. {_PUSH}", self.model)
         for name, each in datasets.items():
             batches = num_batches
             if at_most and num_batches and not mode.startswith("random_"):
@@ -262,10 +261,11 @@ class Monitor:
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
         """Put the model in evaluation mode, with noise that leaves training's alone."""
-        modules = list(self.model.modules()) if isinstance(self.model, nn.Module) else []
+        roots = [root for root in (self.model, *self.other_modules) if isinstance(root, nn.Module)]
+        modules = [module for root in roots for module in root.modules()]
         modes = [module.training for module in modules]
-        if modules:
-            self.model.eval()
+        for root in roots:
+            root.eval()
         try:
             with NoiseStream("monitoring", self._records, seed=self.seed).active():
                 yield
@@ -300,7 +300,8 @@ class Monitor:
 
     def _add_group(self, group: Group, dataset: Iterates | str | None) -> None:
         for name in group.reducers.keys() & (self.channels | self.arrays).keys():
-            raise InputError(f"There is already a channel named {name!r}.")
+            is_old = name in self.channels and self.channels[name].epoch_record
+            raise InputError(f"There is already a channel named {name!r}.{f' {_PUSH}' if is_old else ''}")
         if group.prereqs or DataSpecsMapping(group.data_specs).n_unique_specs:
             self._find_accumulator(dataset).groups.append(group)
         else:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from learnkit.engine.sharing import reader
 from learnkit.errors import InputError
+from learnkit.monitoring.accumulator import require_channels
 from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping
 from learnkit.storage.state import preserving
 
@@ -20,6 +21,8 @@ class MonitoredCost(Protocol):
     """What the monitor needs of a cost."""
 
     def get_data_specs(self, model: Any) -> DataSpecs: ...
+
+    def get_modules(self) -> Sequence[Any]: ...
 
     def get_fixed_var_descr(self, model: Any, data: Batch) -> Any: ...
 
@@ -73,6 +76,8 @@ def add_cost_channels(
         log.warning("There is no channel %s, since that dataset lacks %s.", name, ", ".join(missing))
         return
 
+    monitor.other_modules += [module for module in cost.get_modules() if module not in monitor.other_modules]
+
     def compute(data: Batch) -> dict[str, Any]:
         value = cost.expr(model, data, **keywords)
         if value is not None and math.prod(getattr(value, "shape", ())) != 1:
@@ -81,6 +86,7 @@ def add_cost_channels(
             )
         with reader():
             own = cost.get_monitoring_channels(model, data, **keywords)
+        require_channels(own, cost)
         return {name: value} | {prefix + key: channel for key, channel in own.items()}
 
     with preserving(cost, besides=[model, *model.get_params(), *monitor.get_datasets().values()]):

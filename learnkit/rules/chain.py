@@ -105,7 +105,7 @@ class Chain:
 
     def compute_steps(self, steps: Steps) -> Steps:
         for rule, chosen in self._stages:
-            steps = rule.compute_steps(steps) if chosen is None else _apply(rule, chosen, steps)
+            steps = _apply(rule, chosen, steps)
         return steps
 
     def get_monitoring_channels(self) -> dict[str, Any]:
@@ -130,9 +130,16 @@ def as_rule(rule: Any, owner: object, argument: str) -> StepRule:
     return rule
 
 
-def _apply(rule: StepRule, chosen: set[Tensor], steps: Steps) -> Steps:
-    seen = {parameter: step for parameter, step in steps.items() if parameter in chosen}
-    return steps | rule.compute_steps(seen) if seen else steps
+def _apply(rule: StepRule, chosen: set[Tensor] | None, steps: Steps) -> Steps:
+    seen = steps if chosen is None else {parameter: step for parameter, step in steps.items() if parameter in chosen}
+    new = rule.compute_steps(seen) if seen else {}
+    if not isinstance(new, dict) or not all(isinstance(step, Tensor) for step in new.values()):
+        raise InputError(
+            f"{type(rule).__name__} must return just the step from compute_step, or a dict of steps from "
+            "compute_steps. Keep state in self.buffer(name, parameter), and change it in place.",
+            rule,
+        )
+    return new if chosen is None else steps | new
 
 
 def _walk(rule: StepRule, parameters: Mapping[str, Tensor]) -> Iterator[Stage]:

@@ -37,10 +37,12 @@ class TorchOptimizer(RateRule):
     def compute_steps(self, previous_steps: Steps) -> Steps:
         if self._optimizer is None:
             raise RuntimeError("Call TorchOptimizer.setup first.")
+        # A schedule may have made tensors of them.
+        options = {key: value.item() for key, value in self.options.items() if isinstance(value, Tensor)}
         copies = {parameter: self._groups[parameter]["params"][0] for parameter in previous_steps}
         for (parameter, copy), rate in zip(copies.items(), self.rates(copies), strict=True):
             copy.copy_(parameter).grad = previous_steps[parameter].clone()
-            self._groups[parameter]["lr"] = rate.item()
+            self._groups[parameter].update(options, lr=rate.item())
         self._optimizer.step()
         self._optimizer.zero_grad()
         return {parameter: parameter - copy for parameter, copy in copies.items()}
@@ -50,7 +52,7 @@ class TorchOptimizer(RateRule):
         return {"learning_rate": self.get_own_rate(), "options": self.options, "moments": moments}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict({"learning_rate": state["learning_rate"]})
+        super().load_state_dict({key: state[key] for key in ("learning_rate", "options")})
         if self._optimizer is not None:
             self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state["moments"]})
             self._groups = dict(zip(self._groups, self._optimizer.param_groups, strict=True))

@@ -49,7 +49,7 @@ def name_dtype(dtype: Any) -> str | None:
         name = str(dtype)
     if not isinstance(getattr(torch, name, None), torch.dtype):
         raise InputError(f"{dtype!r} is not a numeric dtype such as 'floatX', 'float32' or 'int64'.")
-    return name
+    return str(name)
 
 
 def torch_dtype(name: str | None) -> torch.dtype | None:

@@ -1,6 +1,7 @@
 """A snapshot as one safetensors file: arrays as its tensors, the rest as JSON in its metadata."""
 
 import base64
+import collections
 import json
 import os
 import zlib
@@ -17,7 +18,10 @@ from learnkit.storage.state import Omitted, Part, Shared
 
 FORMAT = 1
 
-_SEQUENCES = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_CONTAINERS: dict[str, Any] = {
+    kind.__name__: kind for kind in (dict, tuple, set, frozenset, collections.Counter, collections.OrderedDict)
+}
+_FACTORIES = {kind.__name__: kind for kind in (int, float, bool, str, list, dict, set)}
 
 
 def write_checkpoint(path: str | os.PathLike[str], snapshot: Mapping[str, Any]) -> None:
@@ -25,7 +29,7 @@ def write_checkpoint(path: str | os.PathLike[str], snapshot: Mapping[str, Any]) 
     import safetensors.torch
 
     tensors: dict[str, torch.Tensor] = {}
-    metadata = {"format": str(FORMAT), "state": json.dumps(_encode(dict(snapshot), "", tensors, set()))}
+    metadata = {"format": str(FORMAT), "state": json.dumps(_encode(dict(snapshot), "", tensors, {}))}
     content = safetensors.torch.save(tensors, {**metadata, "checksum": _checksum(metadata, tensors)})
     with write_atomically(path) as file:
         file.write(content)
@@ -68,31 +72,40 @@ def as_bytes(tensor: torch.Tensor) -> memoryview:
     return memoryview(b"") if not len(flat) else flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data
 
 
-def _encode(value: Any, path: str, tensors: dict[str, torch.Tensor], storages: set[int]) -> Any:
+def _encode(value: Any, path: str, tensors: dict[str, torch.Tensor], seen: dict[int, Any]) -> Any:
     """JSON, in which an object with one key says what a value is where JSON itself cannot."""
 
     def inner(item: Any, key: Any) -> Any:
         step = key.name if isinstance(key, Shared) else key
-        return _encode(item, f"{path}/{step}" if path else str(step), tensors, storages)
+        return _encode(item, f"{path}/{step}" if path else str(step), tensors, seen)
 
     if isinstance(value, torch.Tensor | np.ndarray):
+        if isinstance(value, torch.Tensor) and id(value) in seen:
+            return {"tensor": seen[id(value)][0]}
         tensor = value if isinstance(value, torch.Tensor) else torch.from_numpy(value.astype(value.dtype.name, "C"))
         tensor = tensor.detach().cpu().contiguous()
-        if (storage := tensor.untyped_storage().data_ptr()) in storages:  # safetensors refuses shared memory.
+        if (storage := tensor.untyped_storage().data_ptr()) in seen:  # safetensors refuses shared memory.
             tensor = tensor.clone()
-        storages.add(storage)
         name = path if path not in tensors else f"{path}#{len(tensors)}"
         tensors[name] = tensor
+        seen[storage] = seen[id(value)] = name, value
         return {"tensor" if isinstance(value, torch.Tensor) else "array": name}
     match value:
         case np.generic():
             return {"number": [value.dtype.name, inner(value.item(), 0)]}
         case Part():
-            return {"part": [value.kind, _encode(value.state, path, tensors, storages)]}
+            return {"part": [value.kind, _encode(value.state, path, tensors, seen)]}
         case Shared():
             return {"shared": value.name}
+        case collections.defaultdict():
+            factory = next((name for name, kind in _FACTORIES.items() if kind is value.default_factory), None)
+            return {"defaultdict": [factory, _encode(dict(value), path, tensors, seen)]}
         case dict():
-            return {"dict": [[inner(key, "key"), inner(item, key)] for key, item in value.items()]}
+            return {type(value).__name__: [[inner(key, "key"), inner(item, key)] for key, item in value.items()]}
+        case collections.deque():
+            return {"deque": [_encode(list(value), path, tensors, seen), value.maxlen]}
+        case tuple() if hasattr(value, "_fields"):
+            return {"namedtuple": [type(value).__name__, _encode(value._asdict(), path, tensors, seen)]}  # type: ignore[attr-defined]
         case list() | tuple() | set() | frozenset():
             items = [inner(item, index) for index, item in enumerate(value)]
             return items if isinstance(value, list) else {type(value).__name__: items}
@@ -122,8 +135,13 @@ def _decode(value: Any, tensors: Mapping[str, torch.Tensor]) -> Any:
             return Part(*_decode(content, tensors))
         case "shared":
             return Shared(content)
-        case "dict":
-            return dict(_decode(content, tensors))
+        case "defaultdict":
+            return collections.defaultdict(_FACTORIES.get(content[0]), _decode(content[1], tensors))
+        case "deque":
+            return collections.deque(*_decode(content, tensors))
+        case "namedtuple":
+            name, fields = _decode(content, tensors)
+            return collections.namedtuple(name, fields, rename=True)(*fields.values())
         case "path":
             return Path(content)
         case "bytes":
@@ -132,4 +150,5 @@ def _decode(value: Any, tensors: Mapping[str, torch.Tensor]) -> Any:
             return complex(*content)
         case "omitted":
             return Omitted
-    return _SEQUENCES[kind](_decode(content, tensors))
+    items = _decode(content, tensors)
+    return _CONTAINERS[kind](dict(items) if issubclass(_CONTAINERS[kind], dict) else items)

@@ -5,6 +5,7 @@ state before training began. Where the resumed program's own starts out differen
 """
 
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 import torch
 
 from learnkit.storage.checkpoint import as_bytes
-from learnkit.storage.state import Omitted, Part, Shared
+from learnkit.storage.state import Omitted, Part, Shared, refill
 
 _LARGE = 16 << 20
 _MOST_READ = 256 << 20
@@ -52,9 +53,9 @@ class Outliner:
     def _describe(self, value: Any) -> str:
         if isinstance(value, torch.Tensor | np.ndarray):
             return repr(value.item()) if value.ndim == 0 else self._describe_array(value)
-        if isinstance(value, list | tuple | set | frozenset):
+        if isinstance(value, list | tuple | deque | set | frozenset):
             items = map(self._describe, value)
-            return f"[{', '.join(items if isinstance(value, list | tuple) else sorted(items))}]"
+            return f"[{', '.join(sorted(items) if isinstance(value, set | frozenset) else items)}]"
         if isinstance(value, Part | dict):
             return repr(self.outline(value))
         return "nothing" if value is Omitted else repr(value)
@@ -80,7 +81,7 @@ def merge(saved: Any, fresh: Any, old: Any, new: Any) -> Any:
     merged = {key: value for key, value in then.items() if key in is_now or key not in was}
     for key in is_now:
         merged[key] = merge(then[key], now[key], was[key], is_now[key]) if key in was and key in then else now[key]
-    return Part(saved.kind, merged) if isinstance(saved, Part) else merged
+    return Part(saved.kind, merged) if isinstance(saved, Part) else refill(saved, merged)
 
 
 def find_edits(old: Any, new: Any, path: str) -> Iterator[Edit]:

@@ -13,7 +13,7 @@ import pathlib
 import random
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -26,11 +26,13 @@ _UNCHANGING = (type, types.ModuleType, logging.Logger, enum.Enum, range, slice)
 _UNCHANGING_DTYPES = (torch.dtype, torch.device, np.dtype)
 _CODE = (types.FunctionType, types.BuiltinFunctionType, np.ufunc)
 _SEQUENCES = (list, tuple, collections.deque)
+_CONTAINERS = (collections.Counter, collections.OrderedDict, dict, *_SEQUENCES, set, frozenset)
+_ID_OF = "id of "
 _ORIGINS = ("yaml_src", "constructor_call")
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
 
 # How to read and to set each kind of random generator.
-_GENERATORS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
+GENERATORS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
     np.random.RandomState: (np.random.RandomState.get_state, np.random.RandomState.set_state),
     np.random.Generator: (lambda rng: rng.bit_generator.state, lambda rng, to: setattr(rng.bit_generator, "state", to)),
     torch.Generator: (torch.Generator.get_state, torch.Generator.set_state),
@@ -108,8 +110,8 @@ class Snapshot:
     def of_object(self, instance: Any) -> Part:
         """The state of ``instance``, even if it is shared."""
         kind = type(instance)
-        if kind in _GENERATORS:
-            state = {"state": _GENERATORS[kind][0](instance)}
+        if kind in GENERATORS:
+            state = {"state": GENERATORS[kind][0](instance)}
         elif isinstance(instance, nn.Module):
             tensors = instance._parameters | instance._buffers
             state = {**get_attributes(instance), **instance._modules, **tensors}
@@ -120,6 +122,8 @@ class Snapshot:
         return Part(kind.__name__, {self.of(key): value for key, value in parts.items()})
 
     def of(self, value: Any, label: str = "", ours: bool = False) -> Any:
+        if type(value) is int and value in self._names:  # State kept under id(parameter).
+            return Shared(f"{_ID_OF}{self._names[value]}")
         if isinstance(value, PLAIN) and not isinstance(value, enum.Enum):
             return value
         if id(value) in self._names:
@@ -128,11 +132,11 @@ class Snapshot:
             return value
         if id(value) in self._open or isinstance(value, self._ignored):
             return Omitted
-        if isinstance(value, (*_SEQUENCES, set, frozenset, dict)):
+        if isinstance(value, _CONTAINERS):
             return self._of_container(value, label, ours)
         if isinstance(value, types.MethodType):
             return self.of(value.__self__, label, ours) if id(value.__self__) not in self._names else Omitted
-        if type(value) in _GENERATORS or hasattr(value, "state_dict") or _is_transparent(value):
+        if type(value) in GENERATORS or hasattr(value, "state_dict") or _is_transparent(value):
             return self.of_object(value)
         if not (ours and isinstance(value, _CODE)):
             self.unsaved.setdefault(label, type(value).__name__)
@@ -149,16 +153,28 @@ class Snapshot:
         if Omitted in items:
             self.unsaved.setdefault(label, type(container).__name__)
             return Omitted
-        if isinstance(container, dict):
-            return items
-        if any(isinstance(item, Part) or item is Omitted for item in items.values()):
+        if not isinstance(container, dict) and any(
+            isinstance(item, Part) or item is Omitted for item in items.values()
+        ):
             return Part("list", dict(zip(label_items(container), items.values(), strict=True)))
-        return next((kind for kind in (tuple, set, frozenset) if isinstance(container, kind)), list)(items.values())
+        return refill(container, items)
+
+
+def refill(like: Any, items: dict[Any, Any]) -> Any:
+    """A new container of the same standard kind as ``like``. Unless it is a dict, the keys of ``items`` are dropped."""
+    if isinstance(like, collections.defaultdict):
+        return collections.defaultdict(like.default_factory, items)
+    if isinstance(like, collections.deque):
+        return collections.deque(items.values(), like.maxlen)
+    if hasattr(like, "_fields"):
+        return like._make(items.values())
+    kind = next(kind for kind in _CONTAINERS if isinstance(like, kind))
+    return kind(items if isinstance(like, dict) else items.values())
 
 
 def walk(snapshot: Any) -> Iterator[Any]:
     """The leaves of ``snapshot``."""
-    if isinstance(snapshot, Part | dict | list | tuple):
+    if isinstance(snapshot, (Part, dict, *_SEQUENCES)):
         items = snapshot.state if isinstance(snapshot, Part) else snapshot
         for item in items.values() if isinstance(items, dict) else items:
             yield from walk(item)
@@ -169,14 +185,13 @@ def walk(snapshot: Any) -> Iterator[Any]:
 def resolve(snapshot: Any, shared: Mapping[str, object]) -> Any:
     """``snapshot`` with the ``shared`` objects in place of their names."""
     if isinstance(snapshot, Shared):
-        return shared.get(snapshot.name, Omitted)
+        found = shared.get(snapshot.name.removeprefix(_ID_OF), Omitted)
+        return id(found) if snapshot.name.startswith(_ID_OF) and found is not Omitted else found
     if isinstance(snapshot, Part):
         return Part(snapshot.kind, resolve(snapshot.state, shared))
-    if isinstance(snapshot, dict):
-        items = {resolve(key, shared): resolve(value, shared) for key, value in snapshot.items()}
-        return {key: value for key, value in items.items() if key is not Omitted}
-    if isinstance(snapshot, list | tuple | set | frozenset):
-        return type(snapshot)(resolve(item, shared) for item in snapshot)
+    if isinstance(snapshot, _CONTAINERS):
+        items = {resolve(key, shared): resolve(value, shared) for key, value in _items(snapshot)}
+        return refill(snapshot, {key: value for key, value in items.items() if key is not Omitted})
     return snapshot
 
 
@@ -207,9 +222,12 @@ def restore(current: Any, saved: Any, label: str) -> Any:
         return current
     if isinstance(saved, Part):
         return _restore_part(current, saved, label)
+    if isinstance(saved, torch.Tensor) and hasattr(saved, "restored_into"):  # Two attributes were one tensor.
+        return saved.restored_into
     if isinstance(saved, torch.Tensor) and isinstance(current, torch.Tensor):
         if (saved.shape, saved.dtype) == (current.shape, current.dtype):
             current.detach().copy_(saved)
+            vars(saved)["restored_into"] = current
             return current
         return saved.to(current.device)
     if isinstance(saved, np.ndarray) and isinstance(current, np.ndarray) and current.flags.writeable:
@@ -217,7 +235,7 @@ def restore(current: Any, saved: Any, label: str) -> Any:
             current[...] = saved
             return current
     if isinstance(saved, dict):
-        target = current if isinstance(current, dict) else {}
+        target = current if isinstance(current, dict) else refill(saved, {})
         items = {key: restore(target.get(key, Omitted), item, label) for key, item in saved.items()}
         target.clear()
         for key, item in items.items():
@@ -226,7 +244,7 @@ def restore(current: Any, saved: Any, label: str) -> Any:
         return target
     if isinstance(saved, _SEQUENCES):
         old = list(current) if isinstance(current, _SEQUENCES) and len(current) == len(saved) else [None] * len(saved)
-        return _refill(current, [restore(*pair, label) for pair in zip(old, saved, strict=True)], type(saved))
+        return _put_items(current, [restore(*pair, label) for pair in zip(old, saved, strict=True)], saved)
     if isinstance(saved, set) and isinstance(current, set):
         current.intersection_update(saved)
         current.update(saved)
@@ -241,11 +259,11 @@ def _restore_part(current: Any, saved: Part, label: str) -> Any:
         items = [restore(item, saved.state.get(key, Omitted), label) for key, item in zip(labels, current, strict=True)]
         if any(key not in labels for key in saved.state):
             _report_lost(label)
-        return _refill(current, items, list)
+        return _put_items(current, items, current)
     if type(instance).__name__ != saved.kind:
         _report_lost(label)
-    elif type(instance) in _GENERATORS:
-        _GENERATORS[type(instance)][1](instance, saved.state["state"])
+    elif type(instance) in GENERATORS:
+        GENERATORS[type(instance)][1](instance, saved.state["state"])
     elif isinstance(instance, nn.Module):
         members: dict[str, Any] = {**instance._modules, **instance._parameters, **instance._buffers}
         for name in saved.state.keys() & members.keys():
@@ -254,7 +272,7 @@ def _restore_part(current: Any, saved: Part, label: str) -> Any:
         set_attributes(instance, {name: value for name, value in saved.state.items() if name not in members})
     elif hasattr(instance, "load_state_dict"):
         # The method knows nothing of our markers, so it gets its own objects back in their place.
-        own = instance.state_dict()
+        own = cast(Stateful, instance).state_dict()
         state = {
             key: restore(own.get(key, Omitted), value, f"{saved.kind}.{key}") if _has_markers(value) else value
             for key, value in saved.state.items()
@@ -266,7 +284,7 @@ def _restore_part(current: Any, saved: Part, label: str) -> Any:
 
 
 def _has_markers(snapshot: Any) -> bool:
-    if isinstance(snapshot, dict | list | tuple):
+    if isinstance(snapshot, (dict, *_SEQUENCES)):
         return any(_has_markers(item) for _, item in _items(snapshot))
     return snapshot is Omitted or isinstance(snapshot, Part)
 
@@ -275,14 +293,13 @@ def _report_lost(label: str) -> None:
     log.warning("%s held an object that this run has not built, so that object's state is not restored.", label)
 
 
-def _refill(current: Any, items: list[Any], kind: type) -> Any:
-    if isinstance(current, list | collections.deque) and kind is not tuple:
+def _put_items(current: Any, items: list[Any], like: Any) -> Any:
+    if isinstance(current, list | collections.deque) and not isinstance(like, tuple):
         current.clear()
         current.extend(items)
         return current
-    if isinstance(current, tuple) and len(current) == len(items):
-        return getattr(type(current), "_make", tuple)(items)
-    return kind(items)
+    fits = isinstance(current, tuple) and isinstance(like, tuple) and len(current) == len(items)
+    return refill(current if fits and hasattr(current, "_fields") else like, dict(enumerate(items)))
 
 
 def _items(container: Any) -> Iterable[tuple[Any, Any]]:

@@ -1,12 +1,17 @@
 """Which edits of a config a resumed run can take on."""
 
+from collections.abc import Sequence
+
 from yaml import Node
 
 from learnkit.config import ConfigError, Problem
 from learnkit.config.compare import Change, compare
 from learnkit.config.syntax import parse
+from learnkit.errors import InputError
 
 _ORDER_OF_BATCHES = ("batch_size", "batches_per_iter", "train_iteration_mode", "accumulate")
+_WHAT_IS_JUDGED = ("channel_name", "dataset_name", "higher_is_better")
+_OTHER_MEASURE = "the best value so far was judged by the old measure"
 
 
 def review_edits(old_text: str, new: Node, within_epoch: bool) -> list[str]:
@@ -19,10 +24,26 @@ def review_edits(old_text: str, new: Node, within_epoch: bool) -> list[str]:
     ]
     if problems:
         raise ConfigError(problems)
-    return [
-        f"{change}, from the next epoch on" if within_epoch and change.path[-1] in _ORDER_OF_BATCHES else str(change)
-        for change in changes
-    ]
+    return [f"{change}{_qualify(change, within_epoch)}" for change in changes]
+
+
+def review_settings(edits: Sequence[str]) -> None:
+    """The same for a run with no config, given a sentence for each attribute that starts out differently."""
+    for edit in edits:
+        if edit.partition(" is now ")[0].rpartition(".")[2] in _WHAT_IS_JUDGED:
+            raise InputError(f"Cannot resume: {edit}, but {_OTHER_MEASURE}. Undo that, or start a new run.")
+
+
+def _qualify(change: Change, within_epoch: bool) -> str:
+    if within_epoch and change.path[-1] in _ORDER_OF_BATCHES:
+        return ", from the next epoch on"
+    if change.old is not None and _is_hook(change.path) and (change.involves_object or change.new is None):
+        return "; whatever the old one has set, such as a rate, keeps its present value"
+    return ""
+
+
+def _is_hook(path: tuple[str, ...]) -> bool:
+    return path[0] == "extensions" or path[:2] == ("algorithm", "update_callbacks")
 
 
 def _find_objection(change: Change) -> str | None:
@@ -31,6 +52,8 @@ def _find_objection(change: Change) -> str | None:
         return "the saved weights belong to the model as it was"
     if path[-1:] in (("seed",), ("rng",)):
         return "the run's random numbers have already been drawn from the old seed"
+    if path and path[-1] in _WHAT_IS_JUDGED:
+        return _OTHER_MEASURE
     if path in ((), ("algorithm",)):
         return "the saved state belongs to the old algorithm"
     if path[:2] == ("algorithm", "termination_criterion") and change.involves_object and change.new is not None:

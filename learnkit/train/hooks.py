@@ -14,6 +14,7 @@ class Hooks:
     def __init__(self, extensions: Sequence[Any], monitor: Monitor) -> None:
         self._monitor = monitor
         self.stop_request: str | None = None
+        self.stopped_by = ""
         self._handlers: dict[str, list[tuple[Any, Callable[..., object]]]] = {}
         self.use(extensions)
 
@@ -37,4 +38,6 @@ class Hooks:
             try:
                 handler(*args)
             except StopIteration as request:
-                self.stop_request = self.stop_request or str(request) or f"{type(extension).__name__} asked for it"
+                if self.stop_request is None:
+                    self.stopped_by = type(extension).__name__
+                    self.stop_request = str(request) or f"{self.stopped_by} asked for it"

@@ -12,10 +12,10 @@ from yaml import Node
 
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.config.syntax import dump
-from learnkit.engine.settings import find_device
+from learnkit.engine.settings import current_settings, find_device
 from learnkit.errors import InputError
 from learnkit.storage import read_checkpoint, save_model, write_checkpoint
-from learnkit.train.edits import review_edits
+from learnkit.train.edits import review_edits, review_settings
 from learnkit.train.folder import CONFIG, RunFolder
 from learnkit.train.run_state import RunState
 from learnkit.wording import count
@@ -46,7 +46,7 @@ class Keeper:
         every: int | None,
     ) -> None:
         self._folder, self._algorithm, self._origin, self._seed, self._every = folder, algorithm, origin, seed, every
-        self._model = algorithm.model
+        self._model, self._run_seed = algorithm.model, current_settings().seed
         self._config_text = origin and dump(origin.node)
         self._checkpoint_due = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
         self._results_due = 0.0
@@ -63,6 +63,8 @@ class Keeper:
                 raise InputError(
                     f"Cannot resume: the run began with the seed {saved['seed']}, but now it is {self._seed}."
                 )
+            if (begun_with := saved.get("run_seed")) != self._run_seed:
+                raise InputError(f"Cannot resume: the run began with --seed {begun_with}, not {self._run_seed}.")
             if self._origin is not None and saved["config"] is not None:
                 within_epoch = saved["loop"]["stage"] == "training"
                 self._config_edits = review_edits(saved["config"], self._origin.node, within_epoch)
@@ -79,6 +81,7 @@ class Keeper:
     def restore(self, saved: Mapping[str, Any]) -> list[str]:
         """Put the ``saved`` state back, and return what has been edited since."""
         settings, data = self._state.find_edits(saved)
+        review_settings(settings)
         self._state.restore(saved)
         monitor = self._model.monitor
         progress = count(monitor.get_epochs_seen(), "epoch"), count(monitor.get_batches_seen(), "batch")
@@ -106,17 +109,20 @@ class Keeper:
 
     def write_checkpoint(self) -> None:
         self._algorithm.check_finite()
-        write_checkpoint(
-            self._folder.checkpoint, {**self._state.capture(), "config": self._config_text, "seed": self._seed}
-        )
+        origin = {"config": self._config_text, "seed": self._seed, "run_seed": self._run_seed}
+        write_checkpoint(self._folder.checkpoint, self._state.capture() | origin)
         self._checkpoint_due = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
         self._results_due = 0.0
 
-    def note_record(self) -> None:
-        """Write the model and the records, unless epochs are so short that this would slow them noticeably."""
+    def note_record(self, is_current: bool) -> None:
+        """Write the model and the records, unless epochs are so short that this would slow them noticeably.
+
+        The model waits for a record that ``is_current``: one that no extension has changed the weights after.
+        """
         if (start := time.monotonic()) >= self._results_due:
             self.write_records()
-            self.write_model()
+            if is_current:
+                self.write_model()
             self.write_summary("running")
             self._results_due = start + _TRAINING_PER_WRITING * (time.monotonic() - start)
 
@@ -139,7 +145,7 @@ class Keeper:
             "device": str(find_device(self._model) or "cpu"),
             "dtype": str(torch.get_default_dtype()).removeprefix("torch."),
             "threads": torch.get_num_threads(),
-            "seed": self._seed,
+            "seed": self._run_seed,
             "config": path,
             "working_directory": os.getcwd(),
         }

@@ -42,6 +42,8 @@ class Loop:
         self._criteria = [each for each in extensions if isinstance(each, TerminationCriterion) and each not in asked]
         self._stage: Stage = "new"
         self._recorded_at = -1
+        self._weights_at_record: list[float] | None = None
+        self._before_pause: dict[str, Any] | None = None
         self._deadline, self._lap = math.inf, 0.0
         self._seconds = {"training_seconds_this_epoch": 0.0, "total_seconds_last_epoch": 0.0}
         if self._monitor.get_datasets():
@@ -51,9 +53,11 @@ class Loop:
     def has_begun(self) -> bool:
         return self._stage != "new"
 
-    def reconsider(self) -> None:
-        """Forget what was decided about stopping, since the settings may have changed."""
-        self.stop_reason = self.hooks.stop_request = None
+    def reconsider(self, edits: Sequence[str] | None = None) -> None:
+        """Ask again whether to stop. An extension's request stands unless the ``edits`` may concern it."""
+        self.stop_reason = None
+        if edits is None or any(edit.startswith(("extensions", self.hooks.stopped_by)) for edit in edits):
+            self.hooks.stop_request = None
         self._stage = "recorded" if self._stage == "approved" else self._stage
 
     def run(self, deadline: float) -> None:
@@ -86,6 +90,7 @@ class Loop:
             "stage": self._stage,
             "recorded_at": self._recorded_at,
             "stop_request": self.hooks.stop_request,
+            "stopped_by": self.hooks.stopped_by,
             "stop_reason": self.stop_reason,
             "seconds": self._seconds,
             "noise": self.noise.state_dict(),
@@ -94,6 +99,7 @@ class Loop:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._stage, self._recorded_at = state["stage"], state["recorded_at"]
         self.hooks.stop_request, self.stop_reason = state["stop_request"], state["stop_reason"]
+        self.hooks.stopped_by = state["stopped_by"]
         self._seconds.update(state["seconds"])
         self.noise.load_state_dict(state["noise"])
 
@@ -102,6 +108,9 @@ class Loop:
             self._record()
             self._stage = "recorded"
             return
+        if self._before_pause and self._before_pause["counters"][1] == self._monitor.get_batches_seen():
+            self._monitor.load_state_dict(self._before_pause)  # Without the record that went with the saved model.
+        self._before_pause = None
         self.hooks.fire("on_resumption")
         for callback in self.algorithm.update_callbacks:
             if isinstance(callback, TrainExtension):
@@ -182,12 +191,12 @@ class Loop:
         monitor, train = self._monitor, self._train
         self.algorithm.check_finite()
         monitor.record_due()
-        self._recorded_at = monitor.get_batches_seen()
+        self._recorded_at, self._weights_at_record = monitor.get_batches_seen(), self._sum_weights()
         # Noise of their own, so that recording more often does not disturb training.
         with NoiseStream("on_monitor", monitor.get_epochs_seen(), self._recorded_at, seed=train.seed).active():
             self.hooks.fire("on_monitor", self._model, train.dataset, train.algorithm)
         if self.keeper:
-            self.keeper.note_record()
+            self.keeper.note_record(is_current=self._sum_weights() == self._weights_at_record)
 
     def _pause(self) -> None:
         by_signal = self.signals.signal_number is not None
@@ -195,6 +204,7 @@ class Loop:
             self.keeper.write_checkpoint()
             self.keeper.write_records()
         self.hooks.fire("on_interrupt")
+        self._before_pause = self._monitor.state_dict()
         self._monitor.training_succeeded = self._monitor.time_budget_exceeded = not by_signal
         self._save_last_model()
         if self.keeper:
@@ -219,10 +229,17 @@ class Loop:
         self.algorithm.check_finite()
         self._monitor.catch_up()
         self._model.eval()
-        if self._train.saves:
-            self._train.save()
-        if self.keeper:
-            self.keeper.write_model()
+        was_recorded = self._weights_at_record and self._recorded_at == self._monitor.get_batches_seen()
+        changed_by_hook = was_recorded and self._sum_weights() != self._weights_at_record
+        with self._monitor.replacing_last_record() if changed_by_hook else contextlib.nullcontext():
+            if self._train.saves:
+                self._train.save()
+            if self.keeper:
+                self.keeper.write_model()
+
+    def _sum_weights(self) -> list[float]:
+        """Enough to tell that an extension has changed them."""
+        return [float(parameter.detach().double().square().sum()) for parameter in self._model.get_params()]
 
     def _must_pause(self) -> bool:
         return self.signals.signal_number is not None or time.monotonic() >= self._deadline

@@ -23,7 +23,7 @@ class RunState:
 
     def __init__(self, train: Any, loop: Any, algorithm: TrainingAlgorithm, extensions: Sequence[Any]) -> None:
         model, dataset = algorithm.model, train.dataset
-        self._loop, self._monitor = loop, model.monitor
+        self._train, self._loop, self._monitor = train, loop, model.monitor
         self._parameters = algorithm.get_named_params()
         self._datasets: dict[str, Any] = {} if dataset is None else {"dataset": dataset}
         for name, each in algorithm.get_monitoring_datasets().items():
@@ -72,6 +72,8 @@ class RunState:
     def _take_parts(self) -> dict[str, Any]:
         snapshot = Snapshot(self._shared, ignored=(Monitor,))  # A pretrained model's records belong to its own run.
         parts = {name: snapshot.of_object(part) for name, part in self._parts.items()}
+        if self._train.dataset is not self._datasets.get("dataset"):
+            snapshot.unsaved["The dataset that replaced the first"] = type(self._train.dataset).__name__
         for label in sorted(snapshot.unsaved.keys() - self._named):
             kind = snapshot.unsaved[label]
             log.warning("%s (a %s) is not saved in checkpoints: a resumed run will have it as it starts.", label, kind)

@@ -17,7 +17,7 @@ from learnkit.arguments import Count, Natural, checked
 from learnkit.datasets import Dataset
 from learnkit.engine import NoiseStream, current_settings
 from learnkit.errors import InputError
-from learnkit.extensions import TrainExtension
+from learnkit.extensions import MonitorBasedSaveBest, TrainExtension
 from learnkit.models import Model
 from learnkit.models.base import require_model
 from learnkit.monitoring import Monitor
@@ -177,7 +177,7 @@ class Train:
         for index, extension in enumerate(self.extensions):
             if not hasattr(extension, "on_monitor") or isinstance(extension, type):
                 raise InputError(f"Item {index} of extensions is {extension!r}, not an extension.", self, "extensions")
-            if any(extension is callback for callback in algorithm.update_callbacks):
+            if any(id(extension) == id(callback) for callback in algorithm.update_callbacks):
                 raise InputError(f"Item {index} of extensions is an update callback too, so it would run twice.", self)
         criteria = walk_criteria(algorithm.termination_criterion)
         adopted = [each for each in criteria if isinstance(each, TrainExtension) and each not in self.extensions]
@@ -207,14 +207,14 @@ class Train:
         keeper = loop.keeper
         saved = keeper and keeper.find_saved_run(self.resume)
         self._check_save_path(is_resuming=bool(self.resume and self.run_dir and RunFolder(self.run_dir).holds_run()))
+        _refuse_shared_best_file(loop.extensions)
+        if keeper:
+            keeper.track(RunState(self, loop, loop.algorithm, loop.extensions))
         loop.hooks.fire("before_training")
-        if keeper is None:
-            return True
-        keeper.track(RunState(self, loop, loop.algorithm, loop.extensions))
-        if saved:
+        if keeper and saved:
             self.edits = keeper.restore(saved)
             if self.edits:
-                loop.reconsider()
+                loop.reconsider(self.edits)
             elif loop.stop_reason and keeper.has_finished():
                 log.info("This run has already finished.")
                 return False
@@ -225,3 +225,14 @@ class Train:
             if not self.allow_overwrite and not is_resuming and os.path.exists(self.save_path):
                 raise InputError(f"{self.save_path} exists, and allow_overwrite is off.", self, "save_path")
             prepare_to_write(self.save_path, self, "save_path")
+
+
+def _refuse_shared_best_file(extensions: Sequence[Any]) -> None:
+    taken = set()
+    for extension in extensions:
+        if isinstance(extension, MonitorBasedSaveBest) and (path := extension.get_path()):
+            if os.path.abspath(path) in taken:
+                raise InputError(
+                    f"Two extensions would keep their best model in {path}. Give one a save_path.", extension
+                )
+            taken.add(os.path.abspath(path))

@@ -180,6 +180,12 @@ class TestResuming:
         assert command(*words[words.index("train") :]).status == 0
         assert_same_folder("my run", "whole")
 
+    def test_the_configs_own_seed_and_folder_are_not_the_commands(self, train):
+        options = ["--set", "seed=3", "--set", "run_dir=named"]
+        train(*options, "--dtype", "float64", "--run-dir", "whole"), interrupt(train, *options, "--dtype", "float64")
+        assert train(*options, "--resume").err == ""
+        assert_same_folder("named", "whole")
+
     def test_a_second_ctrl_c_leaves_at_once(self, train):
         os.environ["TROUBLE"] = (
             "os.kill(os.getpid(), signal.SIGINT); os.kill(os.getpid(), signal.SIGINT); time.sleep(9)"

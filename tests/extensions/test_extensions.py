@@ -30,7 +30,7 @@ from learnkit.extensions import (
 from learnkit.extensions.base import HOOKS
 from learnkit.layers import Softmax, Tanh
 from learnkit.models import MLP
-from learnkit.rules import Adam, Momentum, StepClipping
+from learnkit.rules import Adam, BasicMomentum, Momentum, StepClipping, TorchOptimizer
 from learnkit.termination import (
     And,
     BatchCounter,
@@ -202,6 +202,14 @@ class TestSchedules:
         np.testing.assert_allclose(run.model.get_param_vector(), train("eager")[1].model.get_param_vector())
         assert not np.allclose(run.model.get_param_vector(), train("eager", lambda t: 0.9)[1].model.get_param_vector())
 
+    def test_a_wrapped_optimisers_options_follow_too(self):
+        wrapped = TorchOptimizer(optimizer="SGD", momentum=0.5)
+        runs = [
+            follow("momentum", lambda a: 0, Piecewise({1: 0.9}), learning_rule=rule)[1]
+            for rule in (wrapped, BasicMomentum(momentum=0.5))
+        ]
+        np.testing.assert_allclose(*(run.model.get_param_vector() for run in runs))
+
     def test_a_decay_on_every_batch_compiles_native_code_once(self):
         (run := small_run(update_callbacks=ExponentialDecay(1.1), engine="compiled")).main_loop()
         function = run.algorithm.get_updates()[""].function
@@ -295,6 +303,10 @@ TYPO = "valid_y_missclass"
         ({"extensions": [Schedule("learning_rat", Cosine(3))]}, "Did you mean 'learning_rate'"),
         ({"extensions": [MomentumAdjustor(0.9, 1, 2)]}, "needs a learning_rule with exactly one Momentum"),
         ({"extensions": [Metrics(["f1"], ["test"])]}, "no monitoring dataset 'test'"),
+        (
+            {"extensions": [EarlyStopping("valid_y_nll", save_path="a"), MonitorBasedSaveBest("valid_y_nll", "./a")]},
+            "Two",
+        ),
         ({"monitoring_every": {"vaild": 2}}, "Did you mean 'valid'"),
         (
             {"extensions": [OneOverEpoch(1)], "learning_rate": None, "learning_rule": Adam(learning_rate=0.1)},

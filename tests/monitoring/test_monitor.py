@@ -8,7 +8,7 @@ from sklearn import metrics as reference
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from learnkit import InputError, Monitor
-from learnkit.costs import Default, Dropout, WeightDecay
+from learnkit.costs import Default, Dropout, SumOfCosts, WeightDecay
 from learnkit.datasets import DenseDesignMatrix
 from learnkit.engine import Engine
 from learnkit.extensions import Metrics, TrainExtension
@@ -144,10 +144,10 @@ def test_no_value_is_read_inside_a_pass():
 def test_a_cost_may_take_gradients_while_it_is_monitored():
     class GradientPenalty(Default):
         def expr(self, model, data):
-            X = data[0].detach().requires_grad_()
+            X = data[0].requires_grad_()
             return torch.autograd.grad(model(X)[:, 0].sum(), X, create_graph=True)[0].square().sum(1).mean()
 
-    (run := small_run(cost=GradientPenalty(), monitoring_dataset=blobs())).main_loop()
+    (run := small_run(cost=SumOfCosts([[0, Default()], GradientPenalty()]), monitoring_dataset=blobs())).main_loop()
     first, _, last = run.model.monitor.channels["objective"].val_record
     assert 0 < last < first
 
@@ -261,3 +261,32 @@ def test_roc_auc_counts_ties_as_half():
     channel = metrics.roc_auc(scores, labels)
     area = channel.reducer.finish(channel.reducer.add(None, channel.value, 5), 5)
     assert float(area) == pytest.approx(reference.roc_auc_score(labels, scores))
+
+
+def test_metrics_take_logits_only_when_told_and_refuse_several_labels():
+    dataset = blobs(103, classes=2)
+    values, logits = measure(Linear(1), dataset, ["f1"], 50, "eager", from_logits=True)
+    assert values["f1"] == pytest.approx(reference.f1_score(dataset.y, logits > 0))
+    with pytest.raises(InputError, match="set from_logits"):
+        measure(Linear(1), dataset, ["f1"], 50, "eager")
+    with pytest.raises(InputError, match="exactly one class for each example"):
+        measure(Sigmoid(3), DenseDesignMatrix(X=dataset.X, y=dataset.X[:, :3] > 0), ["f1"], 50, "eager")
+
+
+def test_a_costs_own_module_is_monitored_in_evaluation_mode():
+    class Normalised(Default):
+        def __init__(self):
+            self.norm = torch.nn.BatchNorm1d(5)
+
+        def expr(self, model, data):
+            return super().expr(model, (self.norm(data[0]), data[1]))
+
+    small_run(cost=SumOfCosts([cost := Normalised()]), monitoring_dataset=blobs()).main_loop()
+    assert cost.norm.num_batches_tracked == 8
+
+
+def test_a_channel_of_each_example_is_no_mean():
+    monitor = watch()
+    monitor.add_channel("rows", lambda x: x[:, 0], data_specs=FEATURES)
+    with pytest.raises(InputError, match=r"'rows' has shape \(10,\) on one batch and \(3,\)"):
+        monitor()

@@ -184,6 +184,11 @@ class TestLearningRate:
             (lambda: TorchOptimizer(optimizer="LBFGS"), 0.1, "evaluates the cost itself"),
             (lambda: TorchOptimizer(optimizer="Adamm"), 0.1, "Did you mean 'Adam'"),
             (lambda: TorchOptimizer(optimizer="Adam", beta=1), 0.1, "Adam refuses its arguments"),
+            (
+                lambda: type("Old", (StepRule,), {"compute_step": lambda _, p, s: (s, [])})(),
+                0.1,
+                "Old must return just",
+            ),
             (lambda: [BasicMomentum()] * 2, 0.1, "appears twice"),
         ],
     )

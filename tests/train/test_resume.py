@@ -5,6 +5,7 @@ import csv
 import logging
 import random
 import shutil
+import time
 from pathlib import Path
 from typing import get_args
 
@@ -20,7 +21,7 @@ from learnkit.datasets import Dataset, DenseDesignMatrix, IterationMode
 from learnkit.engine import Engine
 from learnkit.layers import Softmax, Tanh
 from learnkit.models import MLP
-from learnkit.rules import Adam, Momentum
+from learnkit.rules import Adam, Momentum, StepRule
 from learnkit.train import Interrupted
 from tests.helpers import SignalAt, assert_same_run, blobs, records, run_in_pieces, small_mlp, small_run
 from tests.rules.table import RULES
@@ -73,6 +74,42 @@ class Grow(extensions.TrainExtension):
     def after_epoch(self):
         dataset = self.main_loop.dataset
         dataset.X, dataset.y = np.concatenate([dataset.X[1:], -dataset.X[:1]]), np.roll(dataset.y, -1)
+
+
+class Resampled(DenseDesignMatrix):
+    def iterator(self, **options):
+        rows = (np.random.permutation(40) + self.rng.randint(40)) % 40
+        return DenseDesignMatrix(X=self.X[rows], y=self.y[rows]).iterator(**options)
+
+
+Point = collections.namedtuple("Point", "x y")
+
+
+class Latecomer(extensions.TrainExtension):
+    def before_epoch(self):
+        self.window, self.counts = collections.deque(maxlen=2), collections.Counter()
+        self.lists, self.points = collections.defaultdict(list), [Point(0, 1)]
+        self.rate = self.main_loop.algorithm.learning_rate
+
+    def after_batch(self, batch):
+        step = self.main_loop.model.monitor.get_batches_seen()
+        self.counts[step] += 1
+        self.window.append(step), self.lists[step].append(1), self.points.append(Point(self.points[-1].y, step))
+        self.rate.fill_(1 / (sum(self.window) + len(self.counts) + len(self.lists) + self.points[-1].x))
+
+
+class ById(StepRule):
+    def __init__(self):
+        self.sums = {}
+
+    def compute_step(self, parameter, previous_step):
+        self.sums[id(parameter)] = self.sums.get(id(parameter), 0) / 2 + previous_step
+        return self.sums[id(parameter)]
+
+
+class Timer(extensions.TrainExtension):
+    def before_training(self):
+        self.started = time.time()
 
 
 def sgd(epochs=4, **options):
@@ -146,6 +183,9 @@ EXTENSIONS = {
     "growing dataset": Grow,
 }
 RUNS = {
+    "state made on the way": lambda: sgd(extensions=[Latecomer()], learning_rule=ById()),
+    "clock and two schedules": lambda: sgd(extensions=[Timer(), x.OneOverEpoch(1), x.MonitorBasedLRAdjuster(0, 0.5)]),
+    "dataset that draws its epoch": lambda: sgd(dataset=Resampled(X=blobs().X, y=blobs().y)),
     "SGD": sgd,
     "accumulation": lambda: sgd(batch_size=5, accumulate=2),
     "cadence": lambda: sgd(train={"monitor_every_n_batches": 3}, monitoring_every={"valid": 2}),
@@ -249,9 +289,6 @@ def test_resuming_does_not_read_the_batches_before_it():
     reads = []
     run_in_pieces(lambda: small_run(1, dataset=Counted(X=blobs(400).X, y=blobs(400).y)), [30])
     assert len(reads) == 40 + 2  # And a sample at each start.
-
-
-Point = collections.namedtuple("Point", "x y")
 
 
 class Hoarder(extensions.TrainExtension):
@@ -367,6 +404,18 @@ class TestEdits:
         run.algorithm.learning_rule.new_option = 3
         assert (resume(run).edits, run.algorithm.learning_rule.new_option) == ([], 3)
 
+    def test_an_extensions_request_to_stop_stands_until_that_extension_is_edited(self):
+        def epochs(limit, rate):
+            run = resume(sgd(9, learning_rate=rate, extensions=[x.FinishAfter(after_n_epochs=limit)]))
+            return run.model.monitor.get_epochs_seen()
+
+        assert [epochs(2, 0.1), epochs(2, 0.2), epochs(3, 0.2)] == [2, 2, 3]
+
+    def test_another_measure_of_the_best_is_refused(self):
+        cut(sgd(extensions=[x.EarlyStopping("valid_y_misclass")]))
+        with pytest.raises(InputError, match="judged by the old measure"):
+            resume(sgd(extensions=[x.EarlyStopping("valid_y_nll")]))
+
     def test_changed_data_is_reported_and_used(self, caplog):
         cut(sgd())
         changed = blobs()
@@ -383,6 +432,22 @@ class TestEdits:
         with pytest.raises(InputError, match="began with the seed None, but now it is 3"):
             resume(sgd(train={"seed": 3}))
         assert {file.name: file.read_bytes() for file in Path("run").iterdir()} == before
+
+
+def test_a_second_call_goes_on_as_if_there_had_been_no_pause():
+    (whole := sgd()).main_loop()
+    cut(run := sgd())
+    run.main_loop()
+    assert_same_run(run.model, whole.model)
+
+
+def test_the_saved_record_is_of_the_weights_that_a_hook_left():
+    class Zero(extensions.TrainExtension):
+        def after_training(self):
+            self.main_loop.model.set_param_vector(self.main_loop.model.get_param_vector() * 0)
+
+    resume(sgd(extensions=[Zero()]))
+    assert records(learnkit.load("run"))["valid_y_nll"][0][4:] == pytest.approx([np.log(3)])
 
 
 def test_a_run_folder_can_be_moved():
