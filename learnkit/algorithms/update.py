@@ -77,9 +77,9 @@ class Update:
         return channels | self.chain.get_monitoring_channels()
 
     def _step(self, *batch: Tensor) -> None:
-        with torch.enable_grad():
+        with torch.set_grad_enabled(True):
             value, gradients, updates = self.objective.gradients(*batch)
-        with torch.no_grad():
+            torch.set_grad_enabled(False)
             if self._own is not None:
                 gradients = {parameter: gradient for parameter, gradient in gradients.items() if parameter in self._own}
             self._descend(value, gradients, self._count(batch) if self.observers else 1)

@@ -1,7 +1,7 @@
 """The base of all costs."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -128,17 +128,20 @@ class DefaultDataSpecsMixin:
 
 def differentiate(cost: Cost, value: Any, model: Any) -> Gradients:
     """The gradients of ``value`` for all that is being trained, in the model and in ``cost``."""
-    if not (isinstance(value, Tensor) and value.numel() == 1 and value.requires_grad):
+    parameters = [each for each in unique([*model.get_params(), *cost.get_params()]) if each.requires_grad]
+    if not (isinstance(value, Tensor) and value.numel() == 1 and value.requires_grad and parameters):
         raise InputError(f"{type(cost).__name__}{_find_fault(value)}", cost)
-    parameters = unique(parameter for parameter in [*model.get_params(), *cost.get_params()] if parameter.requires_grad)
-    found = torch.autograd.grad(value, parameters, allow_unused=True)
+    # What torch.autograd.grad calls, without the checks that take a twentieth of a small model's step.
+    found = torch.autograd.graph._engine_run_backward(
+        (value,), (torch.ones_like(value),), False, False, tuple(parameters), True, accumulate_grad=False
+    )
     gradients = Gradients({p: torch.zeros_like(p) if g is None else g for p, g in zip(parameters, found, strict=True)})
     gradients.value = value
     return gradients
 
 
-def unique(tensors: Iterable[Tensor]) -> list[Tensor]:
-    return list({id(tensor): tensor for tensor in tensors}.values())
+def unique(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return list(dict(zip(map(id, tensors), tensors, strict=True)).values())
 
 
 def _find_fault(value: Any) -> str:

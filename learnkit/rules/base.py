@@ -101,7 +101,7 @@ class RateRule(StepRule):
         rate = self.get_own_rate() if self._rate is None else self._rate
         rate = scalar(self.default_rate) if rate is None else rate
         parameters = list(parameters)
-        rate = rate.to(parameters[0].dtype)
+        rate = rate.to(dtype=parameters[0].dtype)
         if not self._scales:
             return [rate] * len(parameters)
         return [rate * self._scales[parameter] if parameter in self._scales else rate for parameter in parameters]

@@ -66,7 +66,7 @@ class Momentum(RateRule):
         # The two rules in one pass and with one call for all parameters, since most runs use this.
         gradients, rates = list(previous_steps.values()), self.rates(previous_steps)
         velocities = [self.buffer("velocity", parameter) for parameter in previous_steps]
-        momentum = self.momentum.to(rates[0].dtype)
+        momentum = self.momentum.to(dtype=rates[0].dtype)
         torch._foreach_mul_(velocities, momentum)
         torch._foreach_addcmul_(velocities, gradients, rates)
         if self.nesterov_momentum:

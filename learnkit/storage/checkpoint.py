@@ -21,18 +21,32 @@ FORMAT = 1
 _CONTAINERS: dict[str, Any] = {
     kind.__name__: kind for kind in (dict, tuple, set, frozenset, collections.Counter, collections.OrderedDict)
 }
+_DTYPES = {
+    **{getattr(torch, f"float{bits}"): f"F{bits}" for bits in (16, 32, 64)},
+    **{getattr(torch, f"int{bits}"): f"I{bits}" for bits in (8, 16, 32, 64)},
+    **{getattr(torch, f"uint{bits}"): f"U{bits}" for bits in (8, 16, 32, 64)},
+    torch.bfloat16: "BF16",
+    torch.bool: "BOOL",
+}
 _FACTORIES = {kind.__name__: kind for kind in (int, float, bool, str, list, dict, set)}
 
 
 def write_checkpoint(path: str | os.PathLike[str], snapshot: Mapping[str, Any]) -> None:
     """Write ``snapshot`` atomically, with a format version and a checksum."""
-    import safetensors.torch
-
     tensors: dict[str, torch.Tensor] = {}
     metadata = {"format": str(FORMAT), "state": json.dumps(_encode(dict(snapshot), "", tensors, {}))}
-    content = safetensors.torch.save(tensors, {**metadata, "checksum": _checksum(metadata, tensors)})
+    header: dict[str, Any] = {"__metadata__": {**metadata, "checksum": _checksum(metadata, tensors)}}
+    # The library's own writer copies every tensor twice, or else keeps the open file to itself.
+    names, offset = sorted(tensors, key=lambda name: -tensors[name].element_size()), 0
+    for name in names:
+        tensor, end = tensors[name], offset + tensors[name].nbytes
+        header[name] = {"dtype": _DTYPES[tensor.dtype], "shape": tensor.shape, "data_offsets": [offset, end]}
+        offset = end
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
     with write_atomically(path) as file:
-        file.write(content)
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.writelines(as_bytes(tensors[name]) for name in names)
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -82,13 +96,14 @@ def _encode(value: Any, path: str, tensors: dict[str, torch.Tensor], seen: dict[
     if isinstance(value, torch.Tensor | np.ndarray):
         if isinstance(value, torch.Tensor) and id(value) in seen:
             return {"tensor": seen[id(value)][0]}
+        if isinstance(value, torch.Tensor) and value.is_complex():
+            return {"complex_tensor": inner(torch.view_as_real(value.resolve_conj()), "parts")}
         tensor = value if isinstance(value, torch.Tensor) else torch.from_numpy(value.astype(value.dtype.name, "C"))
         tensor = tensor.detach().cpu().contiguous()
-        if (storage := tensor.untyped_storage().data_ptr()) in seen:  # safetensors refuses shared memory.
-            tensor = tensor.clone()
-        name = path if path not in tensors else f"{path}#{len(tensors)}"
+        name = path.encode(errors="replace").decode()
+        name = f"{name}#{len(tensors)}" if name in tensors else name
         tensors[name] = tensor
-        seen[storage] = seen[id(value)] = name, value
+        seen[id(value)] = name, value
         return {"tensor" if isinstance(value, torch.Tensor) else "array": name}
     match value:
         case np.generic():
@@ -127,6 +142,8 @@ def _decode(value: Any, tensors: Mapping[str, torch.Tensor]) -> Any:
     match kind:
         case "tensor":
             return tensors[content]
+        case "complex_tensor":
+            return torch.view_as_complex(_decode(content, tensors))
         case "array":
             return tensors[content].numpy()
         case "number":

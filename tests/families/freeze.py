@@ -1,11 +1,10 @@
 """Write a family's files for ``test_format_1.py``: ``python -m tests.families.freeze <family>``.
 
-``format1/<family>/config.yaml`` is a tiny run of a few epochs, on data that the tests have (``Digits``, or files
-in ``${CASE_DATA}``). It is stopped halfway, and its checkpoint and model are kept, with the model's predictions
+``format1/<family>/config.yaml`` is a tiny run of a few epochs, on data that needs no path, such as
+``Digits``. It is stopped halfway, and its checkpoint and model are kept, with the model's predictions
 then and at the end. Once those files are committed they are a promise: mend the code, never the files.
 """
 
-import os
 import shutil
 import sys
 import tempfile
@@ -19,7 +18,7 @@ import learnkit
 from learnkit.datasets.base import take_sample
 from learnkit.testing.outputs import run_once
 from learnkit.train import Interrupted
-from tests.helpers import CASE_DATA, SignalAt
+from tests.helpers import SignalAt
 
 FORMAT_1 = Path(__file__).parent / "format1"
 CHECKPOINT, MODEL, PREDICTIONS = "checkpoint.safetensors", "model.pkl", "predictions.npz"
@@ -54,6 +53,5 @@ def freeze(family):
 
 
 if __name__ == "__main__":
-    os.environ["CASE_DATA"] = str(CASE_DATA)
     for argument in sys.argv[1:]:
         freeze(argument)

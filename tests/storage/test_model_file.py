@@ -268,7 +268,7 @@ def test_a_damaged_file_gives_the_clear_error_or_the_right_contents(name):
 def test_a_checkpoint_keeps_every_kind_of_value():
     weights = torch.arange(6.0).view(2, 3)
     snapshot = {
-        "views": [weights, weights.T, weights, weights[:0], torch.tensor(True), weights.bfloat16()],
+        "views": [weights, weights.T, weights, weights[:0], torch.tensor(True), weights.bfloat16(), weights * 1j],
         "arrays": (np.arange(3, dtype=">u4"), np.zeros(()), np.float32(0.1), np.int64(3)),
         "part": Part("Mine", {Shared("model"): Omitted, (1, "a"): {2: frozenset({3})}}),
         "plain": [None, True, 2**80, 0.1, float("inf"), 1j, "é\ud800", b"\xff", {4}],

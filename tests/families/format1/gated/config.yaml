@@ -1,8 +1,8 @@
 !obj:learnkit.Train
 dataset: !obj:learnkit.datasets.VectorSpacesDataset
   data:
-    - !obj:numpy.load {file: '${CASE_DATA}/digits_pairs_first.npy'}
-    - !obj:numpy.load {file: '${CASE_DATA}/digits_pairs_second.npy'}
+    - !obj:numpy.tri {N: 40, M: 64}
+    - !obj:numpy.tri {N: 40, M: 64, k: 3}
   data_specs:
     - !obj:learnkit.spaces.CompositeSpace
       components: [&pixels !obj:learnkit.spaces.VectorSpace {dim: 64}, *pixels]
