@@ -64,9 +64,8 @@ def _say_what_next(launch: "Launch") -> None:
     folder = str(launch.run_dir)
     print(f"The model is in {find_model_file(folder)}. Try next:")
     print(f"  {spell_command('inspect', folder)}")
-    algorithm = launch.trains[0].algorithm
-    if len(launch.trains) == 1 and (rate := getattr(algorithm, "learning_rate", None)) is not None:
-        halved = f"algorithm.learning_rate={float(rate) / 2:.2g}"
+    if rate := launch.configured_rate:
+        halved = f"algorithm.learning_rate={rate / 2:.2g}"
         print(f"  {spell_command('train', *_config_arguments(launch), '--set', halved)}")
 
 

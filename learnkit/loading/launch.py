@@ -47,6 +47,8 @@ class Launch:
     time_budget: float | None = None
     channels: Sequence[str] | None = None
     trains: list[Train] = dataclasses.field(default_factory=list)
+    configured_rate: float | None = None
+    """The learning rate of a single experiment, before any schedule changed it."""
 
     def run(self) -> bool:
         """Train each phase in turn, and say whether all have finished."""
@@ -80,6 +82,8 @@ class Launch:
         if self.dry_run:
             train.dry_run()
             return True
+        rate = getattr(train.algorithm, "learning_rate", None)
+        self.configured_rate = None if phase or rate is None else float(rate)
         train.setup()
         is_new = not (self.run_dir or train.run_dir)
         self.run_dir = self.run_dir or train.run_dir or claim_new_folder(Path(self.config))
