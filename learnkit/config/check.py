@@ -36,6 +36,7 @@ from learnkit.config.syntax import (
 from learnkit.errors import InputError
 
 _MISMATCHES_PER_ARGUMENT = 10
+_OTHER_BASE = re.compile(r"0+[1-7]\d+|\d+(:\d\d?)+")
 _IN_CURLY_QUOTES = re.compile("[\\u2018-\\u201e].*[\\u2018-\\u201e]")
 
 
@@ -89,7 +90,11 @@ class Checker:
         if isinstance(node, ScalarNode):
             if not node.style and _IN_CURLY_QUOTES.fullmatch(node.value):
                 self.warnings.append(Problem.at(node, "Curly quotes count as part of the text. Did you mean ' or \"?"))
-            return read_scalar(node)
+            value = read_scalar(node)
+            if isinstance(value, int) and _OTHER_BASE.fullmatch(node.value):
+                message = f"YAML reads {node.value} as the number {value}. Write a plain number, or text in quotes."
+                self.warnings.append(Problem.at(node, message))
+            return value
         if isinstance(node, SequenceNode) and node.tag in (LIST, TUPLE):
             items = [self._evaluate(item) for item in node.value]
             return items if node.tag == LIST else tuple(items)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from learnkit.config.syntax import OBJECT, TEXT, pairs, walk
+from learnkit.config.syntax import BACKSLASHES, OBJECT, TEXT, pairs, walk
 
 _PATH_ARGUMENT = re.compile(r"(\w+_)?(path|file|filename|fname|folder|dir|directory|root)s?(_or_\w+)?")
 _WRITES = re.compile(r"(^|_)(save|out|output|log|run|cache|dump|write)(_|$)")
@@ -48,6 +48,9 @@ def explain_missing(path: str, folders: Sequence[Path]) -> str:
     neighbours = []
     for folder in [parent] if parent else [os.curdir, *map(str, folders)]:
         neighbours += os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
-    nearest = difflib.get_close_matches(name, neighbours[:1000], n=1, cutoff=0.8)
+    nearest = [each for each in neighbours if each.casefold() == name.casefold()][:1]
+    nearest = nearest or difflib.get_close_matches(name, neighbours[:1000], n=1, cutoff=0.8)
+    if not path.isprintable():
+        return f"There is no file {path!r}. {BACKSLASHES}"
     where = "" if os.path.isabs(path) else ", in the working directory or beside the config"
     return f"There is no file {path!r}{where}." + "".join(f" Did you mean {each!r}?" for each in nearest)

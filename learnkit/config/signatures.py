@@ -1,10 +1,11 @@
 """Which arguments a class or function takes, following ``**kwargs`` up to the base classes."""
 
 import ast
+import difflib
 import functools
 import inspect
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from inspect import Parameter
 from typing import Any
 
@@ -71,7 +72,10 @@ def find_argument_problems(
             yield None, f"{name} needs the argument {key!r}."
 
 
-def _advise(key: str, unused: list[str], parameters: Iterable[str]) -> str:
+def _advise(key: str, unused: list[str], parameters: Collection[str]) -> str:
     if " " in key or key.isdecimal():
         return "Is a comma or colon missing, or one too many?"
+    # With --set, a misspelt argument often stands beside the right one.
+    if nearest := difflib.get_close_matches(key, parameters, n=1, cutoff=0.9):
+        return f"Did you mean {nearest[0]!r}?"
     return suggest(key, unused) if unused else f"It takes {', '.join(parameters) or 'none'}."

@@ -15,10 +15,14 @@ _TAB_WIDTHS = (2, 4, 8, 6)
 _TAB = "YAML does not allow a tab here. Use spaces."
 _COLON = "Put a space after the colon."
 _GLUED_KEY = re.compile(r"[A-Za-z_][\w.]*:(?=[^\s/\\])")
-# What to suspect in a text that does not parse. A space belongs at the end of each match.
+# What to suspect in a text that does not parse. What the group matches gives way to the replacement.
 _SUSPECTS = {
-    re.compile(rf"^[ \t]*{_GLUED_KEY.pattern}|[{{,] *\w+:(?=[!&])", re.MULTILINE): _COLON,
-    re.compile(r"!obj:[\w.]+(?=\{)"): "Put a space before the brace.",
+    rf"(?:^[ \t]*{_GLUED_KEY.pattern}|[{{,] *\w+:(?=[!&]))()": (" ", _COLON),
+    r"!obj:[\w.]+()(?=\{)": (" ", "Put a space before the brace."),
+    r"!obj:[\w.]*\w()(?=[\]}]|, )": (" {}", "The arguments are missing. Write {} if there are none."),
+    r"!obj:( +)(?=\w+\.[\w.]+(?: *\{| *$))": ("", "Write !obj:package.Class, with no space."),
+    r"(?:^|[:-] +)()(?=obj:\w+\.[\w.]+(?: \{| *$))": ("!", "A tag begins with !, as in !obj:package.Class."),
+    r"^ *[A-Za-z_]\w*( *= *)(?=\S)": (": ", "Write a colon in place of =, as in dim: 500."),
 }
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _HARD_SPACES = re.compile(r"(?:^[ -]*|\w:)(\xa0[ \xa0]*)(?=\S)", re.MULTILINE)
@@ -66,10 +70,11 @@ def _mend_pasted_text(source: Source, problems: list[Problem]) -> Iterator[Edit]
 
 
 def _mend_suspects(source: Source, problems: list[Problem]) -> Iterator[Edit]:
-    for pattern, message in _SUSPECTS.items():
-        for match in pattern.finditer(source.text):
-            if not source.find_opener(match.end() - 1):
-                yield _insert_space(source, match.end(), message, problems)
+    for pattern, (replacement, message) in _SUSPECTS.items():
+        for match in re.finditer(pattern, source.text, re.MULTILINE):
+            if not source.find_opener(max(match.end() - 1, 0)):
+                problems.append(Problem.at(Place(source, match.start(1)), message))
+                yield Edit(*match.span(1), replacement)
 
 
 def _compose_without_tabs(source: Source, edits: list[Edit], problems: list[Problem]) -> tuple[Node, list[Edit]]:

@@ -18,6 +18,7 @@ TEXT, LIST, MAPPING, MERGE = (f"{STANDARD}{name}" for name in ("str", "seq", "ma
 TUPLE, APPLY, NAME = (f"{STANDARD}python/{name}" for name in ("tuple", "object/apply:", "name:"))
 UNKNOWN = "!<unknown>"
 """The tag of a node whose mistake has been noted already. It fits anywhere, so that no further ones follow from it."""
+BACKSLASHES = "In double quotes a backslash starts an escape. Put a Windows path in single quotes."
 
 _ALIAS = "!<alias>"
 _FLOAT = re.compile(r"^[-+]?((\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+|\.\d+)$")
@@ -85,7 +86,8 @@ def compose(draft: Draft) -> Node:
             context = f" ({error.context}, from line {error.context_mark.line + 1})"
             if error.context == "while scanning a simple key":
                 raise error_at(error.context_mark, "This needs a colon and a value, as in dim: 500.") from None  # type: ignore[arg-type]
-        raise error_at(mark, f"This is not valid YAML: {error.problem}{context}.") from None
+        advice = f" {BACKSLASHES}" if "escape" in str(error.problem) else ""
+        raise error_at(mark, f"This is not valid YAML: {error.problem}{context}.{advice}") from None
     except yaml.reader.ReaderError as error:
         raise error_at(draft.place(error.position), f"YAML cannot hold the character {error.character:#04x}.") from None
     except RecursionError:

@@ -128,6 +128,14 @@ MISTAKES = {
     f"{TANH}\nirange: 1\ndim:^500\n": "Put a space after the colon.",
     f"{SGD} {{cost:^!obj:learnkit.costs.Default {{}}}}": "Put a space after the colon.",
     "{a:^1, b: 2}": "Put a space after the colon.",
+    f"[{TANH}^]": "Write {} if there are none.",
+    "a: !obj:^ learnkit.layers.Tanh {dim: 1}": "with no space",
+    "a: ^obj:learnkit.layers.Tanh {dim: 1}": "A tag begins with !",
+    f"{TANH}\nirange: 1\ndim^ = 5\nuse_bias: 1": "a colon in place of =",
+    'a: "C:\\U^sers"': "Windows path in single quotes",
+    '^!pkl: "C:\\new.pkl"': "Windows path in single quotes",
+    "^!pkl: MINE.PY": "Did you mean 'mine.py'?",
+    f"{SGD} {{learning_rate: 1, ^learning_rat: 2}}": "Did you mean 'learning_rate'?",
     f"{TANH}^{{dim: 1}}": "Put a space before the brace.",
     f"a: {TANH}\n    dim: 1\n^\tirange: 1": "tab",
     f"{TANH} {{\n^\tdim: 1}}": "tab",
@@ -279,3 +287,9 @@ def test_what_is_just_within_the_limits_is_read():
 def test_set_cannot_go_past_the_limits():
     with pytest.raises(ConfigError, match="over a million nodes"):
         load_yaml(doubling(16), overrides=["+=[*a16, *a16, *a16, *a16]"])
+
+
+def test_a_number_in_another_base_gets_a_note(caplog):
+    assert find_problems("[020, 1:30, 007, '020', 20]") == []
+    assert caplog.text.count("YAML reads") == 2
+    assert "020 as the number 16" in caplog.text and "1:30 as the number 90" in caplog.text
