@@ -52,6 +52,7 @@ VARIANTS = {
     "european": EUROPEAN.encode("cp1252"),
     "declared separator": f"sep=;\n{EUROPEAN}".encode(),
     "report": REPORT.encode(),
+    "long dates": CLEAN.replace("2021-03-15", '"Monday, March 15, 2021"').encode(),
 }
 
 
@@ -86,6 +87,8 @@ def test_a_typed_source_reads_like_the_clean_file(kind):
 
 
 BROKEN = {
+    "row 3, column 'a': '40' has no % sign": "a,label\n5%,x\n40,y\n0.5,y\n",
+    "row 2, column 'a': 'unknown' is not": "a,label\n" + "".join(f"unknown,x\nunknown,y\n{n},x\n" for n in range(12)),
     "row 3: it has 2 cells, but the header has 3. It ends before column 'label'": "a,b,label\n1,2,x\n3,y\n5,6,y\n",
     "row 3: it has 4 cells.*past column 'label'": "a,b,label\n1,2,x\n3,4,5,y\n5,6,y\n",
     "row 4: it has 4 cells": "label,a,b\nx,1,2\ny,3,4\ny,3,5,\n",
@@ -188,3 +191,36 @@ def test_near_numbers_are_not_numbers(text):
 )
 def test_spellings_of_a_moment(text):
     assert read_date(text, "day_first") == pd.Timestamp("2024-01-31 18:00").timestamp() / 86400
+
+
+@pytest.mark.parametrize(
+    "dates", [("44270", "44137", "43490", "44746"), ("20210315", "20201102", "20190125", "20220704")]
+)
+def test_dates_saved_as_numbers(dates):
+    text = CLEAN
+    for usual, number in zip(("2021-03-15", "2020-11-02", "2019-01-25", "2022-07-04"), dates, strict=True):
+        text = text.replace(usual, number)
+    for name in ("JoinDate", "joined_at"):
+        assert_like_clean(load(text.replace("joined", name)))
+    for name in ("joined", "sales to date", "updates"):
+        assert not any("Dates" in line for line in load(text.replace("joined", name)).get_recipe().describe())
+    clean, other = load(CLEAN), load(text)
+    other.follow(clean)  # Once a column is known to hold dates, its name does not matter.
+    np.testing.assert_allclose(other.X, clean.X)
+
+
+@pytest.mark.parametrize("kind", ["workbook", "frame"])
+def test_a_cell_that_is_a_number_keeps_its_value_among_decimal_commas(kind):
+    frame = pd.DataFrame({"a": [1.125, "n/a", 2.375], "b": ["1,5", 1.125, "1.125"], "label": ["x", "y", "x"]})
+    frame.to_excel("table.xlsx", index=False)
+    table = read_table(frame if kind == "frame" else "table.xlsx", ["label"], ReadOptions())
+    np.testing.assert_equal(table.read_numbers("a"), [1.125, np.nan, 2.375])
+    assert table.read_numbers("b").tolist() == [1.5, 1.125, 1125]
+    assert table.read_labels("a")[0] == "1.125"
+
+
+def test_durations_months_and_an_accountants_zero():
+    frame = pd.DataFrame({"wait": pd.to_timedelta([1, 2], "min"), "month": ["Jan 1970", "February 1970"]})
+    table = read_table(frame.assign(paid=["$ -", "$ 5.00"]), [], ReadOptions())
+    assert table.read_numbers("wait").tolist() == [60, 120] and table.read_numbers("paid").tolist() == [0, 5]
+    assert table.read_dates("month").tolist() == [0, 31]

@@ -19,7 +19,7 @@ _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 class Header:
     """The row of the ``sample`` that names most of the ``wanted`` columns, or else the first full one.
 
-    With nothing wanted, a file that starts with numbers has no header, and its columns are numbered.
+    With no names wanted but such as ``column 1``, a file that starts with numbers has no header, and gets those.
     """
 
     def __init__(self, sample: Sequence[Row], wanted: Sequence[str]) -> None:
@@ -34,8 +34,10 @@ class Header:
             width = _usual_width(rows)
             full = (row for row in rows if len(row[1]) >= width and 2 * sum(map(bool, row[1])) > width)
             self.number, self.cells = next(full, rows[0])
-        self.is_absent = not wanted and bool(self.cells) and _is_data(rows[0][1])
+        are_numbered = all(re.fullmatch(r"column \d+", key) for key in keys)
+        self.is_absent = are_numbered and bool(self.cells) and _is_data(rows[0][1])
         if self.is_absent:
+            self.matches = len(keys)
             self.number, self.cells = 0, [f"column {number + 1}" for number in range(len(rows[0][1]))]
         self._below = [row for row in rows if row[0] > self.number]
 

@@ -26,13 +26,22 @@ _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 
 _TIME = r"(?P<time>(,? +|T)\d{1,2}:\d\d(:\d\d(\.\d+)?)? ?([ap]m)? ?(z|utc|[-+]\d\d(:?\d\d)?)?)?"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ", re.IGNORECASE)
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(\d{{4}}|\d\d){_TIME}", re.IGNORECASE)
 _PLAIN_DATE = re.compile(
     rf"(\d{{4}}([-/.])\d\d?\2\d\d?|\d{{4}}-(0\d|1[0-2])"
-    rf"|\d\d?[-. ]+{_MONTH}[-, ]+(\d{{4}}|\d\d)|{_MONTH} \d\d?,? \d{{4}})" + _TIME,
+    rf"|\d\d?[-. ]+{_MONTH}[-, ]+(\d{{4}}|\d\d)|{_MONTH} (\d\d?,? )?\d{{4}})" + _TIME,
     re.IGNORECASE,
 )
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_SERIAL_OF_EPOCH = 25_569
+_SERIALS = range(10_000, 73_051)  # From 1927 to 2099. A smaller number is more likely a year or a count.
+_DATE_WORDS = {"date", "datetime", "timestamp", "datum", "fecha", "dob", "birthdate", "birthday"}
+_ACCOUNTANTS_ZERO = re.compile(rf"[{CURRENCIES}] *-|- +[{CURRENCIES}]")
+
+
+class KnownNumber(str):
+    """The text of a cell that its source holds as a number. Its decimal mark is a point, whatever other cells use."""
 
 
 def tidy(text: str) -> str:
@@ -59,6 +68,8 @@ def read_number(text: str, mark: str) -> Decimal | None:
     """
     # NFKC would also turn a superscript or a fraction into plain digits.
     plain = text if text.isascii() else "".join(map(_plain_character, text))
+    if _ACCOUNTANTS_ZERO.fullmatch(plain):
+        return Decimal(0)
     parts = _DRESSED.fullmatch(plain) if len(plain) < 400 else None
     digits = parts and _DIGITS[mark].fullmatch(parts[3])
     if not parts or not digits or (sign := _SIGNS.get(parts[1] + parts[2] + parts[5])) is None:
@@ -85,7 +96,27 @@ def read_label(text: str, mark: str) -> str:
 
 
 def is_date(text: str) -> bool:
-    return bool(_PLAIN_DATE.fullmatch(text) or _YEAR_LAST.fullmatch(text))
+    return bool(_PLAIN_DATE.fullmatch(_WEEKDAY.sub("", text)) or _YEAR_LAST.fullmatch(text))
+
+
+def names_a_date(name: str) -> bool:
+    """Whether a column's name says that it holds dates, as ``OrderDate`` and ``created_at`` do."""
+    words = re.findall(r"[^\W\d]+", name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+    if not words or words[-2:] == ["to", "date"]:  # As in "sales to date".
+        return False
+    return bool(_DATE_WORDS.intersection(words)) or bool(re.search(r"ed (at|on)$", " ".join(words)))
+
+
+def read_numbered_date(number: float) -> float | None:
+    """The days since 1970 of a spreadsheet's serial number, or of a date written 20240131.
+
+    >>> read_numbered_date(45322.0), read_numbered_date(20240131.0), read_numbered_date(2024.0)
+    (19753.0, 19753.0, None)
+    """
+    if _SERIALS.start <= number < _SERIALS.stop:
+        return number - _SERIAL_OF_EPOCH
+    parts = re.fullmatch(r"(19\d\d|20\d\d)(\d\d)(\d\d)\.0", str(number))
+    return read_date("-".join(parts.groups()), "month_first") if parts else None
 
 
 def read_date(text: str, order: str) -> float | None:
@@ -96,7 +127,7 @@ def read_date(text: str, order: str) -> float | None:
         day, month = (parts[1], parts[3]) if order == "day_first" else (parts[3], parts[1])
         year = parts[4] if len(parts[4]) == 4 else datetime.datetime.strptime(parts[4], "%y").year
         text = f"{year}-{month:0>2}-{day:0>2}{parts['time'] or ''}"
-    elif not _PLAIN_DATE.fullmatch(text):
+    elif not _PLAIN_DATE.fullmatch(text := _WEEKDAY.sub("", text)):
         return None
     try:
         moment = datetime.datetime.fromisoformat(text)
@@ -112,7 +143,8 @@ def read_date(text: str, order: str) -> float | None:
 
 def find_decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that the ``cells`` show, if any of them can be read in only one way."""
-    return _vote((cell for cell in cells if "." in cell or "," in cell), read_number, (".", ","))
+    written = (cell for cell in cells if not isinstance(cell, KnownNumber))
+    return _vote((cell for cell in written if "." in cell or "," in cell), read_number, (".", ","))
 
 
 def find_date_order(cells: Iterable[str]) -> str | None:

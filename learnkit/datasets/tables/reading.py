@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import logging
+import numbers
 import os
 import sys
 import warnings
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from learnkit.datasets.tables.header import Header, name_columns
+from learnkit.datasets.tables.notation import KnownNumber
 from learnkit.datasets.tables.table import Conventions, ReadOptions, Table, as_text
 from learnkit.datasets.tables.text import SAMPLE_ROWS, Row, read_text_rows
 from learnkit.errors import InputError, suggest
@@ -22,10 +24,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PIECE_CELLS = 100_000
-
-
-class _Number(str):
-    """The text of a cell that a workbook holds as a number, and so leaves in no doubt."""
 
 
 def is_frame(value: object) -> bool:
@@ -95,7 +93,7 @@ def _gather(
             return
         frame = pd.DataFrame([row[1] for row in piece], [row[0] for row in piece], names, dtype=object)
         for title, column in frame.items() if is_grid else ():
-            if any(column) and all(isinstance(cell, _Number) or not cell for cell in column):
+            if any(column) and all(isinstance(cell, KnownNumber) or not cell for cell in column):
                 frame[title] = [float(cell or "nan") for cell in column]
         yield frame
 
@@ -110,8 +108,10 @@ def _adopt(frame: "pd.DataFrame", name: str, first_row: int) -> "pd.DataFrame":
     for title, (_, column) in zip(name_columns(list(map(str, frame.columns)), name), frame.items(), strict=True):
         if column.dtype.kind in "iuf":
             columns[title] = column.set_axis(rows)
+        elif column.dtype.kind == "m":
+            columns[title] = column.dt.total_seconds().set_axis(rows)
         else:
-            texts = ["" if gap else as_text(cell) for cell, gap in zip(column, column.isna(), strict=True)]
+            texts = ["" if gap else _read_cell(cell) for cell, gap in zip(column, column.isna(), strict=True)]
             columns[title] = pd.Series(texts, rows, dtype=object)
     return pd.DataFrame(columns, rows)
 
@@ -151,7 +151,8 @@ def _read_workbook(path: Path, sheet: str | None) -> Iterator[Row]:
 
 
 def _read_cell(value: Any) -> str:
-    return _Number(as_text(value)) if type(value) in (int, float) else as_text(value)
+    is_number = isinstance(value, numbers.Number) and not isinstance(value, bool)
+    return KnownNumber(as_text(value)) if is_number else as_text(value)
 
 
 def _require_results(path: Path, cells: Iterable[Any], written: Iterable[Any]) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from learnkit.datasets.tables import notation
+from learnkit.datasets.tables.notation import KnownNumber
 from learnkit.errors import InputError, suggest
 
 if TYPE_CHECKING:
@@ -131,7 +132,11 @@ class Table:
         cells = self.read_texts(name)
         mark = self._choose_mark(name, cells) or "."
         missing = self.conventions.options.missing_values
-        return _map(lambda cell: "" if cell in missing else notation.read_label(cell, mark), cells, object)
+
+        def read(cell: str) -> str:
+            return "" if cell in missing else notation.read_label(cell, "." if isinstance(cell, KnownNumber) else mark)
+
+        return _map(read, cells, object)
 
     def read_numbers(self, name: str) -> np.ndarray:
         """The cells as float64; NaN where one is missing."""
@@ -151,6 +156,8 @@ class Table:
 
     def read_dates(self, name: str) -> np.ndarray:
         """The cells as days since 1970; NaN where one is missing."""
+        if (days := self._read_numbered_dates(name)) is not None:
+            return days
         cells = self.read_texts(name)
         order = self.conventions.choose("date_order", name, cells) if self.frame[name].dtype == object else "day_first"
         values = self._parse(name, cells, notation.read_date, "date_order", order)
@@ -160,6 +167,12 @@ class Table:
 
     def guess_kind(self, name: str) -> Kind:
         """What most cells of the column hold."""
+        kind = self._guess_kind_of_cells(name)
+        if kind == "number" and notation.names_a_date(name) and self._read_numbered_dates(name) is not None:
+            return "date"
+        return kind
+
+    def _guess_kind_of_cells(self, name: str) -> Kind:
         if self.frame[name].dtype.kind in "iuf":
             return "number"
         cells = [cell for cell in self.read_texts(name) if not self._is_blank(cell)]
@@ -168,10 +181,21 @@ class Table:
             return "category"
         if 2 * sum(map(notation.is_date, sample)) >= len(sample):
             return "date"
-        if 2 * sum(map(notation.is_number, sample)) < len(sample):
+        numbers = list(filter(notation.is_number, sample))
+        # However often a word such as "unknown" recurs, many different numbers beside it are no categories.
+        are_varied = len(set(numbers)) >= 10 * len(set(sample) - set(numbers))
+        if 2 * len(numbers) < len(sample) and not are_varied:
             return "category"
         are_codes = all(map(str.isdigit, sample)) and any(re.match(r"0\d", cell) for cell in sample)
         return "category" if are_codes else "number"
+
+    def _read_numbered_dates(self, name: str) -> np.ndarray | None:
+        """As :meth:`read_dates`, if every cell is a number that stands for a date."""
+        if not all(self._is_blank(cell) or notation.is_number(cell) for cell in self.read_texts(name)):
+            return None
+        numbers = self.read_numbers(name).tolist()
+        days = [number if np.isnan(number) else notation.read_numbered_date(number) for number in numbers]
+        return None if None in days else np.array(days, np.float64)
 
     @functools.cached_property
     def _spellings(self) -> dict[str, list[str]]:
@@ -190,6 +214,8 @@ class Table:
 
     def _choose_mark(self, name: str, cells: np.ndarray) -> str | None:
         text = "".join(cells)
+        if self.conventions.separator is None:  # Only a text file is sure to hold nothing but text.
+            text = "".join(cell for cell in cells if not isinstance(cell, KnownNumber))
         if self.frame[name].dtype != object or not ("," in text or "." in text):
             return "."
         conventions = self.conventions
@@ -211,6 +237,10 @@ class Table:
             if len(signs := sorted((sign for sign in notation.CURRENCIES if sign in text), key=text.index)) > 1:
                 position = next(position for position, cell in enumerate(cells) if signs[1] in cell)
                 raise self.error_at(position, name, f"is in another currency than the {signs[0]} above it.")
+            if "%" in text:
+                are_bare = np.array(["%" not in cell for cell in cells]) & ~np.isin(values, self._missing_numbers)
+                if (wrong := np.flatnonzero(are_bare & np.isfinite(values) & (np.abs(values) > 1))).size:
+                    raise self.error_at(wrong[0], name, "has no % sign, unlike others. Write all of them one way.")
         values[np.isin(values, self._missing_numbers)] = np.nan
         return values
 
@@ -222,7 +252,8 @@ class Table:
         def parse(cell: str) -> float:
             if self._is_blank(cell):
                 return np.nan
-            readings = {read(cell, each) for each in ([choice] if choice else _CHOICES[topic])} - {None}
+            own = "." if topic == "decimal" and isinstance(cell, KnownNumber) else choice
+            readings = {read(cell, each) for each in ([own] if own else _CHOICES[topic])} - {None}
             if len(readings) > 1:
                 raise self.error_at(cells.tolist().index(cell), name, _DOUBTS[topic])
             return float(readings.pop()) if readings else np.inf
@@ -249,8 +280,8 @@ def listing(names: Sequence[Any], most: int = 8) -> str:
 
 
 def _map(function: Callable[[str], Any], cells: np.ndarray, dtype: Any) -> np.ndarray:
-    results = {cell: function(cell) for cell in dict.fromkeys(cells)}
-    return np.array([results[cell] for cell in cells], dtype)
+    # Typed, since a KnownNumber equals the same text.
+    return np.array(list(map(functools.lru_cache(maxsize=None, typed=True)(function), cells)), dtype)
 
 
 def _agree(choices: Iterable[str | None]) -> str | None:
