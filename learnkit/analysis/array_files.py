@@ -49,7 +49,10 @@ def _open_hdf5(path: Path, key: str | None, split: str | None, option: str) -> A
 
     file, names = OpenFile(path, None, "path"), []
     file.root.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
-    key = _choose(path, names, key and key.removeprefix("/"), option)
+    key = key and key.removeprefix("/")
+    others = {*file.root, key or "/"} - {*names}  # The walk passes over links to arrays.
+    names += [name for name in sorted(others) if isinstance(file.root.get(name), h5py.Dataset)]
+    key = _choose(path, names, key, option)
     if split is None:
         return file.open(key, "key", load=False)
     part = H5PYDataset(path, split, sources={"features": key})

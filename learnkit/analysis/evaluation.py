@@ -1,5 +1,6 @@
 """How good a model's answers are, on raw rows whose targets are known."""
 
+import logging
 import math
 import os
 from typing import Any
@@ -9,23 +10,35 @@ import torch
 
 from learnkit.analysis.examples import Examples
 from learnkit.analysis.prediction import as_frame_if_named, describe_examples
-from learnkit.analysis.predictor import Predictor
-from learnkit.errors import InputError
+from learnkit.analysis.predictor import Predictor, as_probabilities
+from learnkit.errors import InputError, RunError
 from learnkit.loading import load
 from learnkit.models import Model
 from learnkit.monitoring import metrics
 from learnkit.monitoring.reducers import Reduced, find_reducer
 from learnkit.spaces.arrays import map_batch
 
+log = logging.getLogger(__name__)
 
-def evaluate(model: Model | str | os.PathLike[str], X: Any, target: Any = None, **options: Any) -> dict[str, Any]:
+_LOGITS_ADVICE = "Give --from-logits if they are logits, or --no-from-logits if they were fitted to 0 and 1 themselves."
+
+
+def evaluate(
+    model: Model | str | os.PathLike[str],
+    X: Any,
+    target: Any = None,
+    *,
+    from_logits: bool | None = None,
+    **options: Any,
+) -> dict[str, Any]:
     """The metrics of ``model`` on ``X``, ready for JSON. ``X`` and the ``options`` are as for :func:`predict`.
 
     ``target`` is the name of a column or an array in ``X``, an ``.npy`` file or an array; a model that was trained
     on a table knows its column. The result has ``examples`` and ``metrics``, and for a classifier ``classes`` and
-    ``confusion_matrix``, in which a row is a true class.
+    ``confusion_matrix``, in which a row is a true class. Where an example can have several labels, it has the
+    number of ``labels`` instead.
     """
-    predictor = Predictor(load(model) if isinstance(model, str | os.PathLike) else model)
+    predictor = Predictor(load(model) if isinstance(model, str | os.PathLike) else model, from_logits=from_logits)
     examples = describe_examples(as_frame_if_named(X) if predictor.recipe else X, target, **options)
     pieces = [(predictor.run_flat(each.inputs), each.targets) for each in examples.read(predictor, with_targets=True)]
     outputs, targets = (np.concatenate(parts) for parts in zip(*pieces, strict=True))
@@ -34,18 +47,43 @@ def evaluate(model: Model | str | os.PathLike[str], X: Any, target: Any = None, 
     if targets.dtype.kind not in "biuf":
         raise InputError(f"The targets must be numbers, as they were in training, but they are {targets.dtype}.")
     targets, width = targets.reshape(len(targets), -1).astype(np.float64), outputs.shape[1]
-    classes = predictor.find_classes(outputs)
-    if classes is None and width > 1 and targets.shape[1] == 1:  # Scores for labels, as from a hinge loss.
-        classes = list(range(width))
     if targets.shape[1] not in (width, 1):
         raise InputError(f"The model has {width} outputs, but each example has {targets.shape[1]} targets.")
-    if classes is None:
-        found = _judge_values(predictor.restore_units(outputs), predictor.restore_units(targets))
-    else:
-        labels = _read_labels(examples, targets, len(classes))
-        found = _judge_classes(outputs, labels, predictor.gives_probabilities) | {"classes": list(map(str, classes))}
+    if not np.isfinite(outputs).all():
+        raise RunError("Some of the model's outputs are not finite. Is an input huge?")
+    found = _judge(predictor, examples, outputs, targets)
     found["metrics"] = {name: value if math.isfinite(value) else None for name, value in found["metrics"].items()}
     return {"examples": len(outputs)} | found
+
+
+def _judge(predictor: Predictor, examples: Examples, outputs: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+    """The targets tell the task, since the same last layer may serve for classes, labels or values."""
+    width, classes, from_logits = outputs.shape[1], predictor.find_classes(outputs), predictor.from_logits
+    are_binary = bool(np.isin(targets, (0, 1)).all())
+    if targets.shape[1] > 1:
+        is_choice = targets.min() >= 0 and np.allclose(targets.sum(1), 1, atol=1e-3) and bool(are_binary or classes)
+        if not is_choice and predictor.gives_probabilities:
+            raise InputError("The model chooses one class for each example, but the targets do not have exactly one.")
+    else:  # One output may also stand for a share, or for any value.
+        is_choice = width > 1 or are_binary or (classes is not None and np.array_equal(targets, targets.round()))
+    if from_logits:
+        outputs = as_probabilities(outputs, independent=not is_choice)
+    if (predictor.gives_values and width == 1) or not (is_choice or are_binary):
+        return _judge_values(predictor.restore_units(outputs), predictor.restore_units(targets))
+    if predictor.gives_values:
+        raise InputError(f"The model has {width} outputs, but its target is one value.")
+    is_in_doubt = from_logits is None and (outputs.min() < 0 or outputs.max() > 1)
+    if is_in_doubt and (width == 1 or not is_choice):
+        raise InputError(f"The targets are 0 and 1, but the outputs are no probabilities. {_LOGITS_ADVICE}")
+    if not is_choice:
+        return _judge_labels(outputs, targets)
+    classes = classes or list(range(max(2, width)))
+    labels = _read_labels(examples, targets, len(classes))
+    found = _judge_classes(outputs, labels, predictor.gives_probabilities or bool(from_logits))
+    if is_in_doubt:  # The best class is the same either way, but the order of the examples is not.
+        del found["metrics"]["roc_auc"]
+        log.warning("ROC AUC is left out, as the outputs are no probabilities. %s", _LOGITS_ADVICE)
+    return found | {"classes": list(map(str, classes))}
 
 
 def _read_labels(examples: Examples, targets: np.ndarray, classes: int) -> np.ndarray:
@@ -66,6 +104,17 @@ def _judge_classes(outputs: np.ndarray, labels: np.ndarray, are_probabilities: b
     if are_probabilities:
         found["nll"] = float(_finish(metrics.perplexity(*pair)).log())
     return {"metrics": found, "confusion_matrix": confusions.tolist()}
+
+
+def _judge_labels(outputs: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+    """Each column is a choice of its own between 0 and 1."""
+    each = [
+        _judge_classes(output[:, np.newaxis], target.astype(np.int64), are_probabilities=False)["metrics"]
+        for output, target in zip(outputs.T, targets.T, strict=True)
+    ]
+    found = {name: float(np.mean([label[name] for label in each])) for name in each[0]}
+    exact_match = float(((outputs > 0.5) == targets).all(1).mean())
+    return {"metrics": {"exact_match": exact_match} | found, "labels": len(each)}
 
 
 def _judge_values(outputs: np.ndarray, targets: np.ndarray) -> dict[str, Any]:

@@ -74,7 +74,8 @@ class Examples:
             options = dataclasses.replace(options, missing_values=[*recipe.missing_values, *options.missing_values])
             target = target or (recipe.target.name if recipe.target else None)
         if with_targets and target is None:
-            raise InputError(f"Say which column of {self.name} holds the targets, with --target.")
+            advice = "In a file with no header, the first is called 'column 1'."
+            raise InputError(f"Say which column of {self.name} holds the targets, with --target. {advice}")
         id_column = self.id_column or (recipe.id_column if recipe and not with_targets else None)
         wanted = [*(recipe.feature_names if recipe else ()), *filter(None, [id_column, target])]
         for table in stream_table(self.source, wanted, options):
@@ -87,7 +88,8 @@ class Examples:
 
     def _read_arrays(self, predictor: Predictor, with_targets: bool, surprises: Surprises) -> Iterator[Piece]:
         recipe = predictor.recipe
-        inputs = open_array(Path(self.source), self.key, self.split) if _is_path(self.source) else as_array(self.source)
+        source = self.source
+        inputs = open_array(Path(source), self.key, self.split) if _is_path(source) else _as_rows(source, "examples")
         if len(inputs.shape) < 2:  # One example, unless an example is one number.
             width = len(recipe.features) if recipe else predictor.space.get_total_dimension()
             inputs = np.asarray(inputs).reshape((-1, 1) if width == 1 else (1, -1))
@@ -111,7 +113,7 @@ class Examples:
         if _is_path(given) and Path(given).is_file():
             targets = open_array(Path(given), None, None, are_targets=True)
         elif given is not None and not isinstance(given, str):
-            targets = as_array(given)
+            targets = _as_rows(given, "targets")
         elif _is_path(self.source) and Path(self.source).suffix.lower() != ".npy":
             targets = open_array(Path(self.source), given, self.split, are_targets=True)
         else:
@@ -136,6 +138,13 @@ class Examples:
 
 def _is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
+
+
+def _as_rows(values: Any, what: str) -> np.ndarray:
+    try:
+        return as_array(values)
+    except ValueError:
+        raise InputError(f"The {what} are not all of one size.") from None
 
 
 def _read_numbers(table: Table, besides: list[str]) -> np.ndarray:

@@ -1,7 +1,9 @@
 """A model's answers for raw rows."""
 
 import contextlib
+import dataclasses
 import gzip
+import logging
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -11,10 +13,10 @@ from typing import TYPE_CHECKING, Any, TextIO
 import numpy as np
 
 from learnkit.analysis.examples import Examples
-from learnkit.analysis.predictor import Predictor
+from learnkit.analysis.predictor import Predictor, as_probabilities
 from learnkit.datasets.tables.reading import is_frame
 from learnkit.datasets.tables.table import ReadOptions
-from learnkit.errors import InputError, RunError
+from learnkit.errors import InputError, RunError, suggest
 from learnkit.loading import load
 from learnkit.models import Model
 from learnkit.storage import prepare_to_write, write_atomically
@@ -22,25 +24,36 @@ from learnkit.storage import prepare_to_write, write_atomically
 if TYPE_CHECKING:
     import pandas as pd
 
+log = logging.getLogger(__name__)
+
 _FORMULA = re.compile(r"[=+\-@\t\r\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"[-+]\d+(\.\d+)?([eE][-+]?\d+)?")
 _SEPARATORS = {".csv": ",", ".txt": ",", "": ",", ".tsv": "\t"}
 
 
-def predict(model: Model | str | os.PathLike[str], X: Any, batch_size: int = 1000, **options: Any) -> Any:
+def predict(
+    model: Model | str | os.PathLike[str],
+    X: Any,
+    batch_size: int = 1000,
+    *,
+    from_logits: bool | None = None,
+    **options: Any,
+) -> Any:
     """What ``model``, or the model in that file or run folder, makes of the raw examples in ``X``.
 
     For a DataFrame or a file, and for any model that was trained on a table, the result is a DataFrame with the
     columns that ``learnkit predict`` writes; it keeps a DataFrame's index. An array must then have its columns in
     the order of ``model.recipe.feature_names``. For an array and any other model, it is the array of outputs.
-    Preprocessing that was fitted in training is repeated.
+    Preprocessing that was fitted in training is repeated. ``from_logits`` turns logits into probabilities.
 
     The ``options`` are ``id_column``, ``key``, ``split``, and those of ``TableDataset`` that say how to read a file.
     """
-    predictor = Predictor(load(model) if isinstance(model, str | os.PathLike) else model, batch_size)
+    predictor = Predictor(load(model) if isinstance(model, str | os.PathLike) else model, batch_size, from_logits)
     X = as_frame_if_named(X) if predictor.recipe else X
     if predictor.recipe is None and not is_frame(X) and not isinstance(X, str | os.PathLike):
-        return predictor.run(X)
+        if given := [name for name, value in options.items() if value is not None]:
+            raise InputError(f"X is an array, so it has no {' or '.join(given)}.")
+        return as_probabilities(predictor.run_flat(X)) if from_logits else predictor.run(X)
     import pandas as pd
 
     examples = describe_examples(X, **options)
@@ -69,17 +82,22 @@ def as_frame_if_named(X: Any) -> Any:
 def describe_examples(source: Any, target: Any = None, **options: Any) -> Examples:
     """:class:`Examples` from flat keyword arguments."""
     own = {name: options.pop(name, None) for name in ("id_column", "key", "split")}
+    known = [field.name for field in dataclasses.fields(ReadOptions)]
+    if unknown := [name for name in options if name not in known]:
+        raise InputError(f"There is no option {unknown[0]!r}. {suggest(unknown[0], [*own, *known])}")
     source = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
     return Examples(source, target, options=ReadOptions(**options), **own)
 
 
 def stream_predictions(predictor: Predictor, examples: Examples) -> Iterator["pd.DataFrame"]:
     """The predictions in order, a piece at a time."""
-    done = 0
+    done, is_in_doubt = 0, predictor.from_logits is None and not predictor.gives_probabilities
     for piece in examples.read(predictor):
         outputs = predictor.run_flat(piece.inputs)
         if (wrong := np.flatnonzero(~np.isfinite(outputs).all(1))).size:
             raise RunError(f"The model's output for example {done + wrong[0] + 1} is not finite. Is an input huge?")
+        if is_in_doubt and not done and outputs.shape[1] == 1 and predictor.find_classes(outputs):
+            log.warning("A score above 0.5 is taken for the second class. If it is a logit, give --from-logits.")
         frame, done = predictor.tabulate(outputs), done + len(outputs)
         for name, ids in piece.ids.items():
             frame.insert(0, f"id_{name}" if name in frame else name, ids)

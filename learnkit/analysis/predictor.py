@@ -23,9 +23,12 @@ if TYPE_CHECKING:
 
 
 class Predictor:
-    """Runs ``model`` in evaluation mode on examples as its training set held them, before any preprocessing."""
+    """Runs ``model`` in evaluation mode on examples as its training set held them, before any preprocessing.
 
-    def __init__(self, model: Model, batch_size: int = 1000) -> None:
+    ``from_logits`` says whether scores are logits, which no model shows by itself; ``None`` leaves that open.
+    """
+
+    def __init__(self, model: Model, batch_size: int = 1000, from_logits: bool | None = None) -> None:
         if not isinstance(model, Model):
             raise InputError(f"Predictions need a model, not a {type(model).__name__}.")
         if batch_size < 1:
@@ -39,6 +42,15 @@ class Predictor:
         stored = model.stored_space
         # A view converter keeps images channel by channel. Every other way from images to rows goes pixel by pixel.
         self._rows_are_by_channel = stored is None or (isinstance(stored, VectorSpace) and bool(model.image_space))
+        self.from_logits = from_logits
+        if from_logits and (self.gives_probabilities or self.gives_values):
+            what = "values of a regression" if self.gives_values else "probabilities already"
+            raise InputError(f"The model's outputs are {what}, not logits. Leave out --from-logits.")
+
+    @property
+    def gives_values(self) -> bool:
+        """Whether the model is known to be a regression."""
+        return self.recipe is not None and isinstance(self.recipe.target, NumberColumn)
 
     @functools.cached_property
     def gives_probabilities(self) -> bool:
@@ -80,7 +92,7 @@ class Predictor:
         """The names of the classes that ``outputs`` choose between, if they do."""
         width = outputs.shape[1]
         if self.recipe is None or self.recipe.target is None:
-            classifies = self.gives_probabilities or getattr(self.model, "classifies", False)
+            classifies = self.gives_probabilities or self.from_logits or getattr(self.model, "classifies", False)
             return list(range(max(2, width))) if classifies else None
         classes = self.recipe.classes
         return classes if classes is not None and len(classes) == max(2, width) else None
@@ -97,8 +109,9 @@ class Predictor:
         if (classes := self.find_classes(outputs)) is None:
             names = [f"prediction_{number}" for number in range(outputs.shape[1])]
             return pd.DataFrame(self.restore_units(outputs), columns=names if len(names) > 1 else ["prediction"])
+        outputs = as_probabilities(outputs) if self.from_logits else outputs
         scores = np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
-        prefix = "p" if self.gives_probabilities else "score"
+        prefix = "p" if self.gives_probabilities or self.from_logits else "score"
         frame = pd.DataFrame(scores, columns=[f"{prefix}_{name}" for name in classes])
         frame.insert(0, "prediction", np.array(_as_own_type(classes))[scores.argmax(1)])
         return frame
@@ -154,6 +167,12 @@ class Predictor:
                 return as_array(reorder_axes(as_tensor(X), axes, layout).flatten(1))
         wanted = ", ".join(map(str, images.get_batch_shape("examples")))
         raise InputError(f"The model takes images of shape ({wanted}), but the input has shape {X.shape}.")
+
+
+def as_probabilities(logits: np.ndarray, independent: bool = False) -> np.ndarray:
+    """The softmax of each row; the sigmoid, if the columns are ``independent`` or there is only one."""
+    tensor = torch.tensor(logits, dtype=torch.float64)
+    return as_array(tensor.sigmoid() if independent or logits.shape[1] == 1 else tensor.softmax(1))
 
 
 def _as_own_type(classes: list[Any]) -> list[Any]:

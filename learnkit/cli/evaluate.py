@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_options(parser)
     add = parser.add_argument
     add("--target", metavar="NAME", help="the column, array or .npy file of the targets (default: as in training)")
+    add("--from-logits", action=argparse.BooleanOptionalAction, help="whether the model's scores are logits")
     add("--json", action="store_true", help="print it all as JSON")
 
 
@@ -31,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
     with contextlib.redirect_stdout(sys.stderr if arguments.json else sys.stdout):  # Remarks stay out of the JSON.
         file, model = open_model(arguments)
         facts: dict[str, Any] = {"model": str(file)} | evaluate(
-            model, arguments.input, arguments.target, **collect_options(arguments)
+            model, arguments.input, arguments.target, from_logits=arguments.from_logits, **collect_options(arguments)
         )
     if arguments.json:
         print(json.dumps(facts, indent=2))
@@ -42,6 +43,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _show(facts: dict[str, Any]) -> None:
     print_table(["metric", "value"], list(facts["metrics"].items()))
+    if "labels" in facts:
+        print(f"All but exact_match are means over the {facts['labels']} labels, each predicted where it is above 0.5.")
     if not (classes := facts.get("classes")):
         return
     meaning = f"of the class {classes[1]!r}" if len(classes) == 2 else "means over the classes"

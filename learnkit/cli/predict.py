@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_options(parser)
     add = parser.add_argument
     add("-o", "--output", metavar="OUT", help="a .csv or .tsv file, or one with .gz (default: standard output)")
+    add("--from-logits", action=argparse.BooleanOptionalAction, help="whether the model's scores are logits")
     add("--batch-size", type=at_least(1, int), default=1000, metavar="N", help="(default: 1000)")
 
 
@@ -29,5 +30,6 @@ def run(arguments: argparse.Namespace) -> None:
     with contextlib.redirect_stdout(sys.stderr if path is None else stdout):  # Remarks stay out of the predictions.
         file, model = open_model(arguments)
         examples = describe_examples(arguments.input, **collect_options(arguments))
-        rows = write_predictions(Predictor(model, arguments.batch_size), examples, path or stdout)
+        predictor = Predictor(model, arguments.batch_size, arguments.from_logits)
+        rows = write_predictions(predictor, examples, path or stdout)
         print(f"Wrote {count(rows, 'prediction')} from {file}{f' to {path}' if path else ''}.")

@@ -13,6 +13,8 @@ import torch
 from sklearn import metrics
 
 import learnkit
+from learnkit import InputError
+from learnkit.analysis import evaluate
 from learnkit.datasets import DenseDesignMatrix, TableDataset, VectorSpacesDataset
 from learnkit.datasets.preprocessing import Standardize
 from learnkit.layers import Linear, Sigmoid, Softmax
@@ -247,3 +249,90 @@ def test_an_array_that_does_not_fit(command, X, message):
     np.save("x.npy", X)
     status, _, err = command("predict", "model.pkl", "x.npy")
     assert status == 2 and message in err
+
+
+def passing_on(layer, dataset):
+    """A model whose last layer gets the inputs themselves as its logits."""
+    model = train(dataset, layer)
+    with torch.no_grad():
+        for parameter in model.get_params():
+            parameter.copy_(torch.eye(*parameter.shape) if parameter.ndim == 2 else 0)
+    learnkit.save("model.pkl", model)
+    return model
+
+
+@pytest.mark.parametrize(("layer", "flags"), [(Sigmoid, []), (Linear, ["--from-logits"])])
+def test_evaluate_several_labels_for_each_example(command, layer, flags):
+    rng = np.random.RandomState(0)
+    X = rng.randn(60, 3)
+    y = 1.0 * (X + rng.randn(60, 3) > 0)
+    passing_on(layer(3), DenseDesignMatrix(X=X, y=y))
+    np.savez("test.npz", X=X, y=y)
+    scores = metrics.precision_recall_fscore_support(y, X > 0, average="macro")
+    expected = dict(zip(["precision", "recall", "f1"], scores, strict=False)) | {
+        "exact_match": metrics.accuracy_score(y, X > 0),
+        "accuracy": 1 - metrics.hamming_loss(y, X > 0),
+        "roc_auc": metrics.roc_auc_score(y, X),
+    }
+    facts = json.loads(command("evaluate", "model.pkl", "test.npz", "--json", *flags).out)
+    assert facts["metrics"] == pytest.approx(expected)
+    assert ("--from-logits" in command("evaluate", "model.pkl", "test.npz").err) == bool(flags)
+    with pytest.raises(InputError, match="do not have exactly one"):
+        evaluate(train(DenseDesignMatrix(X=X, y=y.argmax(1)), Softmax()), X, y)
+
+
+def test_logits_of_several_classes(caplog):
+    rng = np.random.RandomState(0)
+    X = rng.randn(60, 3)
+    y, p = (X + rng.randn(60, 3)).argmax(1), np.exp(X) / np.exp(X).sum(1, keepdims=True)
+    model = passing_on(Linear(3), DenseDesignMatrix(X=X, y=np.eye(3)[y]))
+    for targets in (y, np.eye(3)[y]):
+        found = evaluate(model, X, targets)["metrics"]
+        assert found["accuracy"] == np.mean(X.argmax(1) == y) and "roc_auc" not in found
+    assert "ROC AUC is left out" in caplog.text
+    found = evaluate(model, X, y, from_logits=True)["metrics"]
+    assert found["roc_auc"] == pytest.approx(metrics.roc_auc_score(y, p, multi_class="ovr"))
+    assert found["nll"] == pytest.approx(metrics.log_loss(y, p))
+    np.testing.assert_allclose(learnkit.predict(model, X, from_logits=True), p, atol=1e-6)
+
+
+def test_a_single_score_is_not_guessed_to_be_a_logit_or_a_share(command, frame):
+    frame = frame.assign(kind=np.where(frame["size"] > 1.5, "yes", "no"))
+    frame.to_csv("test.csv", index=False)
+    dataset = TableDataset(frame, "kind", features=["size"])
+    passing_on(Linear(1), dataset)
+    assert command("evaluate", "model.pkl", "test.csv").status == 2
+    assert "give --from-logits" in command("predict", "model.pkl", "test.csv").err
+    for flag, threshold in (("--from-logits", 0), ("--no-from-logits", 0.5)):
+        expected = np.where(dataset.X[:, 0] > threshold, "yes", "no")
+        assert read(command("predict", "model.pkl", "test.csv", flag)).prediction.tolist() == expected.tolist()
+        facts = json.loads(command("evaluate", "model.pkl", "test.csv", flag, "--json").out)
+        assert facts["metrics"]["accuracy"] == np.mean(expected == frame.kind)
+
+
+def test_a_sigmoid_that_predicts_a_share_is_judged_on_values():
+    X = np.random.RandomState(0).randn(60, 1)
+    shares = 1 / (1 + np.exp(-X))
+    model = passing_on(Sigmoid(1), DenseDesignMatrix(X=X, y=shares))
+    assert evaluate(model, X, shares)["metrics"]["r2"] == pytest.approx(1)
+    with pytest.raises(InputError, match="probabilities already"):
+        evaluate(model, X, shares, from_logits=True)
+
+
+def test_mistaken_arguments_from_python(frame, probabilities):
+    with pytest.raises(InputError, match="Did you mean 'id_column'"):
+        learnkit.predict("model.pkl", frame, idcolumn="id")
+    with pytest.raises(InputError, match="not all of one size"):
+        learnkit.predict("model.pkl", [[1, 2], [1]])
+
+
+def test_evaluate_a_file_with_no_header_and_linked_arrays():
+    rng = np.random.RandomState(0)
+    X, y = rng.randn(60, 3), rng.randint(3, size=60)
+    model = passing_on(Softmax(), DenseDesignMatrix(X=X, y=y))
+    np.savetxt("bare.csv", np.column_stack([y, X]), delimiter=",")
+    with h5py.File("linked.h5", "w") as file:
+        file.update({"raw/a": X, "raw/b": y, "X": h5py.SoftLink("/raw/a"), "raw/c": h5py.SoftLink("/raw/b")})
+    for found in (evaluate(model, "bare.csv", "column 1"), evaluate(model, "linked.h5", "/raw/c")):
+        assert found["examples"] == 60 and found["metrics"]["accuracy"] == np.mean(X.argmax(1) == y)
+    assert len(TableDataset("bare.csv", "column 1")) == 60
