@@ -8,6 +8,7 @@ from torch import Tensor
 
 from learnkit.arguments import NonNegative, checked
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin
+from learnkit.engine import NoiseStream
 from learnkit.errors import InputError
 from learnkit.logits import binary_cross_entropy
 from learnkit.spaces import Batch
@@ -28,30 +29,35 @@ class UnsupervisedCost(DefaultDataSpecsMixin, Cost):
                 raise InputError(message, self)
 
 
-class MeanSquaredReconstructionError(UnsupervisedCost):
-    """The squared difference between the input and ``model.reconstruct`` of it, summed over the features."""
-
+class _ReconstructionCost(UnsupervisedCost):
     family, methods = "an autoencoder", ("reconstruct",)
+
+    def setup(self, model: Any, dataset: Any = None) -> None:
+        super().setup(model, dataset)
+        if hasattr(model, "log_likelihood_lower_bound"):
+            message = f"{type(self).__name__} cannot train a VAE, whose reconstructions are samples."
+            raise InputError(f"{message} Use learnkit.models.vae.VAECriterion.", self)
+
+
+class MeanSquaredReconstructionError(_ReconstructionCost):
+    """The squared difference between the input and ``model.reconstruct`` of it, summed over the features."""
 
     def cost_per_example(self, model: Any, data: Tensor, **kwargs: Any) -> Tensor:
         errors: Tensor = data - model.reconstruct(data)
         return errors.square().flatten(1).sum(1)
 
 
-class MeanBinaryCrossEntropy(UnsupervisedCost):
+class MeanBinaryCrossEntropy(_ReconstructionCost):
     """The cross-entropy of ``model.reconstruct`` for an input from 0 to 1, summed over the features."""
-
-    family, methods = "an autoencoder", ("reconstruct",)
 
     def setup(self, model: Any, dataset: Any = None) -> None:
         super().setup(model, dataset)
-        name = getattr(model, "act_dec", None)
-        if isinstance(name, str) and name not in ("sigmoid", "hard_sigmoid", "softmax"):
-            raise InputError(
-                f"{type(self).__name__} needs reconstructions from 0 to 1, but act_dec is {name}. "
-                "Make it sigmoid, or use MeanSquaredReconstructionError.",
-                self,
-            )
+        needs, activation = f"{type(self).__name__} needs reconstructions from 0 to 1", getattr(model, "act_dec", None)
+        if not _gives_probabilities(activation, model.get_input_space().get_total_dimension()):
+            message = f"{needs}, but act_dec is {getattr(activation, '__name__', activation)}."
+            raise InputError(f"{message} Make it sigmoid, or use MeanSquaredReconstructionError.", self)
+        if getattr(model, "is_real_valued", False):
+            raise InputError(f"{needs}, but the visible units are Gaussian. Use MeanSquaredReconstructionError.", self)
 
     def cost_per_example(self, model: Any, data: Tensor, **kwargs: Any) -> Tensor:
         return binary_cross_entropy(data, model.reconstruct(data)).flatten(1).sum(1)
@@ -90,6 +96,17 @@ class NormalizedSymmetricMSRE(SymmetricMSRE):
 
     def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
         return super().cost_per_example(model, data) / _half_squares(*model.flatten_inputs(data)).mean()
+
+
+def _gives_probabilities(activation: Any, width: int) -> bool:
+    """A function or module is tried on a range of values, unless it has state, which could change."""
+    if activation is None or isinstance(activation, str):
+        return activation in (None, "sigmoid", "hard_sigmoid", "softmax")
+    if isinstance(activation, torch.nn.Module) and activation.state_dict():
+        return True
+    with NoiseStream("trial").active():
+        low, high = activation(torch.linspace(-3, 3, 7)[:, None].repeat(1, width)).aminmax()
+    return bool(low >= 0 and high <= 1)
 
 
 def _half_squares(X: Tensor, Y: Tensor) -> Tensor:

@@ -71,8 +71,9 @@ class TorchLayer(Layer):
         for part in lazy:  # It has become another class, which takes other arguments.
             vars(part).pop(CONSTRUCTOR_CALL, None)
         found = self.module_output_space or self._find_space(output)
+        length = len(output) if isinstance(output, Tensor) and output.ndim == 1 else _TRIAL_ROWS
         try:
-            if (rows := found.batch_size(output)) != _TRIAL_ROWS:
+            if (rows := found.batch_size(_unsqueeze(found, output, length))) != _TRIAL_ROWS:
                 raise InputError(f"It has {rows} examples for {_TRIAL_ROWS}.")
         except (TypeError, InputError) as error:
             message = f"The output of {self.describe()} is not a batch in {found}. {error}"
@@ -83,25 +84,26 @@ class TorchLayer(Layer):
         return self.run_module(state_below)
 
     def run_module(self, state_below: Batch) -> Batch:
-        space = self.get_input_space()
-        if self.module_input_space is not None:
-            batch = space.convert(state_below, self.module_input_space)
-        else:
-            batch = _with_torch_axes(space, state_below)
-            batch = batch.flatten(1) if self.flattens_images else batch
-        if self.copies_input:
-            batch = map_batch(lambda part: part.clone(memory_format=torch.contiguous_format), batch)
-        arguments = batch if isinstance(batch, tuple) else (batch,)
-        if self.training and self.vector_batch_norms and space.count_examples(state_below) == 1:
-            with _evaluating([self.module.get_submodule(name) for name in self.vector_batch_norms]):
-                return self.module(*arguments)  # One value has no variance, so the running statistics serve.
-        return self.module(*arguments)
+        space, output = self.get_output_space(), self._call_module(state_below)
+        if isinstance(space, ArraySpace) and not isinstance(output, Tensor):
+            message = f"{self.describe()} returned a {type(output).__name__}, but in its trial a batch in {space}."
+            raise InputError(f"{message} It must return the same in training and in evaluation mode.", self._culprit())
+        return _unsqueeze(space, output, self.get_input_space().count_examples(state_below))
+
+    def cost_per_unit(self, Y: Batch, Y_hat: Batch) -> Tensor:
+        raise InputError(
+            f"The last layer, {self.describe()}, has no cost, as it is a plain module. After logits, add "
+            "learnkit's Softmax {no_affine: true}. Or give the algorithm a cost such as learnkit.costs.SquaredError.",
+            self._culprit(),
+        )
 
     def get_parameter_channels(self) -> dict[str, Any]:
         """For each matrix or kernel the norms of its units' weights, and for other parameters their values."""
         channels: dict[str, Any] = {}
         for path, parameter in self.module.named_parameters():
             name = path.replace(".", "_")
+            if not parameter.is_floating_point():
+                continue
             if parameter.ndim > 1:
                 channels |= summarise(f"{name}_norms", parameter.flatten(1).norm(dim=1))
             elif parameter.numel():
@@ -119,6 +121,21 @@ class TorchLayer(Layer):
     def describe(self) -> str:
         kind = type(self.module).__name__
         return f"{kind} {self.layer_name!r}" if self.layer_name else kind
+
+    def _call_module(self, state_below: Batch) -> Batch:
+        space = self.get_input_space()
+        if self.module_input_space is not None:
+            batch = space.convert(state_below, self.module_input_space)
+        else:
+            batch = _with_torch_axes(space, state_below)
+            batch = batch.flatten(1) if self.flattens_images else batch
+        if self.copies_input:
+            batch = map_batch(lambda part: part.clone(memory_format=torch.contiguous_format), batch)
+        arguments = batch if isinstance(batch, tuple) else (batch,)
+        if self.training and self.vector_batch_norms and space.count_examples(state_below) == 1:
+            with _evaluating([self.module.get_submodule(name) for name in self.vector_batch_norms]):
+                return self.module(*arguments)  # One value has no variance, so the running statistics serve.
+        return self.module(*arguments)
 
     def _find_output(self, space: Space) -> Batch:
         """Try images as they are and flattened, the likelier first."""
@@ -150,13 +167,14 @@ class TorchLayer(Layer):
             if isinstance(part, _BatchNorm):
                 self.vector_batch_norms += [watched[part]] if shape[0] * shape[2:].numel() == _TRIAL_ROWS else []
             elif len(shape) == 2 and shape[0] == _TRIAL_ROWS:
-                raise InputError(f"{type(part).__name__} would read a batch of vectors as one sequence")
+                advice = "For sequences, use learnkit's own layers, or a TorchLayer with a SequenceSpace as input_space"
+                raise InputError(f"{type(part).__name__} would read a batch of vectors as one sequence. {advice}")
 
         batch = map_batch(lambda part: part.to(find_device(self)), space.get_origin_batch(_TRIAL_ROWS))
         with contextlib.ExitStack() as hooks, _evaluating(list(self.modules())), torch.no_grad():
             for part in watched:
                 hooks.enter_context(part.register_forward_pre_hook(note))
-            return self.run_module(batch)
+            return self._call_module(batch)
 
     def _find_space(self, output: Batch) -> Space:
         if isinstance(output, tuple | list):
@@ -165,8 +183,8 @@ class TorchLayer(Layer):
             kind = "a single number" if isinstance(output, Tensor) else f"a {type(output).__name__}"
             message = f"{self.describe()} must return a tensor or a tuple of them, one row to an example, not {kind}."
             raise InputError(message, self._culprit())
-        if output.ndim == 2:
-            return VectorSpace(output.shape[1])
+        if output.ndim <= 2:
+            return VectorSpace(output.shape[1:].numel())
         return feature_maps(output.shape[2:], output.shape[1]) if output.ndim == 4 else TensorSpace(output.shape[1:])
 
     def _culprit(self) -> nn.Module:
@@ -184,6 +202,17 @@ def _takes_images(module: nn.Module) -> bool | None:
     if not guesses:
         return None
     return guesses[0] if isinstance(module, nn.Sequential) else any(guesses)
+
+
+def _unsqueeze(space: Space, output: Batch, rows: int) -> Batch:
+    """Put back the axes of size one that ``squeeze`` takes: that of a single example, or of a single unit."""
+    if isinstance(space, ArraySpace) and isinstance(output, Tensor):
+        shape = space.get_batch_shape(rows)
+        if output.ndim < len(shape) and [size for size in shape if size != 1] == list(output.squeeze().shape):
+            return output.reshape(shape)
+    if isinstance(space, CompositeSpace) and isinstance(output, tuple | list) and len(output) == len(space.components):
+        return tuple(_unsqueeze(*pair, rows) for pair in zip(space.components, output, strict=True))
+    return output
 
 
 def _with_torch_axes(space: Space, batch: Batch) -> Batch:

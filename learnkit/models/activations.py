@@ -20,17 +20,22 @@ _BY_NAME: dict[str, Function] = {
     "softplus": lambda z: F.softplus(z, threshold=40),
     "tanh": torch.tanh,
     "relu": torch.relu,
+    "leaky_relu": F.leaky_relu,
     "elu": F.elu,
     "selu": F.selu,
     "gelu": F.gelu,
     "silu": F.silu,
     "softsign": F.softsign,
+    "mish": F.mish,
     "abs": torch.abs,
     "square": torch.square,
+    "arctan": torch.arctan,
+    "erf": torch.erf,
     "exp": torch.exp,
     "sin": torch.sin,
     "cos": torch.cos,
 }
+_THEANO_NAMES = {"sqr": "square", "abs_": "abs"}
 
 
 def find_activation(given: Activation, owner: object, argument: str) -> str | Function:
@@ -38,6 +43,7 @@ def find_activation(given: Activation, owner: object, argument: str) -> str | Fu
     if given is None:
         return "linear"
     if isinstance(given, str):
+        given = _THEANO_NAMES.get(given, given)
         if given not in _BY_NAME:
             raise InputError(f"There is no activation {given!r}. {suggest(given, _BY_NAME)}", owner, argument)
         return given

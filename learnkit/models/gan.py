@@ -3,17 +3,18 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from learnkit.arguments import Count, checked
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
-from learnkit.layers import Layer
+from learnkit.layers import Layer, TorchLayer
 from learnkit.models.base import Model
 from learnkit.models.generative import bind_to_spaces, sampling
 from learnkit.models.inputs import read_arrays
+from learnkit.models.mlp import MLP
 from learnkit.spaces import Batch, DataSpecs, VectorSpace
 from learnkit.spaces.simple import ArraySpace
 
@@ -118,7 +119,18 @@ class GAN(Model):
         if (scores := self.discriminator.get_output_space().get_total_dimension()) != 1:
             message = f"The discriminator must give one score for each example, but it gives {scores}."
             raise InputError(message, self, "discriminator")
+        if _ends_with_sigmoid(self.discriminator):
+            message = "The discriminator's score is a logit, so leave out its final torch.nn.Sigmoid."
+            raise InputError(message, self, "discriminator")
         self.input_space, self.output_space = taken, VectorSpace(1)
+
+
+def _ends_with_sigmoid(module: nn.Module) -> bool:
+    """Only where the order is known: a module of the user's may call its parts in any."""
+    if isinstance(module, TorchLayer):
+        return _ends_with_sigmoid(module.module)
+    stages = module.layers if isinstance(module, MLP) else list(module) if isinstance(module, nn.Sequential) else []
+    return _ends_with_sigmoid(stages[-1]) if stages else isinstance(module, nn.Sigmoid)
 
 
 def _behind(prefix: str, channels: dict[str, Any]) -> dict[str, Any]:

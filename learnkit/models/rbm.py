@@ -196,6 +196,7 @@ class GaussianBinaryRBM(RBM):
     The other arguments are those of :class:`RBM`.
     """
 
+    is_real_valued = True
     sigma_driver: Tensor
 
     @checked

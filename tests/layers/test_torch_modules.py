@@ -197,3 +197,39 @@ def test_a_module_from_the_users_file(command, tmp_path, request):
     assert outcome.status == 2
     assert "gate.yaml:6:" in outcome.err
     assert "Linear 'h1' cannot take its input" in outcome.err
+
+
+class Squeezing(nn.Linear):
+    def forward(self, X):
+        return super().forward(X).squeeze()
+
+
+class TwoFaced(nn.Linear):
+    def forward(self, X):
+        return (super().forward(X), X) if self.training else super().forward(X)
+
+
+@pytest.mark.parametrize("units", [1, 3])
+@pytest.mark.parametrize("declared", [False, True])
+def test_squeezed_axes_are_put_back(units, declared):
+    model = TorchModel(Squeezing(5, units), VectorSpace(5), VectorSpace(units) if declared else None)
+    assert model.get_output_space() == VectorSpace(units)
+    for X in torch.randn(5, 5).split(4):
+        assert torch.equal(model.fprop(X), F.linear(X, model.module.weight, model.module.bias))
+
+
+def test_integer_parameters_get_no_channels():
+    module = nn.Linear(5, 3, bias=False)
+    module.table = nn.Parameter(torch.ones(2, 2, dtype=torch.long), requires_grad=False)
+    assert set(TorchModel(module).get_parameter_channels()) == {f"weight_norms_{s}" for s in ("min", "mean", "max")}
+
+
+def test_another_output_in_training_is_explained():
+    with pytest.raises(InputError, match=r"TwoFaced returned a tuple, .* same in training and in evaluation"):
+        small_run(1, TorchModel(TwoFaced(5, 3)), blobs(), cost=SquaredError()).main_loop()
+
+
+def test_a_last_module_is_blamed_for_having_no_cost():
+    with pytest.raises(InputError, match="no_affine") as caught:
+        small_run(1, MLP([module := nn.Linear(5, 3)]), blobs()).main_loop()
+    assert caught.value.culprit is module

@@ -148,6 +148,8 @@ def test_misclass_counts_real_and_fake_alike():
         (lambda: small_gan(discriminator=MLP([Linear()], nvis=4)), r"discriminator takes VectorSpace\(dim=4\)"),
         (lambda: small_gan(discriminator=MLP([Linear(2)])), "one score for each example, but it gives 2"),
         (lambda: GAN(MLP([Linear()]), MLP([Linear()]), 2).sample(1), "bind it to a dataset"),
+        (lambda: small_gan(discriminator=MLP([Linear(1), nn.Sigmoid()])), "leave out its final torch.nn.Sigmoid"),
+        (lambda: small_gan(discriminator=TorchModel(nn.Sequential(nn.Linear(3, 1), nn.Sigmoid()))), "is a logit"),
         (lambda: small_gan().sample(0), "num_samples must be"),
         (lambda: GeneratorCost("hing"), "Did you mean 'hinge'"),
         (lambda: train(small_gan(), SGD(0.1, batch_size=5)), "Alternating"),

@@ -15,7 +15,7 @@ from learnkit.layers.base import adopt_layers, with_prefix
 from learnkit.models.blocks import Block
 from learnkit.models.dbm.hidden import HiddenLayer, Softmax, State
 from learnkit.models.dbm.procedures import GibbsEvenOdd, InferenceProcedure, SamplingProcedure, WeightDoubling
-from learnkit.models.dbm.visible import BinaryVector, VisibleLayer
+from learnkit.models.dbm.visible import BinaryVector, GaussianVisLayer, VisibleLayer
 from learnkit.spaces import Batch, DataSpecs, Space
 
 DEFAULT_SEED = (2012, 10, 17)
@@ -61,6 +61,11 @@ class DBM(Block):
     @property
     def batch_size(self) -> int | None:
         return self.force_batch_size
+
+    @property
+    def is_real_valued(self) -> bool:
+        """Whether its reconstructions can lie outside 0 to 1."""
+        return isinstance(self.visible_layer, GaussianVisLayer)
 
     def add_layers(self, layers: Sequence[HiddenLayer]) -> None:
         """Put more hidden layers on top."""

@@ -79,6 +79,8 @@ class MF_L2_ActCost(DBMCost):
 class MF_L1_ActCost(MF_L2_ActCost):
     """As :class:`MF_L2_ActCost`, with the absolute distance, of which each layer's ``eps`` is free."""
 
+    term_name = "MF_L1_ActCost"
+
     def __init__(
         self, targets: PerLayer, coeffs: PerLayer, eps: PerLayer | None = None, supervised: bool = False
     ) -> None:

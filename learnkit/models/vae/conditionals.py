@@ -100,7 +100,10 @@ class Conditional(Trainable):
 
     def _make_output_layer(self) -> Layer:
         layers = [Linear(self.ndim, name, irange=0.01) for name in self.parameter_names]
-        return layers[0] if len(layers) == 1 else CompositeLayer("output", layers)
+        top = layers[0] if len(layers) == 1 else CompositeLayer("output", layers)
+        while any(layer.layer_name == top.layer_name for layer in self.mlp.layers):
+            top.layer_name = f"{top.layer_name}_"
+        return top
 
     def _get_outputs(self) -> list[Space]:
         space = self.mlp.get_output_space()
