@@ -28,6 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_arguments(subparser)
     arguments = parser.parse_args(argv)
     logger, handler = logging.getLogger("learnkit"), _Handler()
+    level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
@@ -43,6 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + 13
     finally:
         logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 class _Handler(logging.Handler):

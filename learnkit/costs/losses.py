@@ -9,15 +9,24 @@ from torch import Tensor
 
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin
 from learnkit.costs.dropout import Dropout
+from learnkit.datasets.base import SourceError, take_sample, to_device
+from learnkit.engine import NoiseStream
+from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.logits import binary_cross_entropy, log_probabilities
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, VectorSpace
+from learnkit.storage.state import preserving
 
 
 class Default(DefaultDataSpecsMixin, Cost):
     """The cost that the model's last layer defines."""
 
     supervised = True
+
+    def setup(self, model: Any, dataset: Any = None) -> None:
+        if type(self).expr is Default.expr and not hasattr(model, "cost_from_X"):
+            message = f"{type(model).__name__} has no last layer to define a cost. Choose one such as SquaredError."
+            raise InputError(message, self)
 
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
         value: Tensor = model.cost_from_X(data)
@@ -121,6 +130,23 @@ class _CrossEntropy(OutputCost):
         super().__init__(**kwargs)
         self.from_logits = from_logits
 
+    def are_probabilities(self, rows: Tensor) -> bool:
+        return bool(rows.min() >= 0 and rows.max() <= 1)
+
+    def setup(self, model: Any, dataset: Any = None) -> None:
+        super().setup(model, dataset)
+        if self.from_logits or dataset is None:
+            return
+        try:
+            X = take_sample(dataset, (model.get_input_space(), model.get_input_source()), model.force_batch_size)
+        except SourceError:  # A wrapper gives it other sources, or the algorithm is about to say what is wrong.
+            return
+        with torch.no_grad(), NoiseStream("trial").active(), preserving(model, [vars(model).get("monitor")]):
+            rows = model.get_output_space().get_rows(model.fprop(to_device(X, find_device(model))))
+        if not self.are_probabilities(rows):
+            message = f"{type(self).__name__} needs probabilities, which the model does not give."
+            raise InputError(f"{message} If its outputs are logits or logarithms, set from_logits.", self)
+
 
 class BinaryCrossEntropy(_CrossEntropy):
     """For outputs that are independent probabilities, or their logits with ``from_logits``.
@@ -145,6 +171,9 @@ class CategoricalCrossEntropy(_CrossEntropy):
 
     The other arguments are those of :class:`OutputCost`.
     """
+
+    def are_probabilities(self, rows: Tensor) -> bool:
+        return super().are_probabilities(rows) and bool(((rows.sum(-1) - 1).abs() < 1e-3).all())
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return -targets * (outputs.log_softmax(-1) if self.from_logits else log_probabilities(outputs))

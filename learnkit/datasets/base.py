@@ -255,6 +255,8 @@ def find_converter(dataset: Dataset, source: str, space: Space) -> Converter:
         found = dataset.get_label_space(source) if isinstance(stored, VectorSpace) else stored
         shown = (dataset.get_image_space(source) if isinstance(space, Conv2DSpace) else None) or found
         message = f"{type(dataset).__name__} has {source!r} in {shown}, but they are needed in {space}."
+        if isinstance(found, IndexSpace) and isinstance(space, VectorSpace):
+            message += f" That is, its labels run from 0 to {found.max_labels - 1}, but there are {space.dim} units."
         raise SourceError(message, dataset, source, is_missing=False) from None
     return convert
 

@@ -11,6 +11,7 @@ import builtins
 import contextlib
 import dis
 import functools
+import gc
 import operator
 import re
 import sys
@@ -69,11 +70,15 @@ class PythonState:
             self._refuse("a profiler is running")
             yield
             return
+        collects = gc.isenabled()
+        gc.disable()  # A collection runs other code, at moments that differ from run to run.
         sys.setprofile(self._on_event)
         try:
             yield
         finally:
             sys.setprofile(previous)
+            if collects:
+                gc.enable()
 
     def has_reached(self, value: object) -> bool:
         return id(value) in self._reached

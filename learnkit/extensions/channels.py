@@ -9,7 +9,7 @@ from torch import Tensor
 
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.arguments import Count, checked, find_problem
-from learnkit.datasets import Dataset
+from learnkit.datasets import Dataset, TableRecipe
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError, suggest
 from learnkit.extensions.base import TrainExtension
@@ -66,8 +66,10 @@ class Metrics(TrainExtension):
         specs = space, (model.get_input_source(), model.get_target_source())
 
         def compute(data: Batch) -> dict[str, Any]:
-            outputs = self._predict(model, data[0])
-            return {name: function(outputs, data[1]) for name, function in functions.items()}
+            outputs, targets = self._predict(model, data[0]), data[1]
+            if isinstance(recipe := model.recipe, TableRecipe):
+                outputs, targets = recipe.restore_units(outputs), recipe.restore_units(targets)
+            return {name: function(outputs, targets) for name, function in functions.items()}
 
         for name in self.datasets or available:
             if name not in available:

@@ -2,7 +2,8 @@
 
 from learnkit.monitoring import metrics
 from learnkit.monitoring.channel import Channel
-from learnkit.monitoring.monitor import Monitor, push_monitor, read_channel
+from learnkit.monitoring.history import push_monitor, read_channel
+from learnkit.monitoring.monitor import Monitor
 from learnkit.monitoring.reducers import Collect, Last, Max, Mean, Min, Ratio, Reduced, Reducer, Sum
 
 __all__ = [

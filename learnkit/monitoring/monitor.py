@@ -238,6 +238,11 @@ class Monitor:
         """Compute every channel on one batch, and record nothing."""
         self._compute(lambda every, names: True, limit=1)
 
+    def inherit(self, earlier: "Monitor", with_records: bool) -> None:
+        """Count on from an ``earlier`` run; ``with_records``, each channel that is added starts from its old ones."""
+        self._epochs, self._batches, self._examples = earlier._epochs, earlier._batches, earlier._examples
+        self._inherited = earlier.channels | earlier.arrays if with_records else {}
+
     def report_batch(self, num_examples: int) -> None:
         self._batches += 1
         self._examples += num_examples
@@ -361,37 +366,6 @@ class Monitor:
         if name not in home:
             home[name] = self.channels.pop(name, Channel(name))
         return home[name]
-
-
-def push_monitor(model: Any, name: str, transfer_experience: bool = False, save_records: bool = False) -> Any:
-    """Move the model's monitor to ``model.<name>`` so that it can be trained again, and return the model.
-
-    ``transfer_experience`` carries the counts of epochs, batches and examples on. With it,
-    ``save_records`` also starts each channel from its old records.
-    """
-    old = getattr(model, "monitor", None)
-    if old is None:
-        raise InputError("push_monitor needs a model that has been trained, but this one has no monitor.")
-    if save_records and not transfer_experience:
-        raise InputError("save_records needs transfer_experience too.", argument="save_records")
-    if hasattr(model, name) and not isinstance(getattr(model, name), Monitor):
-        raise InputError(f"The model already uses the name {name!r}.", argument="name")
-    setattr(model, name, old)
-    model.monitor = new = Monitor(model)
-    if transfer_experience:
-        new._epochs, new._batches, new._examples = old._epochs, old._batches, old._examples
-    if save_records:
-        new._inherited = old.channels | old.arrays
-    return model
-
-
-def read_channel(model: Any, channel_name: str, monitor_name: str = "monitor") -> float:
-    """The last value of a channel of the monitor ``model.<monitor_name>``."""
-    monitor = getattr(model, monitor_name, None)
-    if not isinstance(monitor, Monitor):
-        monitors = [name for name, value in vars(model).items() if isinstance(value, Monitor)]
-        raise InputError(f"The model has no monitor {monitor_name!r}. {suggest(monitor_name, monitors)}")
-    return monitor.get_channel(channel_name).val_record[-1]
 
 
 def _accepts(function: Callable[..., Any], arguments: int) -> bool:

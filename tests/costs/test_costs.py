@@ -33,7 +33,7 @@ from learnkit.costs import (
 )
 from learnkit.datasets import CombinedDataset, DenseDesignMatrix, VectorSpacesDataset
 from learnkit.layers import Layer, Linear, Sigmoid, Softmax, Tanh
-from learnkit.models import MLP, Model
+from learnkit.models import MLP, Model, TorchModel
 from learnkit.spaces import CompositeSpace, Conv2DSpace, DataSpecsMapping, NullSpace, SequenceSpace, VectorSpace
 from learnkit.storage import read_checkpoint
 from learnkit.termination import EpochCounter
@@ -108,7 +108,9 @@ def test_it_compiles_to_the_same_numbers(name, backend):
     ]
     for run in runs:
         run.main_loop()
-    assert all(function.ran_compiled for function in runs[1].algorithm.engine.functions.values())
+    assert {(each.ran_compiled, each.why_eager) for each in runs[1].algorithm.engine.functions.values()} == {
+        (True, None)
+    }
     np.testing.assert_allclose(*(run.model.get_param_vector() for run in runs), atol=1e-12)
 
 
@@ -393,3 +395,13 @@ def test_labelled_and_unlabelled_data_train_together(caplog):
 def test_mistakes(make, message):
     with pytest.raises(InputError, match=message):
         small_run(cost=make()).main_loop()
+
+
+@pytest.mark.parametrize(
+    ("cost", "message"),
+    [(CategoricalCrossEntropy(), "set from_logits"), (BinaryCrossEntropy(), "set from_logits"), (Default(), "no last")],
+)
+def test_a_cost_that_does_not_suit_the_outputs_is_refused(cost, message):
+    model = TorchModel(nn.Linear(5, 3), VectorSpace(5), VectorSpace(3))
+    with pytest.raises(InputError, match=message):
+        small_run(model=model, cost=cost).main_loop()

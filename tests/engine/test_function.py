@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import random
@@ -46,6 +47,16 @@ def test_batch_normalisation_counts_the_recorded_call_once():
         function(batch), modules[1](batch)
     assert function.ran_compiled
     torch.testing.assert_close(modules[0].state_dict(), modules[1].state_dict())
+
+
+def test_a_garbage_collection_is_no_part_of_the_function(graphs):
+    function = Engine("compiled").function(lambda x: x + len([[] for _ in range(5000)]), "allocating")
+    gc.callbacks.append(lambda phase, details: random.random())
+    try:
+        function(torch.ones(1))
+    finally:
+        gc.callbacks.pop()
+    assert (function.ran_compiled, gc.isenabled()) == (True, True)
 
 
 def test_an_error_inside_the_function_reaches_the_caller(graphs):

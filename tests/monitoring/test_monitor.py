@@ -2,6 +2,7 @@ import copy
 import pickle
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from sklearn import metrics as reference
@@ -9,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from learnkit import InputError, Monitor
 from learnkit.costs import Default, Dropout, SumOfCosts, WeightDecay
-from learnkit.datasets import DenseDesignMatrix
+from learnkit.datasets import DenseDesignMatrix, TableDataset
 from learnkit.engine import Engine
 from learnkit.extensions import Metrics, TrainExtension
 from learnkit.layers import Linear, Sigmoid, Softmax, Tanh
@@ -290,3 +291,11 @@ def test_a_channel_of_each_example_is_no_mean():
     monitor.add_channel("rows", lambda x: x[:, 0], data_specs=FEATURES)
     with pytest.raises(InputError, match=r"'rows' has shape \(10,\) on one batch and \(3,\)"):
         monitor()
+
+
+def test_a_tables_target_is_measured_in_its_own_units():
+    frame = pandas.DataFrame(blobs().X, columns=list("abcde")).assign(price=lambda rows: 500 + 90 * rows.a)
+    dataset = TableDataset(frame, target="price")
+    values, outputs = measure(Linear(1), dataset, ["mape"], 7, "eager")
+    prices = outputs[:, 0] * frame.price.std(ddof=0) + frame.price.mean()
+    assert values["mape"] == pytest.approx(reference.mean_absolute_percentage_error(frame.price, prices))

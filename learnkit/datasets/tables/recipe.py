@@ -72,6 +72,10 @@ class TableRecipe:
             raise table.error_at(unknown[0], name, f"is not one of the classes of training, {known}. {advice}")
         return codes[:, np.newaxis]
 
+    def restore_units(self, values: Any) -> Any:
+        """Outputs or targets, as arrays or tensors, in the target's own units if it is a number."""
+        return values * self.target.scale + self.target.mean if isinstance(self.target, NumberColumn) else values
+
     def describe(self) -> list[str]:
         """What was decided, a line for each kind of column."""
         lines = []
