@@ -129,6 +129,11 @@ class TrainingAlgorithm(Stateful):
         require_model(model, self)
         self.model, self.epoch = model, None
         if dataset is not None:
+            if not hasattr(dataset, "iterator"):
+                raise InputError(
+                    f"The dataset is a {type(dataset).__name__}, not a Dataset. Wrap arrays in "
+                    "learnkit.datasets.DenseDesignMatrix, and PyTorch's datasets in learnkit.datasets.TorchDataset."
+                )
             with blaming_model(model):
                 model.bind(dataset)
             if isinstance(dataset, Dataset):

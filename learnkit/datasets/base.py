@@ -285,6 +285,6 @@ def take_sample(dataset: Dataset | None, data_specs: DataSpecs, batch_size: int 
 def count_examples(dataset: Dataset) -> int | None:
     """``None`` for a stream, which defines its own ``iterator`` and has no length."""
     try:
-        return dataset.get_num_examples()
+        return dataset.get_num_examples() if hasattr(dataset, "get_num_examples") else None
     except NotImplementedError:
         return None

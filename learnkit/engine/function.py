@@ -145,6 +145,8 @@ class Function:
         """A stand-in for the recorded call; ``None`` if a later call may yet give one."""
         if obstacle := recording.find_obstacle():
             raise CompileError(obstacle)
+        if self._engine.mode == "auto" and recording.has_convolutions():
+            raise CompileError("compiling does not make convolutions faster")
         # A first call may set something up, so a side effect counts only if it keeps happening.
         side_effect = recording.find_side_effect()
         history.unsettled_calls += 1

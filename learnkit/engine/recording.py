@@ -58,6 +58,9 @@ class Recording:
             return "it uses a tensor whose origin cannot be traced"
         return None
 
+    def has_convolutions(self) -> bool:
+        return any("convolution" in operation.__name__ for operation, *_ in self._operations.log)
+
     def undo(self) -> None:
         """Put tensors and PyTorch's generators back as they were before the call."""
         for tensor, before in self._operations.originals:

@@ -1,3 +1,5 @@
+import types
+
 import numpy as np
 import pytest
 import scipy.optimize
@@ -74,6 +76,12 @@ class TestSGD:
         assert model.monitor.channels["objective"].example_record == [10, 35]
         expected = model.cost_from_X((torch.tensor(dataset.X), torch.eye(3)[dataset.y[:, 0]]))
         assert model.monitor.channels["objective"].val_record[-1] == pytest.approx(expected.item())
+
+    def test_a_dataset_needs_an_iterator_and_no_more(self):
+        (run := small_run(dataset=types.SimpleNamespace(iterator=blobs().iterator))).main_loop()
+        assert run.model.monitor.get_examples_seen() == 80
+        with pytest.raises(InputError, match="Wrap arrays in"):
+            small_run(dataset=blobs().X).main_loop()
 
     def test_callbacks_run_in_order_after_each_batch_is_counted(self):
         seen = []

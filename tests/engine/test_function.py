@@ -24,6 +24,13 @@ def test_auto_switches_at_a_count_for_each_shape(graphs):
     assert compiled == [False, False, False, False, True, False, True]
 
 
+@pytest.mark.parametrize("mode", ["auto", "compiled"])
+def test_auto_leaves_convolutions_eager(mode, graphs):
+    function = Engine(mode, compile_after=0).function(torch.nn.Conv1d(1, 1, 2), "convolving")
+    function(torch.ones(1, 1, 4))
+    assert function.ran_compiled == (mode == "compiled")
+
+
 def test_changing_shapes_do_not_compile_for_ever(graphs):
     function = Engine("compiled").function(lambda x: x.sum(), "summing")
     assert [float(function(torch.ones(size))) for size in range(1, 30)] == list(range(1, 30))
