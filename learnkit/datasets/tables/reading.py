@@ -169,4 +169,5 @@ def _import_extra(module: str, path: Path) -> Any:
         return importlib.import_module(module)
     except ImportError:
         package = module.partition(".")[0]
-        raise InputError(f"Reading {path} needs {package}. Install it with: pip install 'learnkit[tables]'") from None
+        message = f"Reading {path} needs {package}, of the extra 'tables'. Install it with: pip install {package}"
+        raise InputError(message) from None
