@@ -167,7 +167,7 @@ def test_a_workbook_knows_its_numbers_and_its_sheets():
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
-    with pytest.raises(InputError, match="extra 'tables'.*pip install"):
+    with pytest.raises(InputError, match=r"extra 'tables'.*pip install"):
         load(b"PK\x03\x04")
 
 
