@@ -8,12 +8,11 @@ from learnkit.algorithms.objective import Objective
 from learnkit.arguments import Count, checked
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset
-from learnkit.datasets.base import to_device
 from learnkit.engine import Engine
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.models import Model
-from learnkit.spaces.arrays import as_array, as_tensor
+from learnkit.spaces.arrays import as_array, as_tensor, to_device
 
 
 class FlatObjective:

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from learnkit.costs import Cost
 from learnkit.costs.base import Gradients
 from learnkit.datasets import Dataset
-from learnkit.datasets.base import SourceError, take_sample, to_device
+from learnkit.datasets.base import SourceError, take_sample
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.models import Model
 from learnkit.monitoring.standard import as_prereqs
 from learnkit.spaces import DataSpecsMapping
+from learnkit.spaces.arrays import to_device
 from learnkit.storage.state import move_tensors
 
 

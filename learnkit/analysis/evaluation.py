@@ -15,7 +15,7 @@ from learnkit.errors import InputError, RunError
 from learnkit.loading import load
 from learnkit.models import Model
 from learnkit.monitoring import metrics
-from learnkit.monitoring.reducers import Reduced, find_reducer
+from learnkit.monitoring.reducers import Reduced, reduce_alone
 from learnkit.spaces.arrays import map_batch
 
 log = logging.getLogger(__name__)
@@ -125,5 +125,4 @@ def _judge_values(outputs: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
 
 def _finish(metric: Reduced) -> torch.Tensor:
     """The value of a metric that has seen all the examples as one batch."""
-    reducer = find_reducer(metric.reducer)
-    return torch.as_tensor(reducer.finish(reducer.add(None, map_batch(torch.as_tensor, metric.value), 1), 1))
+    return torch.as_tensor(reduce_alone(Reduced(map_batch(torch.as_tensor, metric.value), metric.reducer)))

@@ -9,12 +9,13 @@ from torch import Tensor
 
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin
 from learnkit.costs.dropout import Dropout
-from learnkit.datasets.base import SourceError, take_sample, to_device
+from learnkit.datasets.base import SourceError, take_sample
 from learnkit.engine import NoiseStream
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.logits import binary_cross_entropy, log_probabilities
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, VectorSpace
+from learnkit.spaces.arrays import to_device
 from learnkit.storage.state import preserving
 
 

@@ -261,11 +261,6 @@ def find_converter(dataset: Dataset, source: str, space: Space) -> Converter:
     return convert
 
 
-def to_device(batch: Batch, device: torch.device | None) -> Batch:
-    """A nested batch of arrays or tensors, as tensors on ``device``."""
-    return map_batch(lambda part: as_tensor(part).to(device), batch)
-
-
 def take_sample(dataset: Dataset | None, data_specs: DataSpecs, batch_size: int | None) -> Batch:
     """The first examples of ``dataset``, nested like ``data_specs``; zeros if it has none yet."""
     mapping = DataSpecsMapping(data_specs)

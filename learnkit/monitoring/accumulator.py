@@ -13,7 +13,7 @@ from learnkit.engine.sharing import reader
 from learnkit.errors import InputError
 from learnkit.monitoring.reducers import Max, Mean, Min, Reduced, Reducer, find_reducer
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
-from learnkit.spaces.arrays import as_tensor, map_batch
+from learnkit.spaces.arrays import to_device
 
 _MEAN = Mean()
 
@@ -73,7 +73,7 @@ class Accumulator:
 
     def take_sample(self, data_specs: DataSpecs, device: torch.device | None) -> Batch:
         mapping = DataSpecsMapping(data_specs)
-        return mapping.nest(_move(next(iter(self._iterate(mapping))), device))
+        return mapping.nest(to_device(next(iter(self._iterate(mapping))), device))
 
     def run(
         self, groups: Sequence[Group], engine: Engine, device: torch.device | None, limit: int | None = None
@@ -83,7 +83,7 @@ class Accumulator:
         totals: dict[Any, Any] = {}
         examples = 0
         for batch in itertools.islice(self._iterate(current.mapping), limit):
-            batch = _move(batch, device)
+            batch = to_device(batch, device)
             size = current.mapping.flat_specs[0].count_examples(batch) or 1
             examples += size
             for prereq, slots in current.prereqs.items():
@@ -171,7 +171,3 @@ def _as_tensors(value: Any, device: torch.device | None) -> Any:
         return torch.tensor(value, dtype=torch.float64, device=device)
     value = value.detach() if value.requires_grad else value
     return value if value.device == device else value.to(device)
-
-
-def _move(batch: Batch, device: torch.device | None) -> Batch:
-    return map_batch(lambda part: as_tensor(part).to(device), batch)

@@ -15,7 +15,7 @@ from learnkit.engine.settings import find_device
 from learnkit.errors import InputError, suggest
 from learnkit.monitoring.accumulator import Accumulator, Group, Iterates
 from learnkit.monitoring.channel import Channel, Moment
-from learnkit.monitoring.reducers import Reduced, Reducer, find_reducer
+from learnkit.monitoring.reducers import Reduced, Reducer, find_reducer, reduce_alone
 from learnkit.monitoring.standard import MonitoredCost, add_standard_channels
 from learnkit.spaces import DataSpecs, DataSpecsMapping, NullSpace
 from learnkit.spaces.arrays import as_array
@@ -357,7 +357,7 @@ class Monitor:
                     with torch.set_grad_enabled(group.needs_grad):
                         computed = group.compute(DataSpecsMapping(group.data_specs).nest(()))
                     for name, value in computed.items():
-                        values[group.prefix + name] = _reduce_alone(value) if isinstance(value, Reduced) else value
+                        values[group.prefix + name] = reduce_alone(value) if isinstance(value, Reduced) else value
         return values
 
     def _file(self, name: str, is_array: bool) -> Channel:
@@ -386,8 +386,3 @@ def _count(every: int) -> int:
 
 def _as_float(value: Any) -> float:
     return value if type(value) is float else float(as_array(value).item())
-
-
-def _reduce_alone(channel: Reduced) -> Any:
-    reducer = find_reducer(channel.reducer)
-    return reducer.finish(reducer.add(None, channel.value, 1), 1)

@@ -131,3 +131,9 @@ def find_reducer(reducer: Reducer | str | None) -> Reducer:
 
 def _parts(value: Any) -> tuple[Tensor, ...]:
     return value if isinstance(value, tuple) else (value,)
+
+
+def reduce_alone(channel: Reduced) -> Any:
+    """The value of a channel whose one batch is all that there is."""
+    reducer = find_reducer(channel.reducer)
+    return reducer.finish(reducer.add(None, channel.value, 1), 1)

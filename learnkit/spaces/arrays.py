@@ -56,3 +56,8 @@ def torch_dtype(name: str | None) -> torch.dtype | None:
     if name == WORKING_PRECISION:
         return torch.get_default_dtype()
     return None if name is None else getattr(torch, name)
+
+
+def to_device(batch: Any, device: torch.device | None) -> Any:
+    """A nested batch of arrays or tensors, as tensors on ``device``."""
+    return map_batch(lambda part: as_tensor(part).to(device), batch)
