@@ -98,14 +98,14 @@ def test_extends(changes, changed):
 
 def test_a_chain_finds_each_files_neighbours_and_dumps_as_one_config():
     write(
-        shared__base="{a: %(a)i, b: 1, c: 1, file: !pkl: x.npy, made: !obj:base_module.make {}}",
-        shared__middle="extends: base.yaml\nb: 2\nc: 2",
-        mine__top="extends: ../shared/middle.yaml\nc: 3\nmade: 7",
+        common__base="{a: %(a)i, b: 1, c: 1, file: !pkl: x.npy, made: !obj:base_module.make {}}",
+        common__middle="extends: base.yaml\nb: 2\nc: 2",
+        mine__top="extends: ../common/middle.yaml\nc: 3\nmade: 7",
         base="{wrong: file}",
     )
-    np.save("shared/x.npy", 5)
+    np.save("common/x.npy", 5)
     np.save("mine/x.npy", 6)
-    Path("shared/base_module.py").write_text("def make():\n    return 8\n")
+    Path("common/base_module.py").write_text("def make():\n    return 8\n")
     assert load_train_file("mine/top.yaml", {"a": 0}, ["made=!obj:base_module.make {}"])["made"] == 8
 
     resolved = Config.read("mine/top.yaml", {"a": 0}).dump()
