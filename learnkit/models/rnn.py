@@ -17,6 +17,7 @@ from learnkit.layers import EachStep, Layer, Residual
 from learnkit.layers.recurrent import Recurrent
 from learnkit.logits import log_probabilities
 from learnkit.models.base import Model
+from learnkit.models.generative import sampling
 from learnkit.models.mlp import MLP
 from learnkit.spaces import Batch, IndexSpace, SequenceSpace, Space, VectorSpace
 
@@ -72,20 +73,14 @@ def sample_text(
     # A recurrent state sums up all that came before. Any other model reads the end of the text anew each time.
     stepwise = all(map(_goes_step_by_step, model.modules()))
     layers = [module for module in model.modules() if stepwise and isinstance(module, Recurrent)]
-    modes = {module: module.training for module in model.modules()}
     given = len(labels)
-    try:
-        model.eval()
-        with torch.no_grad(), contextlib.ExitStack() as stack:
-            memories = [stack.enter_context(layer.starting_from(layer.get_zero_state(1))) for layer in layers]
-            for index in range(length):
-                window = (1 if index else given) if stepwise else vocabulary.context or len(labels)
-                labels.append(_draw(_predict_next(model, labels[-window:], len(vocabulary)), temperature, generator))
-                for memory in memories:
-                    memory.start = memory.start if memory.end is None else memory.end
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
+    with sampling(model), contextlib.ExitStack() as stack:
+        memories = [stack.enter_context(layer.starting_from(layer.get_zero_state(1))) for layer in layers]
+        for index in range(length):
+            window = (1 if index else given) if stepwise else vocabulary.context or len(labels)
+            labels.append(_draw(_predict_next(model, labels[-window:], len(vocabulary)), temperature, generator))
+            for memory in memories:
+                memory.start = memory.start if memory.end is None else memory.end
     return prompt + vocabulary.decode(labels[given:])
 
 
