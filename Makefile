@@ -30,5 +30,5 @@ test-all: lint
 	touch $@
 
 .venv/extras: .venv/core
-	$(PIP) --editable ".[dev,tables]"
+	$(PIP) --editable ".[dev,tables,plot,report,tensorboard,sweep,export,sklearn]"
 	touch $@

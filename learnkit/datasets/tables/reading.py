@@ -1,6 +1,5 @@
 """Read a table from a text file, a workbook, a Parquet file or a DataFrame, whole or a piece at a time."""
 
-import importlib
 import itertools
 import logging
 import numbers
@@ -17,6 +16,7 @@ from learnkit.datasets.tables.notation import KnownNumber
 from learnkit.datasets.tables.table import Conventions, ReadOptions, Table, as_text
 from learnkit.datasets.tables.text import SAMPLE_ROWS, Row, read_text_rows
 from learnkit.errors import InputError, suggest
+from learnkit.extras import import_extra
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -117,7 +117,7 @@ def _adopt(frame: "pd.DataFrame", name: str, first_row: int) -> "pd.DataFrame":
 
 
 def _read_parquet(path: Path, cells: int) -> Iterator["pd.DataFrame"]:
-    arrow, parquet = _import_extra("pyarrow", path), _import_extra("pyarrow.parquet", path)
+    arrow, parquet = (import_extra(name, "tables", f"Reading {path}") for name in ("pyarrow", "pyarrow.parquet"))
     try:
         with parquet.ParquetFile(path) as file:
             size, row = max(1, cells // max(1, len(file.schema_arrow))), 1
@@ -130,7 +130,7 @@ def _read_parquet(path: Path, cells: int) -> Iterator["pd.DataFrame"]:
 
 
 def _read_workbook(path: Path, sheet: str | None) -> Iterator[Row]:
-    openpyxl = _import_extra("openpyxl", path)
+    openpyxl = import_extra("openpyxl", "tables", f"Reading {path}")
     try:
         with path.open("rb") as file:
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # They are about styles.
@@ -162,12 +162,3 @@ def _require_results(path: Path, cells: Iterable[Any], written: Iterable[Any]) -
                 f"{path}, row {formula.row}, column {formula.column_letter}: the formula has no saved result. "
                 "Open the workbook in a spreadsheet program, and save it again."
             )
-
-
-def _import_extra(module: str, path: Path) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        package = module.partition(".")[0]
-        message = f"Reading {path} needs {package}, of the extra 'tables'. Install it with: pip install {package}"
-        raise InputError(message) from None
