@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from learnkit.engine import Engine, NoiseStream, Seed
+from learnkit.engine.modes import evaluating
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError, suggest
 from learnkit.monitoring.accumulator import Accumulator, Group, Iterates
@@ -266,17 +267,9 @@ class Monitor:
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
         """Put the model in evaluation mode, with noise that leaves training's alone."""
-        roots = [root for root in (self.model, *self.other_modules) if isinstance(root, nn.Module)]
-        modules = [module for root in roots for module in root.modules()]
-        modes = [module.training for module in modules]
-        for root in roots:
-            root.eval()
-        try:
-            with NoiseStream("monitoring", self._records, seed=self.seed).active():
-                yield
-        finally:
-            for module, mode in zip(modules, modes, strict=True):
-                vars(module)["training"] = mode
+        noise = NoiseStream("monitoring", self._records, seed=self.seed)
+        with evaluating(self.model, *self.other_modules), noise.active():
+            yield
 
     def state_dict(self) -> dict[str, Any]:
         return {
