@@ -5,7 +5,6 @@ import dataclasses
 import gzip
 import logging
 import os
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -20,14 +19,13 @@ from learnkit.errors import InputError, RunError, suggest
 from learnkit.loading import load
 from learnkit.models import Model
 from learnkit.storage import prepare_to_write, write_atomically
+from learnkit.storage.cells import as_cell
 
 if TYPE_CHECKING:
     import pandas as pd
 
 log = logging.getLogger(__name__)
 
-_FORMULA = re.compile(r"[=+\-@\t\r\uff1d\uff0b\uff0d\uff20]")
-_NUMBER = re.compile(r"[-+]\d+(\.\d+)?([eE][-+]?\d+)?")
 _SEPARATORS = {".csv": ",", ".txt": ",", "": ",", ".tsv": "\t"}
 
 
@@ -113,21 +111,11 @@ def write_predictions(predictor: Predictor, examples: Examples, output: Path | T
     with _open_output(output, examples.source) as write:
         for number, frame in enumerate(stream_predictions(predictor, examples)):
             for name in frame.select_dtypes(exclude=["number", "bool"]):
-                frame[name] = frame[name].map(keep_as_text)
-            header = list(map(keep_as_text, frame.columns)) if number == 0 else False
+                frame[name] = frame[name].map(as_cell)
+            header = list(map(as_cell, frame.columns)) if number == 0 else False
             write(frame.to_csv(sep=_SEPARATORS[suffix], header=header, index=False, lineterminator="\n"))
             rows += len(frame)
     return rows
-
-
-def keep_as_text(cell: str) -> str:
-    """``cell``, behind an apostrophe if a spreadsheet would run it as a formula.
-
-    >>> print(*map(keep_as_text, ["=1+1", "-2", "-2+A1", "a=b"]))
-    '=1+1 -2 '-2+A1 a=b
-    """
-    cell = re.sub(r"\r\n?", "\n", cell)  # A bare carriage return would not be quoted, and would start a new row.
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
 @contextlib.contextmanager
