@@ -1,0 +1,95 @@
+"""Tell from channels' names which to show, which belong together, and which should rise."""
+
+import fnmatch
+import re
+from collections.abc import Collection, Iterable, Iterator
+
+import yaml
+
+from learnkit.errors import InputError, suggest
+
+_RISING = "accuracy|precision|recall|f1|roc_auc|r2|(?<!negative_)(?<!neg_)log_likelihood"
+_HEADLINES = (
+    "objective",
+    "misclass|01_loss|top_\\d+_error|mse|mae|mape|bpc|perplexity|reconstruction_error",
+    _RISING,
+    "learning_rate",
+)
+_STATISTICS = ("*_norms_*", "*_x[_.]*_u", "*_max_class", "*_seconds_*", "*per_output_*")
+_USUAL_DATASETS = ("train", "valid", "val", "validation", "dev", "test")
+
+
+def match_channels(names: Collection[str], globs: Iterable[str]) -> list[str]:
+    """The ``names`` that match, in the order of the ``globs``. A glob that matches nothing is a mistake."""
+    matches: list[str] = []
+    for glob in globs:
+        if not (found := [name for name in names if name == glob or fnmatch.fnmatchcase(name, glob)]):
+            is_part = any(glob in name for name in names)
+            advice = f"Did you mean {f'*{glob}*'!r}?" if is_part else suggest(glob, names)
+            raise InputError(f"No channel matches {glob!r}. {advice}")
+        matches += found
+    return list(dict.fromkeys(matches))
+
+
+def choose_channels(names: Collection[str], judged: Iterable[str] = ()) -> list[str]:
+    """Those to show unasked: objectives, errors, metrics, the ``judged`` ones and the rate; or else the first few."""
+    *results, rates = (
+        [name for name in names if _ends_with(name, kind) and not is_statistic(name)] for kind in _HEADLINES
+    )
+    chosen = [name for group in [*results, judged] for name in group if name in names]
+    others = sorted((name for name in names if name not in rates), key=is_statistic)
+    return list(dict.fromkeys([*(chosen or others[:6]), *rates]))
+
+
+def group_channels(chosen: Iterable[str], names: Collection[str]) -> dict[str, dict[str, str]]:
+    """The ``chosen`` ones among all the ``names``, by quantity and dataset: ``{"objective": {"valid": name}}``."""
+    suffixes = ("_objective", "_learning_rate")
+    owners = {name.removesuffix(end) for name in names for end in suffixes if name.endswith(end)} - {""}
+    groups: dict[str, dict[str, str]] = {}
+    for name in chosen:
+        fitting = (each for each in [*owners, *_USUAL_DATASETS] if name.startswith(f"{each}_") and name != f"{each}_")
+        owner = max(fitting, key=len, default="")
+        groups.setdefault(name[len(owner) + 1 :] if owner else name, {})[owner] = name
+    return groups
+
+
+def is_statistic(name: str) -> bool:
+    """Whether it is one of the many that describe layers or the clock, rather than how good the model is."""
+    return any(fnmatch.fnmatchcase(name, glob) for glob in _STATISTICS)
+
+
+def should_rise(name: str) -> bool:
+    """Whether higher is better, going by the name alone."""
+    return _ends_with(name, _RISING)
+
+
+def find_judged_channels(config: str | None) -> dict[str, bool]:
+    """The channels by which a config stops, saves or schedules, and for each whether higher is better."""
+    try:
+        root = yaml.compose(config or "", yaml.SafeLoader)  # Only parsed: nothing in it is built.
+    except (yaml.YAMLError, RecursionError):
+        return {}
+    judged: dict[str, bool] = {}
+    for settings in _walk_mappings(root, set()):
+        if name := settings.get("channel_name"):
+            said = settings.get("higher_is_better")
+            rises = should_rise(name) if said is None else said.lower() in ("true", "yes", "on", "1")
+            judged[name] = rises if said is not None else judged.get(name, rises)
+    return judged
+
+
+def _walk_mappings(node: yaml.Node | None, seen: set[int]) -> Iterator[dict[str, str]]:
+    """The plain entries of each mapping."""
+    if not isinstance(node, yaml.CollectionNode) or id(node) in seen:
+        return
+    seen.add(id(node))
+    is_mapping = isinstance(node, yaml.MappingNode)
+    if is_mapping:
+        pairs = [(key.value, value.value) for key, value in node.value if not value.tag.endswith(":null")]
+        yield {key: value for key, value in pairs if isinstance(key, str) and isinstance(value, str)}
+    for item in node.value:
+        yield from _walk_mappings(item[1] if is_mapping else item, seen)
+
+
+def _ends_with(name: str, words: str) -> bool:
+    return re.search(f"(?:^|_)(?:{words})$", name) is not None
