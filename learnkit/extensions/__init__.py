@@ -17,6 +17,7 @@ from learnkit.extensions.decays import (
 from learnkit.extensions.finish import FinishAfter
 from learnkit.extensions.progress import Printing
 from learnkit.extensions.schedule import Schedule
+from learnkit.extensions.tensorboard import TensorBoard
 from learnkit.extensions.window_and_flip import WindowAndFlip
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "PolyakAveraging",
     "Printing",
     "Schedule",
+    "TensorBoard",
     "TrainExtension",
     "TrainingDataMonitoring",
     "WarmUp",
