@@ -75,8 +75,13 @@ class Run:
 
     @functools.cached_property
     def config(self) -> str | None:
-        """The YAML of the experiment, with its overrides and variables filled in."""
-        return self._read(_CONFIG)
+        """The YAML of the experiment with its overrides, from the run folder or else the model file."""
+        return self._read(_CONFIG) if self.summary else self._read(_CONFIG) or self._get_origin("config")
+
+    @functools.cached_property
+    def versions(self) -> dict[str, str]:
+        """Those of learnkit and what it ran on."""
+        return dict(self.summary.get("versions") or self._get_origin("versions") or {})
 
     @functools.cached_property
     def records(self) -> dict[str, Curve]:
@@ -105,6 +110,9 @@ class Run:
         if not isinstance(model, nn.Module):
             raise InputError(f"{self.model_file} holds a {type(model).__name__}, not a model.")
         return model.eval()
+
+    def _get_origin(self, key: str) -> Any:
+        return self.model_file and (getattr(self.model, "trained_with", None) or {}).get(key)
 
     def _read(self, name: str) -> str | None:
         try:
@@ -153,8 +161,10 @@ def get_curves(monitor: Any) -> dict[str, Curve]:
 
 
 def _find_runs(path: Path) -> list[Path]:
-    if not os.path.exists(path):
-        raise InputError(f"There is no run folder or model file {path}.")
+    try:
+        path.stat()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if path.name in (_CONFIG, _RECORDS, _SUMMARY, "checkpoint.safetensors") and _holds_run(path.parent):
         return [path.parent]
     if not path.is_dir() or _holds_run(path):

@@ -28,6 +28,8 @@ class Model(Trainable):
     """Its records, once an algorithm has been set up with it."""
     dataset_yaml_src: str | None = None
     """The YAML of the dataset that it was trained on."""
+    trained_with: dict[str, Any] | None = None
+    """The ``config`` that last trained it, with any ``${name}`` left in, and the ``versions`` of the libraries."""
     recipe: Any = None
     """How raw rows become its input, as the dataset that it was trained on told it."""
     stored_space: Space | None = None

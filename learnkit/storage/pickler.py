@@ -25,7 +25,7 @@ from learnkit.storage.builders import (
     restore_object,
     restore_tensor,
 )
-from learnkit.storage.state import get_attributes, is_ours
+from learnkit.storage.state import SAVED_ORIGINS, get_attributes, is_ours
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ def _pickles_itself(kind: type) -> bool:
 
 
 def _get_state(instance: Any) -> dict[str, Any]:
-    attributes = get_attributes(instance) | {key: vars(instance)[key] for key in ["yaml_src"] if key in vars(instance)}
+    attributes = get_attributes(instance) | {key: vars(instance)[key] for key in SAVED_ORIGINS if key in vars(instance)}
     for name, value in attributes.items():
         if isinstance(value, io.IOBase) or (inspect.isfunction(value) and "<" in value.__qualname__):
             attributes[name] = None

@@ -28,7 +28,9 @@ _CODE = (types.FunctionType, types.BuiltinFunctionType, np.ufunc)
 _SEQUENCES = (list, tuple, collections.deque)
 _CONTAINERS = (collections.Counter, collections.OrderedDict, dict, *_SEQUENCES, set, frozenset)
 _ID_OF = "id of "
-_ORIGINS = ("yaml_src", "constructor_call")
+SAVED_ORIGINS = ("yaml_src", "trained_with")
+"""Where an object came from, which is no part of its state, but is kept in a model file."""
+_ORIGINS = (*SAVED_ORIGINS, "constructor_call")
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
 
 # How to read and to set each kind of random generator.
