@@ -11,6 +11,7 @@ from learnkit.datasets.base import Converter, Dataset, find_converter, present, 
 from learnkit.datasets.derived import DerivedDataset, store_images
 from learnkit.datasets.iteration import is_stochastic
 from learnkit.engine import NoiseStream, Seed, make_rng
+from learnkit.engine.modes import evaluating
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, CompositeSpace, Conv2DSpace, DataSpecs, DataSpecsMapping, Space, VectorSpace
@@ -203,8 +204,5 @@ def _call(transformer: Callable[[Tensor], Any], batch: Tensor) -> Any:
     if not isinstance(transformer, nn.Module):
         return transformer(batch)
     dtype = next((parameter.dtype for parameter in transformer.parameters()), None)
-    was_training = transformer.training
-    try:
-        return transformer.eval()(batch.to(find_device(transformer), dtype if batch.is_floating_point() else None))
-    finally:
-        transformer.train(was_training)
+    with evaluating(transformer):
+        return transformer(batch.to(find_device(transformer), dtype if batch.is_floating_point() else None))

@@ -1,7 +1,7 @@
 """Any PyTorch module as a layer."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from learnkit.engine import NoiseStream
+from learnkit.engine.modes import evaluating
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError, arose_in_user_code
 from learnkit.layers.base import Layer
@@ -73,7 +74,7 @@ class TorchLayer(Layer):
         found = self.module_output_space or self._find_space(output)
         length = len(output) if isinstance(output, Tensor) and output.ndim == 1 else _TRIAL_ROWS
         try:
-            if (rows := found.batch_size(_unsqueeze(found, output, length))) != _TRIAL_ROWS:
+            if (rows := found.batch_size(_unsqueeze(found, output, lambda: length))) != _TRIAL_ROWS:
                 raise InputError(f"It has {rows} examples for {_TRIAL_ROWS}.")
         except (TypeError, InputError) as error:
             message = f"The output of {self.describe()} is not a batch in {found}. {error}"
@@ -88,7 +89,7 @@ class TorchLayer(Layer):
         if isinstance(space, ArraySpace) and not isinstance(output, Tensor):
             message = f"{self.describe()} returned a {type(output).__name__}, but in its trial a batch in {space}."
             raise InputError(f"{message} It must return the same in training and in evaluation mode.", self._culprit())
-        return _unsqueeze(space, output, self.get_input_space().count_examples(state_below))
+        return _unsqueeze(space, output, lambda: self.get_input_space().count_examples(state_below))
 
     def cost_per_unit(self, Y: Batch, Y_hat: Batch) -> Tensor:
         raise InputError(
@@ -133,7 +134,7 @@ class TorchLayer(Layer):
             batch = map_batch(lambda part: part.clone(memory_format=torch.contiguous_format), batch)
         arguments = batch if isinstance(batch, tuple) else (batch,)
         if self.training and self.vector_batch_norms and space.count_examples(state_below) == 1:
-            with _evaluating([self.module.get_submodule(name) for name in self.vector_batch_norms]):
+            with evaluating(*map(self.module.get_submodule, self.vector_batch_norms)):
                 return self.module(*arguments)  # One value has no variance, so the running statistics serve.
         return self.module(*arguments)
 
@@ -171,7 +172,7 @@ class TorchLayer(Layer):
                 raise InputError(f"{type(part).__name__} would read a batch of vectors as one sequence. {advice}")
 
         batch = map_batch(lambda part: part.to(find_device(self)), space.get_origin_batch(_TRIAL_ROWS))
-        with contextlib.ExitStack() as hooks, _evaluating(list(self.modules())), torch.no_grad():
+        with contextlib.ExitStack() as hooks, evaluating(self), torch.no_grad():
             for part in watched:
                 hooks.enter_context(part.register_forward_pre_hook(note))
             return self._call_module(batch)
@@ -204,11 +205,16 @@ def _takes_images(module: nn.Module) -> bool | None:
     return guesses[0] if isinstance(module, nn.Sequential) else any(guesses)
 
 
-def _unsqueeze(space: Space, output: Batch, rows: int) -> Batch:
-    """Put back the axes of size one that ``squeeze`` takes: that of a single example, or of a single unit."""
-    if isinstance(space, ArraySpace) and isinstance(output, Tensor):
-        shape = space.get_batch_shape(rows)
-        if output.ndim < len(shape) and [size for size in shape if size != 1] == list(output.squeeze().shape):
+def _unsqueeze(space: Space, output: Batch, rows: Callable[[], int]) -> Batch:
+    """Put back the axes of size one that ``squeeze`` takes: that of a single example, or of a single unit.
+
+    The ``rows`` are counted only then, since counting them fixes the batch size of an exported model.
+    """
+    if isinstance(space, ArraySpace) and isinstance(output, Tensor) and output.ndim < len(space.get_batch_shape(0)):
+        if output.ndim == 1 and space.get_total_dimension() == 1:
+            return output.reshape(space.get_batch_shape(-1))
+        shape = space.get_batch_shape(rows())
+        if [size for size in shape if size != 1] == list(output.squeeze().shape):
             return output.reshape(shape)
     if isinstance(space, CompositeSpace) and isinstance(output, tuple | list) and len(output) == len(space.components):
         return tuple(_unsqueeze(*pair, rows) for pair in zip(space.components, output, strict=True))
@@ -219,15 +225,3 @@ def _with_torch_axes(space: Space, batch: Batch) -> Batch:
     if isinstance(space, CompositeSpace):
         return tuple(map(_with_torch_axes, space.components, batch))
     return channels_first(space, batch)
-
-
-@contextlib.contextmanager
-def _evaluating(modules: list[nn.Module]) -> Iterator[None]:
-    modes = [module.training for module in modules]
-    for module in modules:
-        module.training = False
-    try:
-        yield
-    finally:
-        for module, mode in zip(modules, modes, strict=True):
-            module.training = mode

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from learnkit.datasets import Dataset
+from learnkit.engine.modes import evaluating
 from learnkit.errors import InputError
 from learnkit.models.base import Model
 from learnkit.spaces import CompositeSpace, Conv2DSpace, DataSpecs, Space
@@ -39,12 +40,5 @@ def bind_to_spaces(model: Model, inputs: Space, outputs: Space, images: Conv2DSp
 @contextlib.contextmanager
 def sampling(model: nn.Module) -> Iterator[None]:
     """Evaluation mode and no gradients, so that looking at samples leaves a model in training as it was."""
-    training = [module for module in model.modules() if module.training]
-    try:
-        if training:
-            model.eval()
-        with torch.no_grad():
-            yield
-    finally:
-        for module in training:
-            module.training = True
+    with evaluating(model), torch.no_grad():
+        yield
