@@ -12,6 +12,7 @@ from learnkit.datasets.hdf5 import H5PYDataset, OpenFile
 from learnkit.datasets.tables.reading import read_start
 from learnkit.datasets.tables.table import listing
 from learnkit.errors import InputError, suggest
+from learnkit.spaces.sequence import MASK_SUFFIX
 
 _NPY, _HDF5 = b"\x93NUMPY", b"\x89HDF"
 _USUAL_NAMES = {"--key": ("features", "X", "x", "topo_view"), "--target": ("targets", "y", "Y", "labels")}
@@ -42,6 +43,20 @@ def open_array(path: Path, key: str | None, split: str | None, are_targets: bool
     if mapped.flags.c_contiguous:
         return FileArray(path, str(path), RawReader(path, mapped.offset, mapped.shape, mapped.dtype))
     return FileArray(path, str(path), SlicingReader(mapped))
+
+
+def open_mask(path: Path, key: str | None, split: str | None) -> Array | None:
+    """The array that marks the real steps of the inputs, if the file has one with a usual name."""
+    start = read_start(path)
+    if start.startswith(b"PK"):
+        with np.load(path) as arrays:
+            names = list(arrays)
+    elif start.startswith(_NPY):
+        return None
+    else:
+        names = OpenFile(path, None, "path").root
+    usual = [f"{name}{MASK_SUFFIX}" for name in ([key] if key else _USUAL_NAMES["--key"])]
+    return next((open_array(path, name, split) for name in [*usual, "mask"] if name in names), None)
 
 
 def _open_hdf5(path: Path, key: str | None, split: str | None, option: str) -> Array:

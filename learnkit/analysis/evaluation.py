@@ -36,12 +36,16 @@ def evaluate(
     ``target`` is the name of a column or an array in ``X``, an ``.npy`` file or an array; a model that was trained
     on a table knows its column. The result has ``examples`` and ``metrics``, and for a classifier ``classes`` and
     ``confusion_matrix``, in which a row is a true class. Where an example can have several labels, it has the
-    number of ``labels`` instead.
+    number of ``labels`` instead. A model with an output for each step of a sequence is judged over all ``steps``;
+    a text needs no ``target``, as that is each next character.
     """
     predictor = Predictor(load(model) if isinstance(model, str | os.PathLike) else model, from_logits=from_logits)
     examples = describe_examples(as_frame_if_named(X) if predictor.recipe else X, target, **options)
-    pieces = [(predictor.run_flat(each.inputs), each.targets) for each in examples.read(predictor, with_targets=True)]
-    outputs, targets = (np.concatenate(parts) for parts in zip(*pieces, strict=True))
+    pieces = [
+        (predictor.run_flat(each.inputs), each.targets, [len(each.inputs)])
+        for each in examples.read(predictor, with_targets=True)
+    ]
+    outputs, targets, sizes = (np.concatenate(parts) for parts in zip(*pieces, strict=True))
     if not len(outputs):
         raise InputError(f"{examples.name} has no rows to evaluate on.")
     if targets.dtype.kind not in "biuf":
@@ -53,7 +57,7 @@ def evaluate(
         raise RunError("Some of the model's outputs are not finite. Is an input huge?")
     found = _judge(predictor, examples, outputs, targets)
     found["metrics"] = {name: value if math.isfinite(value) else None for name, value in found["metrics"].items()}
-    return {"examples": len(outputs)} | found
+    return {"examples": int(sizes.sum())} | ({"steps": len(outputs)} if predictor.gives_steps else {}) | found
 
 
 def _judge(predictor: Predictor, examples: Examples, outputs: np.ndarray, targets: np.ndarray) -> dict[str, Any]:

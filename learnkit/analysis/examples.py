@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learnkit.analysis.array_files import is_array_file, open_array
-from learnkit.analysis.predictor import Predictor
+from learnkit.analysis.array_files import is_array_file, open_array, open_mask
+from learnkit.analysis.predictor import Predictor, unpad
+from learnkit.analysis.sequences import Example, gather, read_arrays, read_rows, read_text
 from learnkit.datasets.tables.columns import Surprises
 from learnkit.datasets.tables.reading import PIECE_CELLS, is_frame, stream_table
 from learnkit.datasets.tables.recipe import report_surprises, require_targets
@@ -27,7 +28,7 @@ _PIECE_NUMBERS = 1 << 20
 class Piece(NamedTuple):
     """Consecutive examples. The ``inputs`` are encoded, but have not been through the model's preprocessor."""
 
-    inputs: np.ndarray
+    inputs: np.ndarray | list[np.ndarray]
     ids: dict[str, np.ndarray]
     targets: np.ndarray | None
 
@@ -62,20 +63,57 @@ class Examples:
         for option in ("key", "split") if is_table else ("id_column",):
             if getattr(self, option) is not None:
                 raise InputError(f"{self.name} is {'a table' if is_table else 'no table'}, so it has no {option}.")
+        if predictor.takes_sequences:
+            found = self._read_sequences(predictor, with_targets, is_table)
+            yield from map(Piece._make, gather(predictor, found, with_targets))
+            return
         surprises = Surprises()
         yield from (self._read_table if is_table else self._read_arrays)(predictor, with_targets, surprises)
         report_surprises(self.name, surprises)
 
-    def _read_table(self, predictor: Predictor, with_targets: bool, surprises: Surprises) -> Iterator[Piece]:
-        recipe, options, target = predictor.recipe, self.options, self.targets
+    def _read_sequences(self, predictor: Predictor, with_targets: bool, is_table: bool) -> Iterator[Example]:
+        source, targets = self.source, self.targets
+        if is_table and predictor.vocabulary is not None and not is_frame(source):
+            if targets is not None or self.id_column is not None:
+                raise InputError(f"{self.name} is read as text, so it has no column of targets or ids.")
+            return read_text(predictor, Path(source), self.options.encoding, with_targets)
+        if is_table:
+            self._require_target_column(targets, with_targets)
+            named = list(filter(None, [self.id_column, targets]))
+            tables = stream_table(source, named, self.options)
+            rows = ((table, _read_numbers(table, named)) for table in tables)
+            return read_rows(predictor, rows, self.id_column, targets)
+        mask = None
+        if _is_path(source):
+            path = Path(source)
+            source, mask = open_array(path, self.key, self.split), open_mask(path, self.key, self.split)
+        elif isinstance(source, tuple):
+            predictor.space.validate(source)
+            source = unpad(predictor.space, source)
+            if predictor.gives_steps and isinstance(targets, tuple):
+                targets = unpad(predictor.model.get_output_space(), targets)
+        if not hasattr(source, "__len__") or getattr(source, "shape", None) == ():
+            raise InputError(f"The model takes a list of sequences, not a single {type(source).__name__}.")
+        if with_targets and targets is None and len(source) and isinstance(source[0], str):
+            labels = [predictor.read_steps(text, f"Text {index}") for index, text in enumerate(source)]
+            source, targets = [each[:-1] for each in labels], [each[1:] for each in labels]
+        elif with_targets and not isinstance(targets, list):
+            targets = self._open_targets(len(source))
+        return read_arrays(source, mask, targets, predictor.gives_steps)
+
+    def _require_target_column(self, target: Any, is_needed: bool) -> None:
         if target is not None and not isinstance(target, str):
             raise InputError("The targets of a table are one of its columns. Give that column's name.")
-        if recipe is not None:
-            options = dataclasses.replace(options, missing_values=[*recipe.missing_values, *options.missing_values])
-            target = target or (recipe.target.name if recipe.target else None)
-        if with_targets and target is None:
+        if is_needed and target is None:
             advice = "In a file with no header, the first is called 'column 1'."
             raise InputError(f"Say which column of {self.name} holds the targets, with --target. {advice}")
+
+    def _read_table(self, predictor: Predictor, with_targets: bool, surprises: Surprises) -> Iterator[Piece]:
+        recipe, options, target = predictor.recipe, self.options, self.targets
+        if recipe is not None:
+            options = dataclasses.replace(options, missing_values=[*recipe.missing_values, *options.missing_values])
+            target = recipe.target.name if target is None and recipe.target else target
+        self._require_target_column(target, with_targets)
         id_column = self.id_column or (recipe.id_column if recipe and not with_targets else None)
         wanted = [*(recipe.feature_names if recipe else ()), *filter(None, [id_column, target])]
         for table in stream_table(self.source, wanted, options):

@@ -44,6 +44,9 @@ def predict(
     the order of ``model.recipe.feature_names``. For an array and any other model, it is the array of outputs.
     Preprocessing that was fitted in training is repeated. ``from_logits`` turns logits into probabilities.
 
+    A model of sequences takes a list of them (of texts, if it has a vocabulary), an array (examples, time, ...) or
+    a padded tuple ``(data, mask)``. If it has an output for each step, the result has the same form as ``X``.
+
     The ``options`` are ``id_column``, ``key``, ``split``, and those of ``TableDataset`` that say how to read a file.
     """
     predictor = Predictor(load(model) if isinstance(model, str | os.PathLike) else model, batch_size, from_logits)
@@ -51,12 +54,19 @@ def predict(
     if predictor.recipe is None and not is_frame(X) and not isinstance(X, str | os.PathLike):
         if given := [name for name, value in options.items() if value is not None]:
             raise InputError(f"X is an array, so it has no {' or '.join(given)}.")
-        return as_probabilities(predictor.run_flat(X)) if from_logits else predictor.run(X)
+        if not from_logits:
+            return predictor.run(X)
+        if not predictor.gives_steps:
+            return as_probabilities(predictor.run_flat(X))
+        logits = predictor.run(X)
+        if isinstance(logits, tuple):
+            return as_probabilities(logits[0]) * logits[1][..., np.newaxis], logits[1]
+        return list(map(as_probabilities, logits)) if isinstance(logits, list) else as_probabilities(logits)
     import pandas as pd
 
     examples = describe_examples(X, **options)
     frame = pd.concat(stream_predictions(predictor, examples), ignore_index=True)
-    if is_frame(X):
+    if is_frame(X) and not predictor.takes_sequences:
         frame.index = X.index
         if (name := frame.columns[0]) in X.columns and name == (
             examples.id_column or getattr(predictor.recipe, "id_column", None)
@@ -97,7 +107,7 @@ def stream_predictions(predictor: Predictor, examples: Examples) -> Iterator["pd
         if is_in_doubt and not done and outputs.shape[1] == 1 and predictor.find_classes(outputs):
             log.warning("A score above 0.5 is taken for the second class. If it is a logit, give --from-logits.")
         frame, done = predictor.tabulate(outputs), done + len(outputs)
-        for name, ids in piece.ids.items():
+        for name, ids in reversed(piece.ids.items()):
             frame.insert(0, f"id_{name}" if name in frame else name, ids)
         yield frame
 

@@ -9,13 +9,16 @@ import torch
 
 from learnkit.datasets.tables.columns import NumberColumn
 from learnkit.datasets.tables.recipe import TableRecipe
+from learnkit.datasets.text import Vocabulary
 from learnkit.datasets.values import check_values, read_numbers
+from learnkit.engine.modes import evaluating
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.logits import find_logits
 from learnkit.models import Model
-from learnkit.spaces import Batch, Conv2DSpace, IndexSpace, VectorSpace
+from learnkit.spaces import Batch, Conv2DSpace, IndexSpace, SequenceSpace, Space, VectorSpace
 from learnkit.spaces.arrays import as_array, as_tensor, map_batch, name_dtype
+from learnkit.spaces.sequence import one_step, shape_steps
 from learnkit.spaces.simple import CHANNELS_FIRST, CHANNELS_LAST, reorder_axes
 
 if TYPE_CHECKING:
@@ -35,7 +38,10 @@ class Predictor:
             raise InputError(f"The batch size must be at least 1, but it is {batch_size}.")
         self.model, self.batch_size, self.space = model, batch_size, model.get_input_space()
         self.recipe = model.recipe if isinstance(model.recipe, TableRecipe) else None
-        self.preprocessor = self.recipe.preprocessor if self.recipe else model.recipe
+        self.vocabulary = model.recipe if isinstance(model.recipe, Vocabulary) else None
+        self.preprocessor = self.recipe.preprocessor if self.recipe else None if self.vocabulary else model.recipe
+        self.takes_sequences = isinstance(self.space, SequenceSpace)
+        self.gives_steps = self.takes_sequences and isinstance(model.get_output_space(), SequenceSpace)
         self.takes_rows = isinstance(self.space, VectorSpace | Conv2DSpace | IndexSpace)
         self._dtype = next((each.dtype for each in model.get_params() if each.is_floating_point()), None)
         self._images = model.image_space or (self.space if isinstance(self.space, Conv2DSpace) else None)
@@ -57,6 +63,8 @@ class Predictor:
         """Whether the outputs are the probabilities of classes. A single column is that of the second of two."""
         probe = self.space.get_origin_batch(1)
         output = self._fprop(probe + 1 if isinstance(self.space, VectorSpace | Conv2DSpace) else probe)
+        if isinstance(space := self.model.get_output_space(), SequenceSpace):
+            output = space.get_steps(output)
         if not isinstance(output, torch.Tensor) or output.ndim != 2:
             return False
         logits = find_logits(output)
@@ -67,7 +75,10 @@ class Predictor:
         return bool(output.min() > 0 and abs(output.sum() - 1) < 1e-6)
 
     def run(self, X: Any) -> Any:
-        """The model's outputs. ``X`` holds rows or images; for any other input space, a batch in that space."""
+        """The model's outputs. ``X`` holds rows, images or sequences, or else is a batch in the input space."""
+        if self.takes_sequences and not isinstance(X, tuple):
+            outputs = self._run_sequences(X)
+            return np.stack(outputs) if self.gives_steps and len(outputs) and hasattr(X, "ndim") else outputs
         space, inputs = self.space, self._prepare(X) if self.takes_rows else map_batch(as_tensor, X)
         try:
             size = space.batch_size(inputs)
@@ -75,12 +86,14 @@ class Predictor:
             raise InputError(f"The input does not fit the model. {error}") from None
         pieces = [slice(start, start + self.batch_size) for start in range(0, size, self.batch_size)]
         outputs = [self._fprop(space.take(inputs, piece)) for piece in pieces]
-        output_space = self.model.get_output_space()
-        return map_batch(as_array, output_space.join(outputs) if outputs else output_space.get_origin_batch(0))
+        return self._join(outputs)
 
     def run_flat(self, X: Any) -> np.ndarray:
-        """:meth:`run`, with one row of outputs for each example."""
+        """:meth:`run`, with one row of outputs for each example, or for each step of each sequence."""
         outputs, space = self.run(X), self.model.get_output_space()
+        if self.gives_steps:
+            rows = [steps.reshape(len(steps), -1) for steps in outputs]
+            return np.concatenate(rows) if rows else np.empty((0, space.get_total_dimension()))
         try:
             return as_array(
                 space.convert(map_batch(as_tensor, outputs), VectorSpace(space.get_total_dimension(), dtype=None))
@@ -91,6 +104,8 @@ class Predictor:
     def find_classes(self, outputs: np.ndarray) -> list[Any] | None:
         """The names of the classes that ``outputs`` choose between, if they do."""
         width = outputs.shape[1]
+        if self.vocabulary is not None and len(self.vocabulary) == width:
+            return list(self.vocabulary.characters)
         if self.recipe is None or self.recipe.target is None:
             classifies = self.gives_probabilities or self.from_logits or getattr(self.model, "classifies", False)
             return list(range(max(2, width))) if classifies else None
@@ -113,17 +128,41 @@ class Predictor:
         scores = np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
         prefix = "p" if self.gives_probabilities or self.from_logits else "score"
         frame = pd.DataFrame(scores, columns=[f"{prefix}_{name}" for name in classes])
-        frame.insert(0, "prediction", np.array(_as_own_type(classes))[scores.argmax(1)])
+        frame.insert(0, "prediction", np.array(classes if self.vocabulary else _as_own_type(classes))[scores.argmax(1)])
         return frame
 
+    def read_steps(self, sequence: Any, name: str) -> np.ndarray:
+        """One sequence, or a text, as an array (time, ...) that is known to suit the model."""
+        space: Any = one_step(self.space)
+        if isinstance(sequence, str) and self.vocabulary is not None:
+            try:
+                sequence = self.vocabulary.encode(sequence) if sequence else sequence
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+        labels = space.max_labels if isinstance(space, IndexSpace) else None
+        return np.asarray(check_values(shape_steps(space, sequence, name), labels, name, None, "X"))
+
+    def _run_sequences(self, sequences: Any) -> Any:
+        """The outputs without padding: a row for each sequence, or a list with an array (time, ...) for each."""
+        if not hasattr(sequences, "__len__") or isinstance(sequences, dict):
+            raise InputError(f"The model takes a list of sequences, not a {type(sequences).__name__}.")
+        space: Any = self.space
+        arrays = [self.read_steps(each, f"Sequence {index}") for index, each in enumerate(sequences)]
+        starts = range(0, len(arrays), self.batch_size)
+        outputs = [self._fprop(space.pad(arrays[start : start + self.batch_size])) for start in starts]
+        if not self.gives_steps:
+            return self._join(outputs)
+        return [steps for batch in outputs for steps in unpad(self.model.get_output_space(), batch)]
+
+    def _join(self, outputs: list[Batch]) -> Batch:
+        space = self.model.get_output_space()
+        return map_batch(as_array, space.join(outputs) if outputs else space.get_origin_batch(0))
+
     def _fprop(self, batch: Batch) -> Batch:
-        device, was_training = find_device(self.model), self.model.training
+        device = find_device(self.model)
         batch = map_batch(lambda part: part.to(device, self._dtype if part.is_floating_point() else None), batch)
-        try:
-            with torch.no_grad():
-                return self.model.eval().fprop(batch)
-        finally:
-            self.model.train(was_training)
+        with evaluating(self.model), torch.no_grad():
+            return self.model.fprop(batch)
 
     def _prepare(self, X: Any) -> Batch:
         name = "X"
@@ -169,10 +208,18 @@ class Predictor:
         raise InputError(f"The model takes images of shape ({wanted}), but the input has shape {X.shape}.")
 
 
+def unpad(space: Space, batch: Batch) -> list[np.ndarray]:
+    """The real steps of each sequence in ``(data, mask)``."""
+    data, mask = map(as_array, batch)
+    step: Any = one_step(space)
+    examples = np.moveaxis(data, step.get_batch_axis() + 1, 0)
+    return [steps[real != 0] for steps, real in zip(examples, mask.T, strict=True)]
+
+
 def as_probabilities(logits: np.ndarray, independent: bool = False) -> np.ndarray:
     """The softmax of each row; the sigmoid, if the columns are ``independent`` or there is only one."""
     tensor = torch.tensor(logits, dtype=torch.float64)
-    return as_array(tensor.sigmoid() if independent or logits.shape[1] == 1 else tensor.softmax(1))
+    return as_array(tensor.sigmoid() if independent or logits.shape[-1] == 1 else tensor.softmax(-1))
 
 
 def _as_own_type(classes: list[Any]) -> list[Any]:

@@ -37,7 +37,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(facts, indent=2))
     else:
-        print(f"{file} on {count(facts['examples'], 'example')} of {arguments.input}")
+        steps = f"{count(facts['steps'], 'step')} in " if "steps" in facts else ""
+        print(f"{file} on {steps}{count(facts['examples'], 'example')} of {arguments.input}")
         _show(facts)
 
 

@@ -11,7 +11,7 @@ _OPTIONS = ("id_column", "key", "split", "separator", "encoding", "sheet", "deci
 
 def add_input_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "input", metavar="INPUT", help="a table (CSV, TSV, xlsx, Parquet), or an .npy, .npz or HDF5 file"
+        "input", metavar="INPUT", help="a table (CSV, TSV, xlsx, Parquet), an .npy, .npz or HDF5 file, or text"
     )
     add_table_options(parser)
     add = parser.add_argument_group("reading an HDF5 or .npz file").add_argument
@@ -21,7 +21,7 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading a table", "Each is worked out if it is not given.").add_argument
-    add("--id-column", metavar="COLUMN", help="the column that names the rows")
+    add("--id-column", metavar="COLUMN", help="the column that names the rows, or their sequence")
     add("--separator", metavar="CHARACTER", help="what stands between cells")
     add("--encoding", metavar="NAME", help="the encoding of the text, such as cp1251")
     add("--sheet", metavar="NAME", help="the sheet of a workbook")

@@ -91,7 +91,7 @@ class TextDataset(SequenceDataset):
         rng: Seed | None = None,
     ) -> None:
         if path is not None and text is None:
-            text = self._read_file(Path(path).expanduser(), encoding)
+            text = read_text_file(Path(path).expanduser(), encoding, self)
         elif path is not None or not isinstance(text, str):
             raise InputError("TextDataset needs either the `path` of a file or a string as `text`.", self)
         self._text = text if which_set is None else self._take_part(text, which_set, split)
@@ -132,23 +132,24 @@ class TextDataset(SequenceDataset):
         sequences = {"features": [labels[:-1]], "targets": [labels[1:]]}
         return sequences, dict.fromkeys(sequences, len(self._vocabulary))
 
-    def _read_file(self, path: Path, encoding: str) -> str:
-        try:
-            return path.read_text(encoding).removeprefix("\N{BYTE ORDER MARK}")
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.", self, "path") from None
-        except UnicodeDecodeError as error:
-            message = f"{path} is not {encoding} text, at byte {error.start}. Give its `encoding`."
-            raise InputError(message, self, "path") from None
-        except LookupError:
-            raise InputError(f"There is no encoding {encoding!r}.", self, "encoding") from None
-
     def _take_part(self, text: str, which_set: str, split: Sequence[float]) -> str:
         if np.shape(split) != (3,) or min(split) < 0 or not np.isclose(sum(split), 1):
             raise InputError(f"split is three shares that add up to 1, not {split!r}.", self, "split")
         bounds = np.round(np.cumsum([0, *split]) * len(text)).astype(int)
         index = _SETS.index(which_set)
         return text[bounds[index] : bounds[index + 1]]
+
+
+def read_text_file(path: Path, encoding: str, culprit: object = None) -> str:
+    try:
+        return path.read_text(encoding).removeprefix("\N{BYTE ORDER MARK}")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.", culprit, "path") from None
+    except UnicodeDecodeError as error:
+        message = f"{path} is not {encoding} text, at byte {error.start}. Give its `encoding`."
+        raise InputError(message, culprit, "path") from None
+    except LookupError:
+        raise InputError(f"There is no encoding {encoding!r}.", culprit, "encoding") from None
 
 
 def python_reference() -> str:
