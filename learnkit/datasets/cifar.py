@@ -68,9 +68,9 @@ class CIFAR10(DenseDesignMatrix):
         super().__init__(pixels[start:stop].astype(np.float32), y=labels[start:stop], y_labels=10, view_converter=view)
         if toronto_prepro:
             training = pixels if which_set == "train" else self._read("train", path)[0]
-            self.apply_preprocessor(_shift_and_scale(training.mean(axis=0), 255))
+            self.apply_preprocessor(shift_and_scale(training.mean(axis=0), 255))
         if center or rescale:
-            self.apply_preprocessor(_shift_and_scale(127.5 if center else 0, 127.5 if rescale else 1))
+            self.apply_preprocessor(shift_and_scale(127.5 if center else 0, 127.5 if rescale else 1))
         if gcn:
             self.apply_preprocessor(GlobalContrastNormalization(scale=gcn, batch_size=1000))
         self.preprocessor = preprocessor
@@ -92,7 +92,7 @@ class CIFAR10(DenseDesignMatrix):
         return np.concatenate(pixels), np.concatenate(labels)
 
 
-def _shift_and_scale(mean: Any, divisor: float) -> Standardize:
+def shift_and_scale(mean: Any, divisor: float) -> Standardize:
     step = Standardize(std_eps=0)
     step.mean, step.std = np.asarray(mean, np.float32), np.asarray(divisor, np.float32)
     return step

@@ -17,6 +17,7 @@ from learnkit.datasets.preprocessing import AppliesToDataset
 from learnkit.datasets.vector_spaces import VectorSpacesDataset
 from learnkit.engine import Seed
 from learnkit.errors import InputError, suggest
+from learnkit.extras import import_extra
 from learnkit.spaces import CompositeSpace, Conv2DSpace, IndexSpace, Space, VectorSpace
 from learnkit.spaces.simple import CHANNELS_FIRST, CHANNELS_LAST
 
@@ -59,6 +60,9 @@ class OpenFile:
         if axis >= array.ndim:
             message = f"{name!r} in {self.path} has shape {array.shape}, so it holds no images."
             raise InputError(message, self._culprit, argument)
+        settings = array.id.get_create_plist()
+        if not all(h5py.h5z.filter_avail(settings.get_filter(i)[0]) for i in range(settings.get_nfilters())):
+            import_extra("hdf5plugin", "tables", f"The compression of {name!r} in {self.path}")  # Such as Blosc.
         offset = array.id.get_offset() if array.id.get_storage_size() and not array.external else None
         is_plain = array.id.get_type() == h5py.h5t.py_create(array.dtype) and not array.file.userblock_size
         if offset is not None and axis == 0 and is_plain:  # The library takes far longer to find each row.

@@ -179,6 +179,20 @@ class MakeUnitNorm(Preprocessor):
         return np.asarray(X / np.where(lengths > 0, lengths, 1))
 
 
+class RemapInterval(Preprocessor):
+    """Shifts and scales the features so that the two ends ``map_from`` go to ``map_to``."""
+
+    def __init__(self, map_from: tuple[float, float], map_to: tuple[float, float]) -> None:
+        for argument, ends in {"map_from": map_from, "map_to": map_to}.items():
+            if np.shape(ends) != (2,) or ends[0] == ends[1]:
+                raise InputError(f"RemapInterval's {argument} is two different numbers, not {ends!r}.", self, argument)
+        self.map_from, self.map_to = [float(end) for end in map_from], [float(end) for end in map_to]
+
+    def transform(self, X: np.ndarray) -> np.ndarray:
+        (low, high), (new_low, new_high) = self.map_from, self.map_to
+        return (as_floats(X) - low) / (high - low) * (new_high - new_low) + new_low
+
+
 class ZCA(Preprocessor):
     """Whitens the rows while keeping them as close as can be to what they were. It is fitted only once.
 
