@@ -8,6 +8,7 @@ from learnkit.datasets.csv_dataset import CSVDataset
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.digits import Digits
 from learnkit.datasets.hdf5 import H5PYDataset, HDF5Dataset
+from learnkit.datasets.images import ExtractPatches, LeCunLCN
 from learnkit.datasets.iteration import IterationMode
 from learnkit.datasets.mnist import MNIST, FashionMNIST
 from learnkit.datasets.numpy_files import NpyDataset, NpzDataset
@@ -48,12 +49,14 @@ __all__ = [
     "DefaultViewConverter",
     "DenseDesignMatrix",
     "Digits",
+    "ExtractPatches",
     "FashionMNIST",
     "GlobalContrastNormalization",
     "H5PYDataset",
     "HDF5Dataset",
     "HeldOut",
     "IterationMode",
+    "LeCunLCN",
     "MakeUnitNorm",
     "NpyDataset",
     "NpzDataset",
