@@ -1,0 +1,176 @@
+"""Faults that show in the course of the loss."""
+
+import re
+
+import numpy as np
+
+from learnkit.analysis.diagnosis import remedies
+from learnkit.analysis.diagnosis.case import Case, Loss
+from learnkit.analysis.diagnosis.findings import Finding, Remedy, show
+from learnkit.analysis.diagnosis.weights import measure_norms
+from learnkit.wording import count
+
+_POINTS = 40
+
+
+def find_divergence(case: Case) -> Finding | None:
+    """The run ended in numbers that are not finite, after which the other signs mean nothing."""
+    failure = re.search(r"The parameter .+ is no longer finite, in epoch (\d+)\.", str(case.run.summary.get("reason")))
+    evidence, epoch = ([failure[0]], int(failure[1])) if failure else ([], None)
+    if loss := case.loss:
+        values, is_finite = loss.curve.values, np.isfinite(loss.curve.values)
+        if is_finite[0] and not is_finite[-1]:
+            epoch = loss.curve.get_epoch(int(np.flatnonzero(is_finite)[-1]) + 1)
+            evidence.append(f"{loss.name} has been {values[-1]} since epoch {epoch}.")
+        if evidence and is_finite[0] and (peak := values[is_finite].max()) > loss.first:
+            evidence.append(f"Before that, {loss.name} rose from {show(loss.first)} to {show(peak)}.")
+    if not evidence:
+        return None
+    channels = tuple(loss.name for loss in case.losses[:1])
+    if case.losses and np.isnan(case.losses[0].first):
+        evidence.append(f"{channels[0]} was nan before the first step.")
+        cure = Remedy("Look in the dataset for missing or infinite values, and in the cost for a logarithm of zero.")
+        return Finding(
+            "diverged", "Training diverged: the cost was never a number.", tuple(evidence), (cure,), (), epoch
+        )
+    start = remedies.rescale_start(case, case.parts, smaller=True)
+    cures = remedies.offer(start, remedies.lower_rate(case), remedies.clip_steps(case))
+    cures += (Remedy("If the inputs or targets are large, bring them near 1."),)
+    cause = "start too large" if start else "exploded, most likely because the learning rate is too high"
+    title = f"Training diverged: the weights {'exploded, as they ' * bool(start)}{cause}."
+    return Finding("diverged", title, tuple(evidence), cures, channels, epoch)
+
+
+def find_high_rate(case: Case) -> Finding | None:
+    cure = remedies.lower_rate(case)
+    if not (cure and (loss := case.loss) and np.isfinite(loss.curve.values).all()):
+        return None
+    if evidence := _show_blow_up(case, loss) or _show_swings(loss):
+        return Finding("rate_too_high", "The learning rate is too high.", (evidence,), (cure,), (loss.name,))
+    return None
+
+
+def _show_blow_up(case: Case, loss: Loss) -> str | None:
+    """Large steps that left the loss little better than at the start."""
+    values, size = loss.curve.values, abs(loss.first)
+    # A held-out loss that creeps up is overfitting. One that leaps up at once is not.
+    early = _take_start(values) if loss.is_held_out else values
+    if early.max() > loss.first + 0.5 * size and loss.gain < 0.5:
+        peak = int(early.argmax())
+        return (
+            f"{loss.name} rose from {show(loss.first)} to {show(values[peak])} in epoch "
+            f"{loss.curve.get_epoch(peak)}, and ended at {show(values[-1])}."
+        )
+    if loss.gain > 0.5 or (loss.is_held_out and not _is_at_chance(case, loss)):
+        return None
+    for name in filter(None, (each.channel for each in measure_norms(case))):
+        curve = case.records[name]
+        if len(norms := _take_start(curve.values)) > 1 and norms[-1] > 4 * max(norms[0], 1):
+            return (
+                f"{loss.name} went only from {show(loss.first)} to {show(loss.last)}, while {name} leapt from "
+                f"{show(norms[0])} to {show(norms[-1])} by epoch {curve.get_epoch(len(norms) - 1)}."
+            )
+    return None
+
+
+def _take_start(values: np.ndarray) -> np.ndarray:
+    return values[: 2 + len(values) // 20]
+
+
+def _is_at_chance(case: Case, loss: Loss) -> bool:
+    errors = case.records.get(re.sub("(nll|objective)$", "misclass", loss.name))
+    return errors is None or errors.values[-1] > 0.5 * errors.values[0]
+
+
+def _show_swings(loss: Loss) -> str | None:
+    """In the later half of the run the loss still leaps up and down, by much of all that it has gained."""
+    late = loss.curve.values[len(loss.curve.values) // 2 :]
+    changes = np.diff(late)
+    rises, falls = changes[changes > 0], -changes[changes < 0]
+    if min(len(rises), len(falls)) < 2:
+        return None
+    swing = min(rises.sum(), falls.sum()) / len(changes) * 2
+    if swing < 0.1 * max(abs(loss.first), loss.first - late.min()):
+        return None
+    return (
+        f"{loss.name} began at {show(loss.first)}, and does not settle: in the later half of the run it swings "
+        f"between {show(late.min())} and {show(late.max())}, by {show(swing)} from one record to the next."
+    )
+
+
+def find_low_rate(case: Case) -> Finding | None:
+    """The loss has not come far, and either falls at nearly its first pace or, like the weights, stands still."""
+    if not (loss := case.loss) or len(loss.curve.values) < 3:
+        return None
+    # A run that is not over may yet get there, and a Boltzmann machine does not minimise its reconstruction error.
+    is_rough = case.run.status not in (None, "finished") or loss.name.endswith("reconstruction_error")
+    if not -0.01 < loss.gain < (0.03 if is_rough else 0.5):
+        return None
+    values, effort = loss.curve.values, _measure_effort(case, loss)
+    first, middle, last = np.interp([0, effort[-1] / 2, effort[-1]], effort, _smooth(values))
+    is_steady = np.abs(np.diff([first, *_thin(values), last])).sum() < 1.5 * (first - last)
+    norms = [each for each in measure_norms(case) if each.first]
+    is_still = loss.gain < 0.01 and norms and all(abs(each.last / (each.first or 1) - 1) < 0.003 for each in norms)
+    change = (
+        f"{loss.name} went only from {loss.first:.4g} to {values[-1]:.4g} in {count(loss.curve.get_epoch(-1), 'epoch')}"
+    )
+    if is_steady and middle - last > 0.4 * (first - middle):
+        evidence = f"{change}, and is still falling steadily."
+    elif is_still or np.ptp(values) <= 1e-4 * abs(loss.first):
+        evidence = f"{change}, and the model has hardly moved."
+    else:
+        return None
+    if cure := remedies.raise_rate(case, 3 / max(loss.gain, 1e-12)):
+        title = "The learning rate is too low for a run of this length."
+        return Finding("rate_too_low", title, (evidence,), (cure,), (loss.name,))
+    return None
+
+
+def _measure_effort(case: Case, loss: Loss) -> np.ndarray:
+    """The sum of the rates of all steps up to each record, so that a schedule does not pass for convergence."""
+    batches, rate = loss.curve.batches, case.records.get("learning_rate")
+    rates = np.interp(batches[1:], rate.batches, rate.values) if rate and rate.values.any() else 1
+    return np.append(0, np.cumsum(np.diff(batches).clip(min=1) * rates))
+
+
+def find_overfitting(case: Case) -> Finding | None:
+    loss = next((each for each in case.losses if each.is_held_out), None)
+    stopped_in_time = case.find_objects("EarlyStopping") and "had not improved" in str(case.run.summary.get("reason"))
+    if loss is None or stopped_in_time or not np.isfinite(values := loss.curve.values).all():
+        return None
+    smooth, best = _smooth(values), int(values.argmin())
+    turn = int(smooth.argmin())
+    if len(values) - turn <= 3:
+        return None
+    rise, noise = np.median(values[-3:]) - smooth[turn], np.median(np.abs(np.diff(values[turn:], 2)))
+    if rise < max(0.1 * abs(smooth[turn]), 0.02 * (loss.first - smooth[turn]), 3 * noise):
+        return None
+    epoch = loss.curve.get_epoch(best)
+    evidence = [
+        f"{loss.name} was lowest in epoch {epoch}, at {show(values[best])}, and has risen to {show(values[-1])}."
+    ]
+    channels = [loss.name]
+    trained = [each.name for each in case.losses if not each.is_held_out] or ["running_objective"]
+    if curve := case.records.get(trained[0]):
+        then = float(np.interp(loss.curve.batches[best], curve.batches, curve.values))
+        if not curve.values[-1] < then:
+            return None
+        evidence.append(f"Meanwhile {trained[0]} fell from {show(then)} to {show(curve.values[-1])}.")
+        channels.append(trained[0])
+    more = Remedy("To get further, add data, weight decay or dropout, or use a smaller model.")
+    cures = remedies.offer(remedies.stop_early(case, loss.name), more)
+    title = f"Overfitting began after epoch {epoch}." if epoch else "Overfitting began with the first epoch."
+    return Finding("overfitting", title, tuple(evidence), cures, tuple(channels), epoch)
+
+
+def _smooth(values: np.ndarray) -> np.ndarray:
+    """A running mean that is wide in a long run, and in a short one changes nothing."""
+    places = np.arange(len(values))
+    reach = np.minimum(len(values) // (2 * _POINTS), np.minimum(places, places[::-1]))
+    sums = np.append(0, np.cumsum(values))
+    return np.asarray((sums[places + reach + 1] - sums[places - reach]) / (2 * reach + 1))
+
+
+def _thin(values: np.ndarray) -> list[float]:
+    """The means of a few stretches, in which noise has evened out."""
+    return [float(stretch.mean()) for stretch in np.array_split(values[1:], min(len(values) - 1, 5))]
