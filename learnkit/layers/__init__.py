@@ -7,6 +7,7 @@ from learnkit.layers.conv import ConvElemwise, ConvRectifiedLinear, ConvTranspos
 from learnkit.layers.gaussian import LinearGaussian, beta_from_features, beta_from_targets, mean_of_targets
 from learnkit.layers.initializers import Glorot, He, Identity, Initializer, Orthogonal
 from learnkit.layers.linear import Linear, RectifiedLinear, Softplus, Tanh
+from learnkit.layers.local import MaxoutLocalC01B
 from learnkit.layers.maxout import LWTA, Maxout, MaxoutConvC01B
 from learnkit.layers.nonlinearities import (
     ConvNonlinearity,
@@ -59,6 +60,7 @@ __all__ = [
     "LinearGaussian",
     "Maxout",
     "MaxoutConvC01B",
+    "MaxoutLocalC01B",
     "Orthogonal",
     "PositionalEncoding",
     "PretrainedLayer",
