@@ -29,6 +29,7 @@ from learnkit.layers.recurrent import GRU, LSTM, Recurrent
 from learnkit.layers.residual import Residual
 from learnkit.layers.sigmoid import Sigmoid
 from learnkit.layers.softmax import Softmax
+from learnkit.layers.softmax_pool import SoftmaxPool
 from learnkit.layers.steps import EachStep
 from learnkit.layers.torch_layer import TorchLayer
 
@@ -73,6 +74,7 @@ __all__ = [
     "Sigmoid",
     "SigmoidConvNonlinearity",
     "Softmax",
+    "SoftmaxPool",
     "Softplus",
     "SpaceConverter",
     "Tanh",
