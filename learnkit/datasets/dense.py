@@ -17,6 +17,8 @@ from learnkit.spaces import Conv2DSpace, DataSpecs, IndexSpace, Space, VectorSpa
 from learnkit.spaces.arrays import as_array
 from learnkit.spaces.simple import CHANNELS_FIRST, CHANNELS_LAST
 
+_USUAL_SOURCES = ["features", "targets"]
+
 
 class DefaultViewConverter:
     """Reads rows as images of ``shape`` (rows, columns, channels), stored channel by channel."""
@@ -66,8 +68,11 @@ class DenseDesignMatrix(Dataset):
     ``X`` and ``y`` may be replaced between epochs, as when a dataset grows.
     """
 
-    X: Any
-    y: Any
+    X: Any = None
+    y: Any = None
+    view_converter: DefaultViewConverter | None = None
+    X_labels: int | None = None
+    y_labels: int | None = None
     recipe: Preprocessor | None = None
     """What the preprocessors have done to the features."""
     _training_view: Dataset | None = None
@@ -109,15 +114,12 @@ class DenseDesignMatrix(Dataset):
             raise InputError(f"X has {len(self.X)} examples, but y has {len(self.y)}.", self, "y")
         return len(self.X)
 
-    def get_sources(self) -> dict[str, Space]:
-        spaces = {"features": _space_of(self.X, self.X_labels)}
-        return spaces if self.y is None else {**spaces, "targets": _space_of(self.y, self.y_labels)}
-
     def get_data_specs(self) -> DataSpecs:
-        return join_sources(self.get_sources())
+        spaces = {"features": _space_of(self.X, self.X_labels)}
+        return join_sources(spaces if self.y is None else {**spaces, "targets": _space_of(self.y, self.y_labels)})
 
     def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
-        batches = [(self.X if source == "features" else self.y)[indices] for source in sources]
+        batches = [array[indices] for array in self._find_arrays(sources)]
         return [batch[:, np.newaxis] if batch.ndim == 1 else batch for batch in batches]
 
     def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None:
@@ -126,7 +128,7 @@ class DenseDesignMatrix(Dataset):
                 array.prefetch(indices)
 
     def is_lookup(self) -> bool:
-        return keeps_methods(self, DenseDesignMatrix)
+        return keeps_methods(self, DenseDesignMatrix) and type(self).get_data is DenseDesignMatrix.get_data
 
     def for_training(self) -> Dataset:
         return self._training_view or self
@@ -141,8 +143,8 @@ class DenseDesignMatrix(Dataset):
     def get_image_space(self, source: str) -> Conv2DSpace | None:
         if source != "features" or self.view_converter is None:
             return None
-        view = self.view_converter
-        return Conv2DSpace(view.shape[:2], num_channels=view.shape[2], axes=view.axes)
+        images = self.view_converter.topo_space
+        return Conv2DSpace(images.shape, num_channels=images.num_channels, axes=images.axes)
 
     def get_label_space(self, source: str) -> Space:
         space = self.get_space(source)
@@ -173,7 +175,7 @@ class DenseDesignMatrix(Dataset):
         return self.y
 
     def get_data(self) -> Any:
-        """``X``, or ``(X, y)`` if there are targets."""
+        """``X``, or ``(X, y)`` if there are targets. For further sources, override this and :meth:`get_data_specs`."""
         return self.X if self.y is None else (self.X, self.y)
 
     def get_topological_view(self, rows: np.ndarray | None = None) -> np.ndarray:
@@ -194,6 +196,13 @@ class DenseDesignMatrix(Dataset):
             raise InputError(message, self, "topo_view")
         self.view_converter = DefaultViewConverter([images.shape[axes.index(axis)] for axis in (0, 1, "c")], axes)
         self.set_design_matrix(map_rows(images, self.view_converter.topo_view_to_design_mat))
+
+    def _find_arrays(self, sources: Sequence[str]) -> list[Any]:
+        data = self.get_data()
+        arrays = data if isinstance(data, tuple) else (data,)
+        is_usual = type(self).get_data is DenseDesignMatrix.get_data and {*sources} <= {*_USUAL_SOURCES}
+        names = _USUAL_SOURCES if is_usual else list(self.get_sources())
+        return [arrays[names.index(source)] for source in sources]
 
     def _read_matrix(self, values: Any, name: str, labels: int | None) -> Array:
         matrix = read_numbers(values, name, self, name)
