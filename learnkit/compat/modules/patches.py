@@ -1,0 +1,111 @@
+"""Give learnkit's classes, at run time, what old code expects of them. The core never knows.
+
+Old code meets objects that learnkit made, so subclasses would not do. Nothing is changed until something imports
+``pylearn2`` or ``theano``. Then classes gain the members that they lack, and a few that they have answer old files
+in the old way.
+"""
+
+import contextlib
+import functools
+import pkgutil
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from learnkit.compat.arguments import RULES, construct, translate
+from learnkit.compat.modules import methods
+from learnkit.compat.modules.callers import find_old_name, for_old_callers
+from learnkit.compat.names import NAMES
+from learnkit.config import Call
+from learnkit.errors import InputError
+
+# The old order of the arguments, where today's class has another or takes keywords only.
+_POSITIONS = {
+    "datasets.HDF5Dataset": "filename sources spaces aliases load_all cache_size",
+    "datasets.TransformerDataset": "raw transformer cpu_only space_preserving",
+    "models.BinomialCorruptor": "corruption_level rng",
+    "models.DenoisingAutoencoder": "corruptor nvis nhid act_enc act_dec tied_weights irange istdev rng",
+    "models.GaussianBinaryRBM": "energy_function_class nvis nhid vis_space hid_space transformer irange rng",
+    "models.GaussianCorruptor": "stdev rng",
+    "models.RBM": "nvis nhid vis_space hid_space transformer irange rng",
+    "rules.Momentum": "init_momentum nesterov_momentum",
+}
+
+
+class _Patches:
+    def __init__(self) -> None:
+        self._undoing = contextlib.ExitStack()
+        self._done: set[object] = set()
+
+    def apply(self) -> None:
+        if not self._is_first(self):
+            return
+        for kind, members in methods.ADDED.items():
+            for name, member in members.items():
+                self._set(kind, name, member)
+        for (owner, name), old in methods.FOR_OLD_CALLERS.items():
+            self._wrap(owner, name, functools.partial(for_old_callers, old))
+        for (owner, name), wrap in methods.FOR_ALL_CALLERS.items():
+            self._wrap(owner, name, wrap)
+
+    def take_old_arguments(self, kind: type, old_name: str) -> None:
+        """Let the files that imported ``kind`` from Pylearn2 give it the arguments that a config may."""
+        short_name = NAMES.get(old_name, "").removeprefix("learnkit.")
+        if (short_name in RULES or short_name in _POSITIONS) and self._is_first(kind):
+            self._set(kind, "__init__", _translating(kind, _POSITIONS.get(short_name, "").split()))
+
+    def undo(self) -> None:
+        self._undoing.close()
+        self._done.clear()
+
+    def _is_first(self, key: object) -> bool:
+        is_first = key not in self._done
+        self._done.add(key)
+        return is_first
+
+    def _wrap(self, owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
+        for each in _list_family(owner) if isinstance(owner, type) else [owner]:
+            if name in vars(each):
+                self._set(each, name, functools.wraps(vars(each)[name])(wrap(vars(each)[name])))
+
+    def _set(self, owner: Any, name: str, value: Any) -> None:
+        if name in vars(owner):
+            self._undoing.callback(setattr, owner, name, vars(owner)[name])
+        else:
+            self._undoing.callback(delattr, owner, name)
+        setattr(owner, name, value)
+
+
+PATCHES = _Patches()
+
+
+def _list_family(base: type) -> set[type]:
+    """``base``, and those of learnkit's classes that derive from it."""
+
+    def descend(kind: type) -> Iterator[type]:
+        yield kind
+        for child in kind.__subclasses__():
+            yield from descend(child)
+
+    return {kind for kind in descend(base) if kind.__module__.startswith("learnkit.")}
+
+
+def _translating(kind: Any, positions: list[str]) -> Callable[..., None]:
+    present = kind.__init__
+
+    @functools.wraps(present)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        if (old_name := find_old_name(kind, sys._getframe(1))) is None:
+            return present(self, *args, **kwargs)  # type: ignore[no-any-return]
+        if len(args) <= len(positions):
+            args, kwargs = (), dict(**dict(zip(positions, args, strict=False)), **kwargs)
+        name, arguments = translate(old_name, kwargs)
+        arguments = {key: construct(value) if isinstance(value, Call) else value for key, value in arguments.items()}
+        if name == NAMES[old_name]:
+            return present(self, *args, **arguments)  # type: ignore[no-any-return]
+        if type(self) is not kind:
+            raise InputError(f"With these arguments, derive {type(self).__name__} from {name}.", self)
+        self.__class__ = pkgutil.resolve_name(name)
+        return self.__init__(*args, **arguments)  # type: ignore[no-any-return]
+
+    return __init__
