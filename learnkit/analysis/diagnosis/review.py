@@ -1,8 +1,11 @@
 """What ``learnkit train`` does when a run has ended."""
 
+import contextlib
 import logging
 import textwrap
 from collections.abc import Sequence
+
+import torch
 
 from learnkit.analysis.diagnosis import diagnose
 from learnkit.analysis.diagnosis.survey import survey
@@ -39,7 +42,9 @@ def review(trains: Sequence[Train]) -> str:
 
 def _keep_survey(train: Train, folder: RunFolder) -> None:
     """Training on rewrites the summary without it, so it is never out of date."""
-    with folder.locked():
+    with folder.locked(), contextlib.ExitStack() as stack:
         summary = folder.read_summary()
         if train.algorithm and summary.get("status") == "finished" and "survey" not in summary:
+            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(getattr(torch, summary["dtype"]))
             folder.write_summary(summary | {"survey": survey(train.model, train.dataset, train.algorithm)})
