@@ -16,6 +16,8 @@ def run(arguments: argparse.Namespace) -> int:
     refuse_unreadable(arguments)
     from learnkit.loading.configs import check_train_file
 
-    check_train_file(arguments.config, dict(arguments.variables), arguments.overrides)
+    check_train_file(
+        arguments.config, dict(arguments.variables), arguments.overrides, dict(getattr(arguments, "remap", []))
+    )
     print(f"{arguments.config}: no mistakes found.")
     return 0

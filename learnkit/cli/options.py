@@ -27,6 +27,14 @@ def add_config_options(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="fill %%(NAME)s and ${NAME}",
     )
+    parser.add_argument(
+        "--remap",
+        action="append",
+        default=argparse.SUPPRESS,
+        type=_split_paths,
+        metavar="OLD=NEW",
+        help="change the paths that begin with OLD, such as a folder on another computer",
+    )
 
 
 def refuse_unreadable(arguments: argparse.Namespace) -> None:
@@ -78,3 +86,10 @@ def _split_assignment(text: str) -> tuple[str, str]:
     if not equals or not name:
         raise argparse.ArgumentTypeError(f"write it as NAME=VALUE, not {text!r}")
     return name, value
+
+
+def _split_paths(text: str) -> tuple[str, str]:
+    old, _, new = text.partition("=")
+    if not old or not new:
+        raise argparse.ArgumentTypeError(f"write it as OLD=NEW, as in /home/ann/data=./data, not {text!r}")
+    return old, new

@@ -1,35 +1,149 @@
-"""From the arguments that Pylearn2's classes took to today's."""
+"""From the arguments that Pylearn2's classes took to today's.
+
+The rules only move values about, so they serve alike to check a config, to build it and to rewrite its text.
+"""
 
 import logging
+import pkgutil
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from learnkit.compat.names import NAMES
+from learnkit.config import Call
 from learnkit.errors import InputError
 
 log = logging.getLogger(__name__)
 
 Arguments = dict[str, Any]
 
-_THEANO_ONLY = ("theano_function_mode",)
+
+class Rule(Protocol):
+    """What became of the old arguments ``names``; ``meaning`` says it in a phrase."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    @property
+    def meaning(self) -> str: ...
+
+    def apply(self, arguments: Arguments) -> str | None:
+        """Change ``arguments`` in place. Returns the name of a class, if they call for another than the usual."""
+
+
+@dataclass(frozen=True, init=False)
+class Drop:
+    """For arguments that served Theano or a GPU kernel, or that have no bearing on what is computed."""
+
+    names: tuple[str, ...]
+    meaning = "dropped"
+
+    def __init__(self, *names: str) -> None:
+        object.__setattr__(self, "names", names)
+
+    def apply(self, arguments: Arguments) -> None:
+        for name in self.names:
+            arguments.pop(name, None)
+
+
+@dataclass(frozen=True)
+class Rename:
+    old: str
+    new: str
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.old,)
+
+    @property
+    def meaning(self) -> str:
+        return f"now {self.new}"
+
+    def apply(self, arguments: Arguments) -> None:
+        if (value := arguments.pop(self.old, None)) is not None:
+            _put(arguments, self.new, value, self.old)
+
+
+@dataclass(frozen=True)
+class Only:
+    """For an argument that is supported at one ``value`` alone, or null."""
+
+    name: str
+    value: object
+    advice: str = ""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    @property
+    def meaning(self) -> str:
+        return f"supported only when it is {'null' if self.value is None else self.value}"
+
+    def apply(self, arguments: Arguments) -> None:
+        if arguments.pop(self.name, None) not in (None, self.value):
+            raise InputError(f"In learnkit, {self.name} is {self.meaning}. {self.advice}".rstrip(), None, self.name)
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """For any other change, which ``function`` makes as :meth:`Rule.apply` does."""
+
+    names: tuple[str, ...]
+    meaning: str
+    function: Callable[[Arguments], str | None]
+
+    def apply(self, arguments: Arguments) -> str | None:
+        return self.function(arguments)
+
+
+def translate(name: str, arguments: Arguments) -> Call:
+    """Today's name and arguments for a call of the old ``name``. Values that need no change stay the same objects."""
+    new_name, translated = NAMES[name], dict(arguments)
+    for rule in find_rules(name):
+        new_name = rule.apply(translated) or new_name
+    return Call(new_name, translated)
+
+
+def find_rules(name: str) -> tuple[Rule, ...]:
+    return (_THEANO_ONLY, *RULES.get(NAMES[name].removeprefix("learnkit."), ()))
+
+
+def find_dropped(name: str) -> set[str]:
+    """The arguments of the old ``name`` whose values do not matter."""
+    return {argument for rule in find_rules(name) if isinstance(rule, Drop) for argument in rule.names}
 
 
 def adapt_arguments(name: str, arguments: Arguments) -> Arguments:
-    """Today's arguments for those written for the old ``name``."""
-    adapted = {key: value for key, value in arguments.items() if key not in _THEANO_ONLY}
-    for adapter in _ADAPTERS.get(NAMES[name].removeprefix("learnkit."), ()):
-        adapter(adapted)
-    return adapted
+    """The arguments that :func:`translate` gives, with the objects that it calls for built."""
+    return _construct_parts(translate(name, arguments))
 
 
-def _null_seed(name: str) -> Callable[[Arguments], None]:
-    """For a seed that meant 42, and not its default, when it was written as null."""
+def construct(call: Call) -> Any:
+    return pkgutil.resolve_name(call.name)(**_construct_parts(call))
 
+
+def _construct_parts(call: Call) -> Arguments:
+    return {key: construct(value) if isinstance(value, Call) else value for key, value in call.arguments.items()}
+
+
+def _put(arguments: Arguments, name: str, value: Any, old_name: str) -> None:
+    if arguments.get(name) is not None and arguments[name] != value:
+        raise InputError(f"{old_name} is the old way to give {name}. Give only one of them.", None, old_name)
+    arguments[name] = value
+
+
+def _null_seed(name: str) -> Rewrite:
     def fill(arguments: Arguments) -> None:
         if arguments.get(name, 0) is None:
             arguments[name] = 42
 
-    return fill
+    return Rewrite((name,), "null means 42", fill)
+
+
+def _momentum_as_rule(arguments: Arguments) -> None:
+    if (momentum := arguments.pop("init_momentum", None)) not in (None, 0):
+        _put(arguments, "learning_rule", Call("learnkit.rules.Momentum", {"init_momentum": momentum}), "init_momentum")
 
 
 def _all_monitoring_batches(arguments: Arguments) -> None:
@@ -37,14 +151,51 @@ def _all_monitoring_batches(arguments: Arguments) -> None:
         del arguments["monitoring_batches"]
 
 
-def _no_copy_input(arguments: Arguments) -> None:
-    if arguments.pop("copy_input", None):
-        raise InputError("Pylearn2 dropped copy_input. Use a CompositeLayer to pass the input on.", None, "copy_input")
+def _supervised_method(arguments: Arguments) -> None:
+    if arguments.pop("supervised", None) and arguments.get("method") != "cost_from_X":
+        arguments.setdefault("data_specs", "cost_from_X_data_specs")
+
+
+def _dropout_in_model(arguments: Arguments) -> str | None:
+    for name in [name for name in _DROPOUT if arguments.get(name, 0) is None]:
+        del arguments[name]
+    return "learnkit.compat.DropoutMLP" if arguments.keys() & _DROPOUT else None
+
+
+def _ranked_labels(arguments: Arguments) -> str | None:
+    if not arguments.pop("one_hot", None) or not arguments.get("expect_labels", True):
+        return None
+    arguments.pop("task", None)  # With one_hot the targets were classes, whatever the task.
+    return "learnkit.compat.RankedCSVDataset"
 
 
 def _stop_needs_start(arguments: Arguments) -> None:
     if arguments.get("start") is None and arguments.pop("stop", None) is not None:
         log.warning("Pylearn2 ignored `stop` without `start`, so all the examples are used. Add `start: 0` to obey it.")
+
+
+def _contrast_of_2013(arguments: Arguments) -> None:
+    """The defaults changed when the old arguments went, so either of those dates the file."""
+    for name in [name for name in ("std_bias", "use_norm", "sqrt_bias", "use_std") if arguments.get(name, 0) is None]:
+        del arguments[name]
+    if not arguments.keys() & {"std_bias", "use_norm"}:
+        if unset := [name for name in _CONTRAST_OF_2013 if name not in arguments]:
+            log.warning(
+                "GlobalContrastNormalization has the defaults of Pylearn2 since 2014. For an older file, add %s.",
+                " and ".join(f"`{name}: {str(_CONTRAST_OF_2013[name]).lower()}`" for name in unset),
+            )
+        return
+    Rename("std_bias", "sqrt_bias").apply(arguments)
+    if "use_norm" in arguments:
+        _put(arguments, "use_std", not _read_truth(arguments, "use_norm"), "use_norm")
+    for name, default in _CONTRAST_OF_2013.items():
+        arguments.setdefault(name, default)
+
+
+def _read_truth(arguments: Arguments, name: str) -> bool:
+    if not isinstance(value := arguments.pop(name), int | float):
+        raise InputError(f"{name} must be true or false.", None, name)
+    return bool(value)
 
 
 def _ignored_by_convolutions(arguments: Arguments) -> None:
@@ -56,50 +207,77 @@ def _ignored_by_convolutions(arguments: Arguments) -> None:
         log.warning("Pylearn2 ignored detector_normalization without a pool_type. Use output_normalization.")
 
 
-def _drop(*names: str) -> Callable[[Arguments], None]:
-    """For arguments that seeded Theano's noise, or that have no bearing on what is computed."""
+_DROPOUT = ("dropout_include_probs", "dropout_scales", "dropout_input_include_prob", "dropout_input_scale")
+_CONTRAST_OF_2013 = {"sqrt_bias": 10, "use_std": True}
 
-    def drop(arguments: Arguments) -> None:
-        for name in names:
-            arguments.pop(name, None)
+_THEANO_ONLY = Drop("theano_function_mode")
+_ONE_HOT = Drop("one_hot")  # Labels are converted for whatever asks for them.
+_STOP = Rewrite(("stop",), "ignored without start", _stop_needs_start)
+_CONVOLUTION = Rewrite(
+    ("include_prob", "detector_normalization"), "ignored where Pylearn2 ignored them", _ignored_by_convolutions
+)
+_PLAIN_MATRIX = tuple(Only(name, None) for name in ("vis_space", "hid_space", "transformer"))
+_VALIDATION = Drop("validate_callbacks", "np_validate_callbacks")
+_LINEAR = (
+    Only("copy_input", 0, "Use a CompositeLayer to pass the input on."),
+    Only("softmax_columns", False, "Pylearn2 removed it in 2014."),
+)
 
-    return drop
-
-
-def _only(name: str, value: object) -> Callable[[Arguments], None]:
-    """For an argument that is supported at one value alone."""
-
-    def check(arguments: Arguments) -> None:
-        if arguments.pop(name, value) != value:
-            raise InputError(f"learnkit supports {name} only when it is {value!r}.", None, name)
-
-    return check
-
-
-_CORRUPTORS = ("Binomial", "Dropout", "Gaussian", "SaltPepper", "OneHot", "Dummy")
+_CORRUPTORS = ("", "Binomial", "Dropout", "Gaussian", "SaltPepper", "OneHot", "Dummy")
 _AUTOENCODERS = ("", "Denoising", "Contractive", "HigherOrderContractive", "FactoredGated", "DenoisingFactoredGated")
 _DBM_LAYERS = ("BinaryVector", "GaussianVisLayer", "BinaryVectorMaxPool", "Softmax")
-_PLAIN_MATRIX = [_only(name, None) for name in ("vis_space", "hid_space", "transformer")]
 _LINEAR_FAMILY = ("Linear", "Tanh", "Softplus", "RectifiedLinear", "Sigmoid", "LinearGaussian", "LWTA")
-_ADAPTERS: dict[str, list[Callable[[Arguments], None]]] = {
-    "algorithms.SGD": [_null_seed("seed")],
-    "algorithms.DefaultTrainingAlgorithm": [_all_monitoring_batches],
-    "datasets.MNIST": [_stop_needs_start, _drop("fit_test_preprocessor")],
-    "datasets.CIFAR10": [_stop_needs_start],
-    "datasets.CSVDataset": [_stop_needs_start],
-    "datasets.HDF5Dataset": [_drop("use_h5py")],
-    "datasets.TransformerDataset": [_drop("cpu_only")],
-    "compat.ZCA_Dataset": [_stop_needs_start, _drop("axes")],
-    "costs.CDk": [_drop("seed")],
-    "layers.ConvElemwise": [_ignored_by_convolutions],
-    "layers.ConvRectifiedLinear": [_ignored_by_convolutions],
-    "layers.MaxoutConvC01B": [_drop("partial_sum")],
-    "models.RBM": [_drop("monitor_reconstruction"), *_PLAIN_MATRIX],
-    "models.GaussianBinaryRBM": [_drop("energy_function_class"), *_PLAIN_MATRIX],
-    **{f"models.{name}Autoencoder": [_null_seed("rng")] for name in _AUTOENCODERS},
-    **{f"models.{name}Corruptor": [_drop("rng")] for name in _CORRUPTORS},
-    **{f"models.{name}Sampler": [_drop("rng")] for name in ("Binomial", "Multinomial")},
-    **{f"models.dbm.{name}": [_drop("theano_rng")] for name in ("PCD", "VariationalPCD", "VariationalCD")},
-    **{f"models.dbm.{name}": [_drop("learn_init_inpainting_state"), _only("copies", 1)] for name in _DBM_LAYERS},
-    **{f"layers.{name}": [_no_copy_input] for name in _LINEAR_FAMILY},
+
+RULES: dict[str, tuple[Rule, ...]] = {
+    "algorithms.SGD": (
+        _null_seed("seed"),
+        Rewrite(("init_momentum",), "now learning_rule: Momentum, or no rule if it is 0", _momentum_as_rule),
+    ),
+    "algorithms.DefaultTrainingAlgorithm": (Rewrite(("monitoring_batches",), "-1 means all", _all_monitoring_batches),),
+    "compat.BinarizedMNIST": (_STOP, Drop("fit_test_preprocessor")),
+    "compat.PennTreebankNGrams": (Drop("shuffle"),),
+    "compat.PennTreebankSequences": (Drop("shuffle"),),
+    "compat.SVHN": (_ONE_HOT,),
+    "compat.SVHN_On_Memory": (_ONE_HOT,),
+    "compat.TFD": (_ONE_HOT,),
+    "compat.ZCA_Dataset": (_STOP, Drop("axes", "convert_to_one_hot")),
+    "costs.CDk": (Drop("seed"),),
+    "costs.MethodCost": (Rewrite(("supervised",), "the method gets inputs and targets", _supervised_method),),
+    "datasets.CIFAR10": (_STOP, _ONE_HOT),
+    "datasets.CSVDataset": (_STOP, Rewrite(("one_hot",), "the labels are numbered from 0 up", _ranked_labels)),
+    "datasets.DenseDesignMatrix": (Rename("max_labels", "y_labels"),),
+    "datasets.GlobalContrastNormalization": (
+        Rewrite(
+            ("std_bias", "use_norm"),
+            "now sqrt_bias and the opposite of use_std, which then default to 10 and true",
+            _contrast_of_2013,
+        ),
+    ),
+    "datasets.HDF5Dataset": (Drop("use_h5py"),),
+    "datasets.MNIST": (_STOP, _ONE_HOT, Drop("fit_test_preprocessor")),
+    "datasets.TransformerDataset": (Drop("cpu_only"),),
+    "layers.ConvElemwise": (_CONVOLUTION,),
+    "layers.ConvRectifiedLinear": (_CONVOLUTION,),
+    "layers.MaxoutConvC01B": (Drop("partial_sum"),),
+    "layers.MaxoutLocalC01B": (Drop("partial_sum"),),
+    "layers.PretrainedLayer": (Rename("rbm", "layer_content"),),
+    "models.GaussianBinaryRBM": (Drop("energy_function_class"), *_PLAIN_MATRIX),
+    "models.MLP": (Rewrite(_DROPOUT, "dropout inside cost_from_X, by compat.DropoutMLP", _dropout_in_model),),
+    "models.RBM": (Drop("monitor_reconstruction"), *_PLAIN_MATRIX),
+    "models.SoftmaxRegression": tuple(Only(name, None, "Use the Dropout cost.") for name in _DROPOUT),
+    "spaces.Conv2DSpace": (Rename("nchannels", "num_channels"), _VALIDATION),
+    "train.Train": (Rename("callbacks", "extensions"),),
+    **{
+        name.removeprefix("learnkit."): (Only("return_dict", True),)
+        for name in NAMES.values()
+        if name.startswith("learnkit.compat.cross_validation.") and "Dataset" in name
+    },
+    **{f"layers.{name}": _LINEAR for name in _LINEAR_FAMILY},
+    **{f"models.{name}Autoencoder": (_null_seed("rng"),) for name in _AUTOENCODERS},
+    **{f"models.{name}Corruptor": (Drop("rng"),) for name in _CORRUPTORS},
+    **{f"models.{name}Sampler": (Drop("rng"),) for name in ("Binomial", "Multinomial")},
+    **{f"models.dbm.{name}": (Drop("theano_rng"),) for name in ("PCD", "VariationalPCD", "VariationalCD")},
+    **{f"models.dbm.{name}": (Drop("learn_init_inpainting_state"), Only("copies", 1)) for name in _DBM_LAYERS},
+    **{f"spaces.{name}Space": (_VALIDATION,) for name in ("", "Vector", "Index", "Composite")},
 }
+"""By today's name, less ``learnkit.``."""

@@ -1,8 +1,20 @@
 """Pylearn2's datasets that today's have no need of."""
 
+from pathlib import Path
 from typing import Any
 
-from learnkit.datasets import DenseDesignMatrix
+import numpy as np
+
+from learnkit.datasets import CSVDataset, DenseDesignMatrix
+
+
+class RankedCSVDataset(CSVDataset):
+    """A ``CSVDataset`` whose labels may be any numbers. The lowest in the file is class 0, and so on up."""
+
+    def _read_table(self, file: Path, delimiter: str | None, has_header: bool) -> tuple[np.ndarray, list[int]]:
+        table, lines = super()._read_table(file, delimiter, has_header)
+        table[:, 0] = np.unique(table[:, 0], return_inverse=True)[1]
+        return table, lines
 
 
 class ZCA_Dataset(DenseDesignMatrix):

@@ -1,5 +1,7 @@
 """From each ``pylearn2.*`` name to today's."""
 
+from learnkit.compat.importers import IMPORTERS
+
 # Old module, less "pylearn2." -> today's package, less "learnkit." -> the names that moved from one to the other.
 _MOVES = {
     "blocks": {"models": "Block StackedBlocks"},
@@ -20,7 +22,14 @@ _MOVES = {
     "costs.mlp.dropout": {"costs": "Dropout"},
     "costs.mlp.missing_target_cost": {"costs": "MissingTargetCost"},
     "costs.vae": {"models.vae": "VAECriterion ImportanceSamplingCriterion"},
+    "cross_validation": {"compat.cross_validation": "TrainCV"},
+    "cross_validation.dataset_iterators": {
+        "compat.cross_validation": "DatasetCV DatasetKFold StratifiedDatasetKFold DatasetValidationKFold "
+        "StratifiedDatasetValidationKFold DatasetShuffleSplit StratifiedDatasetShuffleSplit"
+    },
+    "cross_validation.train_cv_extensions": {"compat.cross_validation": "MonitorBasedSaveBestCV"},
     "datasets": {"datasets": "Dataset DenseDesignMatrix"},
+    "datasets.binarized_mnist": {"compat": "BinarizedMNIST"},
     "datasets.binarizer": {"datasets": "Binarizer"},
     "datasets.cifar10": {"datasets": "CIFAR10"},
     "datasets.csv_dataset": {"datasets": "CSVDataset"},
@@ -31,8 +40,10 @@ _MOVES = {
     "datasets.npy_npz": {"datasets": "NpyDataset NpzDataset"},
     "datasets.preprocessing": {
         "datasets": "Preprocessor Pipeline RemoveMean Standardize GlobalContrastNormalization MakeUnitNorm "
-        "ZCA ShuffleAndSplit CentralWindow"
+        "ZCA ShuffleAndSplit CentralWindow ExtractPatches LeCunLCN RemapInterval"
     },
+    "datasets.svhn": {"compat": "SVHN SVHN_On_Memory"},
+    "datasets.tfd": {"compat": "TFD"},
     "datasets.transformer_dataset": {"datasets": "TransformerDataset"},
     "datasets.vector_spaces_dataset": {"datasets": "VectorSpacesDataset"},
     "datasets.zca_dataset": {"compat": "ZCA_Dataset"},
@@ -56,13 +67,13 @@ _MOVES = {
     "models.dbm.sampling_procedure": {"models.dbm": "SamplingProcedure GibbsEvenOdd"},
     "models.gated_autoencoder": {"models": "FactoredGatedAutoencoder DenoisingFactoredGatedAutoencoder"},
     "models.lwta": {"layers": "LWTA"},
-    "models.maxout": {"layers": "Maxout MaxoutConvC01B"},
+    "models.maxout": {"layers": "Maxout MaxoutConvC01B MaxoutLocalC01B"},
     "models.mlp": {
         "models": "MLP",
         "layers": "Layer Linear Tanh Softplus RectifiedLinear Sigmoid LinearGaussian Softmax CompositeLayer"
         " FlattenerLayer mean_of_targets beta_from_targets beta_from_features PretrainedLayer "
         "ConvElemwise ConvRectifiedLinear ConvNonlinearity IdentityConvNonlinearity "
-        "RectifierConvNonlinearity SigmoidConvNonlinearity TanhConvNonlinearity SpaceConverter",
+        "RectifierConvNonlinearity SigmoidConvNonlinearity TanhConvNonlinearity SpaceConverter SoftmaxPool",
         "costs": "WeightDecay L1WeightDecay",
     },
     "models.model": {"models": "Model"},
@@ -72,8 +83,9 @@ _MOVES = {
     "models.vae.conditional": {"models.vae": "Conditional BernoulliVector DiagonalGaussian"},
     "models.vae.kl": {"models.vae": "KLIntegrator DiagonalGaussianPriorPosteriorKL find_integrator_for"},
     "models.vae.prior": {"models.vae": "Prior DiagonalGaussianPrior"},
-    "monitor": {"monitoring": "Monitor push_monitor read_channel"},
+    "monitor": {"monitoring": "Monitor push_monitor read_channel", "compat": "get_channel"},
     "optimization.batch_gradient_descent": {"algorithms": "BatchGradientDescent"},
+    "sandbox.nlp.datasets.penntree": {"compat": "PennTreebankNGrams PennTreebankSequences"},
     "sandbox.nlp.models.mlp": {"layers": "ProjectionLayer", "compat": "Softmax"},
     "sandbox.rnn.costs.gradient_clipping": {"compat": "GradientClipping"},
     "sandbox.rnn.models.rnn": {"layers": "Recurrent LSTM GRU", "models": "RNN"},
@@ -86,6 +98,8 @@ _MOVES = {
     "train": {"train": "Train"},
     "train_extensions": {"extensions": "TrainExtension"},
     "train_extensions.best_params": {"extensions": "MonitorBasedSaveBest"},
+    "train_extensions.live_monitoring": {"compat": "LiveMonitoring"},
+    "train_extensions.roc_auc": {"compat": "RocAucChannel"},
     "train_extensions.window_flip": {"extensions": "WindowAndFlip"},
     "training_algorithms.bgd": {"algorithms": "BGD"},
     "training_algorithms.default": {"algorithms": "DefaultTrainingAlgorithm"},
@@ -103,12 +117,36 @@ _MOVES = {
     "utils.data_specs": {"spaces": "DataSpecsMapping"},
 }
 
-NAMES = {
+# The names that Pylearn2 removed, and what they had become.
+_REMOVED = {
+    "models.mlp.LinearConvNonlinearity": "models.mlp.IdentityConvNonlinearity",
+    "models.mlp.RBM_Layer": "models.mlp.PretrainedLayer",
+    "sandbox.nlp.datasets.penntree.PennTreebank": "sandbox.nlp.datasets.penntree.PennTreebankNGrams",
+    "train_extensions.window_flip.WindowAndFlipC01B": "train_extensions.window_flip.WindowAndFlip",
+    "training_algorithms.sgd.EpochCounter": "termination_criteria.EpochCounter",
+    "training_algorithms.sgd.ExhaustiveSGD": "training_algorithms.sgd.SGD",
+    "training_algorithms.sgd.MomentumAdjustor": "training_algorithms.learning_rule.MomentumAdjustor",
+    "training_algorithms.sgd.MonitorBasedTermCrit": "termination_criteria.MonitorBased",
+    "training_callbacks.best_params.MonitorBasedSaveBest": "train_extensions.best_params.MonitorBasedSaveBest",
+    **{f"autoencoder.{name}": f"models.autoencoder.{name}" for name in _MOVES["models.autoencoder"]["models"].split()},
+    **{f"base.{name}": f"blocks.{name}" for name in _MOVES["blocks"]["models"].split()},
+}
+
+HOMES = {
     f"pylearn2.{old}.{name}": f"learnkit.{new}.{name}"
     for old, homes in _MOVES.items()
     for new, names in homes.items()
     for name in names.split()
 }
+"""Today's names, by those that Pylearn2 published."""
+HOMES |= {f"pylearn2.{old}": HOMES[f"pylearn2.{later}"] for old, later in _REMOVED.items()}
+
+NAMES = HOMES | {
+    f"pylearn2.{module}.{name.rpartition('.')[2]}": HOMES[f"pylearn2.{name}"]
+    for name, modules in IMPORTERS.items()
+    for module in modules.split()
+}
+"""Those, and the same under each module that imported them."""
 
 
 def is_old(name: str) -> bool:

@@ -3,8 +3,8 @@
 This package is handed a resolver for names, and knows none of learnkit's classes.
 """
 
-from learnkit.config.build import Resolver
+from learnkit.config.build import Call, Resolver
 from learnkit.config.config import Config
 from learnkit.config.problems import ConfigError, Problem
 
-__all__ = ["Config", "ConfigError", "Problem", "Resolver"]
+__all__ = ["Call", "Config", "ConfigError", "Problem", "Resolver"]

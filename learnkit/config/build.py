@@ -1,9 +1,9 @@
 """Make the objects that a config describes."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from inspect import Parameter
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
@@ -16,6 +16,13 @@ from learnkit.errors import InputError, arose_in_user_code
 TAGS_THAT_NAME = (OBJECT, APPLY, NAME, "!import:")
 
 
+class Call(NamedTuple):
+    """The dotted name of a class or function, and its keyword arguments, which may be further calls."""
+
+    name: str
+    arguments: dict[str, Any]
+
+
 class Resolver(Protocol):
     """Gives meaning to the names in a config. Each method raises ``InputError`` for what it cannot do."""
 
@@ -25,8 +32,11 @@ class Resolver(Protocol):
     def is_old(self, name: str) -> bool:
         """Whether ``name`` is one of an older library, whose looser ways are then allowed."""
 
-    def adapt(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        """The keyword arguments to use, given those written for ``name``. The check passes stand-ins for objects."""
+    def adapt(self, name: str, arguments: dict[str, Any]) -> Call:
+        """The call to make for the one that was written. The check passes stand-ins for objects."""
+
+    def find_ignored(self, name: str) -> Collection[str]:
+        """The arguments of ``name`` that play no part, so that their values are neither checked nor built."""
 
     def needs_file(self, function: Callable[..., Any], parameter: Parameter | None, path: str) -> bool:
         """Whether it is certain that ``function`` cannot work unless ``path`` exists."""
@@ -74,25 +84,26 @@ class Builder:
         named = self._resolver.resolve(name)
         if not node.tag.startswith((OBJECT, APPLY)):
             return named
-        parts = {key: self.build(value) for key, value in entries(node).items()}
+        ignored = self._resolver.find_ignored(name)
+        parts = {key: self.build(value) for key, value in entries(node).items() if key not in ignored}
         if isinstance(node, SequenceNode):
-            args, kwargs = list(parts.values()), {}
+            built = self._resolver.call(named, list(parts.values()), {})
         elif node.tag.startswith(APPLY):
-            args, kwargs = list(parts.get("args", ())), parts.get("kwds", {})
+            built = self._resolver.call(named, list(parts.get("args", ())), parts.get("kwds", {}))
         else:
-            args, kwargs = [], self._prepare_keywords(node, name, named, parts)
-        built = self._resolver.call(named, args, kwargs)
+            built = self._make(node, self._resolver.adapt(name, parts))
         if hasattr(built, "__dict__") and not isinstance(built, type):
             vars(built)["yaml_src"] = self._get_source(node)
         return built
 
-    def _prepare_keywords(self, node: Node, name: str, function: Any, written: dict[str, Any]) -> dict[str, Any]:
-        kwargs = self._resolver.adapt(name, written)
+    def _make(self, node: Node, call: Call) -> Any:
+        function = self._resolver.resolve(call.name)
+        kwargs = {key: self._make(node, v) if isinstance(v, Call) else v for key, v in call.arguments.items()}
         # The check could not tell, if adapting needed the real objects.
-        if problems := list(find_argument_problems(function, name.rpartition(".")[2], kwargs)):
+        if problems := list(find_argument_problems(function, call.name.rpartition(".")[2], kwargs)):
             raise ConfigError(Problem.at(find_argument(node, key), message) for key, message in problems)
         hints = {key: parameter.annotation for key, parameter in get_parameters(function)[0].items()}
-        return {key: conform(hints.get(key), value) for key, value in kwargs.items()}
+        return self._resolver.call(function, [], {key: conform(hints.get(key), value) for key, value in kwargs.items()})
 
 
 def name_in(node: Node) -> str:

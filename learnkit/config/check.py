@@ -4,14 +4,14 @@ import inspect
 import itertools
 import os
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from inspect import Parameter
 from pathlib import Path
 from typing import Any
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from learnkit.config.build import TAGS_THAT_NAME, Resolver, blaming, find_argument, name_in
+from learnkit.config.build import TAGS_THAT_NAME, Call, Resolver, blaming, find_argument, name_in
 from learnkit.config.hints import Unbuilt, find_mismatches
 from learnkit.config.paths import explain_missing, read_by
 from learnkit.config.problems import ConfigError, Problem, collecting, error_at
@@ -66,11 +66,15 @@ class Checker:
         """The value of ``node``, with an ``Unbuilt`` for each object and for each part that has a mistake."""
         if id(node) not in self._values:
             self._values[id(node)] = Unbuilt()
-            for part in itertools.chain(*pairs(node)) if isinstance(node, MappingNode) else children(node):
+            for part in itertools.chain(*self._find_pairs(node)) if isinstance(node, MappingNode) else children(node):
                 self._evaluate(part)
             with collecting(self.problems):
                 self._values[id(node)] = self._interpret(node)
         return self._values[id(node)]
+
+    def _find_pairs(self, node: MappingNode) -> list[tuple[Node, Node]]:
+        ignored = self._resolver.find_ignored(name_in(node)) if node.tag.startswith(OBJECT) else ()
+        return [(key, value) for key, value in pairs(node) if str(key.value) not in ignored]
 
     def _interpret(self, node: Node) -> Any:
         if node.tag == UNKNOWN:
@@ -119,31 +123,37 @@ class Checker:
             strays = [key for key, _ in pairs(node) if key.value not in ("args", "kwds")]
             self._report(strays, "This tag takes only args and kwds.")
         elif isinstance(node, MappingNode):
-            self._check_arguments(node, name, function)
+            self._check_arguments(node, name)
         return Unbuilt(function if inspect.isclass(function) else None)
 
-    def _check_arguments(self, node: MappingNode, name: str, function: Callable[..., Any]) -> None:
+    def _check_arguments(self, node: MappingNode, name: str) -> None:
         strays = [key for key, _ in pairs(node) if not isinstance(key, ScalarNode)]
         self._report(strays, "The name of an argument must be text. Is a comma or colon missing?")
         given = {key.value: value for key, value in pairs(node) if key not in strays and key.tag != UNKNOWN}
         is_whole = len(given) == len(entries(node)) and all(each.tag != UNKNOWN for each in merged_into(node))
-        written = {key: self._evaluate(value) for key, value in given.items()}
-        if (arguments := self._adapt(node, name, written)) is None:
-            return
-        short_name, (parameters, _) = name.rpartition(".")[2], get_parameters(function)
-        for key, message in find_argument_problems(function, short_name, arguments):
+        written = {key.value: self._evaluate(value) for key, value in self._find_pairs(node) if str(key.value) in given}
+        if (call := self._adapt(node, name, written)) is not None:
+            self._check_keywords(node, call, is_whole, self._resolver.is_old(name))
+
+    def _check_keywords(self, node: Node, call: Call, is_whole: bool, is_old: bool) -> "Unbuilt":
+        function, given = self._resolver.resolve(call.name), entries(node)
+        short_name, (parameters, _) = call.name.rpartition(".")[2], get_parameters(function)
+        for key, message in find_argument_problems(function, short_name, call.arguments):
             if key is not None or is_whole:
                 self._report([find_argument(node, key)], message)
-        for key, value in arguments.items():
+        for key, value in call.arguments.items():
+            if isinstance(value, Call):
+                value = self._check_keywords(node, value, is_whole, is_old)
             if key in parameters:
-                self._check_type(node, short_name, parameters[key], value, self._resolver.is_old(name))
+                self._check_type(node, short_name, parameters[key], value, is_old)
             for path in read_by(key, given[key]) if key in given else ():
                 if self._resolver.needs_file(function, parameters.get(key), path.value):
                     if not os.path.exists(path.value):
                         self._report([path], explain_missing(path.value, self._folders))
+        return Unbuilt(function if inspect.isclass(function) else None)
 
-    def _adapt(self, node: Node, name: str, written: dict[str, Any]) -> dict[str, Any] | None:
-        """The arguments under today's names, or ``None`` if that may take the real objects."""
+    def _adapt(self, node: Node, name: str, written: dict[str, Any]) -> Call | None:
+        """The call under today's names, or ``None`` if that may take the real objects."""
         try:
             return self._resolver.adapt(name, dict(written))
         except (InputError, TypeError, AttributeError, LookupError, ValueError) as error:

@@ -13,7 +13,7 @@ from learnkit.config.build import Builder, Resolver
 from learnkit.config.check import Checker, find_repeated_keys
 from learnkit.config.limits import measure
 from learnkit.config.override import Editor
-from learnkit.config.paths import explain_missing, find_read_paths, locate
+from learnkit.config.paths import explain_missing, find_read_paths, find_rest, find_texts, locate, move
 from learnkit.config.problems import ConfigError, Problem, error_at
 from learnkit.config.slips import may_follow_from_tab, read_nodes
 from learnkit.config.source import Source, source_of
@@ -36,6 +36,7 @@ class Config:
         path: The file that it came from, for messages and for paths relative to it.
         variables: Values for ``%(name)s`` and ``${name}``; the latter may also come from the environment.
         overrides: Assignments such as ``model.layers.0.dim=500``.
+        remap: For the beginnings of paths, such as a folder on another computer, what to put in their place.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Config:
         path: str | os.PathLike[str] | None = None,
         variables: Mapping[str, object] | None = None,
         overrides: Sequence[str] = (),
+        remap: Mapping[str, str] | None = None,
     ) -> None:
         self.path = None if path is None else Path(path).absolute()
         self._variables = {key: str(value) for key, value in (variables or {}).items()}
@@ -60,6 +62,7 @@ class Config:
         copies = expand(written, self._variables, self._problems)
         self.root: Node = copies[id(written)]
         self._written = {id(copies[id(node)]): node for node in walk(written)}
+        self._move_paths(remap or {})
         self._locate_files()
         for name in self._variables:
             if not any(is_used(name, source) for source in [*self._sources, Source(" ".join(overrides), "--set")]):
@@ -67,10 +70,14 @@ class Config:
 
     @classmethod
     def read(
-        cls, path: str | os.PathLike[str], variables: Mapping[str, object] | None = None, overrides: Sequence[str] = ()
+        cls,
+        path: str | os.PathLike[str],
+        variables: Mapping[str, object] | None = None,
+        overrides: Sequence[str] = (),
+        remap: Mapping[str, str] | None = None,
     ) -> Self:
         """The config in a file."""
-        return cls(Source.read(path).text, path, variables, overrides)
+        return cls(Source.read(path).text, path, variables, overrides, remap)
 
     @property
     def folders(self) -> list[Path]:
@@ -138,10 +145,20 @@ class Config:
             raise error_at(node, f"This goes round in a circle: {path} would build on itself.")
         return Source.read(path)
 
+    def _move_paths(self, remap: Mapping[str, str]) -> None:
+        texts = find_texts(self.root) if remap else []
+        for old in remap:
+            if all(find_rest(node.value, old) is None for node in texts):
+                log.warning("No path in the config begins with %r, so there is nothing to remap.", old)
+        for node in texts:
+            self._set_path(node, move(node.value, remap))
+
     def _locate_files(self) -> None:
         for node in find_read_paths(self.root):
-            written, home = self._written[id(node)], source_of(node).path
-            is_literal = written.value == node.value
-            node.value = locate(node.value, [home.parent, *self.folders] if home else self.folders)
-            if is_literal:
-                written.value = node.value
+            home = source_of(node).path
+            self._set_path(node, locate(node.value, [home.parent, *self.folders] if home else self.folders))
+
+    def _set_path(self, node: ScalarNode, path: str) -> None:
+        if (written := self._written[id(node)]).value == node.value:  # One with a ${name} keeps that in its source.
+            written.value = path
+        node.value = path

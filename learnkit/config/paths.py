@@ -3,15 +3,17 @@
 import difflib
 import os
 import re
+import shlex
 import unicodedata
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path, PureWindowsPath
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from learnkit.config.syntax import BACKSLASHES, OBJECT, TEXT, pairs, walk
+from learnkit.config.syntax import BACKSLASHES, OBJECT, TEXT, entries, pairs, walk
 
 _PATH_ARGUMENT = re.compile(r"(\w+_)?(path|file|filename|fname|folder|dir|directory|root)s?(_or_\w+)?")
+_SLASHES = re.compile(r"[/\\]+")
 _WRITES = re.compile(r"(^|_)(save|out|output|log|run|cache|dump|write)(_|$)")
 
 
@@ -42,6 +44,26 @@ def locate(path: str, folders: Iterable[Path]) -> str:
     return next(filter(os.path.exists, candidates), path)
 
 
+def find_texts(root: Node) -> list[ScalarNode]:
+    """The values that may be paths. A user's class may call its path anything, so that is every text but the keys."""
+    values = {id(value): value for node in walk(root) for value in entries(node).values()}
+    return [node for node in [root, *values.values()] if isinstance(node, ScalarNode) and node.tag in (TEXT, "!pkl:")]
+
+
+def find_rest(path: str, beginning: str) -> list[str] | None:
+    """The parts of ``path`` after those of ``beginning``, if it begins with them. Either slash divides parts."""
+    parts, first = _SLASHES.split(path), _SLASHES.split(beginning.rstrip("/\\"))
+    return parts[len(first) :] if path and parts[: len(first)] == first else None
+
+
+def move(path: str, remap: Mapping[str, str]) -> str:
+    """``path`` with the longest beginning that ``remap`` has for it replaced."""
+    for old in sorted(remap, key=len, reverse=True):
+        if (rest := find_rest(path, old)) is not None:
+            return os.path.join(os.path.expanduser(remap[old]), *rest)
+    return path
+
+
 def explain_missing(path: str, folders: Sequence[Path]) -> str:
     parent, name = os.path.split(path)
     parent = locate(parent, folders)
@@ -52,5 +74,15 @@ def explain_missing(path: str, folders: Sequence[Path]) -> str:
     nearest = nearest or difflib.get_close_matches(name, neighbours[:1000], n=1, cutoff=0.8)
     if not path.isprintable():
         return f"There is no file {path!r}. {BACKSLASHES}"
+    if foreign := _find_missing_folder(path):
+        return f"There is no file {path!r}. If the folder is now elsewhere, add --remap {shlex.quote(foreign)}=FOLDER."
     where = "" if os.path.isabs(path) else ", in the working directory or beside the config"
     return f"There is no file {path!r}{where}." + "".join(f" Did you mean {each!r}?" for each in nearest)
+
+
+def _find_missing_folder(path: str) -> str | None:
+    """The folder of an absolute path, if it is not on this computer."""
+    if not (os.path.isabs(path) or PureWindowsPath(path).is_absolute()):
+        return None
+    folder = path[: max(path.rfind("/"), path.rfind("\\"))]
+    return None if os.path.isdir(folder) else folder

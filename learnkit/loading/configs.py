@@ -1,14 +1,17 @@
 """Build experiments from YAML."""
 
+import contextlib
+import functools
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from learnkit.compat.environment import describe_train_file
-from learnkit.config import Config, Problem
+from learnkit.compat.modules import explaining_old_code
+from learnkit.config import Config, Problem, Resolver
 from learnkit.config.problems import error_at
-from learnkit.config.syntax import MAPPING, STANDARD, children
+from learnkit.config.syntax import LIST, MAPPING, STANDARD, children
 from learnkit.engine import NoiseStream
 from learnkit.loading.resolver import NameResolver
 from learnkit.train import Train
@@ -20,25 +23,37 @@ _HOW_TO_BEGIN = "A config to train begins with !obj:learnkit.Train, or with exte
 
 
 def load_train_file(
-    path: str | os.PathLike[str], variables: Mapping[str, object] | None = None, overrides: Sequence[str] = ()
+    path: str | os.PathLike[str],
+    variables: Mapping[str, object] | None = None,
+    overrides: Sequence[str] = (),
+    remap: Mapping[str, str] | None = None,
 ) -> Any:
     """Build what the config at ``path`` describes, usually a :class:`Train`.
 
-    A config is a program: it may call anything. ``variables`` and ``overrides`` are what ``--var`` and ``--set`` give.
+    A config is a program: it may call anything. ``variables``, ``overrides`` and ``remap`` are what ``--var``,
+    ``--set`` and ``--remap`` give.
     """
-    return build(read_config(path, variables, overrides), os.fspath(path))
+    return build(read_config(path, variables, overrides, remap), os.fspath(path))
 
 
-def load_yaml(text: str, variables: Mapping[str, object] | None = None, overrides: Sequence[str] = ()) -> Any:
+def load_yaml(
+    text: str,
+    variables: Mapping[str, object] | None = None,
+    overrides: Sequence[str] = (),
+    remap: Mapping[str, str] | None = None,
+) -> Any:
     """Build what ``text`` describes, as :func:`load_train_file` does for a file."""
-    return build(Config(text, None, variables, overrides), None)
+    return build(Config(text, None, variables, overrides, remap), None)
 
 
 def check_train_file(
-    path: str | os.PathLike[str], variables: Mapping[str, object] | None = None, overrides: Sequence[str] = ()
+    path: str | os.PathLike[str],
+    variables: Mapping[str, object] | None = None,
+    overrides: Sequence[str] = (),
+    remap: Mapping[str, str] | None = None,
 ) -> None:
     """Raise a ``ConfigError`` with every mistake that shows without building anything or reading any data."""
-    config = read_config(path, variables, overrides)
+    config = read_config(path, variables, overrides, remap)
     config.check(NameResolver(config.folders))
     if config.root.tag.startswith(STANDARD) and not children(config.root):
         raise error_at(config.root, f"This file describes no object. {_HOW_TO_BEGIN}")
@@ -47,21 +62,30 @@ def check_train_file(
 
 
 def read_config(
-    path: str | os.PathLike[str], variables: Mapping[str, object] | None = None, overrides: Sequence[str] = ()
+    path: str | os.PathLike[str],
+    variables: Mapping[str, object] | None = None,
+    overrides: Sequence[str] = (),
+    remap: Mapping[str, str] | None = None,
 ) -> Config:
     os.environ.update(describe_train_file(path))
-    return Config.read(path, variables, overrides)
+    return Config.read(path, variables, overrides, remap)
 
 
-def build(config: Config, path: str | None) -> Any:
+def build(config: Config, path: str | None, resolver: Resolver | None = None) -> Any:
     with NoiseStream("building").active():
-        built = config.build(NameResolver(config.folders))
+        built = config.build(resolver or NameResolver(config.folders))
     phases = built if isinstance(built, list) else [built]
-    nodes = children(config.root) if isinstance(built, list) else [config.root]
+    nodes = children(config.root) if config.root.tag == LIST else [config.root] * len(phases)
     for number, (train, node) in enumerate(zip(phases, nodes, strict=False), start=1):
         if isinstance(train, Train):
-            train.origin = Origin(node, path, config.locating_errors)
+            train.origin = Origin(node, path, functools.partial(_locating_errors, config))
             if train.save_path is None and (train.save_freq or train.save_every_n_batches) and path is not None:
                 phase = f".phase{number}" if isinstance(built, list) else ""
                 train.save_path = f"{os.path.splitext(path)[0]}{phase}.pkl"
     return built
+
+
+@contextlib.contextmanager
+def _locating_errors(config: Config) -> Iterator[None]:
+    with config.locating_errors(), explaining_old_code():
+        yield

@@ -17,8 +17,12 @@ import numpy as np
 from torch import nn
 
 import learnkit
-from learnkit.compat.arguments import adapt_arguments
+from learnkit.compat.arguments import find_dropped, translate
+from learnkit.compat.lacking import explain_lack
+from learnkit.compat.modules import explaining_old_code, refuse_theano, serving_old_imports
+from learnkit.compat.modules.members import HELPERS
 from learnkit.compat.names import NAMES, is_old
+from learnkit.config import Call
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError, suggest
 from learnkit.layers.trainable import Trainable
@@ -36,9 +40,11 @@ class NameResolver:
         self._notes: set[str] = set()
 
     def resolve(self, name: str) -> Any:
+        if name in HELPERS and name not in NAMES:
+            return pkgutil.resolve_name(HELPERS[name])
         if is_old(name):
             if name not in NAMES:
-                raise InputError(f"learnkit has nothing for {name}. {_suggest_anywhere(name) or suggest(name, NAMES)}")
+                raise InputError(explain_lack(name))
             name = NAMES[name]
         first, *rest = name.removeprefix("__builtin__.").split(".")
         if not all(part.isidentifier() for part in [first, *rest]):
@@ -51,18 +57,22 @@ class NameResolver:
             value = import_module(first, f"There is no module {first!r}, beside the config or installed.")
             for depth, part in enumerate(rest):
                 value = _find_member(value, part, ".".join([first, *rest[:depth]]), name)
+            refuse_theano(value)
         return value
 
     def is_old(self, name: str) -> bool:
         return is_old(name)
 
-    def adapt(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        logger = logging.getLogger(adapt_arguments.__module__)
+    def adapt(self, name: str, arguments: dict[str, Any]) -> Call:
+        logger = logging.getLogger(translate.__module__)
         logger.addFilter(self._is_news)  # Arguments are adapted twice: to check, and to build.
         try:
-            return adapt_arguments(name, arguments) if is_old(name) else arguments
+            return translate(name, arguments) if name in NAMES else Call(name, arguments)
         finally:
             logger.removeFilter(self._is_news)
+
+    def find_ignored(self, name: str) -> set[str]:
+        return find_dropped(name) if name in NAMES else set()
 
     def needs_file(self, function: Callable[..., Any], parameter: Parameter | None, path: str) -> bool:
         if "://" in path or any(wildcard in path for wildcard in "*?["):
@@ -75,7 +85,8 @@ class NameResolver:
         return any(function is reader for reader in (np.load, np.loadtxt, np.genfromtxt, np.fromfile))
 
     def call(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
-        built = function(*args, **kwargs)
+        with explaining_old_code():
+            built = function(*args, **kwargs)
         if type(built) is function and isinstance(built, nn.Module) and not isinstance(built, Trainable):
             vars(built)[CONSTRUCTOR_CALL] = (tuple(args), kwargs)
         return built
@@ -125,7 +136,8 @@ def importing_from(folders: list[str], module: str | None = None) -> Iterator[No
     previous, wrote_bytecode = list(sys.path), sys.dont_write_bytecode
     sys.path[:0], sys.dont_write_bytecode = folders, True
     try:
-        yield
+        with serving_old_imports(module), explaining_old_code():
+            yield
     finally:
         sys.dont_write_bytecode = wrote_bytecode
         for folder in folders:

@@ -1,0 +1,153 @@
+"""Pylearn2's datasets of other people's files, which it kept under ``$PYLEARN2_DATA_PATH``. None is downloaded."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from learnkit.arguments import Count, Natural, checked
+from learnkit.datasets import DefaultViewConverter, DenseDesignMatrix, SequenceDataset
+from learnkit.datasets.cifar import shift_and_scale
+from learnkit.datasets.files import data_folders, find_file
+from learnkit.datasets.preprocessing import AppliesToDataset, shuffle_by_swaps
+from learnkit.engine import Seed, make_rng
+from learnkit.errors import InputError
+from learnkit.extras import import_extra
+from learnkit.spaces.simple import CHANNELS_LAST
+
+_Part = Literal["train", "valid", "test"]
+_Tokens = Literal["words", "chars"]
+_FOLD_CODES = {"unlabeled": [0], "train": [1], "valid": [2], "test": [3], "full_train": [1, 2]}
+_VOCABULARY_SIZES = {"words": 10_000, "chars": 51}
+
+
+class BinarizedMNIST(DenseDesignMatrix):
+    """The digits as R. Salakhutdinov and I. Murray sampled them to black and white, with no labels.
+
+    It reads ``binarized_mnist/binarized_mnist_<which_set>.npy``, or the ``.amat`` file that is published. The other
+    arguments are those of :class:`~learnkit.datasets.MNIST`.
+    """
+
+    @checked
+    def __init__(
+        self,
+        which_set: _Part,
+        shuffle: bool = False,
+        start: Natural | None = None,
+        stop: Natural | None = None,
+        axes: Sequence[str | int] = CHANNELS_LAST,
+        preprocessor: AppliesToDataset | None = None,
+        fit_preprocessor: bool = False,
+    ) -> None:
+        file = require_file(self, "binarized_mnist", [f"binarized_mnist_{which_set}.{end}" for end in ("npy", "amat")])
+        X = np.load(file) if file.suffix == ".npy" else np.loadtxt(file, np.float32, ndmin=2)
+        rows = shuffle_by_swaps(len(X), [1, 2, 3]) if shuffle else np.arange(len(X))
+        super().__init__(
+            X[rows[choose_rows(self, len(X), start, stop)]].astype(np.float32),
+            view_converter=DefaultViewConverter((28, 28, 1), axes),
+            preprocessor=preprocessor,
+            fit_preprocessor=fit_preprocessor,
+        )
+
+
+class TFD(DenseDesignMatrix):
+    """The Toronto Face Database, from ``faces/TFD/TFD_48x48.mat``. The targets are its seven expressions.
+
+    Args:
+        which_set: ``full_train`` is ``train`` and ``valid`` together.
+        fold: Which of the published divisions to use, from 0.
+        image_size: The width of the images.
+        example_range: The first image to keep, and the first not to.
+        center: Subtract 127.5.
+        scale: Divide by 255, or by 127.5 with ``center``.
+        shuffle: Shuffle the images with ``rng``, or else with ``seed``.
+        axes: The order of the axes of the images.
+        preprocessor: Applied last, and not fitted.
+    """
+
+    @checked
+    def __init__(
+        self,
+        which_set: Literal["unlabeled", "train", "valid", "test", "full_train"],
+        fold: Natural = 0,
+        image_size: Literal[48, 96] = 48,
+        example_range: tuple[int | None, int | None] | None = None,
+        center: bool = False,
+        scale: bool = False,
+        shuffle: bool = False,
+        rng: Seed | None = None,
+        seed: int = 132987,
+        preprocessor: AppliesToDataset | None = None,
+        axes: Sequence[str | int] = CHANNELS_LAST,
+    ) -> None:
+        file = require_file(self, "faces/TFD", [f"TFD_{image_size}x{image_size}.mat"])
+        images, folds, expressions, people = read_matlab(file, ["images", "folds", "labs_ex", "labs_id"])
+        if fold >= folds.shape[1]:
+            raise InputError(f"{file} has {folds.shape[1]} folds, numbered from 0.", self, "fold")
+        rows = np.flatnonzero(np.isin(folds[:, fold], _FOLD_CODES[which_set]))[slice(*example_range or [None])]
+        rows = rows[make_rng(rng, seed).permutation(len(rows))] if shuffle else rows
+        targets = {} if which_set == "unlabeled" else {"y": expressions[rows].astype(np.int64) - 1, "y_labels": 7}
+        view = DefaultViewConverter((image_size, image_size, 1), axes)
+        super().__init__(images[rows].reshape(-1, image_size**2).astype(np.float32), view_converter=view, **targets)
+        self.y_identity = people[rows] if targets else None
+        prepare_pixels(self, center, scale, preprocessor, can_fit=False)
+
+
+class PennTreebankNGrams(DenseDesignMatrix):
+    """Each token of the Penn Treebank as a target, with the ``context_len`` before it as the features."""
+
+    @checked
+    def __init__(self, which_set: _Part, context_len: Count, data_mode: _Tokens = "words") -> None:
+        grams = np.lib.stride_tricks.sliding_window_view(_read_tokens(self, which_set, data_mode), context_len + 1)
+        labels = _VOCABULARY_SIZES[data_mode]
+        super().__init__(grams[:, :-1].copy(), y=grams[:, -1:].copy(), X_labels=labels, y_labels=labels)
+
+
+class PennTreebankSequences(SequenceDataset):
+    """The Penn Treebank in pieces of ``context_len`` tokens. The target of each step is the next token."""
+
+    @checked
+    def __init__(self, which_set: _Part, data_mode: _Tokens, context_len: Count | None = None) -> None:
+        tokens = _read_tokens(self, which_set, data_mode)
+        sequences = {"features": [tokens[:-1]], "targets": [tokens[1:]]}
+        labels = dict.fromkeys(sequences, _VOCABULARY_SIZES[data_mode])
+        super().__init__(sequences, labels=labels, sequence_length=context_len)
+
+
+def require_file(culprit: object, folder: str, names: Sequence[str], path: str | Path | None = None) -> Path:
+    """The first of the ``names`` that is in the folder ``path``, or by default in the data's ``folder``."""
+    if file := find_file(data_folders(folder, path), names):
+        return file
+    where = f"$PYLEARN2_DATA_PATH/{folder}" if path is None else path
+    raise InputError(f"{type(culprit).__name__} needs the file {names[0]} in {where}. Put it there.", culprit, "path")
+
+
+def read_matlab(file: Path, names: Sequence[str]) -> list[np.ndarray]:
+    matlab = import_extra("scipy.io.matlab", "tables", "Reading a MATLAB file")
+    try:
+        arrays = matlab.loadmat(file, variable_names=names)
+        return [arrays[name] for name in names]
+    except (matlab.MatReadError, OSError, ValueError, LookupError):
+        raise InputError(f"{file} is not a whole MATLAB file with the arrays {', '.join(names)}.") from None
+
+
+def choose_rows(culprit: object, count: int, start: int | None, stop: int | None) -> slice:
+    if not (start or 0) < (count if stop is None else stop) <= count:
+        raise InputError(f"Cannot keep images {start or 0} to {stop} of {count}.", culprit, "stop")
+    return slice(start, stop)
+
+
+def prepare_pixels(dataset: DenseDesignMatrix, center: bool, scale: bool, preprocessor: Any, can_fit: bool) -> None:
+    """Bring pixels from 0 to 255 into the range that ``center`` and ``scale`` ask for, and apply ``preprocessor``."""
+    steps = [shift_and_scale(127.5 * center, (127.5 if center else 255) if scale else 1)] if center or scale else []
+    dataset.preprocessor = preprocessor
+    for step in steps:
+        DenseDesignMatrix.apply_preprocessor(dataset, step)
+    if preprocessor is not None:
+        DenseDesignMatrix.apply_preprocessor(dataset, preprocessor, can_fit)
+
+
+def _read_tokens(culprit: object, which_set: str, data_mode: str) -> np.ndarray:
+    with np.load(require_file(culprit, "PennTreebankCorpus", ["penntree_char_and_word.npz"])) as arrays:
+        return np.asarray(arrays[f"{which_set}_{data_mode}"], np.int64)
