@@ -5,3 +5,8 @@ def count(number: int, noun: str) -> str:
     """As in ``1 epoch`` and ``2,000 batches``."""
     plural = f"{noun}es" if noun.endswith(("ch", "s")) and noun != "epoch" else f"{noun}s"
     return f"{number:,} {noun if number == 1 else plural}"
+
+
+def printable(text: str, keep: str = "") -> str:
+    """``text`` with its control characters spelt out, but for those to ``keep``, so that a terminal obeys none."""
+    return "".join(each if each.isprintable() or each in keep else ascii(each)[1:-1] for each in text)

@@ -1,12 +1,20 @@
 """The weights of a layer as a picture: one image for each unit if they are images, and otherwise a matrix."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 from torch import nn
 
-from learnkit.analysis.pictures import Grid, Shape, as_images, find_image_shape, has_rows_by_channel
+from learnkit.analysis.pictures import (
+    Grid,
+    Matrix,
+    Shape,
+    as_images,
+    centre_on_grey,
+    find_image_shape,
+    has_rows_by_channel,
+)
+from learnkit.datasets import CategoryColumn, DateColumn, TableRecipe, Vocabulary
 from learnkit.errors import InputError, suggest
 from learnkit.layers import TorchLayer
 from learnkit.models import GAN
@@ -14,19 +22,6 @@ from learnkit.spaces import Conv2DSpace
 from learnkit.wording import count
 
 _MOST_PLANES = 1024
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Matrix:
-    """``values`` with a column for each input, whose names are the ``inputs`` if they have any."""
-
-    title: str
-    values: np.ndarray
-    row_label: str
-    inputs: list[str] | None = None
-
-    def as_grid(self) -> Grid:
-        return Grid(self.title, _centre_on_grey(self.values[np.newaxis, ..., np.newaxis]))
 
 
 def find_filters(model: nn.Module, layer: str | None = None, shape: Shape | None = None) -> Grid | Matrix:
@@ -51,14 +46,20 @@ def find_filters(model: nn.Module, layer: str | None = None, shape: Shape | None
     if found is not None:
         return _make_grid(name, as_images(rows, found, by_channel))
     title = f"{name}: {count(len(rows), 'unit')} with {count(rows.shape[1], 'input')}"
-    return Matrix(title, rows, "unit", name_inputs(model, rows.shape[1]) if is_first else None)
+    return Matrix(title, rows, _name_inputs(model, rows.shape[1]) if is_first else None)
 
 
-def name_inputs(model: Any, width: int) -> list[str] | None:
+def _name_inputs(model: Any, width: int) -> list[str] | None:
     """The names of the ``width`` inputs of a model that was trained on a table or a text."""
     recipe = getattr(model, "recipe", None)
-    names = [repr(each) for each in getattr(recipe, "characters", "")] or getattr(recipe, "feature_names", ())
-    return list(names) if len(names) == width else None
+    names = [repr(each) for each in recipe.characters] if isinstance(recipe, Vocabulary) else []
+    for column in recipe.features if isinstance(recipe, TableRecipe) else ():
+        if isinstance(column, CategoryColumn):
+            names += [f"{column.name} = {category}" for category in column.categories]
+        else:
+            cycles = 2 * len(column.periods) if isinstance(column, DateColumn) else 0
+            names += [column.name, *[f"{column.name} (gap)"] * column.marks_gaps, *[f"{column.name} (cycle)"] * cycles]
+    return names if len(names) == width else None
 
 
 def _choose_weights(model: nn.Module, layer: str | None) -> tuple[str, bool]:
@@ -88,10 +89,4 @@ def _make_grid(name: str, filters: np.ndarray) -> Grid:
     shown = min(total, max(1, _MOST_PLANES // (1 if channels == 3 else channels)))
     amount = f"{'' if shown == total else f'the first {shown} of '}{count(total, 'filter')}"
     depth = f" with {channels} channels" * (channels > 1)
-    return Grid(f"{name}: {amount} of {rows}x{columns}{depth}", _centre_on_grey(filters[:shown]))
-
-
-def _centre_on_grey(images: np.ndarray) -> np.ndarray:
-    images = np.where(np.isfinite(images), images, np.nan)
-    scales = np.abs(np.nan_to_num(images)).max((1, 2, 3), keepdims=True)
-    return np.asarray(0.5 + images / (2 * np.where(scales > 0, scales, 1)))
+    return Grid(f"{name}: {amount} of {rows}x{columns}{depth}", centre_on_grey(filters[:shown]))

@@ -1,51 +1,61 @@
-"""What is in a model file, as plain data."""
+"""What is in a model file or a run folder, as plain data."""
 
 import math
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
-from learnkit.errors import InputError
+from learnkit.analysis.channels import find_judged_channels, match_channels, should_rise
+from learnkit.analysis.runs import Curve, open_run
 from learnkit.layers import Layer
-from learnkit.loading.models import find_allowed_class, find_model_file
-from learnkit.monitoring import Channel, Monitor
-from learnkit.storage.unpickler import StandIn, read_pickle
-from learnkit.train.folder import RunFolder
+from learnkit.monitoring import Monitor
+from learnkit.storage.unpickler import StandIn
 
 
-def inspect_model(path: str | os.PathLike[str]) -> dict[str, Any]:
+def inspect_model(path: str | os.PathLike[str], channels: Sequence[str] | str | None = None) -> dict[str, Any]:
     """The layers, parameters, channels and origin of the model in a file or run folder, ready for JSON.
 
+    For a folder the channels are those of the whole run, which may have gone on after its best model.
+    ``channels`` are globs that choose among them. A number that is not finite is ``None``.
     A class that is missing or not allowed does not stop it: it is listed under ``missing_classes``, and not run.
     """
-    file = find_model_file(path)
-    model = read_pickle(file, find_allowed_class, stand_ins=True)
-    if not isinstance(model, nn.Module):
-        raise InputError(f"{file} holds a {type(model).__name__}, not a model.")
+    run = open_run(path)
+    model, judged = run.model, find_judged_channels(run.config)
     monitor = vars(model).get("monitor")
     monitor = monitor if isinstance(monitor, Monitor) else Monitor(model)
     layers = {name: part for name, part in model.named_modules() if name and _is_layer(part)}
+    globs = [channels] if isinstance(channels, str) else channels
     return {
-        "file": str(file),
+        "format": 1,
+        "file": str(run.model_file),
         "class": type(model).__name__,
         "input_space": _describe_space(model, "input_space"),
+        "output_space": _describe_space(model, "output_space"),
         "parameter_count": _count_parameters(model),
         "layers": [_describe_layer(name, layer) for name, layer in layers.items()],
         "parameters": [_describe_parameter(*pair) for pair in model.named_parameters()],
         "epochs": monitor.get_epochs_seen(),
         "batches": monitor.get_batches_seen(),
         "examples": monitor.get_examples_seen(),
-        "channels": {name: _describe_channel(each) for name, each in monitor.channels.items() if each.val_record},
+        "channels": {
+            name: _describe_channel(run.records[name], judged.get(name, should_rise(name)))
+            for name in (match_channels(run.records, globs) if globs else run.records)
+        },
+        "config": run.config,
+        "model_yaml_src": vars(model).get("yaml_src"),
         "dataset_yaml_src": vars(model).get("dataset_yaml_src"),
-        "run": RunFolder(file.parent).read_summary() or None,
-        "missing_classes": sorted({part.path for part in model.modules() if isinstance(part, StandIn)}),
+        "versions": run.versions,
+        "run": run.summary | {"status": run.status} if run.summary else None,
+        "missing_classes": run.find_missing_classes(),
     }
 
 
 def _is_layer(module: nn.Module) -> bool:
-    return isinstance(module, Layer | StandIn) or bool(module._parameters)
+    """Anything but a mere container."""
+    return isinstance(module, Layer | StandIn) or bool(module._parameters) or not module._modules
 
 
 def _count_parameters(module: nn.Module) -> int:
@@ -67,26 +77,28 @@ def _describe_layer(name: str, layer: nn.Module) -> dict[str, Any]:
 
 
 def _describe_parameter(name: str, parameter: torch.Tensor) -> dict[str, Any]:
-    values = parameter.detach().double() if parameter.numel() else torch.tensor(math.nan)
+    values = (
+        (parameter.abs() if parameter.is_complex() else parameter).detach().double()
+        if parameter.numel()
+        else torch.tensor(math.nan)
+    )
     statistics = {"mean": values.mean(), "std": values.std(correction=0), "min": values.min(), "max": values.max()}
-    return {"name": name, "shape": list(parameter.shape)} | {key: _number(float(v)) for key, v in statistics.items()}
+    facts = {"name": name, "shape": list(parameter.shape), "frozen": not parameter.requires_grad}
+    return facts | {key: _number(float(v)) for key, v in statistics.items()}
 
 
-def _describe_channel(channel: Channel) -> dict[str, Any]:
-    pairs = [
-        (value, epoch)
-        for value, epoch in zip(channel.val_record, channel.epoch_record, strict=True)
-        if not math.isnan(value)
-    ]
-    lowest, epoch = min(pairs, default=(math.nan, None))
+def _describe_channel(curve: Curve, higher_is_better: bool) -> dict[str, Any]:
+    best = curve.find_best(higher_is_better)
     return {
-        "first": _number(channel.val_record[0]),
-        "last": _number(channel.val_record[-1]),
-        "lowest": _number(lowest),
-        "lowest_epoch": epoch,
+        "first": _number(curve.values[0]),
+        "last": _number(curve.values[-1]),
+        "last_epoch": curve.get_epoch(-1),
+        "best": None if best is None else _number(curve.values[best]),
+        "best_epoch": None if best is None else curve.get_epoch(best),
+        "higher_is_better": higher_is_better,
     }
 
 
 def _number(value: float) -> float | None:
     """JSON has no NaN or infinity."""
-    return value if math.isfinite(value) else None
+    return float(value) if math.isfinite(value) else None

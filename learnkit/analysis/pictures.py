@@ -1,4 +1,4 @@
-"""Images side by side in a grid, and examples seen as images."""
+"""Things to draw besides curves: a grid of images, a matrix and a passage of text."""
 
 import dataclasses
 import io
@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from learnkit.analysis.panels import Panel
 from learnkit.errors import InputError
 from learnkit.extras import import_extra
 
 Shape = tuple[int, int, int]
 """The rows, columns and channels of an image."""
-
-_GAP = 255
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,7 +26,7 @@ class Grid:
     images: np.ndarray
     group: int = 1
 
-    def tile(self, widest: int | None = None) -> np.ndarray:
+    def tile(self, widest: int | None = None, background: int = 255) -> np.ndarray:
         """One RGB image of bytes, with no more than ``widest`` columns of pixels if one group fits in that.
 
         What is not a number is red. Images with neither one channel nor three show their channels side by side.
@@ -37,20 +36,50 @@ class Grid:
         colours = np.stack(planes, 1) * 255
         colours[np.isnan(colours).any(-1)] = 255, 0, 0
         members = self.group * len(planes)
-        groups = _join(colours.round().astype(np.uint8).reshape(-1, members, *colours.shape[2:]), 2, 1)
+        groups = _join(colours.round().astype(np.uint8).reshape(-1, members, *colours.shape[2:]), 2, 1, background)
         gap = 1 if members == 1 else 3
         height, width = (size + gap for size in groups.shape[1:3])
         columns = _count_columns(len(groups), width / height)
         columns = min(columns, max(1, (widest + gap) // width)) if widest else columns
-        groups = np.pad(groups, [(0, -len(groups) % columns), (0, 0), (0, 0), (0, 0)], constant_values=_GAP)
-        rows = _join(groups.reshape(-1, columns, *groups.shape[1:]), 2, gap)
-        return np.asarray(_join(rows[np.newaxis], 1, gap)[0])
+        groups = np.pad(groups, [(0, -len(groups) % columns), (0, 0), (0, 0), (0, 0)], constant_values=background)
+        rows = _join(groups.reshape(-1, columns, *groups.shape[1:]), 2, gap, background)
+        return np.asarray(_join(rows[np.newaxis], 1, gap, background)[0])
 
     def to_png(self) -> bytes:
         """:meth:`tile` as a PNG file, pixel for pixel."""
         file = io.BytesIO()
         import_extra("matplotlib.image", "plot", "Drawing images").imsave(file, self.tile(), format="png")
         return file.getvalue()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Matrix:
+    """``values`` with a row for each unit and a column for each input; those may have the names ``inputs``."""
+
+    title: str
+    values: np.ndarray
+    inputs: list[str] | None = None
+
+    def as_grid(self) -> Grid:
+        return Grid(self.title, centre_on_grey(self.values[np.newaxis, ..., np.newaxis]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Passage:
+    """Text that a model wrote."""
+
+    title: str
+    text: str
+
+
+Drawing = Panel | Grid | Matrix | Passage
+
+
+def centre_on_grey(images: np.ndarray) -> np.ndarray:
+    """Scale each image so that zero is grey, and its largest value either way is white or black."""
+    images = np.where(np.isfinite(images), images, np.nan)
+    scales = np.abs(np.nan_to_num(images)).max((1, 2, 3), keepdims=True)
+    return np.asarray(0.5 + images / (2 * np.where(scales > 0, scales, 1)))
 
 
 def find_image_shape(model: Any, width: int, shape: Shape | None = None) -> Shape | None:
@@ -78,10 +107,10 @@ def has_rows_by_channel(model: Any) -> bool:
     return not any(hasattr(getattr(model, name, None), "axes") for name in ("input_space", "stored_space"))
 
 
-def _join(images: np.ndarray, axis: int, gap: int) -> np.ndarray:
+def _join(images: np.ndarray, axis: int, gap: int, background: int) -> np.ndarray:
     """(sets, members, rows, columns, 3) as (sets, rows, columns, 3), with the members along the result's ``axis``."""
     padding = [(0, gap if each == axis + 1 else 0) for each in range(5)]
-    joined = np.concatenate(np.pad(images, padding, constant_values=_GAP).swapaxes(0, 1), axis)
+    joined = np.concatenate(np.pad(images, padding, constant_values=background).swapaxes(0, 1), axis)
     return joined.take(range(joined.shape[axis] - gap), axis)
 
 

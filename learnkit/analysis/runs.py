@@ -101,15 +101,22 @@ class Run:
         """The model, in evaluation mode. In place of a class that has not been imported it has a ``StandIn``."""
         from torch import nn
 
-        from learnkit.loading.models import find_allowed_class
-        from learnkit.storage.unpickler import read_pickle
+        from learnkit.loading.models import load_with_stand_ins
 
         if self.model_file is None:
             raise InputError(f"{self.path} has no model yet.")
-        model = read_pickle(self.model_file, find_allowed_class, stand_ins=True)
+        model = load_with_stand_ins(self.model_file)
         if not isinstance(model, nn.Module):
             raise InputError(f"{self.model_file} holds a {type(model).__name__}, not a model.")
         return model.eval()
+
+    def find_missing_classes(self) -> list[str]:
+        """The paths of the classes for which the model has a ``StandIn``."""
+        from learnkit.storage.unpickler import StandIn
+
+        holders = list(self.model.modules())
+        parts = [*holders, *(value for holder in holders for value in vars(holder).values())]
+        return sorted({part.path for part in parts if isinstance(part, StandIn)})
 
     def _get_origin(self, key: str) -> Any:
         return self.model_file and (getattr(self.model, "trained_with", None) or {}).get(key)

@@ -1,19 +1,18 @@
 """``learnkit inspect``."""
 
 import argparse
-import fnmatch
 import json
 import textwrap
 from typing import Any
 
 from learnkit.cli.options import add_model_options, import_user_modules
 from learnkit.cli.tables import print_table
-from learnkit.wording import count
+from learnkit.wording import count, printable
 
 NAME = "inspect"
 HELP = "show a model's layers, parameters, channels and origin"
 
-_STATISTICS = ("*_norms_*", "*_x[_.]*_u", "*_max_class", "*_seconds_*", "*per_output_*")
+_MOST_LINES = 80
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,44 +22,73 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from learnkit.analysis import inspect_model
+    from learnkit.analysis.channels import is_statistic
+    from learnkit.analysis.inspection import inspect_model
 
     import_user_modules(arguments.imports)
-    facts = inspect_model(arguments.model)
-    everything = facts["channels"]
-    if arguments.channels:
-        facts["channels"] = {name: each for name, each in everything.items() if _matches(name, arguments.channels)}
-    elif not arguments.json:
-        facts["channels"] = {name: each for name, each in everything.items() if not _matches(name, _STATISTICS)}
+    facts = inspect_model(arguments.model, arguments.channels)
     if arguments.json:
         print(json.dumps(facts, indent=2))
-    else:
-        _show(facts, hidden_channels=len(everything) - len(facts["channels"]))
+        return
+    _show_model(facts)
+    shown = {name: each for name, each in facts["channels"].items() if arguments.channels or not is_statistic(name)}
+    _show_channels(shown)
+    if hidden := len(facts["channels"]) - len(shown):
+        print(f"--channels '*' shows {hidden} more.")
+    _show_origin(facts)
 
 
-def _matches(name: str, patterns: Any) -> bool:
-    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
-
-
-def _show(facts: dict[str, Any], hidden_channels: int) -> None:
-    print(f"{facts['file']}: {facts['class']} with {count(facts['parameter_count'], 'parameter')}")
-    print(f"Trained for {count(facts['epochs'], 'epoch')}, {count(facts['batches'], 'batch')}.")
+def _show_model(facts: dict[str, Any]) -> None:
+    _say(f"{facts['file']}: {facts['class']} with {count(facts['parameter_count'], 'parameter')}")
+    batches = f", {count(facts['batches'], 'batch')}" if facts["batches"] else ""
+    _say(f"Trained for {count(facts['epochs'], 'epoch')}{batches}.")
+    if (epochs := max((each["last_epoch"] for each in facts["channels"].values()), default=0)) > facts["epochs"]:
+        _say(f"The channels go on to epoch {epochs:,}.")
     for path in facts["missing_classes"]:
-        print(f"{path} was not loaded; --import {path.rpartition('.')[0]} would allow it.")
-    layers = [["(input)", "", facts["input_space"], ""], *(list(layer.values()) for layer in facts["layers"])]
+        _say(f"{path} was not loaded. If it is yours, --import {path.rpartition('.')[0]} allows it.")
+    layers = [[each["name"], each["class"], each["output_space"], each["parameter_count"]] for each in facts["layers"]]
+    layers.insert(0, ["(input)", "", facts["input_space"], ""])
+    if len(layers) == 1 or layers[-1][2] != facts["output_space"]:
+        layers.append(["(output)", "", facts["output_space"], ""])
     print_table(["layer", "class", "output", "parameters"], layers)
+    statistics = ["mean", "std", "min", "max"]
     parameters = [
-        list((each | {"shape": " x ".join(map(str, each["shape"]))}).values()) for each in facts["parameters"]
+        [each["name"] + " (frozen)" * each["frozen"], "x".join(map(str, each["shape"])) or "scalar"]
+        + [_spell_gap(each[key]) for key in statistics]
+        for each in facts["parameters"]
     ]
-    print_table(["parameter", "shape", "mean", "std", "min", "max"], parameters)
-    channels = [[name, *each.values()] for name, each in sorted(facts["channels"].items())]
-    print_table(["channel", "first", "last", "lowest", "at epoch"], channels)
-    if hidden_channels:
-        print(f"--channels '*' shows {hidden_channels} more.")
-    if facts["dataset_yaml_src"]:
-        print(f"\nDataset:\n{textwrap.indent(facts['dataset_yaml_src'].rstrip(), '  ')}")
+    print_table(["parameter", "shape", *statistics], parameters)
+
+
+def _show_channels(channels: dict[str, Any]) -> None:
+    rows = [
+        [name, _spell_gap(each["last"]), each["last_epoch"], _spell_gap(each["best"]), each["best_epoch"]]
+        for name, each in sorted(channels.items())
+    ]
+    print_table(["channel", "last", "epoch", "best", "epoch"], rows)
+    if rising := [name for name, each in channels.items() if each["higher_is_better"]]:
+        _say(f"The best is the lowest, but the highest for {', '.join(rising)}.")
+
+
+def _show_origin(facts: dict[str, Any]) -> None:
+    pieces = {"Model": facts["model_yaml_src"], "Dataset": facts["dataset_yaml_src"]}
+    for title, text in ({"Config": facts["config"]} if facts["config"] else pieces).items():
+        if text:
+            lines = printable(str(text), keep="\n").rstrip().split("\n")
+            more = [f"--json has {count(len(lines) - _MOST_LINES, 'more line')}."] * (len(lines) > _MOST_LINES)
+            print(f"\n{title}:", textwrap.indent("\n".join(lines[:_MOST_LINES]), "  "), *more, sep="\n")
+    if facts["run"] or facts["versions"]:
+        print()
     if run := facts["run"]:
-        versions = ", ".join(f"{name} {version}" for name, version in run.get("versions", {}).items())
-        origin = run.get("config") or "Python"
-        print(f"\nRun: {run.get('status')}, from {origin}, {run.get('engine')} on {run.get('device')}")
-        print(f"  {versions}")
+        _say(f"Run: {run['status']}" + (f" ({run['reason']})" if run.get("reason") else ""))
+        _say(f"From {run.get('config') or 'Python'}, {run.get('engine')} on {run.get('device')} in {run.get('dtype')}")
+    if facts["versions"]:
+        _say(f"With {', '.join(f'{name} {version}' for name, version in facts['versions'].items())}")
+
+
+def _spell_gap(value: float | None) -> float | str:
+    return "not finite" if value is None else value
+
+
+def _say(text: str) -> None:
+    print(printable(text))

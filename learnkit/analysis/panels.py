@@ -1,0 +1,112 @@
+"""Lay out the curves of runs: a panel for each quantity, and in it a line for each run and dataset."""
+
+import dataclasses
+import functools
+import logging
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from learnkit.analysis.channels import choose_channels, find_judged_channels, group_channels, match_channels
+from learnkit.analysis.runs import Run
+from learnkit.analysis.scales import Scale, ScaleName
+from learnkit.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Line:
+    """Points under a ``label``. ``colour`` and ``dash`` count through the styles that there are."""
+
+    label: str
+    x: np.ndarray
+    y: np.ndarray
+    colour: int = 0
+    dash: int = 0
+    run: str = ""
+    """The name of its run, where there are several."""
+
+    def thin(self, stretches: int) -> "Line":
+        """The ends, and the lowest and highest point of each of so many ``stretches``, so that no spike is lost."""
+        if len(self.y) <= 4 * stretches:
+            return self
+        size = math.ceil(len(self.y) / stretches)
+        rows = np.pad(self.y, (0, -len(self.y) % size), mode="edge").reshape(-1, size)
+        gaps = ~np.isfinite(rows)
+        picks = np.where(gaps, np.inf, rows).argmin(1), np.where(gaps, -np.inf, rows).argmax(1), gaps.argmax(1)
+        inner = np.array(picks) + np.arange(len(rows)) * size
+        kept = np.unique([0, *inner.ravel().clip(max=len(self.y) - 1), len(self.y) - 1])
+        return dataclasses.replace(self, x=self.x[kept], y=self.y[kept])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Panel:
+    """A pair of axes. Its lines are ``joined`` for curves, and otherwise clouds of points."""
+
+    title: str
+    lines: Sequence[Line]
+    x_label: str
+    y_label: str = ""
+    scale: ScaleName = "linear"
+    joined: bool = True
+
+    @functools.cached_property
+    def x_scale(self) -> Scale:
+        return Scale.fit(np.concatenate([line.x for line in self.lines]))
+
+    @functools.cached_property
+    def y_scale(self) -> Scale:
+        return Scale.fit(np.concatenate([line.y for line in self.lines]), self.scale)
+
+    @property
+    def remark(self) -> str:
+        """What a reader might miss."""
+        remarks = ["log scale"] * self.y_scale.is_log
+        if faults := [line.x[wrong.argmax()] for line in self.lines if (wrong := ~np.isfinite(line.y)).any()]:
+            remarks.append(f"not finite at {min(faults):.6g}" if self.joined else "some are not finite")
+        return ", ".join(remarks)
+
+
+def lay_out_curves(
+    runs: Sequence[Run], globs: Sequence[str] = (), axis: str = "epochs", scale: ScaleName = "auto"
+) -> list[Panel]:
+    """The channels that match the ``globs``, or else the usual ones, against one of the ``AXES``."""
+    names = dict.fromkeys(name for run in runs for name in run.records)
+    if not names:
+        subject = f"{runs[0].path} has no" if len(runs) == 1 else "None of these runs has"
+        advice = "" if any(run.status == "running" for run in runs) else " They need a monitoring_dataset."
+        raise InputError(f"{subject} records to plot.{advice or ' Try again after the first.'}")
+    judged = (name for run in runs for name in find_judged_channels(run.config))
+    chosen = match_channels(names, globs) if globs else choose_channels(names, judged)
+    groups = group_channels(chosen, names)
+    datasets = list(dict.fromkeys(dataset for group in groups.values() for dataset in group if dataset))
+    for run in runs:
+        _check_run(run, chosen, axis)
+
+    def make_line(index: int, run: Run, dataset: str, name: str) -> Line:
+        curve, style = run.records[name], datasets.index(dataset) if dataset else None
+        if len(runs) == 1:
+            return Line(dataset, getattr(curve, axis), curve.values, len(datasets) if style is None else style)
+        return Line(dataset, getattr(curve, axis), curve.values, index, dashes[dataset], run.name)
+
+    # Runs are compared on held-out data, so that gets the solid line.
+    dashes = {name: index for index, name in enumerate(sorted(datasets, key=lambda name: name in ("train", "running")))}
+    dashes[""] = 0
+    panels = []
+    for quantity, group in groups.items():
+        pairs = [(index, run, *pair) for index, run in enumerate(runs) for pair in group.items()]
+        lines = [make_line(*each) for each in pairs if each[3] in each[1].records]
+        panels.append(Panel(quantity, lines, axis, scale=scale))
+    return panels
+
+
+def _check_run(run: Run, chosen: Sequence[str], axis: str) -> None:
+    curves = [run.records[name] for name in chosen if name in run.records]
+    if not curves:
+        log.warning("%s has no records of these channels.", run.name)
+    for curve in curves:
+        places = getattr(curve, axis)
+        if np.isnan(places).all() or (not places.any() and curve.epochs.any()):
+            raise InputError(f"{run.path} did not count its {axis}. Plot it against epochs.")
