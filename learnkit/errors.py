@@ -38,7 +38,11 @@ def suggest(name: object, known: Iterable[object]) -> str:
 
 def arose_in_user_code(error: BaseException) -> bool:
     """Whether the traceback passes through code that is neither learnkit's, Python's nor an installed package's."""
-    libraries = (os.path.dirname(__file__) + os.sep, *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
     files += [error.filename or ""] if isinstance(error, SyntaxError) else []
-    return any(os.path.isabs(file) and not file.startswith(libraries) and "-packages" not in file for file in files)
+    return any(map(is_user_file, files))
+
+
+def is_user_file(file: str) -> bool:
+    libraries = (os.path.dirname(__file__) + os.sep, *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
+    return os.path.isabs(file) and not file.startswith(libraries) and "-packages" not in file

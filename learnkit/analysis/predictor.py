@@ -2,11 +2,14 @@
 
 import copy
 import functools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
+from learnkit.datasets.augmentation import CentralWindow
+from learnkit.datasets.preprocessing import Pipeline
 from learnkit.datasets.tables.columns import NumberColumn
 from learnkit.datasets.tables.recipe import TableRecipe
 from learnkit.datasets.text import Vocabulary
@@ -44,10 +47,15 @@ class Predictor:
         self.gives_steps = self.takes_sequences and isinstance(model.get_output_space(), SequenceSpace)
         self.takes_rows = isinstance(self.space, VectorSpace | Conv2DSpace | IndexSpace)
         self._dtype = next((each.dtype for each in model.get_params() if each.is_floating_point()), None)
-        self._images = model.image_space or (self.space if isinstance(self.space, Conv2DSpace) else None)
+        self.images = model.image_space or (self.space if isinstance(self.space, Conv2DSpace) else None)
+        """The raw examples seen as images, if they are any."""
+        window = next((step for step in list_steps(self.preprocessor) if isinstance(step, CentralWindow)), None)
+        if self.images and window and window.image_shape:
+            self.images = Conv2DSpace(window.image_shape[:2], window.image_shape[2], axes=self.images.axes)
         stored = model.stored_space
         # A view converter keeps images channel by channel. Every other way from images to rows goes pixel by pixel.
-        self._rows_are_by_channel = stored is None or (isinstance(stored, VectorSpace) and bool(model.image_space))
+        are_by_channel = stored is None or (isinstance(stored, VectorSpace) and bool(model.image_space))
+        self.row_axes = CHANNELS_FIRST if are_by_channel else CHANNELS_LAST
         self.from_logits = from_logits
         if from_logits and (self.gives_probabilities or self.gives_values):
             what = "values of a regression" if self.gives_values else "probabilities already"
@@ -79,7 +87,11 @@ class Predictor:
         if self.takes_sequences and not isinstance(X, tuple):
             outputs = self._run_sequences(X)
             return np.stack(outputs) if self.gives_steps and len(outputs) and hasattr(X, "ndim") else outputs
-        space, inputs = self.space, self._prepare(X) if self.takes_rows else map_batch(as_tensor, X)
+        return self.run_batch(self._prepare(X) if self.takes_rows else map_batch(as_tensor, X))
+
+    def run_batch(self, inputs: Batch) -> Batch:
+        """The outputs for tensors in the input space, which need no preprocessing."""
+        space = self.space
         try:
             size = space.batch_size(inputs)
         except TypeError as error:
@@ -142,6 +154,19 @@ class Predictor:
         labels = space.max_labels if isinstance(space, IndexSpace) else None
         return np.asarray(check_values(shape_steps(space, sequence, name), labels, name, None, "X"))
 
+    def flatten_images(self, images: torch.Tensor, axes: Sequence[str | int]) -> torch.Tensor:
+        """``images`` with these ``axes``, as rows laid out like those of training."""
+        return reorder_axes(images, axes, self.row_axes).flatten(1)
+
+    def arrange_rows(self, rows: torch.Tensor, dtype: torch.dtype | None) -> Batch:
+        """Preprocessed ``rows`` as the vectors or images that the model takes."""
+        space: Any = copy.copy(self.space)
+        space.dtype = name_dtype(dtype) or space.dtype
+        if not isinstance(space, Conv2DSpace):
+            return space.cast(rows)
+        layout = Conv2DSpace(space.shape, space.num_channels, axes=self.row_axes)
+        return layout.convert(rows.reshape(layout.get_batch_shape(len(rows))), space)
+
     def _run_sequences(self, sequences: Any) -> Any:
         """The outputs without padding: a row for each sequence, or a list with an array (time, ...) for each."""
         if not hasattr(sequences, "__len__") or isinstance(sequences, dict):
@@ -170,7 +195,7 @@ class Predictor:
         check_values(rows, None, name, None, "X")
         if self.preprocessor is not None and len(rows):
             rows = self.preprocessor.transform(rows)
-        space: Any = copy.copy(self.space)
+        space = self.space
         width = space.get_total_dimension()
         if rows.shape[1] != width and len(rows):
             raise InputError(
@@ -182,11 +207,7 @@ class Predictor:
                 raise InputError("The model takes whole numbers, but the input has others.")
             space.validate(labels)
             return as_tensor(labels)
-        space.dtype = name_dtype(self._dtype) or space.dtype
-        if not isinstance(space, Conv2DSpace) or not self._rows_are_by_channel:
-            return VectorSpace(width).convert(as_tensor(rows), space)
-        by_channel = Conv2DSpace(space.shape, space.num_channels, axes=CHANNELS_FIRST)
-        return by_channel.convert(as_tensor(rows).reshape(by_channel.get_batch_shape(len(rows))), space)
+        return self.arrange_rows(as_tensor(rows), self._dtype)
 
     def _flatten(self, X: np.ndarray) -> np.ndarray:
         """``X`` as rows, laid out as in training."""
@@ -194,7 +215,7 @@ class Predictor:
             return X.reshape(-1, 1) if self.space.get_total_dimension() == 1 else X.reshape(1, -1)
         if X.ndim == 2:
             return X
-        images = self._images
+        images = self.images
         X = X[..., np.newaxis] if X.ndim == 3 and images is not None and images.num_channels == 1 else X
         if images is None:
             return X.reshape(len(X), int(np.prod(X.shape[1:])))
@@ -202,10 +223,16 @@ class Predictor:
         for axes in [images.axes, *own, CHANNELS_LAST, CHANNELS_FIRST]:
             given = Conv2DSpace(images.shape, images.num_channels, axes=axes)
             if X.ndim == 4 and X.shape == given.get_batch_shape(given.count_examples(X)):
-                layout = CHANNELS_FIRST if self._rows_are_by_channel else CHANNELS_LAST
-                return as_array(reorder_axes(as_tensor(X), axes, layout).flatten(1))
+                return as_array(self.flatten_images(as_tensor(X), axes))
         wanted = ", ".join(map(str, images.get_batch_shape("examples")))
         raise InputError(f"The model takes images of shape ({wanted}), but the input has shape {X.shape}.")
+
+
+def list_steps(preprocessor: Any) -> list[Any]:
+    """The preprocessors that a recipe applies, in turn."""
+    if type(preprocessor) is Pipeline:
+        return [step for item in preprocessor.items for step in list_steps(item)]
+    return [] if preprocessor is None else [preprocessor]
 
 
 def unpad(space: Space, batch: Batch) -> list[np.ndarray]:

@@ -1,0 +1,68 @@
+"""``learnkit export``."""
+
+import argparse
+from typing import Any
+
+from learnkit.cli.inputs import open_model
+from learnkit.cli.options import add_model_options
+from learnkit.cli.tables import print_table
+from learnkit.wording import count
+
+NAME = "export"
+HELP = "write a model as ONNX, checked against the model itself, or its weights as safetensors"
+
+_MOST_NAMES = 12
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_options(parser)
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar="OUT", help="an .onnx or .safetensors file")
+    add("--part", metavar="NAME", help="a model inside the model, such as a GAN's generator, in place of the whole")
+    add(
+        "--no-preprocessing",
+        dest="preprocessing",
+        action="store_false",
+        help="leave the preprocessing of training, and the scale of a table's target, out of the graph",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from learnkit.analysis.exporting.files import export
+
+    file, model = open_model(arguments)
+    facts = export(model, arguments.output, preprocessing=arguments.preprocessing, part=arguments.part)
+    if "tensors" in facts:
+        print(f"Wrote {count(len(facts['tensors']), 'tensor')} from {file} to {arguments.output}.")
+    else:
+        print(f"Wrote {arguments.output} from {file}.")
+        print(
+            f"In onnxruntime, on batches of 1 and 100, it differs from the model by {facts['difference']:.2g} at most."
+        )
+        _show(facts)
+
+
+def _show(facts: dict[str, Any]) -> None:
+    rows = [
+        [side, port["name"], port["dtype"], f"({', '.join(map(str, port['shape']))})"]
+        for side in ("input", "output")
+        for port in facts[f"{side}s"]
+    ]
+    print_table(["", "name", "type", "shape"], rows)
+    sentences = {
+        "columns": "The columns go in raw, with NaN for a gap, in this order: {}.",
+        "categories": "Text cannot go in. For {}, give each text's place in the metadata's categories, or -1.",
+        "dates": "Dates cannot go in as text. For {}, give days since 1970.",
+        "vocabulary": "Text cannot go in. Give each character's place in the metadata's vocabulary.",
+        "preprocessing": "The graph applies {}.",
+        "preprocessing_left_out": "Apply {} yourself, as the model file does not say how.",
+        "classes": "The classes are {}.",
+    }
+    metadata = facts["metadata"]
+    if lines := [sentence.format(_list(metadata[key])) for key, sentence in sentences.items() if key in metadata]:
+        print("", *lines, sep="\n")
+
+
+def _list(names: Any) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(map(repr, list(names)[:_MOST_NAMES])) + more
