@@ -2,7 +2,8 @@
 
 from learnkit.analysis.diagnosis import Finding, Remedy, diagnose
 from learnkit.analysis.evaluation import evaluate
+from learnkit.analysis.exporting.files import export
 from learnkit.analysis.inspection import inspect_model
 from learnkit.analysis.prediction import predict
 
-__all__ = ["Finding", "Remedy", "diagnose", "evaluate", "inspect_model", "predict"]
+__all__ = ["Finding", "Remedy", "diagnose", "evaluate", "export", "inspect_model", "predict"]
