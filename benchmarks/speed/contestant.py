@@ -1,0 +1,47 @@
+"""A contestant in a process of its own, so that its threads, start-up and memory are its own too."""
+
+import importlib
+import multiprocessing
+import os
+import resource
+import sys
+import time
+
+from workloads import WORKLOADS
+
+
+class Contestant:
+    """Starts the class ``home``, as ``module.Class``, and runs it once. ``first_seconds`` is how long all that took."""
+
+    def __init__(self, home, workload, threads, device):
+        self._pipe, far_end = multiprocessing.Pipe()
+        arguments = (far_end, home, workload, threads, device)
+        start = time.perf_counter()
+        multiprocessing.get_context("spawn").Process(target=_serve, args=arguments, daemon=True).start()
+        far_end.close()
+        self.run()
+        self.first_seconds = time.perf_counter() - start
+
+    def run(self):
+        """The seconds that one epoch takes."""
+        self._pipe.send("run")
+        return self._pipe.recv()
+
+    def finish(self):
+        """Its peak memory in megabytes, and its loss on all the data."""
+        self._pipe.send("finish")
+        return self._pipe.recv()
+
+
+def _serve(pipe, home, workload, threads, device):
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])  # JAX has no other setting for its threads.
+    module, name = home.split(".")
+    contestant = getattr(importlib.import_module(module), name)(WORKLOADS[workload], device)
+    while pipe.recv() == "run":
+        start = time.perf_counter()
+        contestant.run()
+        if device == "cuda" and "torch" in sys.modules:
+            sys.modules["torch"].cuda.synchronize()
+        pipe.send(time.perf_counter() - start)
+    pipe.send((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, contestant.get_loss()))
