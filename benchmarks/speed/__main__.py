@@ -62,7 +62,9 @@ def main():
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--only", nargs="+", default=[""], metavar="TEXT", help="the contestants with this in their name")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], metavar="TEXT", help="the contestants with this in their name"
+    )
     options = parser.parse_args()
     astray = [
         f"{name} ({contest}, {workload})"

@@ -57,7 +57,9 @@ class JaxSteps:
 
     def get_loss(self):
         compute = jax.jit(self.compute_loss)
-        return float(np.mean([compute(self.state[0], *(part[rows] for part in self.data)) for rows in self.draw_order()]))
+        return float(
+            np.mean([compute(self.state[0], *(part[rows] for part in self.data)) for rows in self.draw_order()])
+        )
 
 
 class JaxScan(JaxSteps):

@@ -57,7 +57,9 @@ class Eager:
         batches = self.train.dataset.iterator(batch_size=algorithm.batch_size, data_specs=algorithm.data_specs)
         with torch.no_grad():
             device = model.get_params()[0].device
-            return float(torch.stack([model.cost_from_X([part.to(device) for part in each]) for each in batches]).mean())
+            return float(
+                torch.stack([model.cost_from_X([part.to(device) for part in each]) for each in batches]).mean()
+            )
 
 
 class Compiled(Eager):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from learnkit.cli.options import add_config_options, at_least, refuse_unreadable
 from learnkit.cli.spelling import spell_command
+from learnkit.errors import RunError
 from learnkit.wording import count
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--engine", choices=("auto", "eager", "compiled"), help="(default: $LEARNKIT_ENGINE, or else auto)")
     add("--device", help="cpu, cuda, cuda:N, or auto for a GPU if there is one (default: auto)")
     add("--dtype", choices=("float32", "float64"), help="the working precision (default: float32)")
+    add("--tensorboard", action="store_true", help="write the records for TensorBoard too, in the run folder")
     add("--channels", action="append", metavar="GLOB", help="the channels to print for each record")
     add("--all-channels", dest="channels", action="append_const", const="*", help="print every channel")
 
@@ -37,13 +39,16 @@ def run(arguments: argparse.Namespace) -> int:
     from learnkit.train import Interrupted
 
     options = {key: value for key, value in vars(arguments).items() if key != "run"}
-    options["variables"] = dict(arguments.variables)
+    options["variables"], options["remap"] = dict(arguments.variables), dict(options.get("remap", []))
     launch = Launch(**options)
     try:
         finished = launch.run()
     except Interrupted as stop:
         print(f"{stop} The run is saved. To go on:\n  {_resume_command(launch)}")
         return 128 + stop.signal_number
+    except RunError:
+        _say_findings(launch)
+        raise
     if launch.dry_run:
         for train in launch.trains:
             size = count(sum(parameter.numel() for parameter in train.model.get_params()), "parameter")
@@ -58,13 +63,24 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _say_findings(launch: "Launch") -> bool:
+    """Whether there were any."""
+    from learnkit.analysis.diagnosis.review import review
+
+    findings = review(launch.trains)
+    print(findings, end="", flush=True)
+    return bool(findings)
+
+
 def _say_what_next(launch: "Launch") -> None:
     from learnkit.loading.models import find_model_file
 
-    folder = str(launch.run_dir)
+    has_advice, folder = _say_findings(launch), str(launch.run_dir)
     print(f"The model is in {find_model_file(folder)}. Try next:")
     print(f"  {spell_command('inspect', folder)}")
-    if rate := launch.configured_rate:
+    print(f"  {spell_command('plot', folder)}")
+    print(f"  {spell_command('report', folder, '-o', 'report.html')}")
+    if not has_advice and (rate := launch.configured_rate):
         halved = f"algorithm.learning_rate={rate / 2:.2g}"
         print(f"  {spell_command('train', *_config_arguments(launch), '--set', halved)}")
 
@@ -72,10 +88,12 @@ def _say_what_next(launch: "Launch") -> None:
 def _resume_command(launch: "Launch") -> str:
     flags = {"--checkpoint-every": launch.checkpoint_every, "--device": launch.device, "--run-dir": launch.run_dir}
     given = [part for flag, value in flags.items() if value is not None for part in (flag, str(value))]
+    given += ["--tensorboard"] * launch.tensorboard
     return spell_command("train", *_config_arguments(launch), *given, "--resume")
 
 
 def _config_arguments(launch: "Launch") -> list[str]:
     options = [("--set", each) for each in launch.overrides]
     options += [("--var", f"{name}={value}") for name, value in launch.variables.items()]
+    options += [("--remap", f"{old}={new}") for old, new in launch.remap.items()]
     return [launch.config, *(part for option in options for part in option)]

@@ -73,11 +73,6 @@ class Affine(Weighted):
     def get_parameter_channels(self) -> dict[str, Any]:
         return norm_channels(self.W) if "W" in self._parameters else {}
 
-    def extra_repr(self) -> str:
-        if self.input_space is None:
-            return ""
-        return f"{count_inputs(self.input_space)} -> {self.get_output_space().get_total_dimension()}"
-
     def missing_size(self, argument: str) -> InputError:
         return InputError(f"{self.describe()} needs {argument}. Only a last layer can take it from the data.", self)
 

@@ -16,7 +16,6 @@ from learnkit.layers.initializers import Initializer, InitializerName
 from learnkit.layers.statistics import limit_norms, summarise
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.weighted import Weighted
-from learnkit.spaces import Conv2DSpace
 from learnkit.spaces.arrays import as_array
 
 Normalization = Callable[[Tensor], Tensor]
@@ -134,7 +133,3 @@ class Convolution(Weighted):
     def get_weights_topo(self) -> np.ndarray:
         """A copy of the kernels as images: (output channel, row, column, input channel)."""
         return as_array(self.W.permute(0, 2, 3, 1)).copy()
-
-    def extra_repr(self) -> str:
-        spaces = [space for space in (self.input_space, self.output_space) if isinstance(space, Conv2DSpace)]
-        return " -> ".join(show((*space.shape, space.num_channels)) for space in spaces)

@@ -11,6 +11,7 @@ from learnkit.engine.sharing import list_parameters
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, Space
 from learnkit.spaces.arrays import as_array, as_tensor
+from learnkit.spaces.brief import abbreviate
 
 
 class Trainable(nn.Module):
@@ -107,6 +108,12 @@ class Trainable(nn.Module):
     def get_parts(self) -> list["Trainable"]:
         """The layers and models directly inside this one, looking through PyTorch's containers."""
         return _find_parts(self)
+
+    def extra_repr(self) -> str:
+        """The sizes of an example going in and coming out, as in ``8x8x1 -> 10``."""
+        if self.input_space is None or self.output_space is None:
+            return ""
+        return f"{abbreviate(self.input_space)} -> {abbreviate(self.output_space)}"
 
     def _known(self, space: Space | None, name: str) -> Space:
         if space is None:

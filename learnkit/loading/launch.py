@@ -14,11 +14,12 @@ from typing import Any
 import torch
 
 from learnkit.compat.environment import PHASE
+from learnkit.config import Resolver
 from learnkit.config.problems import error_at
 from learnkit.config.syntax import TEXT, entries
 from learnkit.engine import Settings, use_settings
 from learnkit.errors import InputError
-from learnkit.extensions import Printing
+from learnkit.extensions import Printing, TensorBoard, TrainExtension, tensorboard
 from learnkit.loading.configs import build, read_config
 from learnkit.train import Train
 from learnkit.train.folder import RunFolder
@@ -36,6 +37,7 @@ class Launch:
     config: str
     overrides: Sequence[str] = ()
     variables: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    remap: Mapping[str, str] = dataclasses.field(default_factory=dict)
     run_dir: Path | None = None
     resume: bool = False
     checkpoint_every: int | None = None
@@ -45,13 +47,20 @@ class Launch:
     device: str | None = None
     dtype: str | None = None
     time_budget: float | None = None
+    observers: Sequence[TrainExtension] = ()
+    """Further extensions that look on in each phase."""
+    resolver: Resolver | None = None
+    """What gives the config's names their meaning, if not the usual."""
     channels: Sequence[str] | None = None
+    tensorboard: bool = False
     trains: list[Train] = dataclasses.field(default_factory=list)
     configured_rate: float | None = None
     """The learning rate of a single experiment, before any schedule changed it."""
 
     def run(self) -> bool:
         """Train each phase in turn, and say whether all have finished."""
+        if self.tensorboard:
+            TensorBoard()  # If the extra is missing, that shows before a folder is made.
         deadline = None if self.time_budget is None else time.monotonic() + self.time_budget
         if self.resume and self.run_dir is None:
             self.run_dir = self._find_named_folder() or find_newest_run(Path(self.config))
@@ -60,8 +69,8 @@ class Launch:
             for folder in (self.run_dir, self.run_dir / "phase1"):
                 RunFolder(folder).refuse_to_overwrite()
         with self._as_it_began(earlier) as path:
-            config = read_config(path, self.variables, self.overrides)
-            built = build(config, path)
+            config = read_config(path, self.variables, self.overrides, self.remap)
+            built = build(config, path, self.resolver)
             self.trains = built if isinstance(built, list) else [built]
             if not self.trains or not all(isinstance(train, Train) for train in self.trains):
                 raise error_at(config.root, "A config to train is an !obj:learnkit.Train, or a list of them.")
@@ -72,7 +81,7 @@ class Launch:
 
     def _find_named_folder(self) -> Path | None:
         """The config's own ``run_dir``, which must be known before anything is built."""
-        node = entries(read_config(self.config, self.variables, self.overrides).root).get("run_dir")
+        node = entries(read_config(self.config, self.variables, self.overrides, self.remap).root).get("run_dir")
         return Path(node.value).expanduser() if node is not None and node.tag == TEXT else None
 
     def _run_phase(self, train: Train, phase: str, deadline: float | None) -> bool:
@@ -89,8 +98,13 @@ class Launch:
         self.run_dir = self.run_dir or train.run_dir or claim_new_folder(Path(self.config))
         train.run_dir, train.resume = self.run_dir / phase, self.resume or train.resume
         train.checkpoint_every = self.checkpoint_every or train.checkpoint_every
+        train.observers += self.observers
         if not any(isinstance(extension, Printing) for extension in train.extensions):
             train.observers.append(Printing(self.channels))
+        # A resumed run continues its curves unasked, as they would otherwise keep steps that were lost.
+        wants_curves = self.tensorboard or (train.resume and (train.run_dir / tensorboard.FOLDER).is_dir())
+        if wants_curves and not any(isinstance(extension, TensorBoard) for extension in train.extensions):
+            train.observers.append(TensorBoard())
         size = count(sum(parameter.numel() for parameter in train.model.get_params()), "parameter")
         log.info("Training %s with %s, in %s.", type(train.model).__name__, size, train.run_dir)
         try:

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -20,6 +20,9 @@ from learnkit.monitoring.reducers import Reduced, Reducer, find_reducer, reduce_
 from learnkit.monitoring.standard import MonitoredCost, add_standard_channels
 from learnkit.spaces import DataSpecs, DataSpecsMapping, NullSpace
 from learnkit.spaces.arrays import as_array
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 NO_DATA: DataSpecs = (NullSpace(), "")
 _PUSH = "To train a model again, set its records aside with learnkit.monitoring.push_monitor(model, name)."
@@ -200,6 +203,29 @@ class Monitor:
         asker = "There is no" if culprit is None else f"{type(culprit).__name__} needs a"
         missing = "" if culprit is None else ", but there is none"
         raise InputError(f"{asker} channel {name!r}{missing}. {advice}", culprit, argument)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The records as ``monitor.csv`` has them, with a row for each.
+
+        The columns are ``epoch``, ``batches``, ``examples``, ``seconds`` and then the channels, which have NaN
+        where they were not recorded. Arrays are left out.
+        """
+        import pandas as pd
+
+        header, rows = self.tabulate()
+        frame = pd.DataFrame(np.array(rows, dtype=float).reshape(-1, len(header)))
+        return frame.astype(dict.fromkeys(range(3), "int64")).set_axis(header, axis=1)
+
+    def tabulate(self) -> tuple[list[str], list[list[float | None]]]:
+        """The names of the columns of :meth:`to_frame`, and its rows, with ``None`` in the gaps."""
+        rows: dict[tuple[int, int, int], list[float | None]] = {}
+        for column, channel in enumerate(self.channels.values(), start=4):
+            moments = zip(channel.epoch_record, channel.batch_record, channel.example_record, strict=True)
+            for moment, seconds, value in zip(moments, channel.time_record, channel.val_record, strict=True):
+                if moment not in rows:
+                    rows[moment] = [*moment, round(seconds, 3), *[None] * len(self.channels)]
+                rows[moment][column] = value
+        return ["epoch", "batches", "examples", "seconds", *self.channels], [rows[moment] for moment in sorted(rows)]
 
     def get_watched_channels(self) -> list[str]:
         """The names of the channels that criteria and extensions go by."""

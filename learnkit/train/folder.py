@@ -17,6 +17,7 @@ import learnkit
 from learnkit.errors import InputError
 from learnkit.monitoring import Monitor
 from learnkit.storage import prepare_to_write, write_atomically
+from learnkit.storage.cells import as_cell
 
 CHECKPOINT, CONFIG, MODEL, RECORDS, SUMMARY = (
     "checkpoint.safetensors",
@@ -68,25 +69,13 @@ class RunFolder:
         return summary if isinstance(summary, dict) else {}
 
     def write_summary(self, facts: Mapping[str, Any]) -> None:
-        versions = {
-            "learnkit": learnkit.__version__,
-            "python": platform.python_version(),
-            "torch": torch.__version__,
-            "numpy": np.__version__,
-        }
-        self.write_text(SUMMARY, json.dumps({"format": 1, **facts, "versions": versions}, indent=2) + "\n")
+        self.write_text(SUMMARY, json.dumps({"format": 1, **facts, "versions": get_versions()}, indent=2) + "\n")
 
     def write_records(self, monitor: Monitor) -> None:
         """``monitor.csv``: a row for each record, and a column for each channel."""
-        rows: dict[tuple[int, int, int], dict[str, float]] = {}
-        for name, channel in monitor.channels.items():
-            moments = zip(channel.epoch_record, channel.batch_record, channel.example_record, strict=True)
-            for moment, seconds, value in zip(moments, channel.time_record, channel.val_record, strict=True):
-                rows.setdefault(moment, {"": round(seconds, 3)})[name] = value
+        header, rows = monitor.tabulate()
         text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(["epoch", "batches", "examples", "seconds", *map(as_cell, monitor.channels)])
-        writer.writerows([*moment, *map(rows[moment].get, ["", *monitor.channels])] for moment in sorted(rows))
+        csv.writer(text, lineterminator="\n").writerows([map(as_cell, header), *rows])
         self.write_text(RECORDS, text.getvalue())
 
     def write_text(self, name: str, text: str) -> None:
@@ -94,9 +83,13 @@ class RunFolder:
             file.write(text.encode())
 
 
-def as_cell(text: str) -> str:
-    """``text`` in a form that a spreadsheet will not run as a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+def get_versions() -> dict[str, str]:
+    return {
+        "learnkit": learnkit.__version__,
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "numpy": np.__version__,
+    }
 
 
 @contextlib.contextmanager

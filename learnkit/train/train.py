@@ -24,7 +24,7 @@ from learnkit.monitoring import Monitor
 from learnkit.storage import prepare_to_write, save_model
 from learnkit.termination import TerminationCriterion
 from learnkit.termination.base import walk_criteria
-from learnkit.train.folder import RunFolder
+from learnkit.train.folder import RunFolder, get_versions
 from learnkit.train.keeper import Keeper, Origin
 from learnkit.train.loop import Loop
 from learnkit.train.run_state import RunState
@@ -156,6 +156,7 @@ class Train:
 
     def _set_up(self, algorithm: TrainingAlgorithm) -> Loop:
         extensions = self._gather_extensions(algorithm)
+        self.model.trained_with = {"config": getattr(self, "yaml_src", None), "versions": get_versions()}
         Monitor.get_monitor(self.model).seed = self.seed
         algorithm.setup(self.model, self.dataset)
         if "engine" not in vars(algorithm):  # Its own setup does not call the base's.

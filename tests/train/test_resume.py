@@ -180,6 +180,7 @@ EXTENSIONS = {
     "TrainingDataMonitoring": lambda: x.TrainingDataMonitoring(per_parameter=True),
     "FinishAfter": lambda: x.FinishAfter(after_n_batches=11),
     "Printing": x.Printing,
+    "TensorBoard": x.TensorBoard,
     "growing dataset": Grow,
 }
 RUNS = {
