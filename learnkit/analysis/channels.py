@@ -15,7 +15,10 @@ _HEADLINES = (
     _RISING,
     "learning_rate",
 )
-_STATISTICS = ("*_norms_*", "*_x[_.]*_u", "*_max_class", "*_seconds_*", "*per_output_*")
+_STATISTICS = re.compile(
+    r"_norms_|_x[_.].*_u$|_max_class$|_seconds_|per_output_|mean_square_grad_"
+    r"|(?:^|_)(?:bias\w*|weight|gamma|beta|running_mean|running_var)_(?:min|mean|max)$"
+)
 _USUAL_DATASETS = ("train", "valid", "val", "validation", "dev", "test")
 
 
@@ -55,7 +58,7 @@ def group_channels(chosen: Iterable[str], names: Collection[str]) -> dict[str, d
 
 def is_statistic(name: str) -> bool:
     """Whether it is one of the many that describe layers or the clock, rather than how good the model is."""
-    return any(fnmatch.fnmatchcase(name, glob) for glob in _STATISTICS)
+    return _STATISTICS.search(name) is not None
 
 
 def should_rise(name: str) -> bool:

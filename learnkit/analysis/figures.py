@@ -37,6 +37,7 @@ _COLOURS = (
     "#a3a321",
     "#666666",
 )
+_GREY = "#606060"
 _DASHES = ("-", "--", ":", "-.")
 _MARKERS = ("o", "s", "^", "D", "v")
 _STYLE = {
@@ -48,10 +49,9 @@ _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#999999",
-    "axes.labelcolor": "#444444",
-    "grid.color": "#e6e6e6",
-    "xtick.color": "#666666",
-    "ytick.color": "#666666",
+    "axes.labelcolor": _GREY,
+    "xtick.color": _GREY,
+    "ytick.color": _GREY,
     "xtick.major.size": 0,
     "ytick.major.size": 0,
     "legend.frameon": False,
@@ -104,7 +104,7 @@ def draw_figure(drawings: Sequence[Drawing], heading: str) -> Any:
         key_rows = math.ceil(len(keys) / key_columns)
     top = 0.1 + 0.3 * bool(heading) + 0.22 * key_rows
     figure = Figure((columns * width + 0.1, top + math.ceil(number / columns) * height))
-    _write(figure, 0.15, 0.12, _shorten(heading, columns * width / 1.35), size=12, weight="bold")
+    _write(figure, 0.15, 0.28, _shorten(heading, columns * width / 1.35), size=12, weight="bold")
     if keys:
         corner = _locate(figure, (0.1, top - 0.22 * key_rows, 0, 0))[:2]
         _draw_legend(figure, keys, corner, key_columns, all(getattr(each, "joined", True) for each in drawings))
@@ -116,10 +116,10 @@ def draw_figure(drawings: Sequence[Drawing], heading: str) -> Any:
         room = width - inset - 0.2
         is_apart = remark and (1.15 * len(drawing.title) + 0.85 * len(remark) + 1) * _LETTER > room
         title = _shorten(drawing.title, room / 1.1)
-        _write(figure, left + inset, upper + (0.07 if is_apart else 0.2), title, size=10)
+        _write(figure, left + inset, upper + (0.2 if is_apart else 0.35), title, size=10)
         if remark:
-            colour = _COLOURS[3] if "finite" in remark else "#777777"
-            _write(figure, left + width - 0.15, upper + 0.26, remark, size=8, color=colour, ha="right")
+            colour = _COLOURS[3] if "finite" in remark else _GREY
+            _write(figure, left + width - 0.15, upper + 0.35, remark, size=8, color=colour, ha="right")
         _DRAWERS[type(drawing)](figure, (left, upper + _HEADING, width, height - _HEADING), drawing)
     return figure
 
@@ -132,7 +132,7 @@ def _measure(drawing: Drawing, number: int) -> tuple[float, float]:
             return size if drawing.joined else (5.4, 5.4)
         case Grid():
             rows, columns = drawing.tile().shape[:2]
-            zoom = min(7.5 / columns, 7.5 / rows, 0.15)
+            zoom = min(7.5 / columns, 7.5 / rows, 0.035)
             return max(columns * zoom + 0.3, 4.5), rows * zoom + _HEADING + 0.15
         case Matrix():
             return 7.5, max(4.5, 1.2 + 0.16 * len(_get_row_names(drawing)))
@@ -140,31 +140,45 @@ def _measure(drawing: Drawing, number: int) -> tuple[float, float]:
 
 
 def _draw_panel(figure: Any, box: Box, panel: Panel) -> None:
-    left, top, width, height = box
-    inset = 0.8 if panel.y_label else 0.65
-    axes = figure.add_axes(_locate(figure, (left + inset, top, width - inset - 0.15, height - 0.5)), autoscale_on=False)
+    """Without Matplotlib's axes, which take 40 ms each, and whose ticks would differ from the terminal's."""
+    from matplotlib.lines import Line2D
+    from matplotlib.transforms import Bbox, BboxTransform
+
+    whole = panel.joined and panel.x_label != "seconds"
+    across = panel.x_scale.find_ticks(round(1.6 * box[2]), whole)
+    upwards = panel.y_scale.find_ticks(round(2.4 * box[3]))
+    inset = max(0.65, 0.15 + _LETTER * max(map(len, upwards.values()), default=0)) + 0.15 * bool(panel.y_label)
+    area = left, top, width, height = box[0] + inset, box[1], box[2] - inset - 0.15, box[3] - 0.5
+    (x0, x1), (y0, y1) = (_widen(each.low, each.high) for each in (panel.x_scale, panel.y_scale))
+    frame = Bbox.from_bounds(*_locate(figure, area))
+    to_figure = BboxTransform(Bbox.from_extents(x0, y0, x1, y1), frame) + figure.transFigure
+
+    def draw(x: Any, y: Any, **look: Any) -> None:
+        figure.add_artist(Line2D(x, y, transform=to_figure, **look))
+
+    rules = [[(x, y0), (x, y1), (x, math.nan)] for x in across] + [[(x0, y), (x1, y), (math.nan, y)] for y in upwards]
+    draw(*np.reshape(rules, (-1, 2)).T, color="#e6e6e6", linewidth=0.8, snap=True)
+    draw([x0, x0, x1], [y1, y0, y0], color="#999999", linewidth=0.8)
     for line in panel.lines:
-        line = line.thin(int(50 * width)) if panel.joined else line
-        x, y = panel.x_scale.place(line.x), panel.y_scale.place(line.y)
         look = _choose_look(line, panel.joined)
-        if panel.joined:  # A value with no neighbour to be joined to would not show.
-            is_drawn = np.pad(np.isfinite(y), 1)
-            alone = is_drawn[1:-1] & ~is_drawn[:-2] & ~is_drawn[2:]
-            look |= {"marker": "o", "markevery": alone} if alone.any() and "marker" not in look else {}
-        axes.plot(x, y, scalex=False, scaley=False, **look)
-    for axis, scale, limit, most in [
-        (axes.xaxis, panel.x_scale, axes.set_xlim, round(1.6 * width)),
-        (axes.yaxis, panel.y_scale, axes.set_ylim, round(2.4 * height)),
-    ]:
-        ticks = scale.find_ticks(most, whole=axis is axes.xaxis and panel.joined and panel.x_label != "seconds")
-        axis.set_ticks(list(ticks), list(ticks.values()))
-        margin = (scale.high - scale.low) * 0.04
-        limit(scale.low - margin, scale.high + margin)
-    axes.grid()
-    axes.set_axisbelow(True)
-    _write(figure, left + (width + inset - 0.15) / 2, top + height - 0.25, panel.x_label, color="#444444", ha="center")
+        line = line.thin(int(50 * width)) if panel.joined else line
+        y = panel.y_scale.place(line.y)
+        is_drawn = np.pad(np.isfinite(y), 1)
+        # A value with no neighbour to be joined to would not show.
+        if "marker" not in look and (alone := is_drawn[1:-1] & ~is_drawn[:-2] & ~is_drawn[2:]).any():
+            look |= {"marker": "o", "markevery": alone}
+        draw(panel.x_scale.place(line.x), y, **look)
+    for x, label in across.items():
+        _write(figure, left + width * (x - x0) / (x1 - x0), top + height + 0.17, label, color=_GREY, ha="center")
+    for y, label in upwards.items():
+        _write(figure, left - 0.06, top + height * (y1 - y) / (y1 - y0) + 0.045, label, color=_GREY, ha="right")
+    _write(figure, left + width / 2, top + height + 0.36, panel.x_label, color=_GREY, ha="center")
     if panel.y_label:
-        axes.set_ylabel(panel.y_label)
+        _write(figure, box[0] + 0.15, top + height / 2, panel.y_label, color=_GREY, rotation=90, va="center")
+
+
+def _widen(low: float, high: float) -> tuple[float, float]:
+    return low - 0.04 * (high - low), high + 0.04 * (high - low)
 
 
 def _draw_grid(figure: Any, box: Box, grid: Grid) -> None:
@@ -194,7 +208,7 @@ def _draw_matrix(figure: Any, box: Box, matrix: Matrix) -> None:
 
 def _draw_passage(figure: Any, box: Box, passage: Passage) -> None:
     for index, line in enumerate(_wrap(passage.text)):
-        _write(figure, box[0] + 0.15, box[1] + 0.165 * (index + 0.7), line, family="monospace", va="baseline")
+        _write(figure, box[0] + 0.15, box[1] + 0.165 * (index + 0.7), line, family="monospace")
 
 
 _DRAWERS: dict[type, Any] = {Panel: _draw_panel, Grid: _draw_grid, Matrix: _draw_matrix, Passage: _draw_passage}
@@ -229,8 +243,9 @@ def _choose_look(line: Line, joined: bool) -> dict[str, Any]:
     if not joined:
         return look | {"linestyle": "", "marker": "o", "markersize": 3, "markeredgewidth": 0, "alpha": 0.5}
     if turn > 0:
-        look |= {"marker": _MARKERS[(turn - 1) % len(_MARKERS)], "markevery": max(1, len(line.x) // 10)}
-    return look | {"linestyle": _DASHES[line.dash % len(_DASHES)], "linewidth": 1.5 if len(line.x) < 200 else 0.9}
+        look |= {"marker": _MARKERS[(turn - 1) % len(_MARKERS)], "markevery": max(1, min(len(line.x), 600) // 10)}
+    look |= {"linewidth": 1.5} if len(line.x) < 200 else {"linewidth": 0.9, "alpha": 0.75}
+    return look | {"linestyle": _DASHES[line.dash % len(_DASHES)]}
 
 
 def _get_row_names(matrix: Matrix) -> list[str]:
@@ -238,7 +253,7 @@ def _get_row_names(matrix: Matrix) -> list[str]:
 
 
 def _write(figure: Any, left: float, top: float, text: str, **look: Any) -> None:
-    figure.text(*_locate(figure, (left, top, 0, 0))[:2], text, **{"va": "top"} | look)
+    figure.text(*_locate(figure, (left, top, 0, 0))[:2], text, **look)
 
 
 def _locate(figure: Any, box: Box) -> Box:

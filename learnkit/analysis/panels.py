@@ -15,6 +15,8 @@ from learnkit.errors import InputError
 
 log = logging.getLogger(__name__)
 
+_RATE = "learning_rate"
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Line:
@@ -81,6 +83,9 @@ def lay_out_curves(
     judged = (name for run in runs for name in find_judged_channels(run.config))
     chosen = match_channels(names, globs) if globs else choose_channels(names, judged)
     groups = group_channels(chosen, names)
+    rates = [run.records[name].values for run in runs for name in groups.get(_RATE, {}).values() if name in run.records]
+    if not globs and len(groups) > 1 and rates and len(np.unique(np.concatenate(rates))) == 1:
+        del groups[_RATE]  # One flat line says too little for a panel.
     datasets = list(dict.fromkeys(dataset for group in groups.values() for dataset in group if dataset))
     for run in runs:
         _check_run(run, chosen, axis)
@@ -94,12 +99,15 @@ def lay_out_curves(
     # Runs are compared on held-out data, so that gets the solid line.
     dashes = {name: index for index, name in enumerate(sorted(datasets, key=lambda name: name in ("train", "running")))}
     dashes[""] = 0
-    panels = []
+    panels: dict[str, list[Line]] = {}
     for quantity, group in groups.items():
         pairs = [(index, run, *pair) for index, run in enumerate(runs) for pair in group.items()]
         lines = [make_line(*each) for each in pairs if each[3] in each[1].records]
-        panels.append(Panel(quantity, lines, axis, scale=scale))
-    return panels
+        # One run's y_misclass is another's misclass, if only the first has a last layer to name it after.
+        twin = quantity.removeprefix("y_") if quantity.startswith("y_") else f"y_{quantity}"
+        is_twin = twin in panels and not {line.run for line in panels[twin]} & {line.run for line in lines}
+        panels.setdefault(twin if is_twin else quantity, []).extend(lines)
+    return [Panel(title, lines, axis, scale=scale) for title, lines in panels.items()]
 
 
 def _check_run(run: Run, chosen: Sequence[str], axis: str) -> None:

@@ -14,6 +14,8 @@ from learnkit.extras import import_extra
 Shape = tuple[int, int, int]
 """The rows, columns and channels of an image."""
 
+_LEAST_SIDE = 24
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Grid:
@@ -27,17 +29,19 @@ class Grid:
     group: int = 1
 
     def tile(self, widest: int | None = None, background: int = 255) -> np.ndarray:
-        """One RGB image of bytes, with no more than ``widest`` columns of pixels if one group fits in that.
+        """One RGB image of bytes. Small images are enlarged, unless it should be no more than ``widest`` pixels wide.
 
         What is not a number is red. Images with neither one channel nor three show their channels side by side.
         """
-        values = self.images.astype(float).clip(0, 1)
+        zoom = 1 if widest else math.ceil(_LEAST_SIDE / max(self.images.shape[1:3]))
+        values = self.images.astype(float).clip(0, 1).repeat(zoom, 1).repeat(zoom, 2)
         planes = [values] if values.shape[3] == 3 else np.split(values.repeat(3, 3), values.shape[3], 3)
         colours = np.stack(planes, 1) * 255
         colours[np.isnan(colours).any(-1)] = 255, 0, 0
         members = self.group * len(planes)
-        groups = _join(colours.round().astype(np.uint8).reshape(-1, members, *colours.shape[2:]), 2, 1, background)
-        gap = 1 if members == 1 else 3
+        thin = 1 if widest else 2
+        groups = _join(colours.round().astype(np.uint8).reshape(-1, members, *colours.shape[2:]), 2, thin, background)
+        gap = thin if members == 1 else 3 * thin
         height, width = (size + gap for size in groups.shape[1:3])
         columns = _count_columns(len(groups), width / height)
         columns = min(columns, max(1, (widest + gap) // width)) if widest else columns
@@ -46,7 +50,7 @@ class Grid:
         return np.asarray(_join(rows[np.newaxis], 1, gap, background)[0])
 
     def to_png(self) -> bytes:
-        """:meth:`tile` as a PNG file, pixel for pixel."""
+        """:meth:`tile` as a PNG file."""
         file = io.BytesIO()
         import_extra("matplotlib.image", "plot", "Drawing images").imsave(file, self.tile(), format="png")
         return file.getvalue()

@@ -2,12 +2,13 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from learnkit.analysis.panels import lay_out_curves
-from learnkit.analysis.pictures import Drawing, Shape
+from learnkit.analysis.pictures import Drawing, Matrix, Shape
 from learnkit.analysis.runs import Run, open_runs
 from learnkit.analysis.scales import ScaleName
 from learnkit.errors import InputError
@@ -85,7 +86,12 @@ class Plot:
         from learnkit.analysis.samples import find_samples
 
         if self.subject == "weights":
-            return find_filters(run.model, self.layer, self.shape)
+            weights = find_filters(run.model, self.layer, self.shape)
+            if isinstance(weights, Matrix) and not weights.inputs and not self.layer:
+                side = math.isqrt(inputs := weights.values.shape[1])
+                if side > 7 and side**2 == inputs:
+                    log.warning("If the inputs of %s are images, give --shape %dx%d.", run.name, side, side)
+            return weights
         return find_samples(run, self.subject == "reconstructions", self.count, self.data, self.shape, self.seed or 0)
 
 

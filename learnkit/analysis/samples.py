@@ -150,5 +150,8 @@ def _scatter(title: str, clouds: dict[str, np.ndarray]) -> Panel:
         finite = np.nan_to_num(together, posinf=0, neginf=0)
         directions = np.linalg.svd(finite - finite.mean(0), full_matrices=len(finite) < 2)[2][:2]
         clouds = {name: (rows - finite.mean(0)) @ directions.T for name, rows in clouds.items()}
-    lines = [Line(name, rows[:, 0], rows[:, 1], index) for index, (name, rows) in enumerate(clouds.items())]
+    lines = [
+        Line(name * (len(clouds) > 1), rows[:, 0], rows[:, 1], index)
+        for index, (name, rows) in enumerate(clouds.items())
+    ]
     return Panel(title, lines, *labels, joined=False)

@@ -1,5 +1,6 @@
 """Draw with characters: curves and points in Braille dots, and images in half blocks."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -7,7 +8,6 @@ from typing import TypeVar
 import numpy as np
 from rich.console import Console
 from rich.style import Style
-from rich.table import Table
 from rich.text import Text
 
 from learnkit.analysis.panels import Line, Panel
@@ -36,15 +36,17 @@ def print_drawings(drawings: Sequence[Drawing], heading: str = "") -> None:
     panels = [each for each in drawings if isinstance(each, Panel)]
     rows = math.ceil(len(panels) / max(1, (console.width + 3) // (_NARROWEST + 3)))
     columns = math.ceil(len(panels) / rows) if rows else 1
-    width = min(110, (console.width - 3 * (columns - 1)) // columns)
+    width = max(20, min(110, (console.width - 3 * (columns - 1)) // columns))
     styles = {style: None for panel in panels for style in sorted((line.dash, line.colour) for line in panel.lines)}
     for start in range(0, len(panels), columns):
         row = panels[start : start + columns]
         height = min(max(8, (console.height - 3) // rows - 6), 16) if row[0].joined else min(20, max(8, width // 2 - 4))
-        table = Table.grid(padding=(0, 3, 0, 0))
-        table.add_row(*(_Chart(console, each, list(styles), max(width, 20), height).draw() for each in row))
+        charts = [_Chart(console, each, list(styles), width, height).draw() for each in row]
         console.print()
-        console.print(table)
+        for parts in itertools.zip_longest(*charts, fillvalue=Text()):
+            whole = Text.assemble(*(piece for part in parts for piece in (part, " " * (width + 3 - part.cell_len))))
+            whole.rstrip()
+            console.print(whole, soft_wrap=True)
     for drawing in drawings:
         if not isinstance(drawing, Panel):
             console.print(_make_text(console, drawing.title, "bold"))
@@ -61,7 +63,7 @@ class _Chart:
         by_colour = _has_colours(console) and len(styles) <= len(_COLOURS)
         self._has_dots = not self._is_ascii and (by_colour or len(panel.lines) == 1)
 
-    def draw(self) -> Text:
+    def draw(self) -> list[Text]:
         panel, (side, tick, corner, floor, foot) = self._panel, "|++-+" if self._is_ascii else "│┤└─┬"
         ticks = panel.y_scale.find_ticks(max(3, self._height // 2))
         labels = {self._find_row(place): label for place, label in ticks.items()}
@@ -83,13 +85,7 @@ class _Chart:
             if start > len(numbers):
                 rule[column], numbers = foot, numbers.ljust(start) + label
         axis = [f"{'':>{margin}} {corner}{''.join(rule)}", numbers, panel.x_label.rjust(self._width)]
-        keys = self._make_keys()
-        lines += [Text(each, "dim") for each in axis[:2]]
-        if keys and len(keys[0]) + len(panel.x_label) + 2 <= self._width:
-            keys[0].append(axis[2][keys[0].cell_len :], "dim")
-        else:
-            lines.append(Text(axis[2], "dim"))
-        return Text("\n").join([*lines, *keys])
+        return [*lines, *(Text(each, "dim") for each in axis), *self._make_keys()]
 
     def _find_row(self, place: float) -> int:
         return round((1 - _share(self._panel.y_scale, place)) * (4 * self._height - 1)) // 4
@@ -102,7 +98,9 @@ class _Chart:
             dots[y // 4, x // 2], owners[y // 4, x // 2] = 0, look
             np.bitwise_or.at(dots, (y // 4, x // 2), _DOTS[y % 4, x % 2])
         for row in zip(dots.tolist(), owners.tolist(), strict=True):
-            yield Text.assemble(*(self._make_cell(*cell) if cell[0] else " " for cell in zip(*row, strict=True)))
+            cells = (self._make_cell(*cell) if cell[0] else (" ", "") for cell in zip(*row, strict=True))
+            stretches = itertools.groupby(cells, key=lambda cell: cell[1])
+            yield Text.assemble(*(("".join(cell[0] for cell in stretch), colour) for colour, stretch in stretches))
 
     def _trace(self, line: Line, across: int, down: int) -> tuple[np.ndarray, np.ndarray]:
         """The dots on a line."""
@@ -129,6 +127,7 @@ class _Chart:
         for line, look in zip(self._panel.lines, self._looks, strict=True):
             name = ": ".join(filter(None, [line.run, line.label]))
             words = f"{name} {line.y[-1]:.4g}".strip() if self._panel.joined else name
+            words = words if name or not words else f"last {words}"
             mark, colour = self._make_cell(0x36, look)
             key = Text.assemble((mark * 2, colour), " ", _make_text(self._console, words))
             if rows and rows[-1].cell_len + 3 + key.cell_len <= self._width:
