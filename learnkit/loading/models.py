@@ -1,7 +1,10 @@
 """Save and load models."""
 
 import importlib
+import importlib.util
+import io
 import os
+import pickle
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,7 +16,7 @@ from learnkit.errors import InputError
 from learnkit.storage import save_model, write_atomically
 from learnkit.storage.pickler import find_public_home
 from learnkit.storage.state import is_ours
-from learnkit.storage.unpickler import read_pickle
+from learnkit.storage.unpickler import explaining_failure, is_model_file, read_content, unpickle
 
 _PACKAGES = ("spaces", "datasets", "monitoring", "costs", "rules", "layers", "termination", "models", "compat")
 
@@ -23,12 +26,17 @@ def load(path: str | os.PathLike[str], trusted: bool = False) -> Any:
 
     Only an allow-list can appear in the file: learnkit's classes, NumPy's arrays, the modules of ``torch.nn``,
     and subclasses of all those whose module you have already imported. ``trusted`` lifts that limit.
+
+    It also opens Pylearn2's pickles of models, datasets and preprocessors, as today's objects in the working precision.
     """
     file = find_model_file(path)
-    if file.suffix == ".npy":
-        return np.load(file, allow_pickle=trusted)
-    loaded = read_pickle(file, None if trusted else find_allowed_class)
+    loaded = _read_array(file, trusted) if file.suffix == ".npy" else _read_pickle(file, trusted, stand_ins=False)
     return loaded.eval() if isinstance(loaded, nn.Module) else loaded
+
+
+def load_with_stand_ins(path: str | os.PathLike[str]) -> Any:
+    """As :func:`load`, but a class that is missing or not allowed becomes a ``StandIn`` that holds its weights."""
+    return _read_pickle(find_model_file(path), trusted=False, stand_ins=True)
 
 
 def save(path: str | os.PathLike[str], obj: object) -> None:
@@ -73,3 +81,37 @@ def find_allowed_class(module: str, name: str) -> type | None:
         return found if issubclass(found, nn.Module) and found.__module__.startswith("torch.nn.modules.") else None
     bases = [base for base in found.__mro__ if is_ours(base) and find_public_home(base)]
     return found if bases or issubclass(found, nn.Module) else None
+
+
+def _read_array(file: Path, trusted: bool) -> Any:
+    try:
+        return np.load(file, allow_pickle=trusted, encoding="latin1")
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+    except (ValueError, EOFError):
+        raise InputError(f"Cannot open {file}. It is not a whole .npy file of numbers.") from None
+
+
+def _read_pickle(file: Path, trusted: bool, stand_ins: bool) -> Any:
+    content = read_content(file)
+    if not is_model_file(content):
+        from learnkit.compat.pickles import reading, rebuilding
+
+        if reading.is_old_pickle(content) or (file.suffix == ".joblib" and not trusted):
+            find_class = _import_name if trusted else find_allowed_class
+            return rebuilding.read_old_pickle(content, file, find_class, trusted, stand_ins)
+        if file.suffix == ".joblib" and importlib.util.find_spec("joblib"):
+            with explaining_failure(file, is_sound=True):
+                return importlib.import_module("joblib").load(file)
+    return unpickle(content, file, None if trusted else find_allowed_class, stand_ins)
+
+
+def _import_name(module: str, name: str) -> Any:
+    """What a trusted pickle of Pylearn2's names. Its module will have been written for Pylearn2 too."""
+    from learnkit.compat.modules import install
+
+    install()
+    try:
+        return pickle.Unpickler(io.BytesIO()).find_class(module, name)
+    except (ImportError, AttributeError, SyntaxError) as error:
+        raise InputError(f"It needs {module}.{name}, which cannot be imported: {error}.") from None

@@ -1,0 +1,269 @@
+"""Build today's objects from an old pickle's records.
+
+It goes as a config does: each constructor is called with the arguments that the old object had kept, and containers
+size their layers. Then the saved values take the place of the new parameters' own.
+"""
+
+import collections
+import inspect
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from learnkit.compat.lacking import explain_lack
+from learnkit.compat.pickles import sources
+from learnkit.compat.pickles.layouts import Layout, find_layout, find_todays_class
+from learnkit.compat.pickles.monitors import make_channel, make_monitor
+from learnkit.compat.pickles.reading import RecordReader
+from learnkit.compat.pickles.records import MONITOR, THEANO, Placeholder, Record, Unreadable, find_array, is_within
+from learnkit.compat.pickles.saved import Saved, Source
+from learnkit.compat.pickles.unknown import SPACES, LayerStandIn, holds_weights, list_own, list_parts
+from learnkit.engine import make_rng
+from learnkit.errors import InputError
+from learnkit.layers import Layer
+from learnkit.layers.trainable import Trainable, make_parameter
+from learnkit.monitoring import Channel, Monitor
+from learnkit.storage.state import is_ours, refill
+from learnkit.storage.unpickler import FindClass, StandIn, explaining_failure, refuse
+
+_NOTES = ("yaml_src", "dataset_yaml_src")
+_UNFINISHED = object()
+
+
+def read_old_pickle(content: bytes, path: Path, find_class: FindClass, trusted: bool, stand_ins: bool) -> Any:
+    """The object in a pickle of Pylearn2's. ``find_class`` gives the classes of users that may be built.
+
+    If it is ``trusted`` that may give functions too. With ``stand_ins``, a model or layer that cannot be built
+    becomes a :class:`StandIn` with its weights.
+    """
+    with explaining_failure(path, is_sound=False):
+        top = RecordReader(content, path.parent, lenient=trusted or stand_ins).load()
+    with explaining_failure(path, is_sound=True):
+        try:
+            return _Rebuilder(path.parent, find_class, trusted, stand_ins).rebuild(top)
+        except Unreadable as error:
+            if stand_ins or not (isinstance(top, Record) and holds_weights(top)):
+                raise
+            raise InputError(f"{error} `learnkit inspect` still shows its weights and channels.") from None
+
+
+class _Rebuilder:
+    def __init__(self, folder: Path, find_class: FindClass, trusted: bool, stand_ins: bool) -> None:
+        self._folder, self._find_class, self._trusted, self._stand_ins = folder, find_class, trusted, stand_ins
+        self._made: dict[Record, Any] = {}
+        self._unfilled: list[tuple[Record, Trainable, Layout]] = []
+        self._parameters: dict[Record, nn.Parameter] = {}
+
+    def rebuild(self, top: Any) -> Any:
+        result = self.convert(top)
+        frozen: set[Record] = set()
+        while self._unfilled:  # Containers were finished last, and must come first to size what is in them.
+            record, module, layout = self._unfilled.pop()
+            self._fill(self._view(record), module, layout)
+            frozen.update(record.find("freeze_set") or ())
+        for variable in frozen & self._parameters.keys():
+            self._parameters[variable].requires_grad_(False)
+        return result
+
+    def convert(self, value: Any) -> Any:
+        if isinstance(value, Record):
+            return self._convert_record(value) if (array := find_array(value)) is None else array
+        if isinstance(value, type) and issubclass(value, Record):
+            return self._find(value) if _is_users(value) else Placeholder(value.path)
+        if isinstance(value, dict):
+            result = refill(value, {self._convert_key(key): self.convert(item) for key, item in value.items()})
+            if isinstance(result, collections.defaultdict) and result.default_factory not in (dict, list, set, int):
+                result.default_factory = None
+            return result
+        if isinstance(value, list | tuple | set | frozenset):
+            return type(value)(map(self.convert if isinstance(value, list | tuple) else self._convert_key, value))
+        return _decode(value) if isinstance(value, str) else value
+
+    def _convert_key(self, key: Any) -> Any:
+        """An array cannot be a key, so a shared variable that was one is a placeholder."""
+        return self._convert_record(key) if isinstance(key, Record) else self.convert(key)
+
+    def _view(self, record: Record) -> Saved:
+        return Saved(record, self.convert, self._folder)
+
+    def _convert_record(self, record: Record) -> Any:
+        if record not in self._made:
+            self._made[record] = _UNFINISHED
+            try:
+                self._made[record] = self._make(record)
+            except InputError as error:
+                if not (self._stand_ins and holds_weights(record)):
+                    del self._made[record]
+                    raise
+                self._made[record] = self._make_stand_in(record, error.path if isinstance(error, Unreadable) else None)
+        if self._made[record] is _UNFINISHED:
+            raise Unreadable(f"Its {record.name} is a part of itself.", record.path)
+        return self._made[record]
+
+    def _find(self, kind: type[Record]) -> Any:
+        try:
+            if (found := self._find_class(kind.module, kind.name)) is None:
+                raise refuse(kind.module, kind.name)
+        except InputError as error:
+            raise Unreadable(str(error), kind.path) from None
+        return found
+
+    def _make(self, record: Record) -> Any:
+        if is_within(record.module, *THEANO):
+            return Placeholder(record.path)
+        kind = self._find(type(record)) if _is_users(type(record)) else find_todays_class(record)
+        if kind is None:
+            raise Unreadable(explain_lack(record.path), record.path)
+        if record.is_call and _is_users(type(record)):
+            if not self._trusted:
+                raise Unreadable(f"It calls {record.path}, which is not allowed.", record.path)
+            return self._fill_plain(record, kind(*self.convert(record.args)))
+        if kind is Channel:
+            return make_channel("", record)
+        if kind is Monitor:
+            return make_monitor(record, self._view(record).get_if_possible("model"))
+        if (layout := find_layout(kind)) is not None:
+            return self._construct(self._view(record), kind, layout)
+        if is_ours(kind):
+            message = f"It holds a {record.path}. Only models, data, preprocessors and their parts can be read."
+            raise Unreadable(message, record.path)
+        return self._fill_plain(record, kind.__new__(kind, *self.convert(record.args)))
+
+    def _fill_plain(self, record: Record, instance: Any) -> Any:
+        """Fill an object of the user's as the pickle says, since none of our constructors is involved."""
+        self._made[record] = instance
+        for key, value in self.convert(record.entries).items():
+            instance[key] = value
+        for item in self.convert(record.items):
+            instance.append(item)
+        if state := self.convert(record.state):
+            (instance.__setstate__ if hasattr(instance, "__setstate__") else vars(instance).update)(state)
+        return instance
+
+    def _construct(self, saved: Saved, kind: Any, layout: Layout) -> Any:
+        record, instance = saved.record, kind.__new__(kind)
+        for name, value in layout.only.items():
+            if (found := saved.get(name)) is not None and found != value:
+                message = f"Its {record.name} has {name} {found}, but learnkit supports only {value}."
+                raise Unreadable(message, record.path)
+        if not is_ours(kind):
+            vars(instance).update(self._take_own_attributes(record, kind))
+        maker: Any = layout.maker or next(filter(is_ours, kind.__mro__))
+        arguments = layout.gather_arguments(saved, maker)
+        try:
+            inspect.signature(maker.__init__).bind(instance, **arguments)
+        except TypeError as error:
+            raise Unreadable(f"Its {record.name} is not laid out as expected: {error}.", record.path) from None
+        maker.__init__(instance, **arguments)
+        if isinstance(instance, Trainable):
+            self._unfilled.append((record, instance, layout))
+        else:
+            members = {name: saved.get(source) for name, source in layout.members.items()}
+            vars(instance).update({name: value for name, value in members.items() if value is not None})
+        vars(instance).update({name: saved.get(name) for name in _NOTES if record.find(name)})
+        return instance
+
+    def _take_own_attributes(self, record: Record, kind: type) -> dict[str, Any]:
+        """What a user's subclass may have kept, but for weights and parts. Its own constructor is not run."""
+        attributes = {}
+        for name, value in list_own(record).items():
+            if not (inspect.isdatadescriptor(getattr(kind, name, None)) or holds_weights(value)):
+                try:
+                    attributes[name] = self.convert(value)
+                except Unreadable as error:
+                    if not is_within(error.path, "pylearn2"):
+                        raise
+                    attributes[name] = Placeholder(error.path)
+        return attributes
+
+    def _make_stand_in(self, record: Record, missing: str | None) -> StandIn:
+        """Unless a class is known to be ``missing``, the cause is a stand-in among its parts, or its own class."""
+        stand_in: LayerStandIn = type(record.name, (LayerStandIn,), {})()
+        saved = self._view(record)
+        stand_in.layer_name = sources.layer_name(saved)
+        vars(stand_in).update({name: saved.get_if_possible(name) for name in (*_NOTES, *SPACES)})
+        self._adopt_parts(record, stand_in)
+        causes = (part.path for part in stand_in.children() if isinstance(part, StandIn))
+        type(stand_in).path = missing or next(causes, record.path)
+        self._unfilled.append((record, stand_in, Layout()))
+        return stand_in
+
+    def _adopt_parts(self, record: Record, module: Trainable) -> None:
+        """Give a module the weights, layers and models in its record that no layout has accounted for."""
+        for name, part in list_parts(record):
+            if (array := find_array(part)) is not None:
+                if name not in module._parameters | module._buffers and part not in self._parameters:
+                    module._parameters[name] = self._parameters[part] = parameter = make_parameter(array)
+                    parameter.requires_grad_(part in (record.find("_params") or [part]))
+            elif self._made.get(part) is not _UNFINISHED and isinstance(child := self.convert(part), nn.Module):
+                if child not in module.modules() and module not in child.modules():
+                    module._modules.setdefault(name, child)
+
+    def _refer_to_parts(self, record: Record, module: Trainable) -> None:
+        """Let the user's methods find their weights and parts under the old attributes, and in the old lists."""
+
+        def refer(value: Any) -> Any:
+            if isinstance(value, list | tuple):
+                return type(value)(map(refer, value))
+            return (
+                self._parameters[value]
+                if isinstance(value, Record) and value in self._parameters
+                else self.convert(value)
+            )
+
+        for name, value in list_own(record).items():
+            if holds_weights(value) and not hasattr(module, name):
+                vars(module)[name] = refer(value)
+
+    def _fill(self, saved: Saved, module: Trainable, layout: Layout) -> None:
+        record = saved.record
+        if not isinstance(module, StandIn):
+            if isinstance(module, Layer) and "rng" not in vars(module):  # It was saved without its container.
+                if (space := saved.get("input_space raw_layer.input_space layer_content.input_space")) is not None:
+                    module.bind_input(space, make_rng(None, 0))
+            for members in (module._parameters, module._buffers):
+                for name in [name for name, member in members.items() if member is not None]:
+                    self._fill_member(saved, members, name, layout.members.get(name, name))
+            if not is_ours(type(module)):
+                vars(module).update({name: saved.get(name) for name in SPACES if getattr(module, name) is None})
+                self._adopt_parts(record, module)
+                self._refer_to_parts(record, module)
+            elif self._stand_ins and not list(module.parameters()):  # Its container would have sized it.
+                self._adopt_parts(record, module)
+        if isinstance(rng := record.find("rng"), np.random.RandomState) and "rng" in vars(module):
+            vars(module)["rng"].set_state(rng.get_state())
+        if tag := saved.get_if_possible("_tag"):
+            vars(module)["tag"] = tag
+        for name, value in record.attributes.items():  # Any besides `monitor` are from push_monitor.
+            if isinstance(value, Record) and value.path == MONITOR:
+                made = self._made.get(value)
+                vars(module)[name] = made if isinstance(made, Monitor) else make_monitor(value, module)
+
+    def _fill_member(self, saved: Saved, members: dict[str, Any], name: str, source: Source) -> None:
+        variable = saved.record.find(source) if isinstance(source, str) else None
+        member, values = members[name], saved.get(source)
+        if isinstance(values, np.ndarray) and values.shape == member.shape:
+            member.detach().copy_(torch.tensor(np.array(values, np.float64)))
+        elif isinstance(values, np.ndarray) and self._stand_ins:
+            members[name] = member = make_parameter(values)
+        else:
+            found = f"of shape {values.shape}" if isinstance(values, np.ndarray) else "missing"
+            owner = f"{saved.record.name} {saved.get('layer_name') or ''}".rstrip()
+            raise InputError(f"The {name} of its {owner} should have shape {tuple(member.shape)}, but is {found}.")
+        if isinstance(variable, Record) and isinstance(member, nn.Parameter):  # Two layers may share it.
+            members[name] = self._parameters.setdefault(variable, member)
+
+
+def _is_users(kind: type[Record]) -> bool:
+    return not is_within(kind.module, "pylearn2", *THEANO)
+
+
+def _decode(text: str) -> str:
+    """Python 2's strings are bytes, which were read as Latin-1. Text in them is more likely UTF-8."""
+    try:
+        return text.encode("latin1").decode()
+    except UnicodeError:
+        return text
