@@ -7,21 +7,25 @@ from typing import Any, Literal
 
 import numpy as np
 
-from learnkit.arguments import BelowOne, checked
+from learnkit.arguments import BelowOne, Count, checked
 from learnkit.datasets.base import Dataset, count_examples, keeps_methods
 from learnkit.datasets.dense import DenseDesignMatrix
 from learnkit.datasets.derived import DerivedDataset
 from learnkit.datasets.hdf5 import ArraysInFile
-from learnkit.datasets.preprocessing import AppliesToDataset
+from learnkit.datasets.preprocessing import AppliesToDataset, run_preprocessor
 from learnkit.datasets.tables.dataset import TableDataset
+from learnkit.datasets.vector_spaces import VectorSpacesDataset
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.spaces import IndexSpace
 from learnkit.spaces.arrays import as_array
+from learnkit.wording import count
 
 log = logging.getLogger(__name__)
 
-_PARTS = ("train", "valid", "test")
+_PARTS = ("train", "valid", "test", "fold")
+_TEST, _FOLD, _NOWHERE = 2, 3, -1
+_MATRICES = DenseDesignMatrix | VectorSpacesDataset
 
 
 class Subset(DerivedDataset):
@@ -59,6 +63,10 @@ class Split(Subset):
             earliest examples train and the latest test, and no moment is divided between parts.
         seed: The seed of the random choice. ``--seed`` leaves it alone, so that runs can be compared.
         preprocessor: For a design matrix: fitted on the training part, and applied to all.
+        folds: For cross-validation, divide all but the test part into this many folds, in the same way. One is
+            held out as the part ``fold``, and ``valid`` is taken from the rest. With ``order_by`` there is one
+            more stretch at the start, and only what comes before the fold is used.
+        fold: Which fold to hold out, from 1.
     """
 
     _parts: dict[str, Subset]
@@ -76,25 +84,35 @@ class Split(Subset):
         order_by: Any = None,
         seed: Seed = 0,
         preprocessor: AppliesToDataset | None = None,
+        folds: Count | None = None,
+        fold: Count = 1,
     ) -> None:
         if not isinstance(dataset, Dataset) or (size := count_examples(dataset)) is None:
             raise InputError(f"Split needs a dataset with a length, not a {type(dataset).__name__}.", self, "dataset")
-        if not 0 < valid + test < 1:
+        if not (folds or valid + test) or valid + test >= 1:
             raise InputError(f"valid and test must add up to between 0 and 1, not {valid + test:g}.", self, "valid")
+        if folds == 1:
+            raise InputError("Cross-validation needs at least 2 folds.", self, "folds")
+        if fold > (folds or 1):
+            raise InputError(f"There is no fold {fold}, since folds is {folds or 'not given'}.", self, "fold")
         order_by = None if order_by is False else order_by
         ways = {"stratify": stratify or None, "group_by": group_by, "order_by": order_by}
         if len(chosen := [name for name, value in ways.items() if value is not None]) > 1:
             raise InputError(f"Split by one of {' and '.join(chosen)}, not both.", self, chosen[1])
         shares, rng = np.array([1 - valid - test, valid, test]), make_rng(seed, 0)
+        way: _InOrder | _ByStratum
         if order_by is not None:
-            moments = np.arange(size) if order_by is True else self._read_keys(dataset, order_by, "order_by")
-            parts = _cut(np.unique(moments, return_inverse=True)[1], shares)
+            way = _InOrder(np.arange(size) if order_by is True else self._read_keys(dataset, order_by, "order_by"))
         elif group_by is not None:
             names, groups = np.unique(self._read_keys(dataset, group_by, "group_by"), return_inverse=True)
-            parts = _cut(rng.permutation(len(names))[groups], shares)
+            way = _ByGroup(rng.permutation(len(names))[groups])
         else:
-            parts = _deal(self._find_strata(dataset, stratify), shares, rng)
-        self._positions = {name: np.flatnonzero(parts == part) for part, name in enumerate(_PARTS) if shares[part]}
+            way = _ByStratum(self._find_strata(dataset, stratify), rng)
+        parts = way.divide(np.arange(size), shares)
+        if folds:
+            parts = self._hold_out_fold(way, parts, folds, fold, valid / (1 - test))
+        wanted = [*shares, folds]
+        self._positions = {name: np.flatnonzero(parts == part) for part, name in enumerate(_PARTS) if wanted[part]}
         for name, rows in self._positions.items():
             if not len(rows):
                 what = "different values" if chosen and chosen != ["stratify"] else "examples"
@@ -106,24 +124,41 @@ class Split(Subset):
     def get_rows(self, which_set: str = "train") -> np.ndarray:
         """The positions in the whole dataset of the examples of a part."""
         if which_set not in self._positions:
-            raise InputError(f"The Split has no {which_set} part. Give it a share, such as {which_set}: 0.1.", self)
+            advice = "folds, such as folds: 5" if which_set == "fold" else f"a share, such as {which_set}: 0.1"
+            raise InputError(f"The Split has no {which_set} part. Give it {advice}.", self)
         return self._positions[which_set]
+
+    def _hold_out_fold(
+        self, way: "_InOrder | _ByStratum", parts: np.ndarray, folds: int, fold: int, valid: float
+    ) -> np.ndarray:
+        """``parts`` anew, with the same test part."""
+        pool = np.flatnonzero(parts != _TEST)
+        numbers = way.number_folds(pool, folds)
+        if (found := len(np.unique(numbers[numbers > 0]))) < folds:
+            what = "examples" if isinstance(way, _ByStratum) else "different values"
+            raise InputError(
+                f"There are too few {what} for {folds} folds; there are enough for {found}.", self, "folds"
+            )
+        rest = pool[numbers < fold if type(way) is _InOrder else numbers != fold]
+        parts[pool] = np.where(numbers == fold, _FOLD, _NOWHERE)
+        parts[rest] = way.divide(rest, np.array([1 - valid, valid, 0]))
+        return parts
 
     def _make_parts(self, dataset: Dataset, ignore: list[str], preprocessor: Any) -> dict[str, Subset]:
         wholes: dict[str, Any]
         dataset = dataset.raw if isinstance(dataset, ArraysInFile) else dataset
-        if preprocessor is not None and not isinstance(dataset, DenseDesignMatrix):
+        if preprocessor is not None and not isinstance(dataset, _MATRICES):
             message = (
                 f"A Split can preprocess a design matrix only. Give the preprocessor to the {type(dataset).__name__}."
             )
             raise InputError(message, self, "preprocessor")
         if isinstance(dataset, TableDataset):
             wholes = dict(zip(self._positions, dataset.divide(list(self._positions.values()), ignore), strict=True))
-        elif isinstance(dataset, DenseDesignMatrix) and preprocessor is not None:
+        elif isinstance(dataset, _MATRICES) and preprocessor is not None:
             wholes = {name: copy.copy(dataset) for name in self._positions}
             for name, rows in self._positions.items():
                 wholes[name].keep_examples(rows)
-                wholes[name].apply_preprocessor(preprocessor, can_fit=name == "train")
+                run_preprocessor(preprocessor, wholes[name], can_fit=name == "train")
         else:
             if dataset.get_recipe() is not None:
                 log.warning(
@@ -169,11 +204,60 @@ class HeldOut(Subset):
     """The examples that ``split`` holds out, with whatever was fitted on its training part."""
 
     @checked
-    def __init__(self, split: Split, which_set: Literal["valid", "test"] = "valid") -> None:
+    def __init__(self, split: Split, which_set: Literal["valid", "test", "fold"] = "valid") -> None:
         if not isinstance(split, Split):
             raise InputError(f"HeldOut needs a Split, not a {type(split).__name__}.", self, "split")
         split.get_rows(which_set)
         super().__init__(split._parts[which_set].raw, split._parts[which_set].rows)
+
+
+class _InOrder:
+    """Keeps the examples in the order of their ``keys``, and those with equal keys together.
+
+    ``divide`` gives each of the ``rows`` its part. ``number_folds`` gives each its fold, or 0 if it is never held out.
+    """
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self._keys = keys
+
+    def divide(self, rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        return _cut(np.unique(self._keys[rows], return_inverse=True)[1], shares)
+
+    def number_folds(self, rows: np.ndarray, folds: int) -> np.ndarray:
+        stretches = min(folds + 1, len(np.unique(self._keys[rows])))
+        return self.divide(rows, np.full(stretches, 1 / stretches))
+
+
+class _ByGroup(_InOrder):
+    """The keys are groups, in a random order."""
+
+    def number_folds(self, rows: np.ndarray, folds: int) -> np.ndarray:
+        _, groups, sizes = np.unique(self._keys[rows], return_inverse=True, return_counts=True)
+        homes, loads = np.zeros(len(sizes), np.int64), np.zeros(min(folds, len(sizes)), np.int64)
+        for group in np.argsort(-sizes, kind="stable"):  # The largest first, each to the fold that has least.
+            homes[group] = loads.argmin()
+            loads[homes[group]] += sizes[group]
+        return homes.take(groups) + 1
+
+
+class _ByStratum:
+    """The same at random, with an equal mix of the ``strata`` everywhere."""
+
+    def __init__(self, strata: np.ndarray, rng: np.random.RandomState) -> None:
+        self._strata, self._rng = strata, rng
+
+    def divide(self, rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        return _deal(np.unique(self._strata[rows], return_inverse=True)[1], shares, self._rng)
+
+    def number_folds(self, rows: np.ndarray, folds: int) -> np.ndarray:
+        strata = self._strata[rows]
+        has_company = np.bincount(strata)[strata] > 1
+        if lone := int((~has_company).sum()):
+            log.warning("%s with a single example will be trained on in every fold.", count(lone, "class"))
+        shuffled = self._rng.permutation(np.flatnonzero(has_company))
+        numbers = np.zeros(len(rows), np.int64)
+        numbers[shuffled[np.argsort(strata[shuffled], kind="stable")]] = np.arange(len(shuffled)) % folds + 1
+        return numbers
 
 
 def _read_source(dataset: Dataset, source: str) -> np.ndarray:
