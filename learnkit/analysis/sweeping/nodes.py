@@ -1,0 +1,36 @@
+"""Look at and edit the objects of a config that has not been built."""
+
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from learnkit.config import Resolver
+from learnkit.config.build import name_in
+from learnkit.config.syntax import OBJECT, TEXT, pairs, tag_for
+
+
+def get_phases(root: Node) -> list[Node]:
+    return list(root.value) if isinstance(root, SequenceNode) else [root]
+
+
+def is_instance(node: Node, kind: type, resolver: Resolver) -> bool:
+    if not (isinstance(node, MappingNode) and node.tag.startswith(OBJECT)):
+        return False
+    named = resolver.resolve(name_in(node))
+    return isinstance(named, type) and issubclass(named, kind)
+
+
+def put(node: Node, /, **arguments: Node | int | str | None) -> Node:
+    """Set the ``arguments`` of the object or mapping at ``node``, or with ``None`` remove them. Returns ``node``."""
+    entries = {key.value: (key, value) for key, value in (pairs(node) if isinstance(node, MappingNode) else ())}
+    for name, value in arguments.items():
+        if value is None:
+            entries.pop(name, None)
+        else:
+            given = value if isinstance(value, Node) else ScalarNode(tag_for(str(value)), str(value))
+            entries[name] = ScalarNode(TEXT, name), given
+    node.value = list(entries.values())
+    return node
+
+
+def make(name: str, /, **arguments: Node | int | str | None) -> Node:
+    """The node of a new object of the class ``name``."""
+    return put(MappingNode(f"{OBJECT}{name}", []), **arguments)

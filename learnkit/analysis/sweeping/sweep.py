@@ -1,0 +1,184 @@
+"""Set a sweep up, or pick one up again, and run it."""
+
+import contextlib
+import dataclasses
+import glob
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from learnkit.analysis.sweeping.axes import Axis, Choices, read_axes
+from learnkit.analysis.sweeping.experiment import Experiment
+from learnkit.analysis.sweeping.pool import Pool
+from learnkit.analysis.sweeping.preflight import check_values, rehearse
+from learnkit.analysis.sweeping.records import PLAN, Options, Plan, SweepFolder, Trial
+from learnkit.analysis.sweeping.results import rank
+from learnkit.analysis.sweeping.scheduler import Scheduler
+from learnkit.analysis.sweeping.search import Grid, Search
+from learnkit.config.compare import compare
+from learnkit.config.source import Source
+from learnkit.config.syntax import parse
+from learnkit.engine import Settings
+from learnkit.errors import InputError
+from learnkit.loading.launch import RUNS, claim_new_folder
+from learnkit.train.folder import RunFolder
+from learnkit.wording import count, printable
+
+log = logging.getLogger(__name__)
+
+_USUAL_MOST_JOBS = 4
+_FIXED = {
+    **{name: f"--{name}" for name in ("vary", "remap", "folds", "channel", "seed", "dtype")},
+    "overrides": "--set",
+    "variables": "--var",
+    "higher_is_better": "--minimize or --maximize",
+}
+"""The options that would make new trials unlike the old."""
+
+
+@dataclasses.dataclass
+class Sweep:
+    """The arguments of ``learnkit sweep``. After :meth:`run`, ``run_dir`` is the folder that was used."""
+
+    config: str
+    options: Options
+    run_dir: Path | None = None
+    resume: bool = False
+    dry_run: bool = False
+    plan: Plan = dataclasses.field(init=False)
+
+    def run(self) -> list[Trial]:
+        """The trials, best first. A signal saves those in progress, and then raises ``Interrupted``."""
+        if self.resume and self.run_dir is None:
+            self.run_dir = _find_newest(Path(self.config))
+        earlier = self._read_earlier_plan()
+        with _saying_things_once(), self._as_it_began(earlier) as path:
+            options = self._agree_with(earlier) if earlier else self.options
+            experiment = Experiment(path, Source.read(path).text, options.overrides, options.variables, options.remap)
+            resolved = experiment.write({})
+            if earlier:
+                _refuse_edits(earlier.resolved, resolved, path)
+            axes = _read_axes(experiment, options)
+            is_search = earlier.is_search if earlier else bool(options.trials) or not _is_grid(axes)
+            if options.prune and not is_search:
+                raise InputError("Only a search prunes. Give --trials to make this one.")
+            grid = [axis for axis in axes if isinstance(axis, Choices)]
+            chooser = Search(axes, options.trials, options.seed) if is_search else Grid(grid)
+            jobs = min(_count_jobs(options), chooser.size * (options.folds or 1))
+            with Pool(jobs) as pool:
+                if not self.dry_run and not earlier:
+                    pool.fill()
+                judge = earlier.judge if earlier else rehearse(experiment, axes, options, pool)
+                self.plan = Plan(os.path.abspath(path), os.getcwd(), resolved, options, judge, is_search)
+                _describe(self.plan, axes, chooser.size, jobs)
+                if self.dry_run:
+                    return []
+                self.run_dir = self.run_dir or claim_new_folder(Path(f"{Path(path).stem}-sweep.yaml"))
+                folder = SweepFolder(self.run_dir)
+                with RunFolder(self.run_dir).locked():
+                    if not earlier and folder.holds_sweep():  # Another process got there in the meantime.
+                        raise InputError(f"{self.run_dir} already holds a sweep. Choose another folder.")
+                    folder.write_plan(self.plan)
+                    return rank(Scheduler(self.plan, experiment, chooser, folder, pool).run(), judge)
+
+    def _read_earlier_plan(self) -> Plan | None:
+        if self.run_dir is None:
+            return None
+        folder = SweepFolder(self.run_dir)
+        if folder.holds_sweep():
+            if not self.resume:
+                raise InputError(f"{folder.path} already holds a sweep. Go on with --resume, or choose another folder.")
+            return folder.read_plan()
+        if folder.path.is_dir() and any(not each.name.startswith(".") for each in folder.path.iterdir()):
+            raise InputError(f"{folder.path} holds other files, and no sweep. Choose a new or empty folder.")
+        return None
+
+    @contextlib.contextmanager
+    def _as_it_began(self, earlier: Plan | None) -> Iterator[str]:
+        """Go back to the working directory, so that relative paths mean what they meant. Yields the config's path."""
+        home = earlier and earlier.working_directory
+        if self.run_dir and home and os.path.isdir(home) and not os.path.samefile(home, "."):
+            path, self.run_dir = os.path.abspath(self.config), self.run_dir.absolute()
+            with contextlib.chdir(home):
+                yield path
+        else:
+            yield self.config
+
+    def _agree_with(self, earlier: Plan) -> Options:
+        """The options of the ``earlier`` sitting, with those that are given now."""
+        given = {name: value for name, value in vars(self.options).items() if value not in (None, (), [], {})}
+        for name, value in given.items():
+            olds = [vars(earlier.options)[name], vars(earlier.judge).get(name)]
+            if name in _FIXED and value not in olds:
+                raise InputError(
+                    f"Cannot resume {self.run_dir}: it began with other values for {_FIXED[name]}. "
+                    "Leave the option out to go on as before, or leave out --resume to start a new sweep."
+                )
+        if "trials" in given and not earlier.is_search:
+            raise InputError(f"Cannot resume {self.run_dir} with --trials: it is a grid.")
+        return dataclasses.replace(earlier.options, **given)
+
+
+def _read_axes(experiment: Experiment, options: Options) -> list[Axis]:
+    if not options.vary and (options.trials or not options.folds):
+        advice = "" if options.trials else " For cross-validation alone, give --folds 5."
+        raise InputError(f"Say what to vary, as in --vary algorithm.learning_rate=0.01,0.1,1.{advice}")
+    axes = read_axes(options.vary, experiment.takes_fraction)
+    for path in {axis.path for axis in axes} & {each.partition("=")[0].strip() for each in options.overrides}:
+        raise InputError(f"{path} is given to both --set and --vary. Leave one out.")
+    check_values(experiment, axes)
+    return axes
+
+
+def _is_grid(axes: list[Axis]) -> bool:
+    return all(isinstance(axis, Choices) for axis in axes)
+
+
+def _count_jobs(options: Options) -> int:
+    settings = Settings(options.engine, options.device or os.environ.get("LEARNKIT_DEVICE") or "auto")
+    settings.choose_engine()
+    on_cpu = settings.choose_device() == torch.device("cpu")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return options.jobs or (min(cores, _USUAL_MOST_JOBS) if on_cpu else 1)
+
+
+def _describe(plan: Plan, axes: list[Axis], trials: int, jobs: int) -> None:
+    folds = plan.options.folds
+    what = f"{'A search' if plan.is_search else 'A grid'} of {count(trials, 'trial')}" if axes else "Cross-validation"
+    log.info("%s%s, %d at a time. Judged by %s.", what, f" on {folds} folds" if folds else "", jobs, plan.judge)
+    for axis in axes:
+        log.info("  %s", printable(f"{axis.path}: {axis}"))
+
+
+def _refuse_edits(old: str, new: str, path: str) -> None:
+    if change := next(compare(parse(old, PLAN), parse(new, path)), None):
+        raise InputError(f"Cannot resume: in {path}, {change}. Undo that, or start a new sweep.")
+
+
+def _find_newest(config: Path) -> Path | None:
+    """The config's sweep that was last worked on, under ``runs`` here or else in a folder above the config."""
+    for runs in [Path(RUNS), *(folder / RUNS for folder in config.absolute().parents)]:
+        plans = runs.glob(f"{glob.escape(config.stem)}-sweep*/{PLAN}")
+        for file in sorted(plans, key=os.path.getmtime, reverse=True):
+            recorded = Path(SweepFolder(file.parent).read_plan().config)
+            if recorded.samefile(config) if recorded.is_file() and config.is_file() else runs == Path(RUNS):
+                return file.parent
+    return None
+
+
+@contextlib.contextmanager
+def _saying_things_once() -> Iterator[None]:
+    """The config is read for each trial, and would repeat its warnings."""
+    said: dict[str, logging.LogRecord] = {}
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.WARNING or said.setdefault(record.getMessage(), record) is record
+
+    with contextlib.ExitStack() as stack:
+        for handler in logging.getLogger("learnkit").handlers:
+            handler.addFilter(is_news)
+            stack.callback(handler.removeFilter, is_news)
+        yield

@@ -1,0 +1,121 @@
+"""``learnkit sweep``."""
+
+import argparse
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from learnkit.cli.options import add_config_options, at_least, refuse_unreadable
+from learnkit.cli.spelling import spell_command
+from learnkit.cli.tables import print_table
+from learnkit.errors import RunError
+from learnkit.wording import count
+
+if TYPE_CHECKING:
+    from learnkit.analysis.sweeping.records import Plan, SweepFolder, Trial
+
+NAME = "sweep"
+HELP = "train a config under many settings or on many folds, and rank the results"
+
+_ROWS_SHOWN = 20
+_VALUES = """\
+VALUES is a list or a range:
+  0.01,0.1,1        these values, each as for --set
+  32..128:step=32   32, 64, 96 and 128
+  1e-3..1:log:n=4   0.001, 0.01, 0.1 and 1
+  0..0.9            any number from 0 to 0.9
+  1e-4..1:log       the same, on a log scale
+With lists alone, every combination is tried. An open range, or --trials, makes it a search.
+
+examples:
+  learnkit sweep mlp.yaml --vary algorithm.learning_rate=0.01,0.1 --vary model.layers.0.dim=64,256
+  learnkit sweep mlp.yaml --vary algorithm.learning_rate=1e-4..1:log --trials 30
+  learnkit sweep mlp.yaml --folds 5
+  learnkit sweep mlp.yaml --resume
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog, parser.formatter_class = _VALUES, argparse.RawDescriptionHelpFormatter
+    add = parser.add_argument
+    add("--vary", action="append", default=[], metavar="PATH=VALUES", help="a setting, and the values to try")
+    add("--trials", type=at_least(1, int), metavar="N", help="search, with this many trials (default: 20)")
+    add("--folds", type=at_least(2, int), metavar="K", help="cross-validate on K folds of the training set")
+    judge = parser.add_mutually_exclusive_group().add_argument
+    judge("--channel", help="what to judge by (default: the error on the validation set)")
+    judge("--minimize", metavar="CHANNEL", help="the same, saying that lower is better")
+    judge("--maximize", metavar="CHANNEL", help="the same, saying that higher is better")
+    add("--prune", action=argparse.BooleanOptionalAction, help="whether a search ends weak trials early (default: yes)")
+    add("-j", "--jobs", type=at_least(1, int), metavar="N", help="runs at a time (default: the cores, up to 4)")
+    add("--run-dir", type=Path, metavar="DIR", help="the sweep's folder (default: runs/<name of the config>-sweep)")
+    add("--resume", action="store_true", help="continue that sweep, or the config's newest, with its options")
+    add("--dry-run", action="store_true", help="check everything, show the plan, and write nothing")
+    add_config_options(parser)
+    add = parser.add_argument_group("as for learnkit train").add_argument
+    add("--seed", type=at_least(0, int, 2**32 - 1), metavar="N", help="it varies a search's draws too")
+    add("--checkpoint-every", type=at_least(1, int), metavar="BATCHES")
+    add("--engine", choices=("auto", "eager", "compiled"))
+    add("--device")
+    add("--dtype", choices=("float32", "float64"))
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if not arguments.resume:  # A resumed sweep has its own variables.
+        refuse_unreadable(arguments)
+    from learnkit.analysis.sweeping.records import Options, SweepFolder
+    from learnkit.analysis.sweeping.sweep import Sweep
+    from learnkit.train import Interrupted
+
+    given = {field.name: getattr(arguments, field.name, None) for field in dataclasses.fields(Options)}
+    options: dict[str, Any] = given | {name: dict(given[name] or ()) for name in ("variables", "remap")}
+    if directed := arguments.minimize or arguments.maximize:
+        options |= {"channel": directed, "higher_is_better": bool(arguments.maximize)}
+    folder = arguments.run_dir and arguments.run_dir.expanduser()
+    sweep = Sweep(arguments.config, Options(**options), folder, arguments.resume, arguments.dry_run)
+    try:
+        ranked = sweep.run()
+    except Interrupted as stop:
+        command = spell_command("sweep", sweep.config, "--run-dir", str(sweep.run_dir), "--resume")
+        print(f"{stop} The sweep is saved. To go on:\n  {command}")
+        return 128 + stop.signal_number
+    if sweep.run_dir is None or sweep.dry_run:
+        print("The dry run went through, and wrote nothing.")
+    else:
+        (_show_ranking if sweep.plan.options.vary else _show_folds)(ranked, sweep.plan, SweepFolder(sweep.run_dir))
+    return 0
+
+
+def _show_folds(ranked: list["Trial"], plan: "Plan", folder: "SweepFolder") -> None:
+    [trial] = ranked
+    rows = [[number, run and run.score, run and run.epochs] for number, run in enumerate(trial.runs, start=1)]
+    print_table(["fold", plan.judge.channel, "epochs"], rows)
+    if trial.setback:
+        raise RunError(f"There is no mean, since a fold {trial.status}. {trial.setback.reason}")
+    print(f"\n{plan.judge.channel}: mean {trial.score:.4g}, standard deviation {trial.spread:.2g}.")
+    print(f"The folds are in {folder.locate(trial)}.")
+
+
+def _show_ranking(ranked: list["Trial"], plan: "Plan", folder: "SweepFolder") -> None:
+    from learnkit.analysis.sweeping.results import BEST, RESULTS, shorten
+
+    best, options = ranked[0], plan.options
+    headers = ["rank", "trial", plan.judge.channel, *(["std"] if options.folds else [])]
+    rows = [
+        [
+            place if trial.status == "finished" else None,
+            trial.number,
+            trial.score,
+            *([trial.spread] if options.folds else []),
+            *trial.settings.values(),
+            trial.status,
+        ]
+        for place, trial in enumerate(ranked[:_ROWS_SHOWN], start=1)
+    ]
+    print_table([*headers, *shorten(list(best.settings)).values(), "status"], rows)
+    print(f"\nThe table of {count(len(ranked), 'trial')} is in {folder.path / RESULTS}.")
+    if best.status != "finished":
+        raise RunError(f"No trial finished. {best.setback.reason if best.setback else ''}".rstrip())
+    flags = {"--seed": options.seed, "--dtype": options.dtype}
+    given = [part for flag, value in flags.items() if value is not None for part in (flag, str(value))]
+    print(f"The best is in {folder.locate(best)}. To train with its settings:")
+    print(f"  {spell_command('train', str(folder.path / BEST), *given)}")
