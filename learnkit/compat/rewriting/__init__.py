@@ -1,0 +1,5 @@
+"""Rewrite the text of an old config with today's names and arguments, and leave the rest of it as it is."""
+
+from learnkit.compat.rewriting.objects import rewrite_config
+
+__all__ = ["rewrite_config"]

@@ -1,0 +1,229 @@
+"""Put each old object of a config through the rules that loading it would, and write down what they change."""
+
+import json
+import logging
+import pkgutil
+from collections.abc import Iterator
+from inspect import Parameter
+from typing import Any
+
+import yaml
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+import learnkit
+from learnkit.compat.arguments import RULES, Rename, find_dropped, translate
+from learnkit.compat.lacking import explain_lack
+from learnkit.compat.modules.members import HELPERS
+from learnkit.compat.names import NAMES, is_old
+from learnkit.compat.rewriting.layout import ALIAS, Layout, follow, list_entries, start
+from learnkit.config import Call, ConfigError, Problem
+from learnkit.config.build import TAGS_THAT_NAME, name_in
+from learnkit.config.hints import find_mismatches
+from learnkit.config.signatures import get_parameters
+from learnkit.config.source import Source
+from learnkit.config.syntax import LIST, MAPPING, MERGE, OBJECT, STANDARD, TEXT, children, read_scalar, tag_for, walk
+from learnkit.errors import InputError
+
+log = logging.getLogger(__name__)
+
+# Arguments that today's classes still take, but have a better name for.
+_PREFERRED = {"learnkit.rules.Momentum": Rename("init_momentum", "momentum")}
+
+
+class _MustStay(Exception):
+    """An object cannot be rewritten, for this reason. Under its old name it works all the same."""
+
+
+class _Opaque:
+    """Stands for an object, or for a value that is yet to be filled in."""
+
+    def __init__(self, is_known: bool) -> None:
+        self.is_known = is_known
+
+    def __bool__(self) -> bool:
+        if not self.is_known:
+            raise _MustStay("its new form depends on a value that is yet to be filled in")
+        return True
+
+
+def rewrite_config(source: Source) -> str:
+    """The text of ``source`` in today's form. Raises a ``ConfigError`` with all that learnkit has no form for."""
+    rewriter = _Rewriter(Layout(source))
+    rewriter.visit(rewriter.layout.root)
+    if rewriter.problems:
+        raise ConfigError(rewriter.problems)
+    return rewriter.layout.render()
+
+
+class _Rewriter:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.problems: list[Problem] = []
+        self._merged = {id(base) for node in walk(layout.root) for base in _list_bases(node)}
+        self._is_old = any(is_old(name_in(top)) for top in [layout.root, *children(layout.root)])
+
+    def visit(self, node: Node) -> None:
+        gone: list[Node] = []
+        if (node.tag.startswith(TAGS_THAT_NAME) or node.tag == "!import") and is_old(name := name_in(node)):
+            try:
+                gone = self._rewrite(node, name)
+            except _MustStay as reason:
+                log.warning("%s", Problem.at(self.layout.place(node), f"This keeps its old name, since {reason}."))
+                return self._visit_children(node, [v for k, v in list_entries(node) if k.value in _dropped(name)])
+            except InputError as error:
+                place = next((key for key, _ in list_entries(node) if key.value == error.argument), node)
+                self.problems.append(Problem.at(self.layout.place(place), str(error)))
+        elif node.tag == MAPPING and self._is_old:
+            gone = self._drop_repeated_keys(node)
+        return self._visit_children(node, gone)
+
+    def _visit_children(self, node: Node, gone: list[Node]) -> None:
+        for child in children(node):
+            if child not in gone:
+                self.visit(child)
+
+    def _rewrite(self, node: Node, name: str) -> list[Node]:
+        """Returns the values that are no longer there."""
+        if not self.layout.text.startswith(name, self.layout.text.find("pylearn2.", start(node))):
+            raise _MustStay("the name is yet to be filled in")
+        if name not in NAMES:
+            raise _MustStay("it has no other") if name in HELPERS else InputError(explain_lack(name))
+        if not (node.tag.startswith(OBJECT) and isinstance(node, MappingNode)):
+            self.layout.replace_within(node, name, _shorten(NAMES[name]))
+            return []
+        self._require_plain_keys(node, name)
+        given = {key: self._read(value) for key, value in _gather_arguments(node).items()}
+        try:
+            call = _polish(translate(name, given))
+        except InputError as error:
+            if isinstance(value := given.get(error.argument or ""), _Opaque):
+                bool(value)
+            raise
+        gone = self._change_arguments(node, name, given, call.arguments)
+        self.layout.replace_within(node, name, _shorten(call.name))
+        return gone
+
+    def _require_plain_keys(self, node: Node, name: str) -> None:
+        seen = set()
+        for key, _ in list_entries(node):
+            if not isinstance(key, ScalarNode):
+                raise InputError("The name of an argument must be text. If this is a template, fill it in first.")
+            if key.value in seen and not self.layout.has_hole(key):
+                raise InputError(f"{key.value!r} is given twice.", None, key.value)
+            seen.add(key.value)
+        if NAMES[name].removeprefix("learnkit.") in RULES and self.layout.has_hole_for_entries(node):
+            raise _MustStay("some of its arguments are yet to be filled in")
+
+    def _change_arguments(self, node: Node, name: str, given: dict[str, Any], wanted: dict[str, Any]) -> list[Node]:
+        layout, own = self.layout, {key.value: (key, value) for key, value in list_entries(node)}
+        old = {key: value for key, value in given.items() if key not in wanted or wanted[key] is not value}
+        new = {key: value for key, value in wanted.items() if key not in given or given[key] is not value}
+        if old.keys() - own.keys() or ((old or new) and id(node) in self._merged):
+            raise _MustStay("<< shares arguments of it that have changed")
+        heirs = {}  # For a new argument, the old one whose value it is, or holds.
+        for key, value in new.items():
+            free = (each for each in old if each not in heirs.values() and (each == key or each not in new))
+            origins = (each for each in free if _holds(value, old[each]))
+            if (origin := next(origins, None)) is not None:
+                heirs[key] = origin
+        spare = [key for key in old if key not in heirs.values()]
+        gone = [own[key][1] for key in spare]
+        if not all(map(layout.can_discard, gone)):
+            raise _MustStay("an argument that it no longer takes has an anchor")
+        for key, value in sorted(new.items(), key=lambda item: item[0] not in spare):
+            if key in heirs:
+                origin = heirs[key]
+                layout.surround(own[origin][1], *_spell(value, old[origin]).split("\0"))
+            elif spare:
+                spare.remove(origin := key if key in spare else spare[0])
+                layout.replace(own[origin][1], _spell(value))
+            else:
+                layout.insert(node, f"{key}: {_spell(value)}")
+                continue
+            layout.replace_within(own[origin][0], origin, key)
+        for key in spare:
+            layout.delete(node, *own[key])
+        if spare and len(spare) == len(own):
+            layout.keep_as_mapping(node, after=name)
+        return gone
+
+    def _drop_repeated_keys(self, node: Node) -> list[Node]:
+        """In an old config the last one wins, and in a new one it is a mistake."""
+        entries = [(key, value) for key, value in list_entries(node) if key.tag == TEXT]
+        last = {self.layout.spell(key).strip("'\""): key for key, _ in entries}.values()
+        losers = [(key, value) for key, value in entries if key not in last and self.layout.can_discard(value)]
+        for key, value in losers:
+            self.layout.delete(node, key, value)
+        return [value for _, value in losers]
+
+    def _read(self, node: Node) -> Any:
+        """A value as the rules should see it."""
+        node = follow(node)
+        if isinstance(node, ScalarNode) and (node.tag.startswith((STANDARD, "!float")) or node.tag == ALIAS):
+            if node.tag == ALIAS or self.layout.has_hole(node) or "${" in self.layout.spell(node):
+                return _Opaque(is_known=False)
+            is_bare = node.tag == TEXT and self.layout.spell(node).endswith(node.value) and not node.style
+            try:
+                return read_scalar(ScalarNode(tag_for(node.value), node.value) if is_bare else node)
+            except (InputError, AttributeError):  # It is for `learnkit check` to say what is wrong with it.
+                return _Opaque(is_known=True)
+        if node.tag == LIST and not any(follow(item) is node for item in walk(node) if item is not node):
+            return [self._read(item) for item in node.value]
+        return _Opaque(is_known=True)
+
+
+def _dropped(name: str) -> set[str]:
+    return find_dropped(name) if name in NAMES else set()
+
+
+def _list_bases(node: Node) -> Iterator[Node]:
+    """The mappings that ``<<`` merges into ``node``."""
+    for value in (follow(value) for key, value in list_entries(node) if key.tag == MERGE):
+        yield from map(follow, value.value if isinstance(value, SequenceNode) else [value])
+
+
+def _gather_arguments(node: Node) -> dict[str, Node]:
+    arguments = {str(key.value): value for key, value in list_entries(node) if key.tag != MERGE}
+    for base in _list_bases(node):
+        arguments = _gather_arguments(base) | arguments
+    return arguments
+
+
+def _polish(call: Call) -> Call:
+    """``call`` with the preferred names, and without the loose ways that only old names are allowed."""
+    arguments = {key: _polish(value) if isinstance(value, Call) else value for key, value in call.arguments.items()}
+    if call.name in _PREFERRED:
+        _PREFERRED[call.name].apply(arguments)
+    parameters, _ = get_parameters(pkgutil.resolve_name(call.name))
+    for key, value in list(arguments.items()):
+        if key in parameters and isinstance(value, int | None) and not _fits(parameters[key], value):
+            spellings = [bool(value)] if parameters[key].annotation is bool else [int(value)] if value else []
+            if fitting := [each for each in spellings or [0] * (value is False) if _fits(parameters[key], each)]:
+                arguments[key] = fitting[0]
+            elif value is None and parameters[key].default is not Parameter.empty:
+                del arguments[key]
+    return Call(call.name, arguments)
+
+
+def _fits(parameter: Parameter, value: object) -> bool:
+    return value is parameter.default or not any(find_mismatches(parameter.annotation, value))
+
+
+def _holds(value: Any, part: Any) -> bool:
+    return value is part or (isinstance(value, Call) and any(_holds(each, part) for each in value.arguments.values()))
+
+
+def _spell(value: Any, marked: Any = _holds) -> str:
+    """``value`` as YAML on one line, with a null character where ``marked`` stands in it."""
+    if value is marked:
+        return "\0"
+    if isinstance(value, Call):
+        arguments = ", ".join(f"{key}: {_spell(each, marked)}" for key, each in value.arguments.items())
+        return f"{OBJECT}{_shorten(value.name)} {{{arguments}}}"
+    return yaml.safe_dump([json.loads(json.dumps(value))], default_flow_style=True, width=10**6).strip()[1:-1]
+
+
+def _shorten(name: str) -> str:
+    last = name.rpartition(".")[2]
+    is_at_top = last in learnkit.__all__ and getattr(learnkit, last) is pkgutil.resolve_name(name)
+    return f"learnkit.{last}" if is_at_top else name

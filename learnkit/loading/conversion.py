@@ -1,0 +1,81 @@
+"""What ``learnkit convert`` does."""
+
+import collections
+import logging
+import os
+import pickletools
+import re
+from pathlib import Path
+
+import torch
+
+from learnkit.compat.rewriting import rewrite_config
+from learnkit.config.source import Source
+from learnkit.errors import InputError
+from learnkit.loading.models import load
+from learnkit.storage import prepare_to_write, save_model, write_atomically
+
+log = logging.getLogger(__name__)
+
+
+def convert_file(old: Path, new: Path | None = None, force: bool = False, dtype: str = "float32") -> Path:
+    """Write the config or pickle ``old`` in today's form, and return where. ``force`` replaces any file but ``old``."""
+    if not old.is_file():
+        raise InputError(f"{old} is a folder. Name a file in it." if old.is_dir() else f"There is no file {old}.")
+    holds_pickle = is_pickle(old)
+    new = new or old.with_name(f"{old.stem}_converted{'.pkl' if holds_pickle else old.suffix}")
+    if os.path.exists(real := os.path.realpath(new)):  # The path that a write would go to.
+        if old.samefile(real):
+            raise InputError(f"{new} is the input itself, which is never overwritten. Choose another name with -o.")
+        if not force and not new.is_dir():
+            raise InputError(f"{new} exists. Choose another name with -o, or replace it with --force.")
+    if holds_pickle:
+        _convert_pickle(old, new, getattr(torch, dtype))
+    else:
+        _convert_config(old, new)
+    return new
+
+
+def is_pickle(path: Path) -> bool:
+    """By its suffix if that is a usual one, and else by its content."""
+    if path.suffix.lower() in (".yaml", ".yml", ".pkl", ".pickle", ".joblib"):
+        return not path.suffix.lower().startswith(".y")
+    try:
+        with path.open("rb") as file:
+            collections.deque(pickletools.genops(file), maxlen=0)
+    except (OSError, ValueError, OverflowError, MemoryError):
+        return False
+    return True
+
+
+def _convert_pickle(old: Path, new: Path, dtype: torch.dtype) -> None:
+    usual = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        loaded = load(old)
+    finally:
+        torch.set_default_dtype(usual)
+    prepare_to_write(new)
+    save_model(new, loaded)
+
+
+def _convert_config(old: Path, new: Path) -> None:
+    source = Source.read(old)
+    text = rewrite_config(source)
+    if "!" not in text and "extends" not in text:
+        raise InputError(f"{old} is neither a pickle nor a config with an !obj: in it.")
+    prepare_to_write(new)
+    with write_atomically(new) as file:
+        file.write(text.replace("\n", "\r\n" if b"\r\n" in old.read_bytes() else "\n").encode())
+    if text == source.text:
+        log.warning("Nothing in %s had to be changed.", old)
+    if not new.parent.samefile(old.parent) and (neighbours := _find_neighbours(old.parent, text)):
+        log.warning("The config seems to use %s, beside the old file. Put the same beside the new.", neighbours)
+
+
+def _find_neighbours(folder: Path, text: str) -> str:
+    """The files and modules in ``folder`` that ``text`` names."""
+    words = set(re.findall(r"[\w.-]+", text)) | {
+        f"{name}{end}" for name in re.findall(r"!obj:(\w+)", text) for end in ("", ".py")
+    }
+    return ", ".join(sorted(word for word in words - {"learnkit"} if word.strip(".") and os.path.exists(folder / word)))
