@@ -19,7 +19,7 @@ from torch import nn
 import learnkit
 from learnkit.compat.arguments import find_dropped, translate
 from learnkit.compat.lacking import explain_lack
-from learnkit.compat.modules import explaining_old_code, refuse_theano, serving_old_imports
+from learnkit.compat.modules import adopt_if_old, explaining_old_code, refuse_theano, serving_old_imports
 from learnkit.compat.modules.members import HELPERS
 from learnkit.compat.names import NAMES, is_old
 from learnkit.config import Call
@@ -29,6 +29,7 @@ from learnkit.layers.trainable import Trainable
 from learnkit.loading.models import load
 from learnkit.storage.builders import CONSTRUCTOR_CALL
 
+_LIBRARIES = ("learnkit", "torch", "numpy")
 _imported_from_configs: set[str] = set()
 
 
@@ -57,7 +58,9 @@ class NameResolver:
             value = import_module(first, f"There is no module {first!r}, beside the config or installed.")
             for depth, part in enumerate(rest):
                 value = _find_member(value, part, ".".join([first, *rest[:depth]]), name)
-            refuse_theano(value)
+            if first not in _LIBRARIES:
+                refuse_theano(value)
+                adopt_if_old(value)
         return value
 
     def is_old(self, name: str) -> bool:
@@ -97,8 +100,6 @@ class NameResolver:
                 return np.load(path)
             case ".txt" | ".amat":
                 return np.loadtxt(path)
-            case ".joblib":
-                return import_module("joblib", "Reading this needs joblib: pip install joblib.").load(path)
             case ".mat":
                 return import_module("scipy.io", "Reading this needs SciPy: pip install scipy.").loadmat(path)
         with importing_from(self._folders):  # A config may call anything, so it may load anything.
@@ -122,7 +123,7 @@ def import_module(name: str, if_missing: str) -> Any:
 @contextlib.contextmanager
 def importing_from(folders: list[str], module: str | None = None) -> Iterator[None]:
     """Put ``folders`` first on the import path, and leave them last on it for what those modules import later."""
-    if module in ("learnkit", "torch", "numpy"):
+    if module in _LIBRARIES:
         yield
         return
     importlib.invalidate_caches()

@@ -13,7 +13,15 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from learnkit.compat.modules.callers import is_old_code, is_old_function
-from learnkit.compat.modules.stand_ins import GUIDE, StandIn, builds_graphs, explain_use, porting_error, spell_place
+from learnkit.compat.modules.stand_ins import (
+    GUIDE,
+    StandIn,
+    Unusable,
+    builds_graphs,
+    explain_use,
+    porting_error,
+    spell_place,
+)
 from learnkit.errors import InputError
 
 _PYTHON_2_SYNTAX = re.compile(
@@ -83,6 +91,8 @@ def refuse_theano(named: Any) -> None:
     """Refuse what a config names if it is sure to need Theano, so that ``learnkit check`` can tell."""
     if isinstance(named, StandIn):
         raise porting_error("", explain_use(named.__name__))
+    if isinstance(named, Unusable):
+        named()
     for method in _ALWAYS_RUN if isinstance(named, type) else ():
         function = inspect.unwrap(getattr(named, method, object), stop=is_old_function)
         if is_old_function(function):

@@ -2,8 +2,10 @@
 
 import contextlib
 import importlib
+import inspect
 import os
 import pkgutil
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -15,6 +17,8 @@ from typing import Any
 from learnkit.compat.modules.callers import PACKAGES, is_old_code, mark_as_old
 from learnkit.compat.modules.members import MEMBERS
 from learnkit.compat.modules.stand_ins import StandIn
+
+_OLD_WAYS = re.compile(r"\.[gs]et_value\(|\b(np|numpy)\.cast\[|\bipt *=")
 
 
 def install() -> None:
@@ -39,6 +43,14 @@ def serving_old_imports(package: str | None = None) -> Iterator[None]:
         _FINDER.serves_all = served_all
         if not served_all:
             _forget_modules()
+
+
+def adopt_if_old(named: Any) -> None:
+    """Count the file of what a config names as old code if it has the old ways, though it imports neither package."""
+    module = inspect.getmodule(named)
+    if module is not None and _OLD_WAYS.search(_read_source(module)):
+        mark_as_old(vars(module))
+        _patches().apply()
 
 
 def uninstall() -> None:
@@ -137,3 +149,10 @@ def _find_checkout() -> Path:
     """What ``pylearn2.__path__`` says. Its own scripts go by that to find the folder that they lie in."""
     folders = [*Path(sys.argv[0] if sys.argv else "").absolute().parents, Path.cwd(), *Path.cwd().parents]
     return next((folder for folder in folders if folder.name == "pylearn2"), Path.cwd() / "pylearn2")
+
+
+def _read_source(module: ModuleType) -> str:
+    try:
+        return inspect.getsource(module)
+    except (OSError, TypeError):  # It is built in, or was typed at a prompt.
+        return ""

@@ -18,7 +18,7 @@ from learnkit.layers import Softmax
 from learnkit.layers.trainable import Trainable
 from learnkit.monitoring import Channel, Monitor
 from learnkit.spaces import Batch, CompositeSpace, Conv2DSpace, DataSpecs, Space, VectorSpace
-from learnkit.spaces.arrays import as_array, as_tensor, map_batch
+from learnkit.spaces.arrays import as_array, as_tensor, map_batch, name_dtype
 from learnkit.spaces.simple import CHANNELS_LAST
 
 Method = Callable[..., Any]
@@ -243,7 +243,7 @@ _NUMPY_ALIASES: dict[str, Any] = {
 
 class _Casts:
     def __getitem__(self, dtype: Any) -> Callable[[Any], np.ndarray]:
-        return lambda values: as_array(values).astype(dtype)
+        return lambda values: as_array(values).astype(name_dtype(dtype))
 
 
 def _find_in_numpy(present: Method, name: str) -> Any:

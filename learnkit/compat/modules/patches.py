@@ -12,12 +12,16 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from learnkit.compat.arguments import RULES, construct, translate
 from learnkit.compat.modules import methods
 from learnkit.compat.modules.callers import find_old_name, for_old_callers
+from learnkit.compat.modules.shared import name_floatX_in_numpy
 from learnkit.compat.names import NAMES
 from learnkit.config import Call
 from learnkit.errors import InputError
+from learnkit.spaces.arrays import WORKING_PRECISION
 
 # The old order of the arguments, where today's class has another or takes keywords only.
 _POSITIONS = {
@@ -38,8 +42,10 @@ class _Patches:
         self._done: set[object] = set()
 
     def apply(self) -> None:
+        name_floatX_in_numpy()
         if not self._is_first(self):
             return
+        self._undoing.callback(np.sctypeDict.pop, WORKING_PRECISION)
         for kind, members in methods.ADDED.items():
             for name, member in members.items():
                 self._set(kind, name, member)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from learnkit.compat.modules.stand_ins import refuse
-from learnkit.spaces.arrays import as_array, as_tensor, name_dtype
+from learnkit.compat.modules.stand_ins import StandIn, refuse
+from learnkit.spaces.arrays import WORKING_PRECISION, as_array, as_tensor, name_dtype
 
 
 class _Config:
@@ -22,9 +22,20 @@ class _Config:
     @floatX.setter
     def floatX(self, dtype: str) -> None:
         torch.set_default_dtype(getattr(torch, str(name_dtype(dtype))))
+        name_floatX_in_numpy()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return StandIn(f"theano.config.{name}")
 
 
 CONFIG = _Config()
+
+
+def name_floatX_in_numpy() -> None:
+    """For ``X.astype(space.dtype)``: Pylearn2's spaces held the real name of the working precision."""
+    np.sctypeDict[WORKING_PRECISION] = np.dtype(CONFIG.floatX).type
 
 
 def as_dtype(value: Any, dtype: Any) -> np.ndarray:

@@ -36,18 +36,20 @@ class StandIn(ModuleType):
 
     def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type]:
         name, place = self.__name__, locate(sys._getframe(1))
-
-        def refuse_instances(*args: Any, **kwargs: Any) -> NoReturn:
-            raise porting_error(place, explain_use(name))
-
-        namespace = {"__new__": refuse_instances, "__module__": __name__}
-        return (_OpenClass(name.rpartition(".")[2], (), namespace),)
+        return (Unusable(name.rpartition(".")[2], (), {"_refusal": (place, name)}),)
 
 
-class _OpenClass(type):
-    """Its classes seem to have any method, for the sake of lines such as ``@wraps(Base.method)``."""
+class Unusable(type):
+    """The type of the classes that derive from a :class:`StandIn`."""
+
+    _refusal: tuple[str, str]
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        place, base = cls._refusal
+        raise porting_error(place, explain_use(base))
 
     def __getattr__(cls, name: str) -> Any:
+        """They seem to have any method, for the sake of lines such as ``@wraps(Base.method)``."""
         if name.startswith("__") or not is_old_code(sys._getframe(1).f_globals):
             raise AttributeError(name)
         return StandIn(f"{cls.__name__}.{name}")
