@@ -78,12 +78,14 @@ LAYOUTS: dict[type, Layout] = {
     # Layers.
     layers.Linear: Layout(only={"copy_input": 0, "softmax_columns": False}),
     layers.Maxout: Layout(_without("dim") | {"num_pieces": "num_pieces pool_size"}, {"columns": sources.pool_columns}),
+    layers.SoftmaxPool: Layout(_without("dim")),
     layers.PretrainedLayer: Layout({"layer_content": "layer_content rbm"}),
     layers.ConvNonlinearity: Layout(),
     Convolution: Layout({"kernel_stride": "kernel_stride transformer._subsample"}),
     layers.ConvElemwise: Layout(_POOLING | _without("monitor_style") | {"nonlinearity": "nonlin"}),
     layers.ConvRectifiedLinear: Layout(_without("nonlinearity") | {"left_slope": "nonlin.left_slope left_slope"}),
     layers.MaxoutConvC01B: Layout(members={"W": sources.gpu_kernels}),
+    layers.MaxoutLocalC01B: Layout(members={"W": sources.local_kernels}),
     layers.Recurrent: Layout(
         {"nonlinearity": sources.activation("nonlinearity"), "noise_std_dev": "_std_dev"},
         {name: sources.listed(index) for index, name in enumerate("WUb")},
@@ -120,6 +122,7 @@ LAYOUTS: dict[type, Layout] = {
     datasets.VectorSpacesDataset: Layout(_without("preprocessor")),
     datasets.TransformerDataset: Layout(),
     datasets.Preprocessor: Layout(),
+    datasets.ExtractPatches: Layout({"rng": "start_rng"}),
     datasets.RemoveMean: Layout(members={"mean": "_mean"}),
     datasets.Standardize: Layout(members={"mean": "_mean", "std": "_std"}),
     datasets.GlobalContrastNormalization: Layout({"sqrt_bias": "_sqrt_bias std_bias"}, only={"use_norm": True}),

@@ -96,6 +96,13 @@ def gpu_kernels(saved: Saved) -> Any:
     return saved.get("transformer._filters")[: saved.get("input_space").num_channels].transpose(3, 0, 1, 2)
 
 
+def local_kernels(saved: Saved) -> Any:
+    """Those are (rows and columns of positions, inputs in a group, rows, columns, groups, outputs in a group)."""
+    kernels = saved.get("transformer._filters")
+    inputs = saved.get("input_space").num_channels if kernels.shape[5] == 1 else None
+    return kernels.reshape(*kernels.shape[:5], -1).transpose(5, 2, 3, 4, 0, 1)[:, :inputs]
+
+
 def per_unit(name: str) -> Reader:
     """For a parameter that had the shape of an image, and is now a vector."""
 

@@ -105,6 +105,4 @@ def test_the_commands_take_it(command, name):
     outcome = command("evaluate", file, "valid.npz", "--json")
     assert outcome.status == 0
     if name == "mlp":
-        assert json.loads(outcome.out)["metrics"]["misclass"] == pytest.approx(
-            facts["channels"]["valid_y_misclass"][-1]
-        )
+        assert json.loads(outcome.out)["metrics"]["nll"] == pytest.approx(facts["channels"]["valid_objective"][-1])

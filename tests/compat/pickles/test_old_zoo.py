@@ -73,7 +73,7 @@ def choose_cost(model):
     return model.get_default_cost()
 
 
-@pytest.mark.parametrize("name", sorted(set(MODELS) - {"blocks", "softmaxes"}))
+@pytest.mark.parametrize("name", sorted(set(MODELS) - {"blocks", "local", "softmaxes"}))
 def test_a_model_trains_further(name):
     model = learnkit.load(ZOO / f"{name}.pkl")
     if hasattr(model, "monitor"):
@@ -120,10 +120,11 @@ def test_earlier_monitors_and_tags_are_kept():
     assert (model.monitor.training_succeeded, model.tag["note"], model.tag["other"]) == (True, {"by": "café"}, {})
 
 
-def test_a_fitted_pipeline():
-    learnkit.save("new.pkl", learnkit.load(ZOO / "pipeline.pkl"))
-    dataset = DenseDesignMatrix(topo_view=EXPECTED["pipeline in"], preprocessor=learnkit.load("new.pkl"))
-    np.testing.assert_allclose(dataset.X, EXPECTED["pipeline out"], atol=1e-5)
+@pytest.mark.parametrize("name", ["pipeline", "patches"])
+def test_a_fitted_pipeline(name):
+    learnkit.save("new.pkl", learnkit.load(ZOO / f"{name}.pkl"))
+    dataset = DenseDesignMatrix(topo_view=EXPECTED[f"{name} in"], preprocessor=learnkit.load("new.pkl"))
+    np.testing.assert_allclose(dataset.X, EXPECTED[f"{name} out"], atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -161,6 +162,7 @@ def test_a_side_file_is_found_beside_a_pickle_that_has_moved(written):
 
 def test_joblib_with_a_file_for_each_array():
     assert_computes_the_same("regression", learnkit.load(ZOO / "regression.joblib"))
+    assert_computes_the_same("regression", learnkit.load_yaml(f'!pkl: "{ZOO}/regression.joblib"'))
 
 
 def test_loose_parts():
