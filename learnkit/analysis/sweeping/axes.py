@@ -139,7 +139,9 @@ def _read_range(path: str, first: str, last: str, options: list[str], takes_frac
     count = _require_count(Decimal(given["n"]))
     shares = [index / (count - 1) for index in range(count)]
     numbers = [low * (high / low) ** share if span.log else low * (1 - share) + high * share for share in shares]
-    inner = [span.spell(round(number, 12) if low < 0 else number, 3 + len(str(count))) for number in numbers[1:-1]]
+    inner = [
+        span.spell(round(number, 12) + 0.0 if low < 0 else number, 3 + len(str(count))) for number in numbers[1:-1]
+    ]
     ends = span.get_extremes()
     return Choices(path, list(dict.fromkeys([ends[0], *inner, ends[1]])))
 
