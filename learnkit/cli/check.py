@@ -17,7 +17,7 @@ def run(arguments: argparse.Namespace) -> int:
     from learnkit.loading.configs import check_train_file
 
     check_train_file(
-        arguments.config, dict(arguments.variables), arguments.overrides, dict(getattr(arguments, "remap", []))
+        arguments.config, dict(arguments.variables), arguments.overrides, dict(arguments.remap)
     )
     print(f"{arguments.config}: no mistakes found.")
     return 0

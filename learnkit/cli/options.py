@@ -30,7 +30,7 @@ def add_config_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--remap",
         action="append",
-        default=argparse.SUPPRESS,
+        default=[],
         type=_split_paths,
         metavar="OLD=NEW",
         help="change the paths that begin with OLD, such as a folder on another computer",
@@ -50,6 +50,10 @@ def refuse_unreadable(arguments: argparse.Namespace) -> None:
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model file, or a run folder")
+    add_import_option(parser)
+
+
+def add_import_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--import",
         dest="imports",

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from learnkit.datasets import CSVDataset, DenseDesignMatrix
+from learnkit.errors import InputError
 
 
 class RankedCSVDataset(CSVDataset):
@@ -28,6 +29,8 @@ class ZCA_Dataset(DenseDesignMatrix):
         stop: int | None = None,
     ) -> None:
         whole, rows = preprocessed_dataset, slice(start, stop)
+        if not range(len(whole))[rows]:
+            raise InputError(f"There are {len(whole)} examples, none from {start or 0} to {stop}.", self, "start")
         y = None if whole.y is None else whole.y[rows]
         super().__init__(whole.X[rows], y=y, view_converter=whole.view_converter, y_labels=whole.y_labels)
         self.preprocessor, self.recipe = preprocessor, whole.get_recipe()

@@ -64,8 +64,9 @@ class Config:
         self._written = {id(copies[id(node)]): node for node in walk(written)}
         self._move_paths(remap or {})
         self._locate_files()
+        given = Source(" ".join([*overrides, *self._variables.values()]), "the options")
         for name in self._variables:
-            if not any(is_used(name, source) for source in [*self._sources, Source(" ".join(overrides), "--set")]):
+            if not any(is_used(name, source) for source in [*self._sources, given]):
                 log.warning("The config does not use the variable %r.", name)
 
     @classmethod

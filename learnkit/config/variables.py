@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from learnkit.config.problems import Problem
-from learnkit.config.source import Edit, Place, Source
+from learnkit.config.source import Draft, Edit, Place, Source
 from learnkit.config.syntax import TEXT, UNKNOWN, tag_for, walk
 
 UNFILLED = "__unfilled__"
@@ -19,11 +19,14 @@ _VARIABLE = re.compile(r"\$\{([^{}]*)\}")
 
 
 def fill_holes(source: Source, variables: Mapping[str, str], problems: list[Problem]) -> Iterator[Edit]:
-    """Fill each hole as Python's ``%`` would, though never with fewer digits than were given."""
+    """Fill each hole as Python's ``%`` would, though never with fewer digits than were given.
+
+    A value may be a part of a config with holes of its own.
+    """
     holes = [hole for hole in _HOLE.finditer(source.text) if source.find_opener(hole.start()) != "#"]
     for hole in holes if any(hole["name"] for hole in holes) else ():
         try:
-            yield Edit(*hole.span(), _format(hole, variables[hole["name"]]) if hole["name"] else "%")
+            yield Edit(*hole.span(), _format(hole, _fill_value(hole["name"], variables, problems)) if hole["name"] else "%")
             continue
         except KeyError:
             message = f"Fill {hole[0]} with --var {hole['name']}=VALUE."
@@ -50,6 +53,12 @@ def expand(root: Node, variables: Mapping[str, str], problems: list[Problem]) ->
 
 def is_used(name: str, source: Source) -> bool:
     return f"%({name})" in source.text or f"${{{name}}}" in source.text
+
+
+def _fill_value(name: str, variables: Mapping[str, str], problems: list[Problem]) -> str:
+    source = Source(variables[name], f"--var {name}")
+    others = {key: value for key, value in variables.items() if key != name}  # So that it cannot hold itself.
+    return Draft(source, list(fill_holes(source, others, problems))).text
 
 
 def _format(hole: re.Match[str], value: str) -> str:
