@@ -44,7 +44,7 @@ class Grid:
         gap = thin if members == 1 else 3 * thin
         height, width = (size + gap for size in groups.shape[1:3])
         columns = _count_columns(len(groups), width / height)
-        columns = min(columns, max(1, (widest + gap) // width)) if widest else columns
+        columns = min(len(groups), max(1, (widest + gap) // width)) if widest else columns
         groups = np.pad(groups, [(0, -len(groups) % columns), (0, 0), (0, 0), (0, 0)], constant_values=background)
         rows = _join(groups.reshape(-1, columns, *groups.shape[1:]), 2, gap, background)
         return np.asarray(_join(rows[np.newaxis], 1, gap, background)[0])

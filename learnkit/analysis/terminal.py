@@ -1,5 +1,6 @@
 """Draw with characters: curves and points in Braille dots, and images in half blocks."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -36,7 +37,8 @@ def print_drawings(drawings: Sequence[Drawing], heading: str = "") -> None:
     panels = [each for each in drawings if isinstance(each, Panel)]
     rows = math.ceil(len(panels) / max(1, (console.width + 3) // (_NARROWEST + 3)))
     columns = math.ceil(len(panels) / rows) if rows else 1
-    width = max(20, min(110, (console.width - 3 * (columns - 1)) // columns))
+    widest = 110 if all(panel.joined for panel in panels) else 52  # Square, for points.
+    width = max(20, min(widest, (console.width - 3 * (columns - 1)) // columns))
     styles = {style: None for panel in panels for style in sorted((line.dash, line.colour) for line in panel.lines)}
     for start in range(0, len(panels), columns):
         row = panels[start : start + columns]
@@ -143,6 +145,12 @@ def _print_picture(console: Console, picture: Grid | Passage) -> None:
         return
     has_blocks = _has_colours(console) and console.color_system != "standard" and not console.options.ascii_only
     widest = console.width // (1 if has_blocks else 2)
+    height, width = (size + 1 for size in picture.images.shape[1:3])
+    # Two screens are as much as anyone scrolls through.
+    room = (2 * console.height * (1 + has_blocks) // height or 1) * (widest // (width * picture.group) or 1)
+    if len(picture.images) > (most := room * picture.group):
+        console.print(f"The first {room:,} are shown. -o FILE draws them all.", style="dim")
+        picture = dataclasses.replace(picture, images=picture.images[:most])
     pixels = picture.tile(widest, background=255 if has_blocks else 0)
     every = math.ceil(pixels.shape[1] / widest)
     pixels = pixels[::every, ::every]

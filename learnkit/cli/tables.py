@@ -8,7 +8,7 @@ from learnkit.wording import printable
 
 
 def print_table(headers: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    """Numbers go to the right. Text is never read as markup, and off a terminal it is never wrapped."""
+    """Numbers go to the right, and stay whole. Text is never read as markup, and off a terminal it is never wrapped."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -16,14 +16,17 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
 
     if not rows:
         return
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table, least = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True), 0
     for index, header in enumerate(headers):
         is_numeric = any(isinstance(row[index], int | float) for row in rows)
-        table.add_column(Text(printable(header)), justify="right" if is_numeric else "left", overflow="fold")
+        widest = max(len(header), *(len(_format(row[index])) for row in rows))
+        least += 2 + (widest if is_numeric else min(widest, 8))
+        look: dict[str, Any] = {"justify": "right", "no_wrap": True} if is_numeric else {"overflow": "fold"}
+        table.add_column(Text(printable(header)), **look)
     for row in rows:
         table.add_row(*(Text(_format(cell)) for cell in row))
     print()
-    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+    Console(width=max(Console().width, least - 2) if sys.stdout.isatty() else 1000).print(table)
 
 
 def _format(cell: Any) -> str:

@@ -3,6 +3,7 @@
 import collections
 import fnmatch
 import os
+import shutil
 import sys
 import time
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.datasets import Dataset
 from learnkit.extensions.base import TrainExtension, is_between_epochs
+from learnkit.extensions.record_text import RecordText
 from learnkit.models import Model
 from learnkit.monitoring import Monitor
 from learnkit.termination import TerminationCriterion
@@ -25,9 +27,11 @@ class Printing(TrainExtension):
     """Prints a line for each record and, on a terminal, a bar with the speed and the time left.
 
     The line has the objectives, the errors, the learning rate, and the channels that decide when to stop or
-    save. ``channels`` are globs that choose others; ``'*'`` lists them all.
+    save. ``channels`` are globs that choose others; ``'*'`` lists them all. On a terminal that is too narrow
+    for the lines, they become the rows of a table.
     """
 
+    _text: RecordText | None = None
     _bar: "Progress | None" = None
     _task: "TaskID"
     _drawings: collections.deque[tuple[float, int]]
@@ -38,19 +42,16 @@ class Printing(TrainExtension):
 
     def on_monitor(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
         monitor, within = model.monitor, not is_between_epochs(algorithm)
-        moment = f"epoch {monitor.get_epochs_seen() + within}" + f", batch {monitor.get_batches_seen():,}" * within
+        batches, channels = monitor.get_batches_seen(), monitor.channels
         values = {
-            name: monitor.channels[name].val_record[-1]
+            name: channels[name].val_record[-1] if channels[name].batch_record[-1:] == [batches] else None
             for name in self._choose(monitor)
-            if monitor.channels[name].batch_record[-1:] == [monitor.get_batches_seen()]
         }
-        if len(values) > 12:
-            width = max(map(len, values))
-            text = "\n".join([moment, *(f"  {name:<{width}}  {value: .6g}" for name, value in sorted(values.items()))])
-        else:
-            text = "  ".join([f"{moment:<9}", *_summarise(values, list(monitor.get_datasets()))])
+        self._text = self._text or RecordText()
+        moment = monitor.get_epochs_seen() + within, batches if within else None
+        terminal = shutil.get_terminal_size() if sys.stdout.isatty() else None
         try:
-            print(text.rstrip(), flush=True)
+            print(self._text.describe(*moment, values, list(monitor.get_datasets()), terminal), flush=True)
         except BrokenPipeError:  # The reader has gone, as `head` does, which is no reason to lose the run.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
@@ -76,7 +77,8 @@ class Printing(TrainExtension):
 
     def _choose(self, monitor: Monitor) -> list[str]:
         patterns = self.channels or [*HEADLINES, *monitor.get_watched_channels()]
-        return list(dict.fromkeys(name for pattern in patterns for name in fnmatch.filter(monitor.channels, pattern)))
+        matches = ([each] if each in monitor.channels else fnmatch.filter(monitor.channels, each) for each in patterns)
+        return list(dict.fromkeys(name for names in matches for name in names))
 
     def _start_bar(self) -> None:
         if self._bar is not None or not sys.stdout.isatty():
@@ -84,15 +86,16 @@ class Printing(TrainExtension):
         from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
         from rich.table import Column
 
+        width = shutil.get_terminal_size().columns
         columns = (
             TextColumn("{task.description}"),
-            BarColumn(None, table_column=Column(ratio=1)),
-            TextColumn("{task.fields[speed]}"),
+            BarColumn(),
+            *[TextColumn("{task.fields[speed]}")] * (width >= 60),
             TimeRemainingColumn(compact=True, table_column=Column(no_wrap=True)),
             TextColumn("left"),
         )
         # Drawn from the training thread, since a thread of its own would slow small steps down.
-        self._bar = Progress(*columns, auto_refresh=False, transient=True, expand=True)
+        self._bar = Progress(*columns, auto_refresh=False, transient=True)
         self._task = self._bar.add_task("starting", total=None, speed="")
         self._drawings = collections.deque([(time.monotonic(), self.main_loop.model.monitor.get_examples_seen())], 30)
         self._bar.start()
@@ -114,14 +117,3 @@ class Printing(TrainExtension):
             refresh=True,
         )
         self._drawings.append((now, examples))
-
-
-def _summarise(values: dict[str, float], datasets: Sequence[str]) -> list[str]:
-    """The values in groups, as in ``valid: objective 0.1234, y_misclass 0.03``."""
-    groups: dict[str, list[str]] = {name: [] for name in [*filter(None, datasets), ""]}
-    for name, value in values.items():
-        owner = max((each for each in groups if name.startswith(f"{each}_")), key=len, default="")
-        short = name.removeprefix(f"{owner}_").removeprefix("y_").replace("learning_rate", "rate")
-        is_plain = "rate" not in short and (value == 0 or 5e-4 <= abs(value) < 1e3)
-        groups[owner].append(f"{short} {value:{'.4f' if is_plain else '.3g'}}")
-    return [f"{owner and owner + ': '}{', '.join(parts)}" for owner, parts in groups.items() if parts]
