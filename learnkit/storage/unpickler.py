@@ -48,7 +48,7 @@ def _make_bytes(text: str = "", encoding: str = "latin1") -> bytes:
     return str.encode(text, "latin1")
 
 
-def _make_generator(kind: object = None) -> np.random.RandomState:
+def _make_generator(*kind: object) -> np.random.RandomState:
     return np.random.RandomState(0)
 
 
@@ -83,6 +83,7 @@ _VALUES: dict[str, Any] = {
     "copyreg._reconstructor": _make_object,
     "numpy.dtype": np.dtype,
     "numpy.random.__RandomState_ctor": _make_generator,
+    "numpy.random._pickle.__randomstate_ctor": _make_generator,
     "numpy.random.RandomState": np.random.RandomState,
     "torch.Size": torch.Size,
     "torch.device": torch.device,

@@ -17,10 +17,13 @@ from learnkit.storage.unpickler import Unpickler, find_value, refuse
 # A module and a name in it, as they are written up to protocol 3 and from protocol 4.
 _GLOBAL = rb"(?:(?<=[ci]%b)[\w.]*\n\w+\n|(?<=\x8c.%b)[\w.]*\x94\x8c)"
 _OLD_NAMES = [re.compile(package + _GLOBAL % (package, package), re.DOTALL) for package in (b"pylearn2", b"theano")]
-# What Theano's graphs and compiled functions call to put themselves together. None of it is run.
+# What compiled functions, and attributes that nothing needs today, call to put themselves together. None is run.
 _HELPERS = {
     "__builtin__.getattr",
+    "collections.Counter",
     "collections.deque",
+    "datetime.datetime",
+    "datetime.timedelta",
     "functools.partial",
     "numpy.core._ufunc_reconstruct",
     "re._compile",

@@ -247,8 +247,8 @@ class _Rebuilder:
         member, values = members[name], saved.get(source)
         if isinstance(values, np.ndarray) and values.shape == member.shape:
             member.detach().copy_(torch.tensor(np.array(values, np.float64)))
-        elif isinstance(values, np.ndarray) and self._stand_ins:
-            members[name] = member = make_parameter(values)
+        elif self._stand_ins:  # Show what the file has, and nothing else.
+            members[name] = member = make_parameter(values) if isinstance(values, np.ndarray) else None
         else:
             found = f"of shape {values.shape}" if isinstance(values, np.ndarray) else "missing"
             owner = f"{saved.record.name} {saved.get('layer_name') or ''}".rstrip()

@@ -178,6 +178,11 @@ def test_what_cannot_be_read_rightly_is_refused(value, message):
         learnkit.load(write(value))
 
 
+def test_weights_that_do_not_fit_can_still_be_looked_at():
+    model = load_with_stand_ins(write(net(linear(b=shared(B[:2]), transformer=None))))
+    assert {name: each.tolist() for name, each in model.named_parameters()} == {"h.b": B[:2].tolist()}
+
+
 def test_a_constraint_that_is_left_out_is_named(caplog):
     learnkit.load(write(net(linear(extensions=[Old("p2.model_extensions.norm_constraint.ConstrainFilterMaxNorm")]))))
     assert "ConstrainFilterMaxNorm of a Linear is left out" in caplog.text
@@ -239,6 +244,9 @@ class Whole(Model):
 
 class Data(DenseDesignMatrix):
     pass
+
+class Shift:
+    pass
 """
 
 
@@ -267,6 +275,17 @@ def test_a_users_layer_needs_its_module(mine):
     learnkit.save("new.pkl", learnkit.load(file, trusted=True))
     for model in (learnkit.load(file), learnkit.load("new.pkl")):
         np.testing.assert_allclose(run(model), 2 * (X @ W + B) + B, atol=1e-5)
+
+
+def test_a_command_imports_the_users_module_on_request(mine, command):
+    file = write(net(linear("mine.Scaled", factor=2.0, shift=0.0)))
+    np.save("rows.npy", X)
+    assert command("predict", file, "rows.npy", "-o", "out.csv", "--import", "mine").status == 0
+    np.testing.assert_allclose(np.loadtxt("out.csv", delimiter=",", skiprows=1), 2 * (X @ W + B), atol=1e-5)
+
+
+def test_a_config_reads_a_file_that_names_only_the_users_class(mine):
+    assert learnkit.load_yaml(f"!pkl: {write(Old('mine.Shift', by=2))}").by == 2
 
 
 def test_a_users_model_and_dataset(mine):
