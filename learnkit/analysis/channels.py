@@ -27,7 +27,7 @@ def match_channels(names: Collection[str], globs: Iterable[str]) -> list[str]:
     matches: list[str] = []
     for glob in globs:
         if not (found := [name for name in names if name == glob or fnmatch.fnmatchcase(name, glob)]):
-            is_part = any(glob in name for name in names)
+            is_part = any(f"_{glob}_" in f"_{name}_" for name in names)
             advice = f"Did you mean {f'*{glob}*'!r}?" if is_part else suggest(glob, names)
             raise InputError(f"No channel matches {glob!r}. {advice}")
         matches += found

@@ -245,9 +245,10 @@ def _parse_rows(rows: Iterable[list[str]], width: int) -> Iterator[tuple[np.ndar
     for row in filter(None, rows):
         if len(row) != width:
             raise ValueError(f"it has {len(row)} cells, not {width}")
-        if not all(row[:4]):
+        values = np.array([cell or "nan" for cell in row], dtype=float)
+        if not np.isfinite(values[:3]).all():
             raise ValueError("it does not say when it was recorded")
-        yield np.array([cell or "nan" for cell in row], dtype=float), np.fromiter(map(bool, row), bool)
+        yield values, np.fromiter(map(bool, row), bool)
 
 
 def _from_cell(text: str) -> str:

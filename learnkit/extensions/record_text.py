@@ -46,7 +46,7 @@ class RecordText:
             )
         cells = _make_cells(values, datasets)
         groups = [
-            (dataset and f"{dataset}:{_TIE}") + ", ".join(f"{cell.name}{_TIE}{cell.text}" for cell in group)
+            (dataset and f"{dataset}: ") + ", ".join(f"{cell.name}{_TIE}{cell.text}" for cell in group)
             for dataset, group in itertools.groupby((cell for cell in cells if cell.text), lambda cell: cell.dataset)
         ]
         lines = ["  ".join([f"{moment:<{_MOMENT}}", *groups]).rstrip()]
@@ -95,5 +95,6 @@ def _make_cells(values: Mapping[str, float | None], datasets: Sequence[str]) -> 
 
 
 def _wrap(groups: Sequence[str], width: int) -> list[str]:
-    wrapper = textwrap.TextWrapper(max(width, 20), initial_indent="  ", subsequent_indent="    ")
+    wrapper = textwrap.TextWrapper(width, initial_indent="  ", subsequent_indent="    ", break_long_words=False)
+    wrapper.break_on_hyphens = False
     return [line for group in groups for line in wrapper.wrap(group)]

@@ -77,7 +77,7 @@ class TensorBoard(TrainExtension):
         return self.main_loop.run_dir / FOLDER
 
     def _get_mark(self) -> str:
-        """The end of the names of this run's files, which are the only ones that it may remove."""
+        """The end of the names of this run's files, which are the only ones that it may empty."""
         if self.log_dir is None:
             return ".learnkit"
         run_dir = self.main_loop.run_dir
@@ -101,11 +101,11 @@ class TensorBoard(TrainExtension):
             self._file, self._has_failed = None, True
 
     def _make_room(self) -> Path:
-        """Remove this run's files, and name one that sorts after them, as a TensorBoard that is watching needs."""
+        """Empty this run's files, and name one that sorts after them. Removing them would stall a watching reader."""
         folder, mark = self._get_folder().absolute(), self._get_mark()
         folder.mkdir(parents=True, exist_ok=True)
         for stale in folder.glob(f"{_PREFIX}.*{mark}"):
-            stale.unlink()
+            stale.write_bytes(b"")
         return folder / "{}.{}.{:09}{}".format(_PREFIX, *divmod(time.time_ns(), 10**9), mark)
 
     def _make_events(self, monitor: Monitor, is_first: bool) -> Iterator[Any]:
