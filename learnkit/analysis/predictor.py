@@ -42,7 +42,8 @@ class Predictor:
         self.model, self.batch_size, self.space = model, batch_size, model.get_input_space()
         self.recipe = model.recipe if isinstance(model.recipe, TableRecipe) else None
         self.vocabulary = model.recipe if isinstance(model.recipe, Vocabulary) else None
-        self.preprocessor = self.recipe.preprocessor if self.recipe else None if self.vocabulary else model.recipe
+        fitted = None if self.vocabulary else model.recipe
+        self.preprocessor: Any = self.recipe.preprocessor if self.recipe else fitted
         self.takes_sequences = isinstance(self.space, SequenceSpace)
         self.gives_steps = self.takes_sequences and isinstance(model.get_output_space(), SequenceSpace)
         self.takes_rows = isinstance(self.space, VectorSpace | Conv2DSpace | IndexSpace)

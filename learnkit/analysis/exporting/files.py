@@ -103,16 +103,7 @@ def _make_onnx(model: Model, preprocessing: bool) -> tuple[bytes, dict[str, Any]
 
     _require_function(model)
     interface = choose_interface(Predictor(model), preprocessing)
-    rng = np.random.RandomState(1)
-    trials = [interface.draw(rng, *sizes) for sizes in _CHECKS]
-    expected = [interface.expect(inputs) for inputs in trials]
-    if not all(np.isfinite(output).all() for outputs in expected for output in outputs):
-        raise InputError("The model's outputs on random inputs are not all finite, so no graph could be checked.")
-    if _measure(interface.expect(trials[-1]), expected[-1])[1]:
-        raise InputError(
-            f"This {type(model).__name__} gives other outputs each time, even in evaluation mode, so no graph could "
-            "be checked against it. Let it add noise only while `self.training`."
-        )
+    trials, expected = _make_trials(interface)
     proto, metadata = trace(interface), _describe(interface, preprocessing)
     onnx.helper.set_model_props(proto, _as_texts(metadata))
     content = proto.SerializeToString()
@@ -130,6 +121,24 @@ def _require_function(model: Model) -> None:
         raise InputError(f"{name} defines no fprop, so it has no outputs for ONNX. Export it as .safetensors.")
     if sum(tensor.numel() for tensor in [*model.parameters(), *model.buffers()]) * 4 >= _LARGEST_ONNX:
         raise InputError(f"This {name} has over 2 GB of weights, more than an ONNX file holds. Use .safetensors.")
+
+
+def _make_trials(interface: Interface) -> tuple[list[list[np.ndarray]], list[list[np.ndarray]]]:
+    """Inputs to check the graph on, and the model's own outputs for them."""
+    rng = np.random.RandomState(1)
+    drawn = [interface.draw(rng, *sizes) for sizes in _CHECKS]
+    for trials in (drawn, [list(map(np.abs, inputs)) for inputs in drawn]):  # It may take logarithms or roots.
+        expected = list(map(interface.expect, trials))
+        if all(np.isfinite(output).all() for outputs in expected for output in outputs):
+            break
+    else:
+        raise InputError("The model's outputs on random inputs are not all finite, so no graph could be checked.")
+    if _measure(interface.expect(trials[-1]), expected[-1])[1]:
+        raise InputError(
+            f"This {type(interface.predictor.model).__name__} gives other outputs each time, even in evaluation mode, "
+            "so no graph could be checked against it. Let it add noise only while `self.training`."
+        )
+    return trials, expected
 
 
 def _check(

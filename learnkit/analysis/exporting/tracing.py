@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from learnkit.analysis.exporting.interfaces import Interface
-from learnkit.analysis.exporting.recurrent import run_as_operator
+from learnkit.analysis.exporting.recurrent import KernelsAsOperators, run_as_operator
 from learnkit.engine.sharing import list_modules
 from learnkit.errors import InputError, is_user_file
 from learnkit.layers import EachStep, Recurrent
@@ -40,7 +40,7 @@ class _Graph(nn.Module):
         self.interface, self.model = interface, _copy_for_tracing(interface.predictor.model)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        with _free_lengths():
+        with _free_lengths(), KernelsAsOperators():
             return tuple(self.interface.leave(self.model.fprop(self.interface.enter(inputs))))
 
 
@@ -50,8 +50,9 @@ def trace(interface: Interface) -> Any:
 
     def sort(values: Any, stable: bool = False, dim: int = -1, descending: bool = False) -> Any:
         """TopK keeps ties in order, but PyTorch has no translation for a sort that promises so."""
-        length = opset18.Gather(opset18.Shape(values), opset18.Constant(value_ints=[dim]))
-        return opset18.TopK(values, length, axis=dim, largest=descending)
+        axis = dim % len(values.shape)
+        length = opset18.Shape(values, start=axis, end=axis + 1)
+        return opset18.TopK(values, length, axis=axis, largest=descending)
 
     inputs = tuple(map(as_tensor, interface.draw(np.random.RandomState(0), _EXAMPLES, _STEPS)))
     names = [{axis: size for axis, size in enumerate(port.shape) if isinstance(size, str)} for port in interface.inputs]
