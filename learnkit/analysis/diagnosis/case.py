@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +15,9 @@ from learnkit.analysis.runs import Curve, Run
 from learnkit.config import ConfigError
 from learnkit.config.compare import compare
 from learnkit.config.syntax import MAPPING, OBJECT, entries, parse
+from learnkit.errors import InputError
+
+log = logging.getLogger(__name__)
 
 _LOSSES = ("objective", "reconstruction_error", "misclass")
 
@@ -49,6 +53,13 @@ class Case:
         self.run, self.records = run, run.records
         # The folder's survey is of the last model, so it says nothing of an earlier best one.
         self.survey: dict[str, Any] = {} if run.path.name == "best.pkl" else run.summary.get("survey") or {}
+        self.model: Any = None
+        self.model_problem: str | None = None
+        try:
+            self.model = run.model_file and run.model
+        except InputError as error:  # The records have much to tell without it.
+            self.model_problem = f"The model of {run.name} is left out. {error}"
+            log.warning("%s", self.model_problem)
 
     @functools.cached_property
     def root(self) -> Node | None:
@@ -65,7 +76,10 @@ class Case:
 
     @functools.cached_property
     def parts(self) -> list[Part]:
-        return [] if self.run.model_file is None else list_parts(self.run.model, self.settings.get("model"))
+        parts = [] if self.model is None else list_parts(self.model, self.settings.get("model"))
+        for part in parts if "layers" in self.survey else ():  # Training knew users' classes, which may be missing now.
+            part.activation = self.survey["layers"].get(part.name, {}).get("activation")
+        return parts
 
     @functools.cached_property
     def prefixes(self) -> list[str]:

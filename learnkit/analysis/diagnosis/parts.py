@@ -22,13 +22,14 @@ _ACTIVATIONS: dict[Activation, tuple[type, ...]] = {
 
 @dataclasses.dataclass
 class Part:
-    """A module of the model. ``path`` leads to its ``node`` in the config, if it has one there."""
+    """A module of the model. ``path`` is where the config makes it, if it does."""
 
     name: str
     module: Any
     is_output: bool
+    activation: Activation | None
+    """Its nonlinearity, if that has a flat stretch on which a unit may be stuck."""
     path: str | None
-    node: Node | None
 
     @property
     def label(self) -> str:
@@ -39,27 +40,29 @@ class Part:
         """How the names of its channels begin, after the dataset's."""
         return "".join(f"{step}_" for step in self.name.split(".") if step not in ("", "module"))
 
-    @property
-    def activation(self) -> Activation | None:
-        """Its nonlinearity, if that has a flat stretch on which a unit can get stuck."""
-        module = self.module.layer_content if isinstance(self.module, layers.PretrainedLayer) else self.module
-        for holder in (module, getattr(module, "nonlinearity", None), getattr(module, "act_enc", None)):
-            for name, kinds in _ACTIVATIONS.items():
-                if isinstance(holder, kinds) or (isinstance(holder, str) and holder == name):
-                    return None if getattr(holder, "left_slope", 0) else name
-        return None
-
 
 def list_parts(model: nn.Module, node: Node | None = None) -> list[Part]:
     """Each module of ``model``, which the config made from ``node``."""
-    places = {} if node is None else {id(each): (path, own) for each, path, own in _pair(model, node, "model")}
+    paths = {} if node is None else {id(each): path for each, path in _pair(model, node, "model")}
     nets = [model.generator, model.discriminator] if isinstance(model, models.GAN) else [model]
     outputs = {module for net in nets for last in _find_last(net) for module in last.modules()}
     parts = []
     for name, module in model.named_modules():
         inner = module.layer if isinstance(module, EachStep) else module
-        parts.append(Part(name, inner, inner in outputs, *places.get(id(inner), (None, None))))
+        is_output, activation = inner in outputs, _find_activation(inner)
+        if is_output and activation != "relu":  # It is meant to reach the ends of its range.
+            activation = None
+        parts.append(Part(name, inner, is_output, activation, paths.get(id(inner))))
     return parts
+
+
+def _find_activation(layer: nn.Module) -> Activation | None:
+    module = layer.layer_content if isinstance(layer, layers.PretrainedLayer) else layer
+    for holder in (module, getattr(module, "nonlinearity", None), getattr(module, "act_enc", None)):
+        for name, kinds in _ACTIVATIONS.items():
+            if isinstance(holder, kinds) or (isinstance(holder, str) and holder == name):
+                return None if getattr(holder, "left_slope", 0) else name
+    return None
 
 
 def _find_last(net: nn.Module) -> list[nn.Module]:
@@ -68,15 +71,15 @@ def _find_last(net: nn.Module) -> list[nn.Module]:
     return list(net.modules())[-1:] if isinstance(net, layers.TorchLayer) else []
 
 
-def _pair(built: Any, node: Node, path: str) -> Iterator[tuple[object, str, Node]]:
-    """``built`` and the objects in it, each with the path and the node of the config that made it."""
+def _pair(built: Any, node: Node, path: str) -> Iterator[tuple[object, str]]:
+    """``built`` and the objects in it, each with the path at which the config made it."""
     arguments = entries(node)
     if isinstance(built, EachStep):
         built = built.layer
     if isinstance(built, layers.TorchLayer) and "module" not in arguments:  # An MLP wrapped it.
         built = built.module
     if node.tag.startswith(OBJECT) and node.tag.endswith(f".{type(built).__name__}"):
-        yield built, path, node
+        yield built, path
     is_list = isinstance(built, list | tuple | nn.Sequential | nn.ModuleList)
     items = {str(index): item for index, item in enumerate(built)} if is_list else {}
     for key, child in arguments.items():

@@ -8,9 +8,8 @@ from learnkit.analysis.diagnosis import remedies
 from learnkit.analysis.diagnosis.case import Case, Loss
 from learnkit.analysis.diagnosis.findings import Finding, Remedy, show
 from learnkit.analysis.diagnosis.weights import measure_norms
+from learnkit.analysis.runs import Curve
 from learnkit.wording import count
-
-_POINTS = 40
 
 
 def find_divergence(case: Case) -> Finding | None:
@@ -45,7 +44,7 @@ def find_high_rate(case: Case) -> Finding | None:
     cure = remedies.lower_rate(case)
     if not (cure and (loss := case.loss) and np.isfinite(loss.curve.values).all()):
         return None
-    if evidence := _show_blow_up(case, loss) or _show_swings(loss):
+    if evidence := _show_blow_up(case, loss) or _show_relapse(loss) or _show_swings(loss):
         return Finding("rate_too_high", "The learning rate is too high.", (evidence,), (cure,), (loss.name,))
     return None
 
@@ -61,7 +60,8 @@ def _show_blow_up(case: Case, loss: Loss) -> str | None:
             f"{loss.name} rose from {show(loss.first)} to {show(values[peak])} in epoch "
             f"{loss.curve.get_epoch(peak)}, and ended at {show(values[-1])}."
         )
-    if loss.gain > 0.5 or (loss.is_held_out and not _is_at_chance(case, loss)):
+    errors = _find_errors(case, loss)
+    if loss.gain > 0.5 or (loss.is_held_out and errors and errors.values[-1] < 0.5 * errors.values[0]):
         return None
     for name in filter(None, (each.channel for each in measure_norms(case))):
         curve = case.records[name]
@@ -77,9 +77,23 @@ def _take_start(values: np.ndarray) -> np.ndarray:
     return values[: 2 + len(values) // 20]
 
 
-def _is_at_chance(case: Case, loss: Loss) -> bool:
-    errors = case.records.get(re.sub("(nll|objective)$", "misclass", loss.name))
-    return errors is None or errors.values[-1] > 0.5 * errors.values[0]
+def _find_errors(case: Case, loss: Loss) -> Curve | None:
+    """The share of wrong answers that goes with ``loss``, if the model is a classifier."""
+    name = re.sub("(nll|objective)$", "misclass", loss.name)
+    return case.records.get(name) if name.endswith("misclass") else None
+
+
+def _show_relapse(loss: Loss) -> str | None:
+    """The loss had come far, was thrown back at a stroke, and has not recovered."""
+    values, size = loss.curve.values, abs(loss.first)
+    best = int(values.argmin())
+    leap = np.diff(values[best:]).max(initial=0)
+    if loss.first - values[best] < 0.5 * size or loss.last - values[best] < 0.25 * size or leap < 0.2 * size:
+        return None
+    return (
+        f"{loss.name} had fallen from {show(loss.first)} to {show(values[best])} by epoch "
+        f"{loss.curve.get_epoch(best)}, but then leapt back up, and ended at {show(values[-1])}."
+    )
 
 
 def _show_swings(loss: Loss) -> str | None:
@@ -100,30 +114,36 @@ def _show_swings(loss: Loss) -> str | None:
 
 def find_low_rate(case: Case) -> Finding | None:
     """The loss has not come far, and either falls at nearly its first pace or, like the weights, stands still."""
-    if not (loss := case.loss) or len(loss.curve.values) < 3:
+    if not (loss := case.loss) or not -0.01 < loss.gain < _expect_gain(case, loss):
         return None
-    # A run that is not over may yet get there, and a Boltzmann machine does not minimise its reconstruction error.
-    is_rough = case.run.status not in (None, "finished") or loss.name.endswith("reconstruction_error")
-    if not -0.01 < loss.gain < (0.03 if is_rough else 0.5):
+    if (errors := _find_errors(case, loss)) and errors.values[0] < 0.1:  # It was trained before.
         return None
     values, effort = loss.curve.values, _measure_effort(case, loss)
     first, middle, last = np.interp([0, effort[-1] / 2, effort[-1]], effort, _smooth(values))
-    is_steady = np.abs(np.diff([first, *_thin(values), last])).sum() < 1.5 * (first - last)
+    is_steady = len(values) > 2 and np.abs(np.diff([first, *_thin(values), last])).sum() < 1.5 * (first - last)
     norms = [each for each in measure_norms(case) if each.first]
     is_still = loss.gain < 0.01 and norms and all(abs(each.last / (each.first or 1) - 1) < 0.003 for each in norms)
-    change = (
-        f"{loss.name} went only from {loss.first:.4g} to {values[-1]:.4g} in {count(loss.curve.get_epoch(-1), 'epoch')}"
-    )
-    if is_steady and middle - last > 0.4 * (first - middle):
-        evidence = f"{change}, and is still falling steadily."
-    elif is_still or np.ptp(values) <= 1e-4 * abs(loss.first):
+    epochs = count(loss.curve.get_epoch(-1), "epoch")
+    change = f"{loss.name} went only from {loss.first:.4g} to {values[-1]:.4g} in {epochs}"
+    is_guessing = errors and errors.values[-1] > max(0.5, 0.8 * errors.values[0])
+    if is_still or np.ptp(values) <= 1e-4 * abs(loss.first):
         evidence = f"{change}, and the model has hardly moved."
+    elif is_steady and middle - last > (0.1 if is_guessing else 0.4) * (first - middle):
+        evidence = f"{change}, and is still falling steadily."
     else:
         return None
     if cure := remedies.raise_rate(case, 3 / max(loss.gain, 1e-12)):
         title = "The learning rate is too low for a run of this length."
         return Finding("rate_too_low", title, (evidence,), (cure,), (loss.name,))
     return None
+
+
+def _expect_gain(case: Case, loss: Loss) -> float:
+    """The least share by which a loss that is still falling steadily should have fallen by now."""
+    # A run that is not over may yet get there, and a Boltzmann machine does not minimise its reconstruction error.
+    is_rough = case.run.status not in (None, "finished") or loss.name.endswith("reconstruction_error")
+    length = max(loss.curve.epochs[-1] - loss.curve.epochs[0], (loss.curve.batches[-1] - loss.curve.batches[0]) / 100)
+    return float(min(0.03 if is_rough else 0.5, 0.05 * length))
 
 
 def _measure_effort(case: Case, loss: Loss) -> np.ndarray:
@@ -139,11 +159,13 @@ def find_overfitting(case: Case) -> Finding | None:
     if loss is None or stopped_in_time or not np.isfinite(values := loss.curve.values).all():
         return None
     smooth, best = _smooth(values), int(values.argmin())
-    turn = int(smooth.argmin())
-    if len(values) - turn <= 3:
+    turn, end = int(smooth.argmin()), values[-max(3, len(values) // 10) :]
+    if len(values) - turn <= len(end):
         return None
-    rise, noise = np.median(values[-3:]) - smooth[turn], np.median(np.abs(np.diff(values[turn:], 2)))
-    if rise < max(0.1 * abs(smooth[turn]), 0.02 * (loss.first - smooth[turn]), 3 * noise):
+    # The rise must matter, and must stand out from the scatter that is left in an average of so many records.
+    scatter = np.median(np.abs(np.diff(values[turn:], 2))) / np.sqrt(len(end))
+    low = np.median(smooth[max(0, turn - 1) : turn + 2])  # One lucky record is no turn.
+    if np.median(end) - low <= max(0.07 * abs(low), 0.015 * (loss.first - low), 2 * scatter):
         return None
     epoch = loss.curve.get_epoch(best)
     evidence = [
@@ -156,7 +178,7 @@ def find_overfitting(case: Case) -> Finding | None:
         if not curve.values[-1] < then:
             return None
         evidence.append(f"Meanwhile {trained[0]} fell from {show(then)} to {show(curve.values[-1])}.")
-        channels.append(trained[0])
+        channels.insert(0, trained[0])
     more = Remedy("To get further, add data, weight decay or dropout, or use a smaller model.")
     cures = remedies.offer(remedies.stop_early(case, loss.name), more)
     title = f"Overfitting began after epoch {epoch}." if epoch else "Overfitting began with the first epoch."
@@ -166,7 +188,7 @@ def find_overfitting(case: Case) -> Finding | None:
 def _smooth(values: np.ndarray) -> np.ndarray:
     """A running mean that is wide in a long run, and in a short one changes nothing."""
     places = np.arange(len(values))
-    reach = np.minimum(len(values) // (2 * _POINTS), np.minimum(places, places[::-1]))
+    reach = np.minimum(len(values) // 25, np.minimum(places, places[::-1]))
     sums = np.append(0, np.cumsum(values))
     return np.asarray((sums[places + reach + 1] - sums[places - reach]) / (2 * reach + 1))
 

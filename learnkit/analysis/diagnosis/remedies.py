@@ -130,7 +130,7 @@ def use_rectifiers(case: Case, parts: Sequence[Part]) -> Remedy | None:
     values: dict[str, object] = {
         part.path: f"!obj:learnkit.layers.RectifiedLinear {{dim: {part.module.dim}}}"
         for part in parts
-        if part.path and part.activation == "sigmoid" and isinstance(part.module, Affine) and not part.is_output
+        if part.path and part.activation == "sigmoid" and isinstance(part.module, Affine)
     }
     return _remedy(case, "Put rectifiers in place of the sigmoids", values) if len(values) > 1 else None
 

@@ -12,6 +12,7 @@ from learnkit.analysis.diagnosis.survey import survey
 from learnkit.analysis.runs import open_run
 from learnkit.train import Train
 from learnkit.train.folder import RunFolder
+from learnkit.wording import printable
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ def review(trains: Sequence[Train]) -> str:
         if findings:
             heading = f"Diagnosis of phase {number}" if len(trains) > 1 else "Diagnosis"
             text += f"\n{heading}:\n" + "".join(f"{textwrap.indent(str(each), '  ')}\n" for each in findings)
-    return text and f"{text}\n"
+    return text and printable(f"{text}\n", keep="\n")
 
 
 def _keep_survey(train: Train, folder: RunFolder) -> None:

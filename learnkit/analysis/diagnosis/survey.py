@@ -57,12 +57,12 @@ class _Tally:
         self._flat[width] = self._flat.get(width, 0) + torch.stack([side.sum(0) for side in sides])
         self._seen[width] = self._seen.get(width, 0) + len(values)
 
-    def finish(self) -> dict[str, float] | None:
+    def finish(self) -> dict[str, Any] | None:
         if not self._flat:
             return None
         shares = torch.cat([self._flat[width].double() / self._seen[width] for width in self._flat], dim=1)
         stuck, flat = int((shares.amax(0) == 1).sum()), round(float(shares.sum(0).mean()), 4)
-        return {"units": shares.shape[1], "stuck": stuck, "flat": flat}
+        return {"activation": self._activation, "units": shares.shape[1], "stuck": stuck, "flat": flat}
 
 
 def _survey_units(model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> dict[str, Any]:

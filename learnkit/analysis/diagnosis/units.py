@@ -45,8 +45,7 @@ def find_saturated(case: Case) -> Finding | None:
 def _gather(
     case: Case, judge: Callable[[Case, Part], str | None], *activations: str
 ) -> tuple[list[Part], tuple[str, ...]]:
-    # An output is meant to reach the ends of its range.
-    candidates = [part for part in case.parts if part.activation in activations and not part.is_output]
+    candidates = [part for part in case.parts if part.activation in activations]
     found = [(part, evidence) for part in candidates if (evidence := judge(case, part))]
     return [part for part, _ in found], tuple(evidence for _, evidence in found[:4])
 

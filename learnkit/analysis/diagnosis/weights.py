@@ -56,7 +56,7 @@ def find_exploding(case: Case) -> Finding | None:
         start = remedies.rescale_start(case, case.parts, smaller=True)
         cures = remedies.offer(start, remedies.lower_rate(case), remedies.limit_norms(case, parts))
         return _report("exploding_weights", f"Exploding weights in {_name(parts)}.", grown, cures)
-    signal = _trace_signal(case)
+    signal = _trace_signal(case, -1)
     if signal and signal[-1][1] > _AMPLIFIED * signal[0][1] > 0:
         cure = remedies.rescale_start(case, case.parts, smaller=True) or remedies.lower_rate(case)
         title = "Exploding weights: each layer amplifies the signal of the one below."
@@ -77,8 +77,8 @@ def find_vanishing(case: Case) -> Finding | None:
         return _report(
             "vanishing_weights", f"Vanishing weights in {_name([each.part for each in faint])}.", faint, advice
         )
-    signal = _trace_signal(case)
-    signal = [(name, spread) for name, spread in signal if spread]  # Dead layers are told of apart.
+    # At the start, since later on a signal may also be cut off by units that have died or saturated.
+    signal = [(name, spread) for name, spread in _trace_signal(case, 0) if spread]
     if case.is_stalled and signal and signal[-1][1] < _FADED * signal[0][1]:
         advice = remedies.offer(start or remedies.use_rectifiers(case, case.parts))
         advice += (Remedy("Or use fewer layers, or put a BatchNormalization between them."),)
@@ -87,11 +87,11 @@ def find_vanishing(case: Case) -> Finding | None:
     return None
 
 
-def _trace_signal(case: Case) -> list[tuple[str, float]]:
-    """For each hidden layer in turn, how far a unit's output varies with the input, at the last record."""
+def _trace_signal(case: Case, record: int) -> list[tuple[str, float]]:
+    """For each hidden layer in turn, how far a unit's output varies with the input."""
     hidden = [part for part in case.parts if part.name and not part.is_output]
     names = filter(None, (case.find_channel(f"{part.stem}range_x_mean_u") for part in hidden))
-    signal = [(name, float(case.records[name].values[-1])) for name in names]
+    signal = [(name, float(case.records[name].values[record])) for name in names]
     return signal if len(signal) > 1 and np.isfinite([value for _, value in signal]).all() else []
 
 

@@ -1,0 +1,24 @@
+"""``learnkit report``."""
+
+import argparse
+
+from learnkit.cli.options import add_import_option, import_user_modules
+from learnkit.wording import count, printable
+
+NAME = "report"
+HELP = "write one web page with a diagnosis, curves, layers and the config"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a run folder, also while it trains, or a model file")
+    parser.add_argument("-o", "--output", default="report.html", metavar="FILE", help="(default: report.html)")
+    add_import_option(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from learnkit.analysis.report import write_report
+
+    import_user_modules(arguments.imports)
+    findings = write_report(arguments.runs, arguments.output)
+    total = sum(map(len, findings.values()))
+    print(f"Wrote {printable(arguments.output)}: {count(len(findings), 'run')}, {count(total, 'finding')}.")
