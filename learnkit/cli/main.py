@@ -8,13 +8,13 @@ import sys
 from collections.abc import Sequence
 
 import learnkit
-from learnkit.cli import check, convert, evaluate, export, init, inspect, plot, predict, sweep, train
+from learnkit.cli import check, convert, evaluate, export, init, inspect, plot, predict, report, sweep, train
 from learnkit.errors import InputError, RunError
 
 DONE, FAILED, BAD_INPUT = 0, 1, 2
 
 # Each has NAME, HELP, add_arguments(parser) and run(arguments). They import PyTorch only inside `run`.
-_COMMANDS = (train, inspect, init, predict, evaluate, check, export, sweep, convert, plot)
+_COMMANDS = (train, inspect, init, predict, evaluate, check, export, sweep, convert, plot, report)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
