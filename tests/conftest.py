@@ -58,7 +58,7 @@ def graphs(monkeypatch):
 
     def interpret(graph, inputs):
         compiled.append(graph)
-        return torch.no_grad()(graph.forward)
+        return lambda tensors: graph.forward(*tensors)
 
     monkeypatch.setattr(compiler, "_programs", {})
     monkeypatch.setattr(compiler, "_compile", interpret)

@@ -16,7 +16,6 @@ CONTESTS = {
         "hand-written": "with_torch.HandWritten",
         "learnkit compiled": "with_learnkit.Compiled",
         "learnkit eager": "with_learnkit.Eager",
-        "learnkit auto, no compiler": "with_learnkit.NoCompiler",
         "torch.compile": "with_torch.TorchCompile",
         "Lightning": "with_lightning.Lightning",
         "JAX, a call a step": "with_jax.JaxSteps",
@@ -29,6 +28,8 @@ CONTESTS = {
     },
 }
 LOSS_TOLERANCE = 0.05
+# Inside a loop, XLA's convolutions on a CPU take 15 times as long: over a minute for each of these epochs.
+TOO_SLOW = {("JAX, an epoch in scan", "conv", "cpu")}
 
 
 def hold(contest, workload, threads, options):
@@ -38,6 +39,7 @@ def hold(contest, workload, threads, options):
         name: Contestant(home, workload, threads, options.device)
         for name, home in CONTESTS[contest].items()
         if name == baseline or any(part in name for part in options.only)
+        if (name, workload, options.device) not in TOO_SLOW
     }
     rounds = [{name: each.run() for name, each in contestants.items()} for _ in range(options.rounds)]
     print(f"\n{f'{contest}: {workload}, {threads} thread' + 's' * (threads > 1):32}", end="")

@@ -9,6 +9,9 @@ import time
 
 from workloads import WORKLOADS
 
+# learnkit asks this of the allocator by itself. The peers get it too, or page faults would slow their convnet by half.
+KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 28), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
+
 
 class Contestant:
     """Starts the class ``home``, as ``module.Class``, and runs it once. ``first_seconds`` is how long all that took."""
@@ -16,6 +19,7 @@ class Contestant:
     def __init__(self, home, workload, threads, device):
         self._pipe, far_end = multiprocessing.Pipe()
         arguments = (far_end, home, workload, threads, device)
+        os.environ.update(KEEP_FREED_MEMORY)
         start = time.perf_counter()
         multiprocessing.get_context("spawn").Process(target=_serve, args=arguments, daemon=True).start()
         far_end.close()

@@ -1,7 +1,5 @@
 """The workloads in learnkit, through ``Train``."""
 
-import os
-
 import torch
 from workloads import CLASSES, KERNEL, MOMENTUM, POOL, RATE
 
@@ -69,16 +67,6 @@ class Compiled(Eager):
         super().run()
         if not self.train.algorithm.ran_compiled():
             raise RuntimeError("The step did not compile, so there is nothing to compare.")
-
-
-class NoCompiler(Eager):
-    """The default engine, on a machine with no C++ compiler."""
-
-    engine = "auto"
-
-    def __init__(self, workload, device):
-        os.environ["CXX"] = "no-such-compiler"
-        super().__init__(workload, device)
 
 
 class Monitoring:

@@ -1,20 +1,27 @@
 """Turn a recorded graph into native code, with PyTorch's Inductor."""
 
+import copy
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch.utils._pytree import tree_leaves
 
 from learnkit.engine.noise import NoiseStream
+from learnkit.engine.rewrites import KEPT_KERNELS, rewrite
 
-Program = Callable[..., Sequence[Tensor]]
+Program = Callable[[list[Tensor]], Sequence[Tensor]]
+"""Takes a list of the graph's inputs, which it may empty. Call it with gradients off."""
 
 _OPTIONS = {
     # PyTorch's own generator, so that both engines draw the same noise.
     "fallback_random": True,
     # A pool of workers takes longer to start than these small programs take to build.
     "compile_threads": 1,
+    # Its patterns take seconds to prepare, and one of them would undo a rewrite.
+    "pattern_matcher": False,
 }
 
 _programs: dict[str, Program] = {}
@@ -38,19 +45,48 @@ def compile_graph(graph: fx.GraphModule, inputs: Sequence[Tensor], fingerprint: 
 
 
 def _compile(graph: fx.GraphModule, inputs: list[Tensor]) -> Program:
-    from torch._inductor import standalone_compile
     from torch._inductor.cpp_builder import get_cpp_compiler
     from torch._inductor.exc import InvalidCxxCompiler
 
-    # Calling the kernels from C++ is quicker to build and to run, but on a GPU it would need the CUDA toolkit.
-    options = _OPTIONS | {"cpp_wrapper": all(tensor.is_cpu for tensor in inputs)}
     try:
         get_cpp_compiler()
-        return standalone_compile(
-            graph, list(inputs), dynamic_shapes="from_example_inputs", options={"config_patches": options}
-        )
+        return _run_inductor(graph, inputs)
     except InvalidCxxCompiler:
         raise CompileError("there is no working C++ compiler") from None
     except Exception as error:  # Inductor has no one kind of error, and the eager result is at hand.
         summary = str(error).strip().partition("\n")[0]
         raise CompileError(f"PyTorch cannot compile it ({type(error).__name__}: {summary})") from error
+
+
+def _run_inductor(graph: fx.GraphModule, inputs: list[Tensor]) -> Program:
+    from torch._functorch import config as tracing
+    from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+    from torch._inductor.decomposition import select_decomp_table
+
+    on_cpu = all(tensor.is_cpu for tensor in inputs)
+    kept = KEPT_KERNELS if on_cpu else ()
+    bare_programs: list[Program] = []
+
+    def compile_traced(traced: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+        traced.graph.eliminate_dead_code()
+        for node in traced.graph.nodes:
+            if node.target in kept:
+                node.meta["should_fallback"] = True
+        is_bare = _count_ends(traced) == _count_ends(graph)
+        compiled = compile_fx_inner(traced, *args, **kwargs)
+        if is_bare:
+            bare_programs.append(getattr(compiled, "current_callable", compiled))
+        return compiled
+
+    # Calling the kernels from C++ is quicker to build and to run, but on a GPU it would need the CUDA toolkit.
+    options = _OPTIONS | {"cpp_wrapper": on_cpu}
+    decompositions = {key: value for key, value in select_decomp_table().items() if key not in kept}
+    source = rewrite(graph) if on_cpu else copy.deepcopy(graph)
+    with tracing.patch(enable_autograd_cache=False):  # type: ignore[attr-defined]
+        wrapped: Any = compile_fx(source, list(inputs), compile_traced, options, decompositions, ignore_shape_env=True)
+    # The wrapper takes a fifth of a small step, and has work to do only where tracing changed the inputs or outputs.
+    return bare_programs[0] if bare_programs else lambda tensors: wrapped(*tensors)
+
+
+def _count_ends(graph: fx.GraphModule) -> tuple[int, int]:
+    return len(graph.graph.find_nodes(op="placeholder")), len(tree_leaves(graph.graph.output_node().args))

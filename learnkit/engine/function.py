@@ -2,21 +2,20 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
-from torch.utils._pytree import TreeSpec
 
 from learnkit.engine.compiler import CompileError, Program, compile_graph, is_compiled
+from learnkit.engine.payoff import MEASURED_CALL, Payoff
 from learnkit.engine.python_state import PythonState
 from learnkit.engine.recording import Recording
 from learnkit.engine.settings import Settings, current_settings
 
 log = logging.getLogger(__name__)
 
-# Compiling takes about as long as this many eager steps of a small model lose to compiled ones.
-COMPILE_AFTER = 20_000
 MAX_SHAPES = 8
 MAX_VERSIONS = 3
 MAX_UNSETTLED_CALLS = 4
@@ -27,10 +26,11 @@ class Engine:
 
     ``mode`` is ``eager``, ``compiled`` or ``auto``; by default what ``--engine`` or
     ``$LEARNKIT_ENGINE`` says. ``auto`` compiles a function for a batch shape once it has been called
-    ``compile_after`` times with that shape, so the switch never depends on a clock.
+    ``compile_after`` times with that shape. By default that number is estimated from the function's
+    operations, so the switch never depends on a clock.
     """
 
-    def __init__(self, mode: str | None = None, compile_after: int = COMPILE_AFTER) -> None:
+    def __init__(self, mode: str | None = None, compile_after: int | None = None) -> None:
         self.mode = (Settings(engine=mode) if mode else current_settings()).choose_engine()
         self.compile_after = compile_after
         self.functions: dict[str, Function] = {}
@@ -56,7 +56,8 @@ class _Replay(NamedTuple):
     program: Program
     state: list[Tensor]
     python_state: PythonState
-    structure: TreeSpec | None
+    is_unchanged: Callable[[], bool]
+    pack: Callable[[Sequence[Tensor]], Any]
 
 
 @dataclasses.dataclass
@@ -64,6 +65,7 @@ class _History:
     """What has happened with one batch shape. A resumed run decides from it as the unbroken run would."""
 
     calls: int = 0
+    compile_after: int | None = None
     unsettled_calls: int = 0
     versions: list[str] = dataclasses.field(default_factory=list)
     candidate: str | None = None
@@ -103,12 +105,12 @@ class Function:
         history.calls += 1
         change = None
         if replay := self._replays.get(shape):
-            if (change := replay.python_state.find_change()) is None:
+            if replay.is_unchanged() or (change := replay.python_state.find_change()) is None:
                 history.unsettled_calls = 0
                 return self._run(replay, arguments)
             del self._replays[shape]
         if not self._is_worth_compiling(history):
-            return self._function(*arguments)
+            return self._run_eagerly(history, arguments)
         recording = Recording(self._function, _distinct(arguments))
         try:
             replay = self._compile(recording, history, change)
@@ -135,7 +137,8 @@ class Function:
         return self._by_shape[shape]
 
     def _is_worth_compiling(self, history: _History) -> bool:
-        if self._engine.mode == "auto" and history.calls <= self._engine.compile_after:
+        wait = history.compile_after if self._engine.compile_after is None else self._engine.compile_after
+        if self._engine.mode == "auto" and (wait is None or history.calls <= wait):
             return False
         if history.unsettled_calls > MAX_UNSETTLED_CALLS:
             return False
@@ -145,8 +148,6 @@ class Function:
         """A stand-in for the recorded call; ``None`` if a later call may yet give one."""
         if obstacle := recording.find_obstacle():
             raise CompileError(obstacle)
-        if self._engine.mode == "auto" and recording.has_convolutions():
-            raise CompileError("compiling does not make convolutions faster")
         # A first call may set something up, so a side effect counts only if it keeps happening.
         side_effect = recording.find_side_effect()
         history.unsettled_calls += 1
@@ -168,7 +169,8 @@ class Function:
         program = compile_graph(graph, [*recording.state, *recording.arguments], fingerprint)
         if fingerprint not in history.versions:
             history.versions.append(fingerprint)
-        return _Replay(program, recording.state, recording.python_state, recording.structure)
+        watched = recording.python_state
+        return _Replay(program, recording.state, watched, watched.make_quick_check(), recording.make_packer())
 
     def _give_up(self, reason: str) -> None:
         self.why_eager = reason
@@ -176,10 +178,23 @@ class Function:
         level = logging.WARNING if self._engine.mode == "compiled" else logging.INFO
         log.log(level, "Running %s eagerly, because %s.", self.name, reason)
 
+    def _run_eagerly(self, history: _History, arguments: tuple[Tensor, ...]) -> Any:
+        if history.compile_after is not None or history.calls < MEASURED_CALL:
+            return self._function(*arguments)
+        with Payoff() as payoff:
+            result = self._function(*arguments)
+        history.compile_after = payoff.count_calls()
+        return result
+
     def _run(self, replay: _Replay, arguments: tuple[Tensor, ...]) -> Any:
-        outputs = replay.program(*replay.state, *arguments)
+        had_grad = torch.is_grad_enabled()
+        torch._C._set_grad_enabled(False)  # torch.no_grad takes a fiftieth of a small step.
+        try:
+            outputs = replay.program([*replay.state, *arguments])
+        finally:
+            torch._C._set_grad_enabled(had_grad)
         self.ran_compiled = True
-        return None if replay.structure is None else replay.structure.unflatten(outputs)
+        return replay.pack(outputs)
 
 
 def _distinct(arguments: tuple[Tensor, ...]) -> list[Tensor]:

@@ -12,7 +12,6 @@ import contextlib
 import dis
 import functools
 import gc
-import operator
 import re
 import sys
 import types
@@ -22,12 +21,8 @@ from typing import Any
 import numpy as np
 import torch
 
-_CONSTANTS = (
-    *(type(None), bool, int, float, complex, str, bytes, range, slice, type(...), np.generic, np.dtype),
-    *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, np.ufunc, type(np.mean)),
-    *(property, types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType),
-    *(types.MethodDescriptorType, types.ClassMethodDescriptorType, types.UnionType, types.GenericAlias),
-)
+from learnkit.engine.watchlist import CONSTANTS, Watchlist
+
 _IMPURE_BUILTINS = (
     *("print", "input", "open", "breakpoint", "id", "hash", "eval", "exec", "__import__"),
     *("vars", "globals", "locals", "dir", "setattr", "delattr", "fromfile"),
@@ -55,12 +50,7 @@ class PythonState:
         self._reached: dict[int, object] = {}
         self._namespaces: list[tuple[Any, str]] = []
         self._modules: list[tuple[Any, str]] = []
-        self._items = _Watch(operator.getitem)
-        self._fields = _Watch(getattr)
-        self._summaries = _Watch(lambda value, summarise: summarise(value))
-        self._sized: list[Any] = []
-        self._sizes: list[int] = []
-        self._size_labels: list[str] = []
+        self._watch = Watchlist()
         self._reach(function, "the step")
 
     @contextlib.contextmanager
@@ -85,9 +75,11 @@ class PythonState:
 
     def find_change(self) -> str | None:
         """The name of something that is no longer as it was, if anything."""
-        if (sizes := list(map(len, self._sized))) != self._sizes:
-            return self._size_labels[list(map(operator.eq, sizes, self._sizes)).index(False)]
-        return self._items.find_change() or self._fields.find_change() or self._summaries.find_change()
+        return self._watch.find_change()
+
+    def make_quick_check(self) -> Callable[[], bool]:
+        """A function that says, in a third of the time, that :meth:`find_change` would find nothing."""
+        return self._watch.make_quick_check()
 
     def _on_event(self, frame: types.FrameType, event: str, argument: Any) -> None:
         if event == "call" and frame.f_code not in self._codes:
@@ -138,18 +130,18 @@ class PythonState:
             self._watch_names(namespace, names, label)
 
     def _reach(self, value: Any, label: str) -> None:
-        if isinstance(value, _CONSTANTS) or id(value) in self._reached:
+        if isinstance(value, CONSTANTS) or id(value) in self._reached:
             return
         self._reached[id(value)] = value
         if isinstance(value, dict | list | tuple | set | frozenset):
             self._reach_container(value, label)
         elif isinstance(value, torch.Tensor):
-            self._fields.add(value, "requires_grad", f"{label}.requires_grad")
+            self._watch.add_field(value, "requires_grad", f"{label}.requires_grad")
             if isinstance(value, torch.nn.Parameter):
-                self._fields.add(value, "_backward_hooks", f"the hooks of {label}")
+                self._watch.add_field(value, "_backward_hooks", f"the hooks of {label}")
                 self._reach(value._backward_hooks, f"the hooks of {label}")
         elif isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_WATCHED_ARRAY and value.dtype != object:
-            self._summaries.add(value, np.ndarray.tobytes, label)
+            self._watch.add_summary(value, np.ndarray.tobytes, label)
         elif isinstance(value, types.ModuleType):
             if not _is_trusted(vars(value)):
                 self._modules.append((vars(value), value.__name__))
@@ -167,7 +159,7 @@ class PythonState:
                 self._watch_item(container, key, f"{label}[{key!r}]" if isinstance(key, int | str) else label)
         else:
             if isinstance(container, set):
-                self._summaries.add(container, frozenset, label)
+                self._watch.add_summary(container, frozenset, label)
             for item in container:
                 self._reach(item, label)
         if hasattr(container, "__dict__") and type(container).__module__ != "collections":
@@ -182,7 +174,7 @@ class PythonState:
                 or base is types.SimpleNamespace
             ):
                 continue
-            if base.__basicsize__ > _Plain.__basicsize__ and not issubclass(base, (*_CONSTANTS, tuple, dict, list)):
+            if base.__basicsize__ > _Plain.__basicsize__ and not issubclass(base, (*CONSTANTS, tuple, dict, list)):
                 self._refuse(f"it uses {label}, whose state cannot be watched")
             elif base is kind:
                 self._open(vars(base), base.__name__)
@@ -193,7 +185,7 @@ class PythonState:
     def _reach_callable(self, value: Any, label: str) -> bool:
         if isinstance(value, types.FunctionType):
             for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
-                if self._fields.add(cell, "cell_contents", name):
+                if self._watch.add_field(cell, "cell_contents", name):
                     self._reach(cell.cell_contents, name)
             self._reach((value.__defaults__, value.__kwdefaults__), f"a default of {value.__name__}")
             if not _is_trusted(value.__globals__):
@@ -241,51 +233,14 @@ class PythonState:
             self._watch_item(namespace, name, f"{label}.{name}")
 
     def _watch_item(self, container: Any, key: Any, label: str) -> None:
-        self._items.add(container, key, label)
+        self._watch.add_item(container, key, label)
         self._reach(container[key], label)
 
     def _watch_size(self, container: Any, label: str) -> None:
-        self._sized.append(container)
-        self._sizes.append(len(container))
-        self._size_labels.append(label)
+        self._watch.add_summary(container, len, label)
 
     def _refuse(self, reason: str) -> None:
         self.obstacle = self.obstacle or reason
-
-
-class _Watch:
-    """Values that are all read in one way, held in columns so that a check runs at C speed."""
-
-    def __init__(self, read: Callable[[Any, Any], Any]) -> None:
-        self._read = read
-        self._owners: list[Any] = []
-        self._keys: list[Any] = []
-        self._values: list[Any] = []
-        self._labels: list[str] = []
-
-    def add(self, owner: Any, key: Any, label: str) -> bool:
-        try:
-            self._values.append(self._read(owner, key))
-        except ValueError:  # A closure's variable that has no value yet.
-            return False
-        self._owners.append(owner)
-        self._keys.append(key)
-        self._labels.append(label)
-        return True
-
-    def find_change(self) -> str | None:
-        with contextlib.suppress(LookupError, ValueError):
-            if all(map(operator.is_, map(self._read, self._owners, self._keys), self._values)):
-                return None
-        for owner, key, old, label in zip(self._owners, self._keys, self._values, self._labels, strict=True):
-            try:
-                new = self._read(owner, key)
-            except (LookupError, ValueError):
-                return label
-            comparable = type(new) is type(old) and isinstance(old, (*_CONSTANTS, frozenset))
-            if new is not old and not (comparable and new == old):
-                return label
-        return None
 
 
 def _is_trusted(module_globals: dict[str, Any]) -> bool:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, fx
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten, tree_leaves
+from torch.utils._pytree import tree_leaves, tree_structure
 
 from learnkit.engine.noise import get_torch_state, set_torch_state
 from learnkit.engine.python_state import PythonState
@@ -40,9 +40,7 @@ class Recording:
         with torch.autograd.set_multithreading_enabled(False), self._calls, self._operations:
             with self.python_state.watching():
                 self.result = function(*arguments)
-        leaves, structure = tree_flatten(self.result)
-        self.outputs: list[Tensor] = [] if self.result is None else leaves
-        self.structure = None if self.result is None else structure
+        self.outputs: list[Tensor] = [] if self.result is None else tree_leaves(self.result)
         self._operations.note_inputs(self.outputs)
         self.state = [*self._operations.state, *self._operations.constants.values()]
 
@@ -58,8 +56,14 @@ class Recording:
             return "it uses a tensor whose origin cannot be traced"
         return None
 
-    def has_convolutions(self) -> bool:
-        return any("convolution" in operation.__name__ for operation, *_ in self._operations.log)
+    def make_packer(self) -> Callable[[Sequence[Tensor]], Any]:
+        """A function that arranges the graph's outputs as the call's result was. The usual ones skip the slow way."""
+        if self.result is None:
+            return lambda outputs: None
+        if type(self.result) is dict and all(isinstance(value, Tensor) for value in self.result.values()):
+            keys = tuple(self.result)
+            return lambda outputs: dict(zip(keys, outputs, strict=True))
+        return tree_structure(self.result).unflatten
 
     def undo(self) -> None:
         """Put tensors and PyTorch's generators back as they were before the call."""
@@ -95,21 +99,28 @@ class Recording:
         return hashlib.sha256(repr((graph.code, layouts, aliases, torch.get_num_threads())).encode()).hexdigest()[:32]
 
 
-class _Operations(TorchDispatchMode):
+class Watcher(TorchDispatchMode):
     """Sees each primitive operation, those of the backward pass too."""
 
-    def __init__(self, arguments: Sequence[Tensor]) -> None:
+    def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or the first operation would import it, which takes seconds.
+
+
+class _Operations(Watcher):
+    """Logs the operations, and finds the tensors that they use."""
+
+    def __init__(self, arguments: Sequence[Tensor]) -> None:
+        super().__init__()
         self.log: list[tuple[Any, Any, Any, Any]] = []
         self.state: list[Tensor] = []
         self.constants: dict[int, Tensor] = {}
         self.originals = [(tensor, tensor.detach().clone()) for tensor in arguments]
         self.obstacle: str | None = None
         self._known = set(map(id, arguments))
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Or the first operation would import it, while we are watching Python.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -146,6 +157,8 @@ def _find_obstacle(operation: Any, inputs: list[Any]) -> str | None:
             return f"the size of the result of {name} depends on the data"
     if any(isinstance(value, torch.Generator) for value in inputs):
         return f"it gives {name} a generator of its own"
+    if operation.namespace == "c10d":
+        return "it exchanges values with the other processes"
     if "rnn" in name:
         return _RECURRENT
     return None

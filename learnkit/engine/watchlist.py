@@ -1,0 +1,78 @@
+"""Remember many Python values, and tell whether any has been replaced since."""
+
+import operator
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+CONSTANTS = (
+    *(type(None), bool, int, float, complex, str, bytes, range, slice, type(...), np.generic, np.dtype),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, np.ufunc, type(np.mean)),
+    *(property, types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType),
+    *(types.MethodDescriptorType, types.ClassMethodDescriptorType, types.UnionType, types.GenericAlias),
+)
+
+
+class _Entry(NamedTuple):
+    read: Callable[[Any, Any], Any]
+    owner: Any
+    key: Any
+    value: Any
+    label: str
+    test: str
+    """That it is unchanged, as source code in terms of the owner, the key and the value."""
+
+
+class Watchlist:
+    """Each ``label`` is what :meth:`find_change` will call the value."""
+
+    def __init__(self) -> None:
+        self._entries: list[_Entry] = []
+
+    def add_item(self, container: Any, key: Any, label: str) -> None:
+        self._add(operator.getitem, container, key, label, "{owner}[{key}] is {value}")
+
+    def add_field(self, owner: Any, name: str, label: str) -> bool:
+        """Whether it has a value, which a closure's variable may not have yet."""
+        try:
+            self._add(getattr, owner, name, label, f"{{owner}}.{name} is {{value}}")
+        except ValueError:
+            return False
+        return True
+
+    def add_summary(self, owner: Any, summarise: Callable[[Any], Any], label: str) -> None:
+        self._add(lambda owner, summarise: summarise(owner), owner, summarise, label, "{key}({owner}) == {value}")
+
+    def find_change(self) -> str | None:
+        for entry in self._entries:
+            try:
+                old, new = entry.value, entry.read(entry.owner, entry.key)
+            except (LookupError, ValueError):
+                return entry.label
+            comparable = type(new) is type(old) and isinstance(old, (*CONSTANTS, frozenset))
+            if new is not old and not (comparable and new == old):
+                return entry.label
+        return None
+
+    def make_quick_check(self) -> Callable[[], bool]:
+        """All the tests as one expression, since a loop over them would take a tenth of a small step."""
+        tests, namespace = [], {}
+        for index, entry in enumerate(self._entries):
+            names = {part: f"{part}_{index}" for part in ("owner", "key", "value")}
+            namespace |= {name: getattr(entry, part) for part, name in names.items()}
+            tests.append(entry.test.format(**names))
+        are_same: Callable[[], bool] = eval(f"lambda: {' and '.join(['True', *tests])}", namespace)
+
+        def check() -> bool:
+            try:
+                return are_same()
+            except (LookupError, ValueError):
+                return False
+
+        return check
+
+    def _add(self, read: Callable[[Any, Any], Any], owner: Any, key: Any, label: str, test: str) -> None:
+        self._entries.append(_Entry(read, owner, key, read(owner, key), label, test))
