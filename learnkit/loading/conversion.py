@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from learnkit.compat.rewriting import rewrite_config
+from learnkit.compat.rewriting import keep_references, rewrite_config
 from learnkit.config.source import Source
 from learnkit.errors import InputError
 from learnkit.loading.models import load
@@ -64,18 +64,17 @@ def _convert_config(old: Path, new: Path) -> None:
     text = rewrite_config(source)
     if "!" not in text and "extends" not in text:
         raise InputError(f"{old} is neither a pickle nor a config with an !obj: in it.")
+    newline = "\r\n" if re.search(rb"\r\0*\n", old.read_bytes()) else "\n"
     prepare_to_write(new)
+    text = keep_references(Source(text, source.name), old, new)
     with write_atomically(new) as file:
-        file.write(text.replace("\n", "\r\n" if b"\r\n" in old.read_bytes() else "\n").encode())
+        file.write(text.replace("\n", newline).encode())
     if text == source.text:
         log.warning("Nothing in %s had to be changed.", old)
-    if not new.parent.samefile(old.parent) and (neighbours := _find_neighbours(old.parent, text)):
-        log.warning("The config seems to use %s, beside the old file. Put the same beside the new.", neighbours)
+    modules = set(re.findall(r"!(?:obj:|import[: '\"]+)(\w+)", text)) - {"learnkit"}
+    for module in sorted(name for name in modules if _has_module(old.parent, name) > _has_module(new.parent, name)):
+        log.warning("The module %s lies beside the old config. Run from %s, or move it too.", module, old.parent)
 
 
-def _find_neighbours(folder: Path, text: str) -> str:
-    """The files and modules in ``folder`` that ``text`` names."""
-    words = set(re.findall(r"[\w.-]+", text)) | {
-        f"{name}{end}" for name in re.findall(r"!obj:(\w+)", text) for end in ("", ".py")
-    }
-    return ", ".join(sorted(word for word in words - {"learnkit"} if word.strip(".") and os.path.exists(folder / word)))
+def _has_module(folder: Path, name: str) -> bool:
+    return (folder / name).is_dir() or (folder / f"{name}.py").is_file()

@@ -88,7 +88,7 @@ PATCHES = _Patches()
 def _list_family(base: type) -> set[type]:
     """``base``, and those of learnkit's classes that derive from it."""
 
-    def descend(kind: type) -> Iterator[type]:
+    def descend(kind: Any) -> Iterator[type]:
         yield kind
         for child in kind.__subclasses__():
             yield from descend(child)

@@ -10,7 +10,7 @@ from yaml import MappingNode, Node, ScalarNode
 from learnkit.config import ConfigError, Problem
 from learnkit.config.slips import read_nodes
 from learnkit.config.source import Draft, Edit, Place, Source
-from learnkit.config.syntax import children, mask_variables, walk
+from learnkit.config.syntax import TEXT, children, mask_variables, walk
 from learnkit.config.variables import UNFILLED, fill_holes
 
 ALIAS = "!<alias>"
@@ -22,14 +22,21 @@ _COMMENT = re.compile(r"(?<!\S)#.*")
 class _Loader(yaml.SafeLoader):
     """Keeps an alias as a node of its own, whose ``target`` is the node that it stands for."""
 
+    def __init__(self, text: str) -> None:
+        self._masked = mask_variables(text) + "\0"
+        super().__init__(text)
+
+    def peek(self, index: int = 0) -> str:
+        return self._masked[self.pointer + index]
+
     def compose_node(self, parent: Node | None, index: Any) -> Node:
-        event = self.peek_event()  # type: ignore[no-untyped-call]
+        event: Any = self.peek_event()  # type: ignore[no-untyped-call]
         if isinstance(event, yaml.AliasEvent):
             alias = ScalarNode(ALIAS, self.get_event().anchor, event.start_mark, event.end_mark)  # type: ignore[no-untyped-call]
             vars(alias)["target"] = self.anchors.get(event.anchor, alias)
             return alias
         self.anchors.pop(event.anchor, None)
-        return super().compose_node(parent, index)  # type: ignore[return-value]
+        return super().compose_node(parent, index)
 
 
 class Layout:
@@ -132,7 +139,7 @@ class Layout:
         if problems:
             places = (Place(self.source, self.source.line_starts[p.line - 1] + p.column - 1) for p in problems)
             raise ConfigError(Problem.at(place, each.message) for place, each in zip(places, problems, strict=True))
-        return _Loader(mask_variables(masked)).get_single_node() or yaml.compose("''")
+        return _Loader(masked).get_single_node() or ScalarNode(TEXT, "", Place(self.source, 0), Place(self.source, 0))
 
     def _skip(self, pattern: re.Pattern[str], position: int) -> int:
         match = pattern.match(self.text, position)

@@ -1,6 +1,5 @@
 """Put each old object of a config through the rules that loading it would, and write down what they change."""
 
-import json
 import logging
 import pkgutil
 from collections.abc import Iterator
@@ -120,7 +119,7 @@ class _Rewriter:
         new = {key: value for key, value in wanted.items() if key not in given or given[key] is not value}
         if old.keys() - own.keys() or ((old or new) and id(node) in self._merged):
             raise _MustStay("<< shares arguments of it that have changed")
-        heirs = {}  # For a new argument, the old one whose value it is, or holds.
+        heirs: dict[str, str] = {}  # For a new argument, the old one whose value it is, or holds.
         for key, value in new.items():
             free = (each for each in old if each not in heirs.values() and (each == key or each not in new))
             origins = (each for each in free if _holds(value, old[each]))
@@ -220,7 +219,7 @@ def _spell(value: Any, marked: Any = _holds) -> str:
     if isinstance(value, Call):
         arguments = ", ".join(f"{key}: {_spell(each, marked)}" for key, each in value.arguments.items())
         return f"{OBJECT}{_shorten(value.name)} {{{arguments}}}"
-    return yaml.safe_dump([json.loads(json.dumps(value))], default_flow_style=True, width=10**6).strip()[1:-1]
+    return yaml.safe_dump([value], default_flow_style=True, width=10**6).strip()[1:-1]
 
 
 def _shorten(name: str) -> str:
