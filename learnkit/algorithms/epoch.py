@@ -1,10 +1,12 @@
 """Where training stands within an epoch."""
 
 import contextlib
+import inspect
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from types import ModuleType
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -17,6 +19,9 @@ from learnkit.spaces.simple import ArraySpace
 from learnkit.storage.state import GENERATORS
 
 log = logging.getLogger(__name__)
+
+_MOST_PARTS = 100
+"""A larger container holds data."""
 
 
 class Cursor:
@@ -31,8 +36,8 @@ class Cursor:
         self._space, self._device = space, device
         # What our own iterator gives is valid already, and a small step would notice a second look.
         self._is_ready = type(batches) is DatasetIterator and (device is None or device.type == "cpu")
-        if position and hasattr(batches, "position"):
-            batches.position = position
+        if position and _has_position(batches):
+            cast(Any, batches).position = position
         elif position:
             log.warning(
                 "%s has no `position`, so its first %d batches are read again.", type(batches).__name__, position
@@ -61,8 +66,7 @@ def admit(batch: Sequence[Any], space: CompositeSpace, device: torch.device | No
 
 def capture_noise(dataset: object) -> dict[str, Any]:
     """The generators from which a dataset's iterator may draw an epoch: the global ones, and its own."""
-    attributes = getattr(dataset, "__dict__", {})
-    own = {name: GENERATORS[type(rng)][0](rng) for name, rng in attributes.items() if type(rng) in GENERATORS}
+    own = {path: GENERATORS[type(rng)][0](rng) for path, rng in _find_generators(dataset)}
     return {"global": get_global_state(), "own": own}
 
 
@@ -72,9 +76,9 @@ def rewinding_noise(dataset: object, earlier: dict[str, Any]) -> Iterator[None]:
 
     def install(noise: dict[str, Any]) -> None:
         set_global_state(noise["global"])
-        for name, state in noise["own"].items():
-            if type(rng := getattr(dataset, name, None)) in GENERATORS:
-                GENERATORS[type(rng)][1](rng, state)
+        for path, rng in _find_generators(dataset):
+            if path in noise["own"]:
+                GENERATORS[type(rng)][1](rng, noise["own"][path])
 
     present = capture_noise(dataset)
     install(earlier)
@@ -82,6 +86,26 @@ def rewinding_noise(dataset: object, earlier: dict[str, Any]) -> Iterator[None]:
         yield
     finally:
         install(present)
+
+
+def _has_position(batches: object) -> bool:
+    """A wrapper that only passes reads on would show the position of the iterator inside it, but never move that."""
+    is_own = inspect.getattr_static(batches, "position", None) is not None
+    return hasattr(batches, "position") and (is_own or type(batches).__setattr__ is not object.__setattr__)
+
+
+def _find_generators(owner: object, depth: int = 5) -> Iterator[tuple[str, Any]]:
+    """Each generator in ``owner`` or in its parts, such as an augmenter, with the path to it."""
+    if isinstance(owner, list | tuple):
+        parts: Any = dict(enumerate(owner)) if len(owner) <= _MOST_PARTS else {}
+    else:
+        parts = owner if isinstance(owner, dict) else getattr(owner, "__dict__", {})
+    if depth and len(parts) <= _MOST_PARTS and not isinstance(owner, type | ModuleType):
+        for name, part in parts.items():
+            if type(part) in GENERATORS:
+                yield str(name), part
+            else:
+                yield from ((f"{name}.{path}", rng) for path, rng in _find_generators(part, depth - 1))
 
 
 class EmptyBatches:

@@ -1,10 +1,38 @@
-"""Look at trained models, and use them."""
+"""Look at trained models, and use them.
 
-from learnkit.analysis.diagnosis import Finding, Remedy, diagnose
-from learnkit.analysis.evaluation import evaluate
-from learnkit.analysis.exporting.files import export
-from learnkit.analysis.inspection import inspect_model
-from learnkit.analysis.prediction import predict
-from learnkit.analysis.report import write_report
+Names load on first use, so that reading a run's curves does not import PyTorch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from learnkit.analysis.diagnosis import Finding, Remedy, diagnose
+    from learnkit.analysis.evaluation import evaluate
+    from learnkit.analysis.exporting.files import export
+    from learnkit.analysis.inspection import inspect_model
+    from learnkit.analysis.prediction import predict
+    from learnkit.analysis.report import write_report
 
 __all__ = ["Finding", "Remedy", "diagnose", "evaluate", "export", "inspect_model", "predict", "write_report"]
+
+_HOMES = {
+    "Finding": "diagnosis",
+    "Remedy": "diagnosis",
+    "diagnose": "diagnosis",
+    "evaluate": "evaluation",
+    "export": "exporting.files",
+    "inspect_model": "inspection",
+    "predict": "prediction",
+    "write_report": "report",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

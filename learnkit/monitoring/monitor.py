@@ -97,8 +97,9 @@ class Monitor:
         for name, each in datasets.items():
             batches = num_batches
             if at_most and num_batches and not mode.startswith("random_"):
+                specs = _find_stored_specs(each)
                 whole = each.iterator(
-                    mode=mode, batch_size=batch_size, num_batches=None, rng=0, data_specs=None, return_tuple=True
+                    mode=mode, batch_size=batch_size, num_batches=None, rng=0, data_specs=specs, return_tuple=True
                 )
                 batches = min(num_batches, getattr(whole, "num_batches", num_batches))
             self.add_dataset(each, mode, batch_size, batches, name=name, every=(every or {}).get(name, 1))
@@ -385,6 +386,14 @@ class Monitor:
         if name not in home:
             home[name] = self.channels.pop(name, Channel(name))
         return home[name]
+
+
+def _find_stored_specs(dataset: Any) -> DataSpecs:
+    """A user's own iterator may have no default for ``data_specs``."""
+    try:
+        return DataSpecsMapping(dataset.get_data_specs()).flat_specs
+    except (AttributeError, NotImplementedError):
+        return DataSpecsMapping(NO_DATA).flat_specs
 
 
 def _accepts(function: Callable[..., Any], arguments: int) -> bool:
