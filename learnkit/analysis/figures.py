@@ -162,12 +162,11 @@ def _draw_panel(figure: Any, box: Box, panel: Panel) -> None:
     for line in panel.lines:
         look = _choose_look(line, panel.joined)
         line = line.thin(int(50 * width)) if panel.joined else line
-        y = panel.y_scale.place(line.y)
-        is_drawn = np.pad(np.isfinite(y), 1)
+        is_drawn = np.pad(np.isfinite(line.y), 1)
         # A value with no neighbour to be joined to would not show.
         if "marker" not in look and (alone := is_drawn[1:-1] & ~is_drawn[:-2] & ~is_drawn[2:]).any():
             look |= {"marker": "o", "markevery": alone}
-        draw(panel.x_scale.place(line.x), y, **look)
+        draw(panel.x_scale.place(line.x), panel.y_scale.place(line.y), **look)
     for x, label in across.items():
         _write(figure, left + width * (x - x0) / (x1 - x0), top + height + 0.17, label, color=_GREY, ha="center")
     for y, label in upwards.items():
@@ -227,7 +226,8 @@ def _choose_keys(lines: Sequence[Line]) -> dict[str, Line]:
 def _draw_legend(figure: Any, keys: dict[str, Line], corner: Sequence[float], columns: int, joined: bool) -> None:
     from matplotlib.lines import Line2D
 
-    handles = [Line2D([], [], **_choose_look(line, joined) | {"alpha": 1, "markersize": 5}) for line in keys.values()]
+    plain: dict[str, Any] = {"alpha": 1, "markersize": 5}
+    handles = [Line2D([], [], **_choose_look(line, joined) | plain) for line in keys.values()]
     # The texts go in afterwards, since a legend may leave out a label that begins with an underscore.
     legend = figure.legend(
         handles, ["?"] * len(keys), loc="upper left", bbox_to_anchor=corner, ncols=columns, borderaxespad=0

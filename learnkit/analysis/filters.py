@@ -30,14 +30,18 @@ def find_filters(model: nn.Module, layer: str | None = None, shape: Shape | None
     In a grid, zero is grey and each filter has a scale of its own. ``shape`` says how inputs are images.
     """
     name, is_first = _choose_weights(model, layer)
-    path, _, key = name.rpartition(".")
-    owner = model.get_submodule(path)
-    weights = model.get_parameter(name).detach().cpu().double().numpy()
+    parameter = dict(model.named_parameters())[name]
+    # By identity, since a container may leave steps out of a parameter's name.
+    holders = [module for module in model.modules() if any(each is parameter for each in module.parameters())]
+    owner = next(module for module in holders if any(each is parameter for each in module.parameters(recurse=False)))
+    weights, key = parameter.detach().cpu().double().numpy(), name.rpartition(".")[2]
+    if weights.ndim == 6:  # A locally connected layer has kernels for each position.
+        weights = weights.transpose(0, 4, 5, 1, 2, 3).reshape(-1, *weights.shape[1:4])
     if weights.ndim == 4:
         return _make_grid(name, weights.transpose(0, 2, 3, 1))
     is_by_unit = weights.ndim != 2 or ("weight" in key and not isinstance(owner, nn.Embedding | nn.EmbeddingBag))
     rows = weights.reshape(len(weights), -1) if is_by_unit else weights.T
-    holder = _find_holder(model, path)
+    holder = next((module for module in reversed(holders) if hasattr(module, "input_space")), model)
     if isinstance(getattr(holder, "input_space", None), Conv2DSpace):
         found, by_channel = find_image_shape(holder, rows.shape[1], shape), isinstance(holder, TorchLayer)
     else:
@@ -75,13 +79,6 @@ def _choose_weights(model: nn.Module, layer: str | None) -> tuple[str, bool]:
         layers = dict.fromkeys(name.rpartition(".")[0] or name for name in names)
         raise InputError(f"There is no layer {layer!r} with weights. {suggest(layer, layers)}")
     return chosen[0], chosen[0] == names[0]
-
-
-def _find_holder(model: nn.Module, path: str) -> nn.Module:
-    """The innermost module, at ``path`` or above it, that knows its input space."""
-    while path and not hasattr(model.get_submodule(path), "input_space"):
-        path = path.rpartition(".")[0]
-    return model.get_submodule(path)
 
 
 def _make_grid(name: str, filters: np.ndarray) -> Grid:

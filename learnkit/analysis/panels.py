@@ -72,9 +72,12 @@ class Panel:
 
 
 def lay_out_curves(
-    runs: Sequence[Run], globs: Sequence[str] = (), axis: str = "epochs", scale: ScaleName = "auto"
+    runs: Sequence[Run], globs: Sequence[str] = (), axis: str | None = None, scale: ScaleName = "auto"
 ) -> list[Panel]:
-    """The channels that match the ``globs``, or else the usual ones, against one of the ``AXES``."""
+    """The channels that match the ``globs``, or else the usual ones, against one of the ``AXES``.
+
+    That is epochs by default; but examples before the first epoch has ended, as its length is not known till then.
+    """
     names = dict.fromkeys(name for run in runs for name in run.records)
     if not names:
         subject = f"{runs[0].path} has no" if len(runs) == 1 else "None of these runs has"
@@ -87,14 +90,16 @@ def lay_out_curves(
     if not globs and len(groups) > 1 and rates and len(np.unique(np.concatenate(rates))) == 1:
         del groups[_RATE]  # One flat line says too little for a panel.
     datasets = list(dict.fromkeys(dataset for group in groups.values() for dataset in group if dataset))
+    reach = max(curve.epochs[-1] for run in runs for curve in run.records.values())
+    along = axis or ("examples" if 0 < reach < 1 else "epochs")
     for run in runs:
-        _check_run(run, chosen, axis)
+        _check_run(run, chosen, along)
 
     def make_line(index: int, run: Run, dataset: str, name: str) -> Line:
         curve, style = run.records[name], datasets.index(dataset) if dataset else None
         if len(runs) == 1:
-            return Line(dataset, getattr(curve, axis), curve.values, len(datasets) if style is None else style)
-        return Line(dataset, getattr(curve, axis), curve.values, index, dashes[dataset], run.name)
+            return Line(dataset, getattr(curve, along), curve.values, len(datasets) if style is None else style)
+        return Line(dataset, getattr(curve, along), curve.values, index, dashes[dataset], run.name)
 
     # Runs are compared on held-out data, so that gets the solid line.
     dashes = {name: index for index, name in enumerate(sorted(datasets, key=lambda name: name in ("train", "running")))}
@@ -107,7 +112,7 @@ def lay_out_curves(
         twin = quantity.removeprefix("y_") if quantity.startswith("y_") else f"y_{quantity}"
         is_twin = twin in panels and not {line.run for line in panels[twin]} & {line.run for line in lines}
         panels.setdefault(twin if is_twin else quantity, []).extend(lines)
-    return [Panel(title, lines, axis, scale=scale) for title, lines in panels.items()]
+    return [Panel(title, lines, along, scale=scale) for title, lines in panels.items()]
 
 
 def _check_run(run: Run, chosen: Sequence[str], axis: str) -> None:

@@ -93,7 +93,8 @@ def find_image_shape(model: Any, width: int, shape: Shape | None = None) -> Shap
             size = "x".join(map(str, shape))
             raise InputError(f"An image of {size} has {math.prod(shape)} numbers, but here there are {width}.")
         return shape
-    for space in (getattr(model, name, None) for name in ("input_space", "image_space")):
+    for name in ("input_space", "image_space"):
+        space: Any = getattr(model, name, None)
         if hasattr(space, "num_channels") and math.prod(found := (*space.shape, space.num_channels)) == width:
             return found
     return None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from learnkit.analysis.panels import lay_out_curves
-from learnkit.analysis.pictures import Drawing, Matrix, Shape
+from learnkit.analysis.pictures import Drawing, Grid, Shape
 from learnkit.analysis.runs import Run, open_runs
 from learnkit.analysis.scales import ScaleName
 from learnkit.errors import InputError
@@ -61,7 +61,7 @@ class Plot:
     def lay_out(self, runs: Sequence[Run]) -> tuple[Sequence[Drawing], str]:
         """The drawings, and a heading for them."""
         if self.subject == "curves":
-            panels = lay_out_curves(runs, self.channels or (), self.x or "epochs", self.scale or "auto")
+            panels = lay_out_curves(runs, self.channels or (), self.x, self.scale or "auto")
             status = runs[0].status if runs[0].path.is_dir() else None
             return panels, "" if runs[1:] else runs[0].name + (
                 f" ({status})" if status not in (None, "finished") else ""
@@ -85,14 +85,16 @@ class Plot:
         from learnkit.analysis.filters import find_filters
         from learnkit.analysis.samples import find_samples
 
+        drawing: Drawing
         if self.subject == "weights":
-            weights = find_filters(run.model, self.layer, self.shape)
-            if isinstance(weights, Matrix) and not weights.inputs and not self.layer:
-                side = math.isqrt(inputs := weights.values.shape[1])
-                if side > 7 and side**2 == inputs:
-                    log.warning("If the inputs of %s are images, give --shape %dx%d.", run.name, side, side)
-            return weights
-        return find_samples(run, self.subject == "reconstructions", self.count, self.data, self.shape, self.seed or 0)
+            drawing = find_filters(run.model, self.layer, self.shape)
+        else:
+            reconstruct = self.subject == "reconstructions"
+            drawing = find_samples(run, reconstruct, self.count, self.data, self.shape, self.seed or 0)
+        side = math.isqrt(width := getattr(getattr(run.model, "input_space", None), "dim", 0))
+        if side > 7 and side**2 == width and not (isinstance(drawing, Grid) or self.layer):
+            log.warning("If the inputs of %s are images, give --shape %dx%d.", run.name, side, side)
+        return drawing
 
 
 def _name_model(run: Run) -> str:

@@ -45,7 +45,7 @@ class Curve:
 
     def get_epoch(self, index: int) -> int:
         """The number of the epoch in which, or at whose end, a record was made."""
-        return math.ceil(self.epochs[index])
+        return math.ceil(float(self.epochs[index]))
 
 
 class Run:

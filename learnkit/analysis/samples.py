@@ -49,7 +49,7 @@ def find_samples(
             length = number or _CHARACTERS
             return Passage(f"{count(length, 'character')} of sampled text", sample_text(model, length, temperature=0.8))
         if hasattr(model, "sample") and not reconstruct:
-            return _draw_samples(model, number, data and read_dataset(data), shape)
+            return _draw_samples(model, number, read_dataset(data) if data else None, shape)
         if can_reconstruct:
             return _reconstruct(model, number, read_dataset(data) if data else rebuild_dataset(run), shape)
     lacks = "no `reconstruct` method" if reconstruct else "neither a `sample` nor a `reconstruct` method"
@@ -83,8 +83,9 @@ def _reconstruct(model: Any, number: int | None, dataset: Dataset, shape: Shape 
     widths = {each.get_total_dimension() for each in spaces}
     if len(widths) == 1:
         seen = dataset.get_image_space(model.get_input_source()[0]) if len(spaces) > 1 else None
-        shape = find_image_shape(model, min(widths), shape or (seen and (*seen.shape, seen.num_channels)))
+        shape = find_image_shape(model, min(widths), shape or ((*seen.shape, seen.num_channels) if seen else None))
     inputs = _take_examples(model, dataset, number or (_PAIRS if shape else _POINTS))
+    made: Batch
     if isinstance(model, FactoredGatedAutoencoder):
         made = model.reconstructXY_NoiseFree(inputs)
     elif isinstance(model, VAE):

@@ -31,8 +31,8 @@ class Scale:
             return cls(0, 1)
         low, high, positive = float(values.min()), float(values.max()), values[values > 0]
         if kind != "linear" and low >= 0 and len(positive):
-            # On a linear axis most of a falling loss would lie flat along the bottom.
-            is_squashed = high / 20 > positive.min() and np.median(positive) - low < (high - low) / 8
+            # On a linear axis much of a falling loss would lie flat along the bottom.
+            is_squashed = high / 20 > positive.min() and np.quantile(positive, 0.4) - low < (high - low) / 8
             if kind == "log" or is_squashed:
                 least, most = math.log10(positive.min()), math.log10(high)
                 least, most = (least, most) if most - least > 1e-9 else (least - 0.5, most + 0.5)

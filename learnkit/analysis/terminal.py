@@ -169,7 +169,8 @@ def _has_colours(console: Console) -> bool:
 
 
 def _share(scale: Scale, places: Places) -> Places:
-    return (places - scale.low) / (scale.high - scale.low)
+    shares: Places = (places - scale.low) / (scale.high - scale.low)
+    return shares
 
 
 def _make_text(console: Console, text: str, style: str = "", keep: str = "") -> Text:

@@ -1,5 +1,6 @@
 """Filters and samples come out the right way round, for every layout and family."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,7 @@ def mlp(*parts, **options):
         lambda: mlp(layers.Linear(5)),
         lambda: mlp(layers.Linear(5), input_space=SPACE),
         lambda: mlp(layers.Linear(5), input_space=FIRST),
+        lambda: mlp(layers.FlattenerLayer(layers.CompositeLayer(layers=[layers.Linear(5)]))),
         lambda: mlp(nn.Linear(24, 5, bias=False)),
         lambda: mlp(nn.Linear(24, 5, bias=False), input_space=SPACE),
         lambda: models.TorchModel(nn.Sequential(nn.Flatten(), nn.Linear(24, 5, bias=False)), FIRST),
@@ -192,3 +194,19 @@ def test_the_dataset_in_a_model_file_is_not_run_as_a_program(source):
     with pytest.raises(InputError, match=r"just because a model file says so.*--data CONFIG"):
         find_samples(saved(model))
     assert not Path("made").exists()
+
+
+def test_a_missing_class_still_has_weights_but_no_samples():
+    Path("theirs.py").write_text(
+        "import torch\n"
+        "class Net(torch.nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.inner = torch.nn.Linear(24, 3)\n"
+    )
+    model = learnkit.load_yaml("!obj:learnkit.models.TorchModel {module: !obj:theirs.Net {}}")
+    learnkit.save("model.pkl", model)
+    del sys.modules["theirs"]
+    assert find_filters(open_run("model.pkl").model, shape=(2, 4, 3)).images.shape == (3, 2, 4, 3)
+    with pytest.raises(InputError, match=r"needs theirs\.Net.*--import theirs"):
+        find_samples(open_run("model.pkl"))

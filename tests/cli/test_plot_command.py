@@ -11,7 +11,7 @@ import pytest
 from matplotlib.image import imread
 
 from learnkit.train.folder import RunFolder
-from tests.helpers import CONFIGS
+from tests.helpers import CONFIGS, ROOT
 
 ODD = ["$\\frac{$", "_hidden", "[bold]x[/red]", ":smile:", "<b>&"]
 
@@ -131,6 +131,17 @@ def test_only_files_need_matplotlib(runs, command, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert "of the extra 'plot'" in command("plot", "a", "-o", "a.png").err
     assert command("plot", "a").status == 0
+
+
+def test_within_the_first_epoch_the_axis_is_examples(command):
+    RunFolder("a").write_text("monitor.csv", "epoch,batches,examples,seconds,objective\n0,0,0,0,2\n0,5,50,1,1")
+    assert "examples" in command("plot", "a").out
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("tests/families/format1/*/model.pkl")), ids=lambda x: x.parent.name)
+def test_every_family_is_inspected_and_has_weights(command, file):
+    assert "parameter " in command("inspect", file).out
+    assert re.search(r": \d+ (filters|units) ", command("plot", file, "--weights").out)
 
 
 def test_the_pictures_of_each_phase(command, monkeypatch):
