@@ -14,6 +14,7 @@ from learnkit.datasets.derived import DerivedDataset
 from learnkit.datasets.hdf5 import ArraysInFile
 from learnkit.datasets.preprocessing import AppliesToDataset, run_preprocessor
 from learnkit.datasets.tables.dataset import TableDataset
+from learnkit.datasets.text import Vocabulary
 from learnkit.datasets.vector_spaces import VectorSpacesDataset
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
@@ -160,7 +161,7 @@ class Split(Subset):
                 wholes[name].keep_examples(rows)
                 run_preprocessor(preprocessor, wholes[name], can_fit=name == "train")
         else:
-            if dataset.get_recipe() is not None:
+            if not isinstance(dataset.get_recipe(), Vocabulary | None):
                 log.warning(
                     "Whatever is fitted before a Split sees the held-out rows. Give the Split the preprocessor."
                 )

@@ -102,25 +102,26 @@ import numpy as np
 from learnkit.datasets import DenseDesignMatrix
 from learnkit.extensions import TrainExtension
 
-rng = np.random.RandomState(0)
+rng, notes = np.random.RandomState(0), []
 
 def load(noise=None):
     with open("loads.txt", "a") as file:
         file.write("x")
     data = np.load("data.npz")
-    X = data["X"] + {None: lambda: 0, "own": rng.rand, "global": np.random.rand}[noise]()
+    effect = {None: int, "own": rng.rand, "global": np.random.rand, "note": lambda: notes.append(1)}[noise]
+    X = data["X"] + (effect() or 0)
     return DenseDesignMatrix(X=X, y=data["y"], y_labels=3)
 
 class Meddler(TrainExtension):
     def __init__(self):
-        self.shift = np.random.rand()
+        self.shift = np.random.rand() + len(notes)
 
     def after_epoch(self):
         self.main_loop.dataset.X += self.shift + rng.rand()
 """
 
 
-@pytest.mark.parametrize(("noise", "is_shared"), [("null", True), ("own", False), ("global", False)])
+@pytest.mark.parametrize(("noise", "is_shared"), [("null", True), ("own", False), ("global", False), ("note", False)])
 def test_data_is_loaded_once_and_nothing_leaks_from_trial_to_trial(run, command, noise, is_shared):
     write_project(extra="extensions: [!obj:own.Meddler {}]\n", module=MEDDLER)
     dataset = f"dataset=!obj:own.load {{noise: {noise}}}"

@@ -38,7 +38,7 @@ class Experiment:
     remap: Mapping[str, str]
 
     def configure(self, point: Point) -> Config:
-        os.environ.update(describe_train_file(self.path))
+        os.environ.update(describe_train_file(os.path.abspath(self.path)))
         with blaming_axes(point):
             return Config(self.text, self.path, self.variables, [*self.overrides, *spell(point)], self.remap)
 
@@ -101,7 +101,7 @@ def blaming_axes(point: Point) -> Iterator[None]:
 
 def find_own_modules(folders: Sequence[Path]) -> dict[str, Path]:
     """The file or folder of each of the user's top-level modules: those imported from ``folders`` or from here."""
-    homes, found = {os.path.abspath(folder) for folder in [*folders, os.curdir]}, {}
+    homes, found = {os.getcwd(), *map(os.path.abspath, folders)}, {}
     for name, module in list(sys.modules.items()):
         if "." not in name and name not in ("learnkit", "__main__", "__mp_main__"):
             facts = getattr(module, "__dict__", {})

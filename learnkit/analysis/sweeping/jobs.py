@@ -19,7 +19,7 @@ from learnkit.analysis.sweeping.judging import Offer
 from learnkit.analysis.sweeping.pool import Ask
 from learnkit.analysis.sweeping.records import Options, Result
 from learnkit.analysis.sweeping.sharing import SharingResolver
-from learnkit.config import Config
+from learnkit.config import Config, ConfigError
 from learnkit.engine import Settings, use_settings
 from learnkit.errors import InputError, RunError
 from learnkit.extensions import FinishAfter, TrainExtension
@@ -64,7 +64,10 @@ class Rehearsal:
                 with blaming_axes(self.point):
                     findings.offer = self._rehearse()
             except InputError as error:
-                findings.mistake = error if hasattr(error, "problems") else InputError(str(error))
+                # With folds, positions would be those of a text that the user has never seen.
+                findings.mistake = (
+                    error if isinstance(error, ConfigError) and not self.fold else InputError(_explain(error))
+                )
             except (Exception, SystemExit) as error:
                 findings.failure = _explain(error) if isinstance(error, RunError) else traceback.format_exc().rstrip()
         return findings
@@ -181,8 +184,8 @@ def _require_end(train: Train) -> None:
 
 
 def _explain(error: BaseException) -> str:
-    if problems := getattr(error, "problems", None):
-        return str(problems[0].message)
+    if isinstance(error, ConfigError):
+        return error.problems[0].message
     return str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}"
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Self
 
-from learnkit.analysis.channels import should_rise
+from learnkit.analysis.channels import is_statistic, should_rise
 from learnkit.analysis.sweeping.folds import FOLD
 from learnkit.costs import NullDataSpecsMixin, SumOfCosts
 from learnkit.errors import InputError, suggest
@@ -113,7 +113,9 @@ def _find_usual_channel(offer: Offer, own: Judge | None, has_folds: bool) -> str
     elif dataset == "test":
         log.warning("The trials are judged on the test set, which then no longer tests the winner. Try --folds.")
     measures = [f"{offer.output_layer}_{name}" for name in ("bpc", "misclass", "mse", "nll")]
-    for channel in (_prefix(dataset) + measure for measure in [*measures, offer.main_term, "objective"]):
+    fallbacks = [offer.main_term, "objective", "reconstruction_error"]
+    for channel in (_prefix(dataset) + measure for measure in [*measures, "misclass", *fallbacks]):
         if channel in offer.channels:
             return channel
-    raise InputError(f"Say what to judge the trials by, with --minimize or --maximize. {suggest('', offer.channels)}")
+    likely = [name for name in offer.channels if name.startswith(_prefix(dataset)) and not is_statistic(name)]
+    raise InputError(f"Say what to judge the trials by, with --minimize or --maximize. {suggest('', likely)}")

@@ -164,7 +164,7 @@ def _serve(connection: Connection, threads: int | None) -> None:
     faulthandler.enable(2)
     if threads:
         torch.set_num_threads(threads)
-    with contextlib.suppress(EOFError, ConnectionError):
+    with contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
         while True:
             connection.send(connection.recv().run(ask))
 

@@ -35,6 +35,7 @@ def check_values(experiment: Experiment, axes: Sequence[Axis]) -> None:
 
 def rehearse(experiment: Experiment, axes: Sequence[Axis], options: Options, pool: Pool) -> Judge:
     """Build the experiment with each value and on each fold, and return what to judge it by."""
+    log.info("Checking the settings on one batch.")
     sound: list[tuple[Point, Offer]] = []
     failures: list[str] = []
 
@@ -61,7 +62,7 @@ def rehearse(experiment: Experiment, axes: Sequence[Axis], options: Options, poo
     for fold in range(1, folds + 1):
         findings = run(point, (fold, folds), records=fold == 1)
         if findings.offer is None:
-            problem = f"Fold {fold} of {folds} cannot be run.\n{findings.mistake or findings.failure}"
+            problem = f"Fold {fold} of {folds} cannot be run. {findings.mistake or findings.failure}"
             raise InputError(problem) if findings.mistake else RunError(problem)
         offer = findings.offer if fold == 1 else offer
     judge = choose_judge(offer, options.channel, options.higher_is_better, bool(folds))

@@ -41,8 +41,8 @@ class Scheduler:
                 if not pool.jobs:
                     break
                 self._collect(signals)
-            pool.interrupt()
             while pool.jobs:
+                pool.interrupt()  # Again and again, since a phase that was ending anyway takes no notice.
                 self._collect(signals)
         self._publish()
         if signals.signal_number:

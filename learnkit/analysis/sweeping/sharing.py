@@ -6,6 +6,7 @@ import mmap
 import pickle
 import random
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,20 +31,20 @@ _loaded: dict[str, bytes | None] = {}
 class SharingResolver(NameResolver):
     """Gives each trial a copy of the datasets and arrays that an earlier one loaded, as they were when new.
 
-    That is done for a call whose arguments are plain values, since it may change any other, and which draws no random
-    numbers, since later draws would differ without it. The user's own modules are imported afresh for each resolver.
+    That is done only for a call that can be skipped unnoticed: its arguments are plain values, it draws no random
+    numbers, and it sets no global of the user's own modules. Those are imported afresh for each resolver.
     """
 
     def __init__(self, folders: Sequence[Path]) -> None:
         super().__init__(folders)
-        self._homes = folders
+        self._homes, self._calls = folders, Counter[str]()
         own = find_own_modules(folders)
         for name in [name for name in sys.modules if name.partition(".")[0] in own]:
             del sys.modules[name]
 
     def call(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
         call = super().call
-        if not (_is_plain([args, kwargs]) and hasattr(function, "__qualname__")):
+        if not _is_plain([args, kwargs]) or "<" in getattr(function, "__qualname__", "<nameless>"):
             return call(function, args, kwargs)
         owner = getattr(function, "__self__", None)
         key = [function.__module__, function.__qualname__, owner, args, kwargs]
@@ -55,22 +56,25 @@ class SharingResolver(NameResolver):
 
     def _share(self, description: list[Any], load: Callable[[], Any]) -> Any:
         key = repr([*description, current_settings().seed, torch.get_default_dtype()])
+        self._calls[key] += 1
+        key += f" {self._calls[key]}"  # A second call need not give the same as the first.
         if key in _loaded:
             _loaded[key] = kept = _loaded.pop(key)
             return load() if kept is None else pickle.loads(kept)
-        before = self._observe_noise()
+        before = self._observe()
         value = load()
         is_data = isinstance(value, Dataset | np.ndarray)
-        _loaded[key] = _freeze(value) if is_data and self._observe_noise() == before else None
+        _loaded[key] = _freeze(value) if is_data and self._observe() == before else None
         while sum(len(kept or b"") for kept in _loaded.values()) > MOST_BYTES:
             del _loaded[next(iter(_loaded))]
         return value
 
-    def _observe_noise(self) -> bytes:
+    def _observe(self) -> object:
         own = find_own_modules(self._homes)
         modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] in own]
-        generators = [value for module in modules for value in vars(module).values() if isinstance(value, _GENERATORS)]
-        return get_noise_position() + (_freeze(generators) or b"")
+        values = [value for module in modules for name, value in vars(module).items() if not name.startswith("__")]
+        marks = [(id(value), isinstance(value, list | dict | set) and len(value)) for value in values]
+        return get_noise_position(), marks, _freeze([value for value in values if isinstance(value, _GENERATORS)])
 
 
 def _is_plain(value: Any) -> bool:
