@@ -70,7 +70,9 @@ def run_old_code(code):
     return namespace
 
 
-@pytest.mark.parametrize("name", ["Dense", "ByGet", "ByGetData", "OwnIterator", "DenseWithIterator", "Lazy"])
+@pytest.mark.parametrize(
+    "name", ["Dense", "OneHot", "OwnView", "ByGet", "ByGetData", "OwnIterator", "DenseWithIterator", "Lazy"]
+)
 def test_an_old_dataset_trains_as_a_design_matrix_does(name):
     assert_same_run(train(dataset=f"!obj:mine.{name} {{}}"), train(dataset=REFERENCE % "null"))
 

@@ -263,6 +263,17 @@ def _forget_assigned_specs(present: Method) -> Method:
     return set_topological_view
 
 
+def _keep_flat_targets(present: Method) -> Method:
+    """An old subclass goes on to index with its ``y``, and a column would broadcast there without an error."""
+
+    def read_matrix(dataset: Dataset, values: Any, name: str, labels: int | None) -> Any:
+        matrix = present(dataset, values, name, labels)
+        is_old = any(is_old_function(vars(kind).get("__init__")) for kind in type(dataset).__mro__)
+        return matrix[:, 0] if is_old and name == "y" and getattr(values, "ndim", None) == 1 else matrix
+
+    return read_matrix
+
+
 def _obey_own_view(present: Method) -> Method:
     def get_converter(dataset: Any, source: str, space: Space) -> Any:
         view = dataset.view_converter
@@ -326,6 +337,7 @@ FOR_OLD_CALLERS: dict[tuple[Any, str], Method] = {
 FOR_ALL_CALLERS: dict[tuple[Any, str], Callable[[Method], Method]] = {
     (DenseDesignMatrix, "get_data_specs"): _obey_assigned_specs,
     (DenseDesignMatrix, "set_topological_view"): _forget_assigned_specs,
+    (DenseDesignMatrix, "_read_matrix"): _keep_flat_targets,
     (DenseDesignMatrix, "get_converter"): _obey_own_view,
     (Preprocessor, "get_recipe"): _distrust_old_transform,
     (TrainingAlgorithm, "setup"): _name_parameters,
