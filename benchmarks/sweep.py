@@ -1,4 +1,4 @@
-"""The cost of a sweep of 20 short trials on the digits, as a share of that of the same runs by ``learnkit train``.
+"""The cost of a sweep of short trials on the digits, as a share of that of the same runs by ``learnkit train``.
 
 Both use one thread and do one run at a time. Processor time is compared, so other work on the machine matters little.
 """
@@ -29,7 +29,7 @@ def measure(*commands: list[str]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", default="auto", choices=("auto", "eager", "compiled"))
-    parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--trials", type=int, default=10)
     arguments = parser.parse_args()
     common = [str(CONFIG), "--engine", arguments.engine, "--set", "algorithm.termination_criterion.max_epochs=5"]
     rates = [str(number / 200) for number in range(1, arguments.trials + 1)]

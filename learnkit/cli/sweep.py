@@ -96,7 +96,7 @@ def _show_folds(ranked: list["Trial"], plan: "Plan", folder: "SweepFolder") -> N
 
 
 def _show_ranking(ranked: list["Trial"], plan: "Plan", folder: "SweepFolder") -> None:
-    from learnkit.analysis.sweeping.results import BEST, RESULTS, shorten
+    from learnkit.analysis.sweeping.results import BEST, RESULTS, abridge, shorten
 
     best, options = ranked[0], plan.options
     headers = ["rank", "trial", plan.judge.channel, *(["std"] if options.folds else [])]
@@ -106,7 +106,7 @@ def _show_ranking(ranked: list["Trial"], plan: "Plan", folder: "SweepFolder") ->
             trial.number,
             trial.score,
             *([trial.spread] if options.folds else []),
-            *trial.settings.values(),
+            *map(abridge, trial.settings.values()),
             trial.status,
         ]
         for place, trial in enumerate(ranked[:_ROWS_SHOWN], start=1)

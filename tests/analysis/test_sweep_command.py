@@ -207,6 +207,8 @@ def test_penalties_do_not_judge_and_maximising_turns_the_ranking_round(run):
         ([], "Say what to vary"),
         (["--folds", "3", "--trials", "5"], "Say what to vary"),
         (["--vary", "algorithm.learning_rat=1,2"], "--vary algorithm.learning_rat=1: SGD has no argument"),
+        (["--vary", "dim=1,2"], "Did you mean model.layers.0.dim?"),
+        (["--resume"], "no sweep of m.yaml under runs to resume"),
         (["--vary", "model.layers.5.dim=1,2"], "list of 2 items"),
         (["--vary", RATES, "--vary", "model.layers.0.dim=4,x,8"], "--vary model.layers.0.dim=x: "),
         (["--vary", RATES, "--vary", "model.layers.0.dim=0,4"], "--vary model.layers.0.dim=0: "),

@@ -1,14 +1,23 @@
 """Look at and edit the objects of a config that has not been built."""
 
+from collections.abc import Iterator
+
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from learnkit.config import Resolver
 from learnkit.config.build import name_in
-from learnkit.config.syntax import OBJECT, TEXT, pairs, tag_for
+from learnkit.config.syntax import OBJECT, TEXT, entries, pairs, tag_for
 
 
 def get_phases(root: Node) -> list[Node]:
     return list(root.value) if isinstance(root, SequenceNode) else [root]
+
+
+def list_paths(node: Node) -> Iterator[str]:
+    """The path of each value below ``node``."""
+    for step, child in entries(node).items():
+        yield step
+        yield from (f"{step}.{rest}" for rest in list_paths(child))
 
 
 def is_instance(node: Node, kind: type, resolver: Resolver) -> bool:
@@ -20,14 +29,14 @@ def is_instance(node: Node, kind: type, resolver: Resolver) -> bool:
 
 def put(node: Node, /, **arguments: Node | int | str | None) -> Node:
     """Set the ``arguments`` of the object or mapping at ``node``, or with ``None`` remove them. Returns ``node``."""
-    entries = {key.value: (key, value) for key, value in (pairs(node) if isinstance(node, MappingNode) else ())}
+    items = {key.value: (key, value) for key, value in (pairs(node) if isinstance(node, MappingNode) else ())}
     for name, value in arguments.items():
         if value is None:
-            entries.pop(name, None)
+            items.pop(name, None)
         else:
             given = value if isinstance(value, Node) else ScalarNode(tag_for(str(value)), str(value))
-            entries[name] = ScalarNode(TEXT, name), given
-    node.value = list(entries.values())
+            items[name] = ScalarNode(TEXT, name), given
+    node.value = list(items.values())
     return node
 
 

@@ -6,6 +6,7 @@ import io
 import logging
 import math
 import os
+import re
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -45,6 +46,15 @@ def shorten(paths: Sequence[str]) -> dict[str, str]:
         return next((end for end in ends if sum(f".{other}".endswith(f".{end}") for other in paths) == 1), path)
 
     return {path: find_end(path) for path in paths}
+
+
+def abridge(value: str) -> str:
+    """``value`` with its classes under their bare names.
+
+    >>> abridge("[!obj:learnkit.rules.Adam {}, !obj:my.Rule {rate: 0.5}]")
+    '[Adam, Rule {rate: 0.5}]'
+    """
+    return re.sub(r"!obj:(?:\w+\.)*(\w+)(?: \{\})?", r"\1", value)
 
 
 def write_results(folder: SweepFolder, ranked: Sequence[Trial], judge: Judge) -> None:

@@ -6,7 +6,7 @@ from learnkit.analysis.sweeping.experiment import Experiment
 from learnkit.analysis.sweeping.jobs import OUTPUT, Training
 from learnkit.analysis.sweeping.pool import Crash, Pool
 from learnkit.analysis.sweeping.records import Plan, Result, SweepFolder, Trial
-from learnkit.analysis.sweeping.results import rank, shorten, write_best_config, write_results
+from learnkit.analysis.sweeping.results import abridge, rank, shorten, write_best_config, write_results
 from learnkit.analysis.sweeping.search import Grid, Search
 from learnkit.errors import InputError
 from learnkit.train.signals import Interrupted, StopRequest
@@ -110,7 +110,7 @@ class Scheduler:
     def _announce(self, name: str, score: float | None, run: Result | None, trial: Trial) -> None:
         names = shorten(list(trial.settings))
         parts = [name, f"{score:<#9.4g}" if score is not None else f"{run.status if run else '':<9}"]
-        parts += [f"{names[path]}={value}" for path, value in trial.settings.items()]
+        parts += [f"{names[path]}={abridge(value)}" for path, value in trial.settings.items()]
         if run and run.status == "pruned":
             parts.append(f"(pruned after {count(run.epochs or 0, 'epoch')})")
         log.info("%s", printable("  ".join(parts).rstrip()))

@@ -12,15 +12,17 @@ import torch
 
 from learnkit.analysis.sweeping.axes import Axis, Choices, read_axes
 from learnkit.analysis.sweeping.experiment import Experiment
+from learnkit.analysis.sweeping.nodes import list_paths
 from learnkit.analysis.sweeping.pool import Pool
 from learnkit.analysis.sweeping.preflight import check_values, rehearse
 from learnkit.analysis.sweeping.records import PLAN, Options, Plan, SweepFolder, Trial
 from learnkit.analysis.sweeping.results import rank
 from learnkit.analysis.sweeping.scheduler import Scheduler
 from learnkit.analysis.sweeping.search import Grid, Search
+from learnkit.config import ConfigError
 from learnkit.config.compare import compare
 from learnkit.config.source import Source
-from learnkit.config.syntax import parse
+from learnkit.config.syntax import entries, parse
 from learnkit.engine import Settings
 from learnkit.errors import InputError
 from learnkit.loading.launch import RUNS, claim_new_folder
@@ -55,6 +57,9 @@ class Sweep:
         if self.resume and self.run_dir is None:
             self.run_dir = _find_newest(Path(self.config))
         earlier = self._read_earlier_plan()
+        if self.resume and not (earlier or self.options.vary or self.options.folds):
+            place = f"in {self.run_dir}" if self.run_dir else f"of {self.config} under {RUNS}"
+            raise InputError(f"There is no sweep {place} to resume. Name its folder with --run-dir, or give --vary.")
         with _saying_things_once(), self._as_it_began(earlier) as path:
             options = self._agree_with(earlier) if earlier else self.options
             experiment = Experiment(path, Source.read(path).text, options.overrides, options.variables, options.remap)
@@ -129,8 +134,21 @@ def _read_axes(experiment: Experiment, options: Options) -> list[Axis]:
     axes = read_axes(options.vary, experiment.takes_fraction)
     for path in {axis.path for axis in axes} & {each.partition("=")[0].strip() for each in options.overrides}:
         raise InputError(f"{path} is given to both --set and --vary. Leave one out.")
-    check_values(experiment, axes)
+    try:
+        check_values(experiment, axes)
+    except ConfigError:
+        _suggest_whole_paths(experiment, axes)
+        raise
     return axes
+
+
+def _suggest_whole_paths(experiment: Experiment, axes: list[Axis]) -> None:
+    """For one who wrote only the end of a path, as the table of results does."""
+    root = experiment.configure({}).root
+    paths = list(list_paths(root))
+    for path in (axis.path for axis in axes if axis.path.partition(".")[0] not in entries(root)):
+        if whole := [each for each in paths if each.endswith(f".{path}")]:
+            raise InputError(f"--vary needs the whole path of {path}. Did you mean {' or '.join(whole[:3])}?")
 
 
 def _is_grid(axes: list[Axis]) -> bool:
