@@ -1,6 +1,7 @@
 """The base of all training algorithms: batches, counting, callbacks and monitoring."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -87,6 +88,7 @@ class TrainingAlgorithm(Stateful):
     _device: torch.device | None = None
     _before_batch: Callable[[Sequence[Tensor]], None] | None = None
     _after_batch: Callable[[Sequence[Tensor]], bool] | None = None
+    _count_unwatched: Callable[[], int] | None = None
 
     @checked
     def __init__(
@@ -185,6 +187,10 @@ class TrainingAlgorithm(Stateful):
         """Learn from one flat batch."""
         raise NotImplementedError(f"{type(self).__name__} must define step or train.")
 
+    def step_all(self, batches: Sequence[Sequence[Tensor]]) -> bool:
+        """Learn from several batches of one size, if there is a quicker way than :meth:`step`. Says whether it did."""
+        return False
+
     def train(self, dataset: Dataset) -> None:
         """Train for one epoch, or for the rest of one that was cut short."""
         if "engine" not in vars(self):
@@ -196,6 +202,7 @@ class TrainingAlgorithm(Stateful):
             update.refresh()
         cursor, epoch = self._open_epoch(dataset)
         can_stop_within = self._can_stop_within_epoch()
+        is_unwatched = not (can_stop_within or self.update_callbacks or self._before_batch)
         paused = False
         while epoch["position"] != cursor.length:
             if paused or (can_stop_within and not self.continue_epoch()):
@@ -211,6 +218,8 @@ class TrainingAlgorithm(Stateful):
             for callback in self.update_callbacks:
                 callback(self)
             paused = self._after_batch is not None and not self._after_batch(batch)
+            if is_unwatched and not paused and self.engine.has_compiled:
+                self._hurry(cursor, epoch)
         self.check_finite()
         self.epoch = None
 
@@ -237,10 +246,16 @@ class TrainingAlgorithm(Stateful):
         )
 
     def attach(
-        self, before_batch: Callable[[Sequence[Tensor]], None] | None, after_batch: Callable[[Sequence[Tensor]], bool]
+        self,
+        before_batch: Callable[[Sequence[Tensor]], None] | None,
+        after_batch: Callable[[Sequence[Tensor]], bool],
+        count_unwatched: Callable[[], int] = lambda: 0,
     ) -> None:
-        """Let a main loop see each batch. When ``after_batch`` returns false, :meth:`train` returns early."""
-        self._before_batch, self._after_batch = before_batch, after_batch
+        """Let a main loop see each batch. When ``after_batch`` returns false, :meth:`train` returns early.
+
+        ``count_unwatched`` says for how many of the next batches ``after_batch`` may be left out.
+        """
+        self._before_batch, self._after_batch, self._count_unwatched = before_batch, after_batch, count_unwatched
 
     def get_monitoring_datasets(self) -> dict[str, Dataset]:
         return self._name_datasets(self.monitoring_dataset) or {}
@@ -271,6 +286,13 @@ class TrainingAlgorithm(Stateful):
     def get_fetch_size(self) -> int | None:
         """How many examples each call of :meth:`step` gets."""
         return self.batch_size
+
+    def _hurry(self, cursor: Cursor, epoch: dict[str, Any]) -> None:
+        """Run through batches that nobody looks at, since the Python around a small step takes a third of its time."""
+        limit = sys.maxsize if self._count_unwatched is None else self._count_unwatched()
+        batches, size = cursor.pass_on(self.step_all, limit) if limit else (0, 0)
+        epoch["position"] += batches
+        self.monitor.report_batch(batches * size, batches)
 
     def _can_stop_within_epoch(self) -> bool:
         criteria = walk_criteria(self.termination_criterion)

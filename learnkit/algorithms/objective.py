@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from learnkit.costs import Cost
-from learnkit.costs.base import Gradients
+from learnkit.costs.base import differentiate_for
 from learnkit.datasets import Dataset
 from learnkit.datasets.base import SourceError, take_sample
 from learnkit.engine.settings import find_device
@@ -50,9 +50,11 @@ class Objective:
 
     def gradients(self, *batch: Tensor) -> tuple[Tensor | None, dict[Tensor, Tensor], dict[Tensor, Tensor]]:
         """The value if it came for free, the gradients of the parameters that are not frozen, and the updates."""
-        result = self.cost.get_gradients(self.model, self.mapping.nest(batch), **self.description.fixed_vars)
-        if type(self.cost).get_gradients is Cost.get_gradients and isinstance(result[0], Gradients):
-            return result[0].value, *result  # Autograd's own, which need no checking.
+        cost, data = self.cost, self.mapping.nest(batch)
+        if getattr(cost.get_gradients, "__func__", None) is Cost.get_gradients:  # Autograd's own need no checking.
+            value = cost.expr(self.model, data, **self.description.fixed_vars)
+            return value, differentiate_for(cost, value, self.parameters.values()), {}
+        result = cost.get_gradients(self.model, data, **self.description.fixed_vars)
         if not (isinstance(result, tuple) and len(result) == 2 and all(isinstance(part, Mapping) for part in result)):
             raise self._fault("must return two dicts: the gradients, and the updates")
         found, updates = result

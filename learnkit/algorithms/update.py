@@ -61,6 +61,10 @@ class Update:
             self._gather(*piece)
         self.function(self._total.new_empty(examples, 0))
 
+    def repeat(self, batches: Sequence[Sequence[Tensor]]) -> bool:
+        """Take a step on each of the ``batches``, if compiled code can do that alone. Says whether it did."""
+        return self.piece_size is None and not self.objective.prereqs and self.function.repeat(batches)
+
     def refresh(self) -> None:
         """Take on what may change between epochs, and refuse what may not."""
         self.chain.refresh_scales(self.objective.model)

@@ -128,14 +128,22 @@ class DefaultDataSpecsMixin:
 
 def differentiate(cost: Cost, value: Any, model: Any) -> Gradients:
     """The gradients of ``value`` for all that is being trained, in the model and in ``cost``."""
-    parameters = [each for each in unique([*model.get_params(), *cost.get_params()]) if each.requires_grad]
+    return differentiate_for(cost, value, unique([*model.get_params(), *cost.get_params()]))
+
+
+def differentiate_for(cost: Cost, value: Any, candidates: Iterable[Tensor]) -> Gradients:
+    """:func:`differentiate`, for those who have the parameters at hand."""
+    parameters = [each for each in candidates if each.requires_grad]
     if not (isinstance(value, Tensor) and value.numel() == 1 and value.requires_grad and parameters):
         raise InputError(f"{type(cost).__name__}{_find_fault(value)}", cost)
     # What torch.autograd.grad calls, without the checks that take a twentieth of a small model's step.
     found = torch.autograd.graph._engine_run_backward(
         (value,), (torch.ones_like(value),), False, False, tuple(parameters), True, accumulate_grad=False
     )
-    gradients = Gradients({p: torch.zeros_like(p) if g is None else g for p, g in zip(parameters, found, strict=True)})
+    pairs = zip(parameters, found, strict=True)
+    gradients = Gradients(
+        [(each, torch.zeros_like(each) if gradient is None else gradient) for each, gradient in pairs]
+    )
     gradients.value = value
     return gradients
 

@@ -1,5 +1,6 @@
 """The base of all datasets, and its iterator."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from learnkit.spaces.arrays import as_array, as_tensor, map_batch
 from learnkit.spaces.simple import ArraySpace
 
 DEFAULT_SEED = (17, 2, 946)
-_BLOCK_NUMBERS = 1 << 16
+_BLOCK_NUMBERS = 1 << 17
 _BLOCK_BATCHES = 64
 
 Converter = Callable[[torch.Tensor], torch.Tensor]
@@ -181,6 +182,13 @@ class DatasetIterator:
     def next(self) -> Batch:
         """The same as ``next(iterator)``."""
         return next(self)
+
+    def peek(self, limit: int) -> list[Batch]:
+        """Up to ``limit`` of the next batches: those of the full size that have been fetched already."""
+        positions = range(self.position, min(self.position + limit, self.position + len(self._block)))
+        sizes = zip(positions, self.plan.measure(self.position, len(positions)), strict=False)
+        usable = itertools.takewhile(lambda pair: pair[0] in self._block and pair[1] == self.batch_size, sizes)
+        return [self._block[position] for position, _ in usable]
 
     def _fetch(self, first: int) -> dict[int, Batch]:
         length = self._block_length

@@ -67,7 +67,8 @@ class BatchPlan:
 
     def measure(self, first: int, count: int) -> list[int]:
         """The size of each of those batches."""
-        return [min(self.batch_size, len(self._order) - int(start)) for start in self._starts[first : first + count]]
+        size, rows = self.batch_size, len(self._order)
+        return [size if start + size <= rows else rows - int(start) for start in self._starts[first : first + count]]
 
 
 def count_batches(mode: str, rows: int, batch_size: int | None, num_batches: int | None) -> tuple[int, int]:

@@ -3,15 +3,20 @@
 from learnkit.engine.function import Engine, Function
 from learnkit.engine.hyperparameter import Hyperparameter
 from learnkit.engine.noise import NoiseStream, Seed, make_rng
+from learnkit.engine.processes import Processes, current_processes
 from learnkit.engine.settings import Settings, current_settings, use_settings
+from learnkit.engine.whole_batch import batch_mean
 
 __all__ = [
     "Engine",
     "Function",
     "Hyperparameter",
     "NoiseStream",
+    "Processes",
     "Seed",
     "Settings",
+    "batch_mean",
+    "current_processes",
     "current_settings",
     "make_rng",
     "use_settings",

@@ -34,6 +34,7 @@ class Engine:
         self.mode = (Settings(engine=mode) if mode else current_settings()).choose_engine()
         self.compile_after = compile_after
         self.functions: dict[str, Function] = {}
+        self.has_compiled = False
         self._saved: dict[str, Any] = {}
 
     def function(self, function: Callable[..., Any], name: str) -> "Function":
@@ -100,7 +101,7 @@ class Function:
         self.ran_compiled = False
         if self._engine.mode == "eager" or self.why_eager:
             return self._function(*arguments)
-        shape = tuple([(tensor.shape, tensor.stride(), tensor.dtype) for tensor in arguments])
+        shape = _describe(arguments)
         history = self._by_shape.get(shape) or self._begin_history(shape)
         history.calls += 1
         change = None
@@ -119,9 +120,23 @@ class Function:
             return recording.result
         if replay is None:
             return recording.result
-        self._replays[shape] = replay
+        self._replays[shape], self._engine.has_compiled = replay, True
         recording.undo()
         return self._run(replay, arguments)
+
+    def repeat(self, batches: Sequence[Sequence[Tensor]]) -> bool:
+        """Call it on all the ``batches``, which are laid out alike, if that takes no Python. Says whether it did.
+
+        Nothing can then change the Python state between one call and the next, so it is checked once.
+        """
+        replay = self._replays.get(_describe(batches[0]))
+        if replay is None or not replay.is_unchanged():
+            return False
+        with torch.no_grad():
+            for batch in batches:
+                replay.program([*replay.state, *batch])
+        self.ran_compiled = True
+        return True
 
     def state_dict(self) -> dict[str, Any]:
         shapes = {shape: dataclasses.asdict(history) for shape, history in self._histories.items()}
@@ -195,6 +210,10 @@ class Function:
             torch._C._set_grad_enabled(had_grad)
         self.ran_compiled = True
         return replay.pack(outputs)
+
+
+def _describe(arguments: Sequence[Tensor]) -> tuple[Any, ...]:
+    return tuple([(tensor.shape, tensor.stride(), tensor.dtype) for tensor in arguments])
 
 
 def _distinct(arguments: tuple[Tensor, ...]) -> list[Tensor]:

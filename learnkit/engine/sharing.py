@@ -42,6 +42,10 @@ def reader(within: Hashable = None) -> Iterator[None]:
         _reader.reset(token)
 
 
+def is_sharing() -> bool:
+    return _reader.get() is not None
+
+
 def shared_call(function: Callable[[Any, Any], Any], module: nn.Module, batch: Any) -> Any:
     """``function(module, batch)``, or the result that another reader has had for the very same call."""
     current = _reader.get()

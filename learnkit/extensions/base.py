@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.arguments import Natural, checked
@@ -52,6 +52,10 @@ class TrainExtension(Stateful):
 
     main_loop: MainLoop
     """The ``Train`` that runs it."""
+    needs_every_batch: ClassVar[bool] = True
+    """Turn it off if, like a progress bar, it can do with :meth:`after_batch` for only some of the quickest batches."""
+    needs_every_process: ClassVar[bool] = True
+    """Turn it off if it only prints or writes files. With several processes, only the first then calls its hooks."""
     _conditions: tuple[_Condition, ...] = ()
 
     @checked

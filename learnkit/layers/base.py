@@ -6,13 +6,17 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from learnkit.engine.sharing import shared_call
+from learnkit.engine.sharing import is_sharing, shared_call
 from learnkit.errors import InputError
 from learnkit.layers.trainable import Trainable
 from learnkit.spaces import Batch, Space
 
 # A layer is an attribute of its container, so it would get in the way of these.
 _ATTRIBUTES = ("layers", "monitor", "rng", "recipe", "training", "input_space", "output_space", "layer_name")
+_GLOBAL_HOOKS = [
+    getattr(nn.modules.module, f"_global_{kind}_hooks")
+    for kind in ("forward", "forward_pre", "backward", "backward_pre")
+]
 
 
 class Layer(Trainable):
@@ -103,9 +107,15 @@ class Layer(Trainable):
         return self.get_output_space()
 
 
-def run_layer(layer: nn.Module, batch: Batch) -> Batch:
+def run_layer(layer: Any, batch: Batch) -> Batch:
     """The layer's output, computed once for all costs and channels that want it."""
-    return shared_call(nn.Module.__call__, layer, batch)
+    if is_sharing():
+        return shared_call(nn.Module.__call__, layer, batch)
+    # Where calling it would only lead to fprop. The way there takes a twentieth of a small model's step.
+    has_hooks = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks
+    is_plain = getattr(layer.forward, "__func__", None) is Trainable.forward and layer._compiled_call_impl is None
+    is_direct = is_plain and not (has_hooks or any(_GLOBAL_HOOKS)) and type(layer).__call__ is nn.Module.__call__
+    return layer.fprop(batch) if is_direct else layer(batch)
 
 
 def as_layer(item: object, owner: Trainable, argument: str, label: str | None = None) -> Layer:

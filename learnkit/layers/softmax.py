@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -91,7 +90,7 @@ class Softmax(Affine):
         if type(self) is not Softmax or self.binary_target_dim or Y.ndim != 2 or Y.shape != Y_hat.shape:
             return super().cost(Y, Y_hat)
         logs = log_probabilities(Y_hat)  # The same in fewer operations, unless a subclass has its own cost.
-        return torch.dot(logs.reshape(-1), (Y.to(logs.dtype) / -len(Y)).reshape(-1))
+        return (logs * (Y / -Y.shape[0])).sum()
 
     def cost_per_unit(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
         logs = log_probabilities(Y_hat)

@@ -271,8 +271,8 @@ class Monitor:
         self._epochs, self._batches, self._examples = earlier._epochs, earlier._batches, earlier._examples
         self._inherited = earlier.channels | earlier.arrays if with_records else {}
 
-    def report_batch(self, num_examples: int) -> None:
-        self._batches += 1
+    def report_batch(self, num_examples: int, num_batches: int = 1) -> None:
+        self._batches += num_batches
         self._examples += num_examples
 
     def report_epoch(self) -> None:

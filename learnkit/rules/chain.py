@@ -1,5 +1,6 @@
 """Rules made of rules, and how the learning rate finds its place among them."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -133,7 +134,7 @@ def as_rule(rule: Any, owner: object, argument: str) -> StepRule:
 def _apply(rule: StepRule, chosen: set[Tensor] | None, steps: Steps) -> Steps:
     seen = steps if chosen is None else {parameter: step for parameter, step in steps.items() if parameter in chosen}
     new = rule.compute_steps(seen) if seen else {}
-    if not isinstance(new, dict) or not all(isinstance(step, Tensor) for step in new.values()):
+    if not isinstance(new, dict) or not all(map(isinstance, new.values(), itertools.repeat(Tensor))):
         raise InputError(
             f"{type(rule).__name__} must return just the step from compute_step, or a dict of steps from "
             "compute_steps. Keep state in self.buffer(name, parameter), and change it in place.",

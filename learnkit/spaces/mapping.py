@@ -57,6 +57,8 @@ class DataSpecsMapping:
 
     def nest(self, flat: Any) -> Any:
         """Undo :meth:`flatten`. Where there is no data it puts ``None``, or in a space ``NullSpace()``."""
+        if type(flat) is tuple and self.spec_mapping == tuple(range(len(flat))):  # It is its own nesting.
+            return flat
         if isinstance(flat, tuple | list):
             items = flat
         elif isinstance(flat, CompositeSpace):

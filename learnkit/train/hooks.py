@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from learnkit.engine import current_processes
 from learnkit.extensions.base import HOOKS, get_handlers
 from learnkit.monitoring import Monitor
 
@@ -19,7 +20,8 @@ class Hooks:
         self.use(extensions)
 
     def use(self, extensions: Sequence[Any]) -> None:
-        self._extensions = extensions
+        is_leader = current_processes().is_leader
+        self._extensions = [each for each in extensions if is_leader or getattr(each, "needs_every_process", True)]
         self.refresh()
 
     def refresh(self) -> None:
@@ -28,6 +30,8 @@ class Hooks:
             hook: [(each, handler) for each in self._extensions for handler in get_handlers(each, hook, self._monitor)]
             for hook in HOOKS
         }
+        watchers = [extension for extension, _ in self._handlers["after_batch"]]
+        self.sees_every_batch = any(getattr(extension, "needs_every_batch", True) for extension in watchers)
 
     def get_caller(self, hook: str) -> Callable[..., None] | None:
         """:meth:`fire` for one hook, or ``None`` if no extension wants it."""

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_MOST_UNWATCHED = 1024
+
 Stage = Literal["new", "recorded", "approved", "training"]
 """After ``new`` they come round in turn: the epoch is recorded, the criterion approves another, and that is trained."""
 
@@ -152,7 +154,7 @@ class Loop:
             if self.hooks.stop_request:
                 return
         self.hooks.refresh()
-        self.algorithm.attach(self.hooks.get_caller("before_batch"), self._after_batch)
+        self.algorithm.attach(self.hooks.get_caller("before_batch"), self._after_batch, self._count_unwatched)
         self._lap = time.monotonic()
         self.algorithm.train(self._train.dataset)
         self._count_training_time()
@@ -174,6 +176,14 @@ class Loop:
         if self.keeper and self.keeper.is_checkpoint_due(after_batch=True):
             self.keeper.write_checkpoint()
         return goes_on and not self.hooks.stop_request and not self._must_pause()
+
+    def _count_unwatched(self) -> int:
+        """How many batches come before the next at which anything is to be done."""
+        if self.hooks.sees_every_batch:
+            return 0
+        train, seen = self._train, self._monitor.get_batches_seen()
+        periods = train.monitor_every_n_batches, train.save_every_n_batches, train.checkpoint_every, _MOST_UNWATCHED
+        return min(period - 1 - seen % period for period in periods if period)
 
     def _record_if_due(self) -> bool:
         """Within an epoch, since after its last batch the epoch's own record serves. Says whether to go on."""

@@ -1,0 +1,155 @@
+"""The processes that train one model together, through ``torch.distributed``."""
+
+import atexit
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from learnkit.errors import RunError
+
+T = TypeVar("T")
+Arguments = ParamSpec("Arguments")
+
+_BUCKET_BYTES = 25 << 20
+
+
+class ProcessLostError(RunError):
+    """Another process has stopped, so this one cannot go on."""
+
+
+class Processes:
+    """This process is number ``rank`` of ``size``. The first is the *leader*, which writes the files.
+
+    All must make the same calls of these methods, in the same order. For a lone process each returns at once.
+    """
+
+    def __init__(self, group: Any = None) -> None:
+        self._group = group
+        self.rank, self.size = (0, 1) if group is None else (group.rank(), group.size())
+        self.is_leader = self.rank == 0
+
+    def gather(self, value: T) -> list[T]:
+        """The ``value`` of each process, by rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            with self._exchanging():
+                dist.all_gather_object(values, value, self._group)
+        return values
+
+    def lead(self, function: Callable[[], T]) -> T:
+        """What ``function`` returns to the leader, which alone calls it."""
+        result: list[Any] = [function() if self.is_leader else None]
+        if self.size > 1:
+            with self._exchanging():
+                dist.broadcast_object_list(result, 0, self._group)
+        value: T = result[0]
+        return value
+
+    def find_highest(self, number: int) -> int:
+        """The highest ``number`` of any process; for a flag, whether any has it set."""
+        if self.size == 1:
+            return number
+        highest = torch.tensor(int(number))
+        with self._exchanging():
+            dist.all_reduce(highest, dist.ReduceOp.MAX, self._group)
+        return int(highest)
+
+    def add_up(self, tensors: Sequence[Tensor]) -> None:
+        """Make each of the ``tensors`` its sum over the processes."""
+        self._exchange(tensors, lambda flat: dist.all_reduce(flat, group=self._group, async_op=True))
+
+    def copy_from_leader(self, tensors: Sequence[Tensor]) -> None:
+        self._exchange(tensors, lambda flat: dist.broadcast(flat, 0, self._group, async_op=True))
+
+    @torch.no_grad()
+    def _exchange(self, tensors: Sequence[Tensor], start: Callable[[Tensor], Any]) -> None:
+        """In buckets, of which one travels while the next is packed."""
+        if self.size == 1:
+            return
+        under_way = []
+        for bucket in _fill_buckets(tensors):
+            flat = torch.cat([tensor.reshape(-1) for tensor in bucket])
+            with self._exchanging():
+                under_way.append((bucket, flat, start(flat)))
+        for bucket, flat, work in under_way:
+            with self._exchanging():
+                work.wait()
+            for tensor, values in zip(bucket, flat.split([tensor.numel() for tensor in bucket]), strict=True):
+                tensor.copy_(values.view_as(tensor))
+
+    @contextlib.contextmanager
+    def _exchanging(self) -> Iterator[None]:
+        try:
+            yield
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:  # Gloo has no kind of its own for a closed connection.
+            raise ProcessLostError(
+                f"Process {self.rank} of {self.size} has lost touch with another, which has failed or been killed. "
+                "If the run has a checkpoint, --resume goes on from there."
+            ) from error
+
+
+def _fill_buckets(tensors: Sequence[Tensor]) -> list[list[Tensor]]:
+    buckets: list[list[Tensor]] = []
+    filling: dict[Any, tuple[list[Tensor], int]] = {}
+    for tensor in tensors:
+        kind = tensor.dtype, tensor.device
+        bucket, used = filling.get(kind, ([], _BUCKET_BYTES))
+        if used >= _BUCKET_BYTES:
+            buckets.append(bucket := [])
+            used = 0
+        bucket.append(tensor)
+        filling[kind] = bucket, used + tensor.nbytes
+    return buckets
+
+
+_ALONE = Processes()
+_joined: Processes | None = None
+
+
+def current_processes() -> Processes:
+    """Those of ``--nproc`` or ``torchrun``, which the first call joins; otherwise this one alone."""
+    if _joined is None and "MASTER_ADDR" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        join()
+        atexit.register(leave)
+    return _joined or _ALONE
+
+
+def join(**meeting: Any) -> None:
+    """Wait for the others. ``meeting`` is as for ``init_process_group``; by default, what ``torchrun`` has set."""
+    global _joined
+    # Decisions travel by gloo even among GPUs, so that they never wait for one.
+    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and dist.is_nccl_available() else "gloo"
+    try:
+        if dist.is_initialized():
+            _joined = Processes(dist.new_group(backend=backend))
+        else:
+            dist.init_process_group(backend, **meeting)
+            _joined = Processes(dist.group.WORLD)
+    except (RuntimeError, ValueError) as error:
+        raise RunError(f"The processes could not meet: {str(error).strip().splitlines()[0]}") from error
+
+
+def leave() -> None:
+    global _joined
+    if _joined is not None and dist.is_initialized():
+        dist.destroy_process_group(_joined._group)
+    _joined = None
+
+
+def leader_only(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """``function``, which does nothing in any other process."""
+
+    @functools.wraps(function)
+    def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        if current_processes().is_leader:
+            function(*args, **kwargs)
+
+    return guarded
