@@ -31,8 +31,9 @@ class _Loader(yaml.SafeLoader):
 
     def compose_node(self, parent: Node | None, index: Any) -> Node:
         event: Any = self.peek_event()  # type: ignore[no-untyped-call]
-        if isinstance(event, yaml.AliasEvent):
-            alias = ScalarNode(ALIAS, self.get_event().anchor, event.start_mark, event.end_mark)  # type: ignore[no-untyped-call]
+        if self.check_event(yaml.AliasEvent):  # type: ignore[no-untyped-call]
+            self.get_event()  # type: ignore[no-untyped-call]
+            alias = ScalarNode(ALIAS, event.anchor, event.start_mark, event.end_mark)
             vars(alias)["target"] = self.anchors.get(event.anchor, alias)
             return alias
         self.anchors.pop(event.anchor, None)
