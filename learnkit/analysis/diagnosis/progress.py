@@ -165,7 +165,8 @@ def find_overfitting(case: Case) -> Finding | None:
     # The rise must matter, and must stand out from the scatter that is left in an average of so many records.
     scatter = np.median(np.abs(np.diff(values[turn:], 2))) / np.sqrt(len(end))
     low = np.median(smooth[max(0, turn - 1) : turn + 2])  # One lucky record is no turn.
-    if np.median(end) - low <= max(0.07 * abs(low), 0.015 * (loss.first - low), 2 * scatter):
+    high = min(np.median(end), max(end[-1], end[-1 - len(end) // 4]))  # Nor is a hump that has passed.
+    if high - low <= max(0.07 * abs(low), 0.015 * (loss.first - low), 2 * scatter):
         return None
     epoch = loss.curve.get_epoch(best)
     evidence = [

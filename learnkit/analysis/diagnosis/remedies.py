@@ -15,6 +15,7 @@ from learnkit.config.syntax import dump, entries
 from learnkit.layers import ConvElemwise, ConvRectifiedLinear, RectifiedLinear
 from learnkit.layers.affine import Affine
 from learnkit.layers.convolution import Convolution
+from learnkit.layers.weighted import Weighted
 from learnkit.models import Autoencoder
 
 _USUAL_RATE, _USUAL_ADAPTIVE_RATE = 0.05, 0.003
@@ -58,11 +59,8 @@ def rescale_start(case: Case, parts: Sequence[Part], smaller: bool) -> Remedy | 
     """For the layers whose weights were set to start far too large, or with ``smaller`` off far too small."""
     values: dict[str, object] = {}
     for part in parts:
-        weights = getattr(part.module, "W", None)
-        if weights is None:
+        if (deviation := _find_fitting_deviation(part)) is None:
             continue
-        inputs = len(weights) if weights.ndim == 2 else weights[0].numel()
-        deviation = math.sqrt((2 if part.activation == "relu" else 1) / inputs)
         for argument, fitting in [("irange", math.sqrt(3) * deviation), ("istdev", deviation)]:
             given = case.read_number(f"{part.path}.{argument}")
             if given is not None and (given > 3 * fitting if smaller else given < fitting / 3):
@@ -84,12 +82,18 @@ def centre_biases(case: Case, parts: Sequence[Part]) -> Remedy | None:
 
 
 def scale_inputs(case: Case) -> Remedy | None:
+    """Scaling the first layer's weights and steps does the same as scaling the data, and needs no other dataset."""
     if (size := case.survey.get("input_rms", 0)) < 5:
         return None
-    return Remedy(
-        f"The inputs are about {show(size)} in size. Bring them near 1, "
-        "as with learnkit.datasets.Standardize for dataset.preprocessor."
-    )
+    advice = f"The inputs are about {show(size)} in size. Standardise them with a dataset.preprocessor"
+    first = next((part for part in case.parts if list(part.module.parameters(recurse=False))), None)
+    if not (first and first.path and isinstance(first.module, Weighted)):
+        return Remedy(f"{advice}.")
+    starts = [f"{first.path}.{name}" for name in ("irange", "sparse_init", "weights_init")]
+    values: dict[str, object] = {path: "null" for path in starts if path in case.settings}
+    values[f"{first.path}.istdev"] = (_find_fitting_deviation(first) or 1) / size
+    values[f"{first.path}.W_lr_scale"] = 1 / size if _is_adaptive(case) else 1 / size**2
+    return _remedy(case, f"{advice}, or scale the first layer to suit", values)
 
 
 def let_leak(case: Case, parts: Sequence[Part]) -> Remedy | None:
@@ -155,8 +159,20 @@ def _remedy(case: Case, advice: str, values: Mapping[str, object]) -> Remedy | N
     return Remedy(f"{advice}:", tuple(case.assign(*pair) for pair in values.items())) if values else None
 
 
+def _find_fitting_deviation(part: Part) -> float | None:
+    """That of weights which pass a signal on at the size that it has."""
+    if not isinstance(weights := getattr(part.module, "W", None), nn.Parameter) or weights.ndim < 2:
+        return None
+    inputs = len(weights) if weights.ndim == 2 else weights[0].numel()
+    return math.sqrt((2 if part.activation == "relu" else 1) / inputs)
+
+
+def _is_adaptive(case: Case) -> bool:
+    return bool(case.find_objects("Adam.*|.*RMSProp|TorchOptimizer"))
+
+
 def _find_usual_rate(case: Case) -> float:
-    return _USUAL_ADAPTIVE_RATE if case.find_objects("Adam.*|.*RMSProp|TorchOptimizer") else _USUAL_RATE
+    return _USUAL_ADAPTIVE_RATE if _is_adaptive(case) else _USUAL_RATE
 
 
 def _tell_rates(case: Case) -> str:

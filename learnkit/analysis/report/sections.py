@@ -15,14 +15,15 @@ from learnkit.analysis.channels import choose_channels, find_judged_channels, is
 from learnkit.analysis.diagnosis import examine
 from learnkit.analysis.diagnosis.case import Case
 from learnkit.analysis.diagnosis.parts import Part
-from learnkit.analysis.filters import Matrix, find_filters
+from learnkit.analysis.filters import find_filters
+from learnkit.analysis.pictures import Matrix
 from learnkit.analysis.report.charts import choose_colour
 from learnkit.analysis.runs import Run
 from learnkit.config.compare import compare
 from learnkit.config.syntax import OBJECT, entries
 from learnkit.errors import InputError
 
-_MOST_CLASSES_IN_TABLE, _MOST_RESULTS, _BINS = 40, 6, 41
+_MOST_CLASSES_IN_TABLE, _MOST_RESULTS, _MOST_PIXELS, _BINS = 40, 6, 500, 41
 
 
 @dataclasses.dataclass
@@ -76,9 +77,12 @@ class Subject:
             return None
         if found is None:
             return None
-        is_matrix = isinstance(found, Matrix)
-        png = (found.as_grid() if isinstance(found, Matrix) else found).to_png()
-        return {"title": found.title, "png": base64.b64encode(png).decode(), "is_matrix": is_matrix}
+        title, is_matrix = found.title, isinstance(found, Matrix)
+        if isinstance(found, Matrix):
+            corner = found.values[:_MOST_PIXELS, :_MOST_PIXELS]
+            title += "" if corner.shape == found.values.shape else f" (the first {_MOST_PIXELS} of each at most)"
+            found = Matrix(title, corner).as_grid()
+        return {"title": title, "png": base64.b64encode(found.to_png()).decode(), "is_matrix": is_matrix}
 
     @functools.cached_property
     def confusions(self) -> Confusions | None:
