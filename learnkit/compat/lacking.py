@@ -106,7 +106,7 @@ _GAPS = {
     },
     "models.dbm": {"DBMSampler": _nearest("models.dbm.DBM")},
     "models.dbm.inference_procedure": {
-        "BiasInit MoreConsistent MoreConsistent2 UpDown SuperWeightDoubling": _nearest("models.dbm.WeightDoubling")
+        "BiasInit MoreConsistent MoreConsistent2 UpDown": _nearest("models.dbm.WeightDoubling")
     },
     "models.dbm.ising": {
         "IsingHidden BoltzmannIsingHidden": _nearest("models.dbm.BinaryVectorMaxPool"),
@@ -185,7 +185,7 @@ def _guess(name: str) -> str:
     last = name.rpartition(".")[2]
     alike = difflib.get_close_matches(last, {old.rpartition(".")[2] for old in HOMES}, n=1, cutoff=0.7)
     candidates = [old for old in HOMES if old.rpartition(".")[2] in alike]
-    own = "If it was added to a private copy of Pylearn2, move it to a module of your own beside the config."
+    own = "If it is from Pylearn2's inner workings or a private copy, write it as a module beside the config."
     if nearest := difflib.get_close_matches(name, candidates or HOMES, n=1, cutoff=0 if candidates else 0.85):
         return f"Did you mean {nearest[0]!r}? That is now {HOMES[nearest[0]]}. {own}"
     return own

@@ -119,6 +119,9 @@ _MOVES = {
 
 # The names that Pylearn2 removed, and what they had become.
 _REMOVED = {
+    "models.dbm.SuperWeightDoubling": "models.dbm.WeightDoubling",
+    "models.dbm.inference_procedure.SuperWeightDoubling": "models.dbm.WeightDoubling",
+    "models.dbm.GibbsEvenOdd": "models.dbm.sampling_procedure.GibbsEvenOdd",
     "models.mlp.LinearConvNonlinearity": "models.mlp.IdentityConvNonlinearity",
     "models.mlp.RBM_Layer": "models.mlp.PretrainedLayer",
     "sandbox.nlp.datasets.penntree.PennTreebank": "sandbox.nlp.datasets.penntree.PennTreebankNGrams",
