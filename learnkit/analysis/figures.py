@@ -145,8 +145,8 @@ def _draw_panel(figure: Any, box: Box, panel: Panel) -> None:
     from matplotlib.transforms import Bbox, BboxTransform
 
     whole = panel.joined and panel.x_label != "seconds"
-    across = panel.x_scale.find_ticks(round(1.6 * box[2]), whole)
-    upwards = panel.y_scale.find_ticks(round(2.4 * box[3]))
+    across = panel.x_scale.find_ticks(round(2 * box[2] - 2.5), whole)
+    upwards = panel.y_scale.find_ticks(round(3 * box[3] - 2))
     inset = max(0.65, 0.15 + _LETTER * max(map(len, upwards.values()), default=0)) + 0.15 * bool(panel.y_label)
     area = left, top, width, height = box[0] + inset, box[1], box[2] - inset - 0.15, box[3] - 0.5
     (x0, x1), (y0, y1) = (_widen(each.low, each.high) for each in (panel.x_scale, panel.y_scale))

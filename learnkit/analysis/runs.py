@@ -245,10 +245,11 @@ def _parse_rows(rows: Iterable[list[str]], width: int) -> Iterator[tuple[np.ndar
     for row in filter(None, rows):
         if len(row) != width:
             raise ValueError(f"it has {len(row)} cells, not {width}")
-        values = np.array([cell or "nan" for cell in row], dtype=float)
+        is_full = all(row)
+        values = np.array(row if is_full else [cell or "nan" for cell in row], dtype=float)
         if not np.isfinite(values[:3]).all():
             raise ValueError("it does not say when it was recorded")
-        yield values, np.fromiter(map(bool, row), bool)
+        yield values, np.ones(width, bool) if is_full else np.fromiter(map(bool, row), bool)
 
 
 def _from_cell(text: str) -> str:
