@@ -1,6 +1,7 @@
 """The base of all training algorithms: batches, counting, callbacks and monitoring."""
 
 import contextlib
+import math
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from learnkit.algorithms.division import require_same_work
 from learnkit.algorithms.epoch import Cursor, EmptyBatches, capture_noise, rewinding_noise
 from learnkit.algorithms.objective import Objective, blaming_model
 from learnkit.algorithms.update import Update
@@ -18,7 +20,8 @@ from learnkit.costs.base import require_cost
 from learnkit.datasets import Dataset, IterationMode
 from learnkit.datasets.base import count_examples
 from learnkit.datasets.iteration import has_uniform_batch_size, is_stochastic
-from learnkit.engine import Engine, Seed, current_settings, make_rng
+from learnkit.engine import Engine, Seed, current_processes, current_settings, make_rng
+from learnkit.engine.devices import prepare_device
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError, RunError
 from learnkit.models import Model
@@ -145,6 +148,8 @@ class TrainingAlgorithm(Stateful):
                     each.follow(dataset)
         model.to(current_settings().choose_device()).train()
         self._device = find_device(model)
+        prepare_device(self._device)
+        require_same_work(model, dataset)
         move_tensors(self, self._device, besides=[model, *self.get_monitoring_datasets().values()])
         choice = self._engine_choice
         self.engine = choice if isinstance(choice, Engine) else Engine(choice)
@@ -205,7 +210,7 @@ class TrainingAlgorithm(Stateful):
         is_unwatched = not (can_stop_within or self.update_callbacks or self._before_batch)
         paused = False
         while epoch["position"] != cursor.length:
-            if paused or (can_stop_within and not self.continue_epoch()):
+            if paused or (can_stop_within and current_processes().find_highest(not self.continue_epoch())):
                 return
             batch, examples = cursor.fetch()
             if batch is None:
@@ -271,12 +276,12 @@ class TrainingAlgorithm(Stateful):
     def ran_compiled(self) -> bool:
         """Whether the latest step ran as compiled code."""
         updates = self.get_updates().values()
-        return bool(updates) and all(update.function.ran_compiled for update in updates)
+        return bool(updates) and all(update.ran_compiled for update in updates)
 
     def check_finite(self) -> None:
         """Raise ``RunError`` if a parameter holds NaN or an infinity."""
         for name, parameter in self.get_named_params().items():
-            if not parameter.detach().sum().isfinite() and not parameter.isfinite().all():
+            if not math.isfinite(parameter.detach().sum()) and not parameter.isfinite().all():
                 epoch = Monitor.get_monitor(self.model).get_epochs_seen() + (self.epoch is not None)
                 raise RunError(
                     f"The parameter {name} is no longer finite, in epoch {epoch}. "

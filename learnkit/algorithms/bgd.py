@@ -1,5 +1,7 @@
 """Gradient descent with line searches, on large batches."""
 
+import functools
+import logging
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -7,17 +9,20 @@ import torch
 from torch import Tensor
 
 from learnkit.algorithms.base import TrainingAlgorithm
+from learnkit.algorithms.division import Averaged, Division
 from learnkit.algorithms.line_search import BatchGradientDescent
 from learnkit.algorithms.objective import Objective, apply_updates
 from learnkit.arguments import Count, NonNegative, Positive, checked
 from learnkit.costs import Cost
 from learnkit.costs.base import require_cost
 from learnkit.datasets import Dataset
-from learnkit.engine import NoiseStream
+from learnkit.engine import NoiseStream, current_processes, current_settings
 from learnkit.engine.noise import get_noise_position
 from learnkit.errors import InputError
 from learnkit.models import Model
 from learnkit.storage.state import preserving
+
+log = logging.getLogger(__name__)
 
 
 class BGD(TrainingAlgorithm):
@@ -88,6 +93,10 @@ class BGD(TrainingAlgorithm):
             engine=self.engine,
             **self.search_options,
         )
+        if current_processes().size > 1:
+            self.optimizer.run_with(functools.partial(Averaged, Division(objective), self.engine))
+        if current_settings().mixed_precision:
+            log.warning("BGD stays in float32, since its line searches compare values that bfloat16 cannot tell apart.")
         names = ("ave_step_size", "ave_grad_size", "ave_grad_mult")
         self.setup_monitor(objective, lambda: {name: getattr(self.optimizer, name) for name in names})
 

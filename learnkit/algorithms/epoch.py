@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from learnkit.datasets import DatasetIterator
+from learnkit.engine.devices import send
 from learnkit.engine.noise import get_global_state, set_global_state
 from learnkit.spaces import CompositeSpace
 from learnkit.spaces.arrays import as_tensor
@@ -35,7 +36,9 @@ class Cursor:
         self._batches: Iterator[Any] = iter(batches)
         self._space, self._device = space, device
         # What our own iterator gives is valid already, and a small step would notice a second look.
-        self._is_ready = type(batches) is DatasetIterator and (device is None or device.type == "cpu")
+        self._is_ready = type(batches) is DatasetIterator
+        if self._is_ready:
+            cast(DatasetIterator, batches).deliver_to(device)
         if position and _has_position(batches):
             cast(Any, batches).position = position
         elif position:
@@ -67,7 +70,7 @@ class Cursor:
 
 def admit(batch: Sequence[Any], space: CompositeSpace, device: torch.device | None) -> tuple[Tensor, ...]:
     """A flat batch from anywhere, checked against ``space``, as tensors of its dtypes on ``device``."""
-    tensors = tuple(as_tensor(part).to(device) for part in batch)
+    tensors = tuple(send(as_tensor(part), device) for part in batch)
     space.batch_size(tensors)
     return tuple(
         part.cast(tensor) if isinstance(part, ArraySpace) else tensor

@@ -86,9 +86,12 @@ class BatchGradientDescent(Stateful):
         self.direction = [torch.zeros_like(parameter) for parameter in self._params]
         self.ave_step_size = self.ave_grad_size = self.ave_grad_mult = 0.0
         self.new_weight = 1.0
-        engine = engine or Engine()
-        self._value = engine.function(self._compute_value, "the objective")
-        self._gradient = engine.function(self._compute_gradient, "the gradient")
+        self.run_with((engine or Engine()).function)
+
+    def run_with(self, wrap: Callable[[Callable[..., Any], str], Any]) -> None:
+        """Evaluate the objective and its gradient through ``wrap``, which is like :meth:`Engine.function`."""
+        self._value = wrap(self._compute_value, "the objective")
+        self._gradient = wrap(self._compute_gradient, "the gradient")
 
     @property
     def ran_compiled(self) -> bool:

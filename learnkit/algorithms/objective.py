@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from learnkit.costs import Cost
@@ -26,6 +27,7 @@ class Objective:
         self.cost, self.model = cost, model
         cost.setup(model, dataset)
         move_tensors(cost, device := find_device(model), besides=[model, dataset])
+        self._device_type = "cpu" if device is None else device.type
         specs = cost.get_data_specs(model)
         try:
             self.mapping = DataSpecsMapping(specs)
@@ -70,6 +72,12 @@ class Objective:
         if updates and updates.keys() & gradients.keys():
             raise self._fault("gives both a gradient and an update for one parameter")
         return getattr(found, "value", None), gradients, updates
+
+    def mixed_gradients(self, *batch: Tensor) -> tuple[Tensor | None, dict[Tensor, Tensor], dict[Tensor, Tensor]]:
+        """:meth:`gradients`, with the products and convolutions in bfloat16."""
+        with torch.autocast(self._device_type, torch.bfloat16, cache_enabled=False):
+            value, gradients, updates = self.gradients(*batch)
+        return value, {parameter: each.to(parameter.dtype) for parameter, each in gradients.items()}, updates
 
     def _fault(self, problem: str) -> InputError:
         return InputError(f"{type(self.cost).__name__}.get_gradients {problem}.", self.cost)

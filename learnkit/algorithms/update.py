@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from learnkit.algorithms.division import Divided, Division
 from learnkit.algorithms.objective import Objective, apply_updates
-from learnkit.engine import Engine
+from learnkit.engine import Engine, current_processes, current_settings
 from learnkit.errors import InputError
+from learnkit.precision import widen
 from learnkit.rules import RateRule, StepRule
 from learnkit.rules.base import Steps
 from learnkit.rules.chain import Chain, add_numbered
@@ -20,7 +22,8 @@ StepObserver = Callable[[Tensor | None, Steps, Steps, int], None]
 class Update:
     """Cost, gradients, rules and constraints for one flat batch.
 
-    With ``piece_size``, the gradients are gathered over pieces of the batch of at most that size.
+    With ``piece_size``, the gradients are gathered over pieces of the batch of at most that size. Several processes
+    divide each piece, and add up their gradients once for the batch.
     ``owner`` holds the ``learning_rate`` and the ``learning_rule``.
     """
 
@@ -40,30 +43,38 @@ class Update:
         self.observers: list[StepObserver] = []
         self._rate: Tensor | None = owner.learning_rate
         self._own = set(parameters.values()) if len(parameters) < len(objective.parameters) else None
-        if piece_size is None:
+        self._take_gradients = objective.mixed_gradients if current_settings().mixed_precision else objective.gradients
+        self._is_direct = piece_size is None and current_processes().size == 1
+        if self._is_direct:
             self.function = engine.function(self._step, name)
         else:
             self._sums = {parameter: torch.zeros_like(parameter) for parameter in parameters.values()}
-            self._total = next(iter(self._sums)).new_zeros((), dtype=torch.float64)
-            self._gather = engine.function(self._add_piece, f"the gradients of {name}")
+            self._total = widen(next(iter(self._sums)).new_zeros(()))
+            self._gather = Divided(Division(objective), engine, self._add_piece, f"the gradients of {name}")
             self.function = engine.function(self._step_with_sums, name)
 
     def __call__(self, batch: Sequence[Tensor]) -> None:
-        if self.piece_size is None:
+        if self._is_direct:
             self.objective.load(batch)
             self.function(*batch)
             return
         space = self.objective.flat_specs[0]
         examples = space.count_examples(batch) or 1
-        for start in range(0, examples, self.piece_size):
-            piece = space.take(batch, torch.arange(start, min(start + self.piece_size, examples)))
+        size = self.piece_size or examples
+        for start in range(0, examples, size):
+            piece = space.take(batch, slice(start, start + size))
             self.objective.load(piece)
             self._gather(*piece)
+        current_processes().add_up([self._total, *self._sums.values()])
         self.function(self._total.new_empty(examples, 0))
 
     def repeat(self, batches: Sequence[Sequence[Tensor]]) -> bool:
         """Take a step on each of the ``batches``, if compiled code can do that alone. Says whether it did."""
-        return self.piece_size is None and not self.objective.prereqs and self.function.repeat(batches)
+        return self._is_direct and not self.objective.prereqs and self.function.repeat(batches)
+
+    @property
+    def ran_compiled(self) -> bool:
+        return self.function.ran_compiled and (self._is_direct or self._gather.ran_compiled)
 
     def refresh(self) -> None:
         """Take on what may change between epochs, and refuse what may not."""
@@ -82,20 +93,18 @@ class Update:
 
     def _step(self, *batch: Tensor) -> None:
         with torch.set_grad_enabled(True):
-            value, gradients, updates = self.objective.gradients(*batch)
+            value, gradients, updates = self._take_gradients(*batch)
             torch.set_grad_enabled(False)
-            if self._own is not None:
-                gradients = {parameter: gradient for parameter, gradient in gradients.items() if parameter in self._own}
-            self._descend(value, gradients, self._count(batch) if self.observers else 1)
+            self._descend(value, self._keep_own(gradients), self._count(batch) if self.observers else 1)
             if updates:
                 apply_updates(updates)
 
-    def _add_piece(self, *piece: Tensor) -> None:
+    def _add_piece(self, weight: float, *piece: Tensor) -> None:
         with torch.enable_grad():
-            value, gradients, updates = self.objective.gradients(*piece)
+            value, gradients, updates = self._take_gradients(*piece)
         with torch.no_grad():
-            examples = self._count(piece)
-            for parameter, gradient in gradients.items():
+            examples = weight * self._count(piece)
+            for parameter, gradient in self._keep_own(gradients).items():
                 self._sums[parameter].add_(gradient, alpha=examples)
             self._total.add_(torch.nan if value is None else value.reshape(()) * examples)
             apply_updates(updates)
@@ -109,6 +118,11 @@ class Update:
             self._descend(self._total / len(rows), gradients, len(rows))
             for total in (self._total, *self._sums.values()):
                 total.zero_()
+
+    def _keep_own(self, gradients: Steps) -> Steps:
+        if self._own is None:
+            return gradients
+        return {parameter: gradient for parameter, gradient in gradients.items() if parameter in self._own}
 
     def _descend(self, value: Tensor | None, gradients: Steps, examples: int) -> None:
         if gradients:

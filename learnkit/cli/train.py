@@ -1,6 +1,7 @@
 """``learnkit train``."""
 
 import argparse
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,8 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=at_least(0, int, 2**32 - 1), metavar="N", help="vary all that the config leaves unseeded")
     add("--dry-run", action="store_true", help="build everything, run one batch, and write nothing")
     add("--engine", choices=("auto", "eager", "compiled"), help="(default: $LEARNKIT_ENGINE, or else auto)")
-    add("--device", help="cpu, cuda, cuda:N, or auto for a GPU if there is one (default: auto)")
-    add("--dtype", choices=("float32", "float64"), help="the working precision (default: float32)")
+    add("--device", help="cpu, cuda, cuda:N, mps, or auto for a GPU if there is one (default: auto)")
+    add("--dtype", choices=("float32", "float64", "bfloat16"), help="bfloat16 is mixed with float32 (default: float32)")
+    add("--nproc", type=at_least(1, int), default=1, metavar="N", help="divide each batch among N processes")
     add("--tensorboard", action="store_true", help="write the records for TensorBoard too, in the run folder")
     add("--channels", action="append", metavar="GLOB", help="the channels to print for each record")
     add("--all-channels", dest="channels", action="append_const", const="*", help="print every channel")
@@ -35,12 +37,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     refuse_unreadable(arguments)
+    from learnkit.engine import current_processes
     from learnkit.loading.launch import Launch
     from learnkit.train import Interrupted
 
     options = {key: value for key, value in vars(arguments).items() if key != "run"}
     options["variables"], options["remap"] = dict(arguments.variables), dict(options.get("remap", []))
     launch = Launch(**options)
+    if not current_processes().is_leader:  # Under torchrun.
+        return _follow(launch)
     try:
         finished = launch.run()
     except Interrupted as stop:
@@ -60,6 +65,18 @@ def run(arguments: argparse.Namespace) -> int:
         _say_what_next(launch)
     else:
         print(f"The time budget is spent, and the run is saved. To go on:\n  {_resume_command(launch)}")
+    return 0
+
+
+def _follow(launch: "Launch") -> int:
+    """Train, and say nothing but errors."""
+    from learnkit.train import Interrupted
+
+    logging.getLogger("learnkit").setLevel(logging.ERROR)
+    try:
+        launch.run()
+    except Interrupted as stop:
+        return 128 + stop.signal_number
     return 0
 
 
@@ -88,6 +105,7 @@ def _say_what_next(launch: "Launch") -> None:
 def _resume_command(launch: "Launch") -> str:
     flags = {"--checkpoint-every": launch.checkpoint_every, "--device": launch.device, "--run-dir": launch.run_dir}
     given = [part for flag, value in flags.items() if value is not None for part in (flag, str(value))]
+    given += ["--nproc", str(launch.nproc)] * (launch.nproc > 1)
     given += ["--tensorboard"] * launch.tensorboard
     return spell_command("train", *_config_arguments(launch), *given, "--resume")
 

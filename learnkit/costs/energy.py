@@ -8,6 +8,7 @@ from torch import Tensor
 from learnkit.arguments import Count, NonNegative, checked
 from learnkit.costs.base import Cost, differentiate
 from learnkit.costs.reconstruction import UnsupervisedCost
+from learnkit.engine import batch_mean
 from learnkit.errors import InputError
 
 TensorMap = dict[Tensor, Tensor]
@@ -109,4 +110,4 @@ class L1_ActivationCost(UnsupervisedCost):
 
 
 def excess_distance(state: Tensor, target: float, eps: float) -> Tensor:
-    return ((state.mean(0) - target).abs() - eps).relu().mean()
+    return ((batch_mean(state) - target).abs() - eps).relu().mean()

@@ -10,7 +10,7 @@ from torch import Tensor
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin
 from learnkit.costs.dropout import Dropout
 from learnkit.datasets.base import SourceError, take_sample
-from learnkit.engine import NoiseStream
+from learnkit.engine import NoiseStream, batch_mean
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.logits import binary_cross_entropy, log_probabilities
@@ -102,7 +102,10 @@ class OutputCost(Cost):
 
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
         costs = self.cost_per_example(model, data)
-        return costs.mean() if self.mask_source is None else costs.sum() / (data[-1] != 0).any(1).sum().clamp(min=1)
+        if self.mask_source is None:
+            return costs.mean()
+        present = batch_mean((data[-1] != 0).any(1).to(torch.get_default_dtype()))
+        return costs.mean() / present.masked_fill(present == 0, 1)
 
 
 class SquaredError(OutputCost):

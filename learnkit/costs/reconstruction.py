@@ -8,7 +8,7 @@ from torch import Tensor
 
 from learnkit.arguments import NonNegative, checked
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin
-from learnkit.engine import NoiseStream
+from learnkit.engine import NoiseStream, batch_mean
 from learnkit.errors import InputError
 from learnkit.logits import binary_cross_entropy
 from learnkit.spaces import Batch
@@ -73,7 +73,7 @@ class SparseActivation(DefaultDataSpecsMixin, Cost):
         self.coeff, self.p = coeff, p
 
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
-        p, q = self.p, model.fprop(data).abs().mean(0)
+        p, q = self.p, batch_mean(model.fprop(data).abs())
         # A unit that is off, or on, for a whole batch would make the cost infinite.
         margin = torch.finfo(q.dtype).eps
         q = q.clamp(margin, 1 - margin)

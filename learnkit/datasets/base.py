@@ -8,7 +8,9 @@ import numpy as np
 import torch
 
 from learnkit.datasets.iteration import BatchPlan, is_stochastic
+from learnkit.datasets.resident import Resident, Storage, keep_on_device
 from learnkit.engine import Seed, make_rng
+from learnkit.engine.devices import send
 from learnkit.errors import InputError, suggest
 from learnkit.spaces import Batch, Conv2DSpace, DataSpecs, DataSpecsMapping, IndexSpace, Space, VectorSpace
 from learnkit.spaces.arrays import as_array, as_tensor, map_batch
@@ -16,7 +18,9 @@ from learnkit.spaces.simple import ArraySpace
 
 DEFAULT_SEED = (17, 2, 946)
 _BLOCK_NUMBERS = 1 << 17
+_BLOCK_NUMBERS_ON_GPU = 1 << 24
 _BLOCK_BATCHES = 64
+_LEAST_SHARE_FOR_COPY = 0.25
 
 Converter = Callable[[torch.Tensor], torch.Tensor]
 
@@ -56,6 +60,10 @@ class Dataset:
     def is_lookup(self) -> bool:
         """Whether :meth:`get` and the converters only look up fixed examples, so one call can serve many batches."""
         return False
+
+    def get_storage(self, source: str) -> Storage | None:
+        """Where in memory a lookup finds ``source``, if that is known. A GPU then keeps a copy."""
+        return None
 
     def for_training(self) -> "Dataset":
         """What an algorithm iterates in place of this dataset, such as an augmented view. Monitoring never sees it."""
@@ -162,6 +170,18 @@ class DatasetIterator:
         self._unchecked = True
         self._block_length = _count_block(self._mapping, self.batch_size) if dataset.is_lookup() else 1
         self._block: dict[int, Batch] = {}
+        self._device: torch.device | None = None
+        self._resident: Resident | None = None
+
+    def deliver_to(self, device: torch.device | None) -> None:
+        """Give batches on ``device``. A GPU gathers them itself if the data fits, and the pass is long enough."""
+        if device is None or device.type == "cpu":
+            return
+        self._device, dataset = device, self._dataset
+        if dataset.is_lookup() and self.num_examples >= _LEAST_SHARE_FOR_COPY * dataset.get_num_examples():
+            self._resident = keep_on_device(list(map(dataset.get_storage, self._sources)), device)
+        if self._resident is not None:
+            self._block_length = _count_block(self._mapping, self.batch_size, _BLOCK_NUMBERS_ON_GPU)
 
     def __iter__(self) -> Self:
         return self
@@ -192,12 +212,15 @@ class DatasetIterator:
 
     def _fetch(self, first: int) -> dict[int, Batch]:
         length = self._block_length
-        stored = self._dataset.get(self._sources, self.plan.gather(first, length))
-        if first + length < self.num_batches:
+        rows = self.plan.gather(first, length)
+        stored = self._dataset.get(self._sources, rows) if self._resident is None else self._resident.get(rows)
+        if self._resident is None and first + length < self.num_batches:
             self._dataset.prefetch(self._sources, self.plan.gather(first + length, length))
         if self._unchecked:
             self._check(stored)
         parts = tuple([convert(map_batch(as_tensor, stored[index])) for index, convert in self._converters])
+        if self._device is not None:
+            parts = map_batch(lambda part: send(part, self._device), parts)
         batches: Iterable[Batch] = [parts]
         if length > 1:
             sizes = self.plan.measure(first, length)
@@ -218,13 +241,13 @@ class DatasetIterator:
         self._unchecked = False
 
 
-def _count_block(mapping: DataSpecsMapping, batch_size: int) -> int:
+def _count_block(mapping: DataSpecsMapping, batch_size: int, most_numbers: int = _BLOCK_NUMBERS) -> int:
     """How many batches to fetch at once."""
     spaces = [space for space, _ in mapping.specs_to_index]
     if not spaces or not all(isinstance(space, ArraySpace) and space.get_batch_axis() == 0 for space in spaces):
         return 1
     numbers = batch_size * sum(space.get_total_dimension() for space in spaces)
-    return max(1, min(_BLOCK_BATCHES, _BLOCK_NUMBERS // max(numbers, 1)))
+    return max(1, min(_BLOCK_BATCHES, most_numbers // max(numbers, 1)))
 
 
 def keeps_methods(dataset: Dataset, kind: type[Dataset]) -> bool:

@@ -10,6 +10,7 @@ from learnkit.datasets.base import DEFAULT_SEED, Converter, Dataset, infer_label
 from learnkit.datasets.derived import join_sources
 from learnkit.datasets.file_arrays import Array, FileArray, map_rows, select_rows
 from learnkit.datasets.preprocessing import AppliesToDataset, Preprocessor, run_preprocessor
+from learnkit.datasets.resident import Storage
 from learnkit.datasets.values import check_values, read_numbers
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
@@ -126,6 +127,9 @@ class DenseDesignMatrix(Dataset):
         for source in sources:
             if isinstance(array := self.X if source == "features" else self.y, FileArray):
                 array.prefetch(indices)
+
+    def get_storage(self, source: str) -> Storage | None:
+        return Storage(self._find_arrays([source])[0])
 
     def is_lookup(self) -> bool:
         return keeps_methods(self, DenseDesignMatrix) and type(self).get_data is DenseDesignMatrix.get_data

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from learnkit.datasets.base import DEFAULT_SEED, Converter, Dataset, keeps_methods
+from learnkit.datasets.resident import Storage
 from learnkit.engine import make_rng
 from learnkit.errors import InputError
 from learnkit.spaces import CompositeSpace, Conv2DSpace, DataSpecs, Space
@@ -37,6 +38,9 @@ class DerivedDataset(Dataset):
 
     def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None:
         self.raw.prefetch(sources, indices)
+
+    def get_storage(self, source: str) -> Storage | None:
+        return self.raw.get_storage(source)
 
     def is_lookup(self) -> bool:
         return keeps_methods(self, DerivedDataset) and self.raw.is_lookup()

@@ -13,6 +13,7 @@ from learnkit.datasets.dense import DenseDesignMatrix
 from learnkit.datasets.derived import DerivedDataset
 from learnkit.datasets.hdf5 import ArraysInFile
 from learnkit.datasets.preprocessing import AppliesToDataset, run_preprocessor
+from learnkit.datasets.resident import Storage
 from learnkit.datasets.tables.dataset import TableDataset
 from learnkit.datasets.text import Vocabulary
 from learnkit.datasets.vector_spaces import VectorSpacesDataset
@@ -44,6 +45,10 @@ class Subset(DerivedDataset):
 
     def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None:
         self.raw.prefetch(sources, self.rows[indices])
+
+    def get_storage(self, source: str) -> Storage | None:
+        whole = self.raw.get_storage(source)
+        return whole and Storage(whole.array, self.rows if whole.rows is None else whole.rows[self.rows])
 
     def is_lookup(self) -> bool:
         return keeps_methods(self, Subset) and self.raw.is_lookup()

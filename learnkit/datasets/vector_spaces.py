@@ -8,11 +8,13 @@ import numpy as np
 from learnkit.datasets.base import DEFAULT_SEED, Dataset, infer_labels, keeps_methods
 from learnkit.datasets.file_arrays import Array, FileArray, select_rows
 from learnkit.datasets.preprocessing import AppliesToDataset, Preprocessor, run_preprocessor
+from learnkit.datasets.resident import Storage
 from learnkit.datasets.values import check_values, read_numbers
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.spaces import DataSpecs, DataSpecsMapping, IndexSpace, Space, VectorSpace
 from learnkit.spaces.arrays import as_array
+from learnkit.spaces.simple import ArraySpace
 
 
 class VectorSpacesDataset(Dataset):
@@ -69,6 +71,12 @@ class VectorSpacesDataset(Dataset):
         for array in map(self._get_array, sources):
             if isinstance(array, FileArray):
                 array.prefetch(indices)
+
+    def get_storage(self, source: str) -> Storage | None:
+        space = self.get_space(source)
+        return (
+            Storage(self._get_array(source)) if isinstance(space, ArraySpace) and space.get_batch_axis() == 0 else None
+        )
 
     def is_lookup(self) -> bool:
         return keeps_methods(self, VectorSpacesDataset)

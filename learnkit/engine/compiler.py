@@ -79,10 +79,11 @@ def _run_inductor(graph: fx.GraphModule, inputs: list[Tensor]) -> Program:
         return compiled
 
     # Calling the kernels from C++ is quicker to build and to run, but on a GPU it would need the CUDA toolkit.
-    options = _OPTIONS | {"cpp_wrapper": on_cpu}
+    # There Inductor would also choose among reductions by timing them, so that runs would not repeat.
+    options = _OPTIONS | {"cpp_wrapper": on_cpu, "deterministic": not on_cpu}
     decompositions = {key: value for key, value in select_decomp_table().items() if key not in kept}
     source = rewrite(graph) if on_cpu else copy.deepcopy(graph)
-    with tracing.patch(enable_autograd_cache=False):  # type: ignore[attr-defined]
+    with tracing.patch(enable_autograd_cache=False):
         wrapped: Any = compile_fx(source, list(inputs), compile_traced, options, decompositions, ignore_shape_env=True)
     # The wrapper takes a fifth of a small step, and has work to do only where tracing changed the inputs or outputs.
     return bare_programs[0] if bare_programs else lambda tensors: wrapped(*tensors)

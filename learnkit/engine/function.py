@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from learnkit.engine.compiler import CompileError, Program, compile_graph, is_compiled
+from learnkit.engine.cuda_graph import Captured, suits_cuda_graph
 from learnkit.engine.payoff import MEASURED_CALL, Payoff
 from learnkit.engine.python_state import PythonState
 from learnkit.engine.recording import Recording
@@ -182,6 +183,8 @@ class Function:
         if not is_compiled(fingerprint):
             log.log(logging.DEBUG if self._replays else logging.INFO, "Compiling %s.", self.name)
         program = compile_graph(graph, [*recording.state, *recording.arguments], fingerprint)
+        if suits_cuda_graph(recording):
+            program = Captured(program, len(recording.state))
         if fingerprint not in history.versions:
             history.versions.append(fingerprint)
         watched = recording.python_state

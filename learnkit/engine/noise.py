@@ -30,13 +30,13 @@ def make_rng(seed: Seed | None, default: int | Sequence[int]) -> np.random.Rando
 
 def get_torch_state() -> list[torch.Tensor]:
     """The state of PyTorch's generators: the CPU's, then that of the GPU in use."""
-    return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if _on_gpu() else [])]
+    return [torch.get_rng_state(), *(gpu.get_rng_state() for gpu in _list_gpus())]
 
 
 def set_torch_state(state: Sequence[torch.Tensor]) -> None:
     torch.set_rng_state(state[0])
-    if len(state) > 1 and _on_gpu():
-        torch.cuda.set_rng_state(state[1])
+    for gpu, own in zip(_list_gpus(), state[1:], strict=False):
+        gpu.set_rng_state(own)
 
 
 def get_noise_position() -> bytes:
@@ -46,8 +46,9 @@ def get_noise_position() -> bytes:
     return b"".join([*states, np.asarray(words).tobytes(), repr((position, random.getstate())).encode()])
 
 
-def _on_gpu() -> bool:
-    return bool(torch.cuda.is_initialized())
+def _list_gpus() -> list[Any]:
+    """PyTorch's module for the kind of GPU in use, if one is."""
+    return [torch.cuda] if torch.cuda.is_initialized() else [torch.mps] * torch.backends.mps.is_available()
 
 
 class NoiseStream:
@@ -85,8 +86,8 @@ class NoiseStream:
 
     def _install(self) -> None:
         torch.default_generator.manual_seed(self._seed)
-        if _on_gpu():
-            torch.cuda.manual_seed(self._seed)
+        for gpu in _list_gpus():
+            gpu.manual_seed(self._seed)
         np.random.seed(self._seed)
         random.seed(self._seed)
         if self._state is not None:

@@ -3,20 +3,24 @@
 import atexit
 import contextlib
 import functools
+import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
+from learnkit.engine.noise import NoiseStream
 from learnkit.errors import RunError
 
 T = TypeVar("T")
 Arguments = ParamSpec("Arguments")
 
 _BUCKET_BYTES = 25 << 20
+_DEALT_AT_ONCE = 32
 
 
 class ProcessLostError(RunError):
@@ -31,7 +35,8 @@ class Processes:
 
     def __init__(self, group: Any = None) -> None:
         self._group = group
-        self.rank, self.size = (0, 1) if group is None else (group.rank(), group.size())
+        self.rank: int = 0 if group is None else group.rank()
+        self.size: int = 1 if group is None else group.size()
         self.is_leader = self.rank == 0
 
     def gather(self, value: T) -> list[T]:
@@ -51,6 +56,10 @@ class Processes:
         value: T = result[0]
         return value
 
+    def deal_out(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterable[T]:
+        """``map(function, items)``. Each process has all the items and gets all the results, but computes only some."""
+        return map(function, items) if self.size == 1 else self._deal_out(function, iter(items))
+
     def find_highest(self, number: int) -> int:
         """The highest ``number`` of any process; for a flag, whether any has it set."""
         if self.size == 1:
@@ -66,6 +75,19 @@ class Processes:
 
     def copy_from_leader(self, tensors: Sequence[Tensor]) -> None:
         self._exchange(tensors, lambda flat: dist.broadcast(flat, 0, self._group, async_op=True))
+
+    def _deal_out(self, function: Callable[[Any], T], items: Iterator[Any]) -> Iterator[T]:
+        noise = NoiseStream("dealt out", self.rank, seed=torch.initial_seed())  # The common generators stay alike.
+        while True:
+            own = []
+            for item in itertools.islice(items, self.rank, _DEALT_AT_ONCE * self.size, self.size):
+                with noise.active():
+                    own.append(tree_map_only(Tensor, lambda tensor: tensor.to("cpu", copy=True), function(item)))
+            hands = self.gather(own)
+            dealt = sum(map(len, hands))
+            yield from (hands[index % self.size][index // self.size] for index in range(dealt))
+            if dealt < _DEALT_AT_ONCE * self.size:
+                return
 
     @torch.no_grad()
     def _exchange(self, tensors: Sequence[Tensor], start: Callable[[Tensor], Any]) -> None:

@@ -46,6 +46,8 @@ class Recording:
 
     def find_obstacle(self) -> str | None:
         """Why no graph can stand in for this function, if that is so."""
+        if any(tensor.is_mps for tensor in self.state):
+            return "steps are not compiled for Apple's GPUs"
         return self.python_state.obstacle or self._calls.obstacle or self._operations.obstacle
 
     def find_side_effect(self) -> str | None:
@@ -55,6 +57,14 @@ class Recording:
         if not all(map(self.python_state.has_reached, self._operations.state)):
             return "it uses a tensor whose origin cannot be traced"
         return None
+
+    def list_tensors(self) -> list[Tensor]:
+        """All that the call used or made."""
+        results = tree_leaves([result for *_, result in self._operations.log])
+        return [*self.state, *self.arguments, *(result for result in results if isinstance(result, Tensor))]
+
+    def changes_arguments(self) -> bool:
+        return not all(torch.equal(*pair) for pair in self._operations.originals[: len(self.arguments)])
 
     def make_packer(self) -> Callable[[Sequence[Tensor]], Any]:
         """A function that arranges the graph's outputs as the call's result was. The usual ones skip the slow way."""

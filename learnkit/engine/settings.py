@@ -1,4 +1,4 @@
-"""Choices that belong to a run rather than to its config: engine, device and seed."""
+"""Choices that belong to a run rather than to its config: engine, device, seed and mixed precision."""
 
 import contextlib
 import dataclasses
@@ -8,6 +8,7 @@ from contextvars import ContextVar
 
 import torch
 
+from learnkit.engine.devices import resolve_device
 from learnkit.errors import InputError, suggest
 
 ENGINES = ("auto", "eager", "compiled")
@@ -20,6 +21,8 @@ class Settings:
     engine: str | None = None
     device: str | None = None
     seed: int | None = None
+    mixed_precision: bool = False
+    """What ``--dtype bfloat16`` says: take gradients under autocast, and keep all else in float32."""
 
     def choose_engine(self) -> str:
         engine = self.engine or os.environ.get("LEARNKIT_ENGINE") or "auto"
@@ -31,14 +34,7 @@ class Settings:
     def choose_device(self) -> torch.device | None:
         """The device to train on, or ``None`` to leave a model where it is."""
         name = self.device or os.environ.get("LEARNKIT_DEVICE")
-        if not name:
-            return None
-        present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-        if name == "auto":
-            name = "cuda" if torch.cuda.is_available() else "cpu"
-        if name not in present and f"{name}:0" not in present:
-            raise InputError(f"This machine has no device {name!r}. It has {', '.join(present)}.")
-        return torch.device(name)
+        return resolve_device(name) if name else None
 
 
 _settings: ContextVar[Settings | None] = ContextVar("settings", default=None)

@@ -59,7 +59,8 @@ class Watchlist:
 
     def make_quick_check(self) -> Callable[[], bool]:
         """All the tests as one expression, since a loop over them would take a tenth of a small step."""
-        tests, namespace = [], {}
+        tests: list[str] = []
+        namespace: dict[str, Any] = {}
         for index, entry in enumerate(self._entries):
             names = {part: f"{part}_{index}" for part in ("owner", "key", "value")}
             namespace |= {name: getattr(entry, part) for part, name in names.items()}

@@ -10,6 +10,7 @@ from torch import Tensor
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.arguments import Count, Natural, checked
 from learnkit.datasets import Dataset
+from learnkit.engine.processes import leader_only
 from learnkit.extensions.base import TrainExtension, is_between_epochs
 from learnkit.models import Model
 from learnkit.storage import prepare_to_write, save_model
@@ -31,6 +32,7 @@ class PolyakAveraging(TrainExtension):
     def setup(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
         self.means = {name: parameter.detach().clone() for name, parameter in model.get_named_params().items()}
 
+    @leader_only
     def before_training(self) -> None:
         if path := self._get_path():
             prepare_to_write(path, self, "save_path")
@@ -51,7 +53,7 @@ class PolyakAveraging(TrainExtension):
             try:
                 model.set_param_values(list(self.means.values()))
                 with model.monitor.replacing_last_record():
-                    save_model(path, model)
+                    leader_only(save_model)(path, model)
             finally:
                 model.set_param_values(trained)
 

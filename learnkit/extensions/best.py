@@ -8,6 +8,7 @@ from typing import Any
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.arguments import Count, Natural, NonNegative, checked
 from learnkit.datasets import Dataset
+from learnkit.engine.processes import leader_only
 from learnkit.extensions.base import TrainExtension
 from learnkit.models import Model
 from learnkit.storage import prepare_to_write, save_model
@@ -67,6 +68,7 @@ class MonitorBasedSaveBest(TrainExtension):
         self._model = model
         model.monitor.get_channel(self.channel_name, self, "channel_name")
 
+    @leader_only
     def before_training(self) -> None:
         if path := self.get_path():
             prepare_to_write(path, self, "save_path")
@@ -93,7 +95,7 @@ class MonitorBasedSaveBest(TrainExtension):
 
     def _keep(self, model: Model) -> None:
         if path := self.get_path():
-            save_model(path, model)
+            leader_only(save_model)(path, model)
         if self.store_best_model or not path:
             self.best_state = copy.deepcopy({"model": dict(model.state_dict()), "monitor": model.monitor.state_dict()})
 

@@ -16,6 +16,7 @@ from learnkit.extensions.base import TrainExtension
 from learnkit.models import Model
 from learnkit.monitoring import metrics
 from learnkit.monitoring.metrics import Average
+from learnkit.precision import place
 from learnkit.rules.base import Steps
 from learnkit.spaces import Batch, CompositeSpace
 
@@ -147,7 +148,7 @@ class _Totals:
 
     def __init__(self, parameters: Mapping[str, Tensor], device: torch.device | None) -> None:
         self._parameters = list(parameters.values())
-        self.norms = torch.zeros(2, 1 + len(parameters), dtype=torch.float64, device=device)
+        self.norms = place(torch.zeros(2, 1 + len(parameters), dtype=torch.float64), device)
         self.cost, self.examples, self.steps = (self.norms.new_zeros(()) for _ in range(3))
 
     def observe(self, value: Tensor | None, gradients: Steps, steps: Steps, examples: int) -> None:

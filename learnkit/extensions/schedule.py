@@ -16,6 +16,7 @@ from learnkit.errors import InputError, suggest
 from learnkit.extensions.base import TrainExtension
 from learnkit.extensions.curves import Curve, follow
 from learnkit.models import Model
+from learnkit.precision import place
 from learnkit.rules import StepRule
 from learnkit.storage.state import get_attributes
 
@@ -74,7 +75,7 @@ def find_hyperparameter(algorithm: Any, path: str, culprit: object) -> Tensor:
         raise InputError(f"There is {'more than one' if found else 'no'} hyperparameter {path!r}. {advice}", culprit)
     holder, key = places[found[0]]
     if not isinstance(holder[key], Tensor):
-        holder[key] = scalar(holder[key]).to(find_device(algorithm.model))
+        holder[key] = place(scalar(holder[key]), find_device(algorithm.model))
     target: Tensor = holder[key]
     return target
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from learnkit.arguments import Count, Fraction, NonNegative, Positive, checked
+from learnkit.engine.whole_batch import batch_sum, is_batch_divided
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.images import channels_first, own_axes, require_images
@@ -80,6 +81,8 @@ class BatchNormalization(_Standardization):
         self.register_buffer("running_var", torch.ones(len(self.gamma)))
 
     def standardize(self, batch: Tensor) -> Tensor:
+        if self.training and is_batch_divided():
+            return self._standardize_together(batch)
         learns = self.training and batch.numel() > batch.shape[1]
         statistics = self.running_mean, self.running_var
         return F.batch_norm(batch, *statistics, self.gamma, self.beta, learns, float(self.momentum), self.epsilon)
@@ -87,6 +90,17 @@ class BatchNormalization(_Standardization):
     def get_parameter_channels(self) -> dict[str, Any]:
         running = summarise("running_mean", self.running_mean) | summarise("running_var", self.running_var)
         return super().get_parameter_channels() | running
+
+    def _standardize_together(self, batch: Tensor) -> Tensor:
+        """By the statistics of the rows of all processes."""
+        cells, axes = batch.movedim(1, -1), tuple(range(batch.ndim - 1))
+        count = batch_sum(batch.new_full((), cells[..., 0].numel()))
+        mean = batch_sum(cells.sum(axes)) / count
+        variance = batch_sum((cells - mean).square().sum(axes)) / count
+        with torch.no_grad():
+            self.running_mean.lerp_(mean, float(self.momentum))
+            self.running_var.lerp_(variance * count / (count - 1), float(self.momentum))
+        return ((cells - mean) * (variance + self.epsilon).rsqrt() * self.gamma + self.beta).movedim(-1, 1)
 
 
 class LayerNormalization(_Standardization):

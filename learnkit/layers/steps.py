@@ -12,6 +12,7 @@ from learnkit.layers.affine import as_vectors
 from learnkit.layers.base import Layer, run_layer
 from learnkit.monitoring import Reduced
 from learnkit.monitoring.reducers import Sum
+from learnkit.precision import widen
 from learnkit.spaces import Batch, Space
 from learnkit.spaces.sequence import SequenceDataSpace, SequenceSpace, find_real_steps, require_aligned
 from learnkit.spaces.simple import ArraySpace
@@ -90,7 +91,7 @@ class EachStep(Layer):
         )
         channels = weigh_by_steps(own, len(places))
         if isinstance(nll := own.get("nll"), Tensor):
-            totals = (nll.double() * len(places), len(places))
+            totals = (widen(nll) * len(places), len(places))
             channels |= {"bpc": Reduced(totals, Sum(_bits)), "perplexity": Reduced(totals, Sum(_perplexity))}
         return channels
 
@@ -147,7 +148,7 @@ def get_step_vectors(space: SequenceSpace, batch: Batch) -> Tensor:
 def weigh_by_steps(channels: dict[str, Any], steps: int) -> dict[str, Any]:
     """Make the monitor average ``channels`` over steps, where it would average over sequences."""
     return {
-        name: Reduced((value.double() * steps, steps), "ratio") if isinstance(value, Tensor) else value
+        name: Reduced((widen(value) * steps, steps), "ratio") if isinstance(value, Tensor) else value
         for name, value in channels.items()
     }
 

@@ -17,7 +17,8 @@ from learnkit.compat.environment import PHASE
 from learnkit.config import Resolver
 from learnkit.config.problems import error_at
 from learnkit.config.syntax import TEXT, entries
-from learnkit.engine import Settings, use_settings
+from learnkit.engine import Settings, current_processes, use_settings
+from learnkit.engine.devices import prepare_device
 from learnkit.errors import InputError
 from learnkit.extensions import Printing, TensorBoard, TrainExtension, tensorboard
 from learnkit.loading.configs import build, read_config
@@ -46,6 +47,7 @@ class Launch:
     engine: str | None = None
     device: str | None = None
     dtype: str | None = None
+    nproc: int = 1
     time_budget: float | None = None
     observers: Sequence[TrainExtension] = ()
     """Further extensions that look on in each phase."""
@@ -62,12 +64,15 @@ class Launch:
         if self.tensorboard:
             TensorBoard()  # If the extra is missing, that shows before a folder is made.
         deadline = None if self.time_budget is None else time.monotonic() + self.time_budget
-        if self.resume and self.run_dir is None:
-            self.run_dir = self._find_named_folder() or find_newest_run(Path(self.config))
-        earlier = _read_summary(self.run_dir) if self.run_dir else {}
-        if self.run_dir and not self.resume:
-            for folder in (self.run_dir, self.run_dir / "phase1"):
-                RunFolder(folder).refuse_to_overwrite()
+        if self.nproc == 1:
+            return self._run_phases(deadline)
+        from learnkit.loading.followers import with_followers
+
+        with with_followers(dataclasses.replace(self, nproc=1, time_budget=None, observers=()).run, self.nproc):
+            return self._run_phases(deadline)
+
+    def _run_phases(self, deadline: float | None) -> bool:
+        self.run_dir, earlier = current_processes().lead(self._find_folder)
         with self._as_it_began(earlier) as path:
             config = read_config(path, self.variables, self.overrides, self.remap)
             built = build(config, path, self.resolver)
@@ -78,6 +83,16 @@ class Launch:
                 if not self._run_phase(train, f"phase{number}" if isinstance(built, list) else "", deadline):
                     return False
         return True
+
+    def _find_folder(self) -> tuple[Path | None, dict[str, Any]]:
+        """The folder, if it is known before anything is built, and the summary of the run in it."""
+        folder = self.run_dir
+        if self.resume and folder is None:
+            folder = self._find_named_folder() or find_newest_run(Path(self.config))
+        if folder and not self.resume:
+            for each in (folder, folder / "phase1"):
+                RunFolder(each).refuse_to_overwrite()
+        return folder, _read_summary(folder) if folder else {}
 
     def _find_named_folder(self) -> Path | None:
         """The config's own ``run_dir``, which must be known before anything is built."""
@@ -95,7 +110,9 @@ class Launch:
         self.configured_rate = None if phase or rate is None else float(rate)
         train.setup()
         is_new = not (self.run_dir or train.run_dir)
-        self.run_dir = self.run_dir or train.run_dir or claim_new_folder(Path(self.config))
+        self.run_dir = (
+            self.run_dir or train.run_dir or current_processes().lead(lambda: claim_new_folder(Path(self.config)))
+        )
         train.run_dir, train.resume = self.run_dir / phase, self.resume or train.resume
         train.checkpoint_every = self.checkpoint_every or train.checkpoint_every
         train.observers += self.observers
@@ -106,7 +123,8 @@ class Launch:
         if wants_curves and not any(isinstance(extension, TensorBoard) for extension in train.extensions):
             train.observers.append(TensorBoard())
         size = count(sum(parameter.numel() for parameter in train.model.get_params()), "parameter")
-        log.info("Training %s with %s, in %s.", type(train.model).__name__, size, train.run_dir)
+        team = f" on {processes} processes" if (processes := current_processes().size) > 1 else ""
+        log.info("Training %s with %s%s, in %s.", type(train.model).__name__, size, team, train.run_dir)
         try:
             train.main_loop(None if deadline is None else deadline - time.monotonic())
         except InputError:
@@ -124,12 +142,14 @@ class Launch:
         """
         engine = self.engine or os.environ.get("LEARNKIT_ENGINE") or earlier.get("engine_setting")
         seed = earlier.get("seed") if self.seed is None else self.seed
-        settings = Settings(engine, self.device or os.environ.get("LEARNKIT_DEVICE") or "auto", seed)
-        settings.choose_engine(), settings.choose_device()
+        dtype, device = self.dtype or earlier.get("dtype"), self.device or os.environ.get("LEARNKIT_DEVICE")
+        settings = Settings(engine, device or "auto", seed, mixed_precision=dtype == "bfloat16")
         with contextlib.ExitStack() as stack:
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
-            if dtype := self.dtype or earlier.get("dtype"):
-                torch.set_default_dtype(getattr(torch, dtype))
+            if dtype:
+                torch.set_default_dtype(torch.float32 if settings.mixed_precision else getattr(torch, dtype))
+            settings.choose_engine()
+            prepare_device(settings.choose_device())
             stack.enter_context(use_settings(settings))
             path, home = self.config, earlier.get("working_directory")
             if self.run_dir and home and os.path.isdir(home) and not os.path.samefile(home, "."):

@@ -3,17 +3,19 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import torch
 from torch import Tensor
 
-from learnkit.engine import Engine, Seed
+from learnkit.engine import Engine, Seed, current_processes
+from learnkit.engine.devices import send
 from learnkit.engine.sharing import reader
 from learnkit.errors import InputError
 from learnkit.monitoring.reducers import Max, Mean, Min, Reduced, Reducer, find_reducer
+from learnkit.precision import place, widen
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
-from learnkit.spaces.arrays import to_device
+from learnkit.spaces.arrays import as_tensor, map_batch, to_device
 
 _MEAN = Mean()
 
@@ -82,13 +84,10 @@ class Accumulator:
         current = self._find_pass(tuple(groups), engine)
         totals: dict[Any, Any] = {}
         examples = 0
-        for batch in itertools.islice(self._iterate(current.mapping), limit):
-            batch = to_device(batch, device)
-            size = current.mapping.flat_specs[0].count_examples(batch) or 1
+        batches = itertools.islice(self._deliver(current.mapping, device), limit)
+        for size, values in current_processes().deal_out(current.run, batches):
             examples += size
-            for prereq, slots in current.prereqs.items():
-                prereq(*[batch[slot] for slot in slots])
-            for key, value in current.evaluate(*batch).items():
+            for key, value in values.items():
                 reducer, total = current.reducers.get(key, _MEAN), totals.get(key)
                 if isinstance(reducer, Mean | Min | Max) and total is not None and total.shape != value.shape:
                     raise InputError(
@@ -109,6 +108,13 @@ class Accumulator:
                 name += f" (less group {', '.join(left_out)})"
             self._passes[groups] = _Pass(groups, engine, name)
         return self._passes[groups]
+
+    def _deliver(self, mapping: DataSpecsMapping, device: torch.device | None) -> Iterable[Batch]:
+        batches = self._iterate(mapping)
+        if "deliver_to" not in vars(type(batches)):  # It is not our own iterator.
+            return (map_batch(lambda part: send(as_tensor(part), device), batch) for batch in batches)
+        cast(Any, batches).deliver_to(device)
+        return batches
 
     def _iterate(self, mapping: DataSpecsMapping) -> Iterable[Batch]:
         batches: Iterable[Batch] = self.dataset.iterator(
@@ -137,6 +143,12 @@ class _Pass:
                 self.prereqs.setdefault(prereq, slots)
         self.evaluate = engine.function(self._evaluate, name)
 
+    def run(self, batch: Batch) -> tuple[int, dict[Any, Any]]:
+        """The number of examples in the flat ``batch``, and the channels' values on it."""
+        for prereq, slots in self.prereqs.items():
+            prereq(*[batch[slot] for slot in slots])
+        return self.mapping.flat_specs[0].count_examples(batch) or 1, self.evaluate(*batch)
+
     def _evaluate(self, *batch: Tensor) -> dict[Any, Any]:
         """Each channel's value by name; those that are plain means, in one vector under all their names."""
         values = {}
@@ -154,7 +166,7 @@ class _Pass:
                 is_plain_mean = type(reducer) is Mean and isinstance(value, Tensor) and value.ndim == 0
                 (means if is_plain_mean else results)[name] = value
             if means:
-                results[tuple(means)] = torch.stack(list(means.values()))
+                results[tuple(means)] = widen(torch.stack(list(means.values())))
         return results
 
 
@@ -168,6 +180,6 @@ def _as_tensors(value: Any, device: torch.device | None) -> Any:
     if isinstance(value, tuple):
         return tuple(_as_tensors(part, device) for part in value)
     if not isinstance(value, Tensor):
-        return torch.tensor(value, dtype=torch.float64, device=device)
+        return place(torch.tensor(value, dtype=torch.float64), device)
     value = value.detach() if value.requires_grad else value
     return value if value.device == device else value.to(device)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from learnkit.monitoring.reducers import Collect, Reduced, Sum
+from learnkit.precision import widen
 
 Average = Literal["auto", "binary", "macro", "micro", "weighted"]
 """How to join the scores of the classes, as in scikit-learn. ``auto`` is ``binary`` for two, else ``macro``."""
@@ -54,17 +55,17 @@ def top_k_error(outputs: Tensor, targets: Tensor, k: int = 5) -> Reduced:
 def perplexity(outputs: Tensor, targets: Tensor) -> Reduced:
     """The exponential of the mean negative log probability of the right class."""
     right = _probabilities(outputs).gather(1, _labels(targets).unsqueeze(1))
-    return Reduced((-right.double().log().sum(), len(right)), Sum(_exp_of_ratio))
+    return Reduced((-widen(right).log().sum(), len(right)), Sum(_exp_of_ratio))
 
 
 def mae(outputs: Tensor, targets: Tensor) -> Reduced:
     """The mean absolute error."""
-    return Reduced(((outputs - targets).double().abs().sum(), targets.numel()), "ratio")
+    return Reduced((widen(outputs - targets).abs().sum(), targets.numel()), "ratio")
 
 
 def mape(outputs: Tensor, targets: Tensor) -> Reduced:
     """The mean absolute error relative to the target, as a fraction."""
-    errors = (outputs - targets).double().abs() / targets.double().abs().clamp(min=torch.finfo(torch.float64).eps)
+    errors = widen(outputs - targets).abs() / widen(targets).abs().clamp(min=torch.finfo(torch.float64).eps)
     return Reduced((errors.sum(), targets.numel()), "ratio")
 
 
@@ -95,7 +96,7 @@ def _score(weight_of_precision: float, average: Average, confusions: Tensor) -> 
         return scores[1]
     if average == "micro":
         return hits.sum() / actual.sum()
-    weights = actual if average == "weighted" else (actual + predicted > 0).double()
+    weights = actual if average == "weighted" else widen(actual + predicted > 0)
     return (scores * weights).sum() / weights.sum()
 
 
@@ -105,7 +106,7 @@ def _area_under_roc(scores: Tensor, labels: Tensor) -> Tensor:
         positives, negatives = scores[labels == label, label], scores[labels != label, label].sort().values
         # Each negative below a positive counts once, and each tie half.
         below = torch.searchsorted(negatives, positives) + torch.searchsorted(negatives, positives, right=True)
-        areas.append(below.double().sum() / (2 * len(positives) * len(negatives)))
+        areas.append(widen(below).sum() / (2 * len(positives) * len(negatives)))
     return torch.stack(areas).mean()
 
 
@@ -114,6 +115,6 @@ def _exp_of_ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
 
 
 def _explained_variance(outputs: Tensor, targets: Tensor) -> Tensor:
-    outputs, targets = outputs.double(), targets.double()
+    outputs, targets = widen(outputs), widen(targets)
     residual, total = (targets - outputs).square().sum(0), (targets - targets.mean(0)).square().sum(0)
-    return torch.where(total > 0, 1 - residual / total, (residual == 0).double()).mean()
+    return torch.where(total > 0, 1 - residual / total, widen(residual == 0)).mean()

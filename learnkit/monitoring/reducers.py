@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from learnkit.errors import InputError, suggest
+from learnkit.precision import widen
 
 
 class Reducer:
@@ -26,7 +27,7 @@ class Mean(Reducer):
     """The mean of the batches' values, weighted by their numbers of examples. This is the default."""
 
     def add(self, total: Tensor | None, value: Tensor, batch_size: int) -> Tensor:
-        return value.double() * batch_size if total is None else total.add_(value.double(), alpha=batch_size)
+        return widen(value) * batch_size if total is None else total.add_(widen(value), alpha=batch_size)
 
     def finish(self, total: Tensor, examples: int) -> Tensor:
         return total / examples
@@ -39,7 +40,7 @@ class Sum(Reducer):
         self.finalize = finalize
 
     def add(self, total: list[Tensor] | None, value: Any, batch_size: int) -> list[Tensor]:
-        parts = [part.double() for part in _parts(value)]
+        parts = [widen(part) for part in _parts(value)]
         return [part.clone() for part in parts] if total is None else list(map(torch.add, total, parts))
 
     def finish(self, total: list[Tensor], examples: int) -> Any:

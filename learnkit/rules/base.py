@@ -9,6 +9,7 @@ from torch import Tensor
 from learnkit.arguments import NonNegative, checked
 from learnkit.engine import Hyperparameter
 from learnkit.engine.hyperparameter import scalar
+from learnkit.precision import place
 from learnkit.storage import Stateful
 
 Steps = dict[Tensor, Tensor]
@@ -46,7 +47,7 @@ class StepRule(Stateful):
         try:
             return self.buffers[name][parameter]
         except (AttributeError, KeyError):
-            zeros = scalar(0).to(self._device) if parameter is None else torch.zeros_like(parameter)
+            zeros = place(scalar(0), self._device) if parameter is None else torch.zeros_like(parameter)
             vars(self).setdefault("buffers", {}).setdefault(name, {})[parameter] = zeros
             return zeros
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from learnkit.arguments import BelowOne, Count, Natural, NonNegative, Positive, checked
 from learnkit.engine import Hyperparameter
 from learnkit.errors import InputError
+from learnkit.precision import widen
 from learnkit.rules.base import StepRule, Steps, total_norm
 
 
@@ -54,7 +55,7 @@ class AdaptiveClipping(StepRule):
 
     def compute_steps(self, previous_steps: Steps) -> Steps:
         norm, threshold = total_norm(previous_steps.values()), self.get_threshold()
-        log_norm = norm.double().log()
+        log_norm = widen(norm).log()
         usable = log_norm.isfinite()
         count, *sums = self._statistics()
         count.add_(usable)

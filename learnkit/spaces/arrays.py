@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from learnkit.errors import InputError
+from learnkit.precision import place
 
 WORKING_PRECISION = "floatX"
 
@@ -60,4 +61,4 @@ def torch_dtype(name: str | None) -> torch.dtype | None:
 
 def to_device(batch: Any, device: torch.device | None) -> Any:
     """A nested batch of arrays or tensors, as tensors on ``device``."""
-    return map_batch(lambda part: as_tensor(part).to(device), batch)
+    return map_batch(lambda part: place(as_tensor(part), device), batch)

@@ -19,6 +19,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from learnkit.precision import place
+
 log = logging.getLogger(__name__)
 
 PLAIN = (type(None), bool, int, float, complex, str, bytes, np.number, np.bool_, pathlib.PurePath)
@@ -202,7 +204,7 @@ def move_tensors(owner: object, device: torch.device | None, besides: Iterable[o
     if device is not None and device.type != "cpu":
         for leaf in walk(Snapshot({str(index): other for index, other in enumerate(besides)}).of(owner)):
             if isinstance(leaf, torch.Tensor):
-                leaf.data = leaf.data.to(device)
+                leaf.data = place(leaf.data, device)
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from yaml import Node
 
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.config.syntax import dump
+from learnkit.engine.processes import current_processes, leader_only
 from learnkit.engine.settings import current_settings, find_device
 from learnkit.errors import InputError
 from learnkit.storage import read_checkpoint, save_model, write_checkpoint
@@ -47,6 +48,7 @@ class Keeper:
     ) -> None:
         self._folder, self._algorithm, self._origin, self._seed, self._every = folder, algorithm, origin, seed, every
         self._model, self._run_seed = algorithm.model, current_settings().seed
+        self._is_mixed = current_settings().mixed_precision
         self._config_text = origin and dump(origin.node)
         self._checkpoint_due = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
         self._results_due = 0.0
@@ -55,6 +57,10 @@ class Keeper:
 
     def find_saved_run(self, resume: bool) -> dict[str, Any] | None:
         """The checkpoint to resume from, if that is wanted and there is one. Edits that cannot work are refused."""
+        saved, self._config_edits = current_processes().lead(lambda: (self._read(resume), self._config_edits))
+        return saved
+
+    def _read(self, resume: bool) -> dict[str, Any] | None:
         if not resume:
             self._folder.refuse_to_overwrite()
         elif self._folder.checkpoint.exists():
@@ -94,8 +100,9 @@ class Keeper:
 
     def has_finished(self) -> bool:
         """Whether the last of the run's files was written."""
-        return self._folder.read_summary().get("status") == "finished"
+        return current_processes().lead(lambda: self._folder.read_summary().get("status") == "finished")
 
+    @leader_only
     def begin(self) -> None:
         self._folder.prepare()
         self.write_summary("running")
@@ -107,6 +114,7 @@ class Keeper:
             return time.monotonic() > self._checkpoint_due
         return after_batch and self._model.monitor.get_batches_seen() % self._every == 0
 
+    @leader_only
     def write_checkpoint(self) -> None:
         self._algorithm.check_finite()
         origin = {"config": self._config_text, "seed": self._seed, "run_seed": self._run_seed}
@@ -114,6 +122,7 @@ class Keeper:
         self._checkpoint_due = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
         self._results_due = 0.0
 
+    @leader_only
     def note_record(self, is_current: bool) -> None:
         """Write the model and the records, unless epochs are so short that this would slow them noticeably.
 
@@ -126,12 +135,15 @@ class Keeper:
             self.write_summary("running")
             self._results_due = start + _TRAINING_PER_WRITING * (time.monotonic() - start)
 
+    @leader_only
     def write_records(self) -> None:
         self._folder.write_records(self._model.monitor)
 
+    @leader_only
     def write_model(self) -> None:
         save_model(self._folder.model, self._model)
 
+    @leader_only
     def write_summary(self, status: str, reason: str | None = None) -> None:
         monitor, path = self._model.monitor, self._origin and self._origin.path
         facts = {
@@ -143,7 +155,8 @@ class Keeper:
             "engine": "compiled" if self._algorithm.ran_compiled() else "eager",
             "engine_setting": self._algorithm.engine.mode,
             "device": str(find_device(self._model) or "cpu"),
-            "dtype": str(torch.get_default_dtype()).removeprefix("torch."),
+            "dtype": "bfloat16" if self._is_mixed else str(torch.get_default_dtype()).removeprefix("torch."),
+            "processes": current_processes().size,
             "threads": torch.get_num_threads(),
             "seed": self._run_seed,
             "config": path,

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from torch import Tensor
 
 from learnkit.algorithms import TrainingAlgorithm
-from learnkit.engine import NoiseStream
+from learnkit.engine import NoiseStream, current_processes
 from learnkit.errors import RunError
 from learnkit.extensions import MonitorBasedSaveBest, TrainExtension
+from learnkit.precision import sum_bits
 from learnkit.termination import TerminationCriterion
 from learnkit.termination.base import walk_criteria
 from learnkit.train.hooks import Hooks
@@ -38,13 +39,14 @@ class Loop:
         self.hooks = Hooks(extensions, train.model.monitor)
         self.noise, self.signals = NoiseStream("training", seed=train.seed), StopRequest()
         self.keeper: Keeper | None = None
+        self._processes = current_processes()
         self.stop_reason: str | None = None
         self._train, self._model, self._monitor = train, train.model, train.model.monitor
         asked = list(walk_criteria(algorithm.termination_criterion))
         self._criteria = [each for each in extensions if isinstance(each, TerminationCriterion) and each not in asked]
         self._stage: Stage = "new"
         self._recorded_at = -1
-        self._weights_at_record: list[float] | None = None
+        self._weights_at_record: list[int] | None = None
         self._before_pause: dict[str, Any] | None = None
         self._deadline, self._lap = math.inf, 0.0
         self._seconds = {"training_seconds_this_epoch": 0.0, "total_seconds_last_epoch": 0.0}
@@ -74,6 +76,7 @@ class Loop:
                 self._finish()
             else:
                 self._pause()
+            self._processes.gather(None)  # No process goes on before the files are written.
         except BaseException as error:
             # The checkpoint and the model stay as they were, since the state at hand may be half changed.
             stopped = isinstance(error, KeyboardInterrupt)
@@ -121,11 +124,12 @@ class Loop:
     def _run_epochs(self) -> bool:
         """Whether the run has finished."""
         while self.stop_reason is None:
-            if (reason := self._find_reason_to_finish()) is not None:
+            reasons = self._processes.gather(self._find_reason_to_finish())
+            if (reason := next((each for each in reasons if each is not None), None)) is not None:
                 if self._recorded_at != self._monitor.get_batches_seen():
                     self._record()
                 self.stop_reason = reason
-            elif self._must_pause():
+            elif self._agree_to_pause():
                 return False
             else:
                 if self.keeper and self.keeper.is_checkpoint_due(after_batch=False):
@@ -151,7 +155,7 @@ class Loop:
         if self._stage == "approved":
             self._stage, self._seconds["training_seconds_this_epoch"] = "training", 0.0
             self.hooks.fire("before_epoch")
-            if self.hooks.stop_request:
+            if self._processes.find_highest(bool(self.hooks.stop_request)):
                 return
         self.hooks.refresh()
         self.algorithm.attach(self.hooks.get_caller("before_batch"), self._after_batch, self._count_unwatched)
@@ -175,7 +179,7 @@ class Loop:
         goes_on = self._record_if_due() if train.monitor_every_n_batches or train.save_every_n_batches else True
         if self.keeper and self.keeper.is_checkpoint_due(after_batch=True):
             self.keeper.write_checkpoint()
-        return goes_on and not self.hooks.stop_request and not self._must_pause()
+        return not self._processes.find_highest(not goes_on or bool(self.hooks.stop_request) or self._must_pause())
 
     def _count_unwatched(self) -> int:
         """How many batches come before the next at which anything is to be done."""
@@ -247,12 +251,18 @@ class Loop:
             if self.keeper:
                 self.keeper.write_model()
 
-    def _sum_weights(self) -> list[float]:
+    def _sum_weights(self) -> list[int]:
         """Enough to tell that an extension has changed them."""
-        return [float(parameter.detach().double().square().sum()) for parameter in self._model.get_params()]
+        return [int(sum_bits(parameter.detach())) for parameter in self._model.get_params()]
 
     def _must_pause(self) -> bool:
         return self.signals.signal_number is not None or time.monotonic() >= self._deadline
+
+    def _agree_to_pause(self) -> bool:
+        """A signal to any process, or the end of its time, stops all."""
+        if signal_number := self._processes.find_highest(self.signals.signal_number or 0):
+            self.signals.signal_number = signal_number
+        return bool(self._processes.find_highest(self._must_pause()))
 
     def _is_save_due(self) -> bool:
         return _is_multiple(self._monitor.get_batches_seen(), self._train.save_every_n_batches)

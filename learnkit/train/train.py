@@ -15,7 +15,8 @@ from learnkit.algorithms import TrainingAlgorithm
 from learnkit.algorithms.default import TrainAll
 from learnkit.arguments import Count, Natural, checked
 from learnkit.datasets import Dataset
-from learnkit.engine import NoiseStream, current_settings
+from learnkit.engine import NoiseStream, current_processes, current_settings
+from learnkit.engine.processes import leader_only
 from learnkit.errors import InputError
 from learnkit.extensions import MonitorBasedSaveBest, TrainExtension
 from learnkit.models import Model
@@ -142,7 +143,7 @@ class Train:
     def save(self) -> None:
         """Call each extension's ``on_save``, and write the model to ``save_path``."""
         self._get_loop().hooks.fire("on_save", self.model, self.dataset, self.algorithm)
-        if self.save_path is not None:
+        if self.save_path is not None and current_processes().is_leader:
             save_model(self.save_path, self.model)
 
     def _locating_errors(self) -> contextlib.AbstractContextManager[None]:
@@ -195,7 +196,7 @@ class Train:
             yield
             return
         folder = RunFolder(self.run_dir)
-        with loop.signals.listening(), folder.locked():
+        with loop.signals.listening(), folder.locked() if current_processes().is_leader else contextlib.nullcontext():
             if not loop.has_begun:
                 loop.keeper = Keeper(folder, loop.algorithm, self.origin, self.seed, self.checkpoint_every)
             yield
@@ -221,6 +222,7 @@ class Train:
                 return False
         return True
 
+    @leader_only
     def _check_save_path(self, is_resuming: bool) -> None:
         if self.saves and self.save_path is not None:
             if not self.allow_overwrite and not is_resuming and os.path.exists(self.save_path):

@@ -12,6 +12,7 @@ import torch
 from learnkit import InputError
 from learnkit.engine import Engine, Hyperparameter, NoiseStream, Settings, make_rng, use_settings
 from learnkit.engine.function import MAX_SHAPES
+from learnkit.engine.payoff import MEASURED_CALL
 from tests.helpers import CONFIGS
 
 
@@ -24,11 +25,19 @@ def test_auto_switches_at_a_count_for_each_shape(graphs):
     assert compiled == [False, False, False, False, True, False, True]
 
 
-@pytest.mark.parametrize("mode", ["auto", "compiled"])
-def test_auto_leaves_convolutions_eager(mode, graphs):
-    function = Engine(mode, compile_after=0).function(torch.nn.Conv1d(1, 1, 2), "convolving")
-    function(torch.ones(1, 1, 4))
-    assert function.ran_compiled == (mode == "compiled")
+def test_auto_waits_less_for_a_function_that_writes_more_numbers(graphs):
+    def count_eager_calls(size):
+        function, values, calls = Engine("auto").function(lambda x: x + 1, "adding"), torch.zeros(size), 0
+        while (
+            not function.state_dict()["shapes"]
+            or next(iter(function.state_dict()["shapes"].values()))["compile_after"] is None
+        ):
+            function(values)
+            calls += 1
+        assert (calls, function.ran_compiled) == (MEASURED_CALL, False)
+        return next(iter(function.state_dict()["shapes"].values()))["compile_after"]
+
+    assert count_eager_calls(1) > 20 * count_eager_calls(1_000_000)
 
 
 def test_changing_shapes_do_not_compile_for_ever(graphs):

@@ -14,6 +14,7 @@ from learnkit.arguments import checked
 from learnkit.datasets.base import Converter, Dataset, keeps_methods
 from learnkit.datasets.dense import DenseDesignMatrix
 from learnkit.datasets.preprocessing import AppliesToDataset
+from learnkit.datasets.resident import Storage
 from learnkit.datasets.tables.columns import Surprises
 from learnkit.datasets.tables.fitting import Roles, Task, fit_recipe, holds_classes
 from learnkit.datasets.tables.reading import read_table
@@ -136,6 +137,9 @@ class TableDataset(Dataset):
 
     def get_converter(self, source: str, space: Space) -> Converter:
         return self._fit()[1].get_converter(source, space)
+
+    def get_storage(self, source: str) -> Storage | None:
+        return self._fit()[1].get_storage(source)
 
     def is_lookup(self) -> bool:
         return keeps_methods(self, TableDataset)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from learnkit.costs.base import differentiate
 from learnkit.costs.energy import TensorMap, excess_distance
+from learnkit.engine import batch_mean
 from learnkit.errors import InputError
 from learnkit.models.dbm.hidden import BinaryVectorMaxPool, State
 from learnkit.models.dbm.likelihood import DBMCost
@@ -59,7 +60,7 @@ class MF_L2_ActCost(DBMCost):
         return self._add_up(model, model.mf(*self.split(data)))
 
     def penalise(self, units: Tensor, target: float, eps: float) -> Tensor:
-        return (units.mean(0) - target).square().mean()
+        return (batch_mean(units) - target).square().mean()
 
     def _add_up(self, model: DBM, hidden: Sequence[State]) -> Tensor:
         total = model.hidden_layers[0].W[0, 0] * 0  # So that it has a gradient with no term too.

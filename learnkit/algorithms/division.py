@@ -1,0 +1,178 @@
+"""Divide the work on each batch among several processes, without changing what it computes."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from learnkit.algorithms.objective import Objective
+from learnkit.datasets.base import Dataset, count_examples
+from learnkit.engine import Engine, NoiseStream, current_processes
+from learnkit.engine.noise import get_noise_position
+from learnkit.engine.whole_batch import having_share
+from learnkit.errors import InputError
+from learnkit.models import Model
+from learnkit.monitoring import Monitor
+from learnkit.storage.state import preserving
+
+log = logging.getLogger(__name__)
+
+# Fewer would leave a process no variance for a normalisation, and would gain nothing.
+_FEWEST_ROWS_EACH = 2
+_TOLERANCES = {torch.float64: 1e-10, torch.float32: 2e-3}
+
+
+class _Trial(NamedTuple):
+    gradient: Tensor
+    """All of them, end to end."""
+    changed_buffers: list[Tensor]
+    has_updates: bool
+    has_noise: bool
+
+
+class Division:
+    """Gives each process some rows of a batch, if the gradient of the ``objective`` is the weighted mean of theirs.
+
+    It finds that out by trying. Any other cost, and any batch too small to divide, is computed whole by all.
+    """
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective, self._processes = objective, current_processes()
+        self.space, self._monitor = objective.flat_specs[0], Monitor.get_monitor(objective.model)
+        self._turn = (-1, 0)
+        self._own_buffers: list[Tensor] = []
+        """Those that each process changes in its own way, and that all then take from the leader."""
+        self._divides = self._processes.size > 1
+        if self._divides:
+            self._processes.copy_from_leader([*objective.parameters.values(), *self._list_buffers()])
+            if obstacle := self._find_obstacle():
+                self._divides = False
+                if self._processes.is_leader:
+                    log.warning("Every process computes the whole of each batch, because %s.", obstacle)
+
+    def is_divided(self, batch: Sequence[Tensor]) -> bool:
+        return self._divides and self.space.count_examples(batch) >= _FEWEST_ROWS_EACH * self._processes.size
+
+    @contextlib.contextmanager
+    def taking_share(self, batch: Sequence[Tensor], name: str) -> Iterator[Sequence[Tensor]]:
+        """This process's rows, and noise of its own that leaves the common generators alike in all processes."""
+        batches = self._monitor.get_batches_seen()
+        self._turn = batches, self._turn[1] + 1 if self._turn[0] == batches else 0
+        noise = NoiseStream(name, *self._turn, self._processes.rank, seed=self._monitor.seed)
+        rows, share = self._take_rows(batch)
+        with noise.active(), having_share(share):
+            yield rows
+        self._processes.copy_from_leader(self._own_buffers)
+
+    def _take_rows(self, batch: Sequence[Tensor]) -> tuple[Sequence[Tensor], float]:
+        rank, size, examples = self._processes.rank, self._processes.size, self.space.count_examples(batch)
+        start, stop = examples * rank // size, examples * (rank + 1) // size
+        return self.space.take(batch, slice(start, stop)), (stop - start) / examples
+
+    def _find_obstacle(self) -> str | None:
+        objective, size = self._objective, self._processes.size
+        name, examples = type(objective.cost).__name__, self.space.count_examples(objective.sample)
+        if objective.prereqs:
+            return f"{name} has on_load_batch callbacks"
+        if not self.is_divided(objective.sample):
+            return f"a batch of {examples} is too small for {size} processes"
+        # No larger than a share, since a whole batch may not fit in one process.
+        batch = self.space.take(objective.sample, slice(max(_FEWEST_ROWS_EACH * size, examples // size)))
+        if (whole := self._try(batch)) is None:
+            return f"{name} fails on a part of one"
+        if whole.has_updates:
+            return f"{name} keeps state from batch to batch"
+        rows, share = self._take_rows(batch)
+        with having_share(share):
+            part = self._try(rows)
+        if self._processes.find_highest(part is None) or part is None:
+            return f"{name} fails on a part of one"
+        self._own_buffers = whole.changed_buffers
+        if whole.has_noise:  # Nothing can be compared.
+            return None
+        self._processes.add_up([part.gradient.mul_(share)])
+        tolerance = _TOLERANCES.get(whole.gradient.dtype, _TOLERANCES[torch.float32])
+        differs = bool((part.gradient - whole.gradient).norm() > tolerance * whole.gradient.norm())
+        if self._processes.find_highest(differs):
+            return f"{name} on this model is no mean over the examples (see learnkit.engine.batch_mean)"
+        return None
+
+    def _try(self, batch: Sequence[Tensor]) -> _Trial | None:
+        """Take the gradient and leave no trace; ``None`` if this number of rows is refused."""
+        objective, model, buffers = self._objective, self._objective.model, self._list_buffers()
+        originals = [buffer.clone() for buffer in buffers]
+        with NoiseStream("trial").active(), preserving(model, [self._monitor]), preserving(objective.cost, [model]):
+            before = get_noise_position()
+            try:
+                with torch.enable_grad():
+                    _, gradients, updates = objective.gradients(*batch)
+            except (RuntimeError, ValueError, IndexError):  # If the size is not the cause, training raises it again.
+                return None
+            changed = [now for now, then in zip(buffers, originals, strict=True) if not torch.equal(now, then)]
+            flat = torch.cat([gradient.detach().flatten() for gradient in gradients.values()] or [torch.zeros(1)])
+            return _Trial(flat, changed, bool(updates), get_noise_position() != before)
+
+    def _list_buffers(self) -> list[Tensor]:
+        modules: list[nn.Module] = [self._objective.model, *self._objective.cost.get_modules()]
+        return [buffer for module in modules for buffer in module.buffers()]
+
+
+class Divided:
+    """``function(weight, *rows)`` for the ``engine``, as a function of the whole batch.
+
+    Summed over the processes, ``weight`` times the number of rows is the batch's number of examples.
+    """
+
+    def __init__(self, division: Division, engine: Engine, function: Callable[..., Any], name: str) -> None:
+        self._division, self._size = division, current_processes().size
+        self._on_whole = self._latest = engine.function(functools.partial(function, 1 / self._size), name)
+        if self._size > 1:  # Apart, since a program that is right for a whole batch may be wrong for a share of one.
+            self._on_share = engine.function(functools.partial(function, 1.0), f"a share of {name}")
+
+    @property
+    def ran_compiled(self) -> bool:
+        return self._latest.ran_compiled
+
+    def __call__(self, *batch: Tensor) -> Any:
+        """This process's result."""
+        if not self._division.is_divided(batch):
+            self._latest = self._on_whole
+            return self._on_whole(*batch)
+        self._latest = self._on_share
+        with self._division.taking_share(batch, self._on_share.name) as rows:
+            return self._on_share(*rows)
+
+
+class Averaged(Divided):
+    """``function(*rows)``, which returns a mean over the examples or a tuple of such, on the whole batch."""
+
+    def __init__(self, division: Division, engine: Engine, function: Callable[..., Any], name: str) -> None:
+        space = division.space  # The step must not reach the division, whose state cannot be watched.
+
+        def weigh(weight: float, *rows: Tensor) -> Any:
+            means, examples = function(*rows), weight * (space.count_examples(rows) or 1)
+            return means * examples if isinstance(means, Tensor) else tuple(mean * examples for mean in means)
+
+        super().__init__(division, engine, weigh, name)
+
+    def __call__(self, *batch: Tensor) -> Any:
+        result = super().__call__(*batch)
+        totals = [result] if isinstance(result, Tensor) else list(result)
+        current_processes().add_up(totals)
+        torch._foreach_div_(totals, self._division.space.count_examples(batch) or 1)
+        return result
+
+
+def require_same_work(model: Model, dataset: Dataset | None) -> None:
+    """Each machine reads its own config and data, which may have drifted apart."""
+    if (processes := current_processes()).size > 1:
+        sizes = [tuple(parameter.shape) for parameter in model.get_params()]
+        work = processes.gather((sizes, None if dataset is None else count_examples(dataset)))
+        for rank, (own_sizes, examples) in enumerate(work):
+            if (own_sizes, examples) != work[0]:
+                difference = f"{examples} examples, not {work[0][1]}" if own_sizes == work[0][0] else "another model"
+                raise InputError(f"Process {rank} has {difference}. Give every machine the same config and data.")
