@@ -61,7 +61,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """The arguments, and if ``deep`` the settings inside them, such as ``model__layers__0__dim``."""
         params: dict[str, Any] = super().get_params(deep=False)
         for name in list(params) if deep else ():
-            params.update(list_settings(self._get_part(name), name))
+            params.update(list_settings(params[name], name))
         return params
 
     def set_params(self, **params: Any) -> Self:

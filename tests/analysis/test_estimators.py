@@ -39,6 +39,18 @@ class NamedSGD(SGD):
         return "SGD"
 
 
+def expect_failures(estimator):
+    reasons = {}
+    if estimator.algorithm is not None:
+        reasons["check_estimators_overwrite_params"] = (
+            "It compares hashes of pickles, and a tensor's holds its address."
+        )
+    if isinstance(estimator, Regressor):
+        rounding = "It asks for 1e-7, but single precision rounds by the size and order of the batch."
+        reasons |= dict.fromkeys(["check_methods_subset_invariance", "check_methods_sample_order_invariance"], rounding)
+    return reasons
+
+
 def sgd(epochs=5, rate=0.1, **kwargs):
     kwargs = {"learning_rule": Adam(), "batch_size": 50} | kwargs
     return NamedSGD(rate, termination_criterion=EpochCounter(epochs), **kwargs)
@@ -46,16 +58,14 @@ def sgd(epochs=5, rate=0.1, **kwargs):
 
 @parametrize_with_checks(
     [Classifier(MLP([Tanh(8), Softmax()]), sgd()), Regressor(MLP([Tanh(8), Linear()]), sgd())],
-    expected_failed_checks=lambda _: {
-        "check_estimators_overwrite_params": "It compares hashes of pickles, and a tensor's holds its address."
-    },
+    expected_failed_checks=expect_failures,
 )
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
 
 @pytest.mark.slow
-@parametrize_with_checks([Classifier(), Regressor()])
+@parametrize_with_checks([Classifier(), Regressor()], expected_failed_checks=expect_failures)
 def test_scikit_learns_own_checks_on_the_defaults(estimator, check):
     check(estimator)
 
@@ -166,6 +176,14 @@ def test_the_best_model_on_held_out_rows_is_kept_and_the_seed_matters():
     assert fit(0).monitor.get_epochs_seen() == 0
     assert np.array_equal(fit(0).get_weights(), fit(0).get_weights())
     assert not np.array_equal(fit(0).get_weights(), fit(1).get_weights())
+
+
+def test_a_regressors_rows_are_independent_but_for_rounding():
+    rows = X.to_numpy()
+    fitted = Regressor().set_params(algorithm__termination_criterion__max_epochs=2).fit(rows, IRIS.target)
+    alone = [fitted.predict(row[None])[0] for row in rows[::-10]]
+    np.testing.assert_allclose(alone, fitted.predict(rows)[::-10], atol=1e-5)
+    assert fitted.model_.monitor.get_epochs_seen() == 2
 
 
 def test_a_linear_regressor_finds_the_least_squares_fit():

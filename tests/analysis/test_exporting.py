@@ -22,6 +22,7 @@ from learnkit.analysis import export
 from learnkit.analysis.exporting import preprocessing
 from learnkit.datasets import AugmentedDataset, DenseDesignMatrix, TableDataset, TextDataset
 from learnkit.datasets import preprocessing as steps
+from learnkit.datasets.images import LeCunLCN
 from learnkit.engine import NoiseStream
 from learnkit.layers import (
     GRU,
@@ -172,6 +173,8 @@ class Logarithm(steps.Standardize):
         steps.GlobalContrastNormalization(min_divisor=2),
         steps.MakeUnitNorm(),
         steps.ZCA(n_components=2),
+        steps.RemapInterval((3, -5), (0, 1)),
+        LeCunLCN((1, 2), 3, channels=1),
         Project(),
     ],
     ids=lambda step: type(step).__name__,
@@ -182,6 +185,23 @@ def test_a_preprocessor_does_the_same_to_tensors(step):
     np.testing.assert_allclose(preprocessing.transform(step, torch.tensor(X).float()), step.transform(X), atol=1e-5)
 
 
+def test_every_built_in_transform_has_a_twin():
+    exported = [getattr(learnkit.datasets, name) for name in learnkit.datasets.__all__]
+    kinds = [each for each in exported if isinstance(each, type) and issubclass(each, steps.Preprocessor)]
+    lacking = {kind.transform for kind in kinds} - preprocessing._TWINS.keys()
+    assert lacking == {kind.transform for kind in (steps.Preprocessor, steps.Pipeline, steps.ShuffleAndSplit)}
+
+
+@slow
+def test_local_contrast_normalisation_goes_in():
+    X = np.random.RandomState(0).randint(256, size=(100, 6, 5, 2)).astype(np.float32)
+    pipeline = steps.Pipeline([steps.RemapInterval((0, 255), (0, 1)), LeCunLCN((6, 5), 3)])
+    data = DenseDesignMatrix(topo_view=X, y=np.arange(100) % 3, preprocessor=pipeline)
+    export(model := train(MLP([ConvRectifiedLinear(2, 3), Softmax()]), data), "model.onnx")
+    assert_matches_predict(model, X)
+
+
+@slow
 def test_a_preprocessor_of_ones_own_goes_in_unless_it_needs_numpy():
     def fit(step):
         return train(MLP([Softmax()]), DenseDesignMatrix(X, y=X.argmax(1), preprocessor=step, fit_preprocessor=True))
@@ -218,7 +238,7 @@ def applying(function):
         (applying(lambda X: torch.tensor(X.numpy())), InputError, "to NumPy"),
         (applying(lambda X: X / 0), InputError, "not all finite"),
         (applying(lambda X: X + 0.01 * torch.compiler.is_exporting()), RunError, "differs from the model by 0.01"),
-        (applying(lambda X: X * (2 if X.shape[0] == 1 else 1)), RunError, "On a batch of 1,"),
+        pytest.param(applying(lambda X: X * (2 if X.shape[0] == 1 else 1)), RunError, "On a batch of 1,", marks=slow),
         pytest.param(applying(torch.special.airy_ai), InputError, "airy_ai", marks=slow),
         (NoOutputs(), InputError, "defines no fprop"),
         (MLP([Softmax()]), InputError, "no input_space yet"),
@@ -280,8 +300,9 @@ def assert_graph_is_the_model(model):
 @slow
 def test_every_family_exports(name):
     model = build(name)
-    assert export(model, "model.onnx")["difference"] < 1e-5
     assert_graph_is_the_model(model)
+    if isinstance(model.get_input_space(), Conv2DSpace):  # By default the graph lays raw images out itself.
+        assert export(model, "model.onnx")["difference"] < 1e-5
 
 
 @slow
@@ -358,6 +379,7 @@ def test_a_model_of_positive_inputs_is_checked_on_those():
     np.testing.assert_allclose(run(np.float32([[1, np.e]]))[0], [[0, 1]], atol=1e-6)
 
 
+@slow
 def test_a_gans_generator(command):
     learnkit.save("gan.pkl", gan := build("generative: gan with batch normalisation").eval())
     assert command("export", "gan.pkl", "-o", "model.onnx", "--part", "generator").status == 0

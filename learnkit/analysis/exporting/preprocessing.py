@@ -11,10 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from learnkit.datasets.augmentation import CentralWindow
+from learnkit.datasets.images import LeCunLCN
 from learnkit.datasets.preprocessing import (
     ZCA,
     GlobalContrastNormalization,
     MakeUnitNorm,
+    RemapInterval,
     RemoveMean,
     Standardize,
     UnrecordedPreprocessor,
@@ -47,6 +49,8 @@ def transform(step: Any, X: Tensor) -> Tensor:
 
 def make_typical(step: Any, X: np.ndarray) -> np.ndarray:
     """Rows with the place and spread that ``step`` was fitted to, from standard ones."""
+    if isinstance(step, RemapInterval):
+        return np.asarray(np.mean(step.map_from) + X * np.ptp(step.map_from) / 4)
     if isinstance(step, Standardize):
         X = X * step.std
     mean = step.mean_ if isinstance(step, ZCA) else step.mean if isinstance(step, Standardize | RemoveMean) else None
@@ -120,6 +124,18 @@ def _normalise_contrast(step: GlobalContrastNormalization, X: Tensor) -> Tensor:
     return _divide(X, (step.sqrt_bias + spread).sqrt() / step.scale, step.min_divisor)
 
 
+def _remap(step: RemapInterval, X: Tensor) -> Tensor:
+    (low, high), (new_low, new_high) = step.map_from, step.map_to
+    return _subtract(X, np.array([low])) * ((new_high - new_low) / (high - low)) + new_low
+
+
+def _normalise_locally(step: LeCunLCN, X: Tensor) -> Tensor:
+    planes = list(X.unflatten(1, (-1, *step.img_shape)).split(1, 1))
+    for channel in range(len(planes)) if step.channels is None else step.channels:
+        planes[channel] = step._normalise(planes[channel])
+    return torch.cat(planes, 1).flatten(1)
+
+
 def _cut_window(step: Any, X: Tensor) -> Tensor:
     (rows, columns, channels), (height, width) = step.image_shape, step.window_shape
     top, left = (rows + 2 * step.pad - height) // 2, (columns + 2 * step.pad - width) // 2
@@ -138,6 +154,8 @@ _TWINS: dict[Any, Callable[[Any, Tensor], Tensor]] = {
     GlobalContrastNormalization.transform: _normalise_contrast,
     MakeUnitNorm.transform: lambda step, X: _divide(X, _sum_squares(X).sqrt()),
     ZCA.transform: lambda step, X: _subtract(X, step.mean_) @ _constant(step.P_, X),
+    RemapInterval.transform: _remap,
+    LeCunLCN.transform: _normalise_locally,
     CentralWindow.transform: _cut_window,
     UnrecordedPreprocessor.transform: lambda step, X: X,
 }

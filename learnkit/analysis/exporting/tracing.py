@@ -18,7 +18,6 @@ from torch import Tensor, nn
 
 from learnkit.analysis.exporting.interfaces import Interface
 from learnkit.analysis.exporting.recurrent import KernelsAsOperators, run_as_operator
-from learnkit.engine.sharing import list_modules
 from learnkit.errors import InputError, is_user_file
 from learnkit.layers import EachStep, Recurrent
 from learnkit.spaces.arrays import as_tensor
@@ -73,8 +72,9 @@ def trace(interface: Interface) -> Any:
 
 
 def _copy_for_tracing(model: nn.Module) -> Any:
-    copied = copy.deepcopy(model, {id(getattr(model, "monitor", None)): None}).cpu().float()
-    for module in list_modules(copied):
+    copies: dict[int, Any] = {id(getattr(model, "monitor", None)): None}
+    copied = copy.deepcopy(model, copies).cpu().float()
+    for module in [each for each in copies.values() if isinstance(each, nn.Module)]:  # An EachStep is nobody's child.
         # The tracer finds parameters by their names, which a container may have shortened.
         vars(module)["named_modules"] = functools.partial(nn.Module.named_modules, module)
         if isinstance(module, Recurrent):
