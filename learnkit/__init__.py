@@ -3,8 +3,9 @@
 Names and subpackages load on first use, so importing this package does not import PyTorch.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from learnkit.lazy import load_on_use
 
 if TYPE_CHECKING:
     from learnkit.analysis import predict
@@ -31,15 +32,4 @@ _SUBPACKAGES = (
     *("algorithms", "analysis", "compat", "config", "costs", "datasets", "engine", "extensions", "layers"),
     *("loading", "models", "monitoring", "rules", "spaces", "storage", "termination", "testing", "train"),
 )
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"learnkit.{_HOMES[name]}"), name)
-    if name in _SUBPACKAGES:
-        return importlib.import_module(f"learnkit.{name}")
-    raise AttributeError(f"module 'learnkit' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return [*__all__, *_SUBPACKAGES]
+__getattr__, __dir__ = load_on_use(__name__, _HOMES, _SUBPACKAGES)

@@ -25,7 +25,7 @@ class SGD(TrainingAlgorithm):
     Args:
         learning_rate: The rate for rules that have none of their own; with no such rule it comes last.
         cost: What to minimise; by default, the model's own cost.
-        batch_size: The number of examples in a batch.
+        batch_size: The number of examples in a batch; by default the model's, or the one it was last trained with.
         learning_rule: A step rule, or a list of them to chain.
         accumulate: Take one step for this many batches, equal to the step for one batch of them all.
             Counters, callbacks and ``batches_per_iter`` see that one large batch.
@@ -54,6 +54,7 @@ class SGD(TrainingAlgorithm):
         self.accumulate = accumulate
 
     def prepare(self, dataset: Dataset) -> None:
+        self.batch_size = self.batch_size or (self.model.trained_with or {}).get("batch_size")
         if self.batch_size is None:
             raise NoBatchSizeError(self)
         self.cost = self.cost or self.model.get_default_cost()

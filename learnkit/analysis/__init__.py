@@ -3,8 +3,9 @@
 Names load on first use, so that reading a run's curves does not import PyTorch.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from learnkit.lazy import load_on_use
 
 if TYPE_CHECKING:
     from learnkit.analysis.diagnosis import Finding, Remedy, diagnose
@@ -26,13 +27,4 @@ _HOMES = {
     "predict": "prediction",
     "write_report": "report",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return list(__all__)
+__getattr__, __dir__ = load_on_use(__name__, _HOMES)

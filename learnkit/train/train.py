@@ -157,11 +157,15 @@ class Train:
 
     def _set_up(self, algorithm: TrainingAlgorithm) -> Loop:
         extensions = self._gather_extensions(algorithm)
-        self.model.trained_with = {"config": getattr(self, "yaml_src", None), "versions": get_versions()}
         Monitor.get_monitor(self.model).seed = self.seed
         algorithm.setup(self.model, self.dataset)
         if "engine" not in vars(algorithm):  # Its own setup does not call the base's.
             TrainingAlgorithm.setup(algorithm, self.model, self.dataset)
+        self.model.trained_with = {
+            "config": getattr(self, "yaml_src", None),
+            "versions": get_versions(),
+            "batch_size": getattr(algorithm, "batch_size", None),
+        }
         loop = Loop(self, algorithm, extensions)
         for extension in extensions:
             extension.setup(self.model, self.dataset, self.algorithm)
