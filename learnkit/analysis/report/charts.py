@@ -118,7 +118,8 @@ class Charts:
             ]
             # Of several runs, the dataset that matters most is the one to draw solid.
             held_out_first = sorted(owners, key=lambda owner: (owner == "running", owner.startswith("train")))
-            charts.append(self._make(quantity, found, self._owners if len(self._cases) == 1 else held_out_first))
+            chart = self._make(quantity, found, self._owners if len(self._cases) == 1 else held_out_first)
+            charts.append(chart | {"isLinear": quantity == "learning_rate" and len(self._cases) == 1})
         return charts
 
     def _make(self, title: str, found: list[tuple[int, str, str]], labels: list[str]) -> Chart:
