@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+import learnkit
 from learnkit import Train
 from learnkit.algorithms import SGD
 from learnkit.datasets import DenseDesignMatrix
@@ -60,6 +61,21 @@ def assert_same_run(model, other):
     """The same parameters, buffers and records, bit for bit."""
     np.testing.assert_equal(*({k: v.numpy() for k, v in each.state_dict().items()} for each in (model, other)))
     np.testing.assert_equal(records(model), records(other))
+
+
+def assert_close_records(found, expected, tolerance):
+    """Two results of :func:`records` have the same channels and counters, and nearly the same values."""
+    assert found.keys() == expected.keys()
+    for name, (values, arrays, *counters) in expected.items():
+        assert list(found[name][2:]) == counters, name
+        for own, wanted in zip(found[name], (values, arrays), strict=False):
+            np.testing.assert_allclose(own, wanted, rtol=0, atol=tolerance, err_msg=name)
+
+
+def assert_close_runs(folder, other, tolerance=1e-9):
+    model, wanted = (learnkit.load(Path(each, "model.pkl")) for each in (folder, other))
+    np.testing.assert_allclose(model.get_param_vector(), wanted.get_param_vector(), rtol=0, atol=tolerance)
+    assert_close_records(records(model), records(wanted), tolerance)
 
 
 class SignalAt(TrainExtension):

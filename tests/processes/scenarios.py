@@ -1,0 +1,155 @@
+"""Runs that must mean the same on any number of processes. As a script, it trains them all and saves what each saw."""
+
+import logging
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from learnkit import Train
+from learnkit import extensions as x
+from learnkit.algorithms import BGD, SGD, Alternating, Player
+from learnkit.costs import Default, Dropout, FixedVarDescr, SquaredError, SumOfCosts, WeightDecay
+from learnkit.datasets import VectorSpacesDataset
+from learnkit.engine import batch_mean, current_processes
+from learnkit.layers import BatchNormalization, Linear, Softmax, Tanh
+from learnkit.models import MLP
+from learnkit.monitoring import Reduced
+from learnkit.rules import Adam, Momentum, StepClipping
+from learnkit.spaces import CompositeSpace, VectorSpace
+from learnkit.termination import EpochCounter
+from tests.helpers import blobs, records, small_mlp
+
+ROWS_SEEN = []
+
+
+class Spy(Default):
+    def expr(self, model, data):
+        if model.training and "_update" in vars(self.algorithm()):
+            ROWS_SEEN.append(len(data[0]))
+        return super().expr(model, data)
+
+    def get_monitoring_channels(self, model, data):
+        first = data[0][:, 0]
+        reducers = {"lowest": "min", "highest": "max", "total": "sum", "last": "last"}
+        channels = {name: Reduced(first.sum(), reducer) for name, reducer in reducers.items()}
+        return channels | {"all": Reduced(first, "collect"), "ratio": Reduced((first.sum(), len(first)), "ratio")}
+
+
+class Sparse(Default):
+    def __init__(self, knows_of_processes):
+        self.knows_of_processes = knows_of_processes
+
+    def expr(self, model, data):
+        hidden = model.h0(data[0])
+        means = batch_mean(hidden) if self.knows_of_processes else hidden.mean(0)
+        return super().expr(model, data) + (means - 0.2).square().sum()
+
+
+class Remembering(Default):
+    def __init__(self):
+        self.previous = torch.zeros(5)
+
+    def get_gradients(self, model, data):
+        gradients, _ = super().get_gradients(model, (data[0] + self.previous, data[1]))
+        return gradients, {self.previous: data[0][0]}
+
+
+class MaskedOnLoad(Default):
+    def get_fixed_var_descr(self, model, data):
+        mask = torch.ones(5)
+        return FixedVarDescr({"mask": mask}, [lambda batch: mask.copy_(batch[0][0] > 0)])
+
+    def expr(self, model, data, mask):
+        return super().expr(model, (data[0] * mask, data[1]))
+
+
+class StopOnLast(x.TrainExtension):
+    def after_batch(self, batch):
+        processes = current_processes()
+        if processes.rank == processes.size - 1 and self.main_loop.model.monitor.get_batches_seen() == 7:
+            raise StopIteration
+
+
+def make(kind=SGD, model=None, dataset=None, extensions=(), **options):
+    """41 rows leave a last batch of one, and the 3 rows of ``tiny`` leave a process nothing to monitor."""
+    usual = {"batch_size": 10, "termination_criterion": EpochCounter(2)}
+    usual |= {"learning_rate": 0.1} if kind is SGD else {}
+    usual |= {"monitoring_dataset": dataset or {"valid": blobs(25, seed=1), "tiny": blobs(3, seed=2)}}
+    return Train(dataset or blobs(41), model or small_mlp(), kind(**usual | options), extensions=list(extensions))
+
+
+def chained():
+    metrics = x.Metrics(["confusion_matrix", "roc_auc"], ["valid"])
+    extensions = [metrics, x.TrainingDataMonitoring(), x.Schedule("learning_rate", x.Cosine(10), by="batch")]
+    run = make(
+        model=MLP([Tanh(6, max_col_norm=1.0), Softmax(3)], nvis=5),
+        cost=SumOfCosts([spy := Spy(), WeightDecay(0.01)]),
+        learning_rule=[StepClipping(threshold=0.5), Adam(), Momentum(learning_rate=0.5, momentum=0.5)],
+        extensions=extensions,
+        batch_size=13,
+    )
+    type(spy).algorithm = lambda self: run.algorithm
+    return run
+
+
+def masked():
+    rng = np.random.RandomState(0)
+    specs = CompositeSpace([VectorSpace(5), VectorSpace(2), VectorSpace(1)]), ("features", "targets", "mask")
+    dataset = VectorSpacesDataset((rng.randn(41, 5), rng.randn(41, 2), 1.0 * (rng.rand(41, 1) < 0.5)), specs)
+    return make(model=MLP([Tanh(4), Linear(2)]), dataset=dataset, cost=SquaredError(mask_source="mask"))
+
+
+def players():
+    return {"low": Player(Default(), "h0", 0.1, Adam(), steps=2), "high": Player(Default(), "y.*", 0.1, every=3)}
+
+
+SCENARIOS = {
+    "chained rule": chained,
+    "BGD": lambda: make(BGD, updates_per_batch=3, conjugate=True),
+    "exhaustive BGD on all rows": lambda: make(
+        BGD, batch_size=None, line_search_mode="exhaustive", updates_per_batch=2
+    ),
+    "accumulation": lambda: make(accumulate=2, batch_size=9),
+    "two players": lambda: make(Alternating, players=players()),
+    "batch normalisation": lambda: make(model=MLP([Tanh(6), BatchNormalization(), Softmax(3)], nvis=5)),
+    "PyTorch's normalisation": lambda: make(
+        model=MLP([Tanh(6), torch.nn.BatchNorm1d(6), Softmax(3)], nvis=5), batch_size=13
+    ),
+    "mask": masked,
+    "penalty by batch_mean": lambda: make(cost=Sparse(knows_of_processes=True)),
+    "penalty by a plain mean": lambda: make(cost=Sparse(knows_of_processes=False)),
+    "cost with a memory": lambda: make(cost=Remembering()),
+    "fixed variables": lambda: make(BGD, cost=MaskedOnLoad(), updates_per_batch=2),
+    "one process asks to stop": lambda: make(extensions=[StopOnLast()]),
+    "many monitoring batches": lambda: make(monitoring_dataset=blobs(201), monitoring_batch_size=1),
+    "dropout": lambda: make(cost=Dropout()),
+}
+
+
+class Notes(logging.Handler):
+    def __init__(self):
+        super().__init__(logging.WARNING)
+        self.messages = []
+
+    def emit(self, record):
+        self.messages.append(record.getMessage())
+
+
+def run_scenario(name):
+    ROWS_SEEN.clear()
+    logging.getLogger("learnkit").addHandler(notes := Notes())
+    try:
+        (run := SCENARIOS[name]()).main_loop()
+    finally:
+        logging.getLogger("learnkit").removeHandler(notes)
+    state = {key: value.numpy() for key, value in run.model.state_dict().items()}
+    return {"state": state, "records": records(run.model), "notes": notes.messages, "rows": list(ROWS_SEEN)}
+
+
+if __name__ == "__main__":
+    torch.set_default_dtype(torch.float64)
+    results = {name: run_scenario(name) for name in SCENARIOS}
+    Path(sys.argv[1], f"{current_processes().rank}.pkl").write_bytes(pickle.dumps(results))
