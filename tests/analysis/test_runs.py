@@ -60,12 +60,15 @@ def test_to_frame_equals_the_table_in_the_folder(model):
     assert learnkit.Monitor(small_mlp()).to_frame().shape == (0, 4)
 
 
-def test_curves_need_neither_pytorch_nor_the_model(model):
+@pytest.mark.parametrize("options", [[], ["-o", "a.svg"]])
+def test_curves_need_neither_pytorch_nor_the_model(model, options):
     Path("run/model.pkl").write_bytes(b"no model")
-    script = "import sys, learnkit.cli; sys.modules['torch'] = None; sys.exit(learnkit.cli.main(['plot', 'run']))"
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    script = "import sys, learnkit.cli; sys.modules['torch'] = None; sys.exit(learnkit.cli.main())"
+    done = subprocess.run(
+        [sys.executable, "-c", script, "plot", "run", *options], capture_output=True, text=True, check=False
+    )
     assert (done.returncode, done.stderr) == (0, "")
-    assert "objective" in done.stdout
+    assert "objective" in (Path("a.svg").read_text() if options else done.stdout)
 
 
 def test_a_run_that_nobody_holds_was_killed(model):
