@@ -25,15 +25,21 @@ def log_probabilities(probabilities: Tensor) -> Tensor:
     logits = find_logits(probabilities)
     if logits is None:
         return probabilities.clamp(min=torch.finfo(probabilities.dtype).tiny).log()
-    return logits.log_softmax(-1)
+    return _at_least_single(logits).log_softmax(-1)
 
 
 def binary_cross_entropy(targets: Tensor, probabilities: Tensor) -> Tensor:
     """The cross-entropy of each of several independent units."""
     logits = find_logits(probabilities)
     if logits is None:
-        return F.binary_cross_entropy(probabilities, targets, reduction="none")
+        with torch.autocast(targets.device.type, enabled=False):  # A GPU refuses it under autocast.
+            return F.binary_cross_entropy(_at_least_single(probabilities), targets, reduction="none")
     return F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+
+
+def _at_least_single(values: Tensor) -> Tensor:
+    """Under mixed precision, costs are still taken in float32."""
+    return values.float() if values.dtype is torch.bfloat16 else values
 
 
 def _version(tensor: Tensor) -> int:

@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from learnkit.costs import Cost
 from learnkit.costs.base import differentiate_for
 from learnkit.datasets import Dataset
 from learnkit.datasets.base import SourceError, take_sample
+from learnkit.engine.devices import mixing_precision
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.models import Model
@@ -75,7 +75,7 @@ class Objective:
 
     def mixed_gradients(self, *batch: Tensor) -> tuple[Tensor | None, dict[Tensor, Tensor], dict[Tensor, Tensor]]:
         """:meth:`gradients`, with the products and convolutions in bfloat16."""
-        with torch.autocast(self._device_type, torch.bfloat16, cache_enabled=False):
+        with mixing_precision(self._device_type):
             value, gradients, updates = self.gradients(*batch)
         return value, {parameter: each.to(parameter.dtype) for parameter, each in gradients.items()}, updates
 

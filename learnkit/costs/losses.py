@@ -164,7 +164,7 @@ class BinaryCrossEntropy(_CrossEntropy):
         return binary_cross_entropy(targets, outputs)
 
     def weigh_classes(self, losses: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-        return losses * torch.lerp(weights[0], weights[1], targets)
+        return losses * torch.lerp(weights[0], weights[1], targets.to(weights.dtype))
 
     def count_classes(self, units: int) -> int:
         return 2

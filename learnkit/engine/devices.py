@@ -6,6 +6,7 @@ import ctypes
 import functools
 import os
 import platform
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from learnkit.errors import InputError
 from learnkit.precision import place
 
 _MOST_COPIES_AHEAD = 16
+_ONEDNN_HAS_BFLOAT16 = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -60,6 +62,19 @@ def _keep_freed_memory() -> None:
         with contextlib.suppress(OSError, AttributeError):
             set_option = ctypes.CDLL(None).mallopt
             set_option(_M_MMAP_THRESHOLD, 32 << 20), set_option(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+@contextlib.contextmanager
+def mixing_precision(device_type: str) -> Iterator[None]:
+    """Within this block products and convolutions run in bfloat16."""
+    had_onednn = torch._C._get_mkldnn_enabled()
+    # On a CPU with no bfloat16 of its own, PyTorch would still hand an LSTM to oneDNN, which fails.
+    torch._C._set_mkldnn_enabled(had_onednn and _ONEDNN_HAS_BFLOAT16)
+    try:
+        with torch.autocast(device_type, torch.bfloat16, cache_enabled=False):
+            yield
+    finally:
+        torch._C._set_mkldnn_enabled(had_onednn)
 
 
 def send(tensor: Tensor, device: torch.device | None) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 
 def scalar(value: SupportsFloat) -> torch.Tensor:
     """A new 0-d tensor. It is double, so that a schedule's values are exact, and promotes nothing."""
-    return torch.tensor(float(value), dtype=torch.float64)
+    return torch.tensor(float(value), dtype=torch.float64, device="cpu")
 
 
 class Hyperparameter:

@@ -133,7 +133,7 @@ class SequencePooling(Layer):
         if self.mode == "max":
             return inputs.masked_fill(~real, lowest).amax(0).masked_fill(~real.any(0), 0)
         if self.mode == "attention":
-            weights = (inputs @ self.query[:, None]).masked_fill(~real, lowest).softmax(0)
+            weights = (inputs @ self.query[:, None]).to(inputs.dtype).masked_fill(~real, lowest).softmax(0)
         elif self.mode == "last":
             weights = real.cumsum(0) == real.sum(0)
         else:

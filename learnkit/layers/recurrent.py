@@ -264,7 +264,7 @@ class GRU(Recurrent):
         for below_candidate, below_gates in zip(to_candidate.unbind(), to_gates.unbind(), strict=True):
             reset, update = torch.addmm(below_gates, state, U_gates).sigmoid().chunk(2, 1)
             candidate = torch.addmm(below_candidate, reset * state, U_candidate).tanh()
-            states.append(state := torch.lerp(candidate, state, update))
+            states.append(state := torch.lerp(candidate.to(state.dtype), state, update.to(state.dtype)))
         return torch.stack(states[1:]), []
 
     def _gate_biases(self) -> list[float | None]:

@@ -179,6 +179,8 @@ def _as_tensors(value: Any, device: torch.device | None) -> Any:
     value = value.value if isinstance(value, Reduced) else value
     if isinstance(value, tuple):
         return tuple(_as_tensors(part, device) for part in value)
+    if isinstance(value, int | float):  # Filled in, since a GPU would wait for a copy.
+        return widen(torch.empty((), device=device)).fill_(value)
     if not isinstance(value, Tensor):
         return place(torch.tensor(value, dtype=torch.float64), device)
     value = value.detach() if value.requires_grad else value

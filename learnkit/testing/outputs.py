@@ -87,7 +87,7 @@ def run_once(model: Trainable, inputs: Batch, training: bool = False) -> tuple[B
 
 def project(output: Batch) -> Tensor:
     """One number that depends on every entry of ``output``, each in its own way."""
-    total = torch.zeros(())
+    total = torch.zeros((), device="cpu")
     for part in real_parts(output):
         weights = torch.arange(1, part.numel() + 1, dtype=part.dtype, device=part.device).sin()
         total = total + (part.flatten() * weights).sum() / max(part.numel(), 1) ** 0.5
