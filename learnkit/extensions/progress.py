@@ -31,6 +31,7 @@ class Printing(TrainExtension):
     for the lines, they become the rows of a table.
     """
 
+    needs_every_batch = needs_every_process = False
     _text: RecordText | None = None
     _bar: "Progress | None" = None
     _task: "TaskID"

@@ -37,6 +37,7 @@ class TensorBoard(TrainExtension):
         channels: Globs of the channels to write; by default, all.
     """
 
+    needs_every_process = False
     _file: Path | None = None
     _written: collections.Counter[str]
     """How many records of each channel are in the file."""

@@ -96,7 +96,8 @@ def test_the_examples_learn(name, command):
     model = learnkit.load(f"runs/{name}")
     assert model.monitor.channels["valid_y_misclass"].val_record[-1] < 0.05
     assert "Stopped because" in outcome.out
-    assert outcome.out.endswith({"digits_bgd": "bgd\n", "digits_adam": "rate=0.0025\n"}.get(name, "rate=0.05\n"))
+    ending = {"digits_bgd": "report.html\n", "digits_adam": "rate=0.0025\n"}.get(name, "rate=0.05\n")
+    assert outcome.out.endswith(ending)
     assert ("best.pkl" in outcome.out) == (model.monitor.get_epochs_seen() < summary(f"runs/{name}")["epochs"])
 
 
