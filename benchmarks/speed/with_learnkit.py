@@ -13,7 +13,7 @@ from learnkit.rules import Momentum
 from learnkit.termination import EpochCounter
 
 
-def make_run(workload, engine, device="cpu", epochs=0, monitored=False, times=1):
+def make_run(workload, engine, device="cpu", epochs=0, monitored=False, times=1, cost=None):
     X, labels = workload.make_data(times)
     view = DefaultViewConverter((workload.side, workload.side, 1)) if workload.is_conv else None
     dataset = DenseDesignMatrix(X=X, y=labels, y_labels=CLASSES, view_converter=view)
@@ -23,6 +23,7 @@ def make_run(workload, engine, device="cpu", epochs=0, monitored=False, times=1)
         hidden = [RectifiedLinear(width, max_col_norm=workload.max_norm) for width in workload.widths]
     algorithm = SGD(
         RATE,
+        cost,
         batch_size=workload.batch_size,
         learning_rule=Momentum(momentum=MOMENTUM),
         termination_criterion=EpochCounter(epochs),

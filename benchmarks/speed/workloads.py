@@ -28,8 +28,8 @@ class Workload:
         rng, rows = np.random.default_rng(0), times * self.batch_size * self.batches
         patterns, labels = rng.random((CLASSES, self.inputs), np.float32), rng.integers(CLASSES, size=rows)
         X = rng.random((rows, self.inputs), np.float32)
-        for label, pattern in enumerate(patterns):
-            X[labels == label] += pattern - 1
+        for start in range(0, rows, 1000):  # In pieces, so that making the data does not set the peak of memory.
+            X[start : start + 1000] += patterns[labels[start : start + 1000]] - 1
         return X, np.where(rng.random(rows) < 0.2, rng.integers(CLASSES, size=rows), labels)
 
     def make_weights(self):
