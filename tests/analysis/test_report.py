@@ -100,6 +100,7 @@ class TestInBrowser:
             "y_col_norms_max",
         ]
 
+    @pytest.mark.slow
     def test_several_runs_on_a_phone(self, train, command, visit):
         train("good", mlp(2))
         train("bad", FAULTS["relu at 1e6"][2])
@@ -129,6 +130,7 @@ class TestInBrowser:
         assert MARKUP in page.locator("#settings").text_content()
         assert (page.locator("script").count(), page.locator("img:not(.filters img)").count()) == (3, 0)
 
+    @pytest.mark.slow
     def test_a_long_run_is_thinned_and_drawn_only_where_it_is_seen(self, visit, monkeypatch):
         monkeypatch.setattr(charts, "_MOST_VALUES", 0)
         values = np.random.RandomState(0).rand(3000, 60) + 1

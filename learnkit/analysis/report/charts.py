@@ -93,7 +93,8 @@ class Charts:
     def pack(self) -> dict[str, Any]:
         """The records. Channels that were recorded at the same moments share a clock."""
         clocks: dict[bytes, int] = {}
-        packed_clocks, runs = [], []
+        packed_clocks: list[dict[str, str]] = []
+        runs = []
         for case in self._cases:
             channels = []
             for name, curve in case.records.items():
