@@ -87,10 +87,11 @@ class TFD(DenseDesignMatrix):
             raise InputError(f"{file} has {folds.shape[1]} folds, numbered from 0.", self, "fold")
         rows = np.flatnonzero(np.isin(folds[:, fold], _FOLD_CODES[which_set]))[slice(*example_range or [None])]
         rows = rows[make_rng(rng, seed).permutation(len(rows))] if shuffle else rows
-        targets = {} if which_set == "unlabeled" else {"y": expressions[rows].astype(np.int64) - 1, "y_labels": 7}
+        y, classes = (None, None) if which_set == "unlabeled" else (expressions[rows].astype(np.int64) - 1, 7)
         view = DefaultViewConverter((image_size, image_size, 1), axes)
-        super().__init__(images[rows].reshape(-1, image_size**2).astype(np.float32), view_converter=view, **targets)
-        self.y_identity = people[rows] if targets else None
+        X = images[rows].reshape(-1, image_size**2).astype(np.float32)
+        super().__init__(X, y=y, view_converter=view, y_labels=classes)
+        self.y_identity = people[rows] if classes else None
         prepare_pixels(self, center, scale, preprocessor, can_fit=False)
 
 

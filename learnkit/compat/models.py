@@ -48,8 +48,9 @@ class DropoutMLP(MLP):
         self.dropout = Dropout(default_input_include_prob=1)
         for layer, probability, scale in zip(self.layers, probabilities, scales, strict=False):
             if probability is not None:
-                self.dropout.input_include_probs[layer.layer_name] = probability
-                self.dropout.input_scales[layer.layer_name] = 1 / (probability or 1) if scale is None else scale
+                name = str(layer.layer_name)
+                self.dropout.input_include_probs[name] = probability
+                self.dropout.input_scales[name] = 1 / (probability or 1) if scale is None else scale
 
     def cost_from_X(self, data: Batch) -> Tensor:
         return self.dropout.expr(self, data)

@@ -150,6 +150,8 @@ def _advise(options: list[Any], value: Any) -> str:
     kinds = [_strip(option) for option in options]
     if value == "None":
         return " For no value, write null."
+    if isinstance(value, dict) and list(value.values()) == [None]:
+        return f" If that is a hole, fill it with --var {next(iter(value))}=VALUE."
     if str in kinds and value is not None and not isinstance(value, list | tuple | dict | Unbuilt):
         return " To make it text, put it in quotes."
     if isinstance(value, str) and (int in kinds or float in kinds) and value.strip("+-.,0123456789e") == "":

@@ -1,4 +1,4 @@
-"""Fill in ``%(name)s`` holes before parsing, and ``${name}`` variables after."""
+"""Fill in ``%(name)s`` and ``{name}`` holes before parsing, and ``${name}`` variables after."""
 
 import copy
 import os
@@ -15,6 +15,8 @@ UNFILLED = "__unfilled__"
 """Stands in the text for what could not be filled, so that the rest can still be parsed."""
 
 _HOLE = re.compile(r"%%|%\((?P<name>[^()\s]+)\)(?P<layout>[-+#0]*\d*(?:\.\d+)?)(?P<code>[sdifeg])")
+_BRACES = re.compile(r"\{\{|\}\}|\{(?P<name>\w+)\}")
+_DOUBLED = re.compile(r"\A(\s|#.*\n)*!obj:[\w.]+\s*\{\{")
 _VARIABLE = re.compile(r"\$\{([^{}]*)\}")
 
 
@@ -24,9 +26,14 @@ def fill_holes(source: Source, variables: Mapping[str, str], problems: list[Prob
     A value may be a part of a config with holes of its own.
     """
     holes = [hole for hole in _HOLE.finditer(source.text) if source.find_opener(hole.start()) != "#"]
-    for hole in holes if any(hole["name"] for hole in holes) else ():
+    if not any(hole["name"] for hole in holes):
+        yield from _fill_braces(source, variables, problems)
+        return
+    for hole in holes:
         try:
-            yield Edit(*hole.span(), _format(hole, _fill_value(hole["name"], variables, problems)) if hole["name"] else "%")
+            yield Edit(
+                *hole.span(), _format(hole, _fill_value(hole["name"], variables, problems)) if hole["name"] else "%"
+            )
             continue
         except KeyError:
             message = f"Fill {hole[0]} with --var {hole['name']}=VALUE."
@@ -52,7 +59,20 @@ def expand(root: Node, variables: Mapping[str, str], problems: list[Problem]) ->
 
 
 def is_used(name: str, source: Source) -> bool:
-    return f"%({name})" in source.text or f"${{{name}}}" in source.text
+    return f"%({name})" in source.text or f"{{{name}}}" in source.text
+
+
+def _fill_braces(source: Source, variables: Mapping[str, str], problems: list[Problem]) -> Iterator[Edit]:
+    """Fill ``{name}``. That is YAML too, so unless the other braces are doubled it takes a variable to make a hole."""
+    is_doubled = _DOUBLED.search(source.text)
+    for hole in _BRACES.finditer(source.text) if is_doubled or variables else ():
+        name = hole["name"]
+        if name in variables and (is_doubled or f"${hole[0]}" not in source.text):
+            yield Edit(*hole.span(), variables[name])
+        elif is_doubled and source.find_opener(hole.start()) != "#":
+            if name:
+                problems.append(Problem.at(Place(source, hole.start()), f"Fill {hole[0]} with --var {name}=VALUE."))
+            yield Edit(*hole.span(), UNFILLED if name else hole[0][0])
 
 
 def _fill_value(name: str, variables: Mapping[str, str], problems: list[Problem]) -> str:

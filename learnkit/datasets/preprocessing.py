@@ -190,7 +190,7 @@ class RemapInterval(Preprocessor):
 
     def transform(self, X: np.ndarray) -> np.ndarray:
         (low, high), (new_low, new_high) = self.map_from, self.map_to
-        return (as_floats(X) - low) / (high - low) * (new_high - new_low) + new_low
+        return np.asarray((as_floats(X) - low) / (high - low) * (new_high - new_low) + new_low)
 
 
 class ZCA(Preprocessor):

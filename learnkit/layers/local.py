@@ -62,7 +62,7 @@ class MaxoutLocalC01B(MaxoutConvC01B):
         (top, bottom), (left, right) = self.padding
         patches = F.unfold(F.pad(images, (left, right, top, bottom)), self.kernel_shape, stride=self.kernel_stride)
         grouped = kernels.flatten(4).flatten(1, 3).unflatten(0, (self.input_groups, -1))
-        maps = torch.einsum("bgip,goip->bgop", patches.unflatten(1, (self.input_groups, -1)), grouped)
+        maps: Tensor = torch.einsum("bgip,goip->bgop", patches.unflatten(1, (self.input_groups, -1)), grouped)
         maps = maps.flatten(1, 2).unflatten(2, kernels.shape[4:])
         return maps if self.b is None else maps + (self.b[:, None, None] if self.tied_b else self.b)
 

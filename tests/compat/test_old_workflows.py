@@ -156,3 +156,30 @@ def test_the_parts_of_a_fold_share_no_example(kind, arguments, sizes):
         assert {name: len(part) for name, part in parts.items()} == sizes
         assert len({row[0] for part in parts.values() for row in part.X}) == sum(sizes.values())
         assert "Stratified" not in kind or np.ptp(np.bincount(parts["test"].y.ravel())) <= 1
+
+
+def test_holes_in_braces_are_filled(command):
+    template = spell_train(algorithm=SGD % "batch_size: {size}", rest="save_path: 'm{0}.pkl'")
+    doubled = template.replace("{", "{{").replace("}", "}}").replace("{{size}}", "{size}").replace("{{0}}", "{0}")
+    for text in (template, f"# For str.format.\n{doubled}"):
+        Path("old.yaml").write_text(text)
+        status, _, err = command("check", "old.yaml")
+        assert status == 2 and "--var size=VALUE" in err
+        run = learnkit.load_train_file("old.yaml", {"size": 8, "0": "_a"})
+        assert (run.algorithm.batch_size, run.save_path) == (8, "m_a.pkl")
+    assert learnkit.load_yaml("['${a}', '{a}', '{b}']", {"a": "x"}) == ["x", "{a}", "{b}"]
+
+
+def test_phases_see_the_variables_of_their_file_and_their_number(command):
+    Path("sub").mkdir()
+    Path("sub/note.py").write_text(
+        "import os\nfrom pylearn2.train_extensions import TrainExtension\n"
+        "class Note(TrainExtension):\n"
+        "    def on_save(self, model, dataset, algorithm):\n"
+        "        model.tag['seen']['phase'] = os.environ['PYLEARN2_TRAIN_PHASE']\n"
+    )
+    second = "save_freq: 1, save_path: '${PYLEARN2_TRAIN_FILE_FULL_STEM}_top.pkl', extensions: [!obj:note.Note {}]"
+    Path("sub/two.yaml").write_text(f"[{spell_train(rest='save_freq: 1')}, {spell_train(rest=second)}]")
+    assert command("train", "sub/two.yaml").status == 0
+    assert learnkit.load("sub/two.phase1.pkl").monitor.get_epochs_seen() == 2
+    assert learnkit.load("sub/two_top.pkl").tag["seen"] == {"phase": "phase2"}
