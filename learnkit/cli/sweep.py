@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--checkpoint-every", type=at_least(1, int), metavar="BATCHES")
     add("--engine", choices=("auto", "eager", "compiled"))
     add("--device")
-    add("--dtype", choices=("float32", "float64"))
+    add("--dtype", choices=("float32", "float64", "bfloat16"))
 
 
 def run(arguments: argparse.Namespace) -> int:

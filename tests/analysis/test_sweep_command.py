@@ -97,6 +97,13 @@ def test_a_grid_ranks_ordinary_runs_that_equal_those_of_train(run, command):
     assert command("inspect", SWEEP / "trial-001").status == 0
 
 
+@pytest.mark.slow
+def test_mixed_precision_reaches_the_trials(run, command):
+    run("--vary", RATES, "--dtype", "bfloat16")
+    mixed = train_alone(command, f"{RATE}=0.3", flags=["--dtype", "bfloat16"])
+    assert read_records(SWEEP / "trial-002") == mixed != train_alone(command, f"{RATE}=0.3")
+
+
 MEDDLER = """
 import numpy as np
 from learnkit.datasets import DenseDesignMatrix

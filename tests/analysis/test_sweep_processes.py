@@ -18,12 +18,13 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It looks for pr
 
 SWEEP = Path("runs/m-sweep")
 TROUBLE = """
-import os, signal, time
+import multiprocessing, os, signal, time
 from learnkit.extensions import TrainExtension
 
 class Trouble(TrainExtension):
     def __init__(self, kind=None):
         self.kind = kind
+        time.lock = multiprocessing.get_context("spawn").Lock()  # As the compiler holds one, until its process ends.
 
     def after_batch(self, batch):
         if self.main_loop.model.monitor.get_batches_seen() == 3 and not os.path.exists("calm"):
@@ -117,6 +118,7 @@ def test_parallel_trials_go_on_from_where_a_signal_stopped_them(start, command, 
     assert process.wait() == (-9 if number == signal.SIGKILL else 128 + number)
     wait_until(lambda: not list_members(process))
     assert "Traceback" not in (out := Path("out.txt").read_text())
+    assert number == signal.SIGKILL or "leaked" not in out
     assert (f"--run-dir {SWEEP} --resume" in out) == (number != signal.SIGKILL)
     Path("calm").touch()
     assert command("sweep", "m.yaml", "--resume").status == 0

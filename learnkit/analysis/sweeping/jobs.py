@@ -77,9 +77,9 @@ class Rehearsal:
         resolver = SharingResolver(config.folders)
         if self.fold:
             config = Config(self.experiment.write(self.point, self.fold), f"{self.experiment.path} with folds")
-        torch.set_default_dtype(getattr(torch, options.dtype or "float32"))
+        torch.set_default_dtype(torch.float64 if options.dtype == "float64" else torch.float32)
         device = options.device or os.environ.get("LEARNKIT_DEVICE") or "auto"
-        with use_settings(Settings("eager", device, options.seed)):
+        with use_settings(Settings("eager", device, options.seed, mixed_precision=options.dtype == "bfloat16")):
             built = build(config, self.experiment.path, resolver)
             for train in built if isinstance(built, list) else [built]:
                 with config.locating_errors():

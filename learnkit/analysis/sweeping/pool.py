@@ -165,8 +165,18 @@ def _serve(connection: Connection, threads: int | None) -> None:
     if threads:
         torch.set_num_threads(threads)
     with contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
-        while True:
-            connection.send(connection.recv().run(ask))
+        try:
+            signal.signal(signal.SIGTERM, _leave)
+            while True:
+                connection.send(connection.recv().run(ask))
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+def _leave(number: int, frame: object) -> None:
+    """End as a program does, so that libraries clear up their locks and files."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 def _end_with_parent() -> None:
