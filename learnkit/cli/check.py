@@ -16,8 +16,6 @@ def run(arguments: argparse.Namespace) -> int:
     refuse_unreadable(arguments)
     from learnkit.loading.configs import check_train_file
 
-    check_train_file(
-        arguments.config, dict(arguments.variables), arguments.overrides, dict(arguments.remap)
-    )
+    check_train_file(arguments.config, dict(arguments.variables), arguments.overrides, dict(arguments.remap))
     print(f"{arguments.config}: no mistakes found.")
     return 0

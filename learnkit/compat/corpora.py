@@ -9,7 +9,7 @@ import numpy as np
 from learnkit.arguments import Count, Natural, checked
 from learnkit.datasets import DefaultViewConverter, DenseDesignMatrix, SequenceDataset
 from learnkit.datasets.cifar import shift_and_scale
-from learnkit.datasets.files import data_folders, find_file
+from learnkit.datasets.files import choose_rows, data_folders, find_file
 from learnkit.datasets.preprocessing import AppliesToDataset, shuffle_by_swaps
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
@@ -131,12 +131,6 @@ def read_matlab(file: Path, names: Sequence[str]) -> list[np.ndarray]:
         return [arrays[name] for name in names]
     except (matlab.MatReadError, OSError, ValueError, LookupError):
         raise InputError(f"{file} is not a whole MATLAB file with the arrays {', '.join(names)}.") from None
-
-
-def choose_rows(culprit: object, count: int, start: int | None, stop: int | None) -> slice:
-    if not (start or 0) < (count if stop is None else stop) <= count:
-        raise InputError(f"Cannot keep images {start or 0} to {stop} of {count}.", culprit, "stop")
-    return slice(start, stop)
 
 
 def prepare_pixels(dataset: DenseDesignMatrix, center: bool, scale: bool, preprocessor: Any, can_fit: bool) -> None:

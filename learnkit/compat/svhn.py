@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from learnkit.arguments import Natural, checked
-from learnkit.compat.corpora import choose_rows, prepare_pixels, read_matlab, require_file
+from learnkit.compat.corpora import prepare_pixels, read_matlab, require_file
 from learnkit.datasets import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.file_arrays import Array, iterate_blocks, map_rows, select_rows
-from learnkit.datasets.files import data_folders, find_file
+from learnkit.datasets.files import choose_rows, data_folders, find_file
 from learnkit.datasets.hdf5 import OpenFile
 from learnkit.datasets.preprocessing import AppliesToDataset
 from learnkit.errors import InputError

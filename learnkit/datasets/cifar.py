@@ -11,7 +11,7 @@ import numpy as np
 
 from learnkit.arguments import Natural, Positive, checked
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
-from learnkit.datasets.files import data_folders, download, find_file
+from learnkit.datasets.files import choose_rows, data_folders, download, find_file
 from learnkit.datasets.preprocessing import AppliesToDataset, GlobalContrastNormalization, Standardize
 from learnkit.errors import InputError
 from learnkit.spaces.simple import CHANNELS_LAST
@@ -62,10 +62,9 @@ class CIFAR10(DenseDesignMatrix):
             raise InputError("toronto_prepro cannot be combined with center, rescale or gcn.", self, "toronto_prepro")
         self.which_set = which_set
         pixels, labels = self._read(which_set, path)
-        if not (start or 0) < (len(pixels) if stop is None else stop) <= len(pixels):
-            raise InputError(f"Cannot keep images {start or 0} to {stop} of {len(pixels)}.", self, "stop")
+        kept = choose_rows(self, len(pixels), start, stop)
         view = DefaultViewConverter((32, 32, 3), axes)
-        super().__init__(pixels[start:stop].astype(np.float32), y=labels[start:stop], y_labels=10, view_converter=view)
+        super().__init__(pixels[kept].astype(np.float32), y=labels[kept], y_labels=10, view_converter=view)
         if toronto_prepro:
             training = pixels if which_set == "train" else self._read("train", path)[0]
             self.apply_preprocessor(shift_and_scale(training.mean(axis=0), 255))

@@ -31,6 +31,12 @@ def find_file(folders: Sequence[Path], names: Sequence[str]) -> Path | None:
     return next((folder / name for folder in folders for name in names if (folder / name).is_file()), None)
 
 
+def choose_rows(culprit: object, count: int, start: int | None, stop: int | None) -> slice:
+    if not (start or 0) < (count if stop is None else stop) <= count:
+        raise InputError(f"Cannot keep images {start or 0} to {stop} of {count}.", culprit, "stop")
+    return slice(start, stop)
+
+
 def download(url: str, checksum: str, folder: Path) -> Path:
     """Fetch ``url`` into ``folder``. A file that fails its ``checksum`` (``'md5:…'``) is not kept."""
     import pooch

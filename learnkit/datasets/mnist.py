@@ -11,7 +11,7 @@ import numpy as np
 
 from learnkit.arguments import Natural, checked
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
-from learnkit.datasets.files import data_folders, download, find_file
+from learnkit.datasets.files import choose_rows, data_folders, download, find_file
 from learnkit.datasets.preprocessing import AppliesToDataset, RemoveMean, shuffle_by_swaps
 from learnkit.errors import InputError
 from learnkit.spaces.simple import CHANNELS_LAST
@@ -63,18 +63,17 @@ class MNIST(DenseDesignMatrix):
         labels = read_idx(self._locate(f"{prefix}-labels-idx1-ubyte", path), axes=1)
         if len(images) != len(labels):
             raise InputError(f"The files hold {len(images)} images but {len(labels)} labels.", self, "path")
-        if not (start or 0) < (len(images) if stop is None else stop) <= len(images):
-            raise InputError(f"Cannot keep images {start or 0} to {stop} of {len(images)}.", self, "stop")
+        kept = choose_rows(self, len(images), start, stop)
         rows = shuffle_by_swaps(len(images), [1, 2, 3]) if shuffle else np.arange(len(images))
         pixels = images.reshape(len(images), -1)
-        X = _scale(pixels[rows[start:stop]], binarize)
+        X = _scale(pixels[rows[kept]], binarize)
         if center:
             self.recipe = centring = RemoveMean()
             centring.fit(_scale(pixels, binarize))
             X = centring.transform(X)
         super().__init__(
             X=X,
-            y=labels[rows[start:stop]].astype(np.int64),
+            y=labels[rows[kept]].astype(np.int64),
             y_labels=10,
             view_converter=DefaultViewConverter((*images.shape[1:], 1), axes),
             preprocessor=preprocessor,

@@ -160,3 +160,11 @@ def test_a_mistake_in_an_old_spelling_is_pointed_at(parts, place, message):
     (problem,) = raised.value.problems
     line = (TEMPLATE % (USUAL | parts)).splitlines()[problem.line - 1]
     assert line[problem.column - 1 :].startswith(place)
+
+
+def test_a_model_with_its_own_dropout_compiles_and_is_saved(graphs):
+    parts = {"model": "dropout_include_probs: [.5, .8, 1],", "sgd": "engine: compiled"}
+    run = learnkit.load_yaml(TEMPLATE % (USUAL | parts | {"train": "save_path: m.pkl, save_freq: 1"}))
+    run.main_loop()
+    assert run.algorithm.ran_compiled()
+    assert learnkit.load("m.pkl").dropout.input_include_probs == {"h1": 0.5, "y": 0.8}
