@@ -14,11 +14,11 @@ from learnkit.errors import InputError, RunError
 DONE, FAILED, BAD_INPUT = 0, 1, 2
 
 # Each has NAME, HELP, add_arguments(parser) and run(arguments). They import PyTorch only inside `run`.
-_COMMANDS = (train, inspect, init, predict, evaluate, check, export, sweep, convert, plot, report)
+_COMMANDS = (train, check, init, inspect, plot, report, sweep, predict, evaluate, export, convert)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command with these arguments, by default the process's, and return its exit status."""
+def make_parser() -> argparse.ArgumentParser:
+    """The parser of every subcommand. The manual's page on the command line is written from it."""
     parser = argparse.ArgumentParser(prog="learnkit", description="Train a neural network from one YAML file.")
     parser.add_argument("--version", action="version", version=f"learnkit {learnkit.__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -26,7 +26,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser = subparsers.add_parser(command.NAME, help=command.HELP, description=command.HELP)
         subparser.set_defaults(run=command.run)
         command.add_arguments(subparser)
-    arguments = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, by default the process's, and return its exit status."""
+    arguments = make_parser().parse_args(argv)
     logger, handler = logging.getLogger("learnkit"), _Handler()
     level = logger.level
     logger.addHandler(handler)
