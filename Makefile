@@ -5,12 +5,16 @@ PROJECT := setup.cfg constraints.txt
 # Each worker of pytest has a core to itself.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo install lint test test-all
+.PHONY: demo docs install lint test test-all
 
 demo: .venv/core
 	$(BIN)/learnkit train configs/digits_mlp.yaml
 
 install: .venv/extras
+
+docs: install
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs docs/_build
+	@echo "The manual is docs/_build/index.html."
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,0 +1,117 @@
+"""The manual builds, covers all that is public, reads on GitHub, and names nothing that is gone."""
+
+import inspect
+import pkgutil
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from docutils import nodes
+from sphinx.util.inventory import InventoryFile
+
+from learnkit.cli.main import make_parser
+from learnkit.config.signatures import get_parameters
+from tests.manual.pages import DOCS, GENERATED, PAGES, read_page
+
+API = runpy.run_path(str(DOCS / "_extensions" / "api_pages.py"))
+PUBLIC = API["find_public"]()
+DEFINED = {path: each for path, each in PUBLIC.items() if API["is_defined"](each)}
+COMMANDS = next(action.choices for action in make_parser()._actions if action.choices)
+
+
+def list_literals(page):
+    return [node.astext() for node in read_page(page).findall(nodes.literal)]
+
+
+def test_it_builds_with_no_warning_and_has_every_public_name_and_option():
+    shutil.copytree(DOCS, "docs", ignore=shutil.ignore_patterns("_build", "api"))
+    build = [sys.executable, "-m", "sphinx", "--quiet", "--fail-on-warning", "docs", "html"]
+    outcome = subprocess.run(build, capture_output=True, text=True)
+    assert outcome.returncode == 0, outcome.stderr
+
+    inventory = InventoryFile.loads(Path("html/objects.inv").read_bytes(), uri="").data
+    described = {name for entries in inventory.values() for name in entries}
+    assert len(PUBLIC) > 300
+    assert {API["find_home"](each) for each in PUBLIC.values()} - described == set()
+    options = Path("html/command_line.html").read_text(encoding="utf-8")
+    for name, parser in COMMANDS.items():
+        assert f'id="learnkit-{name}"' in options
+        assert all(flag in options for flag in parser._option_string_actions)
+    tutorial = Path("html/tutorial.html").read_text(encoding="utf-8")
+    assert 'href="runs.html#the-run-folder"' in tutorial
+    assert 'href="api/learnkit.html#learnkit.predict"' in tutorial
+
+
+def test_every_public_name_has_a_docstring_of_its_own():
+    assert [path for path, each in DEFINED.items() if not (each.__doc__ or "").strip()] == []
+
+
+def list_documented_arguments(subject):
+    section = re.search(r"^Args:\n((?: .*\n?)+)", inspect.cleandoc(subject.__doc__ or ""), re.MULTILINE)
+    entries = re.findall(r"^    (\S[^:]*):", section[1] if section else "", re.MULTILINE)
+    return {name.strip("* ") for entry in entries for name in entry.split(",")}
+
+
+def find_disagreements(subject):
+    """Names under ``Args`` that it does not take, and arguments that neither it nor a class that it cites describes."""
+    documented = list_documented_arguments(subject)
+    own = inspect.signature(subject.__init__ if inspect.isclass(subject) else subject).parameters
+    unknown = documented - {*own, *get_parameters(subject)[0]}
+    cited = [each for each in DEFINED.values() if f":class:`{each.__name__}`" in subject.__doc__]
+    described = {name for each in cited for name in list_documented_arguments(each)}
+    named = {name for name, each in own.items() if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
+    left_out = named - described - {"self", *re.findall(r"\w+", subject.__doc__)}
+    return unknown | left_out
+
+
+def test_docstrings_agree_with_signatures():
+    subjects = dict(DEFINED)
+    for path, each in DEFINED.items():
+        members = inspect.getmembers(each, inspect.isfunction) if inspect.isclass(each) else []
+        subjects |= {f"{path}.{name}": member for name, member in members if API["is_ours"](member)}
+    with_args = {path: each for path, each in subjects.items() if list_documented_arguments(each)}
+    assert len(with_args) > 20
+    assert {path: names for path, each in with_args.items() if (names := find_disagreements(each))} == {}
+
+
+def test_a_docstring_that_disagrees_is_found():
+    def scale(values, factor):
+        """Multiply.
+
+        Args:
+            values: What to scale.
+            amount: By how much.
+        """
+
+    assert find_disagreements(scale) == {"amount", "factor"}
+
+
+@pytest.mark.parametrize("page", sorted(PAGES.keys() - GENERATED))
+def test_a_page_reads_without_sphinx(page):
+    tree = read_page(page)
+    assert [node.astext() for node in tree.findall(nodes.system_message) if node["level"] > 1] == []
+    links = [node.get("refuri", "") for node in tree.findall(nodes.reference)]
+    files = [link.partition("#")[0] for link in links if "://" not in link]
+    files += [node["uri"] for node in tree.findall(nodes.image)]
+    assert [file for file in files if not (PAGES[page].parent / file).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_names_flags_and_files_on_a_page_exist(page):
+    flags = {"--help", *(flag for parser in COMMANDS.values() for flag in parser._option_string_actions)}
+    for literal in list_literals(page):
+        for name in re.findall(r"(?<![\w/])learnkit(?:\.\w+)+", literal):
+            pkgutil.resolve_name(name)
+        if literal.startswith(("--", "learnkit ")):
+            assert set(re.findall(r"--[a-z][\w-]*", literal)) <= flags
+        for file in re.findall(r"(?<![\w/])(?:benchmarks|configs|docs|scripts|tests)/[\w/.]+", literal):
+            assert (DOCS.parent / file).exists()
+
+
+def test_the_readme_links_every_page():
+    links = {node.get("refuri") for node in read_page("README").findall(nodes.reference)}
+    assert [page for page in PAGES.keys() - {"README", "index"} if f"docs/{page}.rst" not in links] == []
