@@ -17,7 +17,7 @@ from learnkit.spaces.arrays import as_array, as_tensor, map_batch
 from learnkit.spaces.simple import ArraySpace
 
 DEFAULT_SEED = (17, 2, 946)
-_BLOCK_NUMBERS = 1 << 17
+_BLOCK_NUMBERS = 1 << 20
 _BLOCK_NUMBERS_ON_GPU = 1 << 24
 _BLOCK_BATCHES = 64
 _LEAST_SHARE_FOR_COPY = 0.25
@@ -147,7 +147,8 @@ class DatasetIterator:
     """The batches of one epoch. Each source is fetched once per batch, and converted once per space.
 
     ``position`` is the number of the next batch; set it to skip ahead at no cost. Small batches of a
-    dataset that :meth:`~Dataset.is_lookup` are fetched many at a time, which costs little more than one.
+    dataset that :meth:`~Dataset.is_lookup` are fetched many at a time: a step leaves the caches cold, and
+    the Python of a fetch then takes longer than its copying.
     """
 
     def __init__(

@@ -120,7 +120,7 @@ class DenseDesignMatrix(Dataset):
         return join_sources(spaces if self.y is None else {**spaces, "targets": _space_of(self.y, self.y_labels)})
 
     def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
-        batches = [array[indices] for array in self._find_arrays(sources)]
+        batches = [_take_rows(array, indices) for array in self._find_arrays(sources)]
         return [batch[:, np.newaxis] if batch.ndim == 1 else batch for batch in batches]
 
     def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None:
@@ -214,6 +214,12 @@ class DenseDesignMatrix(Dataset):
             advice = " Give images as topo_view." if name == "X" else ""
             raise InputError(f"{name} must have one example to a row, not shape {matrix.shape}.{advice}", self, name)
         return check_values(matrix, labels, name, self, name)
+
+
+def _take_rows(array: Any, indices: np.ndarray) -> Any:
+    """For short rows ``take`` is thrice as quick as indexing, but it would first copy an array that has gaps."""
+    is_plain = type(array) is np.ndarray and array.flags.c_contiguous and getattr(indices, "dtype", None) == np.intp
+    return array.take(indices, 0) if is_plain else array[indices]
 
 
 def _space_of(matrix: Array, labels: int | None) -> Space:
