@@ -112,11 +112,11 @@ class ConvElemwise(Convolution):
         return self.correlate(images, self.W.flip(2, 3))
 
     def fprop(self, state_below: Tensor) -> Tensor:
-        maps, function = self.convolve(self.read_images(state_below)), self.nonlinearity
+        images, function = self.read_images(state_below), self.nonlinearity
         if self.pool_type == "max" and function.is_increasing and self.detector_normalization is None:
-            maps = function.apply(self._pool(maps))
+            maps = function.apply(self._convolve_and_pool(images))
         else:
-            maps = self._pool(self.normalize(self.detector_normalization, function.apply(maps)))
+            maps = self._pool(self.normalize(self.detector_normalization, function.apply(self.convolve(images))))
         return self.normalize(self.output_normalization, maps)
 
     def cost_per_example(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
@@ -132,6 +132,12 @@ class ConvElemwise(Convolution):
         state = self.fprop(state_below) if state is None else state
         compared = {} if targets is None else self.nonlinearity.compare(targets, state, self.monitor_style)
         return activity_channels(state.permute(0, 2, 3, 1)) | compared  # As it lies in memory, which is quicker.
+
+    def _convolve_and_pool(self, images: Tensor) -> Tensor:
+        """A bias that a whole map shares can wait until after the maximum, where there are fewer cells."""
+        if self.tied_b and self.b is not None and type(self).convolve is ConvElemwise.convolve:
+            return self._pool(self.correlate(images, self.W.flip(2, 3), with_biases=False)).add_(self.b[:, None, None])
+        return self._pool(self.convolve(images))
 
     def _pool(self, maps: Tensor) -> Tensor:
         return pool(maps, self.pool_type, self.pool_shape, self.pool_stride) if self.pool_type else maps

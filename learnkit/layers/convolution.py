@@ -96,13 +96,14 @@ class Convolution(Weighted):
         images = channels_first(self.get_input_space(), state_below)
         return images.to(self.W.dtype, memory_format=torch.channels_last)
 
-    def correlate(self, images: Tensor, kernels: Tensor) -> Tensor:
+    def correlate(self, images: Tensor, kernels: Tensor, with_biases: bool = True) -> Tensor:
         """Slide ``kernels`` over the padded ``images``, and add the biases."""
         (top, bottom), (left, right) = self.padding
         if (top, left) != (bottom, right):
             images, top, left = F.pad(images, (left, right, top, bottom)), 0, 0
-        maps = F.conv2d(images, kernels, self.b if self.tied_b else None, self.kernel_stride, (top, left))
-        return maps if self.tied_b or self.b is None else maps + self.b
+        biases = self.b if with_biases else None
+        maps = F.conv2d(images, kernels, biases if self.tied_b else None, self.kernel_stride, (top, left))
+        return maps if self.tied_b or biases is None else maps + biases
 
     def adopt_normalization(self, normalization: Normalization | None, argument: str) -> Normalization | None:
         if normalization is None or (callable(normalization) and not isinstance(normalization, nn.Module | type)):
