@@ -32,7 +32,15 @@ def link_names(app, doctree):
         name = re.split(r"\(| \{", literal.astext())[0]
         if name in find_targets() and isinstance(literal.parent, nodes.paragraph | nodes.term):
             link = pending_xref("", literal.deepcopy(), refdomain="py", reftype="obj", reftarget=find_targets()[name])
+            link["refdoc"] = app.env.docname
             literal.parent.replace(literal, link)
+
+
+def find_elsewhere(app, env, link, text):
+    """A docstring names a class as its own module sees it, which is not always under its public path."""
+    if link["refdomain"] == "py" and (target := find_targets().get(link["reftarget"])):
+        return env.domains["py"].resolve_xref(env, link.get("refdoc"), app.builder, "obj", target, link, text)
+    return None
 
 
 def link_pages(app, doctree, docname):
@@ -47,5 +55,6 @@ def link_pages(app, doctree, docname):
 
 def setup(app):
     app.connect("doctree-read", link_names)
+    app.connect("missing-reference", find_elsewhere)
     app.connect("doctree-resolved", link_pages)
     return {"parallel_read_safe": True}

@@ -18,6 +18,7 @@ class DropoutMLP(MLP):
     What has no probability is not dropped, and what has no scale is divided by its probability.
 
     Args:
+        layers: From the input to the output.
         dropout_include_probs: For each layer, the probability of keeping one of its outputs.
         dropout_scales: For each layer, the factor for the outputs that are kept.
         dropout_input_include_prob: The probability of keeping an input of the first layer.

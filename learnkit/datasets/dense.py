@@ -170,12 +170,15 @@ class DenseDesignMatrix(Dataset):
         self.X, self.y = select_rows(self.X, rows), None if self.y is None else select_rows(self.y, rows)
 
     def get_design_matrix(self) -> Any:
+        """The examples as rows."""
         return self.X
 
     def set_design_matrix(self, X: Any) -> None:
+        """Replace the examples by these rows."""
         self.X = self._read_matrix(X, "X", self.X_labels)
 
     def get_targets(self) -> Any:
+        """``y``."""
         return self.y
 
     def get_data(self) -> Any:

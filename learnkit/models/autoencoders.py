@@ -26,9 +26,11 @@ class AbstractAutoencoder(Block):
     """The base of autoencoders. A subclass defines :meth:`encode` and :meth:`decode`."""
 
     def encode(self, inputs: Batch) -> Tensor:
+        """The features of each example."""
         raise NotImplementedError(f"{type(self).__name__} must define encode.")
 
     def decode(self, hiddens: Batch) -> Tensor:
+        """The example that each row of features stands for."""
         raise NotImplementedError(f"{type(self).__name__} must define decode.")
 
     def fprop(self, state_below: Batch) -> Tensor:

@@ -90,6 +90,7 @@ class RBM(Block):
         return torch.addmm(self.bias_hid, v, self.W)
 
     def input_to_v_from_h(self, h: Batch) -> Tensor:
+        """The visible units' total input, with their biases."""
         h = self.place(h)
         return torch.addmm(self.bias_vis, h, self.W.T)
 
@@ -97,9 +98,11 @@ class RBM(Block):
         return self.input_to_h_from_v(state_below).sigmoid()
 
     def mean_h_given_v(self, v: Batch) -> Tensor:
+        """The probability that each hidden unit is on."""
         return self.fprop(v)
 
     def mean_v_given_h(self, h: Batch) -> Tensor:
+        """The mean of each visible unit."""
         return self.input_to_v_from_h(h).sigmoid()
 
     def sample_visibles(self, means: Tensor) -> Tensor:
