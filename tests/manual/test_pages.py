@@ -98,6 +98,9 @@ def test_a_page_reads_without_sphinx(page):
     files = [link.partition("#")[0] for link in links if "://" not in link]
     files += [node["uri"] for node in tree.findall(nodes.image)]
     assert [file for file in files if not (PAGES[page].parent / file).exists()] == []
+    assert [link for link in links if link.startswith("#") and link[1:] not in tree.ids] == []
+    # A simple table begins a new row at each line that has text in its first column.
+    assert [row.astext() for row in tree.findall(nodes.row) if row[0].astext().endswith(",")] == []
 
 
 @pytest.mark.parametrize("page", PAGES)
