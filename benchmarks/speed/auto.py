@@ -1,12 +1,12 @@
 """Whole runs under each engine, each in a new process: how near does ``auto`` come to the better of the others?
 
 A run is sized so that the better engine takes about ``--seconds`` over it, compiling included and imports not.
+The engines run at the same time on one core, so that they meet the same conditions, and processor time is counted.
 """
 
 import argparse
 import multiprocessing
 import os
-import time
 from concurrent.futures import ProcessPoolExecutor
 
 from workloads import WORKLOADS
@@ -19,26 +19,27 @@ def train(name, engine, *lengths):
     run, seconds = make_run(WORKLOADS[name], engine), []
     for epochs in lengths:
         run.algorithm.termination_criterion.max_epochs += epochs
-        start = time.perf_counter()
+        start = sum(os.times()[:4])
         run.main_loop()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(sum(os.times()[:4]) - start)
     return seconds
 
 
-def train_apart(*arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(train, *arguments).result()
+def race(name, engines, *lengths):
+    with ProcessPoolExecutor(len(engines), multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        runs = {engine: pool.submit(train, name, engine, *lengths) for engine in engines}
+        return {engine: run.result() for engine, run in runs.items()}
 
 
 def compare(name, seconds):
-    train_apart(name, "compiled", 1)  # Compiling is timed with PyTorch's cache warm, which favours it most.
-    probes = {engine: train_apart(name, engine, 1, 3) for engine in ("eager", "compiled")}
+    race(name, ["compiled"], 1)  # Compiling is timed with PyTorch's cache warm, which favours it most.
+    probes = race(name, ["eager", "compiled"], 1, 3)
     reach = {engine: 1 + (seconds - first) / (later / 3) for engine, (first, later) in probes.items()}
     epochs = max(1, round(max(reach.values())))
-    rivals = [engine for engine in reach if reach[engine] > 0.7 * epochs]  # One that is far behind need not be run.
-    taken = {engine: train_apart(name, engine, epochs)[0] for engine in [*rivals, "auto"]}
+    better = max(reach, key=reach.get)
+    taken = {engine: seconds for engine, (seconds,) in race(name, [better, "auto"], epochs).items()}
     listing = ", ".join(f"{engine} {value:.1f} s" for engine, value in taken.items())
-    ratio = taken["auto"] / min(taken[engine] for engine in rivals)
+    ratio = taken["auto"] / taken[better]
     print(
         f"{name}, {epochs * WORKLOADS[name].batches:,} steps: {listing}. auto takes {ratio:.2f} times the better.",
         flush=True,
@@ -51,6 +52,7 @@ def main():
     parser.add_argument("--seconds", nargs="+", type=float, default=[5, 300])
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     for seconds in options.seconds:
         for name in options.workloads:
             compare(name, seconds)

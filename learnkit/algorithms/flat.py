@@ -35,9 +35,11 @@ class FlatObjective:
         self._evaluate = Engine().function(self._on_batch, "the flat objective")
 
     def get_vector(self) -> np.ndarray:
+        """The model's parameters, end to end."""
         return as_array(torch.cat([parameter.flatten() for parameter in self._parameters]).double())
 
     def set_vector(self, vector: np.ndarray) -> None:
+        """Put ``vector`` into the model's parameters."""
         sizes = [parameter.numel() for parameter in self._parameters]
         if np.shape(vector) != (sum(sizes),):
             raise InputError(f"There are {sum(sizes)} parameters, but the vector has shape {np.shape(vector)}.")

@@ -48,6 +48,7 @@ class Dataset:
         raise NotImplementedError(f"{type(self).__name__} must define get_data_specs.")
 
     def get_num_examples(self) -> int:
+        """How many examples there are."""
         raise NotImplementedError(f"{type(self).__name__} must define get_num_examples.")
 
     def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
@@ -103,6 +104,7 @@ class Dataset:
         return None
 
     def has_targets(self) -> bool:
+        """Whether it has a source ``targets``."""
         return "targets" in self.get_sources()
 
     def get_batch_design(self, batch_size: int, include_labels: bool = False) -> Any:

@@ -57,6 +57,7 @@ class Layer(Trainable):
         return self.cost_per_example(Y, Y_hat).mean()
 
     def cost_per_example(self, Y: Batch, Y_hat: Batch) -> Tensor:
+        """The cost of each example; by default, the sum of :meth:`cost_per_unit`."""
         return self.cost_per_unit(Y, Y_hat).sum(-1)
 
     def cost_per_unit(self, Y: Batch, Y_hat: Batch) -> Tensor:

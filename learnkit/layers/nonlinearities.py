@@ -21,6 +21,7 @@ class ConvNonlinearity:
     """Whether it never falls. Max pooling can then come first, which leaves it less to do."""
 
     def apply(self, linear_response: Tensor) -> Tensor:
+        """The units' outputs, from their inputs."""
         raise NotImplementedError(f"{type(self).__name__} must define apply.")
 
     def cost_per_cell(self, Y: Tensor, Y_hat: Tensor) -> Tensor | None:

@@ -59,9 +59,11 @@ class Model(Trainable):
             self.stored_space, self.image_space = dataset.get_space(source), dataset.get_image_space(source)
 
     def get_input_source(self) -> Any:
+        """The name of the source that it reads, or names nested like its input space."""
         return self.input_source
 
     def get_target_source(self) -> Any:
+        """The same for its targets."""
         return self.target_source
 
     def get_default_cost(self) -> Cost:

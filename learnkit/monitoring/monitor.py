@@ -272,19 +272,24 @@ class Monitor:
         self._inherited = earlier.channels | earlier.arrays if with_records else {}
 
     def report_batch(self, num_examples: int, num_batches: int = 1) -> None:
+        """Count examples that were trained on. An algorithm calls this."""
         self._batches += num_batches
         self._examples += num_examples
 
     def report_epoch(self) -> None:
+        """Count a finished epoch."""
         self._epochs += 1
 
     def get_epochs_seen(self) -> int:
+        """How many epochs the model has finished."""
         return self._epochs
 
     def get_batches_seen(self) -> int:
+        """How many batches the model has been trained on."""
         return self._batches
 
     def get_examples_seen(self) -> int:
+        """How many examples those batches held."""
         return self._examples
 
     def get_seconds_seen(self) -> float:

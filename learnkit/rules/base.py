@@ -37,9 +37,11 @@ class StepRule(Stateful):
         """Called once before training, with the parameters that it will see, by name."""
 
     def compute_step(self, parameter: Tensor, previous_step: Tensor) -> Tensor:
+        """The new step for ``parameter``. For the first rule, ``previous_step`` is the gradient."""
         raise NotImplementedError(f"{type(self).__name__} must define compute_step or compute_steps.")
 
     def compute_steps(self, previous_steps: Steps) -> Steps:
+        """The new step for each parameter; by default, :meth:`compute_step` of each."""
         return {parameter: self.compute_step(parameter, step) for parameter, step in previous_steps.items()}
 
     def buffer(self, name: str, parameter: Tensor | None = None) -> Tensor:

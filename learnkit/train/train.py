@@ -92,6 +92,7 @@ class Train:
 
     @property
     def run_dir(self) -> Path | None:
+        """The run folder, or ``None`` to write none."""
         return self._run_dir
 
     @run_dir.setter
