@@ -192,10 +192,6 @@ class TrainingAlgorithm(Stateful):
         """Learn from one flat batch."""
         raise NotImplementedError(f"{type(self).__name__} must define step or train.")
 
-    def step_all(self, batches: Sequence[Sequence[Tensor]]) -> bool:
-        """Learn from several batches of one size, if there is a quicker way than :meth:`step`. Says whether it did."""
-        return False
-
     def train(self, dataset: Dataset) -> None:
         """Train for one epoch, or for the rest of one that was cut short."""
         if "engine" not in vars(self):
@@ -292,10 +288,14 @@ class TrainingAlgorithm(Stateful):
         """How many examples each call of :meth:`step` gets."""
         return self.batch_size
 
+    def _step_quickly(self, batches: Sequence[Sequence[Tensor]]) -> int:
+        """Learn from the first of some batches of one size, if there is a quicker way than :meth:`step`. Says how many."""
+        return 0
+
     def _hurry(self, cursor: Cursor, epoch: dict[str, Any]) -> None:
         """Run through batches that nobody looks at, since the Python around a small step takes a third of its time."""
         limit = sys.maxsize if self._count_unwatched is None else self._count_unwatched()
-        batches, size = cursor.pass_on(self.step_all, limit) if limit else (0, 0)
+        batches, size = cursor.pass_on(self._step_quickly, limit) if limit else (0, 0)
         epoch["position"] += batches
         self.monitor.report_batch(batches * size, batches)
 

@@ -56,16 +56,15 @@ class Cursor:
             batch = admit(batch, self._space, self._device)
         return batch, self._space.components[0].count_examples(batch[0])
 
-    def pass_on(self, consume: Callable[[list[Any]], bool], limit: int) -> tuple[int, int]:
-        """Offer up to ``limit`` batches that are at hand to ``consume``. If it takes them, their number and size."""
+    def pass_on(self, consume: Callable[[list[Any]], int], limit: int) -> tuple[int, int]:
+        """Offer up to ``limit`` batches that are at hand to ``consume``. Returns how many it took, and their size."""
         iterator = self._batches
         if not (self._is_ready and isinstance(iterator, DatasetIterator)):
             return 0, 0
         batches = iterator.peek(limit)
-        if not (batches and consume(batches)):
-            return 0, 0
-        iterator.position += len(batches)
-        return len(batches), iterator.batch_size
+        taken = consume(batches) if batches else 0
+        iterator.position += taken
+        return taken, iterator.batch_size
 
 
 def admit(batch: Sequence[Any], space: CompositeSpace, device: torch.device | None) -> tuple[Tensor, ...]:

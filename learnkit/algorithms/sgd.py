@@ -67,9 +67,6 @@ class SGD(TrainingAlgorithm):
     def step(self, *batch: Tensor) -> None:
         self._update(batch)
 
-    def step_all(self, batches: Sequence[Sequence[Tensor]]) -> bool:
-        return getattr(self.step, "__func__", None) is SGD.step and self._update.repeat(batches)
-
     def sgd_update(self, *flat_batch: Any) -> None:
         """Take one step on tensors or NumPy arrays, one for each source in ``data_specs``.
 
@@ -92,3 +89,6 @@ class SGD(TrainingAlgorithm):
 
     def get_named_params(self) -> dict[str, Tensor]:
         return dict(self._update.parameters)
+
+    def _step_quickly(self, batches: Sequence[Sequence[Tensor]]) -> int:
+        return self._update.repeat(batches) if getattr(self.step, "__func__", None) is SGD.step else 0

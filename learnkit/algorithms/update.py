@@ -49,6 +49,8 @@ class Update:
             self.function = engine.function(self._step, name)
         else:
             self._sums = {parameter: torch.zeros_like(parameter) for parameter in parameters.values()}
+            self._names = {parameter: name for name, parameter in parameters.items()}
+            self._moved: dict[str, tuple[()]] = {}
             self._total = widen(next(iter(self._sums)).new_zeros(()))
             self._gather = Divided(Division(objective), engine, self._add_piece, f"the gradients of {name}")
             self.function = engine.function(self._step_with_sums, name)
@@ -61,16 +63,19 @@ class Update:
         space = self.objective.flat_specs[0]
         examples = space.count_examples(batch) or 1
         size = self.piece_size or examples
+        moved: dict[str, tuple[()]] = {}
         for start in range(0, examples, size):
             piece = space.take(batch, slice(start, start + size))
             self.objective.load(piece)
-            self._gather(*piece)
+            moved |= self._gather(*piece)
+        if moved != self._moved:  # Left alone otherwise, as the engine watches it.
+            self._moved = moved
         current_processes().add_up([self._total, *self._sums.values()])
         self.function(self._total.new_empty(examples, 0))
 
-    def repeat(self, batches: Sequence[Sequence[Tensor]]) -> bool:
-        """Take a step on each of the ``batches``, if compiled code can do that alone. Says whether it did."""
-        return self._is_direct and not self.objective.prereqs and self.function.repeat(batches)
+    def repeat(self, batches: Sequence[Sequence[Tensor]]) -> int:
+        """Take steps on the first of the ``batches``, if compiled code can do that alone. Says how many."""
+        return self.function.repeat(batches) if self._is_direct and not self.objective.prereqs else 0
 
     @property
     def ran_compiled(self) -> bool:
@@ -99,22 +104,23 @@ class Update:
             if updates:
                 apply_updates(updates)
 
-    def _add_piece(self, weight: float, *piece: Tensor) -> None:
+    def _add_piece(self, weight: float, *piece: Tensor) -> dict[str, tuple[()]]:
+        """The keys of the result name the parameters that have a gradient, since the rules must see no others."""
         with torch.enable_grad():
             value, gradients, updates = self._take_gradients(*piece)
         with torch.no_grad():
-            examples = weight * self._count(piece)
-            for parameter, gradient in self._keep_own(gradients).items():
+            examples, gradients = weight * self._count(piece), self._keep_own(gradients)
+            for parameter, gradient in gradients.items():
                 self._sums[parameter].add_(gradient, alpha=examples)
             self._total.add_(torch.nan if value is None else value.reshape(()) * examples)
             apply_updates(updates)
+        return {self._names[parameter]: () for parameter in gradients}
 
     def _step_with_sums(self, rows: Tensor) -> None:
         """``rows`` is empty: its length alone tells how many examples were summed."""
         with torch.no_grad():
-            gradients = {
-                parameter: total / len(rows) for parameter, total in self._sums.items() if parameter.requires_grad
-            }
+            moved = [self.parameters[name] for name in self._moved]
+            gradients: Steps = {parameter: self._sums[parameter] / len(rows) for parameter in moved}
             self._descend(self._total / len(rows), gradients, len(rows))
             for total in (self._total, *self._sums.values()):
                 total.zero_()

@@ -18,7 +18,7 @@ _MOST_NUMBERS = 1 << 27
 def suits_cuda_graph(recording: Recording) -> bool:
     """A graph would freeze whatever happens on the CPU, and would change only its own copies of the arguments."""
     tensors = recording.list_tensors()
-    is_small = sum(tensor.numel() for tensor in tensors) <= _MOST_NUMBERS
+    is_small = recording.count_numbers() <= _MOST_NUMBERS
     can_copy = all(0 not in tensor.stride() for tensor in recording.arguments) and not recording.changes_arguments()
     return is_small and can_copy and bool(tensors) and all(tensor.is_cuda for tensor in tensors)
 

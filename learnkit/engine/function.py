@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 MAX_SHAPES = 8
 MAX_VERSIONS = 3
 MAX_UNSETTLED_CALLS = 4
+_MOST_NUMBERS_REPEATED = 1 << 28
+"""About a second's work, so that a signal is answered soon."""
 
 
 class Engine:
@@ -60,6 +62,7 @@ class _Replay(NamedTuple):
     python_state: PythonState
     is_unchanged: Callable[[], bool]
     pack: Callable[[Sequence[Tensor]], Any]
+    numbers: int
 
 
 @dataclasses.dataclass
@@ -125,19 +128,20 @@ class Function:
         recording.undo()
         return self._run(replay, arguments)
 
-    def repeat(self, batches: Sequence[Sequence[Tensor]]) -> bool:
-        """Call it on all the ``batches``, which are laid out alike, if that takes no Python. Says whether it did.
+    def repeat(self, batches: Sequence[Sequence[Tensor]]) -> int:
+        """Call it on the first of the ``batches``, which are laid out alike, if that takes no Python. Says how many.
 
         Nothing can then change the Python state between one call and the next, so it is checked once.
         """
         replay = self._replays.get(_describe(batches[0]))
         if replay is None or not replay.is_unchanged():
-            return False
+            return 0
+        batches = batches[: _MOST_NUMBERS_REPEATED // replay.numbers]
         with torch.no_grad():
             for batch in batches:
                 replay.program([*replay.state, *batch])
-        self.ran_compiled = True
-        return True
+                self.ran_compiled = True
+        return len(batches)
 
     def state_dict(self) -> dict[str, Any]:
         shapes = {shape: dataclasses.asdict(history) for shape, history in self._histories.items()}
@@ -187,8 +191,8 @@ class Function:
             program = Captured(program, len(recording.state))
         if fingerprint not in history.versions:
             history.versions.append(fingerprint)
-        watched = recording.python_state
-        return _Replay(program, recording.state, watched, watched.make_quick_check(), recording.make_packer())
+        watched, numbers = recording.python_state, max(1, recording.count_numbers())
+        return _Replay(program, recording.state, watched, watched.make_quick_check(), recording.make_packer(), numbers)
 
     def _give_up(self, reason: str) -> None:
         self.why_eager = reason

@@ -63,6 +63,10 @@ class Recording:
         results = tree_leaves([result for *_, result in self._operations.log])
         return [*self.state, *self.arguments, *(result for result in results if isinstance(result, Tensor))]
 
+    def count_numbers(self) -> int:
+        """A measure of the call's work and memory."""
+        return sum(tensor.numel() for tensor in self.list_tensors())
+
     def changes_arguments(self) -> bool:
         return not all(torch.equal(*pair) for pair in self._operations.originals[: len(self.arguments)])
 

@@ -88,6 +88,7 @@ class RateRule(StepRule):
         """Use ``rate`` unless it has its own, and multiply it by the ``scales`` of some parameters."""
         if rate is None and self.get_own_rate() is None:
             self.learning_rate = self.default_rate
+            vars(self)["learning_rate"] = place(self.learning_rate, self._device)
         self._rate = rate if self.get_own_rate() is None else self.learning_rate
         self._scales = dict(scales)
 

@@ -173,6 +173,7 @@ def _insert_scales(
     stages = list(stages)
     for place in sorted(places, reverse=True):
         scale = Scale()
+        scale.bind(places[place])
         scale.bind_rate(rate, scales)
         stages.insert(place, (scale, places[place]))
     return stages

@@ -29,7 +29,8 @@ def repeated(monkeypatch, graphs):
     lengths, repeat = [], Function.repeat
 
     def spy(function, batches):
-        lengths.extend([len(batches)] * (done := repeat(function, batches)))
+        if done := repeat(function, batches):
+            lengths.append(done)
         return done
 
     monkeypatch.setattr(Function, "repeat", spy)

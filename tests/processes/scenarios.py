@@ -17,7 +17,7 @@ from learnkit.engine import batch_mean, current_processes
 from learnkit.layers import BatchNormalization, Linear, Softmax, Tanh
 from learnkit.models import MLP
 from learnkit.monitoring import Reduced
-from learnkit.rules import Adam, Momentum, StepClipping
+from learnkit.rules import Adam, Momentum, StepClipping, StepRule
 from learnkit.spaces import CompositeSpace, VectorSpace
 from learnkit.termination import EpochCounter
 from tests.helpers import blobs, records, small_mlp
@@ -55,6 +55,17 @@ class Remembering(Default):
     def get_gradients(self, model, data):
         gradients, _ = super().get_gradients(model, (data[0] + self.previous, data[1]))
         return gradients, {self.previous: data[0][0]}
+
+
+class OnlyTop(Default):
+    def get_gradients(self, model, data):
+        gradients, updates = super().get_gradients(model, data)
+        return {model.y.W: gradients[model.y.W]}, updates
+
+
+class Shrink(StepRule):
+    def compute_step(self, parameter, previous_step):
+        return previous_step + parameter
 
 
 class MaskedOnLoad(Default):
@@ -112,6 +123,7 @@ SCENARIOS = {
     "exhaustive BGD on all rows": lambda: make(
         BGD, batch_size=None, line_search_mode="exhaustive", updates_per_batch=2
     ),
+    "some gradients only": lambda: make(cost=OnlyTop(), learning_rule=Shrink()),
     "accumulation": lambda: make(accumulate=2, batch_size=9),
     "two players": lambda: make(Alternating, players=players()),
     "batch normalisation": lambda: make(model=MLP([Tanh(6), BatchNormalization(), Softmax(3)], nvis=5)),
