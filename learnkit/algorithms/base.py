@@ -289,7 +289,7 @@ class TrainingAlgorithm(Stateful):
         return self.batch_size
 
     def _step_quickly(self, batches: Sequence[Sequence[Tensor]]) -> int:
-        """Learn from the first of some batches of one size, if there is a quicker way than :meth:`step`. Says how many."""
+        """Learn from the first of some like batches, if there is a quicker way than :meth:`step`. Says how many."""
         return 0
 
     def _hurry(self, cursor: Cursor, epoch: dict[str, Any]) -> None:
