@@ -21,6 +21,8 @@ API = runpy.run_path(str(DOCS / "_extensions" / "api_pages.py"))
 PUBLIC = API["find_public"]()
 DEFINED = {path: each for path, each in PUBLIC.items() if API["is_defined"](each)}
 COMMANDS = next(action.choices for action in make_parser()._actions if action.choices)
+OTHER_FLAGS = {"--version", "--node-rank"}
+"""The command's own, and those of other programs that a page mentions."""
 
 
 def list_literals(page):
@@ -105,7 +107,7 @@ def test_a_page_reads_without_sphinx(page):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_the_names_flags_and_files_on_a_page_exist(page):
-    flags = {"--help", *(flag for parser in COMMANDS.values() for flag in parser._option_string_actions)}
+    flags = OTHER_FLAGS | {flag for parser in COMMANDS.values() for flag in parser._option_string_actions}
     for literal in list_literals(page):
         for name in re.findall(r"(?<![\w/])learnkit(?:\.\w+)+", literal):
             pkgutil.resolve_name(name)
