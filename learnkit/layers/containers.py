@@ -159,6 +159,31 @@ class FlattenerLayer(Layer):
         yield prefix, self
         yield from self.raw_layer.named_modules(memo, prefix, remove_duplicate)
 
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """That of the raw layer, so that its keys are the parameters' names."""
+        return self.raw_layer.state_dict(*args, **kwargs)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        for key in [key for key in state_dict if key.startswith(prefix)]:
+            state_dict[f"{prefix}raw_layer.{key.removeprefix(prefix)}"] = state_dict.pop(key)
+
+    def __getattr__(self, name: str) -> Any:
+        """PyTorch follows a parameter's name by attributes, as in ``get_parameter`` and ``functional_call``."""
+        return getattr(self.raw_layer, name) if self._forwards(name) else super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._forwards(name):
+            setattr(self.raw_layer, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def _forwards(self, name: str) -> bool:
+        raw = vars(self).get("_modules", {}).get("raw_layer")
+        if raw is None or name == "raw_layer":
+            return False
+        is_deeper = isinstance(raw, FlattenerLayer) and raw._forwards(name)
+        return is_deeper or any(name in members for members in (raw._modules, raw._parameters, raw._buffers))
+
     def _unflatten(self, flat: Tensor) -> Batch:
         """The raw output itself where it is at hand, since that still has its logits."""
         raw = getattr(flat, "flattened_from", None)
