@@ -95,5 +95,5 @@ def _split_assignment(text: str) -> tuple[str, str]:
 def _split_paths(text: str) -> tuple[str, str]:
     old, _, new = text.partition("=")
     if not old or not new:
-        raise argparse.ArgumentTypeError(f"write it as OLD=NEW, as in /home/ann/data=./data, not {text!r}")
+        raise argparse.ArgumentTypeError(f"write it as OLD=NEW, as in /mnt/data=./data, not {text!r}")
     return old, new

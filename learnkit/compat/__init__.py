@@ -1,6 +1,6 @@
 """The only place that knows Pylearn2's names, old arguments and ways."""
 
-from learnkit.compat.corpora import TFD, BinarizedMNIST, PennTreebankNGrams, PennTreebankSequences
+from learnkit.compat.corpora import CIFAR100, TFD, BinarizedMNIST, PennTreebankNGrams, PennTreebankSequences
 from learnkit.compat.datasets import RankedCSVDataset, ZCA_Dataset
 from learnkit.compat.energy import grbm_type_1
 from learnkit.compat.models import DropoutMLP
@@ -11,6 +11,7 @@ from learnkit.compat.sequences import GradientClipping, Softmax
 from learnkit.compat.svhn import SVHN, SVHN_On_Memory
 
 __all__ = [
+    "CIFAR100",
     "SVHN",
     "TFD",
     "AdaDelta",

@@ -235,6 +235,7 @@ RULES: dict[str, tuple[Rule, ...]] = {
     ),
     "algorithms.DefaultTrainingAlgorithm": (Rewrite(("monitoring_batches",), "-1 means all", _all_monitoring_batches),),
     "compat.BinarizedMNIST": (_STOP, Drop("fit_test_preprocessor")),
+    "compat.CIFAR100": (_STOP, _ONE_HOT),
     "compat.PennTreebankNGrams": (Drop("shuffle"),),
     "compat.PennTreebankSequences": (Drop("shuffle"),),
     "compat.SVHN": (_ONE_HOT,),

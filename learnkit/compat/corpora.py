@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from learnkit.arguments import Count, Natural, checked
-from learnkit.datasets import DefaultViewConverter, DenseDesignMatrix, SequenceDataset
-from learnkit.datasets.cifar import shift_and_scale
+from learnkit.datasets import CIFAR10, DefaultViewConverter, DenseDesignMatrix, SequenceDataset
+from learnkit.datasets.cifar import read_batch, shift_and_scale
 from learnkit.datasets.files import choose_rows, data_folders, find_file
 from learnkit.datasets.preprocessing import AppliesToDataset, shuffle_by_swaps
 from learnkit.engine import Seed, make_rng
@@ -49,6 +49,21 @@ class BinarizedMNIST(DenseDesignMatrix):
             preprocessor=preprocessor,
             fit_preprocessor=fit_preprocessor,
         )
+
+
+class CIFAR100(CIFAR10):
+    """Pictures in 100 classes, from ``cifar100/cifar-100-python``. It takes the arguments of ``CIFAR10``."""
+
+    label_names = ()
+    _classes = 100
+
+    def _read(self, which_set: str, path: str | Path | None) -> tuple[np.ndarray, np.ndarray]:
+        file = require_file(self, "cifar100", [f"cifar-100-python/{which_set}", which_set], path)
+        with file.open("rb") as content:
+            try:
+                return read_batch(content, str(file), "fine_labels")
+            except InputError:
+                raise InputError(f"{file} is not a whole file of CIFAR-100. Replace it.") from None
 
 
 class TFD(DenseDesignMatrix):

@@ -32,6 +32,7 @@ _MOVES = {
     "datasets.binarized_mnist": {"compat": "BinarizedMNIST"},
     "datasets.binarizer": {"datasets": "Binarizer"},
     "datasets.cifar10": {"datasets": "CIFAR10"},
+    "datasets.cifar100": {"compat": "CIFAR100"},
     "datasets.csv_dataset": {"datasets": "CSVDataset"},
     "datasets.dataset": {"datasets": "Dataset"},
     "datasets.dense_design_matrix": {"datasets": "DenseDesignMatrix DefaultViewConverter"},
@@ -117,8 +118,9 @@ _MOVES = {
     "utils.data_specs": {"spaces": "DataSpecsMapping"},
 }
 
-# The names that Pylearn2 removed, and what they had become.
-_REMOVED = {
+# The names that Pylearn2 removed, and what they had become; and those that learnkit does not tell from another.
+_SYNONYMS = {
+    "datasets.preprocessing.ExamplewisePreprocessor": "datasets.preprocessing.Preprocessor",
     "models.dbm.SuperWeightDoubling": "models.dbm.WeightDoubling",
     "models.dbm.inference_procedure.SuperWeightDoubling": "models.dbm.WeightDoubling",
     "models.dbm.GibbsEvenOdd": "models.dbm.sampling_procedure.GibbsEvenOdd",
@@ -142,7 +144,7 @@ HOMES = {
     for name in names.split()
 }
 """Today's names, by those that Pylearn2 published."""
-HOMES |= {f"pylearn2.{old}": HOMES[f"pylearn2.{later}"] for old, later in _REMOVED.items()}
+HOMES |= {f"pylearn2.{old}": HOMES[f"pylearn2.{later}"] for old, later in _SYNONYMS.items()}
 
 NAMES = HOMES | {
     f"pylearn2.{module}.{name.rpartition('.')[2]}": HOMES[f"pylearn2.{name}"]

@@ -18,7 +18,7 @@ from learnkit.config.problems import ConfigError, Problem, error_at
 from learnkit.config.slips import may_follow_from_tab, read_nodes
 from learnkit.config.source import Source, source_of
 from learnkit.config.syntax import MAPPING, TEXT, UNKNOWN, bind_aliases, dump, entries, pairs, walk
-from learnkit.config.variables import expand, is_used
+from learnkit.config.variables import ItemVariables, expand, is_used
 from learnkit.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -37,6 +37,7 @@ class Config:
         variables: Values for ``%(name)s`` and ``${name}``; the latter may also come from the environment.
         overrides: Assignments such as ``model.layers.0.dim=500``.
         remap: For the beginnings of paths, such as a folder on another computer, what to put in their place.
+        item_variables: If the config is a list, more values for ``${name}`` in each item, by its number from 1.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Config:
         variables: Mapping[str, object] | None = None,
         overrides: Sequence[str] = (),
         remap: Mapping[str, str] | None = None,
+        item_variables: ItemVariables | None = None,
     ) -> None:
         self.path = None if path is None else Path(path).absolute()
         self._variables = {key: str(value) for key, value in (variables or {}).items()}
@@ -59,7 +61,7 @@ class Config:
                 measure(written)
         except ConfigError as error:
             raise ConfigError([*self._problems, *error.problems]) from None
-        copies = expand(written, self._variables, self._problems)
+        copies = expand(written, self._variables, self._problems, item_variables)
         self.root: Node = copies[id(written)]
         self._written = {id(copies[id(node)]): node for node in walk(written)}
         self._move_paths(remap or {})
@@ -76,9 +78,10 @@ class Config:
         variables: Mapping[str, object] | None = None,
         overrides: Sequence[str] = (),
         remap: Mapping[str, str] | None = None,
+        item_variables: ItemVariables | None = None,
     ) -> Self:
         """The config in a file."""
-        return cls(Source.read(path).text, path, variables, overrides, remap)
+        return cls(Source.read(path).text, path, variables, overrides, remap, item_variables)
 
     @property
     def folders(self) -> list[Path]:

@@ -3,13 +3,15 @@
 import copy
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from learnkit.config.problems import Problem
 from learnkit.config.source import Draft, Edit, Place, Source
-from learnkit.config.syntax import TEXT, UNKNOWN, tag_for, walk
+from learnkit.config.syntax import LIST, TEXT, UNKNOWN, tag_for, walk
+
+ItemVariables = Callable[[int], Mapping[str, str]]
 
 UNFILLED = "__unfilled__"
 """Stands in the text for what could not be filled, so that the rest can still be parsed."""
@@ -44,17 +46,22 @@ def fill_holes(source: Source, variables: Mapping[str, str], problems: list[Prob
         yield Edit(*hole.span(), UNFILLED)
 
 
-def expand(root: Node, variables: Mapping[str, str], problems: list[Problem]) -> dict[int, Node]:
+def expand(
+    root: Node, variables: Mapping[str, str], problems: list[Problem], item_variables: ItemVariables | None = None
+) -> dict[int, Node]:
     """A copy of each node, by the id of the original, with ``${name}`` taken from ``variables`` or the environment."""
     copies = {id(node): copy.copy(node) for node in walk(root)}
-    values = {**os.environ, **variables}
-    for node in copies.values():
+    further: dict[int, Mapping[str, str]] = {}
+    if item_variables and isinstance(root, SequenceNode) and root.tag == LIST:
+        for number, item in enumerate(root.value, start=1):
+            further = dict.fromkeys(map(id, walk(item)), item_variables(number)) | further  # An alias is the first's.
+    for original, node in copies.items():
         if isinstance(node, MappingNode):
             node.value = [(copies[id(key)], copies[id(value)]) for key, value in node.value]
         elif isinstance(node, SequenceNode):
             node.value = [copies[id(item)] for item in node.value]
         elif isinstance(node, ScalarNode) and "${" in node.value:
-            _expand_scalar(node, values, problems)
+            _expand_scalar(node, {**os.environ, **further.get(original, {}), **variables}, problems)
     return copies
 
 

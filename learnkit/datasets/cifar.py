@@ -41,7 +41,8 @@ class CIFAR10(DenseDesignMatrix):
 
     url: ClassVar[str] = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
     checksum: ClassVar[str] = "md5:c58f30108f718f92721af3b95e74349a"
-    label_names = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+    label_names = tuple("airplane automobile bird cat deer dog frog horse ship truck".split())
+    _classes = 10
 
     @checked
     def __init__(
@@ -64,7 +65,7 @@ class CIFAR10(DenseDesignMatrix):
         pixels, labels = self._read(which_set, path)
         kept = choose_rows(self, len(pixels), start, stop)
         view = DefaultViewConverter((32, 32, 3), axes)
-        super().__init__(pixels[kept].astype(np.float32), y=labels[kept], y_labels=10, view_converter=view)
+        super().__init__(pixels[kept].astype(np.float32), y=labels[kept], y_labels=self._classes, view_converter=view)
         if toronto_prepro:
             training = pixels if which_set == "train" else self._read("train", path)[0]
             self.apply_preprocessor(shift_and_scale(training.mean(axis=0), 255))
@@ -83,7 +84,7 @@ class CIFAR10(DenseDesignMatrix):
             batches = []
             for file in files:
                 with file.open("rb") as content:
-                    batches.append(_read_batch(content, str(file)))
+                    batches.append(read_batch(content, str(file)))
         else:
             archive = find_file(folders, [self.url.rpartition("/")[2]]) or download(self.url, self.checksum, folders[0])
             batches = _read_archive(archive, names)
@@ -105,16 +106,17 @@ def _read_archive(path: Path, names: Sequence[str]) -> list[tuple[np.ndarray, np
             for member in archive:
                 name = member.name.rpartition("/")[2]
                 if name in names and (content := archive.extractfile(member)):
-                    found[name] = _read_batch(content, f"{name} in {path}")
+                    found[name] = read_batch(content, f"{name} in {path}")
         return [found[name] for name in names]
     except (tarfile.TarError, EOFError, OSError, zlib.error, KeyError):
         raise InputError(f"{path} is not the whole archive of CIFAR-10. {_ADVICE}") from None
 
 
-def _read_batch(content: IO[bytes], name: str) -> tuple[np.ndarray, np.ndarray]:
+def read_batch(content: IO[bytes], name: str, key: str = "labels") -> tuple[np.ndarray, np.ndarray]:
+    """The pixels in one of the published files, and the labels under ``key``."""
     try:
         batch = _ArrayUnpickler(content, encoding="latin1").load()
-        labels = np.asarray(batch["labels"], np.int64)
+        labels = np.asarray(batch[key], np.int64)
         return np.asarray(batch["data"]).reshape(len(labels), 3 * 32 * 32), labels
     except (pickle.UnpicklingError, EOFError, LookupError, TypeError, ValueError):
         raise InputError(f"{name} is not a whole batch of CIFAR-10. {_ADVICE}") from None

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from learnkit.compat.environment import describe_train_file
+from learnkit.compat.environment import describe_phase, describe_train_file
 from learnkit.compat.modules import explaining_old_code
 from learnkit.config import Config, Problem, Resolver
 from learnkit.config.problems import error_at
@@ -43,7 +43,7 @@ def load_yaml(
     remap: Mapping[str, str] | None = None,
 ) -> Any:
     """Build what ``text`` describes, as :func:`load_train_file` does for a file."""
-    return build(Config(text, None, variables, overrides, remap), None)
+    return build(Config(text, None, variables, overrides, remap, describe_phase), None)
 
 
 def check_train_file(
@@ -68,7 +68,7 @@ def read_config(
     remap: Mapping[str, str] | None = None,
 ) -> Config:
     os.environ.update(describe_train_file(path))
-    return Config.read(path, variables, overrides, remap)
+    return Config.read(path, variables, overrides, remap, describe_phase)
 
 
 def build(config: Config, path: str | None, resolver: Resolver | None = None) -> Any:

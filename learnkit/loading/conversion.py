@@ -1,19 +1,20 @@
 """What ``learnkit convert`` does."""
 
-import collections
 import logging
 import os
-import pickletools
+import pickle
 import re
 from pathlib import Path
 
 import torch
 
+from learnkit.compat.pickles.reading import is_old_pickle
 from learnkit.compat.rewriting import keep_references, rewrite_config
 from learnkit.config.source import Source
 from learnkit.errors import InputError
 from learnkit.loading.models import load
 from learnkit.storage import prepare_to_write, save_model, write_atomically
+from learnkit.storage.unpickler import read_content
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +24,8 @@ def convert_file(old: Path, new: Path | None = None, force: bool = False, dtype:
     if not old.is_file():
         raise InputError(f"{old} is a folder. Name a file in it." if old.is_dir() else f"There is no file {old}.")
     holds_pickle = is_pickle(old)
-    new = new or old.with_name(f"{old.stem}_converted{'.pkl' if holds_pickle else old.suffix}")
+    ending = ".pkl" if holds_pickle else old.suffix
+    new = new or old.with_name(f"{old.stem.removesuffix(ending)}_converted{ending}")
     if os.path.exists(real := os.path.realpath(new)):  # The path that a write would go to.
         if old.samefile(real):
             raise InputError(f"{new} is the input itself, which is never overwritten. Choose another name with -o.")
@@ -40,12 +42,8 @@ def is_pickle(path: Path) -> bool:
     """By its suffix if that is a usual one, and else by its content."""
     if path.suffix.lower() in (".yaml", ".yml", ".pkl", ".pickle", ".joblib"):
         return not path.suffix.lower().startswith(".y")
-    try:
-        with path.open("rb") as file:
-            collections.deque(pickletools.genops(file), maxlen=0)
-    except (OSError, ValueError, OverflowError, MemoryError):
-        return False
-    return True
+    content = read_content(path)
+    return content.startswith(pickle.PROTO) or is_old_pickle(content)
 
 
 def _convert_pickle(old: Path, new: Path, dtype: torch.dtype) -> None:

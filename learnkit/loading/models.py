@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from learnkit.datasets import Dataset
 from learnkit.errors import InputError
 from learnkit.storage import save_model, write_atomically
 from learnkit.storage.pickler import find_public_home
-from learnkit.storage.state import is_ours
+from learnkit.storage.state import get_attributes, is_ours
 from learnkit.storage.unpickler import explaining_failure, is_model_file, read_content, unpickle
 
 _PACKAGES = ("spaces", "datasets", "monitoring", "costs", "rules", "layers", "termination", "models", "compat")
@@ -46,6 +47,7 @@ def save(path: str | os.PathLike[str], obj: object) -> None:
         with write_atomically(target) as file:
             np.save(file, np.asarray(obj), allow_pickle=False)
     else:
+        _require_savable(obj)
         save_model(target, obj)
 
 
@@ -83,6 +85,17 @@ def find_allowed_class(module: str, name: str) -> type | None:
     return found if bases or issubclass(found, nn.Module) else None
 
 
+def _require_savable(obj: object) -> None:
+    """Refuse a dataset that needs private attributes, since no file stores those and it would come back broken."""
+    if isinstance(obj, Dataset):
+        kept = get_attributes(obj)
+        if any(name[0] == "_" and name not in kept and not hasattr(type(obj), name) for name in vars(obj)):
+            advice = "Build it again from its config, or save its arrays in a DenseDesignMatrix."
+            raise InputError(f"A {type(obj).__name__} cannot be saved. {advice}", obj)
+        for value in kept.values():
+            _require_savable(value)
+
+
 def _read_array(file: Path, trusted: bool) -> Any:
     try:
         return np.load(file, allow_pickle=trusted, encoding="latin1")
@@ -108,10 +121,10 @@ def _read_pickle(file: Path, trusted: bool, stand_ins: bool) -> Any:
 
 def _import_name(module: str, name: str) -> Any:
     """What a trusted pickle of Pylearn2's names. Its module will have been written for Pylearn2 too."""
-    from learnkit.compat.modules import install
+    from learnkit.compat.modules import serving_old_imports
 
-    install()
     try:
-        return pickle.Unpickler(io.BytesIO()).find_class(module, name)
+        with serving_old_imports(module.partition(".")[0]):
+            return pickle.Unpickler(io.BytesIO()).find_class(module, name)
     except (ImportError, AttributeError, SyntaxError) as error:
         raise InputError(f"It needs {module}.{name}, which cannot be imported: {error}.") from None

@@ -1,5 +1,6 @@
 """``learnkit convert``."""
 
+import gzip
 import json
 import logging
 import os
@@ -268,3 +269,11 @@ def test_a_pickle_is_known_by_its_content_and_may_run_nothing(command):
     Path("other.pkl").write_bytes(pickle.dumps(Call(), protocol=0))
     assert command("convert", "other.pkl").status == 2
     assert not Path("ran").exists() and not Path("other_converted.pkl").exists()
+
+
+@pytest.mark.parametrize("name", ["mlp", "mlp.model", "mlp.pkl.gz"])
+def test_a_pickle_of_protocol_0_is_converted_under_any_name(command, name):
+    content = (ROOT / "tests/compat/pickles/samples/mlp.pkl").read_bytes()
+    Path(name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+    assert command("convert", name).status == 0
+    assert_same_run(learnkit.load("mlp_converted.pkl"), learnkit.load(name))

@@ -1,5 +1,6 @@
 """Pylearn2's datasets of other people's files, on small files in the same formats."""
 
+import pickle
 from pathlib import Path
 
 import h5py
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from learnkit import InputError, compat
+from learnkit import InputError, compat, load_yaml
 from learnkit.compat import svhn
 from learnkit.datasets import RemapInterval, Standardize
 
@@ -102,3 +103,13 @@ def test_the_target_of_each_token_is_the_next():
     pieces = compat.PennTreebankSequences("valid", "words", context_len=3)
     features, targets = pieces.get(["features", "targets"], np.array([1]))
     assert (len(pieces), features.ravel().tolist(), targets.ravel().tolist()) == (3, [3, 4, 5], [4, 5, 6])
+
+
+def test_cifar100_has_the_fine_labels():
+    pixels, file = rng.randint(256, size=(4, 3072), dtype=np.uint8), Path("cifar100/cifar-100-python/train")
+    file.parent.mkdir(parents=True)
+    file.write_bytes(pickle.dumps({"data": pixels, "fine_labels": [99, 0, 42, 7], "coarse_labels": [1] * 4}, 2))
+    dataset = load_yaml("!obj:pylearn2.datasets.cifar100.CIFAR100 {which_set: train, center: 1, start: 0, stop: 3}")
+    np.testing.assert_equal((dataset.X, dataset.y.ravel(), dataset.y_labels), (pixels[:3] - 127.5, [99, 0, 42], 100))
+    with pytest.raises(InputError, match="cifar-100-python/test in"):
+        compat.CIFAR100("test")

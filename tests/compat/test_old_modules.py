@@ -19,6 +19,7 @@ from learnkit.compat.names import NAMES
 from tests.helpers import assert_same_run, blobs, run_in_pieces
 
 PROJECT = Path(__file__).with_name("old_project.txt")
+SAMPLES = Path(__file__).with_name("pickles") / "samples"
 CONFIG = """
 !obj:pylearn2.train.Train {
     dataset: &train %(dataset)s,
@@ -306,3 +307,81 @@ def test_any_other_error_keeps_its_traceback():
     Path("other.py").write_text(HEAD + DATASET % "1 / 0")
     with pytest.raises(ZeroDivisionError):
         train(dataset="!obj:other.It {}")
+
+
+MODERN = """
+import torch
+from learnkit.datasets import DefaultViewConverter, DenseDesignMatrix
+from learnkit.layers import Tanh
+from tests.helpers import blobs
+
+class View(DefaultViewConverter):
+    def get_converter(self, space):
+        return lambda rows: super(View, self).get_converter(space)(-rows)
+
+class Data(DenseDesignMatrix):
+    def __init__(self):
+        self.data_specs = "a note of its own"
+        super().__init__(blobs(30, 4).X, y=blobs(30, 4).y, y_labels=3, view_converter=View((2, 2, 1)))
+
+    def get_value(self):
+        return next(self.iterator(batch_size=1))[0]
+
+    def peek(self):
+        return self.get_value()
+
+class Weighted(Tanh):
+    def set_input_space(self, space):
+        super().set_input_space(space)
+        self.register_buffer("cost_matrix", torch.ones(5))
+        self.transformer = torch.nn.Tanh()
+
+    def fprop(self, state_below):
+        return self.transformer(super().fprop(state_below)) * self.cost_matrix
+"""
+
+
+def test_a_modern_project_is_the_same_after_an_old_one(graphs):
+    Path("other.py").write_text(MODERN)
+    parts = {"dataset": "!obj:other.Data {}", "layer": "!obj:other.Weighted"}
+    before = train("algorithm.engine=compiled", **parts)
+    train(extensions="!obj:mine.Watch {}")
+    run = learnkit.load_train_file(write_config(**parts), overrides=["algorithm.engine=compiled"])
+    run.main_loop()
+    assert_same_run(run.model, before)
+    assert [function.why_eager for function in run.algorithm.engine.functions.values()] == [None, None]
+    assert isinstance(run.dataset.peek(), torch.Tensor) and run.dataset.data_specs == "a note of its own"
+    images = run.dataset.iterator(batch_size=30, data_specs=(learnkit.spaces.Conv2DSpace((2, 2), 1), "features"))
+    np.testing.assert_allclose(next(images).reshape(30, 4), -run.dataset.X, rtol=1e-6)
+    assert not any(vars(parameter) for parameter in run.model.get_params())
+
+
+def test_a_trusted_pickle_with_a_class_of_the_users_leaves_no_hook():
+    Path("other.py").write_text("from pylearn2.models.mlp import MLP\nclass Mine(MLP): pass\n")
+    Path("own.pkl").write_bytes((SAMPLES / "mlp.pkl").read_bytes().replace(b"pylearn2.models.mlp\nMLP", b"other\nMine"))
+    sys.path.append(str(Path.cwd()))
+    assert type(learnkit.load("own.pkl", trusted=True)).__name__ == "Mine"
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module("pylearn2")
+
+
+def test_a_script_finds_a_saved_models_weights_in_the_old_places():
+    shutil.copy(SAMPLES / "mlp.pkl", ".")
+    script = run_old_code("""
+        from pylearn2.utils import logger, serial
+        logger.configure_custom(debug=True)
+        model = serial.load("mlp.pkl")
+        names = [parameter.name for parameter in model.get_params()]
+        [W] = model.layers[1].transformer.get_params()
+    """)
+    assert script["names"] == ["h0_W", "h0_b", "h1_W", "h1_b", "softmax_W", "softmax_b"]
+    assert script["W"] is script["model"].get_parameter("h1.W")
+
+
+def test_a_preprocessor_may_derive_from_the_examplewise_one():
+    Path("other.py").write_text(
+        "from pylearn2.datasets.preprocessing import ExamplewisePreprocessor\n"
+        "class Double(ExamplewisePreprocessor):\n"
+        "    def apply(self, dataset, can_fit=False): dataset.X = dataset.X * 2\n"
+    )
+    np.testing.assert_allclose(learnkit.load_yaml(REFERENCE % "!obj:other.Double {}").X, 2 * np.load("X.npy"))

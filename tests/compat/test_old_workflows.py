@@ -183,3 +183,11 @@ def test_phases_see_the_variables_of_their_file_and_their_number(command):
     assert command("train", "sub/two.yaml").status == 0
     assert learnkit.load("sub/two.phase1.pkl").monitor.get_epochs_seen() == 2
     assert learnkit.load("sub/two_top.pkl").tag["seen"] == {"phase": "phase2"}
+
+
+def test_a_config_may_name_its_phase_and_use_the_earliest_name_for_its_stem(command):
+    saving = "save_freq: 1, save_path: '${PYLEARN2_TRAIN_FILE_NAME}_${PYLEARN2_TRAIN_PHASE}.pkl'"
+    phase = spell_train(algorithm=SGD % "batch_size: 15", rest=saving).replace("&train ", "")
+    Path("old.yaml").write_text(f"[{phase}, {phase}]")
+    assert command("train", "old.yaml").status == 0
+    assert sorted(map(str, Path().glob("*.pkl"))) == ["old_phase1.pkl", "old_phase2.pkl"]

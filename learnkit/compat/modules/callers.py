@@ -25,6 +25,13 @@ def is_old_function(function: object) -> bool:
     return is_old_code(getattr(function, "__globals__", {}))
 
 
+def is_old_class(kind: type) -> bool:
+    """Whether old code defined it, or one of its bases."""
+    modules = (sys.modules.get(base.__module__) for base in kind.__mro__)
+    members = (member for base in kind.__mro__ for member in vars(base).values())
+    return any(module and is_old_code(vars(module)) for module in modules) or any(map(is_old_function, members))
+
+
 def find_old_name(kind: type, caller: FrameType) -> str | None:
     """The name under which the file of ``caller`` imported ``kind`` from Pylearn2, if it did."""
     name: str | None = caller.f_globals.get(_MARK, {}).get(kind)
@@ -40,3 +47,15 @@ def for_old_callers(old: Callable[..., Any], present: Callable[..., Any]) -> Cal
         return old(present, *args, **kwargs) if is_old else present(*args, **kwargs)
 
     return choose
+
+
+class SeenByOldCode:
+    """A member that only old code finds, so that its name stays free for a parameter or a part of any module."""
+
+    def __init__(self, member: Any) -> None:
+        self._member = member
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if not is_old_code(sys._getframe(1).f_globals):
+            raise AttributeError("Only Pylearn2's classes had this.")
+        return self._member.__get__(instance, owner)

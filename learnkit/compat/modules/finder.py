@@ -17,8 +17,10 @@ from typing import Any
 from learnkit.compat.modules.callers import PACKAGES, is_old_code, mark_as_old
 from learnkit.compat.modules.members import MEMBERS
 from learnkit.compat.modules.stand_ins import StandIn
+from learnkit.errors import is_user_file
 
 _OLD_WAYS = re.compile(r"\.[gs]et_value\(|\b(np|numpy)\.cast\[|\bipt *=")
+_IMPORTS_NEW_CODE = re.compile(r"^\s*(from|import)\s+(learnkit|torch)\b", re.MULTILINE)
 
 
 def install() -> None:
@@ -46,9 +48,11 @@ def serving_old_imports(package: str | None = None) -> Iterator[None]:
 
 
 def adopt_if_old(named: Any) -> None:
-    """Count the file of what a config names as old code if it has the old ways, though it imports neither package."""
+    """Count the file of what a config names as old code if it has the old ways, and none of today's imports."""
     module = inspect.getmodule(named)
-    if module is not None and _OLD_WAYS.search(_read_source(module)):
+    if module is None or not is_user_file(getattr(module, "__file__", None) or ""):
+        return
+    if _OLD_WAYS.search(source := _read_source(module)) and not _IMPORTS_NEW_CODE.search(source):
         mark_as_old(vars(module))
         _patches().apply()
 
@@ -154,5 +158,5 @@ def _find_checkout() -> Path:
 def _read_source(module: ModuleType) -> str:
     try:
         return inspect.getsource(module)
-    except (OSError, TypeError):  # It is built in, or was typed at a prompt.
+    except (OSError, TypeError):  # Its file has gone since.
         return ""

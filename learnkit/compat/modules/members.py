@@ -31,6 +31,7 @@ _HELPERS = {
         "RandomUniformSubsetIterator BatchwiseShuffledSequentialIterator is_flat_specs",
         f"{_HERE}.helpers": "safe_zip safe_izip=safe_zip wraps make_np_rng",
     },
+    "pylearn2.utils.logger": {f"{_HERE}.helpers": "configure_custom=ignore restore_defaults=ignore"},
     "pylearn2.utils.rng": {f"{_HERE}.helpers": "make_np_rng"},
     "pylearn2.utils.serial": {
         f"{_HERE}.files": "load save mkdir preprocess load_train_file to_string from_string clone_via_serialize"

@@ -8,9 +8,8 @@ from typing import Any, NoReturn, Self
 import numpy as np
 import torch
 
-from learnkit.algorithms import TrainingAlgorithm
 from learnkit.compat.modules import helpers, shared
-from learnkit.compat.modules.callers import is_old_function
+from learnkit.compat.modules.callers import SeenByOldCode, is_old_class, is_old_function
 from learnkit.compat.modules.iteration import FiniteDatasetIterator, SequentialSubsetIterator, resolve_iterator_class
 from learnkit.compat.modules.stand_ins import locate_caller, porting_error
 from learnkit.datasets import Dataset, DefaultViewConverter, DenseDesignMatrix, Preprocessor, UnrecordedPreprocessor
@@ -20,6 +19,7 @@ from learnkit.monitoring import Channel, Monitor
 from learnkit.spaces import Batch, CompositeSpace, Conv2DSpace, DataSpecs, Space, VectorSpace
 from learnkit.spaces.arrays import as_array, as_tensor, map_batch, name_dtype
 from learnkit.spaces.simple import CHANNELS_LAST
+from learnkit.storage.state import is_ours
 
 Method = Callable[..., Any]
 
@@ -141,6 +141,22 @@ class _Trainable:
         shared.set_value(self.W, weights)
 
 
+class _Transformer:
+    """The object in which a layer or an RBM kept its weights."""
+
+    def __init__(self, weights: torch.Tensor) -> None:
+        self._W = self._filters = weights
+
+    def get_params(self) -> list[torch.Tensor]:
+        return [self._W]
+
+
+def _find_transformer(module: Trainable) -> Any:
+    if "transformer" in module._modules or "W" not in module._parameters:
+        raise AttributeError("transformer")  # PyTorch then looks among the module's parts.
+    return _Transformer(module.get_parameter("W"))
+
+
 class _Space:
     def get_origin(self: Any) -> Batch:
         axis = self.get_batch_axis()
@@ -250,14 +266,24 @@ def _find_in_numpy(present: Method, name: str) -> Any:
     return _Casts() if name == "cast" else _NUMPY_ALIASES[name] if name in _NUMPY_ALIASES else present(name)
 
 
+def _is_modern(dataset: Dataset) -> bool:
+    """Whether it is of a user's class that owes nothing to Pylearn2, whose attributes mean what that says."""
+    return not (is_ours(type(dataset)) or is_old_class(type(dataset)))
+
+
 def _obey_assigned_specs(present: Method) -> Method:
-    return lambda dataset: vars(dataset).get("data_specs") or present(dataset)
+    def get_data_specs(dataset: Dataset) -> Any:
+        specs = vars(dataset).get("data_specs")
+        return specs if specs and not _is_modern(dataset) else present(dataset)
+
+    return get_data_specs
 
 
 def _forget_assigned_specs(present: Method) -> Method:
     def set_topological_view(dataset: Dataset, *args: Any, **kwargs: Any) -> None:
-        for name in ("data_specs", "X_space", "X_topo_space", "_iter_data_specs"):
-            vars(dataset).pop(name, None)
+        if not _is_modern(dataset):
+            for name in ("data_specs", "X_space", "X_topo_space", "_iter_data_specs"):
+                vars(dataset).pop(name, None)
         present(dataset, *args, **kwargs)
 
     return set_topological_view
@@ -277,7 +303,8 @@ def _keep_flat_targets(present: Method) -> Method:
 def _obey_own_view(present: Method) -> Method:
     def get_converter(dataset: Any, source: str, space: Space) -> Any:
         view = dataset.view_converter
-        if source != "features" or view is None or type(view).__module__.startswith("learnkit."):
+        own_way = getattr(type(view), "get_formatted_batch", _ViewConverter.get_formatted_batch)
+        if source != "features" or (own_way is _ViewConverter.get_formatted_batch and not is_old_class(type(view))):
             return present(dataset, source, space)
         return lambda rows: as_tensor(view.get_formatted_batch(as_array(rows), space))
 
@@ -295,15 +322,12 @@ def _distrust_old_transform(present: Method) -> Method:
     return get_recipe
 
 
-def _name_parameters(present: Method) -> Method:
-    def setup(algorithm: TrainingAlgorithm, model: Any, dataset: Any) -> None:
-        present(algorithm, model, dataset)
-        for path, module in model.named_modules():
-            prefix = "softmax" if isinstance(module, Softmax) else path.rpartition(".")[2]
-            for name, parameter in module.named_parameters(recurse=False):
-                vars(parameter)["name"] = f"{prefix}_{name}" if prefix else name
-
-    return setup
+def _name_parameters(present: Method, model: Trainable) -> Any:
+    for module in model.modules():
+        prefix = "softmax" if isinstance(module, Softmax) else getattr(module, "layer_name", None)
+        for name, parameter in module.named_parameters(recurse=False):
+            vars(parameter)["name"] = f"{prefix}_{name}" if prefix else name
+    return present(model)
 
 
 def _list_members(kind: type) -> dict[str, Any]:
@@ -319,7 +343,11 @@ ADDED: dict[type, dict[str, Any]] = {
     Dataset: _list_members(_Dataset),
     DenseDesignMatrix: _list_members(_DenseDesignMatrix),
     DefaultViewConverter: _list_members(_ViewConverter),
-    Trainable: _list_members(_Trainable) | {name: _unported(name) for name in _SERVED_THEANO.split()},
+    Trainable: {
+        **_list_members(_Trainable),
+        **{name: SeenByOldCode(_unported(name)) for name in _SERVED_THEANO.split()},
+        "transformer": SeenByOldCode(_Derived(_find_transformer)),
+    },
     Space: {"get_origin": _Space.get_origin, "make_theano_batch": _unported("make_theano_batch")},
     Conv2DSpace: {"convert_numpy": vars(_Space)["convert_numpy"]},
     Monitor: _list_members(_Monitor),
@@ -330,6 +358,7 @@ ADDED: dict[type, dict[str, Any]] = {
 FOR_OLD_CALLERS: dict[tuple[Any, str], Method] = {
     (Dataset, "iterator"): _iterate,
     (DenseDesignMatrix, "get_design_matrix"): _get_design_matrix,
+    (Trainable, "get_params"): _name_parameters,
     (Space, "get_origin_batch"): _as_arrays,
     (Monitor, "add_channel"): _add_channel,
     (np, "__getattr__"): _find_in_numpy,
@@ -340,5 +369,4 @@ FOR_ALL_CALLERS: dict[tuple[Any, str], Callable[[Method], Method]] = {
     (DenseDesignMatrix, "_read_matrix"): _keep_flat_targets,
     (DenseDesignMatrix, "get_converter"): _obey_own_view,
     (Preprocessor, "get_recipe"): _distrust_old_transform,
-    (TrainingAlgorithm, "setup"): _name_parameters,
 }

@@ -41,7 +41,7 @@ def keep_references(source: Source, old: Path, new: Path) -> str:
 def _pin_own_name(value: str, old: Path) -> str:
     for name, filling in describe_train_file(old.name).items():
         if filling:
-            value = value.replace(f"${{{name}}}", _OWN_FOLDER * name.endswith("FULL_STEM") + filling)
+            value = value.replace(f"${{{name}}}", _OWN_FOLDER * name.endswith(("FULL_STEM", "FILE_NAME")) + filling)
     return value
 
 
