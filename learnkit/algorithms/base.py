@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from learnkit.algorithms.division import require_same_work
+from learnkit.algorithms.division import agree_on_work
 from learnkit.algorithms.epoch import Cursor, EmptyBatches, capture_noise, rewinding_noise
 from learnkit.algorithms.objective import Objective, blaming_model
 from learnkit.algorithms.update import Update
@@ -149,7 +149,8 @@ class TrainingAlgorithm(Stateful):
         model.to(current_settings().choose_device()).train()
         self._device = find_device(model)
         prepare_device(self._device)
-        require_same_work(model, dataset)
+        agree_on_work(model, dataset)
+        move_tensors(model, self._device, besides=[Monitor.get_monitor(model)])  # Plain attributes too.
         move_tensors(self, self._device, besides=[model, *self.get_monitoring_datasets().values()])
         choice = self._engine_choice
         self.engine = choice if isinstance(choice, Engine) else Engine(choice)

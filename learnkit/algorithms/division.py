@@ -4,34 +4,25 @@ import contextlib
 import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from learnkit.algorithms.objective import Objective
+from learnkit.algorithms.trial import take_checksum, try_gradient
 from learnkit.datasets.base import Dataset, count_examples
 from learnkit.engine import Engine, NoiseStream, current_processes
-from learnkit.engine.noise import get_noise_position
 from learnkit.engine.whole_batch import having_share
 from learnkit.errors import InputError
 from learnkit.models import Model
 from learnkit.monitoring import Monitor
-from learnkit.storage.state import preserving
 
 log = logging.getLogger(__name__)
 
 # Fewer would leave a process no variance for a normalisation, and would gain nothing.
 _FEWEST_ROWS_EACH = 2
 _TOLERANCES = {torch.float64: 1e-10, torch.float32: 2e-3}
-
-
-class _Trial(NamedTuple):
-    gradient: Tensor
-    """All of them, end to end."""
-    changed_buffers: list[Tensor]
-    has_updates: bool
-    has_noise: bool
 
 
 class Division:
@@ -44,11 +35,9 @@ class Division:
         self._objective, self._processes = objective, current_processes()
         self.space, self._monitor = objective.flat_specs[0], Monitor.get_monitor(objective.model)
         self._turn = (-1, 0)
-        self._own_buffers: list[Tensor] = []
-        """Those that each process changes in its own way, and that all then take from the leader."""
         self._divides = self._processes.size > 1
         if self._divides:
-            self._processes.copy_from_leader([*objective.parameters.values(), *self._list_buffers()])
+            self._processes.copy_from_leader(list(objective.parameters.values()))
             if obstacle := self._find_obstacle():
                 self._divides = False
                 if self._processes.is_leader:
@@ -66,7 +55,6 @@ class Division:
         rows, share = self._take_rows(batch)
         with noise.active(), having_share(share):
             yield rows
-        self._processes.copy_from_leader(self._own_buffers)
 
     def _take_rows(self, batch: Sequence[Tensor]) -> tuple[Sequence[Tensor], float]:
         rank, size, examples = self._processes.rank, self._processes.size, self.space.count_examples(batch)
@@ -74,51 +62,47 @@ class Division:
         return self.space.take(batch, slice(start, stop)), (stop - start) / examples
 
     def _find_obstacle(self) -> str | None:
-        objective, size = self._objective, self._processes.size
-        name, examples = type(objective.cost).__name__, self.space.count_examples(objective.sample)
+        objective, processes = self._objective, self._processes
+        name, sample = type(objective.cost).__name__, self._draw_common_sample()
+        examples = self.space.count_examples(sample)
         if objective.prereqs:
             return f"{name} has on_load_batch callbacks"
-        if not self.is_divided(objective.sample):
-            return f"a batch of {examples} is too small for {size} processes"
+        if not self.is_divided(sample):
+            return f"a batch of {examples} is too small for {processes.size} processes"
         # No larger than a share, since a whole batch may not fit in one process.
-        batch = self.space.take(objective.sample, slice(max(_FEWEST_ROWS_EACH * size, examples // size)))
-        if (whole := self._try(batch)) is None:
+        batch = self.space.take(sample, slice(max(_FEWEST_ROWS_EACH * processes.size, examples // processes.size)))
+        if (whole := try_gradient(objective, batch)) is None:
             return f"{name} fails on a part of one"
         if whole.has_updates:
             return f"{name} keeps state from batch to batch"
         rows, share = self._take_rows(batch)
         with having_share(share):
-            part = self._try(rows)
-        if self._processes.find_highest(part is None) or part is None:
+            part = try_gradient(objective, rows)
+        states = processes.gather(part and part.state)
+        if part is None or None in states:
             return f"{name} fails on a part of one"
-        self._own_buffers = whole.changed_buffers
-        if whole.has_noise:  # Nothing can be compared.
-            return None
-        self._processes.add_up([part.gradient.mul_(share)])
+        if len(set(states)) > 1:
+            return f"the model or {name} keeps statistics of its rows, as PyTorch's batch normalisation does"
+        processes.add_up([part.gradient.mul_(share)])
         tolerance = _TOLERANCES.get(whole.gradient.dtype, _TOLERANCES[torch.float32])
         differs = bool((part.gradient - whole.gradient).norm() > tolerance * whole.gradient.norm())
-        if self._processes.find_highest(differs):
+        if processes.find_highest(differs and not whole.has_noise):
             return f"{name} on this model is no mean over the examples (see learnkit.engine.batch_mean)"
         return None
 
-    def _try(self, batch: Sequence[Tensor]) -> _Trial | None:
-        """Take the gradient and leave no trace; ``None`` if this number of rows is refused."""
-        objective, model, buffers = self._objective, self._objective.model, self._list_buffers()
-        originals = [buffer.clone() for buffer in buffers]
-        with NoiseStream("trial").active(), preserving(model, [self._monitor]), preserving(objective.cost, [model]):
-            before = get_noise_position()
-            try:
-                with torch.enable_grad():
-                    _, gradients, updates = objective.gradients(*batch)
-            except (RuntimeError, ValueError, IndexError):  # If the size is not the cause, training raises it again.
-                return None
-            changed = [now for now, then in zip(buffers, originals, strict=True) if not torch.equal(now, then)]
-            flat = torch.cat([gradient.detach().flatten() for gradient in gradients.values()] or [torch.zeros(1)])
-            return _Trial(flat, changed, bool(updates), get_noise_position() != before)
-
-    def _list_buffers(self) -> list[Tensor]:
-        modules: list[nn.Module] = [self._objective.model, *self._objective.cost.get_modules()]
-        return [buffer for module in modules for buffer in module.buffers()]
+    def _draw_common_sample(self) -> Sequence[Tensor]:
+        """A batch from all over the dataset. Unless that has noise of its own, it must be the same in all processes."""
+        checksums = []
+        for _ in range(2):
+            with NoiseStream("trial").active():
+                checksums.append(take_checksum(sample := self._objective.draw_scattered_sample()))
+        everyones = self._processes.gather(checksums)
+        if all(first == second for first, second in everyones) and any(each != checksums for each in everyones):
+            raise InputError(
+                "The processes read different examples. Give every machine the same data, seed the dataset, "
+                "and do not let it rely on the order of a set or of a folder's files."
+            )
+        return sample
 
 
 class Divided:
@@ -167,8 +151,8 @@ class Averaged(Divided):
         return result
 
 
-def require_same_work(model: Model, dataset: Dataset | None) -> None:
-    """Each machine reads its own config and data, which may have drifted apart."""
+def agree_on_work(model: Model, dataset: Dataset | None) -> None:
+    """Each machine reads its own config and data, which may have drifted apart. All start from the leader's weights."""
     if (processes := current_processes()).size > 1:
         sizes = [tuple(parameter.shape) for parameter in model.get_params()]
         work = processes.gather((sizes, None if dataset is None else count_examples(dataset)))
@@ -176,3 +160,4 @@ def require_same_work(model: Model, dataset: Dataset | None) -> None:
             if (own_sizes, examples) != work[0]:
                 difference = f"{examples} examples, not {work[0][1]}" if own_sizes == work[0][0] else "another model"
                 raise InputError(f"Process {rank} has {difference}. Give every machine the same config and data.")
+        processes.copy_from_leader([*model.parameters(), *model.buffers()])

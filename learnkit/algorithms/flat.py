@@ -12,6 +12,7 @@ from learnkit.engine import Engine
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.models import Model
+from learnkit.precision import widen
 from learnkit.spaces.arrays import as_array, as_tensor, to_device
 
 
@@ -36,7 +37,7 @@ class FlatObjective:
 
     def get_vector(self) -> np.ndarray:
         """The model's parameters, end to end."""
-        return as_array(torch.cat([parameter.flatten() for parameter in self._parameters]).double())
+        return as_array(torch.cat([parameter.flatten() for parameter in self._parameters]).cpu().double())
 
     def set_vector(self, vector: np.ndarray) -> None:
         """Put ``vector`` into the model's parameters."""
@@ -64,4 +65,4 @@ class FlatObjective:
         if value is None:
             raise InputError(f"{type(self._objective.cost).__name__} has no value to give an optimiser.")
         parts = [value, *(gradients.get(parameter, torch.zeros_like(parameter)) for parameter in self._parameters)]
-        return torch.cat([part.detach().flatten().double() for part in parts])
+        return torch.cat([widen(part.detach().flatten()) for part in parts])

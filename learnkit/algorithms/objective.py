@@ -36,6 +36,7 @@ class Objective:
         self.flat_specs = self.mapping.flat_specs
         with blaming_model(model):
             self.sample = to_device(take_sample(dataset, self.flat_specs, batch_size), device)
+        self.draw_scattered_sample = lambda: to_device(take_sample(dataset, self.flat_specs, batch_size, True), device)
         self.description = cost.get_fixed_var_descr(model, self.mapping.nest(self.sample))
         move_tensors(self.description.fixed_vars, device)
         self.prereqs = as_prereqs(self.description.on_load_batch, specs)

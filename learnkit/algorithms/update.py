@@ -1,5 +1,6 @@
 """One step of gradient descent, as one function for the engine."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -50,7 +51,7 @@ class Update:
         else:
             self._sums = {parameter: torch.zeros_like(parameter) for parameter in parameters.values()}
             self._names = {parameter: name for name, parameter in parameters.items()}
-            self._moved: dict[str, tuple[()]] = {}
+            self._moved: list[Tensor] = []
             self._total = widen(next(iter(self._sums)).new_zeros(()))
             self._gather = Divided(Division(objective), engine, self._add_piece, f"the gradients of {name}")
             self.function = engine.function(self._step_with_sums, name)
@@ -68,9 +69,9 @@ class Update:
             piece = space.take(batch, slice(start, start + size))
             self.objective.load(piece)
             moved |= self._gather(*piece)
-        if moved != self._moved:  # Left alone otherwise, as the engine watches it.
-            self._moved = moved
-        current_processes().add_up([self._total, *self._sums.values()])
+        votes = torch.tensor([float(name in moved) for name in self.parameters], device="cpu")
+        current_processes().add_up([votes, self._total, *self._sums.values()])
+        self._moved[:] = itertools.compress(self.parameters.values(), votes.tolist())
         self.function(self._total.new_empty(examples, 0))
 
     def repeat(self, batches: Sequence[Sequence[Tensor]]) -> int:
@@ -119,8 +120,7 @@ class Update:
     def _step_with_sums(self, rows: Tensor) -> None:
         """``rows`` is empty: its length alone tells how many examples were summed."""
         with torch.no_grad():
-            moved = [self.parameters[name] for name in self._moved]
-            gradients: Steps = {parameter: self._sums[parameter] / len(rows) for parameter in moved}
+            gradients: Steps = {parameter: self._sums[parameter] / len(rows) for parameter in self._moved}
             self._descend(self._total / len(rows), gradients, len(rows))
             for total in (self._total, *self._sums.values()):
                 total.zero_()

@@ -12,6 +12,7 @@ from learnkit.costs.dropout import Dropout
 from learnkit.datasets.base import SourceError, take_sample
 from learnkit.engine import NoiseStream, batch_mean
 from learnkit.engine.settings import find_device
+from learnkit.engine.whole_batch import batch_sum
 from learnkit.errors import InputError
 from learnkit.logits import binary_cross_entropy, log_probabilities
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, VectorSpace
@@ -94,7 +95,7 @@ class OutputCost(Cost):
         losses = self.loss(space.get_rows(outputs), rows)
         if self.class_weights is not None:
             losses = self.weigh_classes(losses, rows, self.class_weights.to(losses))
-        losses = space.pool_rows(losses, outputs, targets)
+        losses = space.pool_rows(losses, outputs, targets, add_up=batch_sum)
         for factors in data[2:]:
             losses = losses * factors
         costs: Tensor = losses.sum(1)

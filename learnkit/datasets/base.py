@@ -295,14 +295,21 @@ def find_converter(dataset: Dataset, source: str, space: Space) -> Converter:
     return convert
 
 
-def take_sample(dataset: Dataset | None, data_specs: DataSpecs, batch_size: int | None) -> Batch:
-    """The first examples of ``dataset``, nested like ``data_specs``; zeros if it has none yet."""
+def take_sample(
+    dataset: Dataset | None, data_specs: DataSpecs, batch_size: int | None, scattered: bool = False
+) -> Batch:
+    """The first examples of ``dataset``, nested like ``data_specs``; zeros if it has none yet.
+
+    With ``scattered``, they come from all over it, unless it has an iterator of its own.
+    """
     mapping = DataSpecsMapping(data_specs)
     rows = 0 if dataset is None else count_examples(dataset)
     if dataset is None or rows == 0:
         return mapping.nest(mapping.flat_specs[0].get_origin_batch(batch_size or 1))
+    can_shuffle = scattered and getattr(type(dataset), "iterator", None) is Dataset.iterator
+    order: dict[str, Any] = {"mode": "shuffled_sequential", "rng": 0} if can_shuffle else {"mode": "sequential"}
     batches = dataset.iterator(
-        mode="sequential",
+        **order,
         batch_size=min(batch_size or 100, rows or np.iinfo(np.int64).max),
         num_batches=1,
         data_specs=mapping.flat_specs,

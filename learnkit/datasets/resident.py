@@ -15,6 +15,7 @@ from learnkit.spaces.arrays import as_tensor
 
 _SHARE_OF_FREE_MEMORY = 0.5
 _SAMPLED_ROWS = 64
+_MOST_BYTES_READ_SLOWLY = 8 << 20
 
 _copies: dict[tuple[int, torch.device], tuple[Any, Tensor]] = {}
 
@@ -67,7 +68,9 @@ def _find_copy(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def _take_checksum(array: np.ndarray) -> tuple[Any, ...]:
-    """It shows a change that was made in place: of any row's values, of the rows' order, or of most rows' layout."""
+    """It shows a change that was made in place. In a large array it can miss values that move within a few rows."""
+    if array.nbytes <= _MOST_BYTES_READ_SLOWLY:
+        return array.shape, zlib.crc32(array.tobytes())
     sums = sum_bits(as_tensor(array)[:, None], tuple(range(1, array.ndim + 1)))
     sample = array[:: max(1, len(array) // _SAMPLED_ROWS)]
     return array.shape, zlib.crc32(sums.contiguous().numpy().data), zlib.crc32(sample.tobytes())

@@ -60,6 +60,7 @@ class Captured:
 def capture(run: Callable[[], Sequence[Tensor]]) -> tuple[Callable[[], object], Sequence[Tensor]]:
     """Note the kernels of ``run`` without running them. Returns what launches them, and the tensors that they fill."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+    # The outer block brings the usual stream back, which a failed capture would not.
+    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph, capture_error_mode="thread_local"):
         outputs = run()
     return graph.replay, outputs

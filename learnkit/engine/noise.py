@@ -36,7 +36,8 @@ def get_torch_state() -> list[torch.Tensor]:
 def set_torch_state(state: Sequence[torch.Tensor]) -> None:
     torch.set_rng_state(state[0])
     for gpu, own in zip(_list_gpus(), state[1:], strict=False):
-        gpu.set_rng_state(own)
+        if own.shape == gpu.get_rng_state().shape:  # Otherwise it was saved on another kind of GPU.
+            gpu.set_rng_state(own)
 
 
 def get_noise_position() -> bytes:

@@ -162,7 +162,10 @@ def join(**meeting: Any) -> None:
 def leave() -> None:
     global _joined
     if _joined is not None and dist.is_initialized():
-        dist.destroy_process_group(_joined._group)
+        if "nccl" in dist.get_backend(_joined._group):  # Its orderly end would wait for processes that are gone.
+            dist.distributed_c10d._abort_process_group(_joined._group)
+        else:
+            dist.destroy_process_group(_joined._group)
     _joined = None
 
 

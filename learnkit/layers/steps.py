@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from learnkit.engine.sharing import list_modules
+from learnkit.engine.whole_batch import batch_sum
 from learnkit.errors import InputError
 from learnkit.layers.affine import as_vectors
 from learnkit.layers.base import Layer, run_layer
@@ -73,7 +74,8 @@ class EachStep(Layer):
         return self.layer.cost(*self._pair_steps(Y, Y_hat, find_real_steps(Y, Y_hat)))
 
     def cost_per_example(self, Y: Batch, Y_hat: Batch) -> Tensor:
-        return self.output_space.pool_rows(self.layer.cost_per_example(*self._pair_steps(Y, Y_hat)), Y, Y_hat)
+        costs = self.layer.cost_per_example(*self._pair_steps(Y, Y_hat))
+        return self.output_space.pool_rows(costs, Y, Y_hat, add_up=batch_sum)
 
     def cost_per_unit(self, Y: Batch, Y_hat: Batch) -> Tensor:
         message = f"{self.describe()} is given sequences, so it has no cost for each unit."

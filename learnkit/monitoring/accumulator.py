@@ -184,4 +184,4 @@ def _as_tensors(value: Any, device: torch.device | None) -> Any:
     if not isinstance(value, Tensor):
         return place(torch.tensor(value, dtype=torch.float64), device)
     value = value.detach() if value.requires_grad else value
-    return value if value.device == device else value.to(device)
+    return value if value.device == device else place(value, device)

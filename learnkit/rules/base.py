@@ -57,7 +57,7 @@ class StepRule(Stateful):
         super().load_state_dict(state)
         for tensors in vars(self).get("buffers", {}).values():
             for parameter, tensor in tensors.items():
-                tensor.data = tensor.data.to(self._device if parameter is None else parameter.device)
+                tensor.data = place(tensor.data, self._device if parameter is None else parameter.device)
 
     def get_monitoring_channels(self) -> dict[str, Any]:
         """Values to record, computed from the rule's state."""

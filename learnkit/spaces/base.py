@@ -1,6 +1,6 @@
 """The base of all spaces."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -53,7 +53,7 @@ class Space:
         rows: Tensor = self.convert(batch, VectorSpace(self.get_total_dimension()))
         return rows
 
-    def pool_rows(self, values: Tensor, *batches: Batch) -> Tensor:
+    def pool_rows(self, values: Tensor, *batches: Batch, add_up: Callable[[Tensor], Tensor] = Tensor.clone) -> Tensor:
         """From ``values`` for the rows of ``batches``, a value for each example, with the same mean."""
         return values
 

@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from learnkit.precision import place
+from learnkit.precision import place, widen
 
 log = logging.getLogger(__name__)
 
@@ -229,11 +229,13 @@ def restore(current: Any, saved: Any, label: str) -> Any:
     if isinstance(saved, torch.Tensor) and hasattr(saved, "restored_into"):  # Two attributes were one tensor.
         return saved.restored_into
     if isinstance(saved, torch.Tensor) and isinstance(current, torch.Tensor):
-        if (saved.shape, saved.dtype) == (current.shape, current.dtype):
-            current.detach().copy_(saved)
+        # A hyperparameter is float32 on Apple's GPUs alone, and others hold on to it.
+        is_widest = saved.ndim == 0 and saved.is_floating_point() and current.dtype == widen(current).dtype
+        if saved.shape == current.shape and (saved.dtype == current.dtype or is_widest):
+            current.detach().copy_(saved.to(current.dtype))
             vars(saved)["restored_into"] = current
             return current
-        return saved.to(current.device)
+        return place(saved, current.device)
     if isinstance(saved, np.ndarray) and isinstance(current, np.ndarray) and current.flags.writeable:
         if (saved.shape, saved.dtype) == (current.shape, current.dtype):
             current[...] = saved

@@ -16,6 +16,7 @@ from learnkit.algorithms.default import TrainAll
 from learnkit.arguments import Count, Natural, checked
 from learnkit.datasets import Dataset
 from learnkit.engine import NoiseStream, current_processes, current_settings
+from learnkit.engine.devices import prepare_device
 from learnkit.engine.processes import leader_only
 from learnkit.errors import InputError
 from learnkit.extensions import MonitorBasedSaveBest, TrainExtension
@@ -152,6 +153,7 @@ class Train:
 
     def _get_loop(self) -> Loop:
         if self._loop is None:
+            prepare_device(current_settings().choose_device())  # First, so that the stream covers a GPU's generator.
             with self._locating_errors(), NoiseStream("setup", seed=self.seed).active():
                 self._loop = self._set_up(self.algorithm or TrainAll())
         return self._loop

@@ -83,8 +83,9 @@ def deliver(dataset, **options):
     return batches
 
 
-@pytest.mark.usefixtures("room")
-def test_resident_data_gives_the_datasets_rows_and_follows_changes(monkeypatch):
+@pytest.mark.parametrize("small", [0, 10**6])
+def test_resident_data_gives_the_datasets_rows_and_follows_changes(small, monkeypatch):
+    monkeypatch.setattr(resident, "_MOST_BYTES_READ_SLOWLY", small)
     monkeypatch.setattr(resident, "place", lambda values, device: values.clone())
     whole, indices = blobs(200), np.array([5, 0, 70])
     part = Subset(Subset(whole, np.arange(200)[::-1]), np.arange(1, 200, 2))

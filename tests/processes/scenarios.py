@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from learnkit import Train
+from learnkit import InputError, Train
 from learnkit import extensions as x
 from learnkit.algorithms import BGD, SGD, Alternating, Player
 from learnkit.costs import Default, Dropout, FixedVarDescr, SquaredError, SumOfCosts, WeightDecay
-from learnkit.datasets import VectorSpacesDataset
+from learnkit.datasets import SequenceDataset, VectorSpacesDataset
 from learnkit.engine import batch_mean, current_processes
-from learnkit.layers import BatchNormalization, Linear, Softmax, Tanh
-from learnkit.models import MLP
+from learnkit.layers import LSTM, BatchNormalization, Linear, Softmax, Tanh
+from learnkit.models import MLP, RNN
 from learnkit.monitoring import Reduced
 from learnkit.rules import Adam, Momentum, StepClipping, StepRule
 from learnkit.spaces import CompositeSpace, VectorSpace
@@ -57,10 +57,27 @@ class Remembering(Default):
         return gradients, {self.previous: data[0][0]}
 
 
+class NoisySum(Dropout):
+    def expr(self, model, data):
+        return super().expr(model, data) * len(data[0]) / 10
+
+
+class Baseline(Default):
+    def __init__(self):
+        self.level = torch.zeros(())
+
+    def expr(self, model, data):
+        if model.training:
+            self.level = 0.9 * self.level + 0.1 * data[0].mean()
+        return super().expr(model, data)
+
+
 class OnlyTop(Default):
     def get_gradients(self, model, data):
         gradients, updates = super().get_gradients(model, data)
-        return {model.y.W: gradients[model.y.W]}, updates
+        has_first_class = bool(data[1][:, 0].any())
+        bias = {model.y.b: torch.eye(3)[0] * data[1][:, 0].mean()} if has_first_class else {}
+        return {model.y.W: gradients[model.y.W]} | bias, updates
 
 
 class Shrink(StepRule):
@@ -113,6 +130,14 @@ def masked():
     return make(model=MLP([Tanh(4), Linear(2)]), dataset=dataset, cost=SquaredError(mask_source="mask"))
 
 
+def ragged(cost=None):
+    """The first sequences are equally long, so they alone would not show how the cost weighs its steps."""
+    rng = np.random.RandomState(0)
+    lengths = [4] * 10 + [*rng.randint(1, 9, 31)]
+    sources = {name: [rng.randn(length, 2) for length in lengths] for name in ("features", "targets")}
+    return make(model=RNN([LSTM(4), Linear(2)]), dataset=SequenceDataset(sources), cost=cost)
+
+
 def players():
     return {"low": Player(Default(), "h0", 0.1, Adam(), steps=2), "high": Player(Default(), "y.*", 0.1, every=3)}
 
@@ -131,6 +156,10 @@ SCENARIOS = {
         model=MLP([Tanh(6), torch.nn.BatchNorm1d(6), Softmax(3)], nvis=5), batch_size=13
     ),
     "mask": masked,
+    "sequences": ragged,
+    "loss on sequences": lambda: ragged(SquaredError()),
+    "noisy sum": lambda: make(cost=NoisySum()),
+    "running baseline": lambda: make(cost=Baseline()),
     "penalty by batch_mean": lambda: make(cost=Sparse(knows_of_processes=True)),
     "penalty by a plain mean": lambda: make(cost=Sparse(knows_of_processes=False)),
     "cost with a memory": lambda: make(cost=Remembering()),
@@ -164,4 +193,8 @@ def run_scenario(name):
 if __name__ == "__main__":
     torch.set_default_dtype(torch.float64)
     results = {name: run_scenario(name) for name in SCENARIOS}
+    try:
+        make(dataset=blobs(41, seed=current_processes().rank)).setup()
+    except InputError as error:
+        results["different data"] = str(error)
     Path(sys.argv[1], f"{current_processes().rank}.pkl").write_bytes(pickle.dumps(results))

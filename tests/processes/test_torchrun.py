@@ -13,7 +13,9 @@ from tests.helpers import ROOT, assert_close_records, assert_close_runs
 from tests.processes.scenarios import SCENARIOS, run_scenario
 
 COMPUTED_WHOLE = {
-    "PyTorch's normalisation": "no mean over the examples",
+    "PyTorch's normalisation": "keeps statistics of its rows",
+    "running baseline": "keeps statistics of its rows",
+    "noisy sum": "no mean over the examples",
     "penalty by a plain mean": "no mean over the examples",
     "cost with a memory": "keeps state",
     "fixed variables": "on_load_batch",
@@ -55,7 +57,9 @@ def test_several_nodes_match_one_process(count, tmp_path, float64, subtests):
             if name != "dropout":
                 for key, values in alone["state"].items():
                     np.testing.assert_allclose(leader["state"][key], values, rtol=0, atol=1e-9)
+            if name not in ("dropout", "noisy sum"):  # Each process has its own noise for monitoring too.
                 assert_close_records(leader["records"], alone["records"], 1e-9)
+    assert all("read different examples" in node["different data"] for node in nodes)
     # Each batch of 13 is divided, and the last, of 2, is too small for that.
     shares = np.array([node["chained rule"]["rows"] for node in nodes])
     assert shares.sum(0).tolist() == [13, 13, 13, 2 * count] * 2
