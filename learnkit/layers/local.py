@@ -58,13 +58,13 @@ class MaxoutLocalC01B(MaxoutConvC01B):
         kernels = np.stack([draw(outputs, inputs) for _ in np.ndindex(*positions)], axis=-1)
         return kernels.reshape(*kernels.shape[:4], *positions)
 
-    def correlate(self, images: Tensor, kernels: Tensor) -> Tensor:
+    def correlate(self, images: Tensor, kernels: Tensor, with_biases: bool = True) -> Tensor:
         (top, bottom), (left, right) = self.padding
         patches = F.unfold(F.pad(images, (left, right, top, bottom)), self.kernel_shape, stride=self.kernel_stride)
         grouped = kernels.flatten(4).flatten(1, 3).unflatten(0, (self.input_groups, -1))
         maps: Tensor = torch.einsum("bgip,goip->bgop", patches.unflatten(1, (self.input_groups, -1)), grouped)
         maps = maps.flatten(1, 2).unflatten(2, kernels.shape[4:])
-        return maps if self.b is None else maps + (self.b[:, None, None] if self.tied_b else self.b)
+        return maps if self.b is None or not with_biases else maps + (self.b[:, None, None] if self.tied_b else self.b)
 
     def get_parameter_channels(self) -> dict[str, Any]:
         return summarise("filter_norms", self.W.square().sum((1, 2, 3)).sqrt())
