@@ -1,6 +1,7 @@
 """A cost bound to its model, as functions of a flat batch."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -36,12 +37,16 @@ class Objective:
         self.flat_specs = self.mapping.flat_specs
         with blaming_model(model):
             self.sample = to_device(take_sample(dataset, self.flat_specs, batch_size), device)
-        self.draw_scattered_sample = lambda: to_device(take_sample(dataset, self.flat_specs, batch_size, True), device)
+        self._take_scattered = functools.partial(take_sample, dataset, self.flat_specs, batch_size, scattered=True)
         self.description = cost.get_fixed_var_descr(model, self.mapping.nest(self.sample))
         move_tensors(self.description.fixed_vars, device)
         self.prereqs = as_prereqs(self.description.on_load_batch, specs)
         self.parameters = gather_parameters(model, {"cost": cost})
         self._trainable = set(self.parameters.values())
+
+    def draw_scattered_sample(self) -> Sequence[Tensor]:
+        """A flat batch from all over the dataset; always the same one."""
+        return tuple(to_device(self._take_scattered(), find_device(self.model)))
 
     def load(self, batch: Sequence[Tensor]) -> None:
         """Run the cost's ``on_load_batch`` callbacks."""

@@ -51,11 +51,8 @@ def try_gradient(objective: Objective, batch: Sequence[Tensor]) -> Trial | None:
 
 def take_checksum(values: Sequence[Any]) -> int:
     """Of the tensors, arrays and floats among ``values``."""
-    arrays = [
-        as_array(value.float() if getattr(value, "dtype", None) is torch.bfloat16 else value)
-        for value in values
-        if isinstance(value, Tensor | np.ndarray | float)
-    ]
+    values = [each.float() if isinstance(each, Tensor) and each.dtype is torch.bfloat16 else each for each in values]
+    arrays = [as_array(each) for each in values if isinstance(each, Tensor | np.ndarray | float)]
     return zlib.crc32(b"".join(array.tobytes() for array in arrays if array.dtype != object))
 
 

@@ -69,7 +69,7 @@ class Attention(Layer):
         # Each is (examples, heads, time, width).
         queries, keys, values = (inputs @ self.W + self.b).unflatten(-1, (3, self.heads, -1)).permute(2, 1, 3, 0, 4)
         # Padding sees itself, so that no softmax is over nothing.
-        visible = (mask != 0).t()[:, None, None] | torch.eye(len(mask), dtype=torch.bool, device=mask.device)
+        visible = (mask != 0).t()[:, None, None] | torch.eye(mask.shape[0], dtype=torch.bool, device=mask.device)
         mixed = F.scaled_dot_product_attention(queries, keys, values, visible.tril() if self.causal else visible)
         outputs = mixed.permute(2, 0, 1, 3).flatten(2) @ self.W_out + self.b_out
         return (outputs + inputs if self.residual else outputs).masked_fill(mask[..., None] == 0, 0), mask

@@ -41,7 +41,7 @@ class SequenceDataSpace(ArraySpace):
     def validate(self, batch: Batch) -> None:
         _require_array(self, batch)
         axes = len(self.get_batch_shape(0))
-        if batch.ndim != axes or not len(batch) or batch.shape[1:] != self._step_shape(self.count_examples(batch)):
+        if batch.ndim != axes or not batch.shape[0] or batch.shape[1:] != self._step_shape(self.count_examples(batch)):
             wanted = ", ".join(map(str, self._step_shape("examples")))
             raise InputError(f"A batch in {self} has shape (time, {wanted}), but this one has {tuple(batch.shape)}.")
         if isinstance(batch, np.ndarray):
@@ -52,7 +52,7 @@ class SequenceDataSpace(ArraySpace):
     def convert(self, batch: Tensor, space: Space) -> Tensor:
         if not isinstance(space, SequenceDataSpace):
             raise self._cannot_convert(space)
-        return space.split_time(self.space.convert(self.merge_time(batch), space.space), len(batch))
+        return space.split_time(self.space.convert(self.merge_time(batch), space.space), batch.shape[0])
 
     def merge_time(self, batch: Tensor) -> Tensor:
         """Every step of every sequence as an example in ``space``: all first steps, then all second ones, ..."""
@@ -147,7 +147,7 @@ class SequenceSpace(CompositeSpace):
             raise TypeError(f"A batch in {self} is a pair (data, mask). The space's `pad` makes one of sequences.")
         super().validate(batch)
         data, mask = batch
-        if tuple(mask.shape) != (wanted := (len(data), self.data_space.count_examples(data))):
+        if tuple(mask.shape) != (wanted := (data.shape[0], self.data_space.count_examples(data))):
             raise InputError(f"The data has (time, examples) of {wanted}, but its mask has {tuple(mask.shape)}.")
 
     def pad(self, sequences: Sequence[Any]) -> tuple[Tensor, Tensor]:
@@ -171,7 +171,7 @@ class SequenceSpace(CompositeSpace):
         data, mask = batch
         if places is None:
             real = mask.flatten() != 0
-            places = torch.where(real, torch.arange(len(real), device=real.device), real.int().argmax())
+            places = torch.where(real, torch.arange(real.shape[0], device=real.device), real.int().argmax())
         axis = self.space.get_batch_axis()
         return _with_logits(lambda values: self.data_space.merge_time(values).index_select(axis, places), data)
 
@@ -185,7 +185,7 @@ class SequenceSpace(CompositeSpace):
                 values = values.masked_fill(~real, 0)
             else:
                 values = values.new_zeros(shape).index_copy(axis, places, values)
-            return self.data_space.split_time(values, len(mask))
+            return self.data_space.split_time(values, mask.shape[0])
 
         return _with_logits(spread, steps), mask
 

@@ -93,7 +93,7 @@ class VectorSpace(ArraySpace):
             if isinstance(space, VectorSpace):
                 return space.cast(batch)
             if isinstance(space, Conv2DSpace):
-                images = batch.reshape(len(batch), *space.shape, space.num_channels)
+                images = batch.reshape(batch.shape[0], *space.shape, space.num_channels)
                 return space.cast(reorder_axes(images, CHANNELS_LAST, space.axes))
             if isinstance(space, CompositeSpace):
                 widths = [part.get_total_dimension() for part in space.components]

@@ -28,7 +28,7 @@ class TensorSpace(ArraySpace):
 
     def convert(self, batch: Tensor, space: Space) -> Batch:
         if isinstance(space, TensorSpace | VectorSpace) and space.get_total_dimension() == self.get_total_dimension():
-            return space.cast(batch.reshape(space.get_batch_shape(len(batch))))
+            return space.cast(batch.reshape(space.get_batch_shape(batch.shape[0])))
         raise self._cannot_convert(space)
 
     def __repr__(self) -> str:

@@ -47,6 +47,7 @@ from tests.families.test_every_family import ROWS
 from tests.helpers import blobs, small_mlp
 
 slow = pytest.mark.slow
+PLAIN_LEN = len
 
 
 def train(model, dataset, rate=0.1):
@@ -248,10 +249,9 @@ def applying(function):
 def test_a_failed_export_leaves_the_old_file_and_nothing_else(model, error, message):
     Path("out").mkdir()
     Path("out/model.onnx").write_text("old")
-    plain = builtins.len
     with pytest.raises(error, match=message):
         export(model, "out/model.onnx")
-    assert [path.read_text() for path in Path("out").iterdir()] == ["old"] and builtins.len is plain
+    assert [path.read_text() for path in Path("out").iterdir()] == ["old"]
 
 
 def test_mistakes_on_the_command_line(command, monkeypatch):
@@ -348,6 +348,7 @@ def test_pytorchs_own_recurrent_modules_take_any_length(make):
 
 class Squeezing(nn.Linear):
     def forward(self, images):
+        assert builtins.len is PLAIN_LEN  # Other threads may be using it.
         return super().forward(images.reshape(len(images), -1)).squeeze()
 
 

@@ -198,9 +198,8 @@ def test_a_step_with_a_recurrent_kernel_stays_eager_and_says_why(layer, dtype):
     assert_same_run(model, train_under("eager", lambda: [layer(), Softmax()], tagged(), **options)[0])
 
 
-def test_changing_lengths_compile_at_most_eight_shapes(monkeypatch):
+def test_changing_lengths_compile_at_most_eight_shapes(graphs):
     """The recorded graphs run as they are, since building native code for each would take minutes."""
-    monkeypatch.setattr("learnkit.engine.function.compile_graph", lambda graph, *_: torch.no_grad()(graph.forward))
     rng = np.random.RandomState(0)
     sequences = {name: [rng.randint(3, size=length) for length in range(1, 13)] for name in ("features", "targets")}
 

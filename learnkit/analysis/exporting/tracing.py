@@ -1,13 +1,14 @@
 """Turn a model, with all around it, into an ONNX graph whose batch size and length are free."""
 
-import builtins
 import contextlib
 import copy
 import functools
+import inspect
 import io
 import logging
 import re
 import traceback
+import types
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -28,7 +29,7 @@ _EXAMPLES, _STEPS = 3, 5
 
 _REASONS = {
     "data-dependent": "Its Python code reads a tensor's values, as `if` and `.item()` do. Use torch.where instead.",
-    "[Ss]pecializ": "Its code fixes the batch size or the length, as a loop over either or `int(x.shape[0])` does.",
+    "[Ss]pecializ": "Its code fixes the batch size or the length, as a loop, `int` or `len` does. Use x.shape[0].",
     r"numpy\(\)": "It hands a tensor to NumPy, and only PyTorch's operations can be exported.",
 }
 
@@ -39,7 +40,7 @@ class _Graph(nn.Module):
         self.interface, self.model = interface, _copy_for_tracing(interface.predictor.model)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        with _free_lengths(), KernelsAsOperators():
+        with KernelsAsOperators():
             return tuple(self.interface.leave(self.model.fprop(self.interface.enter(inputs))))
 
 
@@ -77,6 +78,7 @@ def _copy_for_tracing(model: nn.Module) -> Any:
     for module in [each for each in copies.values() if isinstance(each, nn.Module)]:  # An EachStep is nobody's child.
         # The tracer finds parameters by their names, which a container may have shortened.
         vars(module)["named_modules"] = functools.partial(nn.Module.named_modules, module)
+        _free_lengths(module)
         if isinstance(module, Recurrent):
             vars(module)["_run"] = functools.partial(run_as_operator, module)
         if isinstance(module, EachStep):  # With running statistics the padding does no harm, and shapes stay known.
@@ -84,15 +86,19 @@ def _copy_for_tracing(model: nn.Module) -> Any:
     return copied
 
 
-@contextlib.contextmanager
-def _free_lengths() -> Iterator[None]:
-    """Let ``len(tensor)`` stay a symbol, as ``tensor.shape[0]`` does. The tracer does the like for ``max``."""
-    plain = builtins.len
-    builtins.len = lambda value: value.shape[0] if isinstance(value, Tensor) and value.ndim else plain(value)
-    try:
-        yield
-    finally:
-        builtins.len = plain
+def _free_lengths(module: nn.Module) -> None:
+    """Give this copy of a user's module methods in which ``len(tensor)`` stays a symbol, as ``shape[0]`` does."""
+    for name, method in inspect.getmembers_static(type(module), inspect.isfunction):
+        code = method.__code__
+        if "len" in code.co_names and is_user_file(code.co_filename) and name not in vars(module):
+            names = method.__globals__ | {"len": method.__globals__.get("len", _measure)}
+            free = types.FunctionType(code, names, name, method.__defaults__, method.__closure__)
+            free.__kwdefaults__ = method.__kwdefaults__
+            vars(module)[name] = types.MethodType(free, module)
+
+
+def _measure(value: Any) -> Any:
+    return value.shape[0] if isinstance(value, Tensor) and value.ndim else len(value)
 
 
 @contextlib.contextmanager
