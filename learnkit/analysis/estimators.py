@@ -15,7 +15,6 @@ from learnkit.errors import InputError, suggest
 from learnkit.extensions import MonitorBasedSaveBest, TrainExtension
 from learnkit.extras import import_extra
 from learnkit.layers import Layer, Linear, RectifiedLinear, Softmax
-from learnkit.layers.trainable import Trainable
 from learnkit.models import MLP, Model
 from learnkit.models.base import require_model
 from learnkit.rules import Adam
@@ -33,9 +32,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E40
 __all__ = ["Classifier", "Regressor"]
 
 _FLOATS = [np.float64, np.float32]
-
-# Else `clone` takes a layer for an estimator, as both have `get_params`, wherever a grid holds one.
-Trainable.__sklearn_clone__ = lambda self: copy.deepcopy(self)  # type: ignore[attr-defined]
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]

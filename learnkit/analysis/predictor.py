@@ -166,7 +166,7 @@ class Predictor:
         if not isinstance(space, Conv2DSpace):
             return space.cast(rows)
         layout = Conv2DSpace(space.shape, space.num_channels, axes=self.row_axes)
-        return layout.convert(rows.reshape(layout.get_batch_shape(len(rows))), space)
+        return layout.convert(rows.reshape(layout.get_batch_shape(rows.shape[0])), space)
 
     def _run_sequences(self, sequences: Any) -> Any:
         """The outputs without padding: a row for each sequence, or a list with an array (time, ...) for each."""

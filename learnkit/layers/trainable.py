@@ -1,5 +1,6 @@
 """What layers and models have in common: spaces, parameters, constraints and statistics."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -114,6 +115,10 @@ class Trainable(nn.Module):
         if self.input_space is None or self.output_space is None:
             return ""
         return f"{abbreviate(self.input_space)} -> {abbreviate(self.output_space)}"
+
+    def __sklearn_clone__(self) -> Self:
+        """Without this, scikit-learn takes whatever has ``get_params`` for an estimator, and fails to copy it."""
+        return copy.deepcopy(self)
 
     def _known(self, space: Space | None, name: str) -> Space:
         if space is None:
