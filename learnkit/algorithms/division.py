@@ -92,12 +92,14 @@ class Division:
 
     def _draw_common_sample(self) -> Sequence[Tensor]:
         """A batch from all over the dataset. Unless that has noise of its own, it must be the same in all processes."""
-        checksums = []
+        draws = []
         for _ in range(2):
             with NoiseStream("trial").active():
-                checksums.append(take_checksum(sample := self._objective.draw_scattered_sample()))
-        everyones = self._processes.gather(checksums)
-        if all(first == second for first, second in everyones) and any(each != checksums for each in everyones):
+                draws.append(self._objective.draw_scattered_sample())
+        sample, is_repeatable = draws[0], take_checksum(draws[0]) == take_checksum(draws[1])
+        leaders = self._processes.lead(lambda: [part.cpu() for part in sample])
+        differs = not all(map(_is_nearly_equal, sample, leaders))
+        if not self._processes.find_highest(not is_repeatable) and self._processes.find_highest(differs):
             raise InputError(
                 "The processes read different examples. Give every machine the same data, seed the dataset, "
                 "and do not let it rely on the order of a set or of a folder's files."
@@ -149,6 +151,13 @@ class Averaged(Divided):
         current_processes().add_up(totals)
         torch._foreach_div_(totals, self._division.space.count_examples(batch) or 1)
         return result
+
+
+def _is_nearly_equal(own: Tensor, other: Tensor) -> bool:
+    """Machines of different kinds may round a preprocessing differently."""
+    if own.shape != other.shape or not own.is_floating_point():
+        return torch.equal(own.cpu(), other)
+    return torch.allclose(own.cpu(), other, rtol=1e-3, atol=1e-3, equal_nan=True)
 
 
 def agree_on_work(model: Model, dataset: Dataset | None) -> None:

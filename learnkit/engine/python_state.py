@@ -138,6 +138,7 @@ class PythonState:
         elif isinstance(value, torch.Tensor):
             self._watch.add_field(value, "requires_grad", f"{label}.requires_grad")
             if isinstance(value, torch.nn.Parameter):
+                self._watch.add_summary(value, _describe_layout, f"the layout of {label}")  # `.data =` can change it.
                 self._watch.add_field(value, "_backward_hooks", f"the hooks of {label}")
                 self._reach(value._backward_hooks, f"the hooks of {label}")
         elif isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_WATCHED_ARRAY and value.dtype != object:
@@ -241,6 +242,10 @@ class PythonState:
 
     def _refuse(self, reason: str) -> None:
         self.obstacle = self.obstacle or reason
+
+
+def _describe_layout(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.shape, tensor.stride(), tensor.dtype
 
 
 def _is_trusted(module_globals: dict[str, Any]) -> bool:

@@ -44,7 +44,7 @@ class Watchlist:
         return True
 
     def add_summary(self, owner: Any, summarise: Callable[[Any], Any], label: str) -> None:
-        self._add(lambda owner, summarise: summarise(owner), owner, summarise, label, "{key}({owner}) == {value}")
+        self._add(_summarise, owner, summarise, label, "{key}({owner}) == {value}")
 
     def find_change(self) -> str | None:
         for entry in self._entries:
@@ -52,7 +52,9 @@ class Watchlist:
                 old, new = entry.value, entry.read(entry.owner, entry.key)
             except (LookupError, ValueError):
                 return entry.label
-            comparable = type(new) is type(old) and isinstance(old, (*CONSTANTS, frozenset))
+            comparable = entry.read is _summarise or (
+                type(new) is type(old) and isinstance(old, (*CONSTANTS, frozenset))
+            )
             if new is not old and not (comparable and new == old):
                 return entry.label
         return None
@@ -77,3 +79,7 @@ class Watchlist:
 
     def _add(self, read: Callable[[Any, Any], Any], owner: Any, key: Any, label: str, test: str) -> None:
         self._entries.append(_Entry(read, owner, key, read(owner, key), label, test))
+
+
+def _summarise(owner: Any, summarise: Callable[[Any], Any]) -> Any:
+    return summarise(owner)

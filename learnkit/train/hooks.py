@@ -31,7 +31,7 @@ class Hooks:
             for hook in HOOKS
         }
         watchers = [extension for extension, _ in self._handlers["after_batch"]]
-        self.sees_every_batch = any(getattr(extension, "needs_every_batch", True) for extension in watchers)
+        self.sees_every_batch = any(map(_needs_every_batch, watchers))
 
     def get_caller(self, hook: str) -> Callable[..., None] | None:
         """:meth:`fire` for one hook, or ``None`` if no extension wants it."""
@@ -45,3 +45,13 @@ class Hooks:
                 if self.stop_request is None:
                     self.stopped_by = type(extension).__name__
                     self.stop_request = str(request) or f"{self.stopped_by} asked for it"
+
+
+def _needs_every_batch(extension: Any) -> bool:
+    """A class that can do with fewer speaks for itself, and not for a subclass with a hook of its own."""
+    for kind in type(extension).__mro__:
+        if "needs_every_batch" in vars(kind):
+            return bool(extension.needs_every_batch)
+        if vars(kind).keys() & {"after_batch", "do"}:
+            break
+    return True

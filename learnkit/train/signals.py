@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from learnkit.engine import current_processes
+
 _NOTICE = b"Finishing this batch and saving. A further Ctrl-C leaves at once, without saving.\n"
 _CLEAR_LINE = b"\r\x1b[2K"
 
@@ -45,6 +47,7 @@ class StopRequest:
             self.signal_number = number
             # Not through sys.stderr, since the signal may have come in the middle of a write to it.
             with contextlib.suppress(OSError):
-                os.write(2, (_CLEAR_LINE if os.isatty(2) else b"") + _NOTICE)
+                if current_processes().is_leader:
+                    os.write(2, (_CLEAR_LINE if os.isatty(2) else b"") + _NOTICE)
         elif number == signal.SIGINT:
             raise KeyboardInterrupt

@@ -65,6 +65,17 @@ def test_batch_normalisation_counts_the_recorded_call_once():
     torch.testing.assert_close(modules[0].state_dict(), modules[1].state_dict())
 
 
+@pytest.mark.usefixtures("backend")
+def test_a_parameter_that_is_given_another_layout_gets_another_program():
+    layer, batch = torch.nn.Linear(3, 3), torch.rand(4, 3)
+    function = Engine("compiled").function(layer, "multiplying")
+    function(batch)
+    layer.weight.data = layer.weight.data.t()
+    for _ in range(3):
+        torch.testing.assert_close(function(batch), layer(batch))
+    assert (function.ran_compiled, function.compilations) == (True, 2)
+
+
 def test_a_garbage_collection_is_no_part_of_the_function(graphs):
     function = Engine("compiled").function(lambda x: x + len([[] for _ in range(5000)]), "allocating")
     gc.callbacks.append(lambda phase, details: random.random())

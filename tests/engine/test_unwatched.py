@@ -7,7 +7,7 @@ import pytest
 from learnkit.algorithms import SGD
 from learnkit.costs import Default, Dropout
 from learnkit.engine import Function
-from learnkit.extensions import TrainExtension
+from learnkit.extensions import Printing, TrainExtension
 from tests.helpers import assert_same_run, blobs, small_run
 
 
@@ -48,6 +48,16 @@ def test_records_within_epochs_are_those_of_the_eager_run(mode, repeated):
     options = {"train_iteration_mode": mode, "train": {"monitor_every_n_batches": 30}}
     assert_same_run(train("compiled", cost=Dropout(), **options).model, train("eager", cost=Dropout(), **options).model)
     assert sum(repeated) > 170 and max(repeated) < 30
+
+
+def test_printing_lets_batches_pass_unless_a_subclass_counts_them(repeated):
+    class Counting(Printing):
+        calls, after_batch = 0, Watch.after_batch
+
+    train("compiled", extensions=[counting := Counting()])
+    assert (counting.calls, repeated) == (202, [])
+    train("compiled", extensions=[Printing()])
+    assert repeated
 
 
 def test_no_checkpoint_is_skipped(repeated, monkeypatch):
