@@ -10,3 +10,8 @@ def count(number: int, noun: str) -> str:
 def printable(text: str, keep: str = "") -> str:
     """``text`` with its control characters spelt out, but for those to ``keep``, so that a terminal obeys none."""
     return "".join(each if each.isprintable() or each in keep else ascii(each)[1:-1] for each in text)
+
+
+def show_number(number: float, digits: int = 3) -> str:
+    """To so many ``digits``, but a large number in full, as in ``0.0123`` and ``209,715``."""
+    return f"{number:,.0f}" if 10**digits - 0.5 <= abs(number) < 1e9 else f"{number:.{digits}g}"

@@ -1,14 +1,18 @@
 """Tell from channels' names which to show, which belong together, and which should rise."""
 
+import contextlib
 import fnmatch
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 
-import yaml
+from yaml import Node, ScalarNode
 
+from learnkit.config import ConfigError
+from learnkit.config.syntax import entries, parse, read_scalar, walk
 from learnkit.errors import InputError, suggest
 
 _RISING = "accuracy|precision|recall|f1|roc_auc|r2|(?<!negative_)(?<!neg_)log_likelihood"
+_FALLING = r"objective|misclass|nll|error|loss|cost|r?mse|mae|mape|perplexity|bpc|kl|term_\d+\w*"
 _HEADLINES = (
     "objective",
     "misclass|01_loss|top_\\d+_error|mse|mae|mape|bpc|perplexity|reconstruction_error",
@@ -23,10 +27,16 @@ _USUAL_DATASETS = ("train", "valid", "val", "validation", "dev", "test")
 
 
 def match_channels(names: Collection[str], globs: Iterable[str]) -> list[str]:
-    """The ``names`` that match, in the order of the ``globs``. A glob that matches nothing is a mistake."""
+    """The ``names`` that match, in the order of the ``globs``. A glob that matches nothing is a mistake.
+
+    Several globs may be joined by commas.
+    """
     matches: list[str] = []
     for glob in globs:
         if not (found := [name for name in names if name == glob or fnmatch.fnmatchcase(name, glob)]):
+            if "," in glob:
+                matches += match_channels(names, (part.strip() for part in glob.split(",")))
+                continue
             is_part = any(f"_{glob}_" in f"_{name}_" for name in names)
             advice = f"Did you mean {f'*{glob}*'!r}?" if is_part else suggest(glob, names)
             raise InputError(f"No channel matches {glob!r}. {advice}")
@@ -66,32 +76,29 @@ def should_rise(name: str) -> bool:
     return _ends_with(name, _RISING)
 
 
+def should_fall(name: str) -> bool:
+    """Whether lower is known to be better, going by the name alone."""
+    return _ends_with(name, _FALLING)
+
+
+def rank_dataset(name: str) -> int:
+    """A key for datasets or their channels: the validation set, then other held-out data, then the training data."""
+    return 0 if name.startswith("val") else 3 if name.startswith("running") else 2 if name.startswith("train") else 1
+
+
 def find_judged_channels(config: str | None) -> dict[str, bool]:
     """The channels by which a config stops, saves or schedules, and for each whether higher is better."""
-    try:
-        root = yaml.compose(config or "", yaml.SafeLoader)  # Only parsed: nothing in it is built.
-    except (yaml.YAMLError, RecursionError):
-        return {}
     judged: dict[str, bool] = {}
-    for settings in _walk_mappings(root, set()):
-        if name := settings.get("channel_name"):
-            said = settings.get("higher_is_better")
-            rises = should_rise(name) if said is None else said.lower() in ("true", "yes", "on", "1")
-            judged[name] = rises if said is not None else judged.get(name, rises)
+    with contextlib.suppress(ConfigError):
+        for arguments in map(entries, walk(parse(config or "", "config.yaml"))):  # Nothing in it is built.
+            name, rises = (_read_plain(arguments.get(key)) for key in ("channel_name", "higher_is_better"))
+            if isinstance(name, str):
+                judged[name] = judged.get(name, should_rise(name)) if rises is None else bool(rises)
     return judged
 
 
-def _walk_mappings(node: yaml.Node | None, seen: set[int]) -> Iterator[dict[str, str]]:
-    """The plain entries of each mapping."""
-    if not isinstance(node, yaml.CollectionNode) or id(node) in seen:
-        return
-    seen.add(id(node))
-    is_mapping = isinstance(node, yaml.MappingNode)
-    if is_mapping:
-        pairs = [(key.value, value.value) for key, value in node.value if not value.tag.endswith(":null")]
-        yield {key: value for key, value in pairs if isinstance(key, str) and isinstance(value, str)}
-    for item in node.value:
-        yield from _walk_mappings(item[1] if is_mapping else item, seen)
+def _read_plain(node: Node | None) -> object:
+    return read_scalar(node) if isinstance(node, ScalarNode) else None
 
 
 def _ends_with(name: str, words: str) -> bool:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from learnkit.analysis.panels import Line, Panel
+from learnkit.analysis.panels import COLOURS, Line, Panel
 from learnkit.analysis.pictures import Drawing, Grid, Matrix, Passage
 from learnkit.errors import InputError
 from learnkit.extras import import_extra
@@ -25,18 +25,6 @@ from learnkit.wording import printable
 log = logging.getLogger(__name__)
 
 _FORMATS = ("png", "svg", "pdf")
-_COLOURS = (
-    "#2a6fbb",
-    "#e8780c",
-    "#2e9955",
-    "#cc3d3d",
-    "#8a5cc2",
-    "#8c5a44",
-    "#d964ac",
-    "#1fa5b5",
-    "#a3a321",
-    "#666666",
-)
 _GREY = "#606060"
 _DASHES = ("-", "--", ":", "-.")
 _MARKERS = ("o", "s", "^", "D", "v")
@@ -118,7 +106,7 @@ def draw_figure(drawings: Sequence[Drawing], heading: str) -> Any:
         title = _shorten(drawing.title, room / 1.1)
         _write(figure, left + inset, upper + (0.2 if is_apart else 0.35), title, size=10)
         if remark:
-            colour = _COLOURS[3] if "finite" in remark else _GREY
+            colour = COLOURS[3] if "finite" in remark else _GREY
             _write(figure, left + width - 0.15, upper + 0.35, remark, size=8, color=colour, ha="right")
         _DRAWERS[type(drawing)](figure, (left, upper + _HEADING, width, height - _HEADING), drawing)
     return figure
@@ -238,8 +226,8 @@ def _draw_legend(figure: Any, keys: dict[str, Line], corner: Sequence[float], co
 
 def _choose_look(line: Line, joined: bool) -> dict[str, Any]:
     """When the colours run out, they come round again with markers."""
-    turn, index = divmod(line.colour, len(_COLOURS))
-    look: dict[str, Any] = {"color": "#222222" if line.colour < 0 else _COLOURS[index], "markersize": 3.5}
+    turn, index = divmod(line.colour, len(COLOURS))
+    look: dict[str, Any] = {"color": "#222222" if line.colour < 0 else COLOURS[index], "markersize": 3.5}
     if not joined:
         return look | {"linestyle": "", "marker": "o", "markersize": 3, "markeredgewidth": 0, "alpha": 0.5}
     if turn > 0:

@@ -34,7 +34,7 @@ def inspect_model(path: str | os.PathLike[str], channels: Sequence[str] | str | 
         "class": type(model).__name__,
         "input_space": _describe_space(model, "input_space"),
         "output_space": _describe_space(model, "output_space"),
-        "parameter_count": _count_parameters(model),
+        "parameter_count": count_parameters(model),
         "layers": [_describe_layer(name, layer) for name, layer in layers.items()],
         "parameters": [_describe_parameter(*pair) for pair in model.named_parameters()],
         "epochs": monitor.get_epochs_seen(),
@@ -58,7 +58,8 @@ def _is_layer(module: nn.Module) -> bool:
     return isinstance(module, Layer | StandIn) or bool(module._parameters) or not module._modules
 
 
-def _count_parameters(module: nn.Module) -> int:
+def count_parameters(module: nn.Module) -> int:
+    """All of them, frozen or not."""
     return sum(parameter.numel() for parameter in module.parameters())
 
 
@@ -72,7 +73,7 @@ def _describe_layer(name: str, layer: nn.Module) -> dict[str, Any]:
         "name": name,
         "class": type(layer).__name__,
         "output_space": _describe_space(layer, "output_space"),
-        "parameter_count": _count_parameters(layer),
+        "parameter_count": count_parameters(layer),
     }
 
 

@@ -3,18 +3,36 @@
 import dataclasses
 import functools
 import logging
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from learnkit.analysis.channels import choose_channels, find_judged_channels, group_channels, match_channels
+from learnkit.analysis.channels import (
+    choose_channels,
+    find_judged_channels,
+    group_channels,
+    match_channels,
+    rank_dataset,
+)
 from learnkit.analysis.runs import Run
-from learnkit.analysis.scales import Scale, ScaleName
+from learnkit.analysis.scales import Scale, ScaleName, thin
 from learnkit.errors import InputError
 
 log = logging.getLogger(__name__)
 
+COLOURS = (
+    "#2f6fde",
+    "#e8710a",
+    "#1a9c6b",
+    "#d1416b",
+    "#8a5cd6",
+    "#0e9bb5",
+    "#b58900",
+    "#7a8594",
+    "#a0522d",
+    "#6b9e1f",
+)
+"""Those of files and of the report, so that a run looks the same in both."""
 _RATE = "learning_rate"
 
 
@@ -31,15 +49,8 @@ class Line:
     """The name of its run, where there are several."""
 
     def thin(self, stretches: int) -> "Line":
-        """The ends, and the lowest and highest point of each of so many ``stretches``, so that no spike is lost."""
-        if len(self.y) <= 4 * stretches:
-            return self
-        size = math.ceil(len(self.y) / stretches)
-        rows = np.pad(self.y, (0, -len(self.y) % size), mode="edge").reshape(-1, size)
-        gaps = ~np.isfinite(rows)
-        picks = np.where(gaps, np.inf, rows).argmin(1), np.where(gaps, -np.inf, rows).argmax(1), gaps.argmax(1)
-        inner = np.array(picks) + np.arange(len(rows)) * size
-        kept = np.unique([0, *inner.ravel().clip(max=len(self.y) - 1), len(self.y) - 1])
+        """With few points in each of so many ``stretches``, but with every spike."""
+        kept = thin(self.y, stretches)
         return dataclasses.replace(self, x=self.x[kept], y=self.y[kept])
 
 
@@ -56,7 +67,9 @@ class Panel:
 
     @functools.cached_property
     def x_scale(self) -> Scale:
-        return Scale.fit(np.concatenate([line.x for line in self.lines]))
+        places = np.concatenate([line.x for line in self.lines])
+        is_just_begun = self.joined and not places.any()  # Time has nothing before zero.
+        return Scale(0, 1) if is_just_begun else Scale.fit(places)
 
     @functools.cached_property
     def y_scale(self) -> Scale:
@@ -102,7 +115,7 @@ def lay_out_curves(
         return Line(dataset, getattr(curve, along), curve.values, index, dashes[dataset], run.name)
 
     # Runs are compared on held-out data, so that gets the solid line.
-    dashes = {name: index for index, name in enumerate(sorted(datasets, key=lambda name: name in ("train", "running")))}
+    dashes = {name: index for index, name in enumerate(sorted(datasets, key=rank_dataset))}
     dashes[""] = 0
     panels: dict[str, list[Line]] = {}
     for quantity, group in groups.items():

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from learnkit.errors import InputError
+from learnkit.storage.cells import from_cell
 
 AXES = ("epochs", "batches", "examples", "seconds")
 
@@ -174,12 +175,14 @@ def _find_runs(path: Path) -> list[Path]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if path.name in (_CONFIG, _RECORDS, _SUMMARY, "checkpoint.safetensors") and _holds_run(path.parent):
         return [path.parent]
+    if path.suffix in (".yaml", ".yml") and path.is_file():
+        raise InputError(f"{path} is a config. Name the folder of its run, such as {Path('runs', path.stem)}.")
     if not path.is_dir() or _holds_run(path):
         return [path]
     inside = sorted(filter(_holds_run, path.glob("*")), key=lambda folder: (len(folder.name), folder.name))
     if phases := list(filter(_is_phase, inside)):
         return phases
-    advice = f" The folders in it are, such as {inside[0]}." if inside else ""
+    advice = f" Name one of the runs in it, such as {inside[0]}." if inside else ""
     raise InputError(f"{path} is not a run folder: it has no {_RECORDS} and no model.pkl.{advice}")
 
 
@@ -234,7 +237,7 @@ def _read_records(path: Path) -> dict[str, Curve]:
     columns, are_recorded = (np.array(part).T for part in zip(*rows, strict=True))
     moments = [_add_fractions(*columns[:2], *columns[:2]), *columns[1:4]]
     return {
-        _from_cell(name): Curve(*(each if kept.all() else each[kept] for each in (values, *moments)))
+        from_cell(name): Curve(*(each if kept.all() else each[kept] for each in (values, *moments)))
         for name, values, kept in zip(header[4:], columns[4:], are_recorded[4:], strict=True)
         if kept.any()
     }
@@ -250,11 +253,6 @@ def _parse_rows(rows: Iterable[list[str]], width: int) -> Iterator[tuple[np.ndar
         if not np.isfinite(values[:3]).all():
             raise ValueError("it does not say when it was recorded")
         yield values, np.ones(width, bool) if is_full else np.fromiter(map(bool, row), bool)
-
-
-def _from_cell(text: str) -> str:
-    """Without the quote that keeps a spreadsheet from running a name as a formula."""
-    return text[1:] if text.startswith(tuple(f"'{sign}" for sign in "=+-@\t\r")) else text
 
 
 def _add_fractions(epochs: np.ndarray, batches: np.ndarray, all_epochs: np.ndarray, all_batches: np.ndarray) -> Any:

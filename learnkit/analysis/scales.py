@@ -62,6 +62,18 @@ class Scale:
         return ticks if self.zero is None else {self.zero: "0"} | ticks
 
 
+def thin(values: np.ndarray, stretches: int) -> np.ndarray:
+    """The places worth drawing: both ends, and in each of so many ``stretches`` the extremes and the first gap."""
+    if len(values) <= 2 * stretches:
+        return np.arange(len(values))
+    size = math.ceil(len(values) / stretches)
+    rows = np.pad(values, (0, -len(values) % size), mode="edge").reshape(-1, size)
+    gaps = ~np.isfinite(rows)
+    lowest, highest = np.where(gaps, np.inf, rows).argmin(1), np.where(gaps, -np.inf, rows).argmax(1)
+    inner = np.array([lowest, highest, np.where(gaps.any(1), gaps.argmax(1), lowest)]) + np.arange(len(rows)) * size
+    return np.unique([0, *inner.ravel().clip(max=len(values) - 1), len(values) - 1])
+
+
 def _find_round_values(low: float, high: float, most: int, whole: bool = False) -> list[float]:
     unit = 10.0 ** math.floor(math.log10((high - low) / most))
     values: list[float] = []

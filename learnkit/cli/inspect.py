@@ -17,7 +17,7 @@ _MOST_LINES = 80
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
-    parser.add_argument("--channels", action="append", metavar="GLOB", help="the channels to show; '*' for all")
+    parser.add_argument("--channels", action="append", metavar="GLOB", help="as in 'valid_*,*_nll'; '*' for all")
     parser.add_argument("--json", action="store_true", help="print it all as JSON")
 
 

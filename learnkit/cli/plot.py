@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, metavar="FILE", help="a .png, .svg or .pdf file (default: the terminal)")
     add_import_option(parser)
     add = parser.add_argument_group("curves").add_argument
-    add("--channels", action="append", metavar="GLOB", help="(default: the objectives, errors, metrics and rate)")
+    add("--channels", action="append", metavar="GLOB", help="as in 'valid_*,*_nll' (default: the main ones)")
     add("-x", "--x", choices=("epochs", "batches", "examples", "seconds"), help="the x axis (default: epochs)")
     add("--scale", choices=("auto", "linear", "log"), help="of the y axis (default: auto, for each panel)")
     group = parser.add_argument_group("a model, in place of curves")

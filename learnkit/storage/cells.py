@@ -16,3 +16,12 @@ def as_cell(text: str) -> str:
     """
     text = re.sub(r"\r\n?", "\n", text)  # A bare carriage return would not be quoted, and would start a new row.
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def from_cell(cell: str) -> str:
+    """Undo :func:`as_cell`.
+
+    >>> print(*map(from_cell, ["'=1+1", "' @a", "'quoted'", "'-2"]))
+    =1+1  @a 'quoted' '-2
+    """
+    return cell[1:] if cell.startswith("'") and as_cell(cell[1:]) == cell else cell

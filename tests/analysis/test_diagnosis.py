@@ -11,7 +11,7 @@ import learnkit
 from learnkit.analysis import diagnose
 from learnkit.analysis.diagnosis import review
 from learnkit.datasets import Digits
-from tests.analysis.faulty_runs import FAULTS, HEALTHY, RATE, TANH, layers, mlp, run, write_data
+from tests.analysis.faulty_runs import FAULTS, HEALTHY, RATE, TANH, layers, mlp, obj, run, write_data
 from tests.helpers import CONFIGS
 
 QUICK = {
@@ -137,15 +137,12 @@ def test_a_fault_in_the_diagnosis_does_not_fail_the_run(broken, train, monkeypat
 
 
 def test_training_on_replaces_the_survey(train):
-    def survey():
-        return json.loads(Path("run/run.json").read_text()).get("survey")
-
     train(mlp(1))
-    first = survey()
+    first = read_survey()
     train([*mlp(3), "--resume", "--time-budget", "0"])
-    assert survey() is None
+    assert read_survey() is None
     train([*mlp(3), "--resume"])
-    assert survey()["confusions"] != first["confusions"]
+    assert read_survey()["confusions"] != first["confusions"]
 
 
 def test_it_needs_no_optional_library_and_prints_no_control_character(train, monkeypatch):
@@ -153,3 +150,82 @@ def test_it_needs_no_optional_library_and_prints_no_control_character(train, mon
         monkeypatch.setitem(sys.modules, name, None)
     outcome = train(mlp(1, "model.layers.0.init_bias=-5", 'model.layers.0.layer_name="a\\e[2Jb"'))
     assert (outcome.err, "much of a\\x1b[2Jb" in outcome.out, "\x1b" in outcome.out) == ("", True, False)
+
+
+def read_survey(folder="run"):
+    return json.loads(Path(folder, "run.json").read_text()).get("survey")
+
+
+@pytest.mark.parametrize(
+    ("settings", "units", "confusions"),
+    [
+        (["monitoring_batches=2", "monitoring_batch_size=32"], 1024, 64),
+        (["batches_per_iter=5"], 160, 160),
+        (["batches_per_iter=4", "monitoring_batch_size=300"], 128, 128),
+        ([], 1024, 300),
+    ],
+)
+def test_the_survey_visits_no_more_than_training_and_monitoring_did(train, settings, units, confusions):
+    train(mlp(1, *(f"algorithm.{each}" for each in settings)))
+    rows = read_survey()["confusions"]["rows"]
+    assert (read_survey()["examples"], sum(map(int, " ".join(rows).split()))) == (units, confusions)
+
+
+@pytest.mark.parametrize("flags", [[], pytest.param(["--nproc", "2"], marks=pytest.mark.slow)])
+def test_the_survey_changes_nothing_else_of_a_run(train, monkeypatch, flags):
+    def read_files():
+        return {file.name: file.read_bytes() for file in Path("run").iterdir()}
+
+    def keep_survey(*arguments):
+        before = read_files()
+        original(*arguments)
+        after = read_files()
+        summary = json.loads(after.pop("run.json"))
+        unchanged.append(summary.pop("survey") and summary == json.loads(before.pop("run.json")) and after == before)
+
+    original, unchanged = review._keep_survey, []
+    noisy = [layers(TANH, "BatchNormalization"), f"algorithm.cost={obj('costs.Dropout')}"]
+    monkeypatch.setattr(review, "_keep_survey", keep_survey)
+    train([*mlp(1, *noisy), *flags])
+    train([*mlp(2, *noisy), *flags, "--resume"])
+    monkeypatch.setattr(review, "_keep_survey", lambda *arguments: None)
+    train([*mlp(2, *noisy), *flags], "plain")
+    assert unchanged == [True, True]
+    np.testing.assert_array_equal(learnkit.load("run").get_param_vector(), learnkit.load("plain").get_param_vector())
+
+
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
+def test_other_precisions_are_surveyed(train, dtype):
+    assert train([*mlp(1, "algorithm.batch_size=600"), "--dtype", dtype]).err == ""
+    assert read_survey()["layers"]["h0"]["units"] == 128
+
+
+def test_a_phase_is_not_judged_by_weights_that_a_later_one_changed(train):
+    short = [f"--set={phase}.algorithm.termination_criterion.max_epochs=1" for phase in range(3)]
+    train([*run("stacked_autoencoders", None), *short])
+    assert [read_survey(f"run/phase{number}") is None for number in (1, 2, 3)] == [True, True, False]
+
+
+def write_curves(rate, steps, **channels):
+    """A finished run of so many ``steps`` an epoch."""
+    epochs = np.arange(len(next(iter(channels.values()))))
+    table = np.column_stack([epochs, *[steps * epochs] * 3, 0 * epochs + rate, *channels.values()])
+    Path("run").mkdir()
+    header = ",".join(["epoch", "batches", "examples", "seconds", "learning_rate", *channels])
+    np.savetxt("run/monitor.csv", table, "%.6g", ",", header=header, comments="")
+
+
+@pytest.mark.parametrize(
+    ("rate", "steps", "end", "advice"),
+    [(0.2, 2, 2.2, None), (0.2, 200, 1.5, None), (0.2, 200, 2.2, "0.6"), (1e-4, 200, 1.0, "0.001")],
+)
+def test_a_slow_fall_is_judged_by_the_rate_and_the_number_of_steps(rate, steps, end, advice):
+    write_curves(rate, steps, objective=np.linspace(2.3, end, 11))
+    assert [each.remedies[0].flags for each in diagnose("run")] == [f"--set {RATE}{advice}"] * bool(advice)
+
+
+@pytest.mark.parametrize(("wobble", "kinds"), [(0, ["overfitting"]), (0.03, [])])
+def test_a_slight_rise_is_overfitting_if_it_is_steady(wobble, kinds):
+    valid = np.append(np.geomspace(2, 1, 10), np.linspace(1, 1.06, 14) + wobble * (-1) ** np.arange(14))
+    write_curves(0.05, 40, train_objective=np.geomspace(2, 0.05, 24), valid_objective=valid)
+    assert [each.kind for each in diagnose("run")] == kinds

@@ -13,7 +13,7 @@ from learnkit.analysis.report import charts
 from learnkit.datasets import Digits
 from learnkit.extensions import TrainExtension
 from tests.analysis.faulty_runs import FAULTS, RATE, mlp, obj, run
-from tests.helpers import blobs, small_run
+from tests.helpers import blobs, small_mlp, small_run
 
 MARKUP = "</script><img src=x onerror=alert(1)><b>&lt;'\"%{y}<!--"
 QUIET = [
@@ -111,6 +111,14 @@ class TestInBrowser:
         page.locator("[data-run='1']").click()
         assert [x for x, _ in drawn(chart, 2)] == [[0, 1, 2]] * 2
         assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+    @pytest.mark.slow
+    def test_a_remedy_can_be_copied(self, train, command, visit):
+        train("run", FAULTS["Adam at 10"][2])
+        command("report", "run")
+        remedies = [remedy.flags for finding in diagnose("run") for remedy in finding.remedies if remedy.overrides]
+        assert any(" --set" in flags for flags in remedies)
+        assert [text.strip() for text in visit().locator(".finding code").all_inner_texts()] == remedies
 
     def test_markup_stays_text(self, train, command, visit):
         quoted, folder = "'" + MARKUP.replace("'", "''") + "'", MARKUP.replace("/", "")
@@ -221,3 +229,12 @@ def test_mistakes_get_a_sentence_and_nothing_is_overwritten(train, command, monk
     monkeypatch.setitem(sys.modules, "plotly.offline", None)
     assert 'pip install ".[report]"' in command("report", "run").err
     assert (Path("run/model.pkl").read_bytes(), Path("report.html").exists()) == (model, False)
+
+
+def test_what_a_run_has_not_kept_is_not_shown(train, command):
+    train("diverged", mlp(1, f"{RATE}1e12"))
+    learnkit.save("bare.pkl", small_mlp())
+    train("other", mlp(0, "algorithm.termination_criterion.max_epochs=0"))
+    command("report", "diverged", "other", "bare.pkl")
+    assert "algorithm.learning_rate 1e12 1e-1 unknown" in read_section("settings")
+    assert "evidence" not in Path("report.html").read_text().partition("<section")[2].partition("</section>")[0]

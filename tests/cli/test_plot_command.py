@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
+from learnkit.analysis.panels import COLOURS
 from learnkit.train.folder import RunFolder
 from tests.helpers import CONFIGS, ROOT
 
@@ -51,7 +52,7 @@ def test_each_format_is_written_the_same_every_time(runs, command, name, start):
 
 def test_runs_are_overlaid_on_one_true_scale(runs, command):
     command("plot", "a", "b", "--channels", "valid_*", "-x", "examples", "-o", "a.svg")
-    [first], [second] = read_curves("a.svg", "#2a6fbb"), read_curves("a.svg", "#e8780c")
+    [first], [second] = read_curves("a.svg", COLOURS[0]), read_curves("a.svg", COLOURS[1])
     x, y = np.vstack([first, second]).T
     assert np.corrcoef(x, [0, 40, 80, 120, 160, 0, 40, 80, 120])[0, 1] == pytest.approx(1)
     assert np.corrcoef(y, [9, 7, 6, 5, 7, 8, 3, 5, 4])[0, 1] == pytest.approx(-1)
@@ -115,6 +116,8 @@ def test_odd_values_are_drawn_and_named(command):
         ("a -o a/monitor.csv/a.png", "a file is in the way"),
         ("a --channels valid_objectiv", "Did you mean 'valid_objective'?"),
         ("a --channels norms", "Did you mean '*norms*'?"),
+        ("a --channels valid_*,objectiv", "No channel matches 'objectiv'"),
+        ("mlp.yaml", "is a config. Name the folder of its run"),
         ("a --weights", "has no model yet"),
         ("a --weights --channels x", "--channels is for curves"),
         ("a --weights --samples", "not allowed with"),
@@ -122,6 +125,7 @@ def test_odd_values_are_drawn_and_named(command):
     ],
 )
 def test_mistakes(runs, command, arguments, message):
+    Path("mlp.yaml").touch()
     outcome = command("plot", *arguments.split())
     assert outcome.status == 2
     assert message in outcome.err
@@ -158,3 +162,14 @@ def test_the_pictures_of_each_phase(command, monkeypatch):
     monkeypatch.setenv("TERM", "xterm-256color")
     monkeypatch.delenv("NO_COLOR", raising=False)
     assert "▀" in command("plot", "run/phase1", "--weights").out
+
+
+def test_globs_may_be_joined_by_commas(runs, command):
+    joined = command("plot", "a", "--channels", "h0*, valid_*")
+    assert joined.status == 0
+    assert joined == command("plot", "a", "--channels", "h0*", "--channels", "valid_*")
+
+
+def test_a_lone_first_record_has_no_time_before_it(command):
+    write_run("a", objective=[5])
+    assert command("plot", "a").out.splitlines()[-3].split() == ["0", "1"]

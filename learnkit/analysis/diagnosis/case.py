@@ -4,13 +4,13 @@ import dataclasses
 import functools
 import logging
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from yaml import Node, ScalarNode
 
 from learnkit.analysis.diagnosis.parts import Part, list_parts
+from learnkit.analysis.nodes import list_paths
 from learnkit.analysis.runs import Curve, Run
 from learnkit.config import ConfigError
 from learnkit.config.compare import compare
@@ -71,8 +71,8 @@ class Case:
 
     @functools.cached_property
     def settings(self) -> dict[str, Node]:
-        """The nodes of the config, by the paths that ``--set`` takes. An alias is listed, but not what is in it."""
-        return {} if self.root is None else dict(_list_settings(self.root, "", set()))
+        """The nodes of the config, by the paths that ``--set`` takes."""
+        return {} if self.root is None else list_paths(self.root)
 
     @functools.cached_property
     def parts(self) -> list[Part]:
@@ -149,11 +149,3 @@ class Case:
         if node is None:
             return not prefix.startswith(("val", "test", "dev"))
         return prefix.startswith("train") or not any(compare(self.settings.get("dataset"), node))
-
-
-def _list_settings(node: Node, above: str, seen: set[int]) -> Iterator[tuple[str, Node]]:
-    for key, child in entries(node).items():
-        yield above + key, child
-        if id(child) not in seen:
-            seen.add(id(child))
-            yield from _list_settings(child, f"{above}{key}.", seen)

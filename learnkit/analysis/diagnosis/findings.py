@@ -60,11 +60,6 @@ class Finding:
         return "\n  ".join([self.title, *self.evidence, *remedies])
 
 
-def show(number: float) -> str:
-    """Three digits, which is all that evidence needs."""
-    return f"{number:,.0f}" if 1000 <= abs(number) < 1e6 else f"{number:.3g}"
-
-
 def name_all(names: list[str]) -> str:
     """As in ``h0, h1 and h2``; of many, the first few."""
     shown = names if len(names) <= 4 else [*names[:3], f"{len(names) - 3} more"]

@@ -6,10 +6,10 @@ import numpy as np
 
 from learnkit.analysis.diagnosis import remedies
 from learnkit.analysis.diagnosis.case import Case, Loss
-from learnkit.analysis.diagnosis.findings import Finding, Remedy, show
+from learnkit.analysis.diagnosis.findings import Finding, Remedy
 from learnkit.analysis.diagnosis.weights import measure_norms
 from learnkit.analysis.runs import Curve
-from learnkit.wording import count
+from learnkit.wording import count, show_number
 
 
 def find_divergence(case: Case) -> Finding | None:
@@ -22,7 +22,7 @@ def find_divergence(case: Case) -> Finding | None:
             epoch = loss.curve.get_epoch(int(np.flatnonzero(is_finite)[-1]) + 1)
             evidence.append(f"{loss.name} has been {values[-1]} since epoch {epoch}.")
         if evidence and is_finite[0] and (peak := values[is_finite].max()) > loss.first:
-            evidence.append(f"Before that, {loss.name} rose from {show(loss.first)} to {show(peak)}.")
+            evidence.append(f"Before that, {loss.name} rose from {show_number(loss.first)} to {show_number(peak)}.")
     if not evidence:
         return None
     channels = tuple(loss.name for loss in case.losses[:1])
@@ -57,8 +57,8 @@ def _show_blow_up(case: Case, loss: Loss) -> str | None:
     if early.max() > loss.first + 0.5 * size and loss.gain < 0.5:
         peak = int(early.argmax())
         return (
-            f"{loss.name} rose from {show(loss.first)} to {show(values[peak])} in epoch "
-            f"{loss.curve.get_epoch(peak)}, and ended at {show(values[-1])}."
+            f"{loss.name} rose from {show_number(loss.first)} to {show_number(values[peak])} in epoch "
+            f"{loss.curve.get_epoch(peak)}, and ended at {show_number(values[-1])}."
         )
     errors = _find_errors(case, loss)
     if loss.gain > 0.5 or (loss.is_held_out and errors and errors.values[-1] < 0.5 * errors.values[0]):
@@ -67,8 +67,9 @@ def _show_blow_up(case: Case, loss: Loss) -> str | None:
         curve = case.records[name]
         if len(norms := _take_start(curve.values)) > 1 and norms[-1] > 4 * max(norms[0], 1):
             return (
-                f"{loss.name} went only from {show(loss.first)} to {show(loss.last)}, while {name} leapt from "
-                f"{show(norms[0])} to {show(norms[-1])} by epoch {curve.get_epoch(len(norms) - 1)}."
+                f"{loss.name} went only from {show_number(loss.first)} to {show_number(loss.last)}, while {name} "
+                f"leapt from {show_number(norms[0])} to {show_number(norms[-1])} "
+                f"by epoch {curve.get_epoch(len(norms) - 1)}."
             )
     return None
 
@@ -91,8 +92,8 @@ def _show_relapse(loss: Loss) -> str | None:
     if loss.first - values[best] < 0.5 * size or loss.last - values[best] < 0.25 * size or leap < 0.2 * size:
         return None
     return (
-        f"{loss.name} had fallen from {show(loss.first)} to {show(values[best])} by epoch "
-        f"{loss.curve.get_epoch(best)}, but then leapt back up, and ended at {show(values[-1])}."
+        f"{loss.name} had fallen from {show_number(loss.first)} to {show_number(values[best])} by epoch "
+        f"{loss.curve.get_epoch(best)}, but then leapt back up, and ended at {show_number(values[-1])}."
     )
 
 
@@ -107,8 +108,9 @@ def _show_swings(loss: Loss) -> str | None:
     if swing < 0.1 * max(abs(loss.first), loss.first - late.min()):
         return None
     return (
-        f"{loss.name} began at {show(loss.first)}, and does not settle: in the later half of the run it swings "
-        f"between {show(late.min())} and {show(late.max())}, by {show(swing)} from one record to the next."
+        f"{loss.name} began at {show_number(loss.first)}, and does not settle: in the later half of the run it swings "
+        f"between {show_number(late.min())} and {show_number(late.max())}, "
+        f"by {show_number(swing)} from one record to the next."
     )
 
 
@@ -134,16 +136,20 @@ def find_low_rate(case: Case) -> Finding | None:
         return None
     if cure := remedies.raise_rate(case, 3 / max(loss.gain, 1e-12)):
         title = "The learning rate is too low for a run of this length."
-        return Finding("rate_too_low", title, (evidence,), (cure,), (loss.name,))
+        return Finding("rate_too_low", title, (evidence,), (cure, Remedy("Or train for longer.")), (loss.name,))
     return None
 
 
 def _expect_gain(case: Case, loss: Loss) -> float:
     """The least share by which a loss that is still falling steadily should have fallen by now."""
+    epochs, steps = np.ptp(loss.curve.epochs), np.ptp(loss.curve.batches)
+    # In a few steps no rate gets far. An old file may not have counted them.
+    by_length = float(min(0.05 * max(epochs, steps / 100), 0.001 * steps or np.inf))
     # A run that is not over may yet get there, and a Boltzmann machine does not minimise its reconstruction error.
-    is_rough = case.run.status not in (None, "finished") or loss.name.endswith("reconstruction_error")
-    length = max(loss.curve.epochs[-1] - loss.curve.epochs[0], (loss.curve.batches[-1] - loss.curve.batches[0]) / 100)
-    return float(min(0.03 if is_rough else 0.5, 0.05 * length))
+    if case.run.status not in (None, "finished") or loss.name.endswith("reconstruction_error"):
+        return min(0.03, by_length)
+    share = remedies.compare_with_usual_rate(case)
+    return 0.75 if share < 0.01 else min(0.5 if share < 1 else 0.25, by_length)
 
 
 def _measure_effort(case: Case, loss: Loss) -> np.ndarray:
@@ -166,11 +172,16 @@ def find_overfitting(case: Case) -> Finding | None:
     scatter = np.median(np.abs(np.diff(values[turn:], 2))) / np.sqrt(len(end))
     low = np.median(smooth[max(0, turn - 1) : turn + 2])  # One lucky record is no turn.
     high = min(np.median(end), max(end[-1], end[-1 - len(end) // 4]))  # Nor is a hump that has passed.
-    if high - low <= max(0.07 * abs(low), 0.015 * (loss.first - low), 2 * scatter):
+    # A climb that goes on from record to record is believed sooner.
+    climb = values[turn:]
+    is_steady = len(climb) >= 8 and high > low and np.corrcoef(np.arange(len(climb)), climb)[0, 1] > 0.8
+    of_low, of_gain = (0.04, 0.01) if is_steady else (0.07, 0.015)
+    if high - low <= max(of_low * abs(low), of_gain * (loss.first - low), 2 * scatter):
         return None
     epoch = loss.curve.get_epoch(best)
     evidence = [
-        f"{loss.name} was lowest in epoch {epoch}, at {show(values[best])}, and has risen to {show(values[-1])}."
+        f"{loss.name} was lowest in epoch {epoch}, at {show_number(values[best])}, "
+        f"and has risen to {show_number(values[-1])}."
     ]
     channels = [loss.name]
     trained = [each.name for each in case.losses if not each.is_held_out] or ["running_objective"]
@@ -178,7 +189,7 @@ def find_overfitting(case: Case) -> Finding | None:
         then = float(np.interp(loss.curve.batches[best], curve.batches, curve.values))
         if not curve.values[-1] < then:
             return None
-        evidence.append(f"Meanwhile {trained[0]} fell from {show(then)} to {show(curve.values[-1])}.")
+        evidence.append(f"Meanwhile {trained[0]} fell from {show_number(then)} to {show_number(curve.values[-1])}.")
         channels.insert(0, trained[0])
     more = Remedy("To get further, add data, weight decay or dropout, or use a smaller model.")
     cures = remedies.offer(remedies.stop_early(case, loss.name), more)

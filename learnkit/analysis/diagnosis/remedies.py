@@ -9,7 +9,7 @@ from torch import nn
 from yaml import SequenceNode
 
 from learnkit.analysis.diagnosis.case import Case
-from learnkit.analysis.diagnosis.findings import Remedy, show
+from learnkit.analysis.diagnosis.findings import Remedy
 from learnkit.analysis.diagnosis.parts import Part
 from learnkit.config.syntax import dump, entries
 from learnkit.layers import ConvElemwise, ConvRectifiedLinear, RectifiedLinear
@@ -17,6 +17,7 @@ from learnkit.layers.affine import Affine
 from learnkit.layers.convolution import Convolution
 from learnkit.layers.weighted import Weighted
 from learnkit.models import Autoencoder
+from learnkit.wording import show_number
 
 _USUAL_RATE, _USUAL_ADAPTIVE_RATE = 0.05, 0.003
 
@@ -34,15 +35,21 @@ def find_rates(case: Case) -> dict[str, float]:
     return {} if recorded is None else {"algorithm.learning_rate": float(recorded.values.max())}
 
 
+def compare_with_usual_rate(case: Case) -> float:
+    """The highest rate, as a multiple of one that suits most runs of this kind; 1 if there is none."""
+    usual = _find_usual_rate(case)
+    return max(find_rates(case).values(), default=usual) / usual
+
+
 def lower_rate(case: Case) -> Remedy | None:
     rates = {path: min(rate / 10, _find_usual_rate(case)) for path, rate in find_rates(case).items() if rate}
     return _remedy(case, f"Lower the learning rate{_tell_rates(case)}", rates)
 
 
 def raise_rate(case: Case, factor: float) -> Remedy | None:
-    """By ``factor``, but to no more than is usual, and at least tenfold."""
-    usual = _find_usual_rate(case)
-    rates = {path: max(10 * rate, min(factor * rate, usual)) or usual for path, rate in find_rates(case).items()}
+    """By ``factor``, but to no more than is usual, and at least tenfold, or threefold from a usual rate."""
+    usual, least = _find_usual_rate(case), 10 if compare_with_usual_rate(case) < 1 else 3
+    rates = {path: max(least * rate, min(factor * rate, usual)) or usual for path, rate in find_rates(case).items()}
     return _remedy(case, f"Raise the learning rate{_tell_rates(case)}", rates)
 
 
@@ -85,7 +92,7 @@ def scale_inputs(case: Case) -> Remedy | None:
     """Scaling the first layer's weights and steps does the same as scaling the data, and needs no other dataset."""
     if (size := case.survey.get("input_rms", 0)) < 5:
         return None
-    advice = f"The inputs are about {show(size)} in size. Standardise them with a dataset.preprocessor"
+    advice = f"The inputs are about {show_number(size)} in size. Standardise them with a dataset.preprocessor"
     first = next((part for part in case.parts if list(part.module.parameters(recurse=False))), None)
     if not (first and first.path and isinstance(first.module, Weighted)):
         return Remedy(f"{advice}.")
@@ -176,4 +183,4 @@ def _find_usual_rate(case: Case) -> float:
 
 
 def _tell_rates(case: Case) -> str:
-    return f" from {' and '.join(map(show, find_rates(case).values()))}"
+    return f" from {' and '.join(map(show_number, find_rates(case).values()))}"

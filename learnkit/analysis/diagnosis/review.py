@@ -27,7 +27,8 @@ def review(trains: Sequence[Train]) -> str:
         if train.run_dir is None or not (folder := RunFolder(train.run_dir)).holds_run():
             continue
         try:
-            _keep_survey(train, folder)
+            if not any(_share_weights(train, later) for later in trains[number:]):
+                _keep_survey(train, folder)
         except Exception as error:
             log.warning("The diagnosis goes by the channels alone, as counting units failed: %r", error)
         try:
@@ -41,11 +42,16 @@ def review(trains: Sequence[Train]) -> str:
     return text and printable(f"{text}\n", keep="\n")
 
 
+def _share_weights(train: Train, later: Train) -> bool:
+    """If so, the model in memory is no longer the one that ``train`` saved."""
+    return not set(train.model.parameters()).isdisjoint(later.model.get_params())
+
+
 def _keep_survey(train: Train, folder: RunFolder) -> None:
     """Training on rewrites the summary without it, so it is never out of date."""
     with folder.locked(), contextlib.ExitStack() as stack:
         summary = folder.read_summary()
         if train.algorithm and summary.get("status") == "finished" and "survey" not in summary:
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
-            torch.set_default_dtype(getattr(torch, summary["dtype"]))
+            torch.set_default_dtype(torch.float64 if summary["dtype"] == "float64" else torch.float32)
             folder.write_summary(summary | {"survey": survey(train.model, train.dataset, train.algorithm)})

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from learnkit.algorithms import TrainingAlgorithm
+from learnkit.analysis.channels import rank_dataset
 from learnkit.analysis.diagnosis.parts import Activation, list_parts
 from learnkit.datasets import Dataset
 from learnkit.engine.settings import find_device
@@ -25,12 +26,15 @@ from learnkit.spaces.arrays import to_device
 
 FLAT = 0.98
 """Beyond this, ``tanh`` has less than 4% of its steepest slope."""
-_EXAMPLES_FOR_UNITS, _EXAMPLES_FOR_CONFUSIONS = 1000, 10_000
+_EXAMPLES_FOR_UNITS, _EXAMPLES_FOR_CONFUSIONS, _FEWEST_EXAMPLES = 1000, 10_000, 100
 _MOST_CLASSES = 100
 
 
 def survey(model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> dict[str, Any]:
-    """How the units answer to some training examples, and for a classifier which classes it confuses."""
+    """How the units answer to some training examples, and for a classifier which classes it confuses.
+
+    Neither pass takes more examples than training did, so it costs less than the run.
+    """
     with model.monitor.evaluating(), torch.no_grad():
         return _survey_units(model, dataset, algorithm) | _survey_confusions(model, algorithm)
 
@@ -99,20 +103,30 @@ def _survey_confusions(model: Model, algorithm: TrainingAlgorithm) -> dict[str, 
     ends_in_softmax = isinstance(model, MLP) and isinstance(model.layers[-1], Softmax)
     if not (ends_in_softmax or getattr(model, "classifies", False) or getattr(model.recipe, "classes", None)):
         return {}
-    name = min(datasets, key=lambda each: (not each.startswith("val"), each.startswith("train")))
+    name = min(datasets, key=rank_dataset)
     specs = CompositeSpace([model.get_input_space(), space]), (model.get_input_source(), model.get_target_source())
     if model.get_target_source() not in datasets[name].get_sources():
         return {}
-    batches = _read(model, datasets[name], algorithm, specs, algorithm.monitor_iteration_mode, _EXAMPLES_FOR_CONFUSIONS)
+    examples = min(_count_monitored(algorithm) or _EXAMPLES_FOR_CONFUSIONS, _EXAMPLES_FOR_CONFUSIONS)
+    batches = _read(model, datasets[name], algorithm, specs, algorithm.monitor_iteration_mode, examples)
     counts = torch.stack([reduce_alone(metrics.confusion_matrix(model(X), Y)) for X, Y in batches]).sum(0)
     # A row as text keeps the file readable, where a list would take a line for each cell.
     return {"confusions": {"dataset": name, "rows": [" ".join(map(str, row)) for row in counts.tolist()]}}
+
+
+def _count_monitored(algorithm: TrainingAlgorithm) -> int | None:
+    """The most examples of a dataset that a record visits, if there is a limit."""
+    size, batches = algorithm.monitoring_batch_size, algorithm.monitoring_batches
+    if size is None and batches is None:
+        size, batches = algorithm.batch_size, algorithm.batches_per_iter
+    return size and batches and size * batches
 
 
 def _read(
     model: Model, dataset: Dataset, algorithm: TrainingAlgorithm, specs: DataSpecs, mode: str, examples: int
 ) -> Iterator[Batch]:
     """Batches of about so many ``examples`` in all, of a size that is known to fit in memory."""
+    examples = min(examples, max(model.monitor.get_examples_seen(), _FEWEST_EXAMPLES))
     size = algorithm.batch_size or min(examples, len(dataset))
     limit = -(-examples // size)
     count = limit if mode.startswith("random_") else None

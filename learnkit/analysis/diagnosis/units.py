@@ -7,10 +7,11 @@ from collections.abc import Callable
 
 from learnkit.analysis.diagnosis import remedies
 from learnkit.analysis.diagnosis.case import Case
-from learnkit.analysis.diagnosis.findings import Finding, name_all, show
+from learnkit.analysis.diagnosis.findings import Finding, name_all
 from learnkit.analysis.diagnosis.parts import Part
 from learnkit.analysis.diagnosis.survey import as_tanh
 from learnkit.models import RBM
+from learnkit.wording import show_number
 
 _DEAD_SHARE, _FLAT_SHARE = 0.5, 0.7
 
@@ -64,7 +65,10 @@ def _show_dead(case: Case, part: Part) -> str | None:
     if top == 0:
         return f"{top_name} is 0: no unit of {part.label} gave anything else for any example."
     if lowest == 0 and mean < 0.05 * top:
-        return f"Most units of {part.label} are silent: {mean_name} is {show(mean)}, against {top_name} {show(top)}."
+        return (
+            f"Most units of {part.label} are silent: "
+            f"{mean_name} is {show_number(mean)}, against {top_name} {show_number(top)}."
+        )
     return None
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from learnkit.analysis.diagnosis import remedies
 from learnkit.analysis.diagnosis.case import Case
-from learnkit.analysis.diagnosis.findings import Finding, Kind, Remedy, name_all, show
+from learnkit.analysis.diagnosis.findings import Finding, Kind, Remedy, name_all
 from learnkit.analysis.diagnosis.parts import Part
+from learnkit.wording import show_number
 
 _GROWN, _SHRUNK, _TINY = 50, 20, 0.01
 _AMPLIFIED, _FADED = 1000, 0.02
@@ -25,9 +26,10 @@ class Norms:
 
     def __str__(self) -> str:
         if self.first is None:
-            return f"The largest norm of a unit's weights in {self.part.label} is {show(self.last)}."
+            return f"The largest norm of a unit's weights in {self.part.label} is {show_number(self.last)}."
         return (
-            f"{self.channel}, the largest norm of a unit's weights, went from {show(self.first)} to {show(self.last)}."
+            f"{self.channel}, the largest norm of a unit's weights, "
+            f"went from {show_number(self.first)} to {show_number(self.last)}."
         )
 
 
@@ -106,5 +108,7 @@ def _report(kind: Kind, title: str, norms: list[Norms], cures: tuple[Remedy, ...
 
 def _report_signal(kind: Kind, title: str, signal: list[tuple[str, float]], cures: tuple[Remedy, ...]) -> Finding:
     (low, below), (high, above) = signal[0], signal[-1]
-    evidence = f"The range of a unit's output goes from {show(below)} in {low} to {show(above)} in {high}."
+    evidence = (
+        f"The range of a unit's output goes from {show_number(below)} in {low} to {show_number(above)} in {high}."
+    )
     return Finding(kind, title, (evidence,), cures, (low, high))

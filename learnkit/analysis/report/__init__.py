@@ -1,6 +1,7 @@
 """One HTML page about one run or several. It holds all that it needs, so it opens offline."""
 
 import base64
+import functools
 import hashlib
 import importlib.resources
 import os
@@ -15,7 +16,7 @@ from learnkit.analysis.runs import open_runs
 from learnkit.errors import InputError
 from learnkit.extras import import_extra
 from learnkit.storage import prepare_to_write, write_atomically
-from learnkit.wording import count
+from learnkit.wording import count, show_number
 
 __all__ = ["write_report"]
 
@@ -44,7 +45,7 @@ def write_report(runs: Place | Iterable[Place], path: Place) -> dict[str, list[F
     template, style, script = ((files / f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js"))
     scripts = [plotly.get_plotlyjs(), script]
     environment = jinja.Environment(autoescape=True, undefined=jinja.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"count": count, "quote": shlex.quote, "number": sections.show_number}
+    environment.filters |= {"count": count, "quote": shlex.quote, "number": functools.partial(show_number, digits=4)}
     drawn = charts.Charts([subject.case for subject in subjects])
     page = environment.from_string(template).render(
         runs=subjects,

@@ -7,25 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from learnkit.analysis.channels import choose_channels, find_judged_channels, group_channels
+from learnkit.analysis.channels import choose_channels, find_judged_channels, group_channels, rank_dataset
 from learnkit.analysis.diagnosis import Finding
 from learnkit.analysis.diagnosis.case import Case
+from learnkit.analysis.panels import COLOURS
 from learnkit.analysis.runs import AXES
+from learnkit.analysis.scales import thin
 
 Chart = dict[str, Any]
 
-_COLOURS = (
-    "#2f6fde",
-    "#e8710a",
-    "#1a9c6b",
-    "#d1416b",
-    "#8a5cd6",
-    "#0e9bb5",
-    "#b58900",
-    "#7a8594",
-    "#a0522d",
-    "#6b9e1f",
-)
 _DASHES = ("solid", "dash", "dot", "dashdot")
 _MOST_VALUES, _FEWEST_PER_CURVE = 2_500_000, 1000
 
@@ -39,7 +29,7 @@ _LAYER_CHARTS = {
 
 
 def choose_colour(number: int) -> str:
-    return _COLOURS[number % len(_COLOURS)]
+    return COLOURS[number % len(COLOURS)]
 
 
 class Charts:
@@ -70,6 +60,7 @@ class Charts:
         lines = [
             {"run": run, "channel": name, "label": name, "colour": choose_colour(place), "dash": "solid"}
             for place, name in enumerate(finding.channels)
+            if len(self._cases[run].records[name].values) > 1  # One point shows nothing.
         ]
         return {"title": "evidence", "lines": lines, "epoch": finding.epoch} if lines else None
 
@@ -101,7 +92,7 @@ class Charts:
                 moments = np.array([getattr(curve, axis) for axis in AXES])
                 if (clock := clocks.setdefault(moments.tobytes(), len(clocks))) == len(packed_clocks):
                     packed_clocks.append({axis: _encode(each, "<f8") for axis, each in zip(AXES, moments, strict=True)})
-                kept = thin(curve.values, self._limit)
+                kept = thin(curve.values, self._limit // 2)
                 places = None if len(kept) == len(curve.values) else _encode(kept, "<u4")
                 channels.append([name, {"clock": clock, "values": _encode(curve.values[kept], "<f4"), "at": places}])
             runs.append(channels)
@@ -118,7 +109,7 @@ class Charts:
                 if members[owner] in case.records
             ]
             # Of several runs, the dataset that matters most is the one to draw solid.
-            held_out_first = sorted(owners, key=lambda owner: (owner == "running", owner.startswith("train")))
+            held_out_first = sorted(owners, key=rank_dataset)
             chart = self._make(quantity, found, self._owners if len(self._cases) == 1 else held_out_first)
             charts.append(chart | {"isLinear": quantity == "learning_rate" and len(self._cases) == 1})
         return charts
@@ -135,16 +126,6 @@ class Charts:
                 look = {"label": text, "colour": choose_colour(run), "dash": _DASHES[place % len(_DASHES)]}
             lines.append({"run": run, "channel": channel, **look})
         return {"title": title, "lines": lines, "epoch": None}
-
-
-def thin(values: np.ndarray, limit: int) -> np.ndarray:
-    """The places of about ``limit`` values: both ends, and the extremes of each stretch, so no spike is lost."""
-    if len(values) <= limit:
-        return np.arange(len(values))
-    width = -(-2 * len(values) // limit)
-    stretches = np.pad(values, (0, -len(values) % width), mode="edge").reshape(-1, width)
-    starts = np.arange(len(stretches)) * width
-    return np.unique([0, len(values) - 1, *(starts + stretches.argmin(1)), *(starts + stretches.argmax(1))])
 
 
 def _encode(values: np.ndarray, dtype: str) -> str:

@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from yaml import Node, ScalarNode, SequenceNode
 
-from learnkit.analysis.channels import choose_channels, find_judged_channels, is_statistic, should_rise
+from learnkit.analysis.channels import choose_channels, find_judged_channels, is_statistic, rank_dataset, should_rise
 from learnkit.analysis.diagnosis import examine
 from learnkit.analysis.diagnosis.case import Case
 from learnkit.analysis.diagnosis.parts import Part
 from learnkit.analysis.filters import find_filters
+from learnkit.analysis.inspection import count_parameters
 from learnkit.analysis.pictures import Matrix
 from learnkit.analysis.report.charts import choose_colour
 from learnkit.analysis.runs import Run
@@ -67,7 +68,7 @@ class Subject:
 
     @property
     def parameters(self) -> int | None:
-        return None if self.case.model is None else sum(each.numel() for each in self.case.model.parameters())
+        return None if self.case.model is None else count_parameters(self.case.model)
 
     @functools.cached_property
     def filters(self) -> dict[str, Any] | None:
@@ -90,7 +91,7 @@ class Subject:
         arrays = getattr(getattr(self.case.model, "monitor", None), "arrays", {})
         names = [name for name, each in arrays.items() if name.endswith("confusion_matrix") and each.array_record]
         if names:
-            name = min(names, key=lambda each: (not each.startswith("val"), each.startswith("train")))
+            name = min(names, key=rank_dataset)
             dataset, epoch = name.removesuffix("confusion_matrix").rstrip("_"), arrays[name].epoch_record[-1]
             counts = np.asarray(arrays[name].array_record[-1])
         elif surveyed := self.case.survey.get("confusions"):
@@ -114,7 +115,7 @@ def compare_results(subjects: Sequence[Subject]) -> list[dict[str, Any]]:
         name for name in choose_channels(names, judged) if not name.endswith("learning_rate") and not is_statistic(name)
     ]
     rows = []
-    for name in sorted(chosen, key=lambda each: each.startswith(("train", "running")))[:_MOST_RESULTS]:
+    for name in sorted(chosen, key=rank_dataset)[:_MOST_RESULTS]:
         rises, cells = judged.get(name, should_rise(name)), []
         for curve in (subject.case.records.get(name) for subject in subjects):
             best = None if curve is None else curve.find_best(rises)
@@ -184,7 +185,7 @@ def _describe_layer(subject: Subject, part: Part) -> dict[str, Any]:
         "run": subject,
         "kind": type(part.module).__name__,
         "output": vars(part.module).get("output_space"),
-        "parameters": sum(each.numel() for each in part.module.parameters()),
+        "parameters": count_parameters(part.module),
         "activation": part.activation,
         "units": subject.case.survey.get("layers", {}).get(part.name) if part.activation else None,
         "histogram": _count_weights(matrices[0]) if matrices else None,
@@ -198,7 +199,3 @@ def _count_weights(weights: torch.Tensor) -> dict[str, Any] | None:
     reach = float(np.abs(values).max()) or 1.0
     counts = np.histogram(values / reach, _BINS, (-1, 1))[0]
     return {"reach": reach, "deviation": float(values.std()), "heights": (counts / counts.max()).tolist()}
-
-
-def show_number(number: float) -> str:
-    return f"{number:,.0f}" if 10_000 <= abs(number) < 1e9 else f"{number:.4g}"

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from yaml import MappingNode, Node, ScalarNode
 
+from learnkit.analysis.nodes import get_phases, is_instance, put
 from learnkit.analysis.sweeping.folds import hold_out_fold
-from learnkit.analysis.sweeping.nodes import get_phases, is_instance, put
 from learnkit.compat.environment import describe_train_file
 from learnkit.config import Config, ConfigError, Problem
 from learnkit.config.paths import find_read_paths

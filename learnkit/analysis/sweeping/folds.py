@@ -8,7 +8,7 @@ import copy
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from learnkit.analysis.sweeping.nodes import get_phases, is_instance, make, put
+from learnkit.analysis.nodes import get_phases, is_instance, make, put
 from learnkit.config import Resolver
 from learnkit.config.compare import compare
 from learnkit.config.problems import error_at

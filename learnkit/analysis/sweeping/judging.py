@@ -2,11 +2,10 @@
 
 import dataclasses
 import logging
-import re
 from collections.abc import Sequence
 from typing import Self
 
-from learnkit.analysis.channels import is_statistic, should_rise
+from learnkit.analysis.channels import is_statistic, should_fall, should_rise
 from learnkit.analysis.sweeping.folds import FOLD
 from learnkit.costs import NullDataSpecsMixin, SumOfCosts
 from learnkit.errors import InputError, suggest
@@ -15,8 +14,6 @@ from learnkit.termination.base import walk_criteria
 from learnkit.train import Train
 
 log = logging.getLogger(__name__)
-
-_FALLS = re.compile(r"(^|_)(objective|misclass|nll|error|loss|cost|mse|rmse|mae|mape|perplexity|bpc|kl|term_\d+\w*)$")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +73,7 @@ def choose_judge(offer: Offer, channel: str | None, higher_is_better: bool | Non
         return Judge(channel, higher_is_better)
     if own and own.channel == channel:
         return own
-    if not (should_rise(channel) or _FALLS.search(channel)):
+    if not (should_rise(channel) or should_fall(channel)):
         raise InputError(f"Say which way is better: --minimize {channel} or --maximize {channel}.")
     return Judge(channel, should_rise(channel))
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import torch
 
+from learnkit.analysis.nodes import list_paths
 from learnkit.analysis.sweeping.axes import Axis, Choices, read_axes
 from learnkit.analysis.sweeping.experiment import Experiment
-from learnkit.analysis.sweeping.nodes import list_paths
 from learnkit.analysis.sweeping.pool import Pool
 from learnkit.analysis.sweeping.preflight import check_values, rehearse
 from learnkit.analysis.sweeping.records import PLAN, Options, Plan, SweepFolder, Trial
@@ -145,7 +145,7 @@ def _read_axes(experiment: Experiment, options: Options) -> list[Axis]:
 def _suggest_whole_paths(experiment: Experiment, axes: list[Axis]) -> None:
     """For one who wrote only the end of a path, as the table of results does."""
     root = experiment.configure({}).root
-    paths = list(list_paths(root))
+    paths = list_paths(root)
     for path in (axis.path for axis in axes if axis.path.partition(".")[0] not in entries(root)):
         if whole := [each for each in paths if each.endswith(f".{path}")]:
             raise InputError(f"--vary needs the whole path of {path}. Did you mean {' or '.join(whole[:3])}?")

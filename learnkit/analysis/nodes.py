@@ -13,11 +13,18 @@ def get_phases(root: Node) -> list[Node]:
     return list(root.value) if isinstance(root, SequenceNode) else [root]
 
 
-def list_paths(node: Node) -> Iterator[str]:
-    """The path of each value below ``node``."""
-    for step, child in entries(node).items():
-        yield step
-        yield from (f"{step}.{rest}" for rest in list_paths(child))
+def list_paths(root: Node) -> dict[str, Node]:
+    """The nodes below ``root``, by the paths that ``--set`` takes. An alias is listed, but not what is in it."""
+    seen = {id(root)}
+
+    def descend(node: Node, above: str) -> Iterator[tuple[str, Node]]:
+        for key, child in entries(node).items():
+            yield above + key, child
+            if id(child) not in seen:
+                seen.add(id(child))
+                yield from descend(child, f"{above}{key}.")
+
+    return dict(descend(root, ""))
 
 
 def is_instance(node: Node, kind: type, resolver: Resolver) -> bool:
