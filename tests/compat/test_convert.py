@@ -20,7 +20,8 @@ from tests.helpers import ROOT, assert_same_run, records, small_run
 CASES = ROOT / "tests" / "conformance" / "cases"
 SAMPLES = ROOT / "tests" / "compat" / "pickles" / "samples"
 RECORDS = sorted(CASES.rglob("*.json"))
-QUICK = {record for folder in CASES.iterdir() for record in sorted(folder.glob("*.json"))[-1:]}
+QUICK_FOLDERS = [folder for folder in CASES.iterdir() if folder.name not in ("noise", "vae")]
+QUICK = {record for folder in QUICK_FOLDERS for record in sorted(folder.glob("*.json"))[-1:]}
 SHORT = {
     "SGD": ("training_algorithms.sgd", "algorithms"),
     "Momentum": ("training_algorithms.learning_rule", "rules"),
@@ -61,6 +62,7 @@ def test_a_converted_case_gives_the_same_records(record, command, float64, monke
     assert_same_run(train(f"new/today_{name}" for name in names), train(record.parent / name for name in names))
 
 
+@pytest.mark.slow
 def test_every_case_loses_its_old_names_and_keeps_its_comments():
     for config in CASES.rglob("*.yaml"):
         old = config.read_text()

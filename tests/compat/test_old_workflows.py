@@ -32,13 +32,13 @@ def data(isolated):
 
 
 def test_remap_moves_what_is_read_and_what_is_written(command, monkeypatch):
-    monkeypatch.setenv("SCRATCH", "/u/ann")
+    monkeypatch.setenv("SCRATCH", "/u/lab")
     saving = "save_freq: 1, save_path: '${SCRATCH}/models/m.pkl'"
-    Path("old.yaml").write_text(spell_train(DATA % "/u/ann/sets//blobs.npz", rest=saving))
+    Path("old.yaml").write_text(spell_train(DATA % "/u/lab/sets//blobs.npz", rest=saving))
     status, _, err = command("check", "old.yaml")
-    assert status == 2 and "add --remap /u/ann/sets/=FOLDER" in err
+    assert status == 2 and "add --remap /u/lab/sets/=FOLDER" in err
 
-    remap = ["--remap", "/u/ann=out", "--remap", "/u/ann/sets/=data", "--remap", "/u/an=elsewhere"]
+    remap = ["--remap", "/u/lab=out", "--remap", "/u/lab/sets/=data", "--remap", "/u/an=elsewhere"]
     status, _, err = command("check", "old.yaml", *remap)
     assert status == 0 and err.count("nothing to remap") == 1 and "'/u/an'" in err
     status, out, _ = command("train", "old.yaml", *remap, "--time-budget", 0)
@@ -49,9 +49,9 @@ def test_remap_moves_what_is_read_and_what_is_written(command, monkeypatch):
 
 
 def test_remap_takes_windows_paths_and_leaves_keys_and_other_text():
-    text = r"{'C:\ann': ['C:\ann\a\b.csv', 'C:/ann/c', 'C:\annex', 'see C:\ann', !pkl: 'C:\ann\blobs.pkl']}"
-    *texts, dataset = learnkit.load_yaml(text, remap={"C:\\ann": "data"})["C:\\ann"]
-    assert texts == ["data/a/b.csv", "data/c", "C:\\annex", "see C:\\ann"] and len(dataset) == 40
+    text = r"{'C:\lab': ['C:\lab\a\b.csv', 'C:/lab/c', 'C:\label', 'see C:\lab', !pkl: 'C:\lab\blobs.pkl']}"
+    *texts, dataset = learnkit.load_yaml(text, remap={"C:\\lab": "data"})["C:\\lab"]
+    assert texts == ["data/a/b.csv", "data/c", "C:\\label", "see C:\\lab"] and len(dataset) == 40
 
 
 def test_a_config_is_put_together_from_parts_with_holes(command):

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 # Arguments that today's classes still take, but have a better name for.
 _PREFERRED = {"learnkit.rules.Momentum": Rename("init_momentum", "momentum")}
+_NOTHING = object()
 
 
 class _MustStay(Exception):
@@ -40,9 +41,12 @@ class _Opaque:
         self.is_known = is_known
 
     def __bool__(self) -> bool:
+        self.require_known()
+        return True
+
+    def require_known(self) -> None:
         if not self.is_known:
             raise _MustStay("its new form depends on a value that is yet to be filled in")
-        return True
 
 
 def rewrite_config(source: Source) -> str:
@@ -68,15 +72,12 @@ class _Rewriter:
                 gone = self._rewrite(node, name)
             except _MustStay as reason:
                 log.warning("%s", Problem.at(self.layout.place(node), f"This keeps its old name, since {reason}."))
-                return self._visit_children(node, [v for k, v in list_entries(node) if k.value in _dropped(name)])
+                gone = [value for key, value in list_entries(node) if key.value in _dropped(name)]
             except InputError as error:
                 place = next((key for key, _ in list_entries(node) if key.value == error.argument), node)
                 self.problems.append(Problem.at(self.layout.place(place), str(error)))
         elif node.tag == MAPPING and self._is_old:
             gone = self._drop_repeated_keys(node)
-        return self._visit_children(node, gone)
-
-    def _visit_children(self, node: Node, gone: list[Node]) -> None:
         for child in children(node):
             if child not in gone:
                 self.visit(child)
@@ -96,7 +97,7 @@ class _Rewriter:
             call = _polish(translate(name, given))
         except InputError as error:
             if isinstance(value := given.get(error.argument or ""), _Opaque):
-                bool(value)
+                value.require_known()
             raise
         gone = self._change_arguments(node, name, given, call.arguments)
         self.layout.replace_within(node, name, _shorten(call.name))
@@ -196,9 +197,9 @@ def _polish(call: Call) -> Call:
     parameters, _ = get_parameters(pkgutil.resolve_name(call.name))
     for key, value in list(arguments.items()):
         if key in parameters and isinstance(value, int | None) and not _fits(parameters[key], value):
-            spellings = [bool(value)] if parameters[key].annotation is bool else [int(value)] if value else []
-            if fitting := [each for each in spellings or [0] * (value is False) if _fits(parameters[key], each)]:
-                arguments[key] = fitting[0]
+            respelt = bool(value) if parameters[key].annotation is bool else None if value is None else int(value)
+            if _fits(parameters[key], respelt):
+                arguments[key] = respelt
             elif value is None and parameters[key].default is not Parameter.empty:
                 del arguments[key]
     return Call(call.name, arguments)
@@ -212,7 +213,7 @@ def _holds(value: Any, part: Any) -> bool:
     return value is part or (isinstance(value, Call) and any(_holds(each, part) for each in value.arguments.values()))
 
 
-def _spell(value: Any, marked: Any = _holds) -> str:
+def _spell(value: Any, marked: Any = _NOTHING) -> str:
     """``value`` as YAML on one line, with a null character where ``marked`` stands in it."""
     if value is marked:
         return "\0"
