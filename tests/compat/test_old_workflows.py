@@ -38,9 +38,9 @@ def test_remap_moves_what_is_read_and_what_is_written(command, monkeypatch):
     status, _, err = command("check", "old.yaml")
     assert status == 2 and "add --remap /u/lab/sets/=FOLDER" in err
 
-    remap = ["--remap", "/u/lab=out", "--remap", "/u/lab/sets/=data", "--remap", "/u/an=elsewhere"]
+    remap = ["--remap", "/u/lab=out", "--remap", "/u/lab/sets/=data", "--remap", "/u/la=elsewhere"]
     status, _, err = command("check", "old.yaml", *remap)
-    assert status == 0 and err.count("nothing to remap") == 1 and "'/u/an'" in err
+    assert status == 0 and err.count("nothing to remap") == 1 and "'/u/la'" in err
     status, out, _ = command("train", "old.yaml", *remap, "--time-budget", 0)
     assert status == 0 and command(*shlex.split(out.splitlines()[-1])[1:]).status == 0
     model = learnkit.load("out/models/m.pkl")
