@@ -13,11 +13,13 @@ import numpy as np
 from learnkit.analysis.array_files import is_array_file, open_array, open_mask
 from learnkit.analysis.predictor import Predictor, unpad
 from learnkit.analysis.sequences import Example, gather, read_arrays, read_rows, read_text
+from learnkit.datasets import DenseDesignMatrix
 from learnkit.datasets.tables.columns import Surprises
 from learnkit.datasets.tables.reading import PIECE_CELLS, is_frame, stream_table
 from learnkit.datasets.tables.recipe import report_surprises, require_targets
 from learnkit.datasets.tables.table import ReadOptions, Table
 from learnkit.errors import InputError
+from learnkit.loading import load
 from learnkit.spaces.arrays import as_array
 
 log = logging.getLogger(__name__)
@@ -38,7 +40,7 @@ class Examples:
     """Where raw examples are.
 
     Args:
-        source: A table, ``.npy``, ``.npz`` or HDF5 file, a DataFrame or an array.
+        source: A table, ``.npy``, ``.npz`` or HDF5 file, a saved design matrix, a DataFrame or an array.
         targets: For evaluation: a column of the table, an array of the file, an ``.npy`` file or an array.
         id_column: The column that names the rows; by default, the one that did in training.
         key: The array of an HDF5 or ``.npz`` file that holds the inputs.
@@ -59,6 +61,9 @@ class Examples:
 
     def read(self, predictor: Predictor, with_targets: bool = False) -> Iterator[Piece]:
         """The examples in order, in at least one piece. What surprised the encodings is logged at the end."""
+        if _is_path(self.source) and ".pkl" in Path(self.source).suffixes[-2:]:
+            yield from self._open_dataset(predictor).read(predictor, with_targets)
+            return
         is_table = is_frame(self.source) or (_is_path(self.source) and not is_array_file(Path(self.source)))
         for option in ("key", "split") if is_table else ("id_column",):
             if getattr(self, option) is not None:
@@ -70,6 +75,14 @@ class Examples:
         surprises = Surprises()
         yield from (self._read_table if is_table else self._read_arrays)(predictor, with_targets, surprises)
         report_surprises(self.name, surprises)
+
+    def _open_dataset(self, predictor: Predictor) -> "Examples":
+        """The arrays of a saved design matrix, which is how Pylearn2's projects kept their test sets."""
+        if not isinstance(dataset := load(self.source), DenseDesignMatrix):
+            raise InputError(f"{self.name} holds a {type(dataset).__name__}, not a DenseDesignMatrix of examples.")
+        if dataset.get_recipe() is not None and predictor.preprocessor is not None:
+            raise InputError(f"{self.name} is preprocessed, and the model would do that again. Give the raw examples.")
+        return dataclasses.replace(self, source=dataset.X, targets=dataset.y if self.targets is None else self.targets)
 
     def _read_sequences(self, predictor: Predictor, with_targets: bool, is_table: bool) -> Iterator[Example]:
         source, targets = self.source, self.targets

@@ -5,11 +5,14 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from learnkit.analysis.channels import find_judged_channels, match_channels, should_rise
 from learnkit.analysis.runs import Curve, open_run
+from learnkit.datasets import Dataset, Pipeline, Preprocessor
+from learnkit.datasets.base import count_examples
 from learnkit.layers import Layer
 from learnkit.monitoring import Monitor
 from learnkit.storage.unpickler import StandIn
@@ -21,8 +24,11 @@ def inspect_model(path: str | os.PathLike[str], channels: Sequence[str] | str | 
     For a folder the channels are those of the whole run, which may have gone on after its best model.
     ``channels`` are globs that choose among them. A number that is not finite is ``None``.
     A class that is missing or not allowed does not stop it: it is listed under ``missing_classes``, and not run.
+    For a saved dataset or preprocessor it gives the ``examples``, ``sources`` and ``arrays`` instead.
     """
     run = open_run(path)
+    if isinstance(run.saved, Dataset | Preprocessor):
+        return {"format": 1, "file": str(run.model_file), **_describe_data(run.saved)}
     model, judged = run.model, find_judged_channels(run.config)
     monitor = vars(model).get("monitor")
     monitor = monitor if isinstance(monitor, Monitor) else Monitor(model)
@@ -53,6 +59,23 @@ def inspect_model(path: str | os.PathLike[str], channels: Sequence[str] | str | 
     }
 
 
+def _describe_data(data: Dataset | Preprocessor) -> dict[str, Any]:
+    parts = {f"{index}.": item for index, item in enumerate(data.items)} if isinstance(data, Pipeline) else {"": data}
+    arrays = [
+        {"name": f"{prefix}{name}", **_describe_values(torch.from_numpy(value.astype(np.float64)))}
+        for prefix, part in parts.items()
+        for name, value in vars(part).items()
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    ]
+    sources = data.get_sources() if isinstance(data, Dataset) else {}
+    return {
+        "class": type(data).__name__,
+        "examples": count_examples(data) if isinstance(data, Dataset) else None,
+        "sources": {name: repr(space) for name, space in sources.items()},
+        "arrays": arrays,
+    }
+
+
 def _is_layer(module: nn.Module) -> bool:
     """Anything but a mere container."""
     return isinstance(module, Layer | StandIn) or bool(module._parameters) or not module._modules
@@ -78,14 +101,15 @@ def _describe_layer(name: str, layer: nn.Module) -> dict[str, Any]:
 
 
 def _describe_parameter(name: str, parameter: torch.Tensor) -> dict[str, Any]:
+    return {"name": name, "frozen": not parameter.requires_grad, **_describe_values(parameter)}
+
+
+def _describe_values(array: torch.Tensor) -> dict[str, Any]:
     values = (
-        (parameter.abs() if parameter.is_complex() else parameter).detach().double()
-        if parameter.numel()
-        else torch.tensor(math.nan)
+        (array.abs() if array.is_complex() else array).detach().double() if array.numel() else torch.tensor(math.nan)
     )
     statistics = {"mean": values.mean(), "std": values.std(correction=0), "min": values.min(), "max": values.max()}
-    facts = {"name": name, "shape": list(parameter.shape), "frozen": not parameter.requires_grad}
-    return facts | {key: _number(float(v)) for key, v in statistics.items()}
+    return {"shape": list(array.shape)} | {key: _number(float(v)) for key, v in statistics.items()}
 
 
 def _describe_channel(curve: Curve, higher_is_better: bool) -> dict[str, Any]:

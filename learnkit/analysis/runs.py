@@ -98,18 +98,22 @@ class Run:
         return next((file for file in files if file.exists()), None)
 
     @functools.cached_property
-    def model(self) -> Any:
-        """The model, in evaluation mode. In place of a class that has not been imported it has a ``StandIn``."""
-        from torch import nn
-
+    def saved(self) -> Any:
+        """What the model file holds. In place of a class that has not been imported it has a ``StandIn``."""
         from learnkit.loading.models import load_with_stand_ins
 
         if self.model_file is None:
             raise InputError(f"{self.path} has no model yet.")
-        model = load_with_stand_ins(self.model_file)
-        if not isinstance(model, nn.Module):
-            raise InputError(f"{self.model_file} holds a {type(model).__name__}, not a model.")
-        return model.eval()
+        return load_with_stand_ins(self.model_file)
+
+    @functools.cached_property
+    def model(self) -> Any:
+        """That model, in evaluation mode."""
+        from torch import nn
+
+        if not isinstance(self.saved, nn.Module):
+            raise InputError(f"{self.model_file} holds a {type(self.saved).__name__}, not a model.")
+        return self.saved.eval()
 
     def find_missing_classes(self) -> list[str]:
         """The paths of the classes for which the model has a ``StandIn``."""

@@ -30,6 +30,9 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(facts, indent=2))
         return
+    if "arrays" in facts:
+        _show_data(facts)
+        return
     _show_model(facts)
     shown = {name: each for name, each in facts["channels"].items() if arguments.channels or not is_statistic(name)}
     _show_channels(shown)
@@ -51,13 +54,26 @@ def _show_model(facts: dict[str, Any]) -> None:
     if len(layers) == 1 or layers[-1][2] != facts["output_space"]:
         layers.append(["(output)", "", facts["output_space"], ""])
     print_table(["layer", "class", "output", "parameters"], layers)
+    _show_values("parameter", facts["parameters"])
+
+
+def _show_data(facts: dict[str, Any]) -> None:
+    size = "" if facts["examples"] is None else f" with {count(facts['examples'], 'example')}"
+    _say(f"{facts['file']}: {facts['class']}{size}")
+    if facts["sources"]:
+        print_table(["source", "space"], [list(pair) for pair in facts["sources"].items()])
+    if facts["arrays"]:
+        _show_values("array", facts["arrays"])
+
+
+def _show_values(kind: str, arrays: list[dict[str, Any]]) -> None:
     statistics = ["mean", "std", "min", "max"]
-    parameters = [
-        [each["name"] + " (frozen)" * each["frozen"], "x".join(map(str, each["shape"])) or "scalar"]
+    rows = [
+        [each["name"] + " (frozen)" * each.get("frozen", False), "x".join(map(str, each["shape"])) or "scalar"]
         + [_spell_gap(each[key]) for key in statistics]
-        for each in facts["parameters"]
+        for each in arrays
     ]
-    print_table(["parameter", "shape", *statistics], parameters)
+    print_table([kind, "shape", *statistics], rows)
 
 
 def _show_channels(channels: dict[str, Any]) -> None:

@@ -31,7 +31,7 @@ from learnkit.datasets.tables.dataset import TableDataset
 from learnkit.datasets.tables.recipe import TableRecipe
 from learnkit.datasets.text import TextDataset, Vocabulary, python_reference
 from learnkit.datasets.torch_dataset import TorchDataset
-from learnkit.datasets.transformer import Binarizer, TransformerDataset
+from learnkit.datasets.transformer import BernoulliSampler, Binarizer, TransformerDataset
 from learnkit.datasets.vector_spaces import VectorSpacesDataset
 
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "MNIST",
     "ZCA",
     "AugmentedDataset",
+    "BernoulliSampler",
     "Binarizer",
     "CSVDataset",
     "CategoryColumn",

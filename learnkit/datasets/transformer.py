@@ -155,8 +155,8 @@ class Binarizer(TransformerDataset):
     def __init__(self, raw: Dataset, seed: Seed | None = None) -> None:
         rng = make_rng(seed, 2045)
         # Training has a stream of its own, so that monitoring the same dataset does not disturb it.
-        self.training_sampler = _Bernoulli(np.random.RandomState(rng.randint(2**31)))
-        super().__init__(raw, _Bernoulli(rng), space_preserving=True)
+        self.training_sampler = BernoulliSampler(np.random.RandomState(rng.randint(2**31)))
+        super().__init__(raw, BernoulliSampler(rng), space_preserving=True)
 
     def for_training(self) -> Self:
         view = super().for_training()
@@ -164,7 +164,9 @@ class Binarizer(TransformerDataset):
         return view
 
 
-class _Bernoulli:
+class BernoulliSampler:
+    """The transformer of a :class:`Binarizer`."""
+
     def __init__(self, rng: np.random.RandomState) -> None:
         self.rng = rng
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import learnkit
+from learnkit.analysis import evaluate
 from learnkit.compat.names import NAMES
 from learnkit.datasets import DenseDesignMatrix
 from learnkit.spaces import VectorSpace
@@ -106,3 +107,24 @@ def test_the_commands_take_it(command, name):
     assert outcome.status == 0
     if name == "mlp":
         assert json.loads(outcome.out)["metrics"]["nll"] == pytest.approx(facts["channels"]["valid_objective"][-1])
+
+
+def test_inspect_shows_a_dataset_and_a_preprocessor(command):
+    assert "DenseDesignMatrix with 100 examples" in command("inspect", SAMPLES / "dataset.pkl").out
+    found = json.loads(command("inspect", SAMPLES / "zca.pkl", "--json").out)["arrays"]
+    sums = {each["name"]: each["mean"] * np.prod(each["shape"]) for each in found}
+    assert sums == pytest.approx({each["name"]: each["sum"] for each in read_facts("zca")["parameters"]})
+
+
+def test_a_model_is_evaluated_on_a_pickled_dataset(command):
+    model, file = SAMPLES / "convnet.pkl", SAMPLES / "dataset.pkl"
+    dataset = learnkit.load(file)
+    found = json.loads(command("evaluate", model, file, "--json").out)
+    assert (found["examples"], found["metrics"]) == (100, evaluate(model, dataset.X, dataset.y)["metrics"])
+    assert "holds a ZCA" in command("predict", model, SAMPLES / "zca.pkl").err
+
+    dataset.apply_preprocessor(zca := learnkit.load(SAMPLES / "zca.pkl"))
+    learnkit.save("white.pkl", dataset)
+    (whitening := learnkit.load(model)).recipe = zca
+    with pytest.raises(learnkit.InputError, match="would do that again"):
+        learnkit.predict(whitening, "white.pkl")
