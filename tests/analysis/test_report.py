@@ -120,6 +120,7 @@ class TestInBrowser:
         assert any(" --set" in flags for flags in remedies)
         assert [text.strip() for text in visit().locator(".finding code").all_inner_texts()] == remedies
 
+    @pytest.mark.slow
     def test_markup_stays_text(self, train, command, visit):
         quoted, folder = "'" + MARKUP.replace("'", "''") + "'", MARKUP.replace("/", "")
         monitored = f"algorithm.monitoring_dataset={{{quoted}: *train}}"

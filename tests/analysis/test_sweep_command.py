@@ -262,6 +262,7 @@ def test_only_a_search_needs_optuna(run, monkeypatch):
     assert "of the extra 'sweep'" in run("--vary", f"{RATE}=0.01..1", status=2).err
 
 
+@pytest.mark.slow
 def test_a_search_prunes_and_goes_on_after_a_break_as_it_would_have(run, command):
     search = ["--vary", f"{RATE}=1e-5..1:log", "--set", f"{EPOCHS}=5", "--channel", "valid_y_nll", "--trials", "9"]
     run(*search)
@@ -357,6 +358,7 @@ def test_cross_validation_of_a_table_learns_nothing_from_the_fold(run, command):
     assert_same_model_but_another_score(first, "runs/t-sweep-2/trial-001/fold-2")
 
 
+@pytest.mark.slow
 def test_a_search_over_folds_ranks_by_the_mean_and_prunes_on_the_first(run):
     search = ["--vary", f"{RATE}=1e-5..1:log", "--set", f"{EPOCHS}=3", "--channel", "valid_y_nll", "--trials", "8"]
     run(*search, "--folds", "2")
