@@ -4,7 +4,7 @@ from learnkit.compat.corpora import CIFAR100, TFD, BinarizedMNIST, PennTreebankN
 from learnkit.compat.datasets import RankedCSVDataset, ZCA_Dataset
 from learnkit.compat.energy import grbm_type_1
 from learnkit.compat.models import DropoutMLP
-from learnkit.compat.modules import install
+from learnkit.compat.modules.finder import install
 from learnkit.compat.monitoring import LiveMonitoring, RocAucChannel, get_channel
 from learnkit.compat.rules import AdaDelta, AdaGrad, RMSProp
 from learnkit.compat.sequences import GradientClipping, Softmax

@@ -5,7 +5,8 @@ import os
 import runpy
 import sys
 
-from learnkit.compat.modules import explaining_old_code, install
+from learnkit.compat.modules.diagnosis import explaining_old_code
+from learnkit.compat.modules.finder import install
 from learnkit.errors import InputError
 
 

@@ -76,6 +76,6 @@ def _advise(key: str, unused: list[str], parameters: Collection[str]) -> str:
     if " " in key or key.isdecimal():
         return "Is a comma or colon missing, or one too many?"
     # With --set, a misspelt argument often stands beside the right one.
-    if nearest := difflib.get_close_matches(key, parameters, n=1, cutoff=0.9):
+    if nearest := difflib.get_close_matches(key, parameters, n=1, cutoff=0.85):
         return f"Did you mean {nearest[0]!r}?"
     return suggest(key, unused) if unused else f"It takes {', '.join(parameters) or 'none'}."

@@ -36,9 +36,11 @@ class Trainable(nn.Module):
         return self.fprop(*args, **kwargs)
 
     def get_input_space(self) -> Space:
+        """The space of the batches that it takes."""
         return self._known(self.input_space, "input_space")
 
     def get_output_space(self) -> Space:
+        """The space of the batches that it gives."""
         return self._known(self.output_space, "output_space")
 
     def get_target_space(self) -> Space:
@@ -59,6 +61,7 @@ class Trainable(nn.Module):
         return [as_array(parameter).copy() for parameter in self.get_params()]
 
     def set_param_values(self, values: Sequence[Any]) -> None:
+        """Copy arrays into the parameters, in the order of :meth:`get_params`."""
         wanted, given = [tuple(parameter.shape) for parameter in self.get_params()], [np.shape(v) for v in values]
         if wanted != [tuple(shape) for shape in given]:
             raise InputError(f"The parameters have shapes {wanted}, but the values have {given}.")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from learnkit.compat.environment import describe_phase, describe_train_file
-from learnkit.compat.modules import explaining_old_code
+from learnkit.compat.modules.diagnosis import explaining_old_code
 from learnkit.config import Config, Problem, Resolver
 from learnkit.config.problems import error_at
 from learnkit.config.syntax import LIST, MAPPING, STANDARD, children

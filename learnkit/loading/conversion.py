@@ -9,7 +9,8 @@ from pathlib import Path
 import torch
 
 from learnkit.compat.pickles.reading import is_old_pickle
-from learnkit.compat.rewriting import keep_references, rewrite_config
+from learnkit.compat.rewriting.objects import rewrite_config
+from learnkit.compat.rewriting.paths import keep_references
 from learnkit.config.source import Source
 from learnkit.errors import InputError
 from learnkit.loading.models import load

@@ -121,7 +121,7 @@ def _read_pickle(file: Path, trusted: bool, stand_ins: bool) -> Any:
 
 def _import_name(module: str, name: str) -> Any:
     """What a trusted pickle of Pylearn2's names. Its module will have been written for Pylearn2 too."""
-    from learnkit.compat.modules import serving_old_imports
+    from learnkit.compat.modules.finder import serving_old_imports
 
     try:
         with serving_old_imports(module.partition(".")[0]):

@@ -19,7 +19,8 @@ from torch import nn
 import learnkit
 from learnkit.compat.arguments import find_dropped, translate
 from learnkit.compat.lacking import explain_lack
-from learnkit.compat.modules import adopt_if_old, explaining_old_code, refuse_theano, serving_old_imports
+from learnkit.compat.modules.diagnosis import explaining_old_code, refuse_theano
+from learnkit.compat.modules.finder import adopt_if_old, serving_old_imports
 from learnkit.compat.modules.members import HELPERS
 from learnkit.compat.names import NAMES, is_old
 from learnkit.config import Call

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import learnkit
-from learnkit.compat.rewriting import rewrite_config
+from learnkit.compat.rewriting.objects import rewrite_config
 from learnkit.config.source import Source
 from learnkit.storage.state import Snapshot, walk
 from tests.helpers import ROOT, assert_same_run, records, small_run

@@ -94,5 +94,5 @@ def test_an_error_in_a_followers_own_code_keeps_its_traceback(command, monkeypat
 
 def test_a_mistake_is_reported_once(command):
     outcome = command(*TRAIN, "run", "--nproc", 2, "--set", "model.layers.0.dims=3")
-    assert (outcome.status, outcome.err.count("has no")) == (2, 1)
+    assert (outcome.status, outcome.err.count("Did you mean 'dim'")) == (2, 1)
     assert not Path("run").exists()

@@ -21,6 +21,7 @@ from learnkit.layers import Softmax
 from learnkit.models import GAN, MLP, VAE, Model
 from learnkit.monitoring import metrics
 from learnkit.monitoring.reducers import reduce_alone
+from learnkit.precision import widen
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, VectorSpace
 from learnkit.spaces.arrays import to_device
 
@@ -64,7 +65,7 @@ class _Tally:
     def finish(self) -> dict[str, Any] | None:
         if not self._flat:
             return None
-        shares = torch.cat([self._flat[width].double() / self._seen[width] for width in self._flat], dim=1)
+        shares = torch.cat([widen(self._flat[width]) / self._seen[width] for width in self._flat], dim=1)
         stuck, flat = int((shares.amax(0) == 1).sum()), round(float(shares.sum(0).mean()), 4)
         return {"activation": self._activation, "units": shares.shape[1], "stuck": stuck, "flat": flat}
 
@@ -81,7 +82,7 @@ def _survey_units(model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) 
         for X in _read(model, dataset, algorithm, specs, algorithm.train_iteration_mode, _EXAMPLES_FOR_UNITS):
             examples += (rows := space.count_examples(X) or 1)
             if isinstance(X, Tensor) and X.is_floating_point():
-                size += rows * float(X.double().square().mean())
+                size += rows * float(widen(X).square().mean())
             model(X)
             if isinstance(model, GAN):
                 model.generate(model.sample_noise(rows))

@@ -9,6 +9,7 @@ from learnkit.analysis.diagnosis import remedies
 from learnkit.analysis.diagnosis.case import Case
 from learnkit.analysis.diagnosis.findings import Finding, Kind, Remedy, name_all
 from learnkit.analysis.diagnosis.parts import Part
+from learnkit.precision import widen
 from learnkit.wording import show_number
 
 _GROWN, _SHRUNK, _TINY = 50, 20, 0.01
@@ -44,7 +45,7 @@ def measure_norms(case: Case) -> list[Norms]:
             values = case.records[name].values
             found.append(Norms(part, float(values[-1]), float(values[0]), name))
         if matrices and not channels and matrices[0].ndim == 2:
-            found.append(Norms(part, float(matrices[0].double().norm(dim=0).max())))
+            found.append(Norms(part, float(widen(matrices[0]).norm(dim=0).max())))
     return found
 
 
