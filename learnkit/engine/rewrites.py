@@ -17,6 +17,9 @@ aten = torch.ops.aten
 
 _NARROW = 16
 _MANY_USES = 64
+_TALL, _BAND_HEIGHTS = 256, range(20, 7, -1)
+_FULL_FLOATS = (torch.float32, torch.float64)
+"""A rewrite would round a less precise one twice."""
 _LARGEST_UNROLLED_POOL = 9
 
 
@@ -37,7 +40,7 @@ def _mm(left: Tensor, right: Tensor) -> Tensor:
 
 def _addmm(biases: Tensor, left: Tensor, right: Tensor, **factors: Any) -> Tensor:
     """A separate sum joins the loop of the nonlinearity, which saves a pass."""
-    if factors or left.dtype not in (torch.float32, torch.float64):  # Less precise ones would be rounded twice.
+    if factors or left.dtype not in _FULL_FLOATS:
         return torch.addmm(biases, left, right, **factors)
     return _mm(left, right) + biases
 
@@ -47,6 +50,15 @@ def _mul_(tensor: Tensor, factors: Any) -> Tensor:
     if isinstance(factors, Tensor) and factors.ndim and tensor.numel() >= _MANY_USES * factors.numel():
         factors = _store(factors)
     return tensor.mul_(factors)
+
+
+def _sum(values: Tensor, axes: Sequence[int] | None, keepdim: bool = False, **options: Any) -> Any:
+    """Inductor walks down the columns of a tall matrix one by one. A band of its rows stays in the cache for that."""
+    is_tall = values.ndim == 2 and len(values) >= _TALL and values.is_contiguous() and list(axes or ()) == [0]
+    band = next((rows for rows in _BAND_HEIGHTS if is_tall and len(values) % rows == 0), None)
+    if band is None or options or values.dtype not in _FULL_FLOATS:
+        return aten.sum.dim_IntList(values, axes, keepdim, **options)
+    return _store(values.unflatten(0, (-1, band)).sum(1)).sum(0, keepdim)
 
 
 def _convolution(images: Tensor, *arguments: Any) -> Any:
@@ -123,6 +135,7 @@ REWRITES: dict[Any, Callable[..., Any]] = {
     aten.mm.default: _mm,
     aten.addmm.default: _addmm,
     aten.mul_.Tensor: _mul_,
+    aten.sum.dim_IntList: _sum,
     aten.convolution.default: _convolution,
     aten.convolution_backward.default: _convolution_backward,
     aten.max_pool2d_with_indices.default: _max_pool,

@@ -5,6 +5,7 @@ its output, which must then match but for the numbers and what ``...`` stands fo
 """
 
 import doctest
+import os
 import re
 import sys
 import types
@@ -64,7 +65,8 @@ def namespace(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_the_examples_run(page, namespace, command):
+def test_the_examples_run(page, namespace, command, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)  # As if it were activated.
     Path("configs").symlink_to(CONFIGS)
     for file in map(Path, DATA_FILES):
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -114,7 +114,7 @@ def test_the_names_flags_and_files_on_a_page_exist(page):
         if literal.startswith(("--", "learnkit ")):
             assert set(re.findall(r"--[a-z][\w-]*", literal)) <= flags
         for file in re.findall(r"(?<![\w/])(?:benchmarks|configs|docs|scripts|tests)/[\w/.]+", literal):
-            assert (DOCS.parent / file).exists()
+            assert file.startswith("docs/_build") or (DOCS.parent / file).exists()
 
 
 def test_the_readme_links_every_page():
