@@ -1,6 +1,6 @@
 """Run learnkit and its peers in turns on the same work, and print ratios. It needs Linux and the extra `benchmarks`.
 
-Each contestant starts from the same weights and trains whole shuffled epochs. A ratio is the median over the rounds.
+Each contestant starts from the same weights, on the same shuffled epochs. A ratio is the median over the rounds.
 """
 
 import argparse
@@ -62,7 +62,7 @@ def main():
     parser.add_argument("--contests", nargs="+", choices=CONTESTS, default=list(CONTESTS))
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument(
         "--only", nargs="+", default=[""], metavar="TEXT", help="the contestants with this in their name"

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from workloads import MOMENTUM, POOL, RATE
+from workloads import MOMENTUM, ORDER_SEED, POOL, RATE
 
 
 class JaxSteps:
@@ -12,7 +12,7 @@ class JaxSteps:
 
     def __init__(self, workload, device):
         jax.config.update("jax_platforms", device)
-        self.workload, self.rng = workload, np.random.default_rng(0)
+        self.workload, self.rng = workload, np.random.RandomState(ORDER_SEED)
         X, labels = workload.make_data()
         images = (-1, workload.side, workload.side, 1)
         self.data = jnp.asarray(X.reshape(images) if workload.is_conv else X), jnp.asarray(labels)

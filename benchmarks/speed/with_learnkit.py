@@ -1,7 +1,7 @@
 """The workloads in learnkit, through ``Train``."""
 
 import torch
-from workloads import CLASSES, KERNEL, MOMENTUM, POOL, RATE
+from workloads import CLASSES, KERNEL, MOMENTUM, ORDER_SEED, POOL, RATE
 
 from learnkit import Train
 from learnkit.algorithms import SGD
@@ -29,6 +29,7 @@ def make_run(workload, engine, device="cpu", epochs=0, monitored=False, times=1,
         termination_criterion=EpochCounter(epochs),
         monitoring_dataset=dataset if monitored else None,
         engine=engine,
+        seed=ORDER_SEED,
     )
     run = Train(dataset, MLP([*hidden, Softmax(CLASSES)]), algorithm)
     with use_settings(Settings(device=device)):

@@ -1,9 +1,10 @@
 """The workloads in plain PyTorch, written for speed."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
-from workloads import KERNEL, MOMENTUM, POOL, RATE
+from workloads import KERNEL, MOMENTUM, ORDER_SEED, POOL, RATE
 
 
 def make_net(workload):
@@ -30,10 +31,11 @@ class HandWritten:
         self.net = make_net(workload).to(device)
         self.optimizer = torch.optim.SGD(self.net.parameters(), lr=RATE, momentum=MOMENTUM, fused=True)
         self.limited = [layer.weight.detach() for layer in self.net[:-1:2]] if workload.max_norm else []
-        torch.manual_seed(0)
+        self.rng = np.random.RandomState(ORDER_SEED)
 
     def draw_batches(self):
-        for rows in torch.randperm(len(self.X), device=self.X.device).split(self.workload.batch_size):
+        order = torch.from_numpy(self.rng.permutation(len(self.X))).to(self.X.device)
+        for rows in order.split(self.workload.batch_size):
             yield self.X[rows], self.labels[rows]
 
     def compute_loss(self, X, labels):

@@ -5,6 +5,8 @@ import dataclasses
 import numpy as np
 
 RATE, MOMENTUM, CLASSES = 0.01, 0.9, 10
+ORDER_SEED = 0
+"""All shuffle alike, with NumPy's ``RandomState``, so that their losses can be compared."""
 KERNEL, POOL = 5, 2
 
 

@@ -81,7 +81,8 @@ class Recording:
 
     def undo(self) -> None:
         """Put tensors and PyTorch's generators back as they were before the call."""
-        for tensor, before in self._operations.originals:
+        # Backwards, since a tensor may share memory with one that had been changed by the time it was first seen.
+        for tensor, before in reversed(self._operations.originals):
             if not torch.equal(tensor, before):
                 tensor.detach().copy_(before)
         set_torch_state(self._noise)

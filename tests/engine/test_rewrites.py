@@ -78,8 +78,8 @@ def test_native_code_gives_the_same(name):
     assert compiled.ran_compiled
 
 
-@pytest.mark.slow
-def test_native_code_is_right_when_two_inputs_share_memory():
+@pytest.mark.usefixtures("backend")
+def test_a_program_is_right_when_two_inputs_share_memory():
     whole = torch.zeros(4)
     half = whole[:2]
 
