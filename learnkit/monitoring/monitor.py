@@ -18,6 +18,7 @@ from learnkit.monitoring.accumulator import Accumulator, Group, Iterates
 from learnkit.monitoring.channel import Channel, Moment
 from learnkit.monitoring.reducers import Reduced, Reducer, find_reducer, reduce_alone
 from learnkit.monitoring.standard import MonitoredCost, add_standard_channels
+from learnkit.monitoring.table import tabulate
 from learnkit.spaces import DataSpecs, DataSpecsMapping, NullSpace
 from learnkit.spaces.arrays import as_array
 
@@ -213,20 +214,9 @@ class Monitor:
         """
         import pandas as pd
 
-        header, rows = self.tabulate()
+        header, rows = tabulate(self.channels)
         frame = pd.DataFrame(np.array(rows, dtype=float).reshape(-1, len(header)))
         return frame.astype(dict.fromkeys(range(3), "int64")).set_axis(header, axis=1)
-
-    def tabulate(self) -> tuple[list[str], list[list[float | None]]]:
-        """The names of the columns of :meth:`to_frame`, and its rows, with ``None`` in the gaps."""
-        rows: dict[tuple[int, int, int], list[float | None]] = {}
-        for column, channel in enumerate(self.channels.values(), start=4):
-            moments = zip(channel.epoch_record, channel.batch_record, channel.example_record, strict=True)
-            for moment, seconds, value in zip(moments, channel.time_record, channel.val_record, strict=True):
-                if moment not in rows:
-                    rows[moment] = [*moment, round(seconds, 3), *[None] * len(self.channels)]
-                rows[moment][column] = value
-        return ["epoch", "batches", "examples", "seconds", *self.channels], [rows[moment] for moment in sorted(rows)]
 
     def get_watched_channels(self) -> list[str]:
         """The names of the channels that criteria and extensions go by."""

@@ -16,6 +16,7 @@ import torch
 import learnkit
 from learnkit.errors import InputError
 from learnkit.monitoring import Monitor
+from learnkit.monitoring.table import tabulate
 from learnkit.storage import prepare_to_write, write_atomically
 from learnkit.storage.cells import as_cell
 
@@ -73,7 +74,7 @@ class RunFolder:
 
     def write_records(self, monitor: Monitor) -> None:
         """``monitor.csv``: a row for each record, and a column for each channel."""
-        header, rows = monitor.tabulate()
+        header, rows = tabulate(monitor.channels)
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows([map(as_cell, header), *rows])
         self.write_text(RECORDS, text.getvalue())
