@@ -1,21 +1,29 @@
 """The parts from which an MLP is built."""
 
+# The bases, of which only Layer is public:
+#
+# Trainable (trainable.py): spaces and parameters, for models too
+#   Layer (base.py)
+#     Weighted (weighted_base.py): W and b
+#       Dense (dense_base.py): Linear and its subclasses, Softmax
+#       Convolution (conv_base.py): the layers of conv.py and conv_maxout.py
+
 from learnkit.layers.attention import Attention, PositionalEncoding, SequencePooling
 from learnkit.layers.base import Layer
 from learnkit.layers.containers import CompositeLayer, FlattenerLayer
 from learnkit.layers.conv import ConvElemwise, ConvRectifiedLinear, ConvTranspose
-from learnkit.layers.gaussian import LinearGaussian, beta_from_features, beta_from_targets, mean_of_targets
-from learnkit.layers.initializers import Glorot, He, Identity, Initializer, Orthogonal
-from learnkit.layers.linear import Linear, RectifiedLinear, Softplus, Tanh
-from learnkit.layers.local import MaxoutLocalC01B
-from learnkit.layers.maxout import LWTA, Maxout, MaxoutConvC01B
-from learnkit.layers.nonlinearities import (
+from learnkit.layers.conv_maxout import MaxoutConvC01B, MaxoutLocalC01B
+from learnkit.layers.conv_nonlinearities import (
     ConvNonlinearity,
     IdentityConvNonlinearity,
     RectifierConvNonlinearity,
     SigmoidConvNonlinearity,
     TanhConvNonlinearity,
 )
+from learnkit.layers.gaussian import LinearGaussian, beta_from_features, beta_from_targets, mean_of_targets
+from learnkit.layers.initializers import Glorot, He, Identity, Initializer, Orthogonal
+from learnkit.layers.linear import Linear, RectifiedLinear, Softplus, Tanh
+from learnkit.layers.maxout import LWTA, Maxout
 from learnkit.layers.normalization import (
     BatchNormalization,
     CrossChannelNormalization,
@@ -25,7 +33,8 @@ from learnkit.layers.normalization import (
 from learnkit.layers.parameterless import DropoutLayer, GlobalPooling, SpaceConverter
 from learnkit.layers.pretrained import PretrainedLayer
 from learnkit.layers.projection import ProjectionLayer
-from learnkit.layers.recurrent import GRU, LSTM, Recurrent
+from learnkit.layers.recurrent import Recurrent
+from learnkit.layers.recurrent_gated import GRU, LSTM
 from learnkit.layers.residual import Residual
 from learnkit.layers.sigmoid import Sigmoid
 from learnkit.layers.softmax import Softmax

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from learnkit.arguments import Count, checked
 from learnkit.errors import InputError
-from learnkit.layers.affine import count_inputs
 from learnkit.layers.base import Layer
 from learnkit.layers.initializers import Glorot
-from learnkit.layers.statistics import norm_channels
+from learnkit.layers.statistics import named_norm_channels
 from learnkit.layers.steps import get_step_vectors, require_sequences
 from learnkit.layers.trainable import make_parameter
+from learnkit.layers.vectors import count_inputs
 from learnkit.spaces import Batch, SequenceSpace, Space, VectorSpace
 
 
@@ -75,11 +75,7 @@ class Attention(Layer):
         return (outputs + inputs if self.residual else outputs).masked_fill(mask[..., None] == 0, 0), mask
 
     def get_parameter_channels(self) -> dict[str, Any]:
-        return {
-            f"{name}_{key}": norms
-            for name in ("W", "W_out")
-            for key, norms in norm_channels(getattr(self, name)).items()
-        }
+        return named_norm_channels(self, ["W", "W_out"])
 
 
 class PositionalEncoding(Layer):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from learnkit.engine.sharing import is_sharing, shared_call
 from learnkit.errors import InputError
+from learnkit.layers.statistics import prefixed
 from learnkit.layers.trainable import Trainable
 from learnkit.spaces import Batch, Space
 
@@ -156,4 +157,4 @@ def first_preference(layers: Iterable[Layer]) -> bool | None:
 
 
 def with_prefix(layer: Layer, channels: dict[str, Any]) -> dict[str, Any]:
-    return {f"{layer.layer_name}_{name}": value for name, value in channels.items()}
+    return prefixed(layer.layer_name, channels)

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from learnkit.errors import InputError
-from learnkit.layers.affine import as_vectors, count_inputs
 from learnkit.layers.base import Layer, adopt_layers, as_layer, run_layer, with_prefix
 from learnkit.layers.steps import suit_to
+from learnkit.layers.vectors import as_vectors, count_inputs
 from learnkit.spaces import Batch, CompositeSpace, IndexSpace, Space, VectorSpace
 
 

@@ -8,15 +8,15 @@ from torch import Tensor
 
 from learnkit.arguments import Count, Fraction, checked
 from learnkit.errors import InputError
-from learnkit.layers.convolution import Convolution
-from learnkit.layers.images import Pair, PoolType, Size, as_pair, count_pools, feature_maps, pool, require_images, show
-from learnkit.layers.initializers import InitializerName
-from learnkit.layers.nonlinearities import (
+from learnkit.layers.conv_base import Convolution
+from learnkit.layers.conv_nonlinearities import (
     ConvMonitorStyle,
     ConvNonlinearity,
     IdentityConvNonlinearity,
     RectifierConvNonlinearity,
 )
+from learnkit.layers.images import Pair, PoolType, Size, as_pair, count_pools, feature_maps, pool, require_images, show
+from learnkit.layers.initializers import InitializerName
 from learnkit.layers.statistics import activity_channels
 from learnkit.spaces import Batch, Space
 
@@ -83,41 +83,41 @@ class ConvElemwise(Convolution):
         self.pool_type = pool_type
         self.pool_shape = as_pair(1 if pool_shape is None else pool_shape, self, "pool_shape")
         self.pool_stride = self.pool_shape if pool_stride is None else as_pair(pool_stride, self, "pool_stride")
-        rows, columns = map(self.find_padding, self.kernel_shape, self.kernel_stride)
+        rows, columns = map(self._find_padding, self.kernel_shape, self.kernel_stride)
         self.padding = rows, columns
 
-    def find_padding(self, kernel: int, stride: int) -> Pair:
+    def _find_padding(self, kernel: int, stride: int) -> Pair:
         """The zeros before and after the image, along one axis."""
         if self.border_mode == "same":
             return (kernel - 1) // 2, kernel // 2
         return (kernel - 1, kernel - 1) if self.border_mode == "full" else (0, 0)
 
-    def get_usual_init(self) -> InitializerName:
+    def _get_usual_init(self) -> InitializerName:
         return self.nonlinearity.usual_init
 
     def set_input_space(self, space: Space) -> None:
         images = require_images(self, space)
-        positions = self.count_positions(images.shape)
+        positions = self._count_positions(images.shape)
         pooled = count_pools(self, positions, self.pool_shape, self.pool_stride) if self.pool_type else positions
-        kernels = self.draw_kernels(self.output_channels, images.num_channels)
+        kernels = self._draw_kernels(self.output_channels, images.num_channels)
         if self.include_prob != 1:
             kernels *= self.rng.uniform(0, 1, kernels.shape) < self.include_prob
-        self.make_parameters(kernels, positions)
-        self.bind_normalization(self.detector_normalization, positions, self.output_channels)
-        self.bind_normalization(self.output_normalization, pooled, self.output_channels)
+        self._make_parameters(kernels, positions)
+        self._bind_normalization(self.detector_normalization, positions, self.output_channels)
+        self._bind_normalization(self.output_normalization, pooled, self.output_channels)
         self.input_space, self.output_space = space, feature_maps(pooled, self.output_channels)
 
     def convolve(self, images: Tensor) -> Tensor:
         """The maps before the nonlinearity."""
-        return self.correlate(images, self.W.flip(2, 3))
+        return self._correlate(images, self.W.flip(2, 3))
 
     def fprop(self, state_below: Tensor) -> Tensor:
-        images, function = self.read_images(state_below), self.nonlinearity
+        images, function = self._read_images(state_below), self.nonlinearity
         if self.pool_type == "max" and function.is_increasing and self.detector_normalization is None:
             maps = function.apply(self._convolve_and_pool(images))
         else:
-            maps = self._pool(self.normalize(self.detector_normalization, function.apply(self.convolve(images))))
-        return self.normalize(self.output_normalization, maps)
+            maps = self._pool(self._normalize(self.detector_normalization, function.apply(self.convolve(images))))
+        return self._normalize(self.output_normalization, maps)
 
     def cost_per_example(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
         return self.cost_per_unit(Y, Y_hat).flatten(1).sum(1)
@@ -136,7 +136,7 @@ class ConvElemwise(Convolution):
     def _convolve_and_pool(self, images: Tensor) -> Tensor:
         """A bias that a whole map shares can wait until after the maximum, where there are fewer cells."""
         if self.tied_b and self.b is not None and type(self).convolve is ConvElemwise.convolve:
-            return self._pool(self.correlate(images, self.W.flip(2, 3), with_biases=False)).add_(self.b[:, None, None])
+            return self._pool(self._correlate(images, self.W.flip(2, 3), with_biases=False)).add_(self.b[:, None, None])
         return self._pool(self.convolve(images))
 
     def _pool(self, maps: Tensor) -> Tensor:
@@ -192,13 +192,13 @@ class ConvTranspose(ConvElemwise):
     ) -> None:
         super().__init__(output_channels, kernel_shape, layer_name, nonlinearity, tied_b=tied_b, **kwargs)
 
-    def find_padding(self, kernel: int, stride: int) -> Pair:
+    def _find_padding(self, kernel: int, stride: int) -> Pair:
         """Here the padding is cut off the output."""
         if self.border_mode == "same":
             return (kernel - stride + 1) // 2, (kernel - stride) // 2
-        return super().find_padding(kernel, stride)
+        return super()._find_padding(kernel, stride)
 
-    def count_positions(self, shape: Pair) -> Pair:
+    def _count_positions(self, shape: Pair) -> Pair:
         axes = zip(shape, self.kernel_shape, self.kernel_stride, self.padding, strict=True)
         rows, columns = ((size - 1) * step + kernel - sum(cut) for size, kernel, step, cut in axes)
         if min(rows, columns) < 1:

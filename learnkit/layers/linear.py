@@ -9,15 +9,16 @@ from torch import Tensor
 
 from learnkit.arguments import Count, Fraction, Natural, NonNegative, Positive, checked
 from learnkit.errors import InputError
-from learnkit.layers.affine import Affine, count_inputs
 from learnkit.layers.base import Layer
+from learnkit.layers.dense_base import Dense
 from learnkit.layers.initializers import Initializer, InitializerName
 from learnkit.layers.statistics import activity_channels
+from learnkit.layers.vectors import count_inputs
 from learnkit.spaces import Batch, Space, VectorSpace
 from learnkit.spaces.arrays import as_array
 
 
-class Linear(Affine):
+class Linear(Dense):
     """``xW + b``. As a last layer its cost is the squared error, summed over the units.
 
     Args:
@@ -84,7 +85,7 @@ class Linear(Affine):
 
     def set_input_space(self, space: Space) -> None:
         if self.dim is None:
-            raise self.missing_size("dim")
+            raise self._missing_size("dim")
         shape = (count_inputs(space), self.dim)
         if self.mask is not None and self.mask.shape != shape:
             message = (
@@ -92,14 +93,14 @@ class Linear(Affine):
             )
             raise InputError(message, self, "mask_weights")
         allowed = np.ones(shape, bool) if self.mask is None else as_array(self.mask) != 0
-        weights = self.draw_weights(allowed)
+        weights = self._draw_weights(allowed)
         if self.irange is not None:  # Drawn even when it keeps all, as the later layers' weights depend on it.
             weights *= self.rng.uniform(0, 1, shape) < self.include_prob
         if self.sparse_init is not None:
             weights *= self.sparse_stdev
         if self.mask is not None:
             weights = np.where(allowed, weights, 0)
-        self.make_parameters(weights, self.init_bias if self.use_bias else None)
+        self._make_parameters(weights, self.init_bias if self.use_bias else None)
         self.input_space, self.output_space = space, VectorSpace(self.dim)
 
     def fprop(self, state_below: Batch) -> Tensor:

@@ -5,9 +5,9 @@ from typing import Self
 from torch import nn
 
 from learnkit.errors import InputError
-from learnkit.layers.affine import count_inputs
 from learnkit.layers.base import Layer
 from learnkit.layers.trainable import Trainable
+from learnkit.layers.vectors import count_inputs
 from learnkit.spaces import Batch, Space
 
 

@@ -1,4 +1,4 @@
-"""Layers with a state that runs along a sequence. Shapes are (time, examples, units) unless said otherwise."""
+"""A layer with a state that runs along a sequence. Shapes are (time, examples, units) unless said otherwise."""
 
 import contextlib
 import dataclasses
@@ -7,25 +7,21 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from learnkit.arguments import Count, NonNegative, checked
 from learnkit.errors import InputError
-from learnkit.layers.affine import count_inputs
 from learnkit.layers.base import Layer
 from learnkit.layers.initializers import Glorot
-from learnkit.layers.statistics import activity_channels, norm_channels
+from learnkit.layers.statistics import activity_channels, named_norm_channels
 from learnkit.layers.steps import get_step_vectors, require_sequences, weigh_by_steps
 from learnkit.layers.trainable import make_parameter
+from learnkit.layers.vectors import count_inputs
 from learnkit.spaces import Batch, SequenceSpace, Space, VectorSpace
 from learnkit.spaces.sequence import find_real_steps
 
 Weights = tuple[Tensor, Tensor, Tensor]
 """``W``, ``U`` and ``b``."""
-
-# Added to a gate's input, this opens or shuts it exactly, in any precision.
-_SATURATION = 1e4
 
 
 @dataclasses.dataclass
@@ -54,7 +50,7 @@ class Recurrent(Layer):
     """
 
     takes_sequences = True
-    blocks: ClassVar[int] = 1
+    _blocks: ClassVar[int] = 1
     """How many sets of ``dim`` columns the weights have."""
     input_space: SequenceSpace
     W: nn.Parameter
@@ -78,7 +74,7 @@ class Recurrent(Layer):
         super().__init__(layer_name)
         if indices is not None and indices not in ([-1], (-1,)):
             raise InputError(f"indices can only be [-1], for the last state, but it is {indices!r}.", self, "indices")
-        if self.blocks > 1 and nonlinearity != "tanh":
+        if self._blocks > 1 and nonlinearity != "tanh":
             raise InputError(f"{type(self).__name__}'s nonlinearity is always tanh.", self, "nonlinearity")
         self.dim, self.irange, self.init_bias, self.nonlinearity = dim, irange, init_bias, nonlinearity
         self.indices = None if indices is None else list(indices)
@@ -99,14 +95,13 @@ class Recurrent(Layer):
 
     def set_input_space(self, space: Space) -> None:
         self.input_space = require_sequences(self, space)
-        shape = (count_inputs(self.input_space.space), self.blocks * self.dim)
+        shape = (count_inputs(self.input_space.space), self._blocks * self.dim)
         for suffix in self._suffixes():
-            W = (
-                Glorot()(self.rng, *shape)
-                if self.irange is None
-                else self.rng.uniform(-self.irange, self.irange, shape)
-            )
-            U = np.hstack([self._orthogonalise(self.rng.randn(self.dim, self.dim)) for _ in range(self.blocks)])
+            if self.irange is None:
+                W = Glorot()(self.rng, *shape)
+            else:
+                W = self.rng.uniform(-self.irange, self.irange, shape)
+            U = np.hstack([self._orthogonalise(self.rng.randn(self.dim, self.dim)) for _ in range(self._blocks)])
             b = np.repeat([self.init_bias if bias is None else bias for bias in self._gate_biases()], self.dim)
             for name, values in {"W": W, "U": U, "b": b}.items():
                 self.register_parameter(name + suffix, make_parameter(values))
@@ -129,10 +124,7 @@ class Recurrent(Layer):
         return output if self.indices else (output, mask)
 
     def get_parameter_channels(self) -> dict[str, Any]:
-        matrices = [letter + suffix for suffix in self._suffixes() for letter in "WU"]
-        return {
-            f"{name}_{key}": value for name in matrices for key, value in norm_channels(getattr(self, name)).items()
-        }
+        return named_norm_channels(self, [letter + suffix for suffix in self._suffixes() for letter in "WU"])
 
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None
@@ -160,7 +152,7 @@ class Recurrent(Layer):
         """``h`` after each step, and what else the last state holds. All padding comes after the real steps."""
         if self.nonlinearity in ("tanh", "relu"):
             kernel = torch.rnn_tanh if self.nonlinearity == "tanh" else torch.rnn_relu
-            return _call_kernel(kernel, inputs, start[None], weights, [0])[0], []
+            return call_kernel(kernel, inputs, start[None], weights, [0])[0], []
         W, U, b = weights
         states = [start]
         for below in (inputs @ W + b).unbind():
@@ -184,96 +176,6 @@ class Recurrent(Layer):
         return np.linalg.qr(square).Q
 
 
-class LSTM(Recurrent):
-    """Long short-term memory, without peepholes.
-
-    The four blocks of ``xW + b + hU`` give the input, forget and output gates ``i, f, o`` and the candidate
-    ``g``. Then ``c = f c + i g`` and ``h = o tanh(c)``. A gate's own initial bias takes the place of
-    ``init_bias``. The other arguments are those of :class:`Recurrent`.
-    """
-
-    blocks = 4
-
-    def __init__(
-        self,
-        dim: Count,
-        layer_name: str | None = None,
-        *,
-        input_gate_init_bias: float | None = None,
-        forget_gate_init_bias: float | None = None,
-        output_gate_init_bias: float | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(dim, layer_name, **kwargs)
-        self.input_gate_init_bias = input_gate_init_bias
-        self.forget_gate_init_bias = forget_gate_init_bias
-        self.output_gate_init_bias = output_gate_init_bias
-
-    def get_zero_state(self, examples: int) -> Tensor:
-        """``h`` and ``c``, side by side."""
-        return self.b.new_zeros(examples, 2 * self.dim)
-
-    def _run(self, inputs: Tensor, real: Tensor, start: Tensor, weights: Weights) -> tuple[Tensor, list[Tensor]]:
-        # The kernel gives only the very last cell. One more input, on at padding, shuts the input gate and
-        # opens the forget gate, so that this is the cell of the last real step. Packing would be slower.
-        W, U, b = weights
-        hold = b.new_full((self.dim,), _SATURATION)
-        W = torch.cat([W, F.pad(torch.cat([-hold, hold]), (0, 2 * self.dim))[None]])
-        inputs = torch.cat([inputs, (1 - real[..., None]).to(inputs.dtype)], -1)
-        hidden = [part[None].contiguous() for part in start.chunk(2, 1)]
-        states, _, cell = _call_kernel(torch.lstm, inputs, hidden, (W, U, b), [0, 1, 3, 2])
-        return states, [cell[0]]
-
-    def _gate_biases(self) -> list[float | None]:
-        return [self.input_gate_init_bias, self.forget_gate_init_bias, self.output_gate_init_bias, None]
-
-
-class GRU(Recurrent):
-    """Gated recurrent units.
-
-    The three blocks of the weights are for the candidate, the reset gate ``r`` and the update gate ``u``.
-    The candidate is ``g = tanh(xW + b + (r h) U)``, and ``h = u h + (1 - u) g``.
-
-    With ``reset_after`` it is ``tanh(xW + b + r (hU))``, which PyTorch has a kernel for. A gate's own
-    initial bias takes the place of ``init_bias``. The other arguments are those of :class:`Recurrent`.
-    """
-
-    blocks = 3
-
-    def __init__(
-        self,
-        dim: Count,
-        layer_name: str | None = None,
-        *,
-        reset_gate_init_bias: float | None = None,
-        update_gate_init_bias: float | None = None,
-        reset_after: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(dim, layer_name, **kwargs)
-        self.reset_gate_init_bias, self.update_gate_init_bias = reset_gate_init_bias, update_gate_init_bias
-        self.reset_after = reset_after
-
-    def _run(self, inputs: Tensor, real: Tensor, start: Tensor, weights: Weights) -> tuple[Tensor, list[Tensor]]:
-        if self.reset_after:
-            return _call_kernel(torch.gru, inputs, start[None], weights, [1, 2, 0])[0], []
-        W, U, b = weights
-        widths = [self.dim, 2 * self.dim]
-        (to_candidate, to_gates), (U_candidate, U_gates) = (inputs @ W + b).split(widths, -1), U.split(widths, -1)
-        states = [state := start]
-        for below_candidate, below_gates in zip(to_candidate.unbind(), to_gates.unbind(), strict=True):
-            reset, update = torch.addmm(below_gates, state, U_gates).sigmoid().chunk(2, 1)
-            candidate = torch.addmm(below_candidate, reset * state, U_candidate).tanh()
-            states.append(state := torch.lerp(candidate.to(state.dtype), state, update.to(state.dtype)))
-        return torch.stack(states[1:]), []
-
-    def _gate_biases(self) -> list[float | None]:
-        return [None, self.reset_gate_init_bias, self.update_gate_init_bias]
-
-    def _orthogonalise(self, square: np.ndarray) -> np.ndarray:
-        return np.linalg.svd(square).U
-
-
 def _pick_steps(values: Tensor, times: Tensor) -> Tensor:
     """``values[times[t, n], n]`` for each step ``t`` of each example ``n``."""
     places = times * times.shape[1] + torch.arange(times.shape[1], device=times.device)
@@ -281,7 +183,7 @@ def _pick_steps(values: Tensor, times: Tensor) -> Tensor:
     return picked
 
 
-def _call_kernel(
+def call_kernel(
     kernel: Callable[..., tuple[Tensor, ...]], inputs: Tensor, hidden: Any, weights: Weights, order: list[int]
 ) -> tuple[Tensor, ...]:
     """Run one of PyTorch's recurrent kernels, which wants the blocks of the weights in this ``order``."""

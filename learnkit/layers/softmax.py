@@ -9,13 +9,14 @@ from torch import Tensor
 from learnkit.arguments import Count, Natural, NonNegative, Positive, checked
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
-from learnkit.layers.affine import Affine, count_inputs
+from learnkit.layers.dense_base import Dense
 from learnkit.layers.initializers import Initializer, InitializerName
+from learnkit.layers.vectors import count_inputs
 from learnkit.logits import attach_logits, log_probabilities
 from learnkit.spaces import Batch, IndexSpace, Space, VectorSpace
 
 
-class Softmax(Affine):
+class Softmax(Dense):
     """The probability of each class. As a last layer its cost is the negative log likelihood.
 
     Args:
@@ -65,12 +66,12 @@ class Softmax(Affine):
 
     def set_input_space(self, space: Space) -> None:
         if self.n_classes is None:
-            raise self.missing_size("n_classes")
+            raise self._missing_size("n_classes")
         inputs, columns = count_inputs(space), self.n_classes - bool(self.non_redundant)
         if not self.no_affine:
             biases = np.zeros(self.n_classes) if self.init_bias is None else self.init_bias
             biases = biases[1:] - biases[0] if self.non_redundant else biases
-            self.make_parameters(self.draw_weights(np.ones((inputs, columns), bool)), biases)
+            self._make_parameters(self._draw_weights(np.ones((inputs, columns), bool)), biases)
         elif inputs != columns:
             raise InputError(
                 f"With no_affine, {self.describe()} needs {columns} inputs, not {inputs}.", self, "no_affine"
@@ -82,7 +83,7 @@ class Softmax(Affine):
         return IndexSpace(space.get_total_dimension(), self.binary_target_dim) if self.binary_target_dim else space
 
     def fprop(self, state_below: Batch) -> Tensor:
-        z = self.flatten_input(state_below) if self.no_affine else self.affine(state_below)
+        z = self._flatten_input(state_below) if self.no_affine else self.affine(state_below)
         z = F.pad(z, (1, 0)) if self.non_redundant else z
         return attach_logits(z.softmax(-1), z)
 

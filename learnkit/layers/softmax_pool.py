@@ -8,7 +8,7 @@ from learnkit.arguments import Count, checked
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.linear import Linear
-from learnkit.layers.statistics import activity_channels
+from learnkit.layers.statistics import DOTTED, activity_channels
 from learnkit.spaces import Batch, Space, VectorSpace
 
 
@@ -45,4 +45,4 @@ class SoftmaxPool(Linear):
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None
     ) -> dict[str, Any]:
         state = self.fprop(state_below) if state is None else state
-        return activity_channels(state, "{x}_x.{u}_u" if self.pool_size == 1 else "p_{x}_x.{u}_u")
+        return activity_channels(state, DOTTED if self.pool_size == 1 else f"p_{DOTTED}")

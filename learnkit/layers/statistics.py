@@ -1,7 +1,17 @@
 """Norms and activities: the statistics that layers record, and limits on norms."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import torch
 from torch import Tensor
+
+DOTTED = "{x}_x.{u}_u"
+"""How layers that pool their units spell the activity channels."""
+
+
+def prefixed(prefix: str | None, channels: dict[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}_{name}": value for name, value in channels.items()}
 
 
 def summarise(name: str, values: Tensor) -> dict[str, Tensor]:
@@ -15,13 +25,16 @@ def norm_channels(weights: Tensor) -> dict[str, Tensor]:
     return summarise("row_norms", squares.sum(1).sqrt()) | summarise("col_norms", squares.sum(0).sqrt())
 
 
-def activity_channels(state: Tensor, pattern: str = "{x}_x_{u}_u") -> dict[str, Tensor]:
-    """Twelve channels: a statistic ``x`` over the examples for each unit, then ``u`` over the units."""
-    return summarise_activities(state, (0,), pattern)
+def named_norm_channels(module: torch.nn.Module, names: Iterable[str]) -> dict[str, Tensor]:
+    """:func:`norm_channels` for several of a module's matrices, each behind its name."""
+    channels: dict[str, Tensor] = {}
+    for name in names:
+        channels |= prefixed(name, norm_channels(getattr(module, name)))
+    return channels
 
 
-def summarise_activities(state: Tensor, axes: tuple[int, ...], pattern: str) -> dict[str, Tensor]:
-    """:func:`activity_channels`, with the first statistic taken over ``axes``."""
+def activity_channels(state: Tensor, pattern: str = "{x}_x_{u}_u", axes: tuple[int, ...] = (0,)) -> dict[str, Tensor]:
+    """Twelve channels: a statistic ``x`` for each unit, over the examples on ``axes``, then ``u`` over the units."""
     highest, lowest = state.amax(axes), state.amin(axes)
     units = torch.stack([highest, lowest, state.mean(axes), highest - lowest]).flatten(1)
     over_units = {"max": units.amax(1), "mean": units.mean(1), "min": units.amin(1)}

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from learnkit.engine.sharing import list_modules
 from learnkit.engine.whole_batch import batch_sum
 from learnkit.errors import InputError
-from learnkit.layers.affine import as_vectors
 from learnkit.layers.base import Layer, run_layer
+from learnkit.layers.vectors import as_vectors
 from learnkit.monitoring import Reduced
 from learnkit.monitoring.reducers import Sum
 from learnkit.precision import widen

@@ -82,9 +82,6 @@ class TorchLayer(Layer):
         self.output_space = found
 
     def fprop(self, state_below: Batch) -> Batch:
-        return self.run_module(state_below)
-
-    def run_module(self, state_below: Batch) -> Batch:
         space, output = self.get_output_space(), self._call_module(state_below)
         if isinstance(space, ArraySpace) and not isinstance(output, Tensor):
             message = f"{self.describe()} returned a {type(output).__name__}, but in its trial a batch in {space}."

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from learnkit.arguments import Count, NonNegative, checked
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
-from learnkit.layers.affine import count_inputs
 from learnkit.layers.trainable import make_parameter
+from learnkit.layers.vectors import count_inputs
 from learnkit.models.activations import Activation, activate, find_activation, find_slope
 from learnkit.models.blocks import Block, chain_spaces, require_size
 from learnkit.models.corruptors import Corruptor, require_corruptor
@@ -117,14 +117,14 @@ class Autoencoder(AbstractAutoencoder):
 
     def hidden_input(self, inputs: Batch) -> Tensor:
         """``xW + hb``."""
-        inputs = self.place(inputs)
+        inputs = self._as_tensors(inputs)
         return torch.addmm(self.hb, inputs, self.W)
 
     def encode(self, inputs: Batch) -> Tensor:
         return activate(self.act_enc, self.hidden_input(inputs))
 
     def decode(self, hiddens: Batch) -> Tensor:
-        hiddens = self.place(hiddens)
+        hiddens = self._as_tensors(hiddens)
         return activate(self.act_dec, torch.addmm(self.vb, hiddens, self.w_prime))
 
 
@@ -148,7 +148,7 @@ class DenoisingAutoencoder(Autoencoder):
         self.corruptor = require_corruptor(corruptor, self)
 
     def reconstruct(self, inputs: Batch) -> Tensor:
-        return super().reconstruct(self.corruptor(self.place(inputs)))
+        return super().reconstruct(self.corruptor(self._as_tensors(inputs)))
 
 
 class ContractiveAutoencoder(Autoencoder):
@@ -188,7 +188,7 @@ class HigherOrderContractiveAutoencoder(ContractiveAutoencoder):
 
     def higher_order_penalty(self, data: Batch) -> Tensor:
         """The mean squared change of an entry of the Jacobian, which is never built."""
-        X = self.place(data)
+        X = self._as_tensors(data)
         noisy = self.hidden_slopes(self.corruptor(X.repeat(self.num_corruptions, 1)))
         changes: Tensor = noisy.unflatten(0, (self.num_corruptions, -1)) - self.hidden_slopes(X)
         return (changes.square().mean((0, 1)) * self.W.square().mean(0)).mean()
@@ -240,4 +240,4 @@ class StackedDenoisingAutoencoder(DeepComposedAutoencoder):
         self.corruptor = require_corruptor(corruptor, self)
 
     def reconstruct(self, inputs: Batch) -> Tensor:
-        return super().reconstruct(self.corruptor(self.place(inputs)))
+        return super().reconstruct(self.corruptor(self._as_tensors(inputs)))

@@ -9,8 +9,8 @@ from torch import nn
 
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
-from learnkit.layers.affine import as_vectors, count_inputs
 from learnkit.layers.trainable import Trainable
+from learnkit.layers.vectors import as_vectors, count_inputs
 from learnkit.models.base import Model
 from learnkit.spaces import Batch, Space, VectorSpace
 from learnkit.spaces.arrays import as_array, as_tensor, holds_tensors, map_batch
@@ -39,7 +39,7 @@ class Block(Model):
             features = self.fprop(self._to_own_type(X))
         return features if holds_tensors(X) else map_batch(as_array, features)
 
-    def place(self, batch: Batch) -> Batch:
+    def _as_tensors(self, batch: Batch) -> Batch:
         """Arrays as tensors of the model's precision and device. Tensors pass as they are."""
         self.get_output_space()
         return batch if holds_tensors(batch) else self._to_own_type(batch)

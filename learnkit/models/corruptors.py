@@ -7,7 +7,7 @@ from torch import Tensor
 
 from learnkit.arguments import BelowOne, Fraction, NonNegative, checked
 from learnkit.errors import InputError
-from learnkit.models.sampling import sample_bits, sample_one_hot
+from learnkit.models.draws import sample_bits, sample_one_hot
 from learnkit.spaces import Batch
 from learnkit.spaces.arrays import as_array, as_tensor, holds_tensors, map_batch
 

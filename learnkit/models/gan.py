@@ -11,6 +11,7 @@ from learnkit.datasets import Dataset
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.layers import Layer, TorchLayer
+from learnkit.layers.statistics import prefixed
 from learnkit.models.base import Model
 from learnkit.models.generative import bind_to_spaces, sampling
 from learnkit.models.inputs import read_arrays
@@ -105,12 +106,12 @@ class GAN(Model):
         }
         for name, part, inputs in [("generator", self.generator, noise), ("discriminator", self.discriminator, data)]:
             if isinstance(part, Layer):
-                channels |= _behind(name, part.get_layer_monitoring_channels(state_below=inputs))
+                channels |= prefixed(name, part.get_layer_monitoring_channels(state_below=inputs))
         return channels
 
     def get_parameter_channels(self) -> dict[str, Any]:
-        channels = _behind("generator", self.generator.get_parameter_channels())
-        return channels | _behind("discriminator", self.discriminator.get_parameter_channels())
+        channels = prefixed("generator", self.generator.get_parameter_channels())
+        return channels | prefixed("discriminator", self.discriminator.get_parameter_channels())
 
     def _connect(self) -> None:
         made, taken = self.generator.get_output_space(), self.discriminator.get_input_space()
@@ -131,7 +132,3 @@ def _ends_with_sigmoid(module: nn.Module) -> bool:
         return _ends_with_sigmoid(module.module)
     stages = module.layers if isinstance(module, MLP) else list(module) if isinstance(module, nn.Sequential) else []
     return _ends_with_sigmoid(stages[-1]) if stages else isinstance(module, nn.Sigmoid)
-
-
-def _behind(prefix: str, channels: dict[str, Any]) -> dict[str, Any]:
-    return {f"{prefix}_{name}": value for name, value in channels.items()}

@@ -11,8 +11,8 @@ from learnkit.arguments import Count, NonNegative, checked
 from learnkit.datasets import Dataset
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
-from learnkit.layers.affine import as_vectors, count_inputs
 from learnkit.layers.trainable import make_parameter
+from learnkit.layers.vectors import as_vectors, count_inputs
 from learnkit.models.activations import Activation, activate, find_activation
 from learnkit.models.autoencoders import DEFAULT_SEED
 from learnkit.models.blocks import Block
@@ -92,7 +92,7 @@ class FactoredGatedAutoencoder(Block):
 
     def flatten_inputs(self, inputs: Batch) -> tuple[Tensor, Tensor]:
         """The pair as rows of numbers, which is how the reconstructions come."""
-        pair = self.place(inputs)
+        pair = self._as_tensors(inputs)
         X, Y = (as_vectors(space, part) for space, part in zip(self.input_space.components, pair, strict=True))
         return X, Y
 
@@ -142,4 +142,4 @@ class DenoisingFactoredGatedAutoencoder(FactoredGatedAutoencoder):
         self.corruptor = require_corruptor(corruptor, self)
 
     def reconstructXY(self, inputs: Batch) -> tuple[Tensor, Tensor]:
-        return super().reconstructXY(self.corruptor(self.place(inputs)))
+        return super().reconstructXY(self.corruptor(self._as_tensors(inputs)))

@@ -11,11 +11,11 @@ from learnkit.arguments import Count, Natural, NonNegative, Positive, checked
 from learnkit.datasets import Dataset
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
-from learnkit.layers.affine import count_inputs
 from learnkit.layers.statistics import summarise
 from learnkit.layers.trainable import make_parameter
+from learnkit.layers.vectors import count_inputs
 from learnkit.models.blocks import Block, find_marginals, require_size, spread
-from learnkit.models.sampling import sample_bits
+from learnkit.models.draws import sample_bits
 from learnkit.spaces import Batch, DataSpecs, Space, VectorSpace
 from learnkit.spaces.arrays import as_array
 
@@ -86,12 +86,12 @@ class RBM(Block):
 
     def input_to_h_from_v(self, v: Batch) -> Tensor:
         """The logits of the hidden units."""
-        v = self.place(v)
+        v = self._as_tensors(v)
         return torch.addmm(self.bias_hid, v, self.W)
 
     def input_to_v_from_h(self, h: Batch) -> Tensor:
         """The visible units' total input, with their biases."""
-        h = self.place(h)
+        h = self._as_tensors(h)
         return torch.addmm(self.bias_vis, h, self.W.T)
 
     def fprop(self, state_below: Batch) -> Tensor:
@@ -114,7 +114,7 @@ class RBM(Block):
 
     def free_energy(self, v: Batch) -> Tensor:
         """For each example, minus its log probability, but for a constant."""
-        v = self.place(v)
+        v = self._as_tensors(v)
         return self.visible_energy(v) - F.softplus(self.input_to_h_from_v(v), threshold=40).sum(1)
 
     def free_energy_given_v(self, v: Batch) -> Tensor:
@@ -123,7 +123,7 @@ class RBM(Block):
 
     def gibbs(self, v: Batch, num_steps: int = 1) -> Tensor:
         """The visible units after drawing the hidden and then the visible ones, so many times. It has no gradient."""
-        state: Tensor = self.place(v)
+        state: Tensor = self._as_tensors(v)
         with torch.no_grad():
             for _ in range(num_steps):
                 state = self.sample_visibles(self.mean_v_given_h(sample_bits(self.input_to_h_from_v(state).sigmoid())))
@@ -243,7 +243,7 @@ class GaussianBinaryRBM(RBM):
 
     def score(self, v: Batch) -> Tensor:
         """The gradient of the log density by ``v``."""
-        state: Tensor = self.place(v)
+        state: Tensor = self._as_tensors(v)
         return (self.reconstruct(state) - state) / self.sigma.square()
 
     def score_slopes(self, v: Batch) -> Tensor:

@@ -55,15 +55,13 @@ class TorchModel(TorchLayer, Model):
 
     def fprop(self, state_below: Batch) -> Batch:
         """The module's output. It takes NumPy arrays too."""
-        return self.run_module(read_arrays(self, state_below))
+        return super().fprop(read_arrays(self, state_below))
 
     def get_monitoring_data_specs(self) -> DataSpecs:
         if not self.classifies:
             return self.get_input_space(), self.input_source
-        return CompositeSpace([self.get_input_space(), self.get_output_space()]), (
-            self.input_source,
-            self.target_source,
-        )
+        space = CompositeSpace([self.get_input_space(), self.get_output_space()])
+        return space, (self.input_source, self.target_source)
 
     def get_monitoring_channels(self, data: Batch) -> dict[str, Any]:
         output = self.fprop(data[0] if self.classifies else data)

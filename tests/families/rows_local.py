@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from learnkit.layers.local import MaxoutLocalC01B
-from learnkit.layers.softmax_pool import SoftmaxPool
+from learnkit.layers import MaxoutLocalC01B, SoftmaxPool
 from learnkit.spaces import Conv2DSpace, VectorSpace
 from learnkit.testing import check_layer
 

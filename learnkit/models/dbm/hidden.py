@@ -9,17 +9,17 @@ from torch import Tensor
 from learnkit import layers
 from learnkit.arguments import Count, Fraction, Natural, NonNegative, Positive, checked
 from learnkit.errors import InputError
-from learnkit.layers.affine import Affine
-from learnkit.layers.statistics import activity_channels
+from learnkit.layers.dense_base import Dense
+from learnkit.layers.statistics import DOTTED, activity_channels
 from learnkit.logits import attach_logits
-from learnkit.models.sampling import sample_bits, sample_one_hot
+from learnkit.models.draws import sample_bits, sample_one_hot
 from learnkit.spaces import Batch, Space, VectorSpace
 
 State = Any
 """A batch of one layer's units, drawn or as means: a tensor, or ``(pools, detectors)`` for a pooling layer."""
 
 
-class HiddenLayer(Affine):
+class HiddenLayer(Dense):
     """The base of hidden layers. Each adds ``-(below W + b).h`` to the energy.
 
     ``state_below`` is the ``upward_state`` of the layer below, and ``message`` the ``downward_message``
@@ -153,7 +153,7 @@ class BinaryVectorMaxPool(HiddenLayer, layers.Linear):
     def get_state_channels(self, state: State) -> dict[str, Any]:
         channels: dict[str, Any] = {}
         for prefix, units in zip([""] if self.pool_size == 1 else ["p_", "h_"], state, strict=False):
-            channels |= activity_channels(units, prefix + "{x}_x.{u}_u")
+            channels |= activity_channels(units, prefix + DOTTED)
         return channels
 
     def _group(self, detectors: Tensor) -> Tensor:

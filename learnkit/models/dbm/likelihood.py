@@ -26,7 +26,7 @@ class DBMCost(DefaultDataSpecsMixin, Cost):
         if self.supervised and not isinstance(model.hidden_layers[-1], Softmax):
             raise InputError(f"A supervised {name} needs a DBM whose top layer is a Softmax.", self, "supervised")
 
-    def split(self, data: Batch) -> tuple[Tensor, Tensor | None]:
+    def _split(self, data: Batch) -> tuple[Tensor, Tensor | None]:
         """The input, and the labels if there are any."""
         X, Y = data if self.supervised else (data, None)
         return X, Y
@@ -46,24 +46,24 @@ class BaseCD(DBMCost):
     def is_stochastic(self) -> bool:
         return True
 
-    def infer(self, model: DBM, X: Tensor, Y: Tensor | None) -> list[State]:
+    def _infer(self, model: DBM, X: Tensor, Y: Tensor | None) -> list[State]:
         """The hidden states that go with the data."""
         return model.mf(X, Y)
 
-    def draw_samples(self, model: DBM, X: Tensor, Y: Tensor | None) -> tuple[list[State], TensorMap]:
+    def _draw_samples(self, model: DBM, X: Tensor, Y: Tensor | None) -> tuple[list[State], TensorMap]:
         """States of all layers from the model, and the updates that keep them."""
         raise NotImplementedError
 
     def get_gradients(self, model: Any, data: Batch, **kwargs: Any) -> tuple[TensorMap, TensorMap]:
-        X, Y = self.split(data)
+        X, Y = self._split(data)
         with torch.no_grad():
-            hidden = self.infer(model, X, Y)
-            samples, updates = self.draw_samples(model, X, Y)
+            hidden = self._infer(model, X, Y)
+            samples, updates = self._draw_samples(model, X, Y)
             samples = _smooth(model, samples) if self.toronto_neg else samples
         return contrast(self, model, model.energy(X, hidden), model.energy(samples[0], samples[1:])), updates
 
     def get_monitoring_channels(self, model: Any, data: Batch, **kwargs: Any) -> dict[str, Any]:
-        X, Y = self.split(data)
+        X, Y = self._split(data)
         if Y is None:
             return {}
         guesses, top = {"misclass": model.mf(X)[-1]}, len(model.hidden_layers)
@@ -97,7 +97,7 @@ class VariationalPCD(BaseCD):
             # Cloned, since pools of one are the very tensor of their detectors.
             self.chains = list(map_batch(torch.clone, model.make_states(self.num_chains)))
 
-    def draw_samples(self, model: DBM, X: Tensor, Y: Tensor | None) -> tuple[list[State], TensorMap]:
+    def _draw_samples(self, model: DBM, X: Tensor, Y: Tensor | None) -> tuple[list[State], TensorMap]:
         samples = model.gibbs(self.chains, self.num_gibbs_steps)
         return samples, dict(zip(flatten(self.chains), flatten(samples), strict=True))
 
@@ -105,7 +105,7 @@ class VariationalPCD(BaseCD):
 class PCD(VariationalPCD):
     """As :class:`VariationalPCD`, but the data's hidden states are drawn too, by ``num_gibbs_steps`` from zeros."""
 
-    def infer(self, model: DBM, X: Tensor, Y: Tensor | None) -> list[State]:
+    def _infer(self, model: DBM, X: Tensor, Y: Tensor | None) -> list[State]:
         zeros = map_batch(lambda units: units.new_zeros(len(X), *units.shape[1:]), self.chains)
         return _sample_given_data(model, zeros, X, Y, self.num_gibbs_steps)[1:]
 
@@ -129,12 +129,12 @@ class VariationalCD(BaseCD):
         self.num_chains = num_chains
 
     def get_fixed_var_descr(self, model: Any, data: Batch) -> Any:
-        if self.num_chains not in (None, size := len(self.split(data)[0])):
+        if self.num_chains not in (None, size := len(self._split(data)[0])):
             message = f"VariationalCD runs a chain for each of a batch's {size} examples, not {self.num_chains}."
             raise InputError(f"{message} Leave num_chains out.", self, "num_chains")
         return super().get_fixed_var_descr(model, data)
 
-    def draw_samples(self, model: DBM, X: Tensor, Y: Tensor | None) -> tuple[list[State], TensorMap]:
+    def _draw_samples(self, model: DBM, X: Tensor, Y: Tensor | None) -> tuple[list[State], TensorMap]:
         return model.gibbs(_sample_given_data(model, model.make_states(len(X)), X, Y, 1), self.num_gibbs_steps), {}
 
 

@@ -12,6 +12,7 @@ from learnkit.engine import Seed, make_rng
 from learnkit.engine.sharing import shared_call
 from learnkit.errors import InputError
 from learnkit.layers.base import adopt_layers, with_prefix
+from learnkit.layers.statistics import prefixed
 from learnkit.models.blocks import Block
 from learnkit.models.dbm.hidden import HiddenLayer, Softmax, State
 from learnkit.models.dbm.procedures import GibbsEvenOdd, InferenceProcedure, SamplingProcedure, WeightDoubling
@@ -117,7 +118,7 @@ class DBM(Block):
         """
         if Y is not None and not isinstance(self.hidden_layers[-1], Softmax):
             raise InputError("A DBM takes labels only if its top layer is a Softmax.", self, "hidden_layers")
-        history = shared_call(_infer, self, (self.place(V), self.place(Y), niter or self.niter))
+        history = shared_call(_infer, self, (self._as_tensors(V), self._as_tensors(Y), niter or self.niter))
         return list(history if return_history else history[-1])
 
     def fprop(self, state_below: Batch) -> Tensor:
@@ -129,7 +130,7 @@ class DBM(Block):
 
     def energy(self, V: Batch, hidden: Sequence[State]) -> Tensor:
         """The energy of each example. For a mean-field state ``hidden``, it is the expected energy."""
-        states, layers = [self.place(V), *hidden], self.get_all_layers()
+        states, layers = [self._as_tensors(V), *hidden], self.get_all_layers()
         total = self.visible_layer.energy(states[0])
         for index, layer in enumerate(self.hidden_layers):
             total = total + layer.energy(states[index + 1], layers[index].upward_state(states[index]))
@@ -155,7 +156,7 @@ class DBM(Block):
         return visible
 
     def get_parameter_channels(self) -> dict[str, Any]:
-        channels = {f"vis_{name}": value for name, value in self.visible_layer.get_parameter_channels().items()}
+        channels = prefixed("vis", self.visible_layer.get_parameter_channels())
         for layer in self.hidden_layers:
             channels |= with_prefix(layer, layer.get_parameter_channels())
         return channels
@@ -167,9 +168,7 @@ class DBM(Block):
         history = self.mf(data, return_history=True)
         channels: dict[str, Any] = {}
         for layer, state in zip(self.hidden_layers, history[-1], strict=True):
-            channels |= {
-                f"mf_{layer.layer_name}_{name}": each for name, each in layer.get_state_channels(state).items()
-            }
+            channels |= prefixed(f"mf_{layer.layer_name}", layer.get_state_channels(state))
         if len(history) > 1:
             pairs = zip(history[-2], history[-1], strict=True)
             changes = [(torch.cat(flatten(new), 1) - torch.cat(flatten(old), 1)).abs() for old, new in pairs]

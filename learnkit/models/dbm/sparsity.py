@@ -57,15 +57,15 @@ class MF_L2_ActCost(DBMCost):
             )
 
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
-        return self._add_up(model, model.mf(*self.split(data)))
+        return self._add_up(model, model.mf(*self._split(data)))
 
-    def penalise(self, units: Tensor, target: float, eps: float) -> Tensor:
+    def _penalise(self, units: Tensor, target: float, eps: float) -> Tensor:
         return (batch_mean(units) - target).square().mean()
 
     def _add_up(self, model: DBM, hidden: Sequence[State]) -> Tensor:
         total = model.hidden_layers[0].W[0, 0] * 0  # So that it has a gradient with no term too.
         for term in self._list_terms():
-            total = total + term.coeff * self.penalise(flatten(hidden[term.layer])[term.part], term.target, term.eps)
+            total = total + term.coeff * self._penalise(flatten(hidden[term.layer])[term.part], term.target, term.eps)
         return total
 
     def _list_terms(self) -> Iterator[_Term]:
@@ -88,7 +88,7 @@ class MF_L1_ActCost(MF_L2_ActCost):
         super().__init__(targets, coeffs, supervised)
         self.eps = eps
 
-    def penalise(self, units: Tensor, target: float, eps: float) -> Tensor:
+    def _penalise(self, units: Tensor, target: float, eps: float) -> Tensor:
         return excess_distance(units, target, eps)
 
 
@@ -107,7 +107,7 @@ class TorontoSparsity(MF_L2_ActCost):
                 raise InputError(message, self, "coeffs")
 
     def get_gradients(self, model: Any, data: Batch, **kwargs: Any) -> tuple[TensorMap, TensorMap]:
-        (X, Y), layers = self.split(data), model.get_all_layers()
+        (X, Y), layers = self._split(data), model.get_all_layers()
         with torch.no_grad():
             states = [X, *model.mf(X, Y)]
             inputs = [layer.upward_state(state) for layer, state in zip(layers[:-1], states, strict=False)]

@@ -12,6 +12,7 @@ from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.layers import CompositeLayer, Layer, Linear, Sigmoid
 from learnkit.layers.trainable import Trainable
+from learnkit.models.draws import sample_bits
 from learnkit.models.generative import bind_to_spaces
 from learnkit.models.mlp import MLP
 from learnkit.models.vae.priors import log_normal
@@ -123,8 +124,7 @@ class BernoulliVector(Conditional):
     def sample_from_conditional(self, conditional_params: Parameters, epsilon: Tensor | None = None) -> Tensor:
         if epsilon is not None:
             raise InputError("Bits are no differentiable function of noise, so BernoulliVector takes no epsilon.", self)
-        means = self.conditional_expectation(conditional_params)
-        return (torch.rand_like(means) < means).to(means.dtype)
+        return sample_bits(self.conditional_expectation(conditional_params))
 
     def check_examples(self, X: Tensor) -> None:
         if X.min() < 0 or X.max() > 1:

@@ -1,0 +1,104 @@
+"""Recurrent layers whose gates decide what the state keeps."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from learnkit.arguments import Count
+from learnkit.layers.recurrent import Recurrent, Weights, call_kernel
+
+# Added to a gate's input, this opens or shuts it exactly, in any precision.
+_SATURATION = 1e4
+
+
+class LSTM(Recurrent):
+    """Long short-term memory, without peepholes.
+
+    The four blocks of ``xW + b + hU`` give the input, forget and output gates ``i, f, o`` and the candidate
+    ``g``. Then ``c = f c + i g`` and ``h = o tanh(c)``. A gate's own initial bias takes the place of
+    ``init_bias``. The other arguments are those of :class:`Recurrent`.
+    """
+
+    _blocks = 4
+
+    def __init__(
+        self,
+        dim: Count,
+        layer_name: str | None = None,
+        *,
+        input_gate_init_bias: float | None = None,
+        forget_gate_init_bias: float | None = None,
+        output_gate_init_bias: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(dim, layer_name, **kwargs)
+        self.input_gate_init_bias = input_gate_init_bias
+        self.forget_gate_init_bias = forget_gate_init_bias
+        self.output_gate_init_bias = output_gate_init_bias
+
+    def get_zero_state(self, examples: int) -> Tensor:
+        """``h`` and ``c``, side by side."""
+        return self.b.new_zeros(examples, 2 * self.dim)
+
+    def _run(self, inputs: Tensor, real: Tensor, start: Tensor, weights: Weights) -> tuple[Tensor, list[Tensor]]:
+        # The kernel gives only the very last cell. One more input, on at padding, shuts the input gate and
+        # opens the forget gate, so that this is the cell of the last real step. Packing would be slower.
+        W, U, b = weights
+        hold = b.new_full((self.dim,), _SATURATION)
+        W = torch.cat([W, F.pad(torch.cat([-hold, hold]), (0, 2 * self.dim))[None]])
+        inputs = torch.cat([inputs, (1 - real[..., None]).to(inputs.dtype)], -1)
+        hidden = [part[None].contiguous() for part in start.chunk(2, 1)]
+        states, _, cell = call_kernel(torch.lstm, inputs, hidden, (W, U, b), [0, 1, 3, 2])
+        return states, [cell[0]]
+
+    def _gate_biases(self) -> list[float | None]:
+        return [self.input_gate_init_bias, self.forget_gate_init_bias, self.output_gate_init_bias, None]
+
+
+class GRU(Recurrent):
+    """Gated recurrent units.
+
+    The three blocks of the weights are for the candidate, the reset gate ``r`` and the update gate ``u``.
+    The candidate is ``g = tanh(xW + b + (r h) U)``, and ``h = u h + (1 - u) g``.
+
+    With ``reset_after`` it is ``tanh(xW + b + r (hU))``, which PyTorch has a kernel for. A gate's own
+    initial bias takes the place of ``init_bias``. The other arguments are those of :class:`Recurrent`.
+    """
+
+    _blocks = 3
+
+    def __init__(
+        self,
+        dim: Count,
+        layer_name: str | None = None,
+        *,
+        reset_gate_init_bias: float | None = None,
+        update_gate_init_bias: float | None = None,
+        reset_after: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(dim, layer_name, **kwargs)
+        self.reset_gate_init_bias, self.update_gate_init_bias = reset_gate_init_bias, update_gate_init_bias
+        self.reset_after = reset_after
+
+    def _run(self, inputs: Tensor, real: Tensor, start: Tensor, weights: Weights) -> tuple[Tensor, list[Tensor]]:
+        if self.reset_after:
+            return call_kernel(torch.gru, inputs, start[None], weights, [1, 2, 0])[0], []
+        W, U, b = weights
+        widths = [self.dim, 2 * self.dim]
+        (to_candidate, to_gates), (U_candidate, U_gates) = (inputs @ W + b).split(widths, -1), U.split(widths, -1)
+        states = [state := start]
+        for below_candidate, below_gates in zip(to_candidate.unbind(), to_gates.unbind(), strict=True):
+            reset, update = torch.addmm(below_gates, state, U_gates).sigmoid().chunk(2, 1)
+            candidate = torch.addmm(below_candidate, reset * state, U_candidate).tanh()
+            states.append(state := torch.lerp(candidate.to(state.dtype), state, update.to(state.dtype)))
+        return torch.stack(states[1:]), []
+
+    def _gate_biases(self) -> list[float | None]:
+        return [None, self.reset_gate_init_bias, self.update_gate_init_bias]
+
+    def _orthogonalise(self, square: np.ndarray) -> np.ndarray:
+        return np.linalg.svd(square).U
