@@ -14,7 +14,7 @@ import torch
 
 from learnkit.errors import InputError
 from learnkit.storage.atomic import write_atomically
-from learnkit.storage.state import Omitted, Part, Shared
+from learnkit.storage.snapshot import Omitted, Part, Shared
 
 FORMAT = 1
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from learnkit.storage.checkpoint import as_bytes
-from learnkit.storage.state import Omitted, Part, Shared, refill
+from learnkit.storage.snapshot import Omitted, Part, Shared, refill
 
 _LARGE = 16 << 20
 _MOST_READ = 256 << 20

@@ -15,8 +15,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from learnkit.classes import is_ours
 from learnkit.errors import InputError
 from learnkit.storage.atomic import write_atomically
+from learnkit.storage.attributes import SAVED_ORIGINS, get_attributes
 from learnkit.storage.builders import (
     CONSTRUCTOR_CALL,
     FORMAT,
@@ -25,7 +27,6 @@ from learnkit.storage.builders import (
     restore_object,
     restore_tensor,
 )
-from learnkit.storage.state import SAVED_ORIGINS, get_attributes, is_ours
 
 log = logging.getLogger(__name__)
 

@@ -1,66 +1,34 @@
-"""State in the open: take it from any object as plain data, and put it back in place.
-
-A *snapshot* is a tree of plain values, arrays and the three markers below. It holds no live object,
-so it can be written without pickling.
-"""
+"""Put a snapshot back into the objects that it was taken from, in place."""
 
 import collections
 import contextlib
-import dataclasses
-import enum
 import logging
-import pathlib
-import random
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import nn
 
+from learnkit.classes import is_ours
 from learnkit.precision import place, widen
+from learnkit.storage.attributes import get_attributes
+from learnkit.storage.snapshot import (
+    GENERATORS,
+    SEQUENCES,
+    Omitted,
+    Part,
+    Shared,
+    Snapshot,
+    label_items,
+    list_items,
+    refill,
+    resolve,
+    walk,
+)
 
 log = logging.getLogger(__name__)
-
-PLAIN = (type(None), bool, int, float, complex, str, bytes, np.number, np.bool_, pathlib.PurePath)
-_UNCHANGING = (type, types.ModuleType, logging.Logger, enum.Enum, range, slice)
-_UNCHANGING_DTYPES = (torch.dtype, torch.device, np.dtype)
-_CODE = (types.FunctionType, types.BuiltinFunctionType, np.ufunc)
-_SEQUENCES = (list, tuple, collections.deque)
-_CONTAINERS = (collections.Counter, collections.OrderedDict, dict, *_SEQUENCES, set, frozenset)
-_ID_OF = "id of "
-SAVED_ORIGINS = ("yaml_src", "trained_with")
-"""Where an object came from, which is no part of its state, but is kept in a model file."""
-_ORIGINS = (*SAVED_ORIGINS, "constructor_call")
-_MODULE_INTERNALS = frozenset(vars(nn.Module()))
-
-# How to read and to set each kind of random generator.
-GENERATORS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
-    np.random.RandomState: (np.random.RandomState.get_state, np.random.RandomState.set_state),
-    np.random.Generator: (lambda rng: rng.bit_generator.state, lambda rng, to: setattr(rng.bit_generator, "state", to)),
-    torch.Generator: (torch.Generator.get_state, torch.Generator.set_state),
-    random.Random: (random.Random.getstate, random.Random.setstate),
-}
-
-
-@dataclasses.dataclass
-class Part:
-    """The state of an object, or of a list or dict of objects, that the resumed program builds itself."""
-
-    kind: str
-    state: dict[Any, Any]
-
-
-@dataclasses.dataclass(frozen=True)
-class Shared:
-    """Stands for an object that the run knows by name and saves once, such as the model or a parameter."""
-
-    name: str
-
-
-class Omitted:
-    """Stands for something that was not saved, and so keeps the value it has."""
 
 
 class Stateful:
@@ -79,124 +47,12 @@ class Stateful:
         set_attributes(self, state)
 
 
-def is_ours(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] == "learnkit"
-
-
-def get_attributes(instance: object) -> dict[str, Any]:
-    """All attributes but the machinery: the private ones that learnkit's own classes declare."""
-    machinery = set(_MODULE_INTERNALS) if isinstance(instance, nn.Module) else set()
-    for kind in filter(is_ours, type(instance).__mro__):
-        machinery.update(name for name in [*vars(kind), *vars(kind).get("__annotations__", ())] if name[0] == "_")
-    return {name: value for name, value in vars(instance).items() if name not in machinery and name not in _ORIGINS}
-
-
 def set_attributes(instance: object, state: Mapping[str, Any]) -> None:
     attributes = vars(instance)
     for name, saved in state.items():
         value = restore(attributes.get(name, Omitted), saved, f"{type(instance).__name__}.{name}")
         if value is not Omitted:
             attributes[name] = value
-
-
-class Snapshot:
-    """Takes snapshots, in which the ``shared`` objects appear by name, and those of the ``ignored`` types not at all.
-
-    ``unsaved`` gathers the names of the attributes whose state could not be taken.
-    """
-
-    def __init__(self, shared: Mapping[str, object], ignored: tuple[type, ...] = ()) -> None:
-        self._ignored = (*_UNCHANGING, *_UNCHANGING_DTYPES, *ignored)
-        self._names = {id(value): name for name, value in reversed(list(shared.items()))}
-        self._open: dict[int, object] = {}
-        self.unsaved: dict[str, str] = {}
-
-    def of_object(self, instance: Any) -> Part:
-        """The state of ``instance``, even if it is shared."""
-        kind = type(instance)
-        if kind in GENERATORS:
-            state = {"state": GENERATORS[kind][0](instance)}
-        elif isinstance(instance, nn.Module):
-            tensors = instance._parameters | instance._buffers
-            state = {**get_attributes(instance), **instance._modules, **tensors}
-        else:
-            state = instance.state_dict() if hasattr(instance, "state_dict") else get_attributes(instance)
-        self._open[id(instance)] = instance  # It stays here, since an object is restored in place and so only once.
-        parts = {key: self.of(value, f"{kind.__name__}.{key}", is_ours(kind)) for key, value in state.items()}
-        return Part(kind.__name__, {self.of(key): value for key, value in parts.items()})
-
-    def of(self, value: Any, label: str = "", ours: bool = False) -> Any:
-        if type(value) is int and value in self._names:  # State kept under id(parameter).
-            return Shared(f"{_ID_OF}{self._names[value]}")
-        if isinstance(value, PLAIN) and not isinstance(value, enum.Enum):
-            return value
-        if id(value) in self._names:
-            return Shared(self._names[id(value)])
-        if isinstance(value, torch.Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf"):
-            return value
-        if id(value) in self._open or isinstance(value, self._ignored):
-            return Omitted
-        if isinstance(value, _CONTAINERS):
-            return self._of_container(value, label, ours)
-        if isinstance(value, types.MethodType):
-            return self.of(value.__self__, label, ours) if id(value.__self__) not in self._names else Omitted
-        if type(value) in GENERATORS or hasattr(value, "state_dict") or _is_transparent(value):
-            return self.of_object(value)
-        if not (ours and isinstance(value, _CODE)):
-            self.unsaved.setdefault(label, type(value).__name__)
-        return Omitted
-
-    def _of_container(self, container: Any, label: str, ours: bool) -> Any:
-        self._open[id(container)] = container
-        try:
-            items = {self.of(key, label): self.of(item, label, ours) for key, item in _items(container)}
-        except TypeError:  # A key that is itself an object with state.
-            items = {Omitted: Omitted}
-        finally:
-            del self._open[id(container)]
-        if Omitted in items:
-            self.unsaved.setdefault(label, type(container).__name__)
-            return Omitted
-        if not isinstance(container, dict) and any(
-            isinstance(item, Part) or item is Omitted for item in items.values()
-        ):
-            return Part("list", dict(zip(label_items(container), items.values(), strict=True)))
-        return refill(container, items)
-
-
-def refill(like: Any, items: dict[Any, Any]) -> Any:
-    """A new container of the same standard kind as ``like``. Unless it is a dict, the keys of ``items`` are dropped."""
-    if isinstance(like, collections.defaultdict):
-        return collections.defaultdict(like.default_factory, items)
-    if isinstance(like, collections.deque):
-        return collections.deque(items.values(), like.maxlen)
-    if hasattr(like, "_fields"):
-        return like._make(items.values())
-    kind = next(kind for kind in _CONTAINERS if isinstance(like, kind))
-    return kind(items if isinstance(like, dict) else items.values())
-
-
-def walk(snapshot: Any) -> Iterator[Any]:
-    """The leaves of ``snapshot``."""
-    if isinstance(snapshot, (Part, dict, *_SEQUENCES)):
-        items = snapshot.state if isinstance(snapshot, Part) else snapshot
-        for item in items.values() if isinstance(items, dict) else items:
-            yield from walk(item)
-    else:
-        yield snapshot
-
-
-def resolve(snapshot: Any, shared: Mapping[str, object]) -> Any:
-    """``snapshot`` with the ``shared`` objects in place of their names."""
-    if isinstance(snapshot, Shared):
-        found = shared.get(snapshot.name.removeprefix(_ID_OF), Omitted)
-        return id(found) if snapshot.name.startswith(_ID_OF) and found is not Omitted else found
-    if isinstance(snapshot, Part):
-        return Part(snapshot.kind, resolve(snapshot.state, shared))
-    if isinstance(snapshot, _CONTAINERS):
-        items = {resolve(key, shared): resolve(value, shared) for key, value in _items(snapshot)}
-        return refill(snapshot, {key: value for key, value in items.items() if key is not Omitted})
-    return snapshot
 
 
 def move_tensors(owner: object, device: torch.device | None, besides: Iterable[object] = ()) -> None:
@@ -248,8 +104,8 @@ def restore(current: Any, saved: Any, label: str) -> Any:
             if item is not Omitted:
                 target[key] = item
         return target
-    if isinstance(saved, _SEQUENCES):
-        old = list(current) if isinstance(current, _SEQUENCES) and len(current) == len(saved) else [None] * len(saved)
+    if isinstance(saved, SEQUENCES):
+        old = list(current) if isinstance(current, SEQUENCES) and len(current) == len(saved) else [None] * len(saved)
         return _put_items(current, [restore(*pair, label) for pair in zip(old, saved, strict=True)], saved)
     if isinstance(saved, set) and isinstance(current, set):
         current.intersection_update(saved)
@@ -260,7 +116,7 @@ def restore(current: Any, saved: Any, label: str) -> Any:
 
 def _restore_part(current: Any, saved: Part, label: str) -> Any:
     instance = current.__self__ if isinstance(current, types.MethodType) else current
-    if saved.kind == "list" and isinstance(current, _SEQUENCES):
+    if saved.kind == "list" and isinstance(current, SEQUENCES):
         labels = label_items(current)
         items = [restore(item, saved.state.get(key, Omitted), label) for key, item in zip(labels, current, strict=True)]
         if any(key not in labels for key in saved.state):
@@ -290,8 +146,8 @@ def _restore_part(current: Any, saved: Part, label: str) -> Any:
 
 
 def _has_markers(snapshot: Any) -> bool:
-    if isinstance(snapshot, (dict, *_SEQUENCES)):
-        return any(_has_markers(item) for _, item in _items(snapshot))
+    if isinstance(snapshot, (dict, *SEQUENCES)):
+        return any(_has_markers(item) for _, item in list_items(snapshot))
     return snapshot is Omitted or isinstance(snapshot, Part)
 
 
@@ -308,24 +164,17 @@ def _put_items(current: Any, items: list[Any], like: Any) -> Any:
     return refill(current if fits and hasattr(current, "_fields") else like, dict(enumerate(items)))
 
 
-def _items(container: Any) -> Iterable[tuple[Any, Any]]:
-    return container.items() if isinstance(container, dict) else enumerate(container)
-
-
-def label_items(items: Iterable[Any]) -> list[str]:
-    """Keys by class, so that an object finds its state again when others are added to its list."""
-    counts: collections.Counter[str] = collections.Counter()
-    labels = []
-    for item in items:
-        counts[kind := type(item).__name__] += 1
-        labels.append(f"{kind} {counts[kind]}")
-    return labels
-
-
-class _Plain:
-    """An instance larger than one of these keeps state outside its ``__dict__``."""
-
-
-def _is_transparent(value: object) -> bool:
-    kind = type(value)
-    return kind is types.SimpleNamespace or (hasattr(value, "__dict__") and kind.__basicsize__ <= _Plain.__basicsize__)
+# Moved: these are imported from here for a little longer.
+__all__ = [
+    "GENERATORS",
+    "Omitted",
+    "Part",
+    "Shared",
+    "Snapshot",
+    "get_attributes",
+    "is_ours",
+    "label_items",
+    "refill",
+    "resolve",
+    "walk",
+]

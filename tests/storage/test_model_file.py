@@ -19,8 +19,9 @@ from learnkit import InputError, RunError
 from learnkit.analysis import inspect_model
 from learnkit.layers import Softmax, Tanh
 from learnkit.models import MLP, Model
-from learnkit.storage import pickler, read_checkpoint, write_checkpoint
-from learnkit.storage.state import Omitted, Part, Shared
+from learnkit.storage import pickler, read_checkpoint
+from learnkit.storage.checkpoint import write_checkpoint
+from learnkit.storage.snapshot import Omitted, Part, Shared
 from tests.helpers import CONFIGS, assert_same_run, blobs, small_mlp, small_run
 
 

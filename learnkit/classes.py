@@ -1,0 +1,17 @@
+"""Questions about a class that several packages ask."""
+
+from types import SimpleNamespace
+
+
+class _Plain:
+    """An instance larger than one of these keeps state outside its ``__dict__``."""
+
+
+def has_hidden_state(kind: type) -> bool:
+    """Whether its instances hold more than their ``__dict__`` shows, as those of a class written in C do."""
+    return kind is not SimpleNamespace and kind.__basicsize__ > _Plain.__basicsize__
+
+
+def is_ours(kind: type) -> bool:
+    """Whether learnkit itself defines it."""
+    return kind.__module__.partition(".")[0] == "learnkit"

@@ -1,0 +1,171 @@
+"""Take the state of any object as plain data.
+
+A *snapshot* is a tree of plain values, arrays and the three markers below. It holds no live object,
+so it can be written without pickling.
+"""
+
+import collections
+import dataclasses
+import enum
+import logging
+import pathlib
+import random
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from learnkit.classes import has_hidden_state, is_ours
+from learnkit.storage.attributes import get_attributes
+
+SEQUENCES = (list, tuple, collections.deque)
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, np.number, np.bool_, pathlib.PurePath)
+_UNCHANGING = (type, types.ModuleType, logging.Logger, enum.Enum, range, slice)
+_UNCHANGING_DTYPES = (torch.dtype, torch.device, np.dtype)
+_CODE = (types.FunctionType, types.BuiltinFunctionType, np.ufunc)
+_CONTAINERS = (collections.Counter, collections.OrderedDict, dict, *SEQUENCES, set, frozenset)
+_ID_OF = "id of "
+# How to read and to set each kind of random generator.
+GENERATORS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
+    np.random.RandomState: (np.random.RandomState.get_state, np.random.RandomState.set_state),
+    np.random.Generator: (lambda rng: rng.bit_generator.state, lambda rng, to: setattr(rng.bit_generator, "state", to)),
+    torch.Generator: (torch.Generator.get_state, torch.Generator.set_state),
+    random.Random: (random.Random.getstate, random.Random.setstate),
+}
+
+
+@dataclasses.dataclass
+class Part:
+    """The state of an object, or of a list or dict of objects, that the resumed program builds itself."""
+
+    kind: str
+    state: dict[Any, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Shared:
+    """Stands for an object that the run knows by name and saves once, such as the model or a parameter."""
+
+    name: str
+
+
+class Omitted:
+    """Stands for something that was not saved, and so keeps the value it has."""
+
+
+class Snapshot:
+    """Takes snapshots, in which the ``shared`` objects appear by name, and those of the ``ignored`` types not at all.
+
+    ``unsaved`` gathers the names of the attributes whose state could not be taken.
+    """
+
+    def __init__(self, shared: Mapping[str, object], ignored: tuple[type, ...] = ()) -> None:
+        self._ignored = (*_UNCHANGING, *_UNCHANGING_DTYPES, *ignored)
+        self._names = {id(value): name for name, value in reversed(list(shared.items()))}
+        self._open: dict[int, object] = {}
+        self.unsaved: dict[str, str] = {}
+
+    def of_object(self, instance: Any) -> Part:
+        """The state of ``instance``, even if it is shared."""
+        kind = type(instance)
+        if kind in GENERATORS:
+            state = {"state": GENERATORS[kind][0](instance)}
+        elif isinstance(instance, nn.Module):
+            tensors = instance._parameters | instance._buffers
+            state = {**get_attributes(instance), **instance._modules, **tensors}
+        else:
+            state = instance.state_dict() if hasattr(instance, "state_dict") else get_attributes(instance)
+        self._open[id(instance)] = instance  # It stays here, since an object is restored in place and so only once.
+        parts = {key: self.of(value, f"{kind.__name__}.{key}", is_ours(kind)) for key, value in state.items()}
+        return Part(kind.__name__, {self.of(key): value for key, value in parts.items()})
+
+    def of(self, value: Any, label: str = "", ours: bool = False) -> Any:
+        if type(value) is int and value in self._names:  # State kept under id(parameter).
+            return Shared(f"{_ID_OF}{self._names[value]}")
+        if isinstance(value, _PLAIN) and not isinstance(value, enum.Enum):
+            return value
+        if id(value) in self._names:
+            return Shared(self._names[id(value)])
+        if isinstance(value, torch.Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf"):
+            return value
+        if id(value) in self._open or isinstance(value, self._ignored):
+            return Omitted
+        if isinstance(value, _CONTAINERS):
+            return self._of_container(value, label, ours)
+        if isinstance(value, types.MethodType):
+            return self.of(value.__self__, label, ours) if id(value.__self__) not in self._names else Omitted
+        is_transparent = hasattr(value, "__dict__") and not has_hidden_state(type(value))
+        if type(value) in GENERATORS or hasattr(value, "state_dict") or is_transparent:
+            return self.of_object(value)
+        if not (ours and isinstance(value, _CODE)):
+            self.unsaved.setdefault(label, type(value).__name__)
+        return Omitted
+
+    def _of_container(self, container: Any, label: str, ours: bool) -> Any:
+        self._open[id(container)] = container
+        try:
+            items = {self.of(key, label): self.of(item, label, ours) for key, item in list_items(container)}
+        except TypeError:  # A key that is itself an object with state.
+            items = {Omitted: Omitted}
+        finally:
+            del self._open[id(container)]
+        if Omitted in items:
+            self.unsaved.setdefault(label, type(container).__name__)
+            return Omitted
+        if not isinstance(container, dict) and any(
+            isinstance(item, Part) or item is Omitted for item in items.values()
+        ):
+            return Part("list", dict(zip(label_items(container), items.values(), strict=True)))
+        return refill(container, items)
+
+
+def refill(like: Any, items: dict[Any, Any]) -> Any:
+    """A new container of the same standard kind as ``like``. Unless it is a dict, the keys of ``items`` are dropped."""
+    if isinstance(like, collections.defaultdict):
+        return collections.defaultdict(like.default_factory, items)
+    if isinstance(like, collections.deque):
+        return collections.deque(items.values(), like.maxlen)
+    if hasattr(like, "_fields"):
+        return like._make(items.values())
+    kind = next(kind for kind in _CONTAINERS if isinstance(like, kind))
+    return kind(items if isinstance(like, dict) else items.values())
+
+
+def walk(snapshot: Any) -> Iterator[Any]:
+    """The leaves of ``snapshot``."""
+    if isinstance(snapshot, (Part, dict, *SEQUENCES)):
+        items = snapshot.state if isinstance(snapshot, Part) else snapshot
+        for item in items.values() if isinstance(items, dict) else items:
+            yield from walk(item)
+    else:
+        yield snapshot
+
+
+def resolve(snapshot: Any, shared: Mapping[str, object]) -> Any:
+    """``snapshot`` with the ``shared`` objects in place of their names."""
+    if isinstance(snapshot, Shared):
+        found = shared.get(snapshot.name.removeprefix(_ID_OF), Omitted)
+        return id(found) if snapshot.name.startswith(_ID_OF) and found is not Omitted else found
+    if isinstance(snapshot, Part):
+        return Part(snapshot.kind, resolve(snapshot.state, shared))
+    if isinstance(snapshot, _CONTAINERS):
+        items = {resolve(key, shared): resolve(value, shared) for key, value in list_items(snapshot)}
+        return refill(snapshot, {key: value for key, value in items.items() if key is not Omitted})
+    return snapshot
+
+
+def list_items(container: Any) -> Iterable[tuple[Any, Any]]:
+    return container.items() if isinstance(container, dict) else enumerate(container)
+
+
+def label_items(items: Iterable[Any]) -> list[str]:
+    """Keys by class, so that an object finds its state again when others are added to its list."""
+    counts: collections.Counter[str] = collections.Counter()
+    labels = []
+    for item in items:
+        counts[kind := type(item).__name__] += 1
+        labels.append(f"{kind} {counts[kind]}")
+    return labels
