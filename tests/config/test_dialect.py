@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 import learnkit
 from learnkit import load_train_file, load_yaml
-from learnkit.config import Config, ConfigError
+from learnkit.config import ConfigError
 from learnkit.config.compare import compare
+from learnkit.config.config import Config
 from learnkit.config.syntax import parse
 
 BOX = "!obj:types.SimpleNamespace"

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from learnkit import InputError, load_yaml
-from learnkit.config import Config, ConfigError
+from learnkit.config import ConfigError
+from learnkit.config.config import Config
 from learnkit.layers import Tanh
 from learnkit.loading.resolver import NameResolver
 

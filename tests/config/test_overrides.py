@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from learnkit import load_train_file, load_yaml
-from learnkit.config import Config, ConfigError
+from learnkit.config import ConfigError
+from learnkit.config.config import Config
 
 BASE = """\
 !obj:dict
