@@ -1,29 +1,29 @@
 """Sources of examples, and the orders in which they are visited."""
 
 from learnkit.datasets.augmentation import AugmentedDataset, CentralWindow
-from learnkit.datasets.base import Dataset, DatasetIterator
+from learnkit.datasets.base import Dataset
 from learnkit.datasets.cifar import CIFAR10
 from learnkit.datasets.combined import CombinedDataset
 from learnkit.datasets.csv_dataset import CSVDataset
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.digits import Digits
-from learnkit.datasets.hdf5 import H5PYDataset, HDF5Dataset
+from learnkit.datasets.fuel import H5PYDataset
+from learnkit.datasets.hdf5 import HDF5Dataset
 from learnkit.datasets.images import ExtractPatches, LeCunLCN
 from learnkit.datasets.iteration import IterationMode
+from learnkit.datasets.iterator import DatasetIterator
 from learnkit.datasets.mnist import MNIST, FashionMNIST
 from learnkit.datasets.numpy_files import NpyDataset, NpzDataset
 from learnkit.datasets.preprocessing import (
     ZCA,
     GlobalContrastNormalization,
     MakeUnitNorm,
-    Pipeline,
-    Preprocessor,
     RemapInterval,
     RemoveMean,
     ShuffleAndSplit,
     Standardize,
-    UnrecordedPreprocessor,
 )
+from learnkit.datasets.recipes import Pipeline, Preprocessor, UnrecordedPreprocessor
 from learnkit.datasets.sequences import SequenceDataset
 from learnkit.datasets.split import HeldOut, Split
 from learnkit.datasets.tables.columns import CategoryColumn, DateColumn, NumberColumn

@@ -8,9 +8,10 @@ import numpy as np
 from annotated_types import Interval
 
 from learnkit.arguments import Count, checked
-from learnkit.datasets.base import Converter, convert_labels, keeps_methods
+from learnkit.datasets.base import keeps_methods
+from learnkit.datasets.conversion import Converter, convert_labels
 from learnkit.datasets.dense import DenseDesignMatrix
-from learnkit.datasets.file_arrays import find_input
+from learnkit.datasets.files import find_input
 from learnkit.errors import InputError
 from learnkit.spaces import IndexSpace, Space
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from learnkit.arguments import Count, checked
-from learnkit.datasets.base import DEFAULT_SEED, Converter, Dataset, infer_labels, keeps_methods
+from learnkit.datasets.base import DEFAULT_SEED, Dataset, keeps_methods
+from learnkit.datasets.conversion import Converter, infer_labels
 from learnkit.datasets.derived import join_sources
 from learnkit.datasets.file_arrays import Array, FileArray, map_rows, select_rows
-from learnkit.datasets.preprocessing import AppliesToDataset, Preprocessor, run_preprocessor
+from learnkit.datasets.recipes import AppliesToDataset, Preprocessor, run_preprocessor
 from learnkit.datasets.resident import Storage
 from learnkit.datasets.values import check_values, read_numbers
 from learnkit.engine import Seed, make_rng

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
-from learnkit.datasets.base import DEFAULT_SEED, Converter, Dataset, keeps_methods
+from learnkit.datasets.base import DEFAULT_SEED, Dataset, keeps_methods
+from learnkit.datasets.conversion import Converter
 from learnkit.datasets.resident import Storage
 from learnkit.engine import make_rng
 from learnkit.errors import InputError

@@ -8,7 +8,7 @@ import numpy as np
 
 from learnkit.arguments import checked
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
-from learnkit.datasets.preprocessing import AppliesToDataset
+from learnkit.datasets.recipes import AppliesToDataset
 from learnkit.spaces.simple import CHANNELS_LAST
 
 _FILE = Path(__file__).parent / "data" / "digits.csv.gz"

@@ -248,14 +248,3 @@ def map_rows(array: Array, function: Callable[[np.ndarray], np.ndarray]) -> Arra
 def select_rows(array: Array, rows: np.ndarray) -> Array:
     """``array[rows]``: a copy if it is in memory, else a view."""
     return array.select(rows) if isinstance(array, FileArray) else array[rows]
-
-
-def find_input(path: str | os.PathLike[str], culprit: object, argument: str) -> Path:
-    """The file that ``culprit`` was told to read."""
-    file = Path(path).expanduser()
-    if not file.is_file():
-        problem = f"{file} is a folder, not a file." if file.is_dir() else f"There is no file {file}."
-        raise InputError(problem, culprit, argument)
-    if not os.access(file, os.R_OK):
-        raise InputError(f"You have no permission to read {file}.", culprit, argument)
-    return file

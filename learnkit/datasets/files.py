@@ -1,4 +1,4 @@
-"""Find the files of a public dataset on this machine, or download them."""
+"""Find the files of a dataset on this machine, or download those of a public one."""
 
 import logging
 import os
@@ -12,6 +12,17 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 log = logging.getLogger(__name__)
+
+
+def find_input(path: str | os.PathLike[str], culprit: object, argument: str) -> Path:
+    """The file that ``culprit`` was told to read."""
+    file = Path(path).expanduser()
+    if not file.is_file():
+        problem = f"{file} is a folder, not a file." if file.is_dir() else f"There is no file {file}."
+        raise InputError(problem, culprit, argument)
+    if not os.access(file, os.R_OK):
+        raise InputError(f"You have no permission to read {file}.", culprit, argument)
+    return file
 
 
 def data_folders(name: str, path: str | os.PathLike[str] | None) -> list[Path]:

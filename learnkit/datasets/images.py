@@ -11,7 +11,8 @@ import torch.nn.functional as F
 from learnkit.arguments import Count, Natural, Positive, checked
 from learnkit.datasets.augmentation import check_window, find_images
 from learnkit.datasets.dense import DefaultViewConverter
-from learnkit.datasets.preprocessing import Preprocessor, as_floats
+from learnkit.datasets.preprocessing import as_floats
+from learnkit.datasets.recipes import Preprocessor
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 

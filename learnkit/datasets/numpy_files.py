@@ -9,7 +9,8 @@ import numpy as np
 
 from learnkit.arguments import checked
 from learnkit.datasets.dense import DenseDesignMatrix
-from learnkit.datasets.file_arrays import Array, FileArray, RawReader, SlicingReader, find_input
+from learnkit.datasets.file_arrays import Array, FileArray, RawReader, SlicingReader
+from learnkit.datasets.files import find_input
 from learnkit.errors import InputError, suggest
 
 _LARGEST_LOADED = 512 << 20

@@ -12,7 +12,8 @@ from learnkit.datasets.base import Dataset, count_examples, keeps_methods
 from learnkit.datasets.dense import DenseDesignMatrix
 from learnkit.datasets.derived import DerivedDataset
 from learnkit.datasets.hdf5 import ArraysInFile
-from learnkit.datasets.preprocessing import AppliesToDataset, run_preprocessor
+from learnkit.datasets.partition import ByGroup, ByStratum, InOrder
+from learnkit.datasets.recipes import AppliesToDataset, run_preprocessor
 from learnkit.datasets.resident import Storage
 from learnkit.datasets.tables.dataset import TableDataset
 from learnkit.datasets.text import Vocabulary
@@ -21,7 +22,6 @@ from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.spaces import IndexSpace
 from learnkit.spaces.arrays import as_array
-from learnkit.wording import count
 
 log = logging.getLogger(__name__)
 
@@ -106,14 +106,14 @@ class Split(Subset):
         if len(chosen := [name for name, value in ways.items() if value is not None]) > 1:
             raise InputError(f"Split by one of {' and '.join(chosen)}, not both.", self, chosen[1])
         shares, rng = np.array([1 - valid - test, valid, test]), make_rng(seed, 0)
-        way: _InOrder | _ByStratum
+        way: InOrder | ByStratum
         if order_by is not None:
-            way = _InOrder(np.arange(size) if order_by is True else self._read_keys(dataset, order_by, "order_by"))
+            way = InOrder(np.arange(size) if order_by is True else self._read_keys(dataset, order_by, "order_by"))
         elif group_by is not None:
             names, groups = np.unique(self._read_keys(dataset, group_by, "group_by"), return_inverse=True)
-            way = _ByGroup(rng.permutation(len(names))[groups])
+            way = ByGroup(rng.permutation(len(names))[groups])
         else:
-            way = _ByStratum(self._find_strata(dataset, stratify), rng)
+            way = ByStratum(self._find_strata(dataset, stratify), rng)
         parts = way.divide(np.arange(size), shares)
         if folds:
             parts = self._hold_out_fold(way, parts, folds, fold, valid / (1 - test))
@@ -135,17 +135,17 @@ class Split(Subset):
         return self._positions[which_set]
 
     def _hold_out_fold(
-        self, way: "_InOrder | _ByStratum", parts: np.ndarray, folds: int, fold: int, valid: float
+        self, way: InOrder | ByStratum, parts: np.ndarray, folds: int, fold: int, valid: float
     ) -> np.ndarray:
         """``parts`` anew, with the same test part."""
         pool = np.flatnonzero(parts != _TEST)
         numbers = way.number_folds(pool, folds)
         if (found := len(np.unique(numbers[numbers > 0]))) < folds:
-            what = "examples" if isinstance(way, _ByStratum) else "different values"
+            what = "examples" if isinstance(way, ByStratum) else "different values"
             raise InputError(
                 f"There are too few {what} for {folds} folds; there are enough for {found}.", self, "folds"
             )
-        rest = pool[numbers < fold if type(way) is _InOrder else numbers != fold]
+        rest = pool[numbers < fold if type(way) is InOrder else numbers != fold]
         parts[pool] = np.where(numbers == fold, _FOLD, _NOWHERE)
         parts[rest] = way.divide(rest, np.array([1 - valid, valid, 0]))
         return parts
@@ -217,55 +217,6 @@ class HeldOut(Subset):
         super().__init__(split._parts[which_set].raw, split._parts[which_set].rows)
 
 
-class _InOrder:
-    """Keeps the examples in the order of their ``keys``, and those with equal keys together.
-
-    ``divide`` gives each of the ``rows`` its part. ``number_folds`` gives each its fold, or 0 if it is never held out.
-    """
-
-    def __init__(self, keys: np.ndarray) -> None:
-        self._keys = keys
-
-    def divide(self, rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        return _cut(np.unique(self._keys[rows], return_inverse=True)[1], shares)
-
-    def number_folds(self, rows: np.ndarray, folds: int) -> np.ndarray:
-        stretches = min(folds + 1, len(np.unique(self._keys[rows])))
-        return self.divide(rows, np.full(stretches, 1 / stretches))
-
-
-class _ByGroup(_InOrder):
-    """The keys are groups, in a random order."""
-
-    def number_folds(self, rows: np.ndarray, folds: int) -> np.ndarray:
-        _, groups, sizes = np.unique(self._keys[rows], return_inverse=True, return_counts=True)
-        homes, loads = np.zeros(len(sizes), np.int64), np.zeros(min(folds, len(sizes)), np.int64)
-        for group in np.argsort(-sizes, kind="stable"):  # The largest first, each to the fold that has least.
-            homes[group] = loads.argmin()
-            loads[homes[group]] += sizes[group]
-        return homes.take(groups) + 1
-
-
-class _ByStratum:
-    """The same at random, with an equal mix of the ``strata`` everywhere."""
-
-    def __init__(self, strata: np.ndarray, rng: np.random.RandomState) -> None:
-        self._strata, self._rng = strata, rng
-
-    def divide(self, rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        return _deal(np.unique(self._strata[rows], return_inverse=True)[1], shares, self._rng)
-
-    def number_folds(self, rows: np.ndarray, folds: int) -> np.ndarray:
-        strata = self._strata[rows]
-        has_company = np.bincount(strata)[strata] > 1
-        if lone := int((~has_company).sum()):
-            log.warning("%s with a single example will be trained on in every fold.", count(lone, "class"))
-        shuffled = self._rng.permutation(np.flatnonzero(has_company))
-        numbers = np.zeros(len(rows), np.int64)
-        numbers[shuffled[np.argsort(strata[shuffled], kind="stable")]] = np.arange(len(shuffled)) % folds + 1
-        return numbers
-
-
 def _read_source(dataset: Dataset, source: str) -> np.ndarray:
     stored = dataset.get_space(source)
     pieces = np.array_split(np.arange(len(dataset)), len(dataset) * stored.get_total_dimension() // 2**22 + 1)
@@ -288,29 +239,3 @@ def _read_targets(dataset: Dataset, with_values: bool) -> np.ndarray | None:
         are_labels = are_labels and len(np.unique(targets)) <= len(targets) / 5
         keys = targets.ravel().astype(np.int64 if are_labels else np.float64)
     return keys if keys is not None and (with_values or keys.dtype.kind != "f") else None
-
-
-def _cut(ranks: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """The part of each example, when they are lined up by rank and cut between ranks, as near the shares as can be."""
-    ends, wanted = np.cumsum(np.bincount(ranks)), np.flatnonzero(shares)
-    parts, start = np.full(len(ends), wanted[-1]), 0
-    for position, part in enumerate(wanted[:-1]):
-        nearest = int(np.abs(ends - shares[: part + 1].sum() * len(ranks)).argmin()) + 1
-        stop = max(start + 1, min(nearest, len(ends) - (len(wanted) - 1 - position)))
-        parts[start:stop], start = part, stop
-    return parts.take(ranks)
-
-
-def _deal(strata: np.ndarray, shares: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
-    """The part of each example, at random within each stratum. Every stratum has an example in training."""
-    shuffled = rng.permutation(len(strata))
-    parts, held, seen = np.zeros(len(strata), np.int64), np.zeros(2, np.int64), 0
-    for rows in np.split(shuffled[np.argsort(strata[shuffled], kind="stable")], np.cumsum(np.bincount(strata))[:-1]):
-        seen += len(rows)
-        # What rounding took from the earlier strata is made up here, so that the totals come out right.
-        valid, test = np.maximum(np.floor(shares[1:] * seen + 0.5).astype(np.int64) - held, 0)
-        valid = min(valid, len(rows) - 1)
-        test = min(test, len(rows) - 1 - valid)
-        parts[rows[:valid]], parts[rows[valid : valid + test]] = 1, 2
-        held += (valid, test)
-    return parts

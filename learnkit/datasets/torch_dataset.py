@@ -9,8 +9,10 @@ import torch
 from torch.utils import data
 
 from learnkit.arguments import Count, checked
-from learnkit.datasets.base import Dataset, find_converter, infer_labels, present
+from learnkit.datasets.base import Dataset
+from learnkit.datasets.conversion import find_converter, infer_labels
 from learnkit.datasets.derived import join_sources
+from learnkit.datasets.iterator import present
 from learnkit.datasets.values import check_values, read_numbers
 from learnkit.engine import NoiseStream, Seed
 from learnkit.errors import InputError, suggest

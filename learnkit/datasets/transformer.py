@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learnkit.datasets.base import Converter, Dataset, find_converter, present, take_sample
+from learnkit.datasets.base import Dataset, take_sample
+from learnkit.datasets.conversion import Converter, find_converter
 from learnkit.datasets.derived import DerivedDataset, store_images
 from learnkit.datasets.iteration import is_stochastic
+from learnkit.datasets.iterator import present
 from learnkit.engine import NoiseStream, Seed, make_rng
 from learnkit.engine.modes import evaluating
 from learnkit.engine.settings import find_device

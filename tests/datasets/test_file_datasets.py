@@ -26,8 +26,8 @@ from learnkit.datasets import (
     Pipeline,
     ShuffleAndSplit,
     Standardize,
-    base,
     file_arrays,
+    iterator,
 )
 from learnkit.errors import InputError, RunError
 from learnkit.spaces import CompositeSpace, Conv2DSpace, IndexSpace, VectorSpace
@@ -42,7 +42,7 @@ BATCH_LAST = ("c", 0, 1, "b")
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     """So that these few rows take several reads."""
-    monkeypatch.setattr(base, "_BLOCK_BATCHES", 2)
+    monkeypatch.setattr(iterator, "_BLOCK_BATCHES", 2)
     monkeypatch.setattr(file_arrays, "_BLOCK_BYTES", 500)
 
 

@@ -11,9 +11,9 @@ import pytest
 
 from learnkit import InputError
 from learnkit.datasets import TableDataset
+from learnkit.datasets.tables.conventions import ReadOptions
 from learnkit.datasets.tables.notation import read_date, read_number
 from learnkit.datasets.tables.reading import read_table, stream_table
-from learnkit.datasets.tables.table import ReadOptions
 
 CLEAN = """\
 city,income,joined,label

@@ -11,15 +11,17 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from learnkit.arguments import checked
-from learnkit.datasets.base import Converter, Dataset, keeps_methods
+from learnkit.datasets.base import Dataset, keeps_methods
+from learnkit.datasets.conversion import Converter
 from learnkit.datasets.dense import DenseDesignMatrix
-from learnkit.datasets.preprocessing import AppliesToDataset
+from learnkit.datasets.recipes import AppliesToDataset
 from learnkit.datasets.resident import Storage
 from learnkit.datasets.tables.columns import Surprises
+from learnkit.datasets.tables.conventions import DateOrder, ReadOptions
 from learnkit.datasets.tables.fitting import Roles, Task, fit_recipe, holds_classes
 from learnkit.datasets.tables.reading import read_table
 from learnkit.datasets.tables.recipe import TableRecipe, report_surprises
-from learnkit.datasets.tables.table import DateOrder, ReadOptions, Table
+from learnkit.datasets.tables.table import Table
 from learnkit.errors import InputError
 from learnkit.spaces import DataSpecs, Space
 from learnkit.wording import count

@@ -11,9 +11,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from learnkit.datasets.tables.conventions import Conventions, ReadOptions
 from learnkit.datasets.tables.header import Header, name_columns
 from learnkit.datasets.tables.notation import KnownNumber
-from learnkit.datasets.tables.table import Conventions, ReadOptions, Table, as_text
+from learnkit.datasets.tables.table import Table, as_text
 from learnkit.datasets.tables.text import SAMPLE_ROWS, Row, read_text_rows
 from learnkit.errors import InputError, suggest
 from learnkit.extras import import_extra

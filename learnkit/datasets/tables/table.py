@@ -1,15 +1,15 @@
 """Rows of a table with their cells as written, and the reading of a column as numbers, dates or labels."""
 
 import collections
-import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from learnkit.datasets.tables import notation
+from learnkit.datasets.tables.conventions import Conventions, ReadOptions
 from learnkit.datasets.tables.notation import KnownNumber
 from learnkit.errors import InputError, suggest
 
@@ -17,23 +17,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Kind = Literal["number", "date", "category"]
-DateOrder = Literal["day_first", "month_first"]
-
-
-@dataclasses.dataclass(frozen=True)
-class ReadOptions:
-    """What a file may leave in doubt. Whatever is ``None`` is worked out."""
-
-    separator: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    decimal: str | None = None
-    date_order: str | None = None
-    missing_values: Sequence[str] = ()
 
 
 _LARGEST = 1e150  # Its square still fits in a float.
-_FINDERS = {"decimal": notation.find_decimal_mark, "date_order": notation.find_date_order}
 _CHOICES = {"decimal": (".", ","), "date_order": ("day_first", "month_first")}
 _DOUBTS = {
     "decimal": "could have a decimal mark or a thousands mark. Say which this file's decimal mark is, "
@@ -41,45 +27,6 @@ _DOUBTS = {
     "date_order": "could have the day or the month first. Say which, "
     "with date_order: day_first or month_first (--date-order on the command line).",
 }
-
-
-class Conventions:
-    """How one file writes its numbers and dates: as the user says, or the column shows, or the other columns show."""
-
-    def __init__(self, sample: "pd.DataFrame", options: ReadOptions, separator: str | None) -> None:
-        self.options, self.separator = options, separator
-        self.inherited: dict[str, str | None] = {}
-        """The result of :meth:`summarise` for the training file. It is the last resort for a file of the same sort."""
-        self._sample = sample
-        self._chosen: dict[tuple[str, str], str] = {}
-        self._shown: dict[str, set[str]] = {}
-
-    def choose(self, topic: str, name: str, cells: Iterable[str]) -> str | None:
-        """The ``decimal`` or ``date_order`` of a column. A choice holds for the rest of the file."""
-        if (topic, name) not in self._chosen:
-            find, sample = _FINDERS[topic], self._sample[name]
-            choice = getattr(self.options, topic) or find(sample if sample.dtype == object else ()) or find(cells)
-            # Commas between cells speak for decimal points, whatever another column shows.
-            implied = {"."} if (topic, self.separator) == ("decimal", ",") and self.find_shown(topic) else set()
-            choice = choice or _agree(self.find_shown(topic) | implied)
-            if choice is None and self.inherited.get("separator", "") == self.separator:
-                choice = self.inherited[topic]
-            if choice is None:
-                return None
-            self._chosen[topic, name] = choice
-        return self._chosen[topic, name]
-
-    def summarise(self) -> dict[str, str | None]:
-        """The choices on which all the columns agreed."""
-        made = {topic: [each for (own, _), each in self._chosen.items() if own == topic] for topic in _FINDERS}
-        return {"separator": self.separator} | {topic: _agree(choices) for topic, choices in made.items()}
-
-    def find_shown(self, topic: str) -> set[str]:
-        """The choices that the first rows show, in any column."""
-        if topic not in self._shown:
-            columns = (column for _, column in self._sample.head(1000).items() if column.dtype == object)
-            self._shown[topic] = set(filter(None, map(_FINDERS[topic], columns)))
-        return self._shown[topic]
 
 
 class Table:
@@ -284,6 +231,5 @@ def _map(function: Callable[[str], Any], cells: np.ndarray, dtype: Any) -> np.nd
     return np.array(list(map(functools.lru_cache(maxsize=None, typed=True)(function), cells)), dtype)
 
 
-def _agree(choices: Iterable[str | None]) -> str | None:
-    made = set(choices) - {None}
-    return made.pop() if len(made) == 1 else None
+# Moved: these are imported from here for a little longer.
+__all__ = ["ReadOptions"]

@@ -1,0 +1,84 @@
+"""The three ways in which a ``Split`` shares out rows. Parts are numbered like their shares: train, valid, test."""
+
+import logging
+
+import numpy as np
+
+from learnkit.wording import count
+
+log = logging.getLogger(__name__)
+
+
+class InOrder:
+    """Keeps the examples in the order of their ``keys``, and those with equal keys together.
+
+    ``divide`` gives each of the ``rows`` its part. ``number_folds`` gives each its fold, or 0 if it is never held out.
+    """
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self._keys = keys
+
+    def divide(self, rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        return _cut(np.unique(self._keys[rows], return_inverse=True)[1], shares)
+
+    def number_folds(self, rows: np.ndarray, folds: int) -> np.ndarray:
+        stretches = min(folds + 1, len(np.unique(self._keys[rows])))
+        return self.divide(rows, np.full(stretches, 1 / stretches))
+
+
+class ByGroup(InOrder):
+    """The keys are groups, in a random order."""
+
+    def number_folds(self, rows: np.ndarray, folds: int) -> np.ndarray:
+        _, groups, sizes = np.unique(self._keys[rows], return_inverse=True, return_counts=True)
+        homes, loads = np.zeros(len(sizes), np.int64), np.zeros(min(folds, len(sizes)), np.int64)
+        for group in np.argsort(-sizes, kind="stable"):  # The largest first, each to the fold that has least.
+            homes[group] = loads.argmin()
+            loads[homes[group]] += sizes[group]
+        return homes.take(groups) + 1
+
+
+class ByStratum:
+    """The same at random, with an equal mix of the ``strata`` everywhere."""
+
+    def __init__(self, strata: np.ndarray, rng: np.random.RandomState) -> None:
+        self._strata, self._rng = strata, rng
+
+    def divide(self, rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        return _deal(np.unique(self._strata[rows], return_inverse=True)[1], shares, self._rng)
+
+    def number_folds(self, rows: np.ndarray, folds: int) -> np.ndarray:
+        strata = self._strata[rows]
+        has_company = np.bincount(strata)[strata] > 1
+        if lone := int((~has_company).sum()):
+            log.warning("%s with a single example will be trained on in every fold.", count(lone, "class"))
+        shuffled = self._rng.permutation(np.flatnonzero(has_company))
+        numbers = np.zeros(len(rows), np.int64)
+        numbers[shuffled[np.argsort(strata[shuffled], kind="stable")]] = np.arange(len(shuffled)) % folds + 1
+        return numbers
+
+
+def _cut(ranks: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The part of each example, when they are lined up by rank and cut between ranks, as near the shares as can be."""
+    ends, wanted = np.cumsum(np.bincount(ranks)), np.flatnonzero(shares)
+    parts, start = np.full(len(ends), wanted[-1]), 0
+    for position, part in enumerate(wanted[:-1]):
+        nearest = int(np.abs(ends - shares[: part + 1].sum() * len(ranks)).argmin()) + 1
+        stop = max(start + 1, min(nearest, len(ends) - (len(wanted) - 1 - position)))
+        parts[start:stop], start = part, stop
+    return parts.take(ranks)
+
+
+def _deal(strata: np.ndarray, shares: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
+    """The part of each example, at random within each stratum. Every stratum has an example in training."""
+    shuffled = rng.permutation(len(strata))
+    parts, held, seen = np.zeros(len(strata), np.int64), np.zeros(2, np.int64), 0
+    for rows in np.split(shuffled[np.argsort(strata[shuffled], kind="stable")], np.cumsum(np.bincount(strata))[:-1]):
+        seen += len(rows)
+        # What rounding took from the earlier strata is made up here, so that the totals come out right.
+        valid, test = np.maximum(np.floor(shares[1:] * seen + 0.5).astype(np.int64) - held, 0)
+        valid = min(valid, len(rows) - 1)
+        test = min(test, len(rows) - 1 - valid)
+        parts[rows[:valid]], parts[rows[valid : valid + test]] = 1, 2
+        held += (valid, test)
+    return parts
