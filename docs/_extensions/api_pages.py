@@ -11,8 +11,8 @@ from sphinx.util.inspect import signature, stringify_signature
 import learnkit
 from learnkit.config.signatures import get_parameters
 
-PLAIN_MODULES = ["learnkit.analysis.estimators", "learnkit.monitoring.metrics"]
-"""Public, though they are no packages."""
+PLAIN_MODULES = ["learnkit.monitoring.metrics"]
+"""Public, though not packages."""
 
 
 def list_names(module):

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from learnkit.analysis.evaluation import evaluate
+    from learnkit.analysis.predicting.evaluation import evaluate
 
     with contextlib.redirect_stdout(sys.stderr if arguments.json else sys.stdout):  # Remarks stay out of the JSON.
         file, model = open_model(arguments)

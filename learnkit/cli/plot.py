@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from learnkit.analysis.plotting import Plot
+    from learnkit.analysis.plotting.plot import Plot
 
     if arguments.imports:
         import_user_modules(arguments.imports)

@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from learnkit.analysis.prediction import describe_examples, write_predictions
-    from learnkit.analysis.predictor import Predictor
+    from learnkit.analysis.predicting.prediction import describe_examples, write_predictions
+    from learnkit.analysis.predicting.predictor import Predictor
 
     path, stdout = None if arguments.output in (None, "-") else Path(arguments.output).expanduser(), sys.stdout
     with contextlib.redirect_stdout(sys.stderr if path is None else stdout):  # Remarks stay out of the predictions.

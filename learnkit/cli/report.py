@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from learnkit.analysis.report import write_report
+    from learnkit.analysis.report.page import write_report
 
     import_user_modules(arguments.imports)
     findings = write_report(arguments.runs, arguments.output)

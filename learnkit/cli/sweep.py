@@ -12,7 +12,7 @@ from learnkit.errors import RunError
 from learnkit.wording import count
 
 if TYPE_CHECKING:
-    from learnkit.analysis.sweeping.records import Plan, SweepFolder, Trial
+    from learnkit.analysis.sweeping.folder import Plan, SweepFolder, Trial
 
 NAME = "sweep"
 HELP = "train a config under many settings or on many folds, and rank the results"
@@ -62,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.resume:  # A resumed sweep has its own variables.
         refuse_unreadable(arguments)
-    from learnkit.analysis.sweeping.records import Options, SweepFolder
+    from learnkit.analysis.sweeping.folder import Options, SweepFolder
     from learnkit.analysis.sweeping.sweep import Sweep
     from learnkit.train import Interrupted
 

@@ -10,10 +10,10 @@ from torch import nn
 
 import learnkit
 from learnkit import InputError, layers, models
-from learnkit.analysis.filters import find_filters
-from learnkit.analysis.pictures import Grid
+from learnkit.analysis.plotting.drawings import Grid
+from learnkit.analysis.plotting.filters import find_filters
+from learnkit.analysis.plotting.samples import find_samples
 from learnkit.analysis.runs import open_run
-from learnkit.analysis.samples import find_samples
 from learnkit.datasets import DenseDesignMatrix, TableDataset, TextDataset, VectorSpacesDataset
 from learnkit.datasets.base import take_sample
 from learnkit.models import dbm, vae
@@ -163,7 +163,7 @@ def test_those_that_sample_reconstruct_too(family, images_config):
 def test_a_gated_autoencoder_rebuilds_both_inputs(monkeypatch):
     rows, pair = IMAGES.reshape(6, 24), CompositeSpace([VectorSpace(24)] * 2)
     dataset = VectorSpacesDataset((rows, 1 - rows), (pair, ("featuresX", "featuresY")))
-    monkeypatch.setattr("learnkit.analysis.samples.rebuild_dataset", lambda run: dataset)
+    monkeypatch.setattr("learnkit.analysis.plotting.samples.rebuild_dataset", lambda run: dataset)
     run = saved(bound(models.FactoredGatedAutoencoder(3, 2), dataset))
     grid = find_samples(run, shape=(4, 6, 1))
     np.testing.assert_allclose(grid.images.reshape(6, 4, 24)[:, ::2], np.stack([rows, 1 - rows], 1), atol=1e-6)

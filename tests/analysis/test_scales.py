@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from learnkit.analysis.panels import Line
-from learnkit.analysis.scales import Scale
+from learnkit.analysis.plotting.drawings import Line
+from learnkit.analysis.plotting.scales import Scale
 
 
 def read(label):

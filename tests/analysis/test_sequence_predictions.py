@@ -13,7 +13,8 @@ import torch
 import learnkit
 from learnkit import InputError, Train
 from learnkit.algorithms import SGD
-from learnkit.analysis import evaluate, sequences
+from learnkit.analysis import evaluate
+from learnkit.analysis.predicting import sequences
 from learnkit.datasets import TextDataset
 from learnkit.layers import GRU, LSTM, Linear, ProjectionLayer, Softmax
 from learnkit.models import MLP, RNN

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from learnkit.analysis.panels import COLOURS
+from learnkit.analysis.plotting.drawings import COLOURS
 from learnkit.train.folder import RunFolder
 from tests.helpers import CONFIGS, ROOT
 

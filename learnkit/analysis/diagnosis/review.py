@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import torch
 
-from learnkit.analysis.diagnosis import diagnose
+from learnkit.analysis.diagnosis.examination import diagnose
 from learnkit.analysis.diagnosis.survey import survey
 from learnkit.analysis.runs import open_run
 from learnkit.train import Train

@@ -10,7 +10,7 @@ import torch
 
 import learnkit
 from learnkit.analysis.exporting.interfaces import Interface, TableInterface, choose_interface
-from learnkit.analysis.predictor import Predictor, list_steps
+from learnkit.analysis.predicting.predictor import Predictor, list_steps
 from learnkit.datasets.preprocessing import UnrecordedPreprocessor
 from learnkit.datasets.tables.columns import CategoryColumn, DateColumn
 from learnkit.engine import NoiseStream

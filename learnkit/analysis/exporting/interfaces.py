@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from learnkit.analysis.exporting.preprocessing import LEAVE_OUT, encode_table, make_typical, transform
-from learnkit.analysis.predictor import Predictor, list_steps
+from learnkit.analysis.predicting.predictor import Predictor, list_steps
 from learnkit.datasets.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, Surprises
 from learnkit.datasets.tables.reading import stream_table
 from learnkit.datasets.tables.recipe import TableRecipe

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from learnkit.analysis.channels import choose_channels, find_judged_channels, group_channels, rank_dataset
-from learnkit.analysis.diagnosis import Finding
 from learnkit.analysis.diagnosis.case import Case
-from learnkit.analysis.panels import COLOURS
+from learnkit.analysis.diagnosis.findings import Finding
+from learnkit.analysis.plotting.drawings import COLOURS
+from learnkit.analysis.plotting.scales import thin
 from learnkit.analysis.runs import AXES
-from learnkit.analysis.scales import thin
 
 Chart = dict[str, Any]
 

@@ -12,12 +12,12 @@ import torch
 from yaml import Node, ScalarNode, SequenceNode
 
 from learnkit.analysis.channels import choose_channels, find_judged_channels, is_statistic, rank_dataset, should_rise
-from learnkit.analysis.diagnosis import examine
 from learnkit.analysis.diagnosis.case import Case
+from learnkit.analysis.diagnosis.examination import examine
 from learnkit.analysis.diagnosis.parts import Part
-from learnkit.analysis.filters import find_filters
 from learnkit.analysis.inspection import count_parameters
-from learnkit.analysis.pictures import Matrix
+from learnkit.analysis.plotting.drawings import Matrix
+from learnkit.analysis.plotting.filters import find_filters
 from learnkit.analysis.report.charts import choose_colour
 from learnkit.analysis.runs import Run
 from learnkit.config.compare import compare

@@ -15,9 +15,9 @@ import torch
 
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.analysis.sweeping.experiment import Experiment, Point, blaming_axes
+from learnkit.analysis.sweeping.folder import Options, Result
 from learnkit.analysis.sweeping.judging import Offer
 from learnkit.analysis.sweeping.pool import Ask
-from learnkit.analysis.sweeping.records import Options, Result
 from learnkit.analysis.sweeping.sharing import SharingResolver
 from learnkit.config import Config, ConfigError
 from learnkit.engine import Settings, use_settings

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 from learnkit.analysis.sweeping.axes import Axis, Choices
 from learnkit.analysis.sweeping.experiment import Experiment, Point
+from learnkit.analysis.sweeping.folder import Options
 from learnkit.analysis.sweeping.jobs import Findings, Rehearsal
 from learnkit.analysis.sweeping.judging import Judge, Offer, choose_judge
 from learnkit.analysis.sweeping.pool import Crash, Pool
-from learnkit.analysis.sweeping.records import Options
 from learnkit.errors import InputError, RunError
 
 log = logging.getLogger(__name__)

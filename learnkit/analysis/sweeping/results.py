@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from learnkit.analysis.sweeping.experiment import Experiment, find_own_modules
+from learnkit.analysis.sweeping.folder import SweepFolder, Trial
 from learnkit.analysis.sweeping.judging import Judge
-from learnkit.analysis.sweeping.records import SweepFolder, Trial
 from learnkit.storage.cells import as_cell
 from learnkit.train.folder import RunFolder
 

@@ -3,9 +3,9 @@
 import logging
 
 from learnkit.analysis.sweeping.experiment import Experiment
+from learnkit.analysis.sweeping.folder import Plan, Result, SweepFolder, Trial
 from learnkit.analysis.sweeping.jobs import OUTPUT, Training
 from learnkit.analysis.sweeping.pool import Crash, Pool
-from learnkit.analysis.sweeping.records import Plan, Result, SweepFolder, Trial
 from learnkit.analysis.sweeping.results import abridge, rank, shorten, write_best_config, write_results
 from learnkit.analysis.sweeping.search import Grid, Search
 from learnkit.errors import InputError

@@ -8,7 +8,7 @@ from typing import Any
 
 from learnkit.analysis.sweeping.axes import MOST_VALUES, Axis, Choices
 from learnkit.analysis.sweeping.experiment import Point
-from learnkit.analysis.sweeping.records import Trial
+from learnkit.analysis.sweeping.folder import Trial
 from learnkit.errors import InputError
 from learnkit.extras import import_extra
 

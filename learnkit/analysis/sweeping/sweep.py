@@ -13,9 +13,9 @@ import torch
 from learnkit.analysis.nodes import list_paths
 from learnkit.analysis.sweeping.axes import Axis, Choices, read_axes
 from learnkit.analysis.sweeping.experiment import Experiment
+from learnkit.analysis.sweeping.folder import PLAN, Options, Plan, SweepFolder, Trial
 from learnkit.analysis.sweeping.pool import Pool
 from learnkit.analysis.sweeping.preflight import check_values, rehearse
-from learnkit.analysis.sweeping.records import PLAN, Options, Plan, SweepFolder, Trial
 from learnkit.analysis.sweeping.results import rank
 from learnkit.analysis.sweeping.scheduler import Scheduler
 from learnkit.analysis.sweeping.search import Grid, Search

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from learnkit.analysis.dataset_source import read_dataset, rebuild_dataset
-from learnkit.analysis.panels import Line, Panel
-from learnkit.analysis.pictures import Grid, Passage, Shape, as_images, find_image_shape, has_rows_by_channel
+from learnkit.analysis.plotting.dataset_source import read_dataset, rebuild_dataset
+from learnkit.analysis.plotting.drawings import Grid, Line, Panel, Passage
+from learnkit.analysis.plotting.images import Shape, as_images, find_image_shape, has_rows_by_channel
 from learnkit.analysis.runs import Run
 from learnkit.datasets import Dataset, Vocabulary
 from learnkit.datasets.base import take_sample

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learnkit.analysis.predictor import Predictor
+from learnkit.analysis.predicting.predictor import Predictor
 from learnkit.datasets.tables.recipe import require_targets
 from learnkit.datasets.tables.table import Table
 from learnkit.datasets.text import read_text_file

@@ -11,9 +11,8 @@ from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 
-from learnkit.analysis.panels import Line, Panel
-from learnkit.analysis.pictures import Drawing, Grid, Matrix, Passage
-from learnkit.analysis.scales import Scale
+from learnkit.analysis.plotting.drawings import Drawing, Grid, Line, Matrix, Panel, Passage
+from learnkit.analysis.plotting.scales import Scale
 from learnkit.wording import printable
 
 _COLOURS = (

@@ -5,15 +5,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from learnkit.analysis.pictures import (
-    Grid,
-    Matrix,
-    Shape,
-    as_images,
-    centre_on_grey,
-    find_image_shape,
-    has_rows_by_channel,
-)
+from learnkit.analysis.plotting.drawings import Grid, Matrix, centre_on_grey
+from learnkit.analysis.plotting.images import Shape, as_images, find_image_shape, has_rows_by_channel
 from learnkit.datasets import CategoryColumn, DateColumn, TableRecipe, Vocabulary
 from learnkit.errors import InputError, suggest
 from learnkit.layers import TorchLayer

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 
-from learnkit.analysis.examples import Examples
-from learnkit.analysis.predictor import Predictor, as_probabilities
+from learnkit.analysis.predicting.examples import Examples
+from learnkit.analysis.predicting.predictor import Predictor, as_probabilities
 from learnkit.datasets.tables.reading import is_frame
 from learnkit.datasets.tables.table import ReadOptions
 from learnkit.errors import InputError, RunError, suggest

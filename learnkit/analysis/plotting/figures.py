@@ -15,8 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from learnkit.analysis.panels import COLOURS, Line, Panel
-from learnkit.analysis.pictures import Drawing, Grid, Matrix, Passage
+from learnkit.analysis.plotting.drawings import COLOURS, Drawing, Grid, Line, Matrix, Panel, Passage
 from learnkit.errors import InputError
 from learnkit.extras import import_extra
 from learnkit.storage.atomic import prepare_to_write, write_atomically

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learnkit.analysis.array_files import is_array_file, open_array, open_mask
-from learnkit.analysis.predictor import Predictor, unpad
-from learnkit.analysis.sequences import Example, gather, read_arrays, read_rows, read_text
+from learnkit.analysis.predicting.array_files import is_array_file, open_array, open_mask
+from learnkit.analysis.predicting.predictor import Predictor, unpad
+from learnkit.analysis.predicting.sequences import Example, gather, read_arrays, read_rows, read_text
 from learnkit.datasets import DenseDesignMatrix
 from learnkit.datasets.tables.columns import Surprises
 from learnkit.datasets.tables.reading import PIECE_CELLS, is_frame, stream_table

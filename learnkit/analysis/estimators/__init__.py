@@ -1,4 +1,4 @@
-"""A model and an algorithm as a scikit-learn estimator. Only this module needs scikit-learn."""
+"""A model and an algorithm as a scikit-learn estimator. Only this package needs scikit-learn."""
 
 import copy
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from learnkit.algorithms import SGD, TrainingAlgorithm
-from learnkit.analysis.nested_settings import change_setting, list_settings
-from learnkit.analysis.predictor import Predictor, as_probabilities
+from learnkit.analysis.estimators.nested_settings import change_setting, list_settings
+from learnkit.analysis.predicting.predictor import Predictor, as_probabilities
 from learnkit.arguments import BelowOne, find_problem
 from learnkit.datasets import Dataset, DenseDesignMatrix, HeldOut, Split
 from learnkit.errors import InputError, suggest

@@ -1,7 +1,5 @@
 """Lay out the curves of runs: a panel for each quantity, and in it a line for each run and dataset."""
 
-import dataclasses
-import functools
 import logging
 from collections.abc import Sequence
 
@@ -14,74 +12,14 @@ from learnkit.analysis.channels import (
     match_channels,
     rank_dataset,
 )
+from learnkit.analysis.plotting.drawings import Line, Panel
+from learnkit.analysis.plotting.scales import ScaleName
 from learnkit.analysis.runs import Run
-from learnkit.analysis.scales import Scale, ScaleName, thin
 from learnkit.errors import InputError
 
 log = logging.getLogger(__name__)
 
-COLOURS = (
-    "#2f6fde",
-    "#e8710a",
-    "#1a9c6b",
-    "#d1416b",
-    "#8a5cd6",
-    "#0e9bb5",
-    "#b58900",
-    "#7a8594",
-    "#a0522d",
-    "#6b9e1f",
-)
-"""Those of files and of the report, so that a run looks the same in both."""
 _RATE = "learning_rate"
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Line:
-    """Points under a ``label``. ``colour`` and ``dash`` count through the styles that there are."""
-
-    label: str
-    x: np.ndarray
-    y: np.ndarray
-    colour: int = 0
-    dash: int = 0
-    run: str = ""
-    """The name of its run, where there are several."""
-
-    def thin(self, stretches: int) -> "Line":
-        """With few points in each of so many ``stretches``, but with every spike."""
-        kept = thin(self.y, stretches)
-        return dataclasses.replace(self, x=self.x[kept], y=self.y[kept])
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Panel:
-    """A pair of axes. Its lines are ``joined`` for curves, and otherwise clouds of points."""
-
-    title: str
-    lines: Sequence[Line]
-    x_label: str
-    y_label: str = ""
-    scale: ScaleName = "linear"
-    joined: bool = True
-
-    @functools.cached_property
-    def x_scale(self) -> Scale:
-        places = np.concatenate([line.x for line in self.lines])
-        is_just_begun = self.joined and not places.any()  # Time has nothing before zero.
-        return Scale(0, 1) if is_just_begun else Scale.fit(places)
-
-    @functools.cached_property
-    def y_scale(self) -> Scale:
-        return Scale.fit(np.concatenate([line.y for line in self.lines]), self.scale)
-
-    @property
-    def remark(self) -> str:
-        """What a reader might miss."""
-        remarks = ["log scale"] * self.y_scale.is_log
-        if faults := [line.x[wrong.argmax()] for line in self.lines if (wrong := ~np.isfinite(line.y)).any()]:
-            remarks.append(f"not finite at {min(faults):.6g}" if self.joined else "some are not finite")
-        return ", ".join(remarks)
 
 
 def lay_out_curves(

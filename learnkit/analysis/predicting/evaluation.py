@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from learnkit.analysis.examples import Examples
-from learnkit.analysis.prediction import as_frame_if_named, describe_examples
-from learnkit.analysis.predictor import Predictor, as_probabilities
+from learnkit.analysis.predicting.examples import Examples
+from learnkit.analysis.predicting.prediction import as_frame_if_named, describe_examples
+from learnkit.analysis.predicting.predictor import Predictor, as_probabilities
 from learnkit.errors import InputError, RunError
 from learnkit.loading import load
 from learnkit.models import Model

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from learnkit.analysis.panels import lay_out_curves
-from learnkit.analysis.pictures import Drawing, Grid, Shape
+from learnkit.analysis.plotting.drawings import Drawing, Grid
+from learnkit.analysis.plotting.images import Shape
+from learnkit.analysis.plotting.panels import lay_out_curves
+from learnkit.analysis.plotting.scales import ScaleName
 from learnkit.analysis.runs import Run, open_runs
-from learnkit.analysis.scales import ScaleName
 from learnkit.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -48,11 +49,11 @@ class Plot:
                 raise InputError(f"--{option} is for {uses}, but this is a plot of {self.subject}.")
         runs = open_runs(self.runs)
         if self.output is None:
-            from learnkit.analysis.terminal import print_drawings
+            from learnkit.analysis.plotting.terminal import print_drawings
 
             print_drawings(*self.lay_out(runs))
         else:
-            from learnkit.analysis.figures import prepare_figure_file, write_figure
+            from learnkit.analysis.plotting.figures import prepare_figure_file, write_figure
 
             prepare_figure_file(output := self.output.expanduser())
             write_figure(output, *self.lay_out(runs))
@@ -82,8 +83,8 @@ class Plot:
         return [dataclasses.replace(each, title=f"{name}: {each.title}") for name, each in drawings.items()], ""
 
     def _depict(self, run: Run) -> Drawing:
-        from learnkit.analysis.filters import find_filters
-        from learnkit.analysis.samples import find_samples
+        from learnkit.analysis.plotting.filters import find_filters
+        from learnkit.analysis.plotting.samples import find_samples
 
         drawing: Drawing
         if self.subject == "weights":

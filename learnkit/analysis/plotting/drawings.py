@@ -1,20 +1,79 @@
-"""Things to draw besides curves: a grid of images, a matrix and a passage of text."""
+"""Things to draw: a panel of lines or points, a grid of images, a matrix and a passage of text."""
 
 import dataclasses
+import functools
 import io
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from learnkit.analysis.panels import Panel
-from learnkit.errors import InputError
+from learnkit.analysis.plotting.scales import Scale, ScaleName, thin
 from learnkit.extras import import_extra
 
-Shape = tuple[int, int, int]
-"""The rows, columns and channels of an image."""
+COLOURS = (
+    "#2f6fde",
+    "#e8710a",
+    "#1a9c6b",
+    "#d1416b",
+    "#8a5cd6",
+    "#0e9bb5",
+    "#b58900",
+    "#7a8594",
+    "#a0522d",
+    "#6b9e1f",
+)
+"""Those of files and of the report, so that a run looks the same in both."""
 
 _LEAST_SIDE = 24
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Line:
+    """Points under a ``label``. ``colour`` and ``dash`` count through the styles that there are."""
+
+    label: str
+    x: np.ndarray
+    y: np.ndarray
+    colour: int = 0
+    dash: int = 0
+    run: str = ""
+    """The name of its run, where there are several."""
+
+    def thin(self, stretches: int) -> "Line":
+        """With few points in each of so many ``stretches``, but with every spike."""
+        kept = thin(self.y, stretches)
+        return dataclasses.replace(self, x=self.x[kept], y=self.y[kept])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Panel:
+    """A pair of axes. Its lines are ``joined`` for curves, and otherwise clouds of points."""
+
+    title: str
+    lines: Sequence[Line]
+    x_label: str
+    y_label: str = ""
+    scale: ScaleName = "linear"
+    joined: bool = True
+
+    @functools.cached_property
+    def x_scale(self) -> Scale:
+        places = np.concatenate([line.x for line in self.lines])
+        is_just_begun = self.joined and not places.any()  # Time has nothing before zero.
+        return Scale(0, 1) if is_just_begun else Scale.fit(places)
+
+    @functools.cached_property
+    def y_scale(self) -> Scale:
+        return Scale.fit(np.concatenate([line.y for line in self.lines]), self.scale)
+
+    @property
+    def remark(self) -> str:
+        """What a reader might miss."""
+        remarks = ["log scale"] * self.y_scale.is_log
+        if faults := [line.x[wrong.argmax()] for line in self.lines if (wrong := ~np.isfinite(line.y)).any()]:
+            remarks.append(f"not finite at {min(faults):.6g}" if self.joined else "some are not finite")
+        return ", ".join(remarks)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,9 +98,9 @@ class Grid:
         colours = np.stack(planes, 1) * 255
         colours[np.isnan(colours).any(-1)] = 255, 0, 0
         members = self.group * len(planes)
-        thin = 1 if widest else 2
-        groups = _join(colours.round().astype(np.uint8).reshape(-1, members, *colours.shape[2:]), 2, thin, background)
-        gap = thin if members == 1 else 3 * thin
+        narrow = 1 if widest else 2
+        groups = _join(colours.round().astype(np.uint8).reshape(-1, members, *colours.shape[2:]), 2, narrow, background)
+        gap = narrow if members == 1 else 3 * narrow
         height, width = (size + gap for size in groups.shape[1:3])
         columns = _count_columns(len(groups), width / height)
         columns = min(len(groups), max(1, (widest + gap) // width)) if widest else columns
@@ -84,32 +143,6 @@ def centre_on_grey(images: np.ndarray) -> np.ndarray:
     images = np.where(np.isfinite(images), images, np.nan)
     scales = np.abs(np.nan_to_num(images)).max((1, 2, 3), keepdims=True)
     return np.asarray(0.5 + images / (2 * np.where(scales > 0, scales, 1)))
-
-
-def find_image_shape(model: Any, width: int, shape: Shape | None = None) -> Shape | None:
-    """How the model's inputs of ``width`` numbers are images, if they are; the ``shape`` if one is given."""
-    if shape is not None:
-        if math.prod(shape) != width:
-            size = "x".join(map(str, shape))
-            raise InputError(f"An image of {size} has {math.prod(shape)} numbers, but here there are {width}.")
-        return shape
-    for name in ("input_space", "image_space"):
-        space: Any = getattr(model, name, None)
-        if hasattr(space, "num_channels") and math.prod(found := (*space.shape, space.num_channels)) == width:
-            return found
-    return None
-
-
-def as_images(rows: np.ndarray, shape: Shape, by_channel: bool) -> np.ndarray:
-    """Flat images, which go ``by_channel`` or else pixel by pixel, with the axes of a :class:`Grid`."""
-    if by_channel:
-        return rows.reshape(len(rows), shape[2], *shape[:2]).transpose(0, 2, 3, 1)
-    return rows.reshape(len(rows), *shape)
-
-
-def has_rows_by_channel(model: Any) -> bool:
-    """A dataset that stores images as rows keeps them channel by channel; a space flattens them pixel by pixel."""
-    return not any(hasattr(getattr(model, name, None), "axes") for name in ("input_space", "stored_space"))
 
 
 def _join(images: np.ndarray, axis: int, gap: int, background: int) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Run a trained model on raw examples, for its predictions or its metrics."""
