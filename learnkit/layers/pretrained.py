@@ -2,13 +2,13 @@
 
 from typing import Self
 
-from torch import nn
+from torch import Tensor, nn
 
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.trainable import Trainable
 from learnkit.layers.vectors import count_inputs
-from learnkit.spaces import Batch, Space
+from learnkit.spaces import Batch, Conv2DSpace, SequenceSpace, Space
 
 
 class PretrainedLayer(Layer):
@@ -31,6 +31,17 @@ class PretrainedLayer(Layer):
             raise InputError(f"{message} Read a saved one with !pkl:.", self, "layer_content")
         self.layer_content, self.freeze_params = layer_content, freeze_params
 
+    @property
+    def takes_images(self) -> bool | None:  # type: ignore[override]
+        """As its content does, which in a config of several phases may not have been built yet."""
+        space = self.layer_content.input_space
+        return getattr(self.layer_content, "takes_images", False) if space is None else isinstance(space, Conv2DSpace)
+
+    @property
+    def takes_sequences(self) -> bool:  # type: ignore[override]
+        """As its content does."""
+        return isinstance(self.layer_content.input_space, SequenceSpace)
+
     def set_input_space(self, space: Space) -> None:
         wanted = self.layer_content.get_input_space()
         if count_inputs(wanted) != count_inputs(space):
@@ -52,6 +63,9 @@ class PretrainedLayer(Layer):
 
     def get_params(self) -> list[nn.Parameter]:
         return [] if self.freeze_params else super().get_params()
+
+    def get_decayed_weights(self) -> list[Tensor]:
+        return [] if self.freeze_params else self.layer_content.get_decayed_weights()
 
     def get_parts(self) -> list[Trainable]:
         return []

@@ -16,7 +16,7 @@ from learnkit.models.base import Model
 from learnkit.models.generative import bind_to_spaces, sampling
 from learnkit.models.inputs import read_arrays
 from learnkit.models.mlp import MLP
-from learnkit.spaces import Batch, DataSpecs, VectorSpace
+from learnkit.spaces import Batch, Conv2DSpace, DataSpecs, Space, VectorSpace
 from learnkit.spaces.simple import ArraySpace
 
 
@@ -55,9 +55,11 @@ class GAN(Model):
             self._connect()
 
     def bind(self, dataset: Dataset) -> None:
-        examples = dataset.get_space(self.input_source)
+        examples, images = dataset.get_space(self.input_source), dataset.get_image_space(self.input_source)
         bind_to_spaces(self.generator, self.noise_space, examples)
-        bind_to_spaces(self.discriminator, examples, VectorSpace(1), dataset.get_image_space(self.input_source))
+        if images is not None and _are_alike(self.generator.get_output_space(), images):
+            examples = images  # A dataset's rows are not flattened in the same order as a layer's images.
+        bind_to_spaces(self.discriminator, examples, VectorSpace(1), images)
         made, real = self.generator.get_output_space().get_total_dimension(), examples.get_total_dimension()
         if made != real:
             raise InputError(f"The generator makes {made} numbers, but an example has {real}.", self, "generator")
@@ -74,7 +76,7 @@ class GAN(Model):
         return self.noise_space.cast(noise)
 
     def generate(self, noise: Batch) -> Tensor:
-        """The examples made from ``noise``, laid out like the real ones. Gradients flow through it."""
+        """The examples made from ``noise``, laid out as the discriminator takes them. Gradients flow through it."""
         space = self.get_input_space()
         made = self.generator.fprop(read_arrays(self.generator, noise))
         examples: Tensor = self.generator.get_output_space().convert(made, space)
@@ -124,6 +126,10 @@ class GAN(Model):
             message = "The discriminator's score is a logit, so leave out its final torch.nn.Sigmoid."
             raise InputError(message, self, "discriminator")
         self.input_space, self.output_space = taken, VectorSpace(1)
+
+
+def _are_alike(space: Space, images: Conv2DSpace) -> bool:
+    return isinstance(space, Conv2DSpace) and (space.shape, space.num_channels) == (images.shape, images.num_channels)
 
 
 def _ends_with_sigmoid(module: nn.Module) -> bool:

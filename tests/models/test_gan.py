@@ -11,14 +11,15 @@ from learnkit.algorithms import SGD, Alternating, Player
 from learnkit.costs import DiscriminatorCost, GeneratorCost, SumOfCosts
 from learnkit.datasets import DenseDesignMatrix, Digits
 from learnkit.errors import InputError
-from learnkit.layers import BatchNormalization, ConvElemwise, Linear, Sigmoid, Tanh
+from learnkit.layers import BatchNormalization, ConvElemwise, Linear, Sigmoid, SpaceConverter, Tanh
 from learnkit.models import GAN, MLP, TorchModel
-from learnkit.spaces import VectorSpace
+from learnkit.spaces import Conv2DSpace, VectorSpace
 from learnkit.termination import EpochCounter
 from tests.helpers import small_mlp
 
 pytestmark = pytest.mark.usefixtures("float64")
 POINTS = DenseDesignMatrix(X=np.random.RandomState(0).randn(20, 3) + 1)
+COLOUR = Conv2DSpace((2, 5), 3)
 # For each loss: the discriminator's cost from the real and the fake scores, and the generator's from the fake.
 LOSSES = {
     "non_saturating": (
@@ -115,6 +116,15 @@ def test_a_convolutional_discriminator_sees_flat_samples_as_the_datasets_images(
     noise = np.random.RandomState(0).randn(3, 2)
     expected = digits.get_topological_view(learnkit.predict(model.generator, noise))
     np.testing.assert_allclose(model.generate(noise).detach(), expected)
+
+
+def test_a_dense_discriminator_cannot_tell_a_generated_colour_image_from_the_same_real_one():
+    image = np.random.RandomState(0).rand(1, 2, 5, 3)
+    dataset, generator = DenseDesignMatrix(topo_view=image), MLP([Linear(30), SpaceConverter("image", COLOUR)])
+    model = small_gan(generator, dataset=dataset)
+    generator.set_param_values([np.zeros((2, 30)), image.ravel()])
+    (real,) = dataset.iterator(batch_size=1, data_specs=model.get_monitoring_data_specs())
+    torch.testing.assert_close(model.fprop(model.sample(1)), model.fprop(real))
 
 
 def test_parts_with_their_own_sizes_need_no_dataset():

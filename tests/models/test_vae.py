@@ -8,10 +8,10 @@ from torch import distributions
 import learnkit
 from learnkit.algorithms import SGD
 from learnkit.costs import SumOfCosts, WeightDecay
-from learnkit.datasets import DenseDesignMatrix
+from learnkit.datasets import DenseDesignMatrix, VectorSpacesDataset
 from learnkit.errors import InputError
 from learnkit.extensions import Interpolate, Schedule
-from learnkit.layers import CompositeLayer, Linear, Sigmoid, Tanh
+from learnkit.layers import CompositeLayer, ConvElemwise, Linear, Sigmoid, SpaceConverter, Tanh
 from learnkit.models import MLP, VAE
 from learnkit.models.vae import (
     BernoulliVector,
@@ -23,6 +23,7 @@ from learnkit.models.vae import (
     Prior,
     VAECriterion,
 )
+from learnkit.spaces import Conv2DSpace
 from learnkit.termination import EpochCounter
 from tests.helpers import small_mlp, small_run
 
@@ -189,6 +190,20 @@ def test_the_closed_form_is_not_assumed_for_a_subclass_but_can_be_given():
     assert small_vae(prior=Other()).kl_integrator is None
     model = small_vae(prior=Other(), kl_integrator=Seven())
     assert model.log_likelihood_lower_bound(BITS[:2], 1, return_individual_terms=True)[0].tolist() == [7, 7]
+
+
+@pytest.mark.parametrize("as_rows", [True, False])
+def test_convolutions_see_and_make_colour_images_in_the_datasets_order(as_rows):
+    images, space = np.random.RandomState(0).rand(4, 2, 5, 3), Conv2DSpace((2, 5), 3)
+    dataset = DenseDesignMatrix(topo_view=images) if as_rows else VectorSpacesDataset(images, (space, "features"))
+    encoder, decoder = MLP([ConvElemwise(2, 2)]), MLP([Linear(30), SpaceConverter("image", space)])
+    model = VAE(nhid=2, posterior=DiagonalGaussian(encoder), conditional=BernoulliVector(decoder, None, False))
+    model.bind(dataset)
+    (X,) = dataset.iterator(batch_size=4, data_specs=model.get_monitoring_data_specs())
+
+    torch.testing.assert_close(model.encode_phi(X), encoder.fprop(images))
+    decoder.set_param_values([np.zeros((2, 30)), images[0].ravel()])
+    torch.testing.assert_close(model.decode_theta(torch.zeros(1, 2))[0], X[:1])
 
 
 def test_sizes_from_the_dataset_give_the_same_weights():

@@ -11,12 +11,13 @@ from torch import Tensor
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.layers import CompositeLayer, Layer, Linear, Sigmoid
+from learnkit.layers.images import channels_first, own_axes
 from learnkit.layers.trainable import Trainable
 from learnkit.models.draws import sample_bits
 from learnkit.models.generative import bind_to_spaces
 from learnkit.models.mlp import MLP
 from learnkit.models.vae.priors import log_normal
-from learnkit.spaces import CompositeSpace, Conv2DSpace, Space, VectorSpace
+from learnkit.spaces import Batch, CompositeSpace, Conv2DSpace, Space, VectorSpace
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,8 @@ class Conditional(Trainable):
 
     parameter_names: ClassVar[tuple[str, ...]] = ("mu",)
     ndim: int | None = None
+    rows_by_channel = False
+    """Whether a row holds an image one channel after another, as a dataset's rows do, or else pixel by pixel."""
 
     def __init__(self, mlp: MLP, name: str | None = None, output_layer_required: bool = True) -> None:
         if not isinstance(mlp, MLP):
@@ -69,9 +72,9 @@ class Conditional(Trainable):
 
     def encode_conditional_params(self, X: Tensor) -> Parameters:
         """The distribution for each row of ``X``."""
-        output = self.mlp.fprop(self.get_input_space().convert(X, self.mlp.get_input_space()))
+        output = self.mlp.fprop(self._from_rows(X, self.mlp.get_input_space()))
         parts = zip(self._get_outputs(), output if isinstance(output, tuple) else [output], strict=True)
-        return tuple(space.convert(part, VectorSpace(space.get_total_dimension())) for space, part in parts)
+        return tuple(self._to_rows(part, space) for space, part in parts)
 
     def fprop(self, state_below: Tensor) -> Parameters:
         return self.encode_conditional_params(state_below)
@@ -98,6 +101,17 @@ class Conditional(Trainable):
     def monitoring_channels_from_conditional_params(self, conditional_params: Parameters) -> dict[str, Any]:
         """Values to record for a batch."""
         return {}
+
+    def _from_rows(self, rows: Tensor, space: Space) -> Batch:
+        if self.rows_by_channel and isinstance(space, Conv2DSpace):
+            return own_axes(space, rows.reshape(-1, space.num_channels, *space.shape))
+        return self.get_input_space().convert(rows, space)
+
+    def _to_rows(self, batch: Tensor, space: Space) -> Tensor:
+        if self.rows_by_channel and isinstance(space, Conv2DSpace):
+            return channels_first(space, batch).flatten(1)
+        rows: Tensor = space.convert(batch, VectorSpace(space.get_total_dimension()))
+        return rows
 
     def _make_output_layer(self) -> Layer:
         layers = [Linear(self.ndim, name, irange=0.01) for name in self.parameter_names]

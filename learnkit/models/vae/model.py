@@ -68,9 +68,12 @@ class VAE(Model):
             self._build(nvis)
 
     def bind(self, dataset: Dataset) -> None:
-        width = dataset.get_space(self.input_source).get_total_dimension()
+        stored, images = dataset.get_space(self.input_source), dataset.get_image_space(self.input_source)
+        width = stored.get_total_dimension()
+        if isinstance(stored, VectorSpace) and images is not None and images.num_channels > 1:
+            self.posterior.rows_by_channel = self.conditional.rows_by_channel = True
         if self.input_space is None:
-            self._build(width, dataset.get_image_space(self.input_source))
+            self._build(width, images)
         elif width != self.nvis:
             raise InputError(f"The VAE's nvis is {self.nvis}, but an example has {width} numbers.", self, "nvis")
         self.conditional.check_examples(take_sample(dataset, self.get_monitoring_data_specs(), None))
@@ -92,6 +95,7 @@ class VAE(Model):
         return self.conditional.conditional_expectation(theta)
 
     def get_prior_theta(self) -> Parameters:
+        """The prior's parameters: ``(mu, log_sigma)`` for a Gaussian one."""
         return tuple(self.prior.get_params())
 
     @checked
@@ -176,7 +180,7 @@ class VAE(Model):
         return (examples, self.means_from_theta(theta)) if with_means else examples
 
     def _build(self, nvis: int, images: Conv2DSpace | None = None) -> None:
-        for _ in range(3):  # Pylearn2 seeded each part's noise here, and the weights depend on those draws.
+        for _ in range(3):  # Unused, but the weights for a given seed depend on them.
             self.rng.randint(2**30)
         examples, codes = VectorSpace(nvis), VectorSpace(self.nhid)
         self.prior.initialize_parameters(self.nhid)
