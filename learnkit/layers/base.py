@@ -69,6 +69,9 @@ class Layer(Trainable):
             self,
         )
 
+    def check_targets(self, Y: Batch) -> None:
+        """Raise ``InputError`` if :meth:`cost` makes no sense for ``Y``, a sample of the training set's targets."""
+
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None
     ) -> dict[str, Any]:
@@ -135,6 +138,8 @@ def as_layer(item: object, owner: Trainable, argument: str, label: str | None = 
 
 def adopt_layers(container: Trainable, items: Iterable[nn.Module], default_names: Iterable[str]) -> list[Layer]:
     """Make ``items`` children of ``container``, under their names, so that parameters are ``<layer>.W``."""
+    from learnkit.layers.steps import EachStep
+
     if not isinstance(items, list | tuple | nn.ModuleList) or not items:
         raise InputError(f"{type(container).__name__} needs a list of at least one layer.", container, "layers")
     layers = [as_layer(item, container, "layers", f"Item {index} of layers") for index, item in enumerate(items)]
@@ -147,7 +152,8 @@ def adopt_layers(container: Trainable, items: Iterable[nn.Module], default_names
             raise InputError(f"A layer cannot be named {name!r}. Choose a plain name with no dot.", layer, "layer_name")
         if name in container._modules:
             raise InputError(f"Two layers are named {name!r}. Each needs a name of its own.", layer, "layer_name")
-        container._modules[name] = layer
+        child = container._modules[name] = layer.layer if isinstance(layer, EachStep) else layer
+        child.layer_name = name
     return layers
 
 

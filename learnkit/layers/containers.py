@@ -54,6 +54,7 @@ class CompositeLayer(Layer):
                 raise InputError(f"inputs_to_layers needs several inputs, not {space}.", self, "inputs_to_layers")
             self.routes = self._find_routes(self.inputs_to_layers, len(space.components))
             spaces = [space.restrict(route) for route in self.routes]
+        self.layers = list(map(suit_to, self.layers, spaces))
         outputs = [layer.bind_input(part, self.rng) for layer, part in zip(self.layers, spaces, strict=True)]
         self.input_space, self.output_space = space, CompositeSpace(outputs)
 
@@ -70,6 +71,10 @@ class CompositeLayer(Layer):
         triples = zip(self.layers, Y, Y_hat, strict=True)
         return torch.stack([layer.cost_per_example(*pair) for layer, *pair in triples]).sum(0)
 
+    def check_targets(self, Y: Batch) -> None:
+        for layer, targets in zip(self.layers, Y, strict=True):
+            layer.check_targets(targets)
+
     def feed_layers(self, state_below: Batch) -> Iterator[tuple[Layer, Batch]]:
         return zip(self.layers, self._route(state_below), strict=True)
 
@@ -81,9 +86,8 @@ class CompositeLayer(Layer):
         channels: dict[str, Any] = {}
         for index, layer in enumerate(self.layers):
             own_targets = None if targets is None else targets[index]
-            channels |= with_prefix(
-                layer, layer.get_layer_monitoring_channels(inputs[index], state[index], own_targets)
-            )
+            own = layer.get_layer_monitoring_channels(inputs[index], state[index], own_targets)
+            channels |= with_prefix(layer, own)
         return channels
 
     def _route(self, batch: Batch) -> list[Batch]:
@@ -141,6 +145,9 @@ class FlattenerLayer(Layer):
 
     def cost_per_example(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
         return self.raw_layer.cost_per_example(self._unflatten_targets(Y), self._unflatten(Y_hat))
+
+    def check_targets(self, Y: Tensor) -> None:
+        self.raw_layer.check_targets(self._unflatten_targets(Y))
 
     def get_parameter_channels(self) -> dict[str, Any]:
         return self.raw_layer.get_parameter_channels()

@@ -14,9 +14,11 @@ from learnkit.layers.conv_nonlinearities import (
     ConvNonlinearity,
     IdentityConvNonlinearity,
     RectifierConvNonlinearity,
+    SigmoidConvNonlinearity,
 )
 from learnkit.layers.images import Pair, PoolType, Size, as_pair, count_pools, feature_maps, pool, require_images, show
 from learnkit.layers.initializers import InitializerName
+from learnkit.layers.sigmoid import require_probabilities
 from learnkit.layers.statistics import activity_channels
 from learnkit.spaces import Batch, Space
 
@@ -125,6 +127,10 @@ class ConvElemwise(Convolution):
     def cost_per_unit(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
         costs = self.nonlinearity.cost_per_cell(Y, Y_hat)
         return super().cost_per_unit(Y, Y_hat) if costs is None else costs
+
+    def check_targets(self, Y: Tensor) -> None:
+        if type(self.nonlinearity) is SigmoidConvNonlinearity:
+            require_probabilities(self, Y)
 
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None

@@ -12,7 +12,7 @@ from learnkit.arguments import Natural, NonNegative, Positive, checked
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer, as_layer
 from learnkit.layers.images import Pair, Size, as_pair, channels_first, feature_maps, own_axes, show
-from learnkit.layers.initializers import Initializer, InitializerName
+from learnkit.layers.initializers import Initializer, InitializerName, as_numbers
 from learnkit.layers.statistics import limit_norms, summarise
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.weighted_base import Weighted
@@ -83,7 +83,7 @@ class Convolution(Weighted):
         self.W, self.b = make_parameter(kernels), None
         if self.use_bias:
             shape = (len(kernels),) if self.tied_b else (len(kernels), *positions)
-            values = np.asarray(as_array(self.init_bias), float)
+            values = as_numbers(self.init_bias, self, "init_bias")
             if values.size in (1, len(kernels)):
                 values = values.reshape(-1, *[1] * (len(shape) - 1))
             elif values.shape != shape:

@@ -18,7 +18,10 @@ class ConvNonlinearity:
 
     usual_init: InitializerName = "glorot"
     is_increasing = False
-    """Whether it never falls. Max pooling can then come first, which leaves it less to do."""
+    """Whether it never falls. Max pooling can then come first, which leaves it less to do.
+
+    A subclass of one that rises inherits this, and must turn it off if its own :meth:`apply` falls anywhere.
+    """
 
     def apply(self, linear_response: Tensor) -> Tensor:
         """The units' outputs, from their inputs."""

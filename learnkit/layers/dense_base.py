@@ -38,18 +38,8 @@ class Dense(Weighted):
             raise InputError(f"min_col_norm {min_col_norm} is above max_col_norm {max_col_norm}.", self, "min_col_norm")
         self.max_row_norm, self.max_col_norm, self.min_col_norm = max_row_norm, max_col_norm, min_col_norm
 
-    def _make_parameters(self, weights: np.ndarray, biases: Any) -> None:
-        """Make ``W``, and ``b`` from a number or a vector, or not at all from ``None``."""
-        self.W = make_parameter(weights)
-        self.b = None if biases is None else make_parameter(self.spread_over_units(biases, "init_bias"))
-
-    def spread_over_units(self, values: Any, argument: str) -> np.ndarray:
-        units = self.W.shape[1]
-        if np.size(values) not in (1, units):
-            raise InputError(
-                f"{self.describe()} has {units} units, but {argument} has {np.size(values)}.", self, argument
-            )
-        return np.zeros(units) + np.ravel(values)
+    def _make_parameters(self, weights: np.ndarray, biases: np.ndarray | None) -> None:
+        self.W, self.b = make_parameter(weights), None if biases is None else make_parameter(biases)
 
     def _flatten_input(self, state_below: Batch) -> Tensor:
         return as_vectors(self.get_input_space(), state_below)

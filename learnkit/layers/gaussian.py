@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from learnkit.arguments import Count, NonNegative, Positive, checked
 from learnkit.datasets import DenseDesignMatrix
 from learnkit.errors import InputError
+from learnkit.layers.initializers import as_numbers, spread
 from learnkit.layers.linear import Linear
 from learnkit.layers.statistics import summarise
 from learnkit.layers.trainable import make_parameter
@@ -39,13 +40,13 @@ class LinearGaussian(Linear):
         super().__init__(dim, layer_name, **kwargs)
         if min_beta is not None and max_beta is not None and min_beta > max_beta:
             raise InputError(f"min_beta {min_beta} is above max_beta {max_beta}.", self, "min_beta")
-        if not np.all(np.asarray(init_beta) > 0):
+        if not np.all(as_numbers(init_beta, self, "init_beta") > 0):
             raise InputError("init_beta is a precision, so it must be above 0.", self, "init_beta")
         self.init_beta, self.min_beta, self.max_beta, self.beta_lr_scale = init_beta, min_beta, max_beta, beta_lr_scale
 
     def set_input_space(self, space: Space) -> None:
         super().set_input_space(space)
-        self.beta = make_parameter(self.spread_over_units(self.init_beta, "init_beta"))
+        self.beta = make_parameter(spread(self.init_beta, self.W.shape[1], self, "init_beta"))
 
     def cost_per_unit(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
         return 0.5 * (self.beta * (Y - Y_hat).square() - self.beta.log())

@@ -1,11 +1,14 @@
-"""Ways to draw initial weights."""
+"""Initial values: ways to draw weights, and the numbers that a user gives for other parameters."""
 
+import contextlib
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
+from learnkit.arguments import show
 from learnkit.errors import InputError, suggest
+from learnkit.spaces.arrays import as_array
 
 InitializerName = Literal["glorot", "he", "orthogonal", "identity"]
 
@@ -55,6 +58,9 @@ _BY_NAME = {"glorot": Glorot, "he": He, "orthogonal": Orthogonal, "identity": Id
 
 
 def find_initializer(initializer: Initializer | str, culprit: object) -> Initializer:
+    if isinstance(initializer, type):
+        message = f"weights_init is a name or an Initializer, not the class {initializer.__name__} itself."
+        raise InputError(message, culprit, "weights_init")
     if not isinstance(initializer, str):
         if not callable(initializer):
             message = f"weights_init is a name or an Initializer, not a {type(initializer).__name__}."
@@ -79,3 +85,22 @@ def draw_sparse(rng: np.random.RandomState, allowed: np.ndarray, count: int, cul
                 row = rng.randint(0, inputs)
             weights[row, column] = rng.randn()
     return weights
+
+
+def as_numbers(values: Any, owner: object, argument: str) -> np.ndarray:
+    """A number or an array of them, which ``owner`` was given in ``argument``."""
+    with contextlib.suppress(ValueError):  # Rows of unequal lengths.
+        array = as_array(values)
+        if array.dtype.kind in "biuf" and np.isfinite(array).all():
+            return array.astype(np.float64)
+    message = f"{type(owner).__name__}'s {argument} must be finite numbers, but it is {show(values)}."
+    raise InputError(message, owner, argument)
+
+
+def spread(values: Any, units: int, owner: object, argument: str) -> np.ndarray:
+    """One number, or one for each unit, as a vector."""
+    array = as_numbers(values, owner, argument)
+    if array.size not in (1, units):
+        message = f"{type(owner).__name__} has {units} units, but {argument} has {array.size} values."
+        raise InputError(message, owner, argument)
+    return np.full(units, array.ravel())

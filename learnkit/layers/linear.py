@@ -11,7 +11,7 @@ from learnkit.arguments import Count, Fraction, Natural, NonNegative, Positive, 
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.dense_base import Dense
-from learnkit.layers.initializers import Initializer, InitializerName
+from learnkit.layers.initializers import Initializer, InitializerName, as_numbers, spread
 from learnkit.layers.statistics import activity_channels
 from learnkit.layers.vectors import count_inputs
 from learnkit.spaces import Batch, Space, VectorSpace
@@ -74,8 +74,8 @@ class Linear(Dense):
         self.dim = dim
         self.sparse_stdev, self.include_prob, self.init_bias = sparse_stdev, include_prob, init_bias
         self.use_abs_loss, self.use_bias = use_abs_loss, use_bias
-        mask = None if mask_weights is None else torch.tensor(as_array(mask_weights), dtype=torch.get_default_dtype())
-        self.register_buffer("mask", mask)
+        mask = None if mask_weights is None else as_numbers(mask_weights, self, "mask_weights")
+        self.register_buffer("mask", None if mask is None else torch.tensor(mask, dtype=torch.get_default_dtype()))
 
     def needs_target_size(self) -> bool:
         return self.dim is None
@@ -100,7 +100,7 @@ class Linear(Dense):
             weights *= self.sparse_stdev
         if self.mask is not None:
             weights = np.where(allowed, weights, 0)
-        self._make_parameters(weights, self.init_bias if self.use_bias else None)
+        self._make_parameters(weights, spread(self.init_bias, self.dim, self, "init_bias") if self.use_bias else None)
         self.input_space, self.output_space = space, VectorSpace(self.dim)
 
     def fprop(self, state_below: Batch) -> Tensor:

@@ -12,6 +12,7 @@ from learnkit.layers.base import Layer
 from learnkit.layers.images import PoolType, channels_first, require_images
 from learnkit.layers.statistics import activity_channels
 from learnkit.spaces import Batch, CompositeSpace, Space, VectorSpace
+from learnkit.spaces.sequence import SequenceMaskSpace
 
 
 class SpaceConverter(Layer):
@@ -61,7 +62,7 @@ class GlobalPooling(Layer):
 class DropoutLayer(Layer):
     """In training, keeps each value with the probability ``include_prob`` and divides it by that; the rest are 0.
 
-    In monitoring and prediction it passes its input on. Labels always pass unchanged.
+    In monitoring and prediction it passes its input on. Labels and the masks of sequences always pass unchanged.
     """
 
     takes_images = None
@@ -79,7 +80,7 @@ class DropoutLayer(Layer):
     def _drop(self, space: Space, batch: Batch) -> Batch:
         if isinstance(space, CompositeSpace):
             return tuple(map(self._drop, space.components, batch))
-        if batch is None or not batch.is_floating_point():
+        if batch is None or not batch.is_floating_point() or isinstance(space, SequenceMaskSpace):
             return batch
         # Not rand_like, whose numbers depend on a layout in memory that the compiler is free to choose.
         kept = torch.rand(batch.shape, dtype=batch.dtype, device=batch.device) < self.include_prob

@@ -6,12 +6,16 @@ import torch
 from torch import Tensor
 
 from learnkit.arguments import Count, checked
+from learnkit.errors import InputError
+from learnkit.layers.base import Layer
 from learnkit.layers.linear import Linear
 from learnkit.layers.statistics import summarise
 from learnkit.logits import attach_logits, binary_cross_entropy
 from learnkit.spaces import Batch, IndexSpace, Space
 
 MonitorStyle = Literal["detection", "bit_vector_class", "one_hot_class", "classification"]
+
+_ROUNDING = 1e-3
 
 
 class Sigmoid(Linear):
@@ -48,12 +52,24 @@ class Sigmoid(Linear):
     def cost_per_unit(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
         return binary_cross_entropy(Y, Y_hat) / Y.shape[-1]
 
+    def check_targets(self, Y: Tensor) -> None:
+        if type(self) is Sigmoid:  # A subclass may have another cost.
+            require_probabilities(self, Y)
+
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None
     ) -> dict[str, Any]:
         state = self.fprop(state_below) if state is None else state
         channels = super().get_layer_monitoring_channels(state=state)
         return channels if targets is None else channels | compare_bits(targets, state, self.monitor_style)
+
+
+def require_probabilities(layer: Layer, targets: Tensor) -> None:
+    """For any other targets, a cross-entropy falls without limit."""
+    lowest, highest = map(float, targets.aminmax())
+    if lowest < -_ROUNDING or highest > 1 + _ROUNDING:
+        message = f"{layer.describe()} needs targets from 0 to 1, but the data has {lowest:.3g} to {highest:.3g}."
+        raise InputError(f"{message} For other numbers, end with a linear layer.", layer)
 
 
 def compare_bits(targets: Tensor, state: Tensor, style: MonitorStyle) -> dict[str, Tensor]:

@@ -10,7 +10,7 @@ from learnkit.arguments import Count, Natural, NonNegative, Positive, checked
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
 from learnkit.layers.dense_base import Dense
-from learnkit.layers.initializers import Initializer, InitializerName
+from learnkit.layers.initializers import Initializer, InitializerName, spread
 from learnkit.layers.vectors import count_inputs
 from learnkit.logits import attach_logits, log_probabilities
 from learnkit.spaces import Batch, IndexSpace, Space, VectorSpace
@@ -69,7 +69,7 @@ class Softmax(Dense):
             raise self._missing_size("n_classes")
         inputs, columns = count_inputs(space), self.n_classes - bool(self.non_redundant)
         if not self.no_affine:
-            biases = np.zeros(self.n_classes) if self.init_bias is None else self.init_bias
+            biases = spread(0 if self.init_bias is None else self.init_bias, self.n_classes, self, "init_bias")
             biases = biases[1:] - biases[0] if self.non_redundant else biases
             self._make_parameters(self._draw_weights(np.ones((inputs, columns), bool)), biases)
         elif inputs != columns:
@@ -96,6 +96,11 @@ class Softmax(Dense):
     def cost_per_unit(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
         logs = log_probabilities(Y_hat)
         return logs.gather(-1, Y).neg() if self.binary_target_dim else logs * Y.neg()
+
+    def check_targets(self, Y: Tensor) -> None:
+        if type(self) is Softmax and (lowest := float(Y.min())) < 0:  # A subclass may have another cost.
+            message = f"{self.describe()} needs classes or their probabilities, but a target is {lowest:.3g}."
+            raise InputError(f"{message} For other numbers, end with a linear layer.", self)
 
     def enforce_constraints(self) -> None:
         if not self.no_affine:

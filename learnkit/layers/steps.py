@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from learnkit.engine.sharing import list_modules
 from learnkit.engine.whole_batch import batch_sum
 from learnkit.errors import InputError
-from learnkit.layers.base import Layer, run_layer
+from learnkit.layers.base import Layer, as_layer, run_layer
 from learnkit.layers.vectors import as_vectors
 from learnkit.monitoring import Reduced
 from learnkit.monitoring.reducers import Sum
@@ -22,8 +22,9 @@ from learnkit.spaces.simple import ArraySpace
 class EachStep(Layer):
     """Applies ``layer`` to every step of a sequence. Costs and channels are over the real steps.
 
-    An MLP puts this around each ordinary layer that it gives sequences. The parameters remain the
-    layer's own, under their usual names, and its attributes can be read through this.
+    A container puts this around each ordinary layer that it gives sequences, in its list ``layers`` only. Its child
+    module, as in ``model.h0`` and ``model.modules()``, remains the layer itself, so parameters keep their usual
+    names. The layer's attributes can be read and set through this.
     """
 
     takes_sequences = True
@@ -31,10 +32,9 @@ class EachStep(Layer):
     input_space: SequenceSpace
     output_space: SequenceSpace
 
-    def __init__(self, layer: Layer) -> None:
-        super().__init__(layer.layer_name)
-        self.layer = layer
-        self.dropout_input_mask_value = layer.dropout_input_mask_value
+    def __init__(self, layer: nn.Module) -> None:
+        self.layer = layer = as_layer(layer, self, "layer")
+        self.layer_name, self.dropout_input_mask_value = layer.layer_name, layer.dropout_input_mask_value
         self.skips_padding = any(map(_mixes_examples, layer.modules()))
 
     def __getattr__(self, name: str) -> Any:
@@ -44,6 +44,13 @@ class EachStep(Layer):
             if name.startswith("_") or name == "layer":
                 raise
             return getattr(self.layer, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_own = name in vars(self) or name in ("layer", "rng", "yaml_src") or hasattr(type(self), name)
+        if not is_own and hasattr(self.layer, name):
+            setattr(self.layer, name, value)
+        else:
+            super().__setattr__(name, value)
 
     def needs_target_size(self) -> bool:
         return self.layer.needs_target_size()
@@ -80,6 +87,10 @@ class EachStep(Layer):
     def cost_per_unit(self, Y: Batch, Y_hat: Batch) -> Tensor:
         message = f"{self.describe()} is given sequences, so it has no cost for each unit."
         raise InputError(f"{message} To leave out a step's target, make the targets' mask 0 there.", self.layer)
+
+    def check_targets(self, Y: Batch) -> None:
+        if len(places := find_real_steps(Y)):
+            self.layer.check_targets(self.get_target_space().get_steps(Y, places))
 
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None

@@ -91,9 +91,8 @@ class Trainable(nn.Module):
 
     def get_decayed_weights(self) -> list[Tensor]:
         """The parameters that weight decay acts on: by default, all but vectors such as biases."""
-        if parts := self.get_parts():
-            own = [weight for weight in self._parameters.values() if weight is not None and weight.ndim > 1]
-            return [*own, *(weight for part in parts for weight in part.get_decayed_weights())]
+        if self.get_parts():
+            return list(dict.fromkeys(_find_weights(self)))
         return [parameter for parameter in self.get_params() if parameter.ndim > 1]
 
     def get_lr_scalers(self) -> dict[Tensor, float]:
@@ -142,8 +141,14 @@ def _find_parts(module: nn.Module) -> list[Trainable]:
     return parts
 
 
+def _find_weights(module: nn.Module) -> list[Tensor]:
+    """The matrices and kernels of ``module`` and the plain modules in it. Its parts say which of theirs count."""
+    weights: list[Tensor] = [each for each in module._parameters.values() if each is not None and each.ndim > 1]
+    for child in module.children():
+        weights += child.get_decayed_weights() if isinstance(child, Trainable) else _find_weights(child)
+    return weights
+
+
 def make_parameter(values: Any) -> nn.Parameter:
     """A new parameter in the working precision."""
-    return nn.Parameter(
-        torch.tensor(np.ascontiguousarray(as_array(values)).reshape(np.shape(values)), dtype=torch.get_default_dtype())
-    )
+    return nn.Parameter(torch.tensor(np.array(as_array(values), order="C"), dtype=torch.get_default_dtype()))

@@ -100,6 +100,7 @@ class Autoencoder(AbstractAutoencoder):
 
     @property
     def weights(self) -> Tensor:
+        """``W``."""
         return self.W
 
     @property
@@ -109,10 +110,12 @@ class Autoencoder(AbstractAutoencoder):
 
     @property
     def hidbias(self) -> Tensor:
+        """``hb``."""
         return self.hb
 
     @property
     def visbias(self) -> Tensor:
+        """``vb``."""
         return self.vb
 
     def hidden_input(self, inputs: Batch) -> Tensor:

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
 from learnkit.layers.trainable import Trainable
-from learnkit.layers.vectors import as_vectors, count_inputs
+from learnkit.layers.vectors import count_inputs
 from learnkit.models.base import Model
-from learnkit.spaces import Batch, Space, VectorSpace
+from learnkit.spaces import Batch, Space
 from learnkit.spaces.arrays import as_array, as_tensor, holds_tensors, map_batch
 
 
@@ -111,29 +110,3 @@ def require_size(size: int | None, owner: object, argument: str) -> int:
     if size is None:
         raise InputError(f"{type(owner).__name__} needs {argument}, a number of units.", owner, argument)
     return size
-
-
-def spread(values: Any, units: int, owner: object, argument: str) -> np.ndarray:
-    """One number, or one for each unit, as a vector."""
-    array = as_array(values)
-    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
-        raise InputError(f"{argument} must be finite numbers, but it is {values!r}.", owner, argument)
-    if array.size not in (1, units):
-        raise InputError(f"There are {units} units, but {argument} has {array.size} values.", owner, argument)
-    return np.full(units, array.ravel(), dtype=np.float64)
-
-
-def find_marginals(
-    dataset: Dataset, owner: object, argument: str, space: Space | None = None, binary: bool = True
-) -> np.ndarray:
-    """The mean of each feature of ``dataset``, flattened from ``space``. ``binary`` ones must be from 0 to 1."""
-    if not isinstance(dataset, Dataset) or not len(dataset):
-        raise InputError(f"{argument} must be a dataset with examples in it.", owner, argument)
-    space = space or VectorSpace(count_inputs(dataset.get_space("features")), dtype="float64")
-    total = np.zeros(count_inputs(space))
-    for batch in dataset.iterator(batch_size=min(1000, len(dataset)), data_specs=(space, "features")):
-        if binary and not 0 <= batch.min() <= batch.max() <= 1:
-            found = f"{batch.min():.6g} to {batch.max():.6g}"
-            raise InputError(f"{argument} needs features from 0 to 1, but finds {found}.", owner, argument)
-        total += as_array(as_vectors(space, batch).sum(0))
-    return total / len(dataset)

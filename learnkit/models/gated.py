@@ -114,9 +114,11 @@ class FactoredGatedAutoencoder(Block):
         )
 
     def reconstructX(self, inputs: Batch) -> Tensor:
+        """``X`` rebuilt from ``Y``, without any corruption."""
         return self.reconstructXY_NoiseFree(inputs)[0]
 
     def reconstructY(self, inputs: Batch) -> Tensor:
+        """``Y`` rebuilt from ``X``, without any corruption."""
         return self.reconstructXY_NoiseFree(inputs)[1]
 
     def enforce_constraints(self) -> None:

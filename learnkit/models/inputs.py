@@ -1,13 +1,17 @@
-"""How a model finds its spaces in a dataset, and reads NumPy arrays."""
+"""What a model reads from a dataset before training, and how it takes NumPy arrays."""
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from learnkit.datasets import Dataset
 from learnkit.engine.settings import find_device
+from learnkit.errors import InputError
 from learnkit.layers.trainable import Trainable
-from learnkit.spaces import Batch, CompositeSpace, Space
-from learnkit.spaces.arrays import as_tensor, holds_tensors, map_batch
+from learnkit.layers.vectors import as_vectors, count_inputs
+from learnkit.spaces import Batch, CompositeSpace, Space, VectorSpace
+from learnkit.spaces.arrays import as_array, as_tensor, holds_tensors, map_batch
 from learnkit.spaces.sequence import one_step, with_mask
 
 
@@ -36,3 +40,19 @@ def read_arrays(model: Trainable, batch: Batch) -> Batch:
         return batch
     space, device = model.get_input_space(), find_device(model)
     return map_batch(lambda part: part.to(device), space.format_as(map_batch(as_tensor, batch), space))
+
+
+def find_marginals(
+    dataset: Dataset, owner: object, argument: str, space: Space | None = None, binary: bool = True
+) -> np.ndarray:
+    """The mean of each feature of ``dataset``, flattened from ``space``. ``binary`` ones must be from 0 to 1."""
+    if not isinstance(dataset, Dataset) or not len(dataset):
+        raise InputError(f"{argument} must be a dataset with examples in it.", owner, argument)
+    space = space or VectorSpace(count_inputs(dataset.get_space("features")), dtype="float64")
+    total = np.zeros(count_inputs(space))
+    for batch in dataset.iterator(batch_size=min(1000, len(dataset)), data_specs=(space, "features")):
+        if binary and not 0 <= batch.min() <= batch.max() <= 1:
+            found = f"{batch.min():.6g} to {batch.max():.6g}"
+            raise InputError(f"{argument} needs features from 0 to 1, but finds {found}.", owner, argument)
+        total += as_array(as_vectors(space, batch).sum(0))
+    return total / len(dataset)

@@ -69,6 +69,7 @@ class MLP(Layer, Model):
 
     @property
     def batch_size(self) -> int | None:
+        """The only batch size that it accepts, if there is one."""
         return self.force_batch_size
 
     def bind(self, dataset: Dataset) -> None:
@@ -130,6 +131,10 @@ class MLP(Layer, Model):
 
     def cost_per_unit(self, Y: Batch, Y_hat: Batch) -> Tensor:
         return self.layers[-1].cost_per_unit(Y, Y_hat)
+
+    def check_targets(self, Y: Batch) -> None:
+        if type(self).cost is MLP.cost:
+            self.layers[-1].check_targets(Y)
 
     def cost_from_X(self, data: Batch) -> Tensor:
         """The default cost of a batch ``(X, Y)``."""

@@ -11,11 +11,13 @@ from learnkit.arguments import Count, Natural, NonNegative, Positive, checked
 from learnkit.datasets import Dataset
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
+from learnkit.layers.initializers import spread
 from learnkit.layers.statistics import summarise
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.vectors import count_inputs
-from learnkit.models.blocks import Block, find_marginals, require_size, spread
+from learnkit.models.blocks import Block, require_size
 from learnkit.models.draws import sample_bits
+from learnkit.models.inputs import find_marginals
 from learnkit.spaces import Batch, DataSpecs, Space, VectorSpace
 from learnkit.spaces.arrays import as_array
 
@@ -106,6 +108,7 @@ class RBM(Block):
         return self.input_to_v_from_h(h).sigmoid()
 
     def sample_visibles(self, means: Tensor) -> Tensor:
+        """Random visible units with these ``means``."""
         return sample_bits(means)
 
     def visible_energy(self, v: Tensor) -> Tensor:
@@ -227,6 +230,7 @@ class GaussianBinaryRBM(RBM):
 
     @property
     def sigma(self) -> Tensor:
+        """The deviation of the visible units, given the hidden ones."""
         return self.sigma_driver * self.sigma_lr_scale
 
     def input_to_h_from_v(self, v: Batch) -> Tensor:

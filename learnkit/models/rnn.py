@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from learnkit.arguments import Natural, NonNegative, find_problem
 from learnkit.datasets import Dataset
@@ -13,8 +13,7 @@ from learnkit.datasets.text import Vocabulary
 from learnkit.engine import Seed, make_rng
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
-from learnkit.layers import EachStep, Layer, Residual
-from learnkit.layers.recurrent import Recurrent
+from learnkit.layers import EachStep, Recurrent, Residual
 from learnkit.logits import log_probabilities
 from learnkit.models.base import Model
 from learnkit.models.generative import sampling
@@ -29,7 +28,7 @@ class RNN(MLP):
     """
 
     def __init__(
-        self, layers: Sequence[Layer], *args: Any, use_monitoring_channels: bool = True, **kwargs: Any
+        self, layers: Sequence[nn.Module], *args: Any, use_monitoring_channels: bool = True, **kwargs: Any
     ) -> None:
         super().__init__(layers, *args, **kwargs)
         self.use_monitoring_channels = bool(use_monitoring_channels)
@@ -93,7 +92,7 @@ def _find_vocabulary(model: Model) -> Vocabulary:
     return vocabulary
 
 
-def _goes_step_by_step(module: torch.nn.Module) -> bool:
+def _goes_step_by_step(module: nn.Module) -> bool:
     if isinstance(module, Recurrent):
         return not module.bidirectional
     if isinstance(module, MLP | EachStep | Residual):

@@ -175,6 +175,17 @@ def test_weight_decay_leaves_untied_biases_alone():
     assert WeightDecay(2).expr(model, None).item() == pytest.approx(2 * np.square(layer.get_weights()).sum())
 
 
+def test_a_pretrained_convnet_is_given_the_images_that_it_was_trained_on():
+    images = np.random.RandomState(0).randn(6, 4, 4, 3)
+    dataset, content = DenseDesignMatrix(topo_view=images), MLP([layer := ConvElemwise(2, 3)])
+    model = MLP([layers.PretrainedLayer("body", content)])  # Before the content is built, as in a config of phases.
+    content.bind(dataset)
+    model.bind(dataset)
+    (X,) = dataset.iterator(batch_size=6, data_specs=(model.get_input_space(), "features"))
+    torch.testing.assert_close(model.fprop(X), content.fprop(images))
+    assert [weights is layer.W for weights in model.get_decayed_weights()] == [True]
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -187,6 +198,7 @@ def test_weight_decay_leaves_untied_biases_alone():
         (lambda: ConvElemwise(2, 3, border_mode="sane"), "Did you mean 'same'"),
         (lambda: ConvElemwise(2, 3, pool_type="max"), "needs a pool_shape"),
         (lambda: ConvElemwise(2, 3, nonlinearity="relu"), "such as RectifierConvNonlinearity"),
+        (lambda: ConvElemwise(2, 3, init_bias=None), "init_bias must be finite numbers"),
         (lambda: ConvElemwise(2, 3, init_bias=[1, 2, 3]), r"biases of shape \(2, 5, 4\)"),
         (lambda: ConvElemwise(2, 3, output_normalization=nn.MaxPool2d(2)), "A normalization of ConvElemwise 'y' turns"),
         (lambda: MLP([layers.Tanh(4), ConvElemwise(2, 1)]), "needs images, but its input is in VectorSpace"),

@@ -12,7 +12,7 @@ from learnkit.datasets import SequenceDataset
 from learnkit.errors import InputError
 from learnkit.layers import GRU, LSTM, Attention, Linear, ProjectionLayer, Recurrent, Sigmoid, Softmax, Tanh
 from learnkit.models import MLP
-from learnkit.spaces import SequenceSpace, VectorSpace
+from learnkit.spaces import CompositeSpace, SequenceSpace, VectorSpace
 from tests.helpers import assert_same_run, small_run
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -162,6 +162,29 @@ def test_an_ordinary_layer_keeps_its_names_limits_and_decay():
     assert model.layers[-1].W is model.y.W
     assert model.get_lr_scalers() == {model.y.W: 0.5}
     assert decay.expr(model, None).item() == pytest.approx(2 * 4 * 0.01**2)
+
+
+@pytest.mark.parametrize("wrap", [lambda layer: layer, layers.EachStep])
+def test_the_wrapper_of_a_layer_shows_in_no_name_and_passes_settings_on(wrap):
+    model = MLP([wrap(layer := Tanh(2))], input_space=SPACE)
+    assert list(model.get_named_params()) == ["y.W", "y.b"]
+    assert model.y is layer and model.get_sublayers() == [layer]
+    model.layers[0].W_lr_scale = 0.5
+    assert model.get_lr_scalers() == {layer.W: 0.5}
+
+
+def test_each_of_several_sequences_is_taken_step_by_step():
+    towers = layers.CompositeLayer("towers", [dense := Tanh(2), GRU(2)], {0: [0], 1: [1]})
+    model = MLP([layers.DropoutLayer(), towers], input_space=CompositeSpace([SPACE, SPACE]))
+    data, mask = batch = SPACE.pad(X)
+    assert all(torch.equal(own, mask) for _, own in model.fprop((batch, batch)))
+    torch.testing.assert_close(model.eval().fprop((batch, batch))[0][0][mask == 1], dense(data[mask == 1]))
+
+
+def test_a_pretrained_model_of_sequences_is_given_them_whole():
+    content, batch = MLP([GRU(2)], input_space=SPACE), SPACE.pad(X)
+    model = MLP([layers.PretrainedLayer("body", content)], input_space=SPACE)
+    torch.testing.assert_close(model.fprop(batch), content.fprop(batch))
 
 
 def test_predict_joins_batches_along_the_examples():

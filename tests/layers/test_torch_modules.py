@@ -14,7 +14,7 @@ from learnkit.costs import CategoricalCrossEntropy, SquaredError, WeightDecay
 from learnkit.datasets import VectorSpacesDataset
 from learnkit.errors import InputError
 from learnkit.layers import ConvElemwise, Softmax, Tanh, TorchLayer
-from learnkit.models import MLP, TorchModel
+from learnkit.models import MLP, Model, TorchModel
 from learnkit.spaces import CompositeSpace, Conv2DSpace, IndexSpace, TensorSpace, VectorSpace
 from tests.helpers import CONFIGS, blobs, small_run
 
@@ -112,6 +112,14 @@ def test_weight_decay_and_freezing_reach_a_module():
     small_run(1, model).main_loop()
     assert torch.equal(frozen.weight, before)
     torch.testing.assert_close(WeightDecay({"h1": 2}).expr(model, None), 2 * free.weight.square().sum())
+
+
+def test_weight_decay_reaches_a_plain_module_beside_layers_and_counts_shared_weights_once():
+    model = Model()
+    model.body, model.heads = MLP([Tanh(3)], nvis=2), nn.ModuleList([head := nn.Linear(3, 2)])
+    model.same_body = nn.Sequential(model.body)
+    expected = model.body.y.W.square().sum() + head.weight.square().sum()
+    torch.testing.assert_close(WeightDecay(1).expr(model, None), expected)
 
 
 def test_a_model_with_two_inputs():

@@ -94,6 +94,13 @@ def test_sampling_says_what_is_wrong():
         sample_text(small_mlp())
 
 
+def test_a_config_may_put_a_pytorch_module_in_an_rnn(command):
+    config = (CONFIGS / "char_lstm.yaml").read_text()
+    Path("module.yaml").write_text(config.replace("  layers:\n", "  layers:\n    - !obj:torch.nn.Identity {}\n"))
+    outcome = command("check", "module.yaml")
+    assert outcome.status == 0, outcome.err
+
+
 def test_further_training_needs_the_same_vocabulary():
     model = text_model([], RNN)
     with pytest.raises(InputError, match="another vocabulary"):

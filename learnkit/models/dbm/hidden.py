@@ -57,6 +57,7 @@ class HiddenLayer(Dense):
         return self.get_output(self.mf_update(state_below))
 
     def get_output(self, state: State) -> Tensor:
+        """What a DBM outputs when this is its top layer."""
         return self.pool(self.get_detectors(state))
 
     def mf_update(self, state_below: Tensor, message: Tensor | None = None) -> State:
@@ -72,13 +73,16 @@ class HiddenLayer(Dense):
         return self.sample(self.W.new_zeros(num_examples, len(self.W)))
 
     def downward_state(self, state: State) -> Tensor:
+        """The detectors, less their offset if the layer is centred."""
         detectors = self.get_detectors(state)
         return detectors if self.offset is None else detectors - self.offset
 
     def upward_state(self, state: State) -> Tensor:
+        """What the layer above multiplies by its weights."""
         return self.pool(self.downward_state(state))
 
     def downward_message(self, state: State) -> Tensor:
+        """This layer's input to the one below."""
         return self.downward_state(state) @ self.W.T
 
     def energy(self, state: State, state_below: Tensor) -> Tensor:

@@ -61,6 +61,7 @@ class DBM(Block):
 
     @property
     def batch_size(self) -> int | None:
+        """The only batch size that it accepts, if there is one."""
         return self.force_batch_size
 
     @property

@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from learnkit.arguments import Count, NonNegative, Positive, checked, find_problem
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
+from learnkit.layers.initializers import spread
 from learnkit.layers.statistics import summarise
 from learnkit.layers.trainable import Trainable, make_parameter
 from learnkit.layers.vectors import as_vectors, count_inputs
 from learnkit.logits import attach_logits
-from learnkit.models.blocks import find_marginals, spread
 from learnkit.models.draws import sample_bits
+from learnkit.models.inputs import find_marginals
 from learnkit.spaces import Conv2DSpace, Space, VectorSpace
 from learnkit.spaces.simple import CHANNELS_LAST
 
