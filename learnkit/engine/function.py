@@ -11,7 +11,7 @@ from torch import Tensor
 from learnkit.engine.compiler import CompileError, Program, compile_graph, is_compiled
 from learnkit.engine.cuda_graph import Captured, suits_cuda_graph
 from learnkit.engine.payoff import MEASURED_CALL, Payoff
-from learnkit.engine.python_state import PythonState
+from learnkit.engine.python_state import PythonState, describe_layout
 from learnkit.engine.recording import Recording
 from learnkit.engine.settings import Settings, current_settings
 
@@ -220,7 +220,7 @@ class Function:
 
 
 def _describe(arguments: Sequence[Tensor]) -> tuple[Any, ...]:
-    return tuple([(tensor.shape, tensor.stride(), tensor.dtype) for tensor in arguments])
+    return tuple(map(describe_layout, arguments))
 
 
 def _distinct(arguments: tuple[Tensor, ...]) -> list[Tensor]:

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from learnkit.classes import has_hidden_state
 from learnkit.engine.watchlist import CONSTANTS, Watchlist
 
 _IMPURE_BUILTINS = (
@@ -33,10 +34,6 @@ _TRUSTED = frozenset({"learnkit", "torch", "contextlib", "collections", "functoo
 _STATEFUL_TORCH = ("torch.random", "torch.cuda.random", "torch.serialization")
 _TORCH_THAT_READS_ATTRIBUTES = ("torch.nn.", "torch.optim.", "torch.distributions.")
 _LARGEST_WATCHED_ARRAY = 16_384
-
-
-class _Plain:
-    """An instance larger than one of these keeps state outside its ``__dict__``."""
 
 
 class PythonState:
@@ -138,7 +135,7 @@ class PythonState:
         elif isinstance(value, torch.Tensor):
             self._watch.add_field(value, "requires_grad", f"{label}.requires_grad")
             if isinstance(value, torch.nn.Parameter):
-                self._watch.add_summary(value, _describe_layout, f"the layout of {label}")  # `.data =` can change it.
+                self._watch.add_summary(value, describe_layout, f"the layout of {label}")  # `.data =` can change it.
                 self._watch.add_field(value, "_backward_hooks", f"the hooks of {label}")
                 self._reach(value._backward_hooks, f"the hooks of {label}")
         elif isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_WATCHED_ARRAY and value.dtype != object:
@@ -175,7 +172,7 @@ class PythonState:
                 or base is types.SimpleNamespace
             ):
                 continue
-            if base.__basicsize__ > _Plain.__basicsize__ and not issubclass(base, (*CONSTANTS, tuple, dict, list)):
+            if has_hidden_state(base) and not issubclass(base, (*CONSTANTS, tuple, dict, list)):
                 self._refuse(f"it uses {label}, whose state cannot be watched")
             elif base is kind:
                 self._open(vars(base), base.__name__)
@@ -215,10 +212,9 @@ class PythonState:
 
     def _reach_instance(self, value: Any, label: str) -> None:
         kind = type(value)
-        transparent = kind.__basicsize__ <= _Plain.__basicsize__ or kind is types.SimpleNamespace
         if kind is object:
             return
-        if not transparent or not hasattr(value, "__dict__"):
+        if has_hidden_state(kind) or not hasattr(value, "__dict__"):
             self._refuse(f"it {'calls' if callable(value) else 'uses'} {label}, whose state cannot be watched")
             return
         self._watch_size(vars(value), f"the attributes of {kind.__name__}")
@@ -244,7 +240,7 @@ class PythonState:
         self.obstacle = self.obstacle or reason
 
 
-def _describe_layout(tensor: torch.Tensor) -> tuple[Any, ...]:
+def describe_layout(tensor: torch.Tensor) -> tuple[Any, ...]:
     return tensor.shape, tensor.stride(), tensor.dtype
 
 

@@ -1,5 +1,6 @@
 """Remember many Python values, and tell whether any has been replaced since."""
 
+import inspect
 import operator
 import types
 from collections.abc import Callable
@@ -13,6 +14,7 @@ CONSTANTS = (
     *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, np.ufunc, type(np.mean)),
     *(property, types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType),
     *(types.MethodDescriptorType, types.ClassMethodDescriptorType, types.UnionType, types.GenericAlias),
+    type(inspect.Attribute.name),  # What reads a field of any named tuple.
 )
 
 

@@ -8,6 +8,7 @@ import os
 import random
 import time
 import types
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -72,6 +73,11 @@ class Masked(Huber):
 
     def expr(self, model, data, mask):
         return super().expr(model, (data[0] * mask, data[1]))
+
+
+class Pair(NamedTuple):
+    first: torch.Tensor
+    second: float
 
 
 def count(cost, model, X):
@@ -153,6 +159,7 @@ CASES = {
     "math and constants": (weighted(lambda c, m, X: math.sqrt(len(X)) * np.pi * np.log(2) * GLOBAL), None, True),
     "one hot": (weighted(lambda c, m, X: F.one_hot(X.argmax(1), 5)[:, 0].sum() + 1), None, True),
     "literal getattr": (weighted(lambda c, m, X: getattr(c, "absent", 2.0)), None, True),
+    "named tuple": (weighted(lambda c, m, X: Pair(X.mean(), 2.0).second), None, True),
     "tensor state": (weighted(running_mean, mean=lambda: torch.zeros(())), None, True),
     "changed constant": (weighted(change_constant), None, True),
     "hyperparameter": (Tunable, each_batch(lambda a, v: setattr(a.cost, "level", v)), True),
@@ -189,6 +196,11 @@ CASES = {
     "nested": (
         weighted(lambda c, m, X: c.options["a"][0].b, options=lambda: {"a": [types.SimpleNamespace(b=1.0)]}),
         once(lambda a, v: setattr(a.cost.options["a"][0], "b", v)),
+        True,
+    ),
+    "field of a named tuple": (
+        weighted(lambda c, m, X: c.pair.second, pair=lambda: Pair(torch.ones(()), 1.0)),
+        once(lambda a, v: setattr(a.cost, "pair", a.cost.pair._replace(second=v))),
         True,
     ),
     "array": (
