@@ -11,15 +11,16 @@ import torch
 from torch import Tensor
 
 from learnkit.algorithms.division import agree_on_work
-from learnkit.algorithms.epoch import Cursor, EmptyBatches, capture_noise, rewinding_noise
-from learnkit.algorithms.objective import Objective, blaming_model
+from learnkit.algorithms.epoch import Cursor, EmptyBatches
+from learnkit.algorithms.objective import Objective
+from learnkit.algorithms.preparation import agree_on_batch_size, bind_to_data, list_callbacks, name_datasets
+from learnkit.algorithms.rewinding import capture_noise, rewinding_noise
 from learnkit.algorithms.update import Update
 from learnkit.arguments import Count, checked
 from learnkit.costs import Cost
 from learnkit.costs.base import require_cost
 from learnkit.datasets import Dataset, IterationMode
-from learnkit.datasets.base import count_examples
-from learnkit.datasets.iteration import has_uniform_batch_size, is_stochastic
+from learnkit.datasets.iteration import is_stochastic
 from learnkit.engine import Engine, Seed, current_processes, current_settings, make_rng
 from learnkit.engine.devices import prepare_device
 from learnkit.engine.settings import find_device
@@ -44,7 +45,7 @@ class NoBatchSizeError(InputError):
 class TrainingAlgorithm(Stateful):
     """Trains a model an epoch at a time. It works with or without ``Train``.
 
-    A subclass either defines :meth:`train` whole, or sets ``data_specs`` in :meth:`setup` and defines
+    A subclass either defines :meth:`train` whole, or sets ``data_specs`` in :meth:`prepare` and defines
     :meth:`step`; then it has callbacks, extensions' batch hooks and resuming within an epoch for free.
 
     Args:
@@ -117,8 +118,8 @@ class TrainingAlgorithm(Stateful):
         self.rng = make_rng(seed, self.default_seed)
         if termination_criterion is not None:
             self.termination_criterion = as_criterion(termination_criterion, self, "termination_criterion")
-        self.update_callbacks = self._list_callbacks(update_callbacks)
-        self.monitoring_dataset = self._name_datasets(monitoring_dataset)
+        self.update_callbacks = list_callbacks(update_callbacks, self)
+        self.monitoring_dataset = name_datasets(monitoring_dataset, self)
         self.monitoring_batch_size, self.monitoring_batches = monitoring_batch_size, monitoring_batches
         self.monitor_iteration_mode, self.monitoring_every = monitor_iteration_mode, monitoring_every
         self.monitoring_costs = {
@@ -134,18 +135,7 @@ class TrainingAlgorithm(Stateful):
         require_model(model, self)
         self.model, self.epoch = model, None
         if dataset is not None:
-            if not hasattr(dataset, "iterator"):
-                raise InputError(
-                    f"The dataset is a {type(dataset).__name__}, not a Dataset. Wrap arrays in "
-                    "learnkit.datasets.DenseDesignMatrix, and PyTorch's datasets in learnkit.datasets.TorchDataset."
-                )
-            with blaming_model(model):
-                model.bind(dataset)
-            if isinstance(dataset, Dataset):
-                model.note_origin(dataset)
-            for each in self.get_monitoring_datasets().values():
-                if hasattr(each, "follow"):  # It takes over what was fitted on the training set.
-                    each.follow(dataset)
+            bind_to_data(model, dataset, self.get_monitoring_datasets().values())
         model.to(current_settings().choose_device()).train()
         self._device = find_device(model)
         prepare_device(self._device)
@@ -156,7 +146,7 @@ class TrainingAlgorithm(Stateful):
         self.engine = choice if isinstance(choice, Engine) else Engine(choice)
         self.monitor = Monitor.get_monitor(model)
         self.monitor.engine = self.engine
-        self._agree_on_batch_size(dataset)
+        agree_on_batch_size(self, dataset)
         self.prepare(dataset)
         for callback in self.update_callbacks:
             if hasattr(callback, "setup"):
@@ -260,7 +250,7 @@ class TrainingAlgorithm(Stateful):
         self._before_batch, self._after_batch, self._count_unwatched = before_batch, after_batch, count_unwatched
 
     def get_monitoring_datasets(self) -> dict[str, Dataset]:
-        return self._name_datasets(self.monitoring_dataset) or {}
+        return name_datasets(self.monitoring_dataset, self) or {}
 
     def get_updates(self) -> dict[str, Update]:
         """The steps of gradient descent that it takes, under the prefixes of their channels."""
@@ -337,51 +327,3 @@ class TrainingAlgorithm(Stateful):
             data_specs=self.data_specs,
             return_tuple=True,
         )
-
-    def _agree_on_batch_size(self, dataset: Dataset | None) -> None:
-        forced = self.model.force_batch_size
-        if forced and forced > 0 and self.batch_size not in (None, forced):
-            if not self.set_batch_size:
-                raise InputError(
-                    f"The algorithm's batch_size is {self.batch_size}, but the model's is {forced}. "
-                    "Give only one, or let the algorithm overrule with set_batch_size.",
-                    self,
-                    "batch_size",
-                )
-            self.model.set_batch_size(self.batch_size or forced)
-        if not forced or forced < 0:
-            return
-        self.batch_size = size = self.batch_size or forced
-        passes = [(dataset, "train_iteration_mode")]
-        passes += [(each, "monitor_iteration_mode") for each in self.get_monitoring_datasets().values()]
-        for each, argument in passes:
-            rows, mode = 0 if each is None else count_examples(each) or 0, getattr(self, argument)
-            if rows % size and not has_uniform_batch_size(mode):
-                raise InputError(
-                    f"The model takes batches of {size} only, which do not divide a dataset of {rows} examples. "
-                    f"Set {argument} to even_{mode}, or give the batch size to the algorithm alone.",
-                    self,
-                    argument,
-                )
-
-    def _list_callbacks(self, callbacks: Any) -> list[Callable[[Any], object]]:
-        listed = [] if callbacks is None else list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
-        for callback in listed:
-            if not callable(callback):
-                message = f"A {type(callback).__name__} cannot be an update callback. Is it one of Train's extensions?"
-                raise InputError(message, self, "update_callbacks")
-        return listed
-
-    def _name_datasets(self, datasets: Any) -> dict[str, Dataset] | None:
-        if datasets is None:
-            return None
-        named = (
-            {str(name): each for name, each in datasets.items()} if isinstance(datasets, Mapping) else {"": datasets}
-        )
-        for name, dataset in named.items():
-            if not hasattr(dataset, "iterator"):
-                message = (
-                    f"The monitoring dataset {name and repr(name) + ' '}is a {type(dataset).__name__}, not a Dataset."
-                )
-                raise InputError(message, self, "monitoring_dataset")
-        return named

@@ -1,11 +1,9 @@
 """Where training stands within an epoch."""
 
-import contextlib
 import inspect
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import ModuleType
 from typing import Any, cast
 
 import torch
@@ -13,16 +11,10 @@ from torch import Tensor
 
 from learnkit.datasets import DatasetIterator
 from learnkit.engine.devices import send
-from learnkit.engine.noise import get_global_state, set_global_state
 from learnkit.spaces import CompositeSpace
-from learnkit.spaces.arrays import as_tensor
-from learnkit.spaces.simple import ArraySpace
-from learnkit.storage.state import GENERATORS
+from learnkit.spaces.simple import conform
 
 log = logging.getLogger(__name__)
-
-_MOST_PARTS = 100
-"""A larger container holds data."""
 
 
 class Cursor:
@@ -68,57 +60,14 @@ class Cursor:
 
 
 def admit(batch: Sequence[Any], space: CompositeSpace, device: torch.device | None) -> tuple[Tensor, ...]:
-    """A flat batch from anywhere, checked against ``space``, as tensors of its dtypes on ``device``."""
-    tensors = tuple(send(as_tensor(part), device) for part in batch)
-    space.batch_size(tensors)
-    return tuple(
-        part.cast(tensor) if isinstance(part, ArraySpace) else tensor
-        for part, tensor in zip(space.components, tensors, strict=True)
-    )
-
-
-def capture_noise(dataset: object) -> dict[str, Any]:
-    """The generators from which a dataset's iterator may draw an epoch: the global ones, and its own."""
-    own = {path: GENERATORS[type(rng)][0](rng) for path, rng in _find_generators(dataset)}
-    return {"global": get_global_state(), "own": own}
-
-
-@contextlib.contextmanager
-def rewinding_noise(dataset: object, earlier: dict[str, Any]) -> Iterator[None]:
-    """Within this block those generators are as they were, so that the same epoch is drawn again."""
-
-    def install(noise: dict[str, Any]) -> None:
-        set_global_state(noise["global"])
-        for path, rng in _find_generators(dataset):
-            if path in noise["own"]:
-                GENERATORS[type(rng)][1](rng, noise["own"][path])
-
-    present = capture_noise(dataset)
-    install(earlier)
-    try:
-        yield
-    finally:
-        install(present)
+    """A flat batch from anywhere, as ``space`` describes it and on ``device``."""
+    return tuple(send(part, device) for part in conform(batch, space))
 
 
 def _has_position(batches: object) -> bool:
     """A wrapper that only passes reads on would show the position of the iterator inside it, but never move that."""
     is_own = inspect.getattr_static(batches, "position", None) is not None
     return hasattr(batches, "position") and (is_own or type(batches).__setattr__ is not object.__setattr__)
-
-
-def _find_generators(owner: object, depth: int = 5) -> Iterator[tuple[str, Any]]:
-    """Each generator in ``owner`` or in its parts, such as an augmenter, with the path to it."""
-    if isinstance(owner, list | tuple):
-        parts: Any = dict(enumerate(owner)) if len(owner) <= _MOST_PARTS else {}
-    else:
-        parts = owner if isinstance(owner, dict) else getattr(owner, "__dict__", {})
-    if depth and len(parts) <= _MOST_PARTS and not isinstance(owner, type | ModuleType):
-        for name, part in parts.items():
-            if type(part) in GENERATORS:
-                yield str(name), part
-            else:
-                yield from ((f"{name}.{path}", rng) for path, rng in _find_generators(part, depth - 1))
 
 
 class EmptyBatches:

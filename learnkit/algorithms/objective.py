@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from learnkit.costs import Cost
 from learnkit.costs.base import differentiate_for
 from learnkit.datasets import Dataset
-from learnkit.datasets.base import SourceError, take_sample
+from learnkit.datasets.base import take_sample
+from learnkit.datasets.conversion import SourceError
 from learnkit.engine.devices import mixing_precision
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError

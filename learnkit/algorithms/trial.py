@@ -14,7 +14,8 @@ from learnkit.engine.noise import get_noise_position, get_torch_state, set_torch
 from learnkit.engine.recording import Watcher
 from learnkit.monitoring import Monitor
 from learnkit.spaces.arrays import as_array
-from learnkit.storage.state import Snapshot, preserving, walk
+from learnkit.storage.snapshot import Snapshot, walk
+from learnkit.storage.state import preserving
 
 # What each draw gives in place of noise. Under these, dropout keeps its units.
 _STEADY_DRAWS = {"rand": 0.125, "uniform": 0.125, "randn": 0.125, "normal": 0.125, "bernoulli": 1}

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin
 from learnkit.costs.dropout import Dropout
-from learnkit.datasets.base import SourceError, take_sample
+from learnkit.datasets.base import take_sample
+from learnkit.datasets.conversion import SourceError
 from learnkit.engine import NoiseStream, batch_mean
 from learnkit.engine.settings import find_device
 from learnkit.engine.whole_batch import batch_sum

@@ -15,7 +15,8 @@ from learnkit.errors import InputError
 from learnkit.monitoring.reducers import Max, Mean, Min, Reduced, Reducer, find_reducer
 from learnkit.precision import place, widen
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
-from learnkit.spaces.arrays import as_tensor, map_batch, to_device
+from learnkit.spaces.arrays import to_device
+from learnkit.spaces.simple import conform
 
 _MEAN = Mean()
 
@@ -75,7 +76,8 @@ class Accumulator:
 
     def take_sample(self, data_specs: DataSpecs, device: torch.device | None) -> Batch:
         mapping = DataSpecsMapping(data_specs)
-        return mapping.nest(to_device(next(iter(self._iterate(mapping))), device))
+        first = next(iter(self._iterate(mapping)))
+        return mapping.nest(to_device(conform(first, mapping.flat_specs[0]), device))
 
     def run(
         self, groups: Sequence[Group], engine: Engine, device: torch.device | None, limit: int | None = None
@@ -112,7 +114,7 @@ class Accumulator:
     def _deliver(self, mapping: DataSpecsMapping, device: torch.device | None) -> Iterable[Batch]:
         batches = self._iterate(mapping)
         if "deliver_to" not in vars(type(batches)):  # It is not our own iterator.
-            return (map_batch(lambda part: send(as_tensor(part), device), batch) for batch in batches)
+            return (tuple(send(part, device) for part in conform(batch, mapping.flat_specs[0])) for batch in batches)
         cast(Any, batches).deliver_to(device)
         return batches
 

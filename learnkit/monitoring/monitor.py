@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from learnkit.engine import Engine, NoiseStream, Seed
@@ -15,8 +14,9 @@ from learnkit.engine.modes import evaluating
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError, suggest
 from learnkit.monitoring.accumulator import Accumulator, Group, Iterates
+from learnkit.monitoring.agenda import Agenda, IsWanted, limit_batches
 from learnkit.monitoring.channel import Channel, Moment
-from learnkit.monitoring.reducers import Reduced, Reducer, find_reducer, reduce_alone
+from learnkit.monitoring.reducers import Reducer, find_reducer
 from learnkit.monitoring.standard import MonitoredCost, add_standard_channels
 from learnkit.monitoring.table import tabulate
 from learnkit.spaces import DataSpecs, DataSpecsMapping, NullSpace
@@ -49,9 +49,7 @@ class Monitor:
         """Those of the costs, which are put in evaluation mode along with the model."""
         self._epochs = self._batches = self._examples = self._records = 0
         self._started = time.monotonic()
-        self._accumulators: list[Accumulator] = []
-        self._dataless: list[Group] = []
-        self._live: set[str] = set()
+        self._agenda = Agenda()
         self._watched: dict[str, None] = {}
         self._inherited: dict[str, Channel] = {}
 
@@ -93,16 +91,10 @@ class Monitor:
         datasets = {} if dataset is None else dataset if isinstance(dataset, Mapping) else {"": dataset}
         for name in (every or {}).keys() - datasets.keys():
             raise InputError(f"There is no monitoring dataset {name!r}. {suggest(name, datasets)}")
-        if datasets and self.channels.keys() - self._live:
+        if datasets and self.channels.keys() - self._agenda.names:
             raise InputError(f"This model has the records of an earlier run. {_PUSH}", self.model)
         for name, each in datasets.items():
-            batches = num_batches
-            if at_most and num_batches and not mode.startswith("random_"):
-                specs = _find_stored_specs(each)
-                whole = each.iterator(
-                    mode=mode, batch_size=batch_size, num_batches=None, rng=0, data_specs=specs, return_tuple=True
-                )
-                batches = min(num_batches, getattr(whole, "num_batches", num_batches))
+            batches = limit_batches(each, mode, batch_size, num_batches) if at_most and num_batches else num_batches
             self.add_dataset(each, mode, batch_size, batches, name=name, every=(every or {}).get(name, 1))
         if datasets:
             add_standard_channels(
@@ -124,8 +116,8 @@ class Monitor:
             raise InputError("Give the monitor a seed, not a generator, so that each pass visits the same examples.")
         if seed is None and mode not in ("sequential", "even_sequential"):
             seed = _BATCH_SEED
-        name = f"dataset {len(self._accumulators) + 1}" if name is None else name
-        self._accumulators.append(Accumulator(dataset, name, mode, batch_size, num_batches, seed, _count(every)))
+        name = f"dataset {len(self._agenda.accumulators) + 1}" if name is None else name
+        self._agenda.accumulators.append(Accumulator(dataset, name, mode, batch_size, num_batches, seed, _count(every)))
 
     def add_channel(
         self,
@@ -187,11 +179,11 @@ class Monitor:
         mapping = DataSpecsMapping(data_specs)
         if not mapping.n_unique_specs:
             return mapping.nest(())
-        return self._find_accumulator(dataset).take_sample(data_specs, find_device(self.model))
+        return self._agenda.find_accumulator(dataset).take_sample(data_specs, find_device(self.model))
 
     def get_datasets(self) -> dict[str, Any]:
         """The monitoring datasets, by name."""
-        return {accumulator.name: accumulator.dataset for accumulator in self._accumulators}
+        return {accumulator.name: accumulator.dataset for accumulator in self._agenda.accumulators}
 
     def get_channel(self, name: str, culprit: object = None, argument: str | None = None) -> Channel:
         """``channels[name]``, with an error that offers the nearest name and blames ``culprit``."""
@@ -322,30 +314,14 @@ class Monitor:
         for name in group.reducers.keys() & (self.channels | self.arrays).keys():
             is_old = name in self.channels and self.channels[name].epoch_record
             raise InputError(f"There is already a channel named {name!r}.{f' {_PUSH}' if is_old else ''}")
-        if group.prereqs or DataSpecsMapping(group.data_specs).n_unique_specs:
-            self._find_accumulator(dataset).groups.append(group)
-        else:
-            group.every *= 1 if dataset is None else self._find_accumulator(dataset).every
-            self._dataless.append(group)
+        self._agenda.add(group, dataset)
         for name in group.reducers:
-            self._live.add(name)
             self.channels[name] = Channel(name)
             if name in self._inherited:  # The first record of this run takes the place of the last.
                 old = self._inherited[name]
                 self._file(name, bool(old.array_record)).load_state_dict(old.state_dict(), stop=-1)
 
-    def _find_accumulator(self, dataset: Iterates | str | None) -> Accumulator:
-        for accumulator in self._accumulators:
-            if accumulator.name == dataset if isinstance(dataset, str) else accumulator.dataset is dataset:
-                return accumulator
-        if dataset is None and len(self._accumulators) == 1:
-            return self._accumulators[0]
-        if not self._accumulators:
-            raise InputError("A channel needs data, but there is no monitoring dataset.")
-        problem = "Say which dataset the channel is for." if dataset is None else "That dataset is not monitored."
-        raise InputError(f"{problem} {suggest(dataset if isinstance(dataset, str) else '', self.get_datasets())}")
-
-    def _record(self, is_wanted: Callable[[int, Sequence[str]], bool]) -> None:
+    def _record(self, is_wanted: IsWanted) -> None:
         values = self._compute(is_wanted)
         moment = Moment(self._epochs, self._batches, self._examples, self.get_seconds_seen())
         for name, value in values.items():
@@ -355,25 +331,10 @@ class Monitor:
                 self._file(name, is_array).append(np.array(array) if is_array else _as_float(value), moment)
         self._records += 1
 
-    def _compute(self, is_wanted: Callable[[int, Sequence[str]], bool], limit: int | None = None) -> dict[str, Any]:
+    def _compute(self, is_wanted: IsWanted, limit: int | None = None) -> dict[str, Any]:
         self.engine = self.engine or Engine()
-        values: dict[str, Any] = {}
         with self.evaluating():
-            for accumulator in self._accumulators:
-                groups = [
-                    group
-                    for group in accumulator.groups
-                    if is_wanted(accumulator.every * group.every, list(group.reducers))
-                ]
-                if groups:
-                    values |= accumulator.run(groups, self.engine, find_device(self.model), limit)
-            for group in self._dataless:
-                if is_wanted(group.every, list(group.reducers)):
-                    with torch.set_grad_enabled(group.needs_grad):
-                        computed = group.compute(DataSpecsMapping(group.data_specs).nest(()))
-                    for name, value in computed.items():
-                        values[group.prefix + name] = reduce_alone(value) if isinstance(value, Reduced) else value
-        return values
+            return self._agenda.compute(is_wanted, self.engine, find_device(self.model), limit)
 
     def _file(self, name: str, is_array: bool) -> Channel:
         """The channel ``name``, among the arrays or the numbers; its first value shows which it is."""
@@ -381,14 +342,6 @@ class Monitor:
         if name not in home:
             home[name] = self.channels.pop(name, Channel(name))
         return home[name]
-
-
-def _find_stored_specs(dataset: Any) -> DataSpecs:
-    """A user's own iterator may have no default for ``data_specs``."""
-    try:
-        return DataSpecsMapping(dataset.get_data_specs()).flat_specs
-    except (AttributeError, NotImplementedError):
-        return DataSpecsMapping(NO_DATA).flat_specs
 
 
 def _accepts(function: Callable[..., Any], arguments: int) -> bool:

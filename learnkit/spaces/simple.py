@@ -11,7 +11,7 @@ from torch import Tensor
 
 from learnkit.arguments import Count, Natural, checked
 from learnkit.errors import InputError
-from learnkit.spaces.arrays import WORKING_PRECISION, name_dtype, torch_dtype
+from learnkit.spaces.arrays import WORKING_PRECISION, as_tensor, name_dtype, torch_dtype
 from learnkit.spaces.base import Batch, Space
 from learnkit.spaces.composite import CompositeSpace, NullSpace
 
@@ -214,3 +214,11 @@ class Conv2DSpace(ArraySpace):
 
 def reorder_axes(images: Tensor, axes: Sequence[str | int], new_axes: Sequence[str | int]) -> Tensor:
     return images if axes == new_axes else images.permute([axes.index(axis) for axis in new_axes])
+
+
+def conform(batch: Sequence[Any], space: CompositeSpace) -> list[Tensor]:
+    """A flat batch of any arrays, checked against ``space``, as tensors of its dtypes."""
+    tensors = list(map(as_tensor, batch))
+    space.validate(tensors)
+    pairs = zip(space.components, tensors, strict=True)
+    return [part.cast(tensor) if isinstance(part, ArraySpace) else tensor for part, tensor in pairs]

@@ -17,7 +17,7 @@ import learnkit
 from learnkit.errors import InputError
 from learnkit.monitoring import Monitor
 from learnkit.monitoring.table import tabulate
-from learnkit.storage import prepare_to_write, write_atomically
+from learnkit.storage.atomic import prepare_to_write, write_atomically
 from learnkit.storage.cells import as_cell
 
 CHECKPOINT, CONFIG, MODEL, RECORDS, SUMMARY = (

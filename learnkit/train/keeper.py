@@ -15,7 +15,9 @@ from learnkit.config.syntax import dump
 from learnkit.engine.processes import current_processes, leader_only
 from learnkit.engine.settings import current_settings, find_device
 from learnkit.errors import InputError
-from learnkit.storage import read_checkpoint, save_model, write_checkpoint
+from learnkit.storage import read_checkpoint
+from learnkit.storage.checkpoint import write_checkpoint
+from learnkit.storage.pickler import save_model
 from learnkit.train.edits import review_edits, review_settings
 from learnkit.train.folder import CONFIG, RunFolder
 from learnkit.train.run_state import RunState

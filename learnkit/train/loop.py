@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
     from learnkit.train.train import Train
 
 log = logging.getLogger(__name__)
-
-_MOST_UNWATCHED = 1024
 
 Stage = Literal["new", "recorded", "approved", "training"]
 """After ``new`` they come round in turn: the epoch is recorded, the criterion approves another, and that is trained."""
@@ -186,8 +185,8 @@ class Loop:
         if self.hooks.sees_every_batch:
             return 0
         train, seen = self._train, self._monitor.get_batches_seen()
-        periods = train.monitor_every_n_batches, train.save_every_n_batches, train.checkpoint_every, _MOST_UNWATCHED
-        return min(period - 1 - seen % period for period in periods if period)
+        periods = train.monitor_every_n_batches, train.save_every_n_batches, train.checkpoint_every
+        return min((period - 1 - seen % period for period in periods if period), default=sys.maxsize)
 
     def _record_if_due(self) -> bool:
         """Within an epoch, since after its last batch the epoch's own record serves. Says whether to go on."""

@@ -10,7 +10,8 @@ from learnkit.algorithms import TrainingAlgorithm
 from learnkit.errors import InputError
 from learnkit.monitoring import Monitor
 from learnkit.storage.outline import Edit, Outliner, find_edits, merge
-from learnkit.storage.state import Snapshot, label_items, resolve, restore
+from learnkit.storage.snapshot import Snapshot, label_items, resolve
+from learnkit.storage.state import restore
 
 log = logging.getLogger(__name__)
 

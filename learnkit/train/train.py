@@ -23,7 +23,8 @@ from learnkit.extensions import MonitorBasedSaveBest, TrainExtension
 from learnkit.models import Model
 from learnkit.models.base import require_model
 from learnkit.monitoring import Monitor
-from learnkit.storage import prepare_to_write, save_model
+from learnkit.storage.atomic import prepare_to_write
+from learnkit.storage.pickler import save_model
 from learnkit.termination import TerminationCriterion
 from learnkit.termination.base import walk_criteria
 from learnkit.train.folder import RunFolder, get_versions

@@ -299,3 +299,15 @@ def test_a_tables_target_is_measured_in_its_own_units():
     values, outputs = measure(Linear(1), dataset, ["mape"], 7, "eager")
     prices = outputs[:, 0] * frame.price.std(ddof=0) + frame.price.mean()
     assert values["mape"] == pytest.approx(reference.mean_absolute_percentage_error(frame.price, prices))
+
+
+def test_batches_from_a_users_own_iterator_are_monitored_in_the_working_precision():
+    class Doubles(type(blobs())):
+        def iterator(self, *args, **kwargs):
+            return [tuple(part.double().numpy() for part in batch) for batch in super().iterator(*args, **kwargs)]
+
+    usual = blobs()
+    runs = [small_run(monitoring_dataset=each) for each in (usual, Doubles(X=usual.X, y=usual.y, y_labels=3))]
+    for run in runs:
+        run.main_loop()
+    assert records(runs[0].model) == records(runs[1].model)

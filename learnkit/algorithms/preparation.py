@@ -1,0 +1,77 @@
+"""Check what an algorithm is given, and fit the model to it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from learnkit.algorithms.objective import blaming_model
+from learnkit.datasets import Dataset
+from learnkit.datasets.base import count_examples
+from learnkit.datasets.iteration import has_uniform_batch_size
+from learnkit.errors import InputError
+from learnkit.models import Model
+
+
+def list_callbacks(callbacks: Any, algorithm: object) -> list[Callable[[Any], object]]:
+    listed = [] if callbacks is None else list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
+    for callback in listed:
+        if not callable(callback):
+            message = f"A {type(callback).__name__} cannot be an update callback. Is it one of Train's extensions?"
+            raise InputError(message, algorithm, "update_callbacks")
+    return listed
+
+
+def name_datasets(datasets: Any, algorithm: object) -> dict[str, Dataset] | None:
+    """A lone monitoring dataset has the empty name."""
+    if datasets is None:
+        return None
+    named = {str(name): each for name, each in datasets.items()} if isinstance(datasets, Mapping) else {"": datasets}
+    for name, dataset in named.items():
+        if not hasattr(dataset, "iterator"):
+            subject = f"The monitoring dataset {name!r}" if name else "The monitoring dataset"
+            message = f"{subject} is a {type(dataset).__name__}, not a Dataset."
+            raise InputError(message, algorithm, "monitoring_dataset")
+    return named
+
+
+def bind_to_data(model: Model, dataset: Dataset, monitored: Iterable[Dataset]) -> None:
+    """Size the model to the training set. It and the ``monitored`` sets take over what was fitted on that."""
+    if not hasattr(dataset, "iterator"):
+        raise InputError(
+            f"The dataset is a {type(dataset).__name__}, not a Dataset. Wrap arrays in "
+            "learnkit.datasets.DenseDesignMatrix, and PyTorch's datasets in learnkit.datasets.TorchDataset."
+        )
+    with blaming_model(model):
+        model.bind(dataset)
+    if isinstance(dataset, Dataset):
+        model.note_origin(dataset)
+    for each in monitored:
+        if hasattr(each, "follow"):
+            each.follow(dataset)
+
+
+def agree_on_batch_size(algorithm: Any, dataset: Dataset | None) -> None:
+    """Where the model takes only one size of batch, see that the algorithm serves no other."""
+    forced = algorithm.model.force_batch_size
+    if not forced or forced < 0:
+        return
+    algorithm.batch_size = size = algorithm.batch_size or forced
+    if size != forced:
+        if not algorithm.set_batch_size:
+            raise InputError(
+                f"The algorithm's batch_size is {size}, but the model's is {forced}. "
+                "Give only one, or let the algorithm overrule with set_batch_size.",
+                algorithm,
+                "batch_size",
+            )
+        algorithm.model.set_batch_size(size)
+    passes = [(dataset, "train_iteration_mode")]
+    passes += [(each, "monitor_iteration_mode") for each in algorithm.get_monitoring_datasets().values()]
+    for each, argument in passes:
+        rows, mode = 0 if each is None else count_examples(each) or 0, getattr(algorithm, argument)
+        if rows % size and not has_uniform_batch_size(mode):
+            raise InputError(
+                f"The model takes batches of {size} only, which do not divide a dataset of {rows} examples. "
+                f"Set {argument} to even_{mode}, or give the batch size to the algorithm alone.",
+                algorithm,
+                argument,
+            )

@@ -1,0 +1,50 @@
+"""Draw an epoch's batches again as they were first drawn, when a run is resumed within it."""
+
+import contextlib
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from learnkit.engine.noise import get_global_state, set_global_state
+from learnkit.storage.snapshot import GENERATORS
+
+_MOST_PARTS = 100
+"""A larger container holds data."""
+
+
+def capture_noise(dataset: object) -> dict[str, Any]:
+    """The generators from which a dataset's iterator may draw an epoch: the global ones, and its own."""
+    own = {path: GENERATORS[type(rng)][0](rng) for path, rng in _find_generators(dataset)}
+    return {"global": get_global_state(), "own": own}
+
+
+@contextlib.contextmanager
+def rewinding_noise(dataset: object, earlier: dict[str, Any]) -> Iterator[None]:
+    """Within this block those generators are as they were, so that the same epoch is drawn again."""
+
+    def install(noise: dict[str, Any]) -> None:
+        set_global_state(noise["global"])
+        for path, rng in _find_generators(dataset):
+            if path in noise["own"]:
+                GENERATORS[type(rng)][1](rng, noise["own"][path])
+
+    present = capture_noise(dataset)
+    install(earlier)
+    try:
+        yield
+    finally:
+        install(present)
+
+
+def _find_generators(owner: object, depth: int = 5) -> Iterator[tuple[str, Any]]:
+    """Each generator in ``owner`` or in its parts, such as an augmenter, with the path to it."""
+    if isinstance(owner, list | tuple):
+        parts: Any = dict(enumerate(owner)) if len(owner) <= _MOST_PARTS else {}
+    else:
+        parts = owner if isinstance(owner, dict) else getattr(owner, "__dict__", {})
+    if depth and len(parts) <= _MOST_PARTS and not isinstance(owner, type | ModuleType):
+        for name, part in parts.items():
+            if type(part) in GENERATORS:
+                yield str(name), part
+            else:
+                yield from ((f"{name}.{path}", rng) for path, rng in _find_generators(part, depth - 1))

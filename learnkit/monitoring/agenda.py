@@ -1,0 +1,75 @@
+"""What a monitor computes: groups of channels, each with the dataset that feeds it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from learnkit.engine import Engine
+from learnkit.errors import InputError, suggest
+from learnkit.monitoring.accumulator import Accumulator, Group, Iterates
+from learnkit.monitoring.reducers import Reduced, reduce_alone
+from learnkit.spaces import CompositeSpace, DataSpecsMapping
+
+IsWanted = Callable[[int, Sequence[str]], bool]
+"""Whether to compute a group now, given its period in records and the names of its channels."""
+
+
+class Agenda:
+    """It holds the data and the functions, and so is no part of a saved monitor."""
+
+    def __init__(self) -> None:
+        self.accumulators: list[Accumulator] = []
+        self.names: set[str] = set()
+        self._dataless: list[Group] = []
+
+    def add(self, group: Group, dataset: Iterates | str | None) -> None:
+        if group.prereqs or DataSpecsMapping(group.data_specs).n_unique_specs:
+            self.find_accumulator(dataset).groups.append(group)
+        else:
+            group.every *= 1 if dataset is None else self.find_accumulator(dataset).every
+            self._dataless.append(group)
+        self.names.update(group.reducers)
+
+    def find_accumulator(self, dataset: Iterates | str | None) -> Accumulator:
+        """That of a dataset or of its name. If there is only one, it need not be named."""
+        for accumulator in self.accumulators:
+            if accumulator.name == dataset if isinstance(dataset, str) else accumulator.dataset is dataset:
+                return accumulator
+        if dataset is None and len(self.accumulators) == 1:
+            return self.accumulators[0]
+        if not self.accumulators:
+            raise InputError("A channel needs data, but there is no monitoring dataset.")
+        problem = "Say which dataset the channel is for." if dataset is None else "That dataset is not monitored."
+        names = [accumulator.name for accumulator in self.accumulators]
+        raise InputError(f"{problem} {suggest(dataset if isinstance(dataset, str) else '', names)}")
+
+    def compute(
+        self, is_wanted: IsWanted, engine: Engine, device: torch.device | None, limit: int | None
+    ) -> dict[str, Any]:
+        """The value of each wanted channel, over all batches or the first ``limit``."""
+        values: dict[str, Any] = {}
+        for each in self.accumulators:
+            if groups := [group for group in each.groups if is_wanted(each.every * group.every, list(group.reducers))]:
+                values |= each.run(groups, engine, device, limit)
+        for group in self._dataless:
+            if is_wanted(group.every, list(group.reducers)):
+                with torch.set_grad_enabled(group.needs_grad):
+                    computed = group.compute(DataSpecsMapping(group.data_specs).nest(()))
+                for name, value in computed.items():
+                    values[group.prefix + name] = reduce_alone(value) if isinstance(value, Reduced) else value
+        return values
+
+
+def limit_batches(dataset: Any, mode: str, batch_size: int | None, most: int) -> int:
+    """``most``, or fewer if one pass over a small ``dataset`` has no more."""
+    if mode.startswith("random_"):
+        return most
+    try:  # A user's own iterator may have no default for data_specs.
+        specs = DataSpecsMapping(dataset.get_data_specs()).flat_specs
+    except (AttributeError, NotImplementedError):
+        specs = CompositeSpace([]), ()
+    whole = dataset.iterator(
+        mode=mode, batch_size=batch_size, num_batches=None, rng=0, data_specs=specs, return_tuple=True
+    )
+    return min(most, getattr(whole, "num_batches", most))
