@@ -13,7 +13,8 @@ from learnkit.datasets import Dataset
 from learnkit.engine.processes import leader_only
 from learnkit.extensions.base import TrainExtension, is_between_epochs
 from learnkit.models import Model
-from learnkit.storage import prepare_to_write, save_model
+from learnkit.storage.atomic import prepare_to_write
+from learnkit.storage.pickler import save_model
 
 
 class PolyakAveraging(TrainExtension):

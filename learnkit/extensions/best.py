@@ -1,6 +1,7 @@
 """Keep the best model, and stop when there is no better one in sight."""
 
 import copy
+import logging
 import math
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,13 @@ from learnkit.datasets import Dataset
 from learnkit.engine.processes import leader_only
 from learnkit.extensions.base import TrainExtension
 from learnkit.models import Model
-from learnkit.storage import prepare_to_write, save_model
+from learnkit.monitoring.names import should_rise
+from learnkit.storage.atomic import prepare_to_write
+from learnkit.storage.pickler import save_model
 from learnkit.termination import TerminationCriterion
 from learnkit.wording import count
+
+log = logging.getLogger(__name__)
 
 
 class MonitorBasedSaveBest(TrainExtension):
@@ -67,6 +72,9 @@ class MonitorBasedSaveBest(TrainExtension):
     def check_channels(self, model: Model) -> None:
         self._model = model
         model.monitor.get_channel(self.channel_name, self, "channel_name")
+        if should_rise(self.channel_name) and not self.higher_is_better:
+            message = "%s takes the lowest %s for the best. If it should rise, set higher_is_better."
+            log.warning(message, type(self).__name__, self.channel_name)
 
     @leader_only
     def before_training(self) -> None:

@@ -15,20 +15,19 @@ from learnkit.extensions.base import TrainExtension, is_between_epochs
 from learnkit.extensions.record_text import RecordText
 from learnkit.models import Model
 from learnkit.monitoring import Monitor
+from learnkit.monitoring.names import choose_channels
 from learnkit.termination import TerminationCriterion
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
-HEADLINES = ("*objective", "*misclass", "*_mse", "*_bpc", "*_01_loss", "*reconstruction_error", "*learning_rate")
-
 
 class Printing(TrainExtension):
     """Prints a line for each record and, on a terminal, a bar with the speed and the time left.
 
-    The line has the objectives, the errors, the learning rate, and the channels that decide when to stop or
-    save. ``channels`` are globs that choose others; ``'*'`` lists them all. On a terminal that is too narrow
-    for the lines, they become the rows of a table.
+    The line has the objectives, errors and metrics, the learning rate, and the channels that decide when to stop
+    or save; where there are none of those, the first few. ``channels`` are globs that choose others; ``'*'`` lists
+    them all. On a terminal that is too narrow for the lines, they become the rows of a table.
     """
 
     needs_every_batch = needs_every_process = False
@@ -77,7 +76,7 @@ class Printing(TrainExtension):
         self.after_training()
 
     def _choose(self, monitor: Monitor) -> list[str]:
-        patterns = self.channels or [*HEADLINES, *monitor.get_watched_channels()]
+        patterns = self.channels or choose_channels(monitor.channels, monitor.get_watched_channels())
         matches = ([each] if each in monitor.channels else fnmatch.filter(monitor.channels, each) for each in patterns)
         return list(dict.fromkeys(name for names in matches for name in names))
 

@@ -1,6 +1,6 @@
 """Change any hyperparameter as training goes on."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from torch import Tensor, nn
@@ -18,7 +18,7 @@ from learnkit.extensions.curves import Curve, follow
 from learnkit.models import Model
 from learnkit.precision import place
 from learnkit.rules import StepRule
-from learnkit.storage.state import get_attributes
+from learnkit.storage.attributes import get_attributes
 
 
 class Schedule(TrainExtension):
@@ -43,18 +43,16 @@ class Schedule(TrainExtension):
         if not isinstance(curve, Curve) and not callable(curve):
             raise InputError(f"Schedule's curve is a Curve or a function, not {curve!r}.", self, "curve")
         self.hyperparameter, self.curve, self.by = hyperparameter, curve, by
+        # Triggers, since a hook before each batch would slow small steps down even if it did nothing.
+        self.add_condition(["before_epoch", "before_batch"] if by == "batch" else "before_epoch")
 
     def setup(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
         self._model, self._target = model, find_hyperparameter(algorithm, self.hyperparameter, self)
         self.configured = float(self._target)
         self._apply()
 
-    def before_epoch(self) -> None:
+    def do(self, which_callback: str, *args: Any) -> None:
         self._apply()
-
-    def before_batch(self, batch: Sequence[Any]) -> None:
-        if self.by == "batch":
-            self._apply()
 
     def on_resumption(self) -> None:
         if self.main_loop.edits:

@@ -18,7 +18,7 @@ from learnkit.extensions.base import TrainExtension
 from learnkit.extras import import_extra
 from learnkit.models import Model
 from learnkit.monitoring import Monitor
-from learnkit.storage import prepare_to_write
+from learnkit.storage.atomic import prepare_to_write
 
 log = logging.getLogger(__name__)
 

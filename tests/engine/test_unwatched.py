@@ -7,7 +7,7 @@ import pytest
 from learnkit.algorithms import SGD
 from learnkit.costs import Default, Dropout
 from learnkit.engine import Function
-from learnkit.extensions import Printing, TrainExtension
+from learnkit.extensions import Cosine, Printing, Schedule, TrainExtension
 from tests.helpers import assert_same_run, blobs, small_run
 
 
@@ -58,6 +58,13 @@ def test_printing_lets_batches_pass_unless_a_subclass_counts_them(repeated):
     assert (counting.calls, repeated) == (202, [])
     train("compiled", extensions=[Printing()])
     assert repeated
+
+
+@pytest.mark.parametrize("by", ["epoch", "batch"])
+def test_only_a_schedule_by_batches_needs_to_see_them(by, repeated):
+    runs = [train(engine, extensions=[Schedule("learning_rate", Cosine(300), by)]) for engine in ("compiled", "eager")]
+    assert_same_run(*(run.model for run in runs))
+    assert bool(repeated) == (by == "epoch")
 
 
 def test_no_checkpoint_is_skipped(repeated, monkeypatch):

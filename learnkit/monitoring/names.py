@@ -1,0 +1,42 @@
+"""Tell from channels' names which to show, and which should rise."""
+
+import re
+from collections.abc import Collection, Iterable
+
+_RISING = "accuracy|precision|recall|f1|roc_auc|r2|(?<!negative_)(?<!neg_)log_likelihood"
+_FALLING = r"objective|misclass|nll|error|loss|cost|r?mse|mae|mape|perplexity|bpc|kl|term_\d+\w*"
+_HEADLINES = ("objective", "misclass|01_loss|error|mse|mae|mape|bpc|perplexity", _RISING, "learning_rate")
+_STATISTICS = re.compile(
+    r"_norms_|_x[_.].*_u$|_max_class$|_seconds_|per_output_|mean_square_grad_"
+    r"|(?:^|_)(?:bias\w*|weight|gamma|beta|running_mean|running_var)_(?:min|mean|max)$"
+)
+_MOST_OTHERS = 6
+
+
+def choose_channels(names: Collection[str], judged: Iterable[str] = ()) -> list[str]:
+    """Those to show unasked: objectives, errors, metrics, the ``judged`` ones and the rate; or else the first few."""
+    *results, rates = (
+        [name for name in names if _ends_with(name, kind) and not is_statistic(name)] for kind in _HEADLINES
+    )
+    chosen = [name for group in [*results, judged] for name in group if name in names]
+    others = sorted((name for name in names if name not in rates and "_seconds_" not in name), key=is_statistic)
+    return list(dict.fromkeys([*(chosen or others[:_MOST_OTHERS]), *rates]))
+
+
+def is_statistic(name: str) -> bool:
+    """Whether it is one of the many that describe layers or the clock, rather than how good the model is."""
+    return _STATISTICS.search(name) is not None
+
+
+def should_rise(name: str) -> bool:
+    """Whether higher is better, going by the name alone."""
+    return _ends_with(name, _RISING)
+
+
+def should_fall(name: str) -> bool:
+    """Whether lower is known to be better, going by the name alone."""
+    return _ends_with(name, _FALLING)
+
+
+def _ends_with(name: str, words: str) -> bool:
+    return re.search(f"(?:^|_)(?:{words})$", name) is not None
