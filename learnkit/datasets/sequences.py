@@ -1,5 +1,7 @@
 """A dataset of sequences of varying length."""
 
+import itertools
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -152,6 +154,9 @@ class SequenceDataset(Dataset):
         self._check_lengths()
         if self.sequence_length or self.streams:
             self._cut()
+        # The examples are private, so this is how a resumed run sees that they have changed.
+        parts = map(np.ascontiguousarray, itertools.chain(*self._ragged.values(), self._arrays.values()))
+        self.checksum = "-".join(f"{zlib.crc32(part.data):08x}" for part in parts)
 
     def _read(self, values: Any, name: str, argument: str) -> np.ndarray:
         try:

@@ -9,7 +9,10 @@ from hypothesis import strategies as st
 
 from learnkit.datasets import SequenceDataset, TextDataset, python_reference
 from learnkit.errors import InputError
+from learnkit.layers import Recurrent, Softmax
+from learnkit.models import MLP
 from learnkit.spaces import Conv2DSpace, IndexSpace, SequenceSpace, VectorSpace
+from tests.helpers import small_run
 
 
 def unpad(batch):
@@ -139,3 +142,12 @@ def test_bad_text_is_refused(arguments, message):
 def test_the_reference_text_repeats_no_paragraph():
     paragraphs = python_reference().split("\n")
     assert len(set(paragraphs)) == len(paragraphs) > 1000
+
+
+@pytest.mark.parametrize("last", [4.0, 5.0])
+def test_a_resumed_run_says_when_its_sequences_have_changed(last, caplog):
+    for epochs, value in [(1, 4.0), (2, last)]:
+        dataset = SequenceDataset([[1.0, 2.0], [3.0, value]], arrays={"targets": np.array([0, 1])})
+        model = MLP([Recurrent(3, indices=[-1]), Softmax()])
+        small_run(epochs, model, dataset, train={"run_dir": "run", "resume": True}).main_loop()
+    assert ("the dataset has changed" in caplog.text) == (last != 4.0)
