@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from learnkit.engine import NoiseStream
-from learnkit.storage.state import Snapshot, walk
+from learnkit.storage.snapshot import Snapshot, walk
 from learnkit.testing.failures import require
 
 _STEPS = (1e-6, 1e-8, 1e-4)
