@@ -1,14 +1,9 @@
 """Tell from channels' names which to show, which belong together, and which should rise."""
 
-import contextlib
 import fnmatch
 import re
 from collections.abc import Collection, Iterable
 
-from yaml import Node, ScalarNode
-
-from learnkit.config import ConfigError
-from learnkit.config.syntax import entries, parse, read_scalar, walk
 from learnkit.errors import InputError, suggest
 
 _RISING = "accuracy|precision|recall|f1|roc_auc|r2|(?<!negative_)(?<!neg_)log_likelihood"
@@ -84,21 +79,6 @@ def should_fall(name: str) -> bool:
 def rank_dataset(name: str) -> int:
     """A key for datasets or their channels: the validation set, then other held-out data, then the training data."""
     return 0 if name.startswith("val") else 3 if name.startswith("running") else 2 if name.startswith("train") else 1
-
-
-def find_judged_channels(config: str | None) -> dict[str, bool]:
-    """The channels by which a config stops, saves or schedules, and for each whether higher is better."""
-    judged: dict[str, bool] = {}
-    with contextlib.suppress(ConfigError):
-        for arguments in map(entries, walk(parse(config or "", "config.yaml"))):  # Nothing in it is built.
-            name, rises = (_read_plain(arguments.get(key)) for key in ("channel_name", "higher_is_better"))
-            if isinstance(name, str):
-                judged[name] = judged.get(name, should_rise(name)) if rises is None else bool(rises)
-    return judged
-
-
-def _read_plain(node: Node | None) -> object:
-    return read_scalar(node) if isinstance(node, ScalarNode) else None
 
 
 def _ends_with(name: str, words: str) -> bool:

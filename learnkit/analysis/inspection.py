@@ -9,13 +9,17 @@ import numpy as np
 import torch
 from torch import nn
 
-from learnkit.analysis.channels import find_judged_channels, match_channels, should_rise
-from learnkit.analysis.runs import Curve, open_run
+from learnkit.analysis.channels import match_channels
+from learnkit.analysis.curves import Curve
+from learnkit.analysis.runs import is_higher_better, open_run
 from learnkit.datasets import Dataset, Pipeline, Preprocessor
 from learnkit.datasets.base import count_examples
 from learnkit.layers import Layer
 from learnkit.monitoring import Monitor
 from learnkit.storage.unpickler import StandIn
+
+FORMAT = 1
+"""The version of the result, which ``--json`` prints."""
 
 
 def inspect_model(path: str | os.PathLike[str], channels: Sequence[str] | str | None = None) -> dict[str, Any]:
@@ -28,14 +32,14 @@ def inspect_model(path: str | os.PathLike[str], channels: Sequence[str] | str | 
     """
     run = open_run(path)
     if isinstance(run.saved, Dataset | Preprocessor):
-        return {"format": 1, "file": str(run.model_file), **_describe_data(run.saved)}
-    model, judged = run.model, find_judged_channels(run.config)
+        return {"format": FORMAT, "file": str(run.model_file), **_describe_data(run.saved)}
+    model = run.model
     monitor = vars(model).get("monitor")
     monitor = monitor if isinstance(monitor, Monitor) else Monitor(model)
     layers = {name: part for name, part in model.named_modules() if name and _is_layer(part)}
     globs = [channels] if isinstance(channels, str) else channels
     return {
-        "format": 1,
+        "format": FORMAT,
         "file": str(run.model_file),
         "class": type(model).__name__,
         "input_space": _describe_space(model, "input_space"),
@@ -47,7 +51,7 @@ def inspect_model(path: str | os.PathLike[str], channels: Sequence[str] | str | 
         "batches": monitor.get_batches_seen(),
         "examples": monitor.get_examples_seen(),
         "channels": {
-            name: _describe_channel(run.records[name], judged.get(name, should_rise(name)))
+            name: _describe_channel(run.records[name], is_higher_better(name, [run]))
             for name in (match_channels(run.records, globs) if globs else run.records)
         },
         "config": run.config,
@@ -105,11 +109,11 @@ def _describe_parameter(name: str, parameter: torch.Tensor) -> dict[str, Any]:
 
 
 def _describe_values(array: torch.Tensor) -> dict[str, Any]:
-    values = (
-        (array.abs() if array.is_complex() else array).detach().double() if array.numel() else torch.tensor(math.nan)
-    )
+    values = (array.abs() if array.is_complex() else array).detach().double()
+    if not values.numel():
+        values = torch.tensor(math.nan)
     statistics = {"mean": values.mean(), "std": values.std(correction=0), "min": values.min(), "max": values.max()}
-    return {"shape": list(array.shape)} | {key: _number(float(v)) for key, v in statistics.items()}
+    return {"shape": list(array.shape)} | {key: _number(float(value)) for key, value in statistics.items()}
 
 
 def _describe_channel(curve: Curve, higher_is_better: bool) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Look at and edit the objects of a config that has not been built."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Iterable, Iterator
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from learnkit.config import Resolver
-from learnkit.config.build import name_in
-from learnkit.config.syntax import OBJECT, TEXT, entries, pairs, tag_for
+from learnkit.config import ConfigError
+from learnkit.config.build import Resolver, name_in
+from learnkit.config.syntax import OBJECT, TEXT, entries, pairs, read_scalar, tag_for
 
 
 def get_phases(root: Node) -> list[Node]:
@@ -25,6 +26,37 @@ def list_paths(root: Node) -> dict[str, Node]:
                 yield from descend(child, f"{above}{key}.")
 
     return dict(descend(root, ""))
+
+
+def follow(node: Node | None, path: Iterable[str]) -> Node | None:
+    """The node that these steps lead to, if any."""
+    for step in path:
+        node = None if node is None else entries(node).get(step)
+    return node
+
+
+def read_plain(node: Node | None) -> object:
+    """The number, text or truth value at ``node``; ``None`` for anything else."""
+    with contextlib.suppress(ConfigError):
+        return read_scalar(node) if isinstance(node, ScalarNode) else None
+    return None
+
+
+def name_class(node: Node) -> str:
+    """The bare name of the class that ``node`` makes; empty if it makes no object."""
+    return node.tag.rpartition(".")[2] if node.tag.startswith(OBJECT) else ""
+
+
+def show(node: Node, depth: int = 4) -> str:
+    """On one line, with classes by their own names."""
+    name = name_class(node)
+    if isinstance(node, ScalarNode):
+        return name or str(node.value or "null")
+    inside = {key: show(child, depth - 1) if depth else "…" for key, child in entries(node).items()}
+    if isinstance(node, SequenceNode):
+        return f"{name} [{', '.join(inside.values())}]".strip()
+    arguments = ", ".join(f"{key}: {value}" for key, value in inside.items())
+    return name if name and not inside else f"{name} {{{arguments}}}".strip()
 
 
 def is_instance(node: Node, kind: type, resolver: Resolver) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from learnkit.datasets.split import HeldOut, Split
 from learnkit.datasets.tables.dataset import TableDataset
 from learnkit.errors import InputError
-from learnkit.storage import prepare_to_write, write_atomically
+from learnkit.storage.atomic import prepare_to_write, write_atomically
 
 _CONFIG = """\
 # Written by `learnkit init`. `learnkit train` runs it, and `learnkit predict` then takes raw rows.

@@ -1,14 +1,12 @@
 """``learnkit evaluate``."""
 
 import argparse
-import contextlib
 import json
-import sys
 from typing import Any
 
-from learnkit.cli.inputs import add_input_options, collect_options, open_model
+from learnkit.cli.inputs import add_input_options, collect_input_options
 from learnkit.cli.options import add_model_options
-from learnkit.cli.tables import print_table
+from learnkit.cli.printing import print_table, remarks_aside
 from learnkit.wording import count
 
 NAME = "evaluate"
@@ -22,20 +20,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_options(parser)
     add = parser.add_argument
     add("--target", metavar="NAME", help="the column, array or .npy file of the targets (default: as in training)")
-    add("--from-logits", action=argparse.BooleanOptionalAction, help="whether the model's scores are logits")
     add("--json", action="store_true", help="print it all as JSON")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from learnkit.analysis.predicting.evaluation import evaluate
+    from learnkit.loading.models import find_model_file
 
-    with contextlib.redirect_stdout(sys.stderr if arguments.json else sys.stdout):  # Remarks stay out of the JSON.
-        file, model = open_model(arguments)
-        facts: dict[str, Any] = {"model": str(file)} | evaluate(
-            model, arguments.input, arguments.target, from_logits=arguments.from_logits, **collect_options(arguments)
-        )
+    file = find_model_file(arguments.model)
+    with remarks_aside(arguments.json):
+        facts = evaluate(file, arguments.input, arguments.target, **collect_input_options(arguments))
     if arguments.json:
-        print(json.dumps(facts, indent=2))
+        print(json.dumps({**facts, "model": str(file)}, indent=2))
     else:
         steps = f"{count(facts['steps'], 'step')} in " if "steps" in facts else ""
         print(f"{file} on {steps}{count(facts['examples'], 'example')} of {arguments.input}")

@@ -3,9 +3,8 @@
 import argparse
 from typing import Any
 
-from learnkit.cli.inputs import open_model
 from learnkit.cli.options import add_model_options
-from learnkit.cli.tables import print_table
+from learnkit.cli.printing import print_table
 from learnkit.wording import count
 
 NAME = "export"
@@ -29,20 +28,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from learnkit.analysis.exporting.files import export
+    from learnkit.loading.models import find_model_file
 
-    file, model = open_model(arguments)
-    facts = export(model, arguments.output, preprocessing=arguments.preprocessing, part=arguments.part)
+    file = find_model_file(arguments.model)
+    facts = export(file, arguments.output, preprocessing=arguments.preprocessing, part=arguments.part)
     if "tensors" in facts:
         print(f"Wrote {count(len(facts['tensors']), 'tensor')} from {file} to {arguments.output}.")
     else:
         print(f"Wrote {arguments.output} from {file}.")
-        print(
-            f"In onnxruntime, on batches of 1 and 100, it differs from the model by {facts['difference']:.2g} at most."
-        )
         _show(facts)
 
 
 def _show(facts: dict[str, Any]) -> None:
+    from learnkit.datasets.tables.table import listing
+
+    print(f"In onnxruntime, on batches of 1 and 100, it differs from the model by {facts['difference']:.2g} at most.")
     rows = [
         [side, port["name"], port["dtype"], f"({', '.join(map(str, port['shape']))})"]
         for side in ("input", "output")
@@ -58,11 +58,6 @@ def _show(facts: dict[str, Any]) -> None:
         "preprocessing_left_out": "Apply {} yourself, as the model file does not say how.",
         "classes": "The classes are {}.",
     }
-    metadata = facts["metadata"]
-    if lines := [sentence.format(_list(metadata[key])) for key, sentence in sentences.items() if key in metadata]:
-        print("", *lines, sep="\n")
-
-
-def _list(names: Any) -> str:
-    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(map(repr, list(names)[:_MOST_NAMES])) + more
+    names = {key: listing(list(facts["metadata"][key]), _MOST_NAMES) for key in sentences if key in facts["metadata"]}
+    if names:
+        print("", *(sentences[key].format(listed) for key, listed in names.items()), sep="\n")

@@ -1,18 +1,18 @@
 """What the subcommands that read a user's rows share."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
-from learnkit.cli.options import import_user_modules
-
-_OPTIONS = ("id_column", "key", "split", "separator", "encoding", "sheet", "decimal", "date_order", "missing_values")
+from learnkit.cli.options import at_least, collect
 
 
 def add_input_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "input", metavar="INPUT", help="a table (CSV, TSV, xlsx, Parquet), an .npy, .npz or HDF5 file, or text"
     )
+    add = parser.add_argument
+    add("--from-logits", action=argparse.BooleanOptionalAction, help="whether the model's scores are logits")
+    add("--batch-size", type=at_least(1, int), default=1000, metavar="N", help="(default: 1000)")
     add_table_options(parser)
     add = parser.add_argument_group("reading an HDF5 or .npz file").add_argument
     add("--key", metavar="NAME", help="the array of inputs (default: features, X, topo_view, or the only one)")
@@ -30,15 +30,10 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     add("--missing-value", dest="missing_values", action="append", metavar="TEXT", help="what else stands for a gap")
 
 
-def collect_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The options of reading that were given."""
-    return {name: value for name in _OPTIONS if (value := vars(arguments).get(name)) is not None}
+def collect_input_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    shared = {"batch_size": arguments.batch_size, "from_logits": arguments.from_logits}
+    return shared | collect(arguments, "key", "split") | collect_table_options(arguments)
 
 
-def open_model(arguments: argparse.Namespace) -> tuple[Path, Any]:
-    """The file that MODEL means, and what it holds."""
-    from learnkit.loading.models import find_model_file, load
-
-    import_user_modules(arguments.imports)
-    file = find_model_file(arguments.model)
-    return file, load(file)
+def collect_table_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return collect(arguments, "id_column", "separator", "encoding", "sheet", "decimal", "date_order", "missing_values")

@@ -5,8 +5,8 @@ import json
 import textwrap
 from typing import Any
 
-from learnkit.cli.options import add_model_options, import_user_modules
-from learnkit.cli.tables import print_table
+from learnkit.cli.options import add_model_options
+from learnkit.cli.printing import print_table, remarks_aside
 from learnkit.wording import count, printable
 
 NAME = "inspect"
@@ -25,8 +25,8 @@ def run(arguments: argparse.Namespace) -> None:
     from learnkit.analysis.channels import is_statistic
     from learnkit.analysis.inspection import inspect_model
 
-    import_user_modules(arguments.imports)
-    facts = inspect_model(arguments.model, arguments.channels)
+    with remarks_aside(arguments.json):
+        facts = inspect_model(arguments.model, arguments.channels)
     if arguments.json:
         print(json.dumps(facts, indent=2))
         return

@@ -9,9 +9,11 @@ from collections.abc import Sequence
 
 import learnkit
 from learnkit.cli import check, convert, evaluate, export, init, inspect, plot, predict, report, sweep, train
+from learnkit.cli.printing import remarks_aside
 from learnkit.errors import InputError, RunError
 
 DONE, FAILED, BAD_INPUT = 0, 1, 2
+_SIGPIPE = 13  # Windows has no name for it.
 
 # Each has NAME, HELP, add_arguments(parser) and run(arguments). They import PyTorch only inside `run`.
 _COMMANDS = (train, check, init, inspect, plot, report, sweep, predict, evaluate, export, convert)
@@ -31,14 +33,18 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with these arguments, by default the process's, and return its exit status."""
-    arguments = make_parser().parse_args(argv)
+    options = vars(make_parser().parse_args(argv))
+    run, imports = options.pop("run"), options.pop("imports", [])
     logger, handler = logging.getLogger("learnkit"), _Handler()
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        return arguments.run(arguments) or DONE
+        if imports:
+            _import_user_modules(imports)
+        return run(argparse.Namespace(**options)) or DONE
     except (InputError, RunError) as error:
+        # The problems of a config begin with their places instead.
         print(error if hasattr(error, "problems") else f"error: {error}", file=sys.stderr)
         return BAD_INPUT if isinstance(error, InputError) else FAILED
     except KeyboardInterrupt:
@@ -46,10 +52,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # Whoever read the output, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + 13
+        return 128 + _SIGPIPE
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
+
+
+def _import_user_modules(names: list[str]) -> None:
+    from learnkit.loading.resolver import import_module, importing_from
+
+    for name in names:
+        folder, module = os.path.split(name.removesuffix(".py"))
+        with remarks_aside(), importing_from([os.path.abspath(folder)], module.partition(".")[0]):
+            import_module(module, f"--import {name}: there is no such module, here or installed.")
 
 
 class _Handler(logging.Handler):

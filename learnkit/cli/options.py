@@ -3,7 +3,8 @@
 import argparse
 import os
 from collections.abc import Callable
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 Number = TypeVar("Number", int, float)
 
@@ -37,15 +38,13 @@ def add_config_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def refuse_unreadable(arguments: argparse.Namespace) -> None:
-    """Refuse a config that is too large or too deep at once, without the seconds that importing PyTorch takes."""
-    from learnkit.config.limits import screen
-    from learnkit.config.source import Draft, Source
-    from learnkit.config.variables import fill_holes
-
-    if os.path.isfile(arguments.config):  # A pipe can be read only once.
-        source = Source.read(arguments.config)
-        screen(Draft(source, fill_holes(source, dict(arguments.variables), [])))
+def add_run_options(parser: argparse._ActionsContainer) -> None:
+    add = parser.add_argument
+    add("--checkpoint-every", type=at_least(1, int), metavar="BATCHES", help="(default: every 3 minutes)")
+    add("--seed", type=read_seed, metavar="N", help="vary all that the config leaves unseeded")
+    add("--engine", choices=("auto", "eager", "compiled"), help="(default: $LEARNKIT_ENGINE, or else auto)")
+    add("--device", help="cpu, cuda, cuda:N, mps, or auto for a GPU if there is one (default: auto)")
+    add("--dtype", choices=("float32", "float64", "bfloat16"), help="bfloat16 is mixed with float32 (default: float32)")
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +52,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add_import_option(parser)
 
 
-def add_import_option(parser: argparse.ArgumentParser) -> None:
+def add_import_option(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--import",
         dest="imports",
@@ -64,25 +63,29 @@ def add_import_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def import_user_modules(names: list[str]) -> None:
-    from learnkit.loading.resolver import import_module, importing_from
+def collect(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Those of these options that were given."""
+    return {name: value for name in names if (value := vars(arguments).get(name)) is not None}
 
-    for name in names:
-        folder, module = os.path.split(name.removesuffix(".py"))
-        with importing_from([os.path.abspath(folder)], module.partition(".")[0]):
-            import_module(module, f"--import {name}: there is no such module, here or installed.")
+
+def read_path(text: str) -> Path:
+    """A shell leaves the ``~`` in ``--output=~/a`` as it is."""
+    return Path(os.path.expanduser(text))
 
 
 def at_least(lowest: int, kind: Callable[[str], Number], highest: float = float("inf")) -> Callable[[str], Number]:
     def read(text: str) -> Number:
         if not lowest <= (number := kind(text)) <= highest:
             raise argparse.ArgumentTypeError(
-                f"must be at least {lowest}" if number < lowest else f"must be at most {highest}"
+                f"must be at most {highest}" if number > highest else f"must be at least {lowest}"
             )
         return number
 
     read.__name__ = "whole number" if kind is int else "number"
     return read
+
+
+read_seed = at_least(0, int, 2**32 - 1)
 
 
 def _split_assignment(text: str) -> tuple[str, str]:

@@ -2,9 +2,8 @@
 
 import argparse
 import re
-from pathlib import Path
 
-from learnkit.cli.options import add_import_option, at_least, import_user_modules
+from learnkit.cli.options import add_import_option, at_least, read_path, read_seed
 
 NAME = "plot"
 HELP = "draw the curves of runs, or a model's weights or samples"
@@ -13,7 +12,7 @@ HELP = "draw the curves of runs, or a model's weights or samples"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("runs", nargs="+", metavar="RUN", help="a run folder or a model file; several are drawn together")
-    add("-o", "--output", type=Path, metavar="FILE", help="a .png, .svg or .pdf file (default: the terminal)")
+    add("-o", "--output", type=read_path, metavar="FILE", help="a .png, .svg or .pdf file (default: the terminal)")
     add_import_option(parser)
     add = parser.add_argument_group("curves").add_argument
     add("--channels", action="append", metavar="GLOB", help="as in 'valid_*,*_nll' (default: the main ones)")
@@ -31,17 +30,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--layer", metavar="NAME", help="the layer whose weights to draw")
     add("--shape", type=_read_shape, metavar="ROWSxCOLUMNS[xCHANNELS]", help="how flat inputs are images")
     add("--count", type=at_least(1, int, 100_000), metavar="N", help="how many samples, examples or characters")
-    add("--data", type=Path, metavar="CONFIG", help="a config with the dataset to take examples from")
-    add("--seed", type=at_least(0, int, 2**32 - 1), metavar="N", help="draw other samples")
+    add("--data", type=read_path, metavar="CONFIG", help="a config with the dataset to take examples from")
+    add("--seed", type=read_seed, metavar="N", help="draw other samples")
     parser.set_defaults(subject="curves")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from learnkit.analysis.plotting.plot import Plot
 
-    if arguments.imports:
-        import_user_modules(arguments.imports)
-    Plot(**{key: value for key, value in vars(arguments).items() if key not in ("run", "imports")}).draw()
+    Plot(**vars(arguments)).draw()
 
 
 def _read_shape(text: str) -> tuple[int, int, int]:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from learnkit.cli.options import add_import_option, import_user_modules
+from learnkit.cli.options import add_import_option
 from learnkit.wording import count, printable
 
 NAME = "report"
@@ -18,7 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from learnkit.analysis.report.page import write_report
 
-    import_user_modules(arguments.imports)
     findings = write_report(arguments.runs, arguments.output)
     total = sum(map(len, findings.values()))
     print(f"Wrote {printable(arguments.output)}: {count(len(findings), 'run')}, {count(total, 'finding')}.")

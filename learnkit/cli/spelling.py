@@ -6,15 +6,28 @@ import sys
 from pathlib import Path
 
 
-def spell_command(*arguments: str) -> str:
-    """A command that works when pasted into this shell, whether or not the environment is activated."""
+def spell_command(*arguments: object, **options: object) -> str:
+    """A command that works when pasted into this shell, whether or not the environment is activated.
+
+    An option is left out for ``None`` or ``False``, stands alone for ``True``, and is repeated for a list.
+    """
+    words = [*_find_program(), *arguments]
+    for name, given in options.items():
+        flag = f"--{name.replace('_', '-')}"
+        for value in given if isinstance(given, list) else [given]:
+            if value is True:
+                words.append(flag)
+            elif value is not None and value is not False:
+                words += [flag, value]
+    return shlex.join(map(str, words))
+
+
+def _find_program() -> list[str]:
     script = Path(sys.executable).with_name("learnkit")
     found = shutil.which("learnkit")
     if found and (not script.exists() or script.samefile(found)):
-        program = ["learnkit"]
-    elif script.exists():
+        return ["learnkit"]
+    if script.exists():
         is_below = Path.cwd() in script.parent.parents
-        program = [str(script.relative_to(Path.cwd()) if is_below else script)]
-    else:
-        program = [sys.executable, "-m", "learnkit"]
-    return shlex.join([*program, *arguments])
+        return [str(script.relative_to(Path.cwd()) if is_below else script)]
+    return [sys.executable, "-m", "learnkit"]

@@ -2,12 +2,12 @@
 
 import argparse
 import dataclasses
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from learnkit.cli.options import add_config_options, at_least, refuse_unreadable
+from learnkit.cli.check import refuse_unreadable
+from learnkit.cli.options import add_config_options, add_run_options, at_least, read_path
+from learnkit.cli.printing import print_table
 from learnkit.cli.spelling import spell_command
-from learnkit.cli.tables import print_table
 from learnkit.errors import RunError
 from learnkit.wording import count
 
@@ -47,16 +47,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     judge("--maximize", metavar="CHANNEL", help="the same, saying that higher is better")
     add("--prune", action=argparse.BooleanOptionalAction, help="whether a search ends weak trials early (default: yes)")
     add("-j", "--jobs", type=at_least(1, int), metavar="N", help="runs at a time (default: the cores, up to 4)")
-    add("--run-dir", type=Path, metavar="DIR", help="the sweep's folder (default: runs/<name of the config>-sweep)")
+    add(
+        "--run-dir", type=read_path, metavar="DIR", help="the sweep's folder (default: runs/<name of the config>-sweep)"
+    )
     add("--resume", action="store_true", help="continue that sweep, or the config's newest, with its options")
     add("--dry-run", action="store_true", help="check everything, show the plan, and write nothing")
     add_config_options(parser)
-    add = parser.add_argument_group("as for learnkit train").add_argument
-    add("--seed", type=at_least(0, int, 2**32 - 1), metavar="N", help="it varies a search's draws too")
-    add("--checkpoint-every", type=at_least(1, int), metavar="BATCHES")
-    add("--engine", choices=("auto", "eager", "compiled"))
-    add("--device")
-    add("--dtype", choices=("float32", "float64", "bfloat16"))
+    add_run_options(parser.add_argument_group("as for learnkit train", "--seed varies a search's draws too."))
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -70,18 +67,19 @@ def run(arguments: argparse.Namespace) -> int:
     options: dict[str, Any] = given | {name: dict(given[name] or ()) for name in ("variables", "remap")}
     if directed := arguments.minimize or arguments.maximize:
         options |= {"channel": directed, "higher_is_better": bool(arguments.maximize)}
-    folder = arguments.run_dir and arguments.run_dir.expanduser()
-    sweep = Sweep(arguments.config, Options(**options), folder, arguments.resume, arguments.dry_run)
+    sweep = Sweep(arguments.config, Options(**options), arguments.run_dir, arguments.resume, arguments.dry_run)
     try:
         ranked = sweep.run()
     except Interrupted as stop:
-        command = spell_command("sweep", sweep.config, "--run-dir", str(sweep.run_dir), "--resume")
+        command = spell_command("sweep", sweep.config, run_dir=sweep.run_dir, resume=True)
         print(f"{stop} The sweep is saved. To go on:\n  {command}")
         return 128 + stop.signal_number
     if sweep.run_dir is None or sweep.dry_run:
         print("The dry run went through, and wrote nothing.")
+    elif sweep.plan.options.vary:
+        _show_ranking(ranked, sweep.plan, SweepFolder(sweep.run_dir))
     else:
-        (_show_ranking if sweep.plan.options.vary else _show_folds)(ranked, sweep.plan, SweepFolder(sweep.run_dir))
+        _show_folds(ranked, sweep.plan, SweepFolder(sweep.run_dir))
     return 0
 
 
@@ -115,7 +113,5 @@ def _show_ranking(ranked: list["Trial"], plan: "Plan", folder: "SweepFolder") ->
     print(f"\nThe table of {count(len(ranked), 'trial')} is in {folder.path / RESULTS}.")
     if best.status != "finished":
         raise RunError(f"No trial finished. {best.setback.reason if best.setback else ''}".rstrip())
-    flags = {"--seed": options.seed, "--dtype": options.dtype}
-    given = [part for flag, value in flags.items() if value is not None for part in (flag, str(value))]
     print(f"The best is in {folder.locate(best)}. To train with its settings:")
-    print(f"  {spell_command('train', str(folder.path / BEST), *given)}")
+    print(f"  {spell_command('train', folder.path / BEST, seed=options.seed, dtype=options.dtype)}")

@@ -2,10 +2,10 @@
 
 import argparse
 import logging
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from learnkit.cli.options import add_config_options, at_least, refuse_unreadable
+from learnkit.cli.check import refuse_unreadable
+from learnkit.cli.options import add_config_options, add_run_options, at_least, read_path
 from learnkit.cli.spelling import spell_command
 from learnkit.errors import RunError
 from learnkit.wording import count
@@ -20,15 +20,11 @@ HELP = "train the experiment in a config"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_options(parser)
     add = parser.add_argument
-    add("--run-dir", type=Path, metavar="DIR", help="the run folder (default: runs/<name of the config>)")
+    add("--run-dir", type=read_path, metavar="DIR", help="the run folder (default: runs/<name of the config>)")
     add("--resume", action="store_true", help="continue that run, or the config's newest")
-    add("--checkpoint-every", type=at_least(1, int), metavar="BATCHES", help="(default: every 3 minutes)")
     add("--time-budget", type=at_least(0, float), metavar="SECONDS", help="save and stop after this long")
-    add("--seed", type=at_least(0, int, 2**32 - 1), metavar="N", help="vary all that the config leaves unseeded")
     add("--dry-run", action="store_true", help="build everything, run one batch, and write nothing")
-    add("--engine", choices=("auto", "eager", "compiled"), help="(default: $LEARNKIT_ENGINE, or else auto)")
-    add("--device", help="cpu, cuda, cuda:N, mps, or auto for a GPU if there is one (default: auto)")
-    add("--dtype", choices=("float32", "float64", "bfloat16"), help="bfloat16 is mixed with float32 (default: float32)")
+    add_run_options(parser)
     add("--nproc", type=at_least(1, int), default=1, metavar="N", help="divide each batch among N processes")
     add("--tensorboard", action="store_true", help="write the records for TensorBoard too, in the run folder")
     add("--channels", action="append", metavar="GLOB", help="the channels to print for each record")
@@ -41,9 +37,8 @@ def run(arguments: argparse.Namespace) -> int:
     from learnkit.loading.launch import Launch
     from learnkit.train import Interrupted
 
-    options = {key: value for key, value in vars(arguments).items() if key != "run"}
-    options["variables"], options["remap"] = dict(arguments.variables), dict(options.get("remap", []))
-    launch = Launch(**options)
+    arguments.variables, arguments.remap = dict(arguments.variables), dict(arguments.remap)
+    launch = Launch(**vars(arguments))
     if not current_processes().is_leader:  # Under torchrun.
         return _follow(launch)
     try:
@@ -57,9 +52,8 @@ def run(arguments: argparse.Namespace) -> int:
     if launch.dry_run:
         for train in launch.trains:
             size = count(sum(parameter.numel() for parameter in train.model.get_params()), "parameter")
-            print(
-                f"{type(train.model).__name__} with {size} and {count(len(train.model.monitor.channels), 'channel')}."
-            )
+            channels = count(len(train.model.monitor.channels), "channel")
+            print(f"{type(train.model).__name__} with {size} and {channels}.")
         print("The dry run went through, and wrote nothing.")
     elif finished:
         _say_what_next(launch)
@@ -99,19 +93,31 @@ def _say_what_next(launch: "Launch") -> None:
     print(f"  {spell_command('report', folder, '-o', 'report.html')}")
     if not has_advice and (rate := launch.configured_rate):
         halved = f"algorithm.learning_rate={rate / 2:.2g}"
-        print(f"  {spell_command('train', *_config_arguments(launch), '--set', halved)}")
+        print(f"  {_spell_again(launch, halved)}")
 
 
 def _resume_command(launch: "Launch") -> str:
-    flags = {"--checkpoint-every": launch.checkpoint_every, "--device": launch.device, "--run-dir": launch.run_dir}
-    given = [part for flag, value in flags.items() if value is not None for part in (flag, str(value))]
-    given += ["--nproc", str(launch.nproc)] * (launch.nproc > 1)
-    given += ["--tensorboard"] * launch.tensorboard
-    return spell_command("train", *_config_arguments(launch), *given, "--resume")
+    return _spell_again(
+        launch,
+        channels=launch.channels,
+        checkpoint_every=launch.checkpoint_every,
+        run_dir=launch.run_dir,
+        nproc=launch.nproc if launch.nproc > 1 else None,
+        tensorboard=launch.tensorboard,
+        resume=True,
+    )
 
 
-def _config_arguments(launch: "Launch") -> list[str]:
-    options = [("--set", each) for each in launch.overrides]
-    options += [("--var", f"{name}={value}") for name, value in launch.variables.items()]
-    options += [("--remap", f"{old}={new}") for old, new in launch.remap.items()]
-    return [launch.config, *(part for option in options for part in option)]
+def _spell_again(launch: "Launch", *overrides: str, **options: object) -> str:
+    """The command for the same experiment, with further ``overrides`` and ``options``."""
+    return spell_command(
+        "train",
+        launch.config,
+        var=[f"{name}={value}" for name, value in launch.variables.items()],
+        remap=[f"{old}={new}" for old, new in launch.remap.items()],
+        seed=launch.seed,
+        dtype=launch.dtype,
+        device=launch.device,
+        set=[*launch.overrides, *overrides],
+        **options,
+    )

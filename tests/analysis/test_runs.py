@@ -12,7 +12,7 @@ import pytest
 
 import learnkit
 from learnkit import InputError
-from learnkit.analysis.channels import choose_channels, find_judged_channels, group_channels, match_channels
+from learnkit.analysis.channels import choose_channels, group_channels, match_channels
 from learnkit.analysis.runs import open_run, open_runs
 from learnkit.extensions import TrainExtension
 from learnkit.train.folder import RunFolder
@@ -78,6 +78,16 @@ def test_a_run_that_nobody_holds_was_killed(model):
     assert open_run("run").status == "killed"
 
 
+@pytest.mark.parametrize("arguments", ["export run -o a.safetensors", "predict run a.npz", "evaluate run a.npz --json"])
+def test_the_model_of_a_run_that_did_not_finish_gets_a_note(model, command, arguments):
+    np.savez("a.npz", X=blobs().X, y=blobs().y)
+    assert "note" not in command(*arguments.split()).err
+    RunFolder("run").write_summary({"status": "failed"})
+    outcome = command(*arguments.split())
+    assert outcome.status == 0
+    assert "model.pkl comes from a run that did not reach its end: its status is 'failed'" in outcome.err
+
+
 def test_a_run_that_has_only_begun():
     RunFolder("run").write_summary({"status": "running"})
     run = open_run("run")
@@ -131,6 +141,9 @@ def test_judged_channels_are_found_without_building_anything():
     - !obj:a.C {channel_name: score}
     - {channel_name: valid_f1}
     - {channel_name: valid_r2, higher_is_better: false}
+    - {channel_name: !no_such_tag x}
     - {channel_name: null}
     """
-    assert find_judged_channels(config) == {"score": True, "valid_f1": True, "valid_r2": False}
+    RunFolder("run").write_summary({"status": "finished"})
+    Path("run/config.yaml").write_text(config)
+    assert open_run("run").judged_channels == {"score": True, "valid_f1": True, "valid_r2": False}

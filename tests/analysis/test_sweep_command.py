@@ -6,6 +6,7 @@ import os
 import pickle
 import shutil
 import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from sklearn.preprocessing import StandardScaler
 import learnkit
 from learnkit.analysis.sweeping import sharing, sweep
 from learnkit.analysis.sweeping.pool import Pool
+from tests.analysis.faulty_runs import TEXT
 from tests.analysis.sweeps import CONFIG, EPOCHS, RATE, read_records, read_results, write_project
 from tests.helpers import CONFIGS
 
@@ -381,3 +383,44 @@ def test_an_augmentation_goes_round_the_folds(run):
     train = learnkit.load_train_file("runs/digits_mlp-sweep/trial-001/fold-1/config.yaml")
     for dataset in (train.dataset, train.algorithm.monitoring_dataset["fold"]):
         assert (type(dataset).__name__, len(dataset)) == ("Binarizer", 600)
+
+
+def test_folds_refuse_to_cut_streams_apart(run):
+    sets = [f"--set={each}" for each in [*TEXT, "model.layers.1.dim=4"]]
+    outcome = run("--folds", "2", *sets, config=CONFIGS / "char_lstm.yaml", status=2)
+    assert "streams that CarryState follows" in outcome.err
+
+
+def test_a_phase_knows_its_name_as_it_does_in_train(run):
+    phase = textwrap.indent(CONFIG + "save_path: ${PYLEARN2_TRAIN_PHASE}.pkl\nsave_freq: 1\n", "  ")
+    Path("m.yaml").write_text(f"-{phase[1:]}" * 2)
+    run("--vary", f"1.{RATES}")
+    assert sorted(os.listdir(SWEEP / "trial-001/saved")) == ["phase1.pkl", "phase2.pkl"]
+
+
+PLAN_OF_FORMAT_1 = """{
+  "format": 1, "config": "m.yaml", "working_directory": ".", "is_search": false,
+  "judge": {"channel": "valid_y_nll", "higher_is_better": false},
+  "options": {
+    "vary": ["algorithm.learning_rate=0.01,0.3"], "overrides": [], "variables": {}, "remap": {}, "trials": null,
+    "folds": null, "channel": "valid_y_nll", "higher_is_better": null, "prune": null, "jobs": 1, "seed": null,
+    "dtype": null, "engine": null, "device": null, "checkpoint_every": null
+  }
+}"""
+TRIAL_OF_FORMAT_1 = """{
+  "format": 1, "number": 1, "settings": {"algorithm.learning_rate": "0.01"},
+  "runs": [{"status": "finished", "score": 99.0, "epochs": 2, "seconds": 0.5, "reason": "", "curve": [[0, 100.0]]}]
+}"""
+
+
+def test_a_sweep_of_format_1_goes_on(run):
+    (SWEEP / "trial-001").mkdir(parents=True)
+    resolved = CONFIG.replace("data.npz", os.path.abspath("data.npz"))
+    (SWEEP / "sweep.json").write_text(json.dumps(json.loads(PLAN_OF_FORMAT_1) | {"resolved": resolved}))
+    (SWEEP / "trial-001/trial.json").write_text(TRIAL_OF_FORMAT_1)
+    run("--resume")
+    new, old = read_results()
+    assert list(new) == ["rank", "trial", "status", "valid_y_nll", RATE, "epochs", "seconds", "folder", "error"]
+    assert (new[RATE], old["valid_y_nll"], old["seconds"]) == ("0.3", "99.0", "0.5")
+    (SWEEP / "trial-001/trial.json").write_text(TRIAL_OF_FORMAT_1.replace('"format": 1', '"format": 2'))
+    assert "is in format 2" in run("--resume", status=2).err

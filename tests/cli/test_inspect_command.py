@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 import learnkit
 from learnkit import layers, models
 from learnkit.spaces import Conv2DSpace, IndexSpace, SequenceSpace
-from tests.helpers import CONFIGS, small_mlp
+from tests.helpers import CONFIGS, blobs, small_mlp, small_run
 
 
 def test_a_folder_has_its_best_model_and_all_of_its_records(command):
@@ -40,6 +41,23 @@ def test_a_folder_has_its_best_model_and_all_of_its_records(command):
     alone = json.loads(command("inspect", "alone.pkl", "--json").out)
     assert (alone["run"], alone["versions"]) == (None, facts["run"]["versions"])
     assert all(part in alone["config"] for part in ("patience: 1", "${WIDTH}"))
+
+
+def test_the_json_keeps_its_keys_and_holds_nothing_else(command):
+    small_run(1, monitoring_dataset=blobs(), train={"run_dir": "run"}).main_loop()
+    Path("talkative.py").write_text("print('Hello.')")
+    outcome = command("inspect", "run", "--json", "--import", "talkative.py")
+    del sys.modules["talkative"]
+    facts = json.loads(outcome.out)
+    assert (facts["format"], outcome.err) == (1, "Hello.\n")
+    parts = [facts, facts["layers"][0], facts["parameters"][0], facts["channels"]["objective"]]
+    assert list(map(" ".join, parts)) == [
+        "format file class input_space output_space parameter_count layers parameters epochs batches examples "
+        "channels config model_yaml_src dataset_yaml_src versions run missing_classes",
+        "name class output_space parameter_count",
+        "name frozen shape mean std min max",
+        "first last last_epoch best best_epoch higher_is_better",
+    ]
 
 
 def test_odd_names_and_values(command):

@@ -159,7 +159,9 @@ def test_evaluate_classes_as_scikit_learn_does(command, frame, probabilities):
     frame.to_csv("test.csv", index=False)
     classes = ["large", "medium", "small"]
     predicted = np.array(classes)[probabilities.argmax(1)]
-    facts = json.loads(command("evaluate", "model.pkl", "test.csv", "--json").out)
+    facts = json.loads(command("evaluate", "model.pkl", "test.csv", "--json", "--batch-size", 7).out)
+    assert facts.keys() == {"format", "model", "examples", "metrics", "classes", "confusion_matrix"}
+    assert (facts["format"], facts["model"], facts["examples"], facts["classes"]) == (1, "model.pkl", 60, classes)
     assert facts["confusion_matrix"] == metrics.confusion_matrix(frame.kind, predicted).tolist()
     scores = metrics.precision_recall_fscore_support(frame.kind, predicted, average="macro", zero_division=0)
     expected = dict(zip(["precision", "recall", "f1"], scores, strict=False)) | {
@@ -322,6 +324,13 @@ def test_a_sigmoid_that_predicts_a_share_is_judged_on_values():
 def test_mistaken_arguments_from_python(frame, probabilities):
     with pytest.raises(InputError, match="Did you mean 'id_column'"):
         learnkit.predict("model.pkl", frame, idcolumn="id")
+    with pytest.raises(InputError, match="no option 'target'"):
+        learnkit.predict("model.pkl", frame, target="kind")
+    rows = frame[["size", "city"]].to_numpy()
+    with pytest.raises(InputError, match="has no split"):
+        evaluate("model.pkl", rows, frame.kind, split="test")
+    with pytest.raises(InputError, match=r"no file absent\.npy"):
+        evaluate("model.pkl", rows, Path("absent.npy"))
     with pytest.raises(InputError, match="not all of one size"):
         learnkit.predict("model.pkl", [[1, 2], [1]])
 

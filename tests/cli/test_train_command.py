@@ -165,6 +165,11 @@ def test_a_list_of_experiments_runs_in_phases(command):
     assert_same_run(learnkit.load("project/two.phase2.pkl"), learnkit.load("runs/two"))
 
 
+def test_the_suggested_run_differs_in_its_rate_alone(train):
+    last = train("--seed", 0, "--dtype", "float64", "--set", f"{EPOCHS}=1").out.splitlines()[-1]
+    assert last.endswith(f"a.yaml --seed 0 --dtype float64 --set {EPOCHS}=1 --set algorithm.learning_rate=0.05")
+
+
 def test_a_formula_stays_text_in_the_records(train):
     train("--set", "algorithm.monitoring_dataset={'=cmd': *train}")
     assert "'=cmd_objective" in rows("runs/a")[0]
@@ -287,6 +292,7 @@ class TestFailure:
             (["--set", "save_freq=1", "--set", "save_path=project/X.npy", "--set", "allow_overwrite=0"], "exists"),
             (["--device", "cuda:99"], "no device 'cuda:99'"),
             (["--checkpoint-every", "0"], "at least 1"),
+            (["--time-budget", "nan"], "at least 0"),
         ],
     )
     def test_what_cannot_work_is_found_before_the_first_update(self, arguments, message, train):

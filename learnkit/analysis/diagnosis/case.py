@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from yaml import Node, ScalarNode
 
+from learnkit.analysis.curves import Curve
 from learnkit.analysis.diagnosis.parts import Part, list_parts
-from learnkit.analysis.nodes import list_paths
-from learnkit.analysis.runs import Curve, Run
-from learnkit.config import ConfigError
+from learnkit.analysis.nodes import list_paths, name_class
+from learnkit.analysis.runs import Run
 from learnkit.config.compare import compare
-from learnkit.config.syntax import MAPPING, OBJECT, entries, parse
+from learnkit.config.syntax import MAPPING, entries
 from learnkit.errors import InputError
+from learnkit.storage.run_files import BEST_MODEL
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ class Case:
     def __init__(self, run: Run) -> None:
         self.run, self.records = run, run.records
         # The folder's survey is of the last model, so it says nothing of an earlier best one.
-        self.survey: dict[str, Any] = {} if run.path.name == "best.pkl" else run.summary.get("survey") or {}
+        self.survey: dict[str, Any] = {} if run.path.name == BEST_MODEL else run.summary.get("survey") or {}
         self.model: Any = None
         self.model_problem: str | None = None
         try:
@@ -62,17 +63,9 @@ class Case:
             log.warning("%s", self.model_problem)
 
     @functools.cached_property
-    def root(self) -> Node | None:
-        """The config, if the run has one that can be parsed."""
-        try:
-            return None if self.run.config is None else parse(self.run.config, "config.yaml")
-        except ConfigError:
-            return None
-
-    @functools.cached_property
     def settings(self) -> dict[str, Node]:
         """The nodes of the config, by the paths that ``--set`` takes."""
-        return {} if self.root is None else list_paths(self.root)
+        return {} if self.run.root is None else list_paths(self.run.root)
 
     @functools.cached_property
     def parts(self) -> list[Part]:
@@ -126,10 +119,7 @@ class Case:
 
     def find_objects(self, pattern: str) -> list[str]:
         """The paths at which the config makes an object of a class whose name fits ``pattern``."""
-        made = {
-            path: node.tag.rpartition(".")[2] for path, node in self.settings.items() if node.tag.startswith(OBJECT)
-        }
-        return [path for path, name in made.items() if re.fullmatch(pattern, name)]
+        return [path for path, node in self.settings.items() if re.fullmatch(pattern, name_class(node))]
 
     def assign(self, path: str, value: object) -> str:
         """An argument for ``--set``. The config of one phase is an item of the list that was trained."""

@@ -8,7 +8,8 @@ from torch import nn
 from yaml import Node
 
 from learnkit import layers, models
-from learnkit.config.syntax import OBJECT, entries
+from learnkit.analysis.nodes import name_class
+from learnkit.config.syntax import entries
 from learnkit.layers.steps import EachStep
 
 Activation = Literal["relu", "tanh", "sigmoid"]
@@ -48,11 +49,10 @@ def list_parts(model: nn.Module, node: Node | None = None) -> list[Part]:
     outputs = {module for net in nets for last in _find_last(net) for module in last.modules()}
     parts = []
     for name, module in model.named_modules():
-        inner = module.layer if isinstance(module, EachStep) else module
-        is_output, activation = inner in outputs, _find_activation(inner)
+        is_output, activation = module in outputs, _find_activation(module)
         if is_output and activation != "relu":  # It is meant to reach the ends of its range.
             activation = None
-        parts.append(Part(name, inner, is_output, activation, paths.get(id(inner))))
+        parts.append(Part(name, module, is_output, activation, paths.get(id(module))))
     return parts
 
 
@@ -78,7 +78,7 @@ def _pair(built: Any, node: Node, path: str) -> Iterator[tuple[object, str]]:
         built = built.layer
     if isinstance(built, layers.TorchLayer) and "module" not in arguments:  # An MLP wrapped it.
         built = built.module
-    if node.tag.startswith(OBJECT) and node.tag.endswith(f".{type(built).__name__}"):
+    if name_class(node) == type(built).__name__:
         yield built, path
     is_list = isinstance(built, list | tuple | nn.Sequential | nn.ModuleList)
     items = {str(index): item for index, item in enumerate(built)} if is_list else {}

@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 
+from learnkit.analysis.curves import Curve
 from learnkit.analysis.diagnosis import remedies
 from learnkit.analysis.diagnosis.case import Case, Loss
 from learnkit.analysis.diagnosis.findings import Finding, Remedy
 from learnkit.analysis.diagnosis.weights import measure_norms
-from learnkit.analysis.runs import Curve
 from learnkit.wording import count, show_number
 
 
@@ -29,14 +29,13 @@ def find_divergence(case: Case) -> Finding | None:
     if case.losses and np.isnan(case.losses[0].first):
         evidence.append(f"{channels[0]} was nan before the first step.")
         cure = Remedy("Look in the dataset for missing or infinite values, and in the cost for a logarithm of zero.")
-        return Finding(
-            "diverged", "Training diverged: the cost was never a number.", tuple(evidence), (cure,), (), epoch
-        )
+        title = "Training diverged: the cost was never a number."
+        return Finding("diverged", title, tuple(evidence), (cure,), epoch=epoch)
     start = remedies.rescale_start(case, case.parts, smaller=True)
     cures = remedies.offer(start, remedies.lower_rate(case), remedies.clip_steps(case))
     cures += (Remedy("If the inputs or targets are large, bring them near 1."),)
-    cause = "start too large" if start else "exploded, most likely because the learning rate is too high"
-    title = f"Training diverged: the weights {'exploded, as they ' * bool(start)}{cause}."
+    cause = "as they start too large" if start else "most likely because the learning rate is too high"
+    title = f"Training diverged: the weights exploded, {cause}."
     return Finding("diverged", title, tuple(evidence), cures, channels, epoch)
 
 
@@ -122,7 +121,9 @@ def find_low_rate(case: Case) -> Finding | None:
         return None
     values, effort = loss.curve.values, _measure_effort(case, loss)
     first, middle, last = np.interp([0, effort[-1] / 2, effort[-1]], effort, _smooth(values))
-    is_steady = len(values) > 2 and np.abs(np.diff([first, *_thin(values), last])).sum() < 1.5 * (first - last)
+    is_steady = len(values) > 2 and np.abs(np.diff([first, *_average_stretches(values), last])).sum() < 1.5 * (
+        first - last
+    )
     norms = [each for each in measure_norms(case) if each.first]
     is_still = loss.gain < 0.01 and norms and all(abs(each.last / (each.first or 1) - 1) < 0.003 for each in norms)
     epochs = count(loss.curve.get_epoch(-1), "epoch")
@@ -205,6 +206,6 @@ def _smooth(values: np.ndarray) -> np.ndarray:
     return np.asarray((sums[places + reach + 1] - sums[places - reach]) / (2 * reach + 1))
 
 
-def _thin(values: np.ndarray) -> list[float]:
+def _average_stretches(values: np.ndarray) -> list[float]:
     """The means of a few stretches, in which noise has evened out."""
     return [float(stretch.mean()) for stretch in np.array_split(values[1:], min(len(values) - 1, 5))]

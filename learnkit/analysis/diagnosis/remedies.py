@@ -13,9 +13,9 @@ from learnkit.analysis.diagnosis.findings import Remedy
 from learnkit.analysis.diagnosis.parts import Part
 from learnkit.config.syntax import dump, entries
 from learnkit.layers import ConvElemwise, ConvRectifiedLinear, RectifiedLinear
-from learnkit.layers.affine import Affine
-from learnkit.layers.convolution import Convolution
-from learnkit.layers.weighted import Weighted
+from learnkit.layers.conv_base import Convolution
+from learnkit.layers.dense_base import Dense
+from learnkit.layers.weighted_base import Weighted
 from learnkit.models import Autoencoder
 from learnkit.wording import show_number
 
@@ -119,7 +119,7 @@ def let_leak(case: Case, parts: Sequence[Part]) -> Remedy | None:
 
 
 def limit_norms(case: Case, parts: Sequence[Part]) -> Remedy | None:
-    arguments = [(Affine, "max_col_norm"), (Convolution, "max_kernel_norm")]
+    arguments = [(Dense, "max_col_norm"), (Convolution, "max_kernel_norm")]
     paths = [
         f"{part.path}.{name}"
         for part in parts
@@ -141,7 +141,7 @@ def use_rectifiers(case: Case, parts: Sequence[Part]) -> Remedy | None:
     values: dict[str, object] = {
         part.path: f"!obj:learnkit.layers.RectifiedLinear {{dim: {part.module.dim}}}"
         for part in parts
-        if part.path and part.activation == "sigmoid" and isinstance(part.module, Affine)
+        if part.path and part.activation == "sigmoid" and isinstance(part.module, Dense)
     }
     return _remedy(case, "Put rectifiers in place of the sigmoids", values) if len(values) > 1 else None
 

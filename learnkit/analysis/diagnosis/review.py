@@ -9,7 +9,6 @@ import torch
 
 from learnkit.analysis.diagnosis.examination import diagnose
 from learnkit.analysis.diagnosis.survey import survey
-from learnkit.analysis.runs import open_run
 from learnkit.train import Train
 from learnkit.train.folder import RunFolder
 from learnkit.wording import printable
@@ -32,7 +31,7 @@ def review(trains: Sequence[Train]) -> str:
         except Exception as error:
             log.warning("The diagnosis goes by the channels alone, as counting units failed: %r", error)
         try:
-            findings = diagnose(open_run(folder.path))
+            findings = diagnose(folder.path)
         except Exception as error:
             log.warning("There is no diagnosis, as it failed: %r", error)
             continue

@@ -9,11 +9,12 @@ from learnkit.analysis.diagnosis import remedies
 from learnkit.analysis.diagnosis.case import Case
 from learnkit.analysis.diagnosis.findings import Finding, name_all
 from learnkit.analysis.diagnosis.parts import Part
-from learnkit.analysis.diagnosis.survey import as_tanh
+from learnkit.analysis.diagnosis.survey import FLAT, as_tanh
 from learnkit.models import RBM
 from learnkit.wording import show_number
 
 _DEAD_SHARE, _FLAT_SHARE = 0.5, 0.7
+_AT_END = 0.9999
 
 
 def find_dead(case: Case) -> Finding | None:
@@ -85,12 +86,12 @@ def _show_saturated(case: Case, part: Part) -> str | None:
     if not (means and highs and lows and part.activation):
         return None
     lowest, _, highest = (as_tanh(value, part.activation) for _, value in means)
-    if lowest > 0.98 or highest < -0.98 or (lowest < -0.9999 and highest > 0.9999):
+    if lowest > FLAT or highest < -FLAT or (lowest < -_AT_END and highest > _AT_END):
         return (
             f"Units of {part.label} stay at an end for every example: "
             f"{means[0][0]} is {means[0][1]:.4f}, and {means[2][0]} is {means[2][1]:.4f}."
         )
-    if as_tanh(lows[1][1], part.activation) < -0.9999 and as_tanh(highs[1][1], part.activation) > 0.9999:
+    if as_tanh(lows[1][1], part.activation) < -_AT_END and as_tanh(highs[1][1], part.activation) > _AT_END:
         return (
             f"All units of {part.label} swing from end to end: "
             f"{lows[1][0]} is {lows[1][1]:.4f}, and {highs[1][0]} is {highs[1][1]:.4f}."

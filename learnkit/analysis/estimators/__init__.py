@@ -8,7 +8,7 @@ import numpy as np
 
 from learnkit.algorithms import SGD, TrainingAlgorithm
 from learnkit.analysis.estimators.nested_settings import change_setting, list_settings
-from learnkit.analysis.predicting.predictor import Predictor, as_probabilities
+from learnkit.analysis.predicting.predictor import Predictor, as_probabilities, for_each_class
 from learnkit.arguments import BelowOne, find_problem
 from learnkit.datasets import Dataset, DenseDesignMatrix, HeldOut, Split
 from learnkit.errors import InputError, suggest
@@ -197,8 +197,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 
 def _read_scores(outputs: np.ndarray, are_logits: bool) -> np.ndarray:
-    """The probability of each class. A single output is that of the second of two."""
-    scores = (as_probabilities(outputs) if are_logits else outputs).astype(outputs.dtype)
-    scores = np.hstack([1 - scores, scores]) if scores.shape[1] == 1 else scores
+    """The probability of each class."""
+    scores = for_each_class((as_probabilities(outputs) if are_logits else outputs).astype(outputs.dtype))
     scores = scores.clip(np.finfo(scores.dtype).tiny)
     return np.asarray(scores / scores.sum(1, keepdims=True))  # Sigmoids, one for each class, add up to anything.

@@ -11,18 +11,18 @@ import torch
 import learnkit
 from learnkit.analysis.exporting.interfaces import Interface, TableInterface, choose_interface
 from learnkit.analysis.predicting.predictor import Predictor, list_steps
-from learnkit.datasets.preprocessing import UnrecordedPreprocessor
+from learnkit.analysis.runs import load_if_path
+from learnkit.datasets.recipes import UnrecordedPreprocessor
 from learnkit.datasets.tables.columns import CategoryColumn, DateColumn
 from learnkit.engine import NoiseStream
 from learnkit.errors import InputError, RunError, suggest
 from learnkit.extras import import_extra
 from learnkit.layers.trainable import Trainable
-from learnkit.loading import load
 from learnkit.models import Model
 from learnkit.spaces import VectorSpace
 from learnkit.spaces.sequence import one_step
-from learnkit.storage import prepare_to_write, write_atomically
-from learnkit.train.folder import CHECKPOINT
+from learnkit.storage.atomic import prepare_to_write, write_atomically
+from learnkit.storage.run_files import CHECKPOINT
 
 FORMAT = 1
 """The version of the metadata."""
@@ -60,7 +60,7 @@ def export(
         raise InputError(f"A model is exported as .onnx or .safetensors, but {target.name} ends in neither.")
     if target.name == CHECKPOINT and target.exists():
         raise InputError(f"{target} is a run's checkpoint. Choose another name for the weights.")
-    chosen = _find_part(load(model) if isinstance(model, str | os.PathLike) else model, part)
+    chosen = _find_part(load_if_path(model), part)
     prepare_to_write(target)
     with NoiseStream("export").active():
         content, facts = _make_onnx(chosen, preprocessing) if suffix == ".onnx" else _make_safetensors(chosen)

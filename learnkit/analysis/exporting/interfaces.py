@@ -12,9 +12,9 @@ from torch import Tensor
 from learnkit.analysis.exporting.preprocessing import LEAVE_OUT, encode_table, make_typical, transform
 from learnkit.analysis.predicting.predictor import Predictor, list_steps
 from learnkit.datasets.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, Surprises
+from learnkit.datasets.tables.conventions import ReadOptions
 from learnkit.datasets.tables.reading import stream_table
 from learnkit.datasets.tables.recipe import TableRecipe
-from learnkit.datasets.tables.table import ReadOptions
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, CompositeSpace, Conv2DSpace, IndexSpace, SequenceSpace, Space, VectorSpace
 from learnkit.spaces.arrays import as_array, as_tensor
@@ -23,6 +23,7 @@ from learnkit.spaces.simple import CHANNELS_LAST, ArraySpace, reorder_axes
 
 # Single precision keeps about four digits of a column whose mean is this many deviations from zero.
 _FARTHEST_MEAN = 1000
+_MINUTES_PER_DAY = 1440
 
 
 @dataclasses.dataclass(frozen=True)
@@ -180,7 +181,7 @@ def _draw_column(rng: np.random.RandomState, column: Column, examples: int) -> n
     if isinstance(column, CategoryColumn):
         return rng.randint(-1, len(column.categories), examples)
     values = column.mean + column.scale * rng.uniform(-2, 2, examples)
-    return (values * 1440).round() / 1440 if isinstance(column, DateColumn) else values
+    return (values * _MINUTES_PER_DAY).round() / _MINUTES_PER_DAY if isinstance(column, DateColumn) else values
 
 
 def _write_cells(column: Column, values: np.ndarray) -> Any:
@@ -188,7 +189,7 @@ def _write_cells(column: Column, values: np.ndarray) -> Any:
     if isinstance(column, CategoryColumn):
         labels = [*column.categories, "an unseen category"]
         return ["" if np.isnan(code) else labels[int(code)] for code in values]
-    return (values * 1440).round().astype("datetime64[m]") if isinstance(column, DateColumn) else values
+    return (values * _MINUTES_PER_DAY).round().astype("datetime64[m]") if isinstance(column, DateColumn) else values
 
 
 def _list_ports(space: Space, source: Any, time: str = "time") -> list[Port]:

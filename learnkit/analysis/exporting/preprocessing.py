@@ -19,8 +19,8 @@ from learnkit.datasets.preprocessing import (
     RemapInterval,
     RemoveMean,
     Standardize,
-    UnrecordedPreprocessor,
 )
+from learnkit.datasets.recipes import UnrecordedPreprocessor
 from learnkit.datasets.tables.columns import CategoryColumn, DateColumn, NumberColumn
 from learnkit.datasets.tables.notation import read_number
 from learnkit.datasets.tables.recipe import TableRecipe

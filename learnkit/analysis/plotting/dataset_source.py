@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from learnkit.analysis.runs import Run
-from learnkit.config import Config
+from learnkit.config import ConfigError
+from learnkit.config.config import Config
 from learnkit.config.syntax import dump, entries
 from learnkit.datasets import Dataset
 from learnkit.engine import NoiseStream
@@ -43,8 +44,8 @@ def rebuild_dataset(run: Run) -> Dataset:
         with contextlib.chdir(home if os.path.isdir(home) else "."):
             dataset = _build(Config(text, run.summary.get("config")), _OnlyDatasets())
     except InputError as error:
-        reason = getattr(error, "problems", None) and error.problems[0].message  # type: ignore[attr-defined]
-        raise InputError(f"Cannot build the dataset of {run.model_file}. {reason or error} {_ADVICE}") from None
+        reason = error.problems[0].message if isinstance(error, ConfigError) else error
+        raise InputError(f"Cannot build the dataset of {run.model_file}. {reason} {_ADVICE}") from None
     if not isinstance(dataset, Dataset):
         raise InputError(f"What {run.model_file} was trained on is no dataset. {_ADVICE}")
     return dataset

@@ -66,7 +66,7 @@ def write_figure(path: Path, drawings: Sequence[Drawing], heading: str = "") -> 
     kind, content = path.suffix.lower()[1:], io.BytesIO()
     with style.context(["default", _STYLE]), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        figure = draw_figure(drawings, heading)
+        figure = _draw_figure(drawings, heading)
         dots = min(150 if len(drawings) <= 30 else 80, 30_000 / max(figure.get_size_inches()))
         undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
         figure.savefig(content, format=kind, dpi=dots, metadata=undated)
@@ -78,7 +78,7 @@ def write_figure(path: Path, drawings: Sequence[Drawing], heading: str = "") -> 
         file.write(content.getbuffer())
 
 
-def draw_figure(drawings: Sequence[Drawing], heading: str) -> Any:
+def _draw_figure(drawings: Sequence[Drawing], heading: str) -> Any:
     from matplotlib.figure import Figure
 
     number = len(drawings)

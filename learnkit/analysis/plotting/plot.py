@@ -55,18 +55,15 @@ class Plot:
         else:
             from learnkit.analysis.plotting.figures import prepare_figure_file, write_figure
 
-            prepare_figure_file(output := self.output.expanduser())
-            write_figure(output, *self.lay_out(runs))
-            log.info("Wrote %s.", output)
+            prepare_figure_file(self.output)
+            write_figure(self.output, *self.lay_out(runs))
+            log.info("Wrote %s.", self.output)
 
     def lay_out(self, runs: Sequence[Run]) -> tuple[Sequence[Drawing], str]:
         """The drawings, and a heading for them."""
         if self.subject == "curves":
             panels = lay_out_curves(runs, self.channels or (), self.x, self.scale or "auto")
-            status = runs[0].status if runs[0].path.is_dir() else None
-            return panels, "" if runs[1:] else runs[0].name + (
-                f" ({status})" if status not in (None, "finished") else ""
-            )
+            return panels, _name_run(runs[0]) if len(runs) == 1 else ""
         drawings: dict[str, Drawing] = {}
         failures = []
         for run in runs:
@@ -96,6 +93,11 @@ class Plot:
         if side > 7 and side**2 == width and not (isinstance(drawing, Grid) or self.layer):
             log.warning("If the inputs of %s are images, give --shape %dx%d.", run.name, side, side)
         return drawing
+
+
+def _name_run(run: Run) -> str:
+    """With its status, if the curves stop short."""
+    return f"{run.name} ({run.status})" if run.path.is_dir() and run.status not in (None, "finished") else run.name
 
 
 def _name_model(run: Run) -> str:

@@ -16,7 +16,7 @@ from learnkit.datasets import Dataset, Vocabulary
 from learnkit.datasets.base import take_sample
 from learnkit.engine import NoiseStream
 from learnkit.errors import InputError
-from learnkit.layers.affine import as_vectors
+from learnkit.layers.vectors import as_vectors
 from learnkit.models import DBM, RBM, VAE, FactoredGatedAutoencoder, sample_text
 from learnkit.models.generative import sampling
 from learnkit.spaces import Batch, CompositeSpace, Space

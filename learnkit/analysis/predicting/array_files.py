@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from learnkit.datasets import H5PYDataset
 from learnkit.datasets.file_arrays import Array, FileArray, RawReader, SlicingReader, map_rows
-from learnkit.datasets.hdf5 import H5PYDataset, OpenFile
+from learnkit.datasets.hdf5 import OpenFile
 from learnkit.datasets.tables.reading import read_start
 from learnkit.datasets.tables.table import listing
 from learnkit.errors import InputError, suggest

@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from learnkit.analysis.predicting.examples import Examples
-from learnkit.analysis.predicting.prediction import as_frame_if_named, describe_examples
+from learnkit.analysis.predicting.examples import Examples, as_frame_if_named, describe_examples
 from learnkit.analysis.predicting.predictor import Predictor, as_probabilities
+from learnkit.analysis.runs import load_if_path
 from learnkit.errors import InputError, RunError
-from learnkit.loading import load
 from learnkit.models import Model
 from learnkit.monitoring import metrics
 from learnkit.monitoring.reducers import Reduced, reduce_alone
 from learnkit.spaces.arrays import map_batch
 
 log = logging.getLogger(__name__)
+
+FORMAT = 1
+"""The version of the result, which ``--json`` prints."""
 
 _LOGITS_ADVICE = "Give --from-logits if they are logits, or --no-from-logits if they were fitted to 0 and 1 themselves."
 
@@ -28,18 +30,21 @@ def evaluate(
     X: Any,
     target: Any = None,
     *,
+    batch_size: int = 1000,
     from_logits: bool | None = None,
     **options: Any,
 ) -> dict[str, Any]:
-    """The metrics of ``model`` on ``X``, ready for JSON. ``X`` and the ``options`` are as for :func:`predict`.
+    """The metrics of ``model`` on ``X``, ready for JSON. The other arguments are as for :func:`predict`.
 
     ``target`` is the name of a column or an array in ``X``, an ``.npy`` file or an array; a model that was trained
-    on a table knows its column. The result has ``examples`` and ``metrics``, and for a classifier ``classes`` and
-    ``confusion_matrix``, in which a row is a true class. Where an example can have several labels, it has the
-    number of ``labels`` instead. A model with an output for each step of a sequence is judged over all ``steps``;
-    a text needs no ``target``, as that is each next character.
+    on a table knows its column, and a text needs none, as its target is each next character.
+
+    The result has its ``format`` (1), the number of ``examples``, and the ``metrics``, with ``None`` for one that is
+    not finite. For a classifier it has the ``classes`` and a ``confusion_matrix``, in which a row is a true class.
+    Where an example can have several labels, it has the number of ``labels`` instead. A model with an output for
+    each step of a sequence is judged over all ``steps``.
     """
-    predictor = Predictor(load(model) if isinstance(model, str | os.PathLike) else model, from_logits=from_logits)
+    predictor = Predictor(load_if_path(model), batch_size, from_logits)
     examples = describe_examples(as_frame_if_named(X) if predictor.recipe else X, target, **options)
     pieces = [
         (predictor.run_flat(each.inputs), each.targets, [len(each.inputs)])
@@ -57,7 +62,8 @@ def evaluate(
         raise RunError("Some of the model's outputs are not finite. Is an input huge?")
     found = _judge(predictor, examples, outputs, targets)
     found["metrics"] = {name: value if math.isfinite(value) else None for name, value in found["metrics"].items()}
-    return {"examples": int(sizes.sum())} | ({"steps": len(outputs)} if predictor.gives_steps else {}) | found
+    steps = {"steps": len(outputs)} if predictor.gives_steps else {}
+    return {"format": FORMAT, "examples": int(sizes.sum()), **steps, **found}
 
 
 def _judge(predictor: Predictor, examples: Examples, outputs: np.ndarray, targets: np.ndarray) -> dict[str, Any]:

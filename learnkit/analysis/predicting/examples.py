@@ -15,10 +15,11 @@ from learnkit.analysis.predicting.predictor import Predictor, unpad
 from learnkit.analysis.predicting.sequences import Example, gather, read_arrays, read_rows, read_text
 from learnkit.datasets import DenseDesignMatrix
 from learnkit.datasets.tables.columns import Surprises
+from learnkit.datasets.tables.conventions import ReadOptions
 from learnkit.datasets.tables.reading import PIECE_CELLS, is_frame, stream_table
 from learnkit.datasets.tables.recipe import report_surprises, require_targets
-from learnkit.datasets.tables.table import ReadOptions, Table
-from learnkit.errors import InputError
+from learnkit.datasets.tables.table import Table
+from learnkit.errors import InputError, suggest
 from learnkit.loading import load
 from learnkit.spaces.arrays import as_array
 
@@ -65,9 +66,7 @@ class Examples:
             yield from self._open_dataset(predictor).read(predictor, with_targets)
             return
         is_table = is_frame(self.source) or (_is_path(self.source) and not is_array_file(Path(self.source)))
-        for option in ("key", "split") if is_table else ("id_column",):
-            if getattr(self, option) is not None:
-                raise InputError(f"{self.name} is {'a table' if is_table else 'no table'}, so it has no {option}.")
+        self._refuse_idle_options(is_table)
         if predictor.takes_sequences:
             found = self._read_sequences(predictor, with_targets, is_table)
             yield from map(Piece._make, gather(predictor, found, with_targets))
@@ -75,6 +74,13 @@ class Examples:
         surprises = Surprises()
         yield from (self._read_table if is_table else self._read_arrays)(predictor, with_targets, surprises)
         report_surprises(self.name, surprises)
+
+    def _refuse_idle_options(self, is_table: bool) -> None:
+        if self.id_column is not None and not is_table:
+            raise InputError(f"{self.name} is no table, so it has no id_column.")
+        for option in ("key", "split"):
+            if getattr(self, option) is not None and (is_table or not _is_path(self.source)):
+                raise InputError(f"{self.name} is {'a table' if is_table else 'a single one'}, so it has no {option}.")
 
     def _open_dataset(self, predictor: Predictor) -> "Examples":
         """The arrays of a saved design matrix, which is how Pylearn2's projects kept their test sets."""
@@ -163,10 +169,10 @@ class Examples:
         given = self.targets
         if _is_path(given) and Path(given).is_file():
             targets = open_array(Path(given), None, None, are_targets=True)
-        elif given is not None and not isinstance(given, str):
+        elif given is not None and not _is_path(given):
             targets = _as_rows(given, "targets")
         elif _is_path(self.source) and Path(self.source).suffix.lower() != ".npy":
-            targets = open_array(Path(self.source), given, self.split, are_targets=True)
+            targets = open_array(Path(self.source), given and str(given), self.split, are_targets=True)
         else:
             absent = "" if given is None else f"There is no file {given}. "
             raise InputError(f"{absent}{self.name} holds no targets. Give an .npy file of them, with --target.")
@@ -185,6 +191,28 @@ class Examples:
         [table] = stream_table(pd.DataFrame(rows, columns=names).infer_objects(), names, self.options)
         table.name, table.frame.index = self.name, table.frame.index + start
         return table
+
+
+def as_frame_if_named(X: Any) -> Any:
+    """A DataFrame of a Series, a dict or records, whose columns must not be taken by position. Else ``X``."""
+    import pandas as pd
+
+    if isinstance(X, pd.Series):
+        return X.to_frame().T.infer_objects()
+    if isinstance(X, dict):
+        return pd.DataFrame(X if any(map(np.ndim, X.values())) else [X])
+    are_records = X.dtype.names if isinstance(X, np.ndarray) else isinstance(X, list) and X and isinstance(X[0], dict)
+    return pd.DataFrame(X) if are_records else X
+
+
+def describe_examples(source: Any, target: Any = None, /, **options: Any) -> Examples:
+    """:class:`Examples` from flat keyword arguments."""
+    own = {name: options.pop(name, None) for name in ("id_column", "key", "split")}
+    known = [field.name for field in dataclasses.fields(ReadOptions)]
+    if unknown := [name for name in options if name not in known]:
+        raise InputError(f"There is no option {unknown[0]!r}. {suggest(unknown[0], [*own, *known])}")
+    source = Path(source).expanduser() if _is_path(source) else source
+    return Examples(source, target, options=ReadOptions(**options), **own)
 
 
 def _is_path(value: Any) -> bool:

@@ -1,7 +1,6 @@
 """A model's answers for raw rows."""
 
 import contextlib
-import dataclasses
 import gzip
 import logging
 import os
@@ -11,14 +10,13 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 
-from learnkit.analysis.predicting.examples import Examples
+from learnkit.analysis.predicting.examples import Examples, as_frame_if_named, describe_examples
 from learnkit.analysis.predicting.predictor import Predictor, as_probabilities
+from learnkit.analysis.runs import load_if_path
 from learnkit.datasets.tables.reading import is_frame
-from learnkit.datasets.tables.table import ReadOptions
-from learnkit.errors import InputError, RunError, suggest
-from learnkit.loading import load
+from learnkit.errors import InputError, RunError
 from learnkit.models import Model
-from learnkit.storage import prepare_to_write, write_atomically
+from learnkit.storage.atomic import prepare_to_write, write_atomically
 from learnkit.storage.cells import as_cell
 
 if TYPE_CHECKING:
@@ -43,61 +41,68 @@ def predict(
     columns that ``learnkit predict`` writes; it keeps a DataFrame's index. An array must then have its columns in
     the order of ``model.recipe.feature_names``. For an array and any other model, it is the array of outputs.
     Preprocessing that was fitted in training is repeated. ``from_logits`` turns logits into probabilities.
+    The model gets ``batch_size`` examples at a time.
 
     A model of sequences takes a list of them (of texts, if it has a vocabulary), an array (examples, time, ...) or
     a padded tuple ``(data, mask)``. If it has an output for each step, the result has the same form as ``X``.
 
     The ``options`` are ``id_column``, ``key``, ``split``, and those of ``TableDataset`` that say how to read a file.
     """
-    predictor = Predictor(load(model) if isinstance(model, str | os.PathLike) else model, batch_size, from_logits)
+    predictor = Predictor(load_if_path(model), batch_size, from_logits)
     X = as_frame_if_named(X) if predictor.recipe else X
     if predictor.recipe is None and not is_frame(X) and not isinstance(X, str | os.PathLike):
         if given := [name for name, value in options.items() if value is not None]:
             raise InputError(f"X is an array, so it has no {' or '.join(given)}.")
-        if not from_logits:
-            return predictor.run(X)
-        if not predictor.gives_steps:
-            return as_probabilities(predictor.run_flat(X))
-        logits = predictor.run(X)
-        if isinstance(logits, tuple):
-            return as_probabilities(logits[0]) * logits[1][..., np.newaxis], logits[1]
-        return list(map(as_probabilities, logits)) if isinstance(logits, list) else as_probabilities(logits)
+        return _find_probabilities(predictor, X) if from_logits else predictor.run(X)
+    return _predict_frame(predictor, describe_examples(X, **options))
+
+
+def write_predictions(
+    model: Path, source: str, output: Path | TextIO, batch_size: int, from_logits: bool | None, **options: Any
+) -> int:
+    """Write a CSV or TSV file, perhaps gzipped, or CSV to a stream, and return the number of rows.
+
+    The other arguments are those of :func:`predict`.
+    """
+    suffix = Path(output.name.lower().removesuffix(".gz")).suffix if isinstance(output, Path) else ""
+    if suffix not in _SEPARATORS:
+        raise InputError(f"Predictions are written as .csv or .tsv, plain or .gz, and not as {suffix}.")
+    predictor = Predictor(load_if_path(model), batch_size, from_logits)
+    examples, rows = describe_examples(source, **options), 0
+    with _open_output(output, examples.source) as write:
+        for number, frame in enumerate(_stream(predictor, examples)):
+            for name in frame.select_dtypes(exclude=["number", "bool"]):
+                frame[name] = frame[name].map(as_cell)
+            header = list(map(as_cell, frame.columns)) if number == 0 else False
+            write(frame.to_csv(sep=_SEPARATORS[suffix], header=header, index=False, lineterminator="\n"))
+            rows += len(frame)
+    return rows
+
+
+def _find_probabilities(predictor: Predictor, X: Any) -> Any:
+    """In the form that the logits have. Padding stays zero."""
+    if not predictor.gives_steps:
+        return as_probabilities(predictor.run_flat(X))
+    logits = predictor.run(X)
+    if isinstance(logits, tuple):
+        data, mask = logits
+        return as_probabilities(data) * mask[..., np.newaxis], mask
+    return list(map(as_probabilities, logits)) if isinstance(logits, list) else as_probabilities(logits)
+
+
+def _predict_frame(predictor: Predictor, examples: Examples) -> "pd.DataFrame":
     import pandas as pd
 
-    examples = describe_examples(X, **options)
-    frame = pd.concat(stream_predictions(predictor, examples), ignore_index=True)
-    if is_frame(X) and not predictor.takes_sequences:
-        frame.index = X.index
-        if (name := frame.columns[0]) in X.columns and name == (
-            examples.id_column or getattr(predictor.recipe, "id_column", None)
-        ):
-            frame[name] = X[name].array  # The ids keep their own type.
+    frame = pd.concat(_stream(predictor, examples), ignore_index=True)
+    if is_frame(given := examples.source) and not predictor.takes_sequences:
+        frame.index = given.index
+        ids = examples.id_column or getattr(predictor.recipe, "id_column", None)
+        if ids == frame.columns[0] and ids in given.columns:
+            frame[ids] = given[ids].array  # They keep their own type.
     return frame
 
 
-def as_frame_if_named(X: Any) -> Any:
-    """A DataFrame of a Series, a dict or records, whose columns must not be taken by position. Else ``X``."""
-    import pandas as pd
-
-    if isinstance(X, pd.Series):
-        return X.to_frame().T.infer_objects()
-    if isinstance(X, dict):
-        return pd.DataFrame(X if any(map(np.ndim, X.values())) else [X])
-    are_records = X.dtype.names if isinstance(X, np.ndarray) else isinstance(X, list) and X and isinstance(X[0], dict)
-    return pd.DataFrame(X) if are_records else X
-
-
-def describe_examples(source: Any, target: Any = None, **options: Any) -> Examples:
-    """:class:`Examples` from flat keyword arguments."""
-    own = {name: options.pop(name, None) for name in ("id_column", "key", "split")}
-    known = [field.name for field in dataclasses.fields(ReadOptions)]
-    if unknown := [name for name in options if name not in known]:
-        raise InputError(f"There is no option {unknown[0]!r}. {suggest(unknown[0], [*own, *known])}")
-    source = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
-    return Examples(source, target, options=ReadOptions(**options), **own)
-
-
-def stream_predictions(predictor: Predictor, examples: Examples) -> Iterator["pd.DataFrame"]:
+def _stream(predictor: Predictor, examples: Examples) -> Iterator["pd.DataFrame"]:
     """The predictions in order, a piece at a time."""
     done, is_in_doubt = 0, predictor.from_logits is None and not predictor.gives_probabilities
     for piece in examples.read(predictor):
@@ -110,22 +115,6 @@ def stream_predictions(predictor: Predictor, examples: Examples) -> Iterator["pd
         for name, ids in reversed(piece.ids.items()):
             frame.insert(0, f"id_{name}" if name in frame else name, ids)
         yield frame
-
-
-def write_predictions(predictor: Predictor, examples: Examples, output: Path | TextIO) -> int:
-    """Write a CSV or TSV file, perhaps gzipped, or CSV to a stream. Return the number of rows."""
-    suffix = Path(output.name.lower().removesuffix(".gz")).suffix if isinstance(output, Path) else ""
-    if suffix not in _SEPARATORS:
-        raise InputError(f"Predictions are written as .csv or .tsv, plain or .gz, and not as {suffix}.")
-    rows = 0
-    with _open_output(output, examples.source) as write:
-        for number, frame in enumerate(stream_predictions(predictor, examples)):
-            for name in frame.select_dtypes(exclude=["number", "bool"]):
-                frame[name] = frame[name].map(as_cell)
-            header = list(map(as_cell, frame.columns)) if number == 0 else False
-            write(frame.to_csv(sep=_SEPARATORS[suffix], header=header, index=False, lineterminator="\n"))
-            rows += len(frame)
-    return rows
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from learnkit.datasets.augmentation import CentralWindow
-from learnkit.datasets.preprocessing import Pipeline
+from learnkit.datasets.recipes import Pipeline
 from learnkit.datasets.tables.columns import NumberColumn
 from learnkit.datasets.tables.recipe import TableRecipe
 from learnkit.datasets.text import Vocabulary
@@ -127,8 +127,9 @@ class Predictor:
 
     def restore_units(self, outputs: np.ndarray) -> np.ndarray:
         """The ``outputs`` of a regression in the target's own units."""
-        target = self.recipe and self.recipe.target
-        return target.decode(outputs) if isinstance(target, NumberColumn) and outputs.shape[1] == 1 else outputs
+        if self.recipe and self.gives_values and outputs.shape[1] == 1:
+            return np.asarray(self.recipe.restore_units(outputs.astype(np.float64)))
+        return outputs
 
     def tabulate(self, outputs: np.ndarray) -> "pd.DataFrame":
         """``prediction``, and for a classifier ``p_<class>``; ``score_<class>`` if those are no probabilities."""
@@ -138,7 +139,7 @@ class Predictor:
             names = [f"prediction_{number}" for number in range(outputs.shape[1])]
             return pd.DataFrame(self.restore_units(outputs), columns=names if len(names) > 1 else ["prediction"])
         outputs = as_probabilities(outputs) if self.from_logits else outputs
-        scores = np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
+        scores = for_each_class(outputs)
         prefix = "p" if self.gives_probabilities or self.from_logits else "score"
         frame = pd.DataFrame(scores, columns=[f"{prefix}_{name}" for name in classes])
         frame.insert(0, "prediction", np.array(classes if self.vocabulary else _as_own_type(classes))[scores.argmax(1)])
@@ -191,9 +192,8 @@ class Predictor:
             return self.model.fprop(batch)
 
     def _prepare(self, X: Any) -> Batch:
-        name = "X"
-        rows = self._flatten(np.asarray(read_numbers(X, name, None, "X")).reshape(np.shape(X)))
-        check_values(rows, None, name, None, "X")
+        rows = self._flatten(np.asarray(read_numbers(X, "X", None, "X")).reshape(np.shape(X)))
+        check_values(rows, None, "X", None, "X")
         if self.preprocessor is not None and len(rows):
             rows = self.preprocessor.transform(rows)
         space = self.space
@@ -248,6 +248,11 @@ def as_probabilities(logits: np.ndarray, independent: bool = False) -> np.ndarra
     """The softmax of each row; the sigmoid, if the columns are ``independent`` or there is only one."""
     tensor = torch.tensor(logits, dtype=torch.float64)
     return as_array(tensor.sigmoid() if independent or logits.shape[-1] == 1 else tensor.softmax(-1))
+
+
+def for_each_class(scores: np.ndarray) -> np.ndarray:
+    """``scores`` with a column for each class. A single one is that of the second of two."""
+    return np.hstack([1 - scores, scores]) if scores.shape[1] == 1 else scores
 
 
 def _as_own_type(classes: list[Any]) -> list[Any]:

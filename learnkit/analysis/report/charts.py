@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from learnkit.analysis.channels import choose_channels, find_judged_channels, group_channels, rank_dataset
+from learnkit.analysis.channels import group_channels, rank_dataset
+from learnkit.analysis.curves import AXES
 from learnkit.analysis.diagnosis.case import Case
 from learnkit.analysis.diagnosis.findings import Finding
 from learnkit.analysis.plotting.drawings import COLOURS
 from learnkit.analysis.plotting.scales import thin
-from learnkit.analysis.runs import AXES
+from learnkit.analysis.runs import choose_main_channels, list_channels
 
 Chart = dict[str, Any]
 
@@ -37,7 +38,7 @@ class Charts:
 
     def __init__(self, cases: Sequence[Case]) -> None:
         self._cases = cases
-        self._names = list(dict.fromkeys(name for case in cases for name in case.records))
+        self._names = list_channels(case.run for case in cases)
         owners = {owner for members in group_channels(self._names, self._names).values() for owner in members}
         self._owners = sorted(
             owners, key=lambda owner: (not owner.startswith("train"), owner[:3] != "val", not owner, owner)
@@ -50,8 +51,7 @@ class Charts:
         return any(len(curve.values) > self._limit for case in self._cases for curve in case.records.values())
 
     def for_results(self) -> list[Chart]:
-        judged = [name for case in self._cases for name in find_judged_channels(case.run.config)]
-        return self._by_quantity(choose_channels(self._names, judged))
+        return self._by_quantity(choose_main_channels([case.run for case in self._cases]))
 
     def for_all(self) -> list[Chart]:
         return self._by_quantity(self._names)

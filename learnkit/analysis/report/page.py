@@ -16,7 +16,7 @@ from learnkit.analysis.report import charts, sections
 from learnkit.analysis.runs import open_runs
 from learnkit.errors import InputError
 from learnkit.extras import import_extra
-from learnkit.storage import prepare_to_write, write_atomically
+from learnkit.storage.atomic import prepare_to_write, write_atomically
 from learnkit.wording import count, show_number
 
 Place = str | os.PathLike[str]

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from yaml import Node, ScalarNode, SequenceNode
 
-from learnkit.analysis.channels import choose_channels, find_judged_channels, is_statistic, rank_dataset, should_rise
+from learnkit.analysis.channels import is_statistic, rank_dataset
+from learnkit.analysis.curves import Curve
 from learnkit.analysis.diagnosis.case import Case
 from learnkit.analysis.diagnosis.examination import examine
 from learnkit.analysis.diagnosis.parts import Part
 from learnkit.analysis.inspection import count_parameters
+from learnkit.analysis.nodes import follow, show
 from learnkit.analysis.plotting.drawings import Matrix
 from learnkit.analysis.plotting.filters import find_filters
 from learnkit.analysis.report.charts import choose_colour
-from learnkit.analysis.runs import Run
+from learnkit.analysis.runs import Run, choose_main_channels, is_higher_better
 from learnkit.config.compare import compare
-from learnkit.config.syntax import OBJECT, entries
 from learnkit.errors import InputError
 
 _MOST_CLASSES_IN_TABLE, _MOST_RESULTS, _MOST_PIXELS, _BINS = 40, 6, 500, 41
@@ -72,11 +72,11 @@ class Subject:
 
     @functools.cached_property
     def filters(self) -> dict[str, Any] | None:
-        try:
-            found = None if self.case.model is None else find_filters(self.case.model)
-        except InputError:  # It has no weights.
+        if self.case.model is None:
             return None
-        if found is None:
+        try:
+            found = find_filters(self.case.model)
+        except InputError:  # It has no weights.
             return None
         title, is_matrix = found.title, isinstance(found, Matrix)
         if isinstance(found, Matrix):
@@ -102,69 +102,46 @@ class Subject:
         if counts.ndim != 2 or len(counts) != counts.shape[1] or not counts.sum() > 0:
             return None
         classes = getattr(getattr(self.case.model, "recipe", None), "classes", None) or ()
-        return Confusions(
-            dataset, epoch, list(map(str, classes if len(classes) == len(counts) else range(len(counts)))), counts
-        )
+        labels = classes if len(classes) == len(counts) else range(len(counts))
+        return Confusions(dataset, epoch, list(map(str, labels)), counts)
 
 
 def compare_results(subjects: Sequence[Subject]) -> list[dict[str, Any]]:
     """For the main channels, each run's last and best value. Held-out data comes first."""
-    names = list(dict.fromkeys(name for subject in subjects for name in subject.case.records))
-    judged = {name: rises for each in subjects for name, rises in find_judged_channels(each.run.config).items()}
-    chosen = [
-        name for name in choose_channels(names, judged) if not name.endswith("learning_rate") and not is_statistic(name)
-    ]
+    runs = [subject.run for subject in subjects]
+    chosen = [name for name in choose_main_channels(runs) if not (name.endswith("learning_rate") or is_statistic(name))]
     rows = []
     for name in sorted(chosen, key=rank_dataset)[:_MOST_RESULTS]:
-        rises, cells = judged.get(name, should_rise(name)), []
-        for curve in (subject.case.records.get(name) for subject in subjects):
-            best = None if curve is None else curve.find_best(rises)
-            cells.append(
-                None
-                if curve is None or best is None
-                else {"last": curve.values[-1], "best": curve.values[best], "epoch": curve.get_epoch(best)}
-            )
+        rises = is_higher_better(name, runs)
+        cells = [_summarise(run.records.get(name), rises) for run in runs]
         finals = [cell["last"] for cell in cells if cell and math.isfinite(cell["last"])]
         rows.append({"name": name, "cells": cells, "lead": (max if rises else min)(finals) if finals[1:] else None})
     return rows
 
 
+def _summarise(curve: Curve | None, rises: bool) -> dict[str, Any] | None:
+    if curve is None or (best := curve.find_best(rises)) is None:
+        return None
+    return {"last": curve.values[-1], "best": curve.values[best], "epoch": curve.get_epoch(best)}
+
+
 def compare_settings(subjects: Sequence[Subject]) -> dict[str, list[str | None]]:
     """The settings in which the runs differ, by the path that ``--set`` takes, or else by the flag of ``train``."""
-    roots = [subject.case.root for subject in subjects]
+    roots = [subject.run.root for subject in subjects]
     known = [root for root in roots if root is not None]
     changed = {change.path for root in known[1:] for change in compare(known[0], root)}
     outermost = [path for path in changed if not any(path[:length] in changed for length in range(len(path)))]
     order = list(dict.fromkeys(path for subject in subjects for path in subject.case.settings))
-    rows = {
-        ".".join(path) or "the config": [_show(_follow(root, path)) for root in roots] for path in sorted(outermost)
-    }
+    rows = {}
+    for steps in sorted(outermost):
+        nodes = [follow(root, steps) for root in roots]
+        rows[".".join(steps) or "the config"] = [None if node is None else show(node) for node in nodes]
     rows = {path: rows[path] for path in order if path in rows} | rows
     for flag in ("seed", "dtype", "device"):
         values = [subject.run.summary.get(flag) for subject in subjects]
         if len({str(value) for value, each in zip(values, subjects, strict=True) if each.run.summary}) > 1:
             rows[f"--{flag}"] = [None if value is None else str(value) for value in values]
     return rows
-
-
-def _follow(node: Node | None, path: Sequence[str]) -> Node | None:
-    for step in path:
-        node = None if node is None else entries(node).get(step)
-    return node
-
-
-def _show(node: Node | None, depth: int = 4) -> str | None:
-    """On one line, with classes by their own names."""
-    if node is None:
-        return None
-    name = node.tag.rpartition(".")[2] if node.tag.startswith(OBJECT) else ""
-    if isinstance(node, ScalarNode):
-        return name or str(node.value or "null")
-    inside = {key: _show(child, depth - 1) if depth else "…" for key, child in entries(node).items()}
-    if isinstance(node, SequenceNode):
-        return f"{name} [{', '.join(map(str, inside.values()))}]".strip()
-    arguments = ", ".join(f"{key}: {value}" for key, value in inside.items())
-    return name if name and not inside else f"{name} {{{arguments}}}".strip()
 
 
 def gather_layers(subjects: Sequence[Subject]) -> list[dict[str, Any]]:

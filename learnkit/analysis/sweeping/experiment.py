@@ -10,10 +10,11 @@ from pathlib import Path
 
 from yaml import MappingNode, Node, ScalarNode
 
-from learnkit.analysis.nodes import get_phases, is_instance, put
+from learnkit.analysis.nodes import follow, get_phases, is_instance, put
 from learnkit.analysis.sweeping.folds import hold_out_fold
-from learnkit.compat.environment import describe_train_file
-from learnkit.config import Config, ConfigError, Problem
+from learnkit.compat.environment import describe_phase, describe_train_file
+from learnkit.config import ConfigError, Problem
+from learnkit.config.config import Config
 from learnkit.config.paths import find_read_paths
 from learnkit.config.problems import collecting, error_at
 from learnkit.config.syntax import OBJECT, STANDARD, TEXT, dump, entries, walk
@@ -40,7 +41,8 @@ class Experiment:
     def configure(self, point: Point) -> Config:
         os.environ.update(describe_train_file(os.path.abspath(self.path)))
         with blaming_axes(point):
-            return Config(self.text, self.path, self.variables, [*self.overrides, *spell(point)], self.remap)
+            overrides = [*self.overrides, *_spell(point)]
+            return Config(self.text, self.path, self.variables, overrides, self.remap, describe_phase)
 
     def check(self, point: Point) -> None:
         """Raise a ``ConfigError`` with the mistakes that show without building anything."""
@@ -56,9 +58,7 @@ class Experiment:
             return False
         if self._refuses(path, "text"):
             return True
-        node: Node | None = self.configure({}).root
-        for step in path.split("."):
-            node = node and entries(node).get(step)
+        node = follow(self.configure({}).root, path.split("."))
         return True if node is not None and node.tag == f"{STANDARD}float" else None
 
     def write(self, point: Point, fold: tuple[int, int] | None = None, folder: Path | None = None) -> str:
@@ -85,14 +85,14 @@ class Experiment:
         return any(problem.file.startswith("--vary") for problem in problems)
 
 
-def spell(point: Point) -> list[str]:
+def _spell(point: Point) -> list[str]:
     return [f"{path}={value}" for path, value in point.items()]
 
 
 @contextlib.contextmanager
 def blaming_axes(point: Point) -> Iterator[None]:
     """A value of ``point`` reaches the config as a ``--set``, but its mistakes should name what the user typed."""
-    names = {f"--set {assignment}": f"--vary {assignment}" for assignment in spell(point)}
+    names = {f"--set {assignment}": f"--vary {assignment}" for assignment in _spell(point)}
     try:
         yield
     except ConfigError as error:

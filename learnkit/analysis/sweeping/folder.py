@@ -1,13 +1,18 @@
-"""A sweep's folder: its plan, and what has come of each trial."""
+"""A sweep's folder: its plan, and what has come of each trial.
+
+The fields of these records are the keys of ``sweep.json`` and ``trial.json``, so a change to one is a new ``FORMAT``.
+"""
 
 import dataclasses
 import json
+import os
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from learnkit.analysis.sweeping.judging import Judge
+from learnkit.engine import Settings
 from learnkit.errors import InputError
 from learnkit.train.folder import RunFolder
 
@@ -37,6 +42,11 @@ class Options:
     engine: str | None = None
     device: str | None = None
     checkpoint_every: int | None = None
+
+    def make_settings(self) -> Settings:
+        """As ``learnkit train`` makes them."""
+        device = self.device or os.environ.get("LEARNKIT_DEVICE") or "auto"
+        return Settings(self.engine, device, self.seed, mixed_precision=self.dtype == "bfloat16")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,13 +6,14 @@ schedule sees the fold that the run is judged on.
 
 import copy
 
-from yaml import MappingNode, Node, ScalarNode, SequenceNode
+from yaml import MappingNode, Node, SequenceNode
 
-from learnkit.analysis.nodes import get_phases, is_instance, make, put
-from learnkit.config import Resolver
+from learnkit.analysis.nodes import get_phases, is_instance, make, put, read_plain
+from learnkit.config.build import Resolver
 from learnkit.config.compare import compare
 from learnkit.config.problems import error_at
-from learnkit.config.syntax import LIST, MAPPING, OBJECT, STANDARD, entries, read_scalar, substitute, walk
+from learnkit.config.syntax import LIST, MAPPING, OBJECT, STANDARD, entries, substitute, walk
+from learnkit.costs import CarryState
 from learnkit.datasets import Split
 
 FOLD = "fold"
@@ -26,6 +27,8 @@ def hold_out_fold(root: Node, fold: int, folds: int, resolver: Resolver) -> None
     dataset, algorithm = _get(train, "dataset"), _get(train, "algorithm")
     if dataset is None or not isinstance(algorithm, MappingNode):
         raise error_at(train, "Cross-validation needs a dataset, and an algorithm to monitor the fold.")
+    if carrier := next((node for node in walk(algorithm) if is_instance(node, CarryState, resolver)), None):
+        raise error_at(carrier, "Folds would cut apart the streams that CarryState follows. Leave out either of them.")
     wrappers = []  # Such as an augmentation, which goes round each part.
     while (raw := _get(dataset, "raw")) is not None:
         wrappers.append(dataset)
@@ -55,7 +58,7 @@ def _postpone_fitting(split: Node) -> None:
     """Hand the split a preprocessor that the whole dataset would have fitted. A table waits for the split anyway."""
     whole = entries(split)["dataset"]
     early, fits = _get(whole, "preprocessor"), _get(whole, "fit_preprocessor")
-    if early is None or not (isinstance(fits, ScalarNode) and read_scalar(fits)):
+    if early is None or not read_plain(fits):
         return
     if (late := _get(split, "preprocessor")) is not None:
         early = make(f"{_DATASETS}.Pipeline", items=SequenceNode(LIST, [early, late]))

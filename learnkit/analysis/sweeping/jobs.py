@@ -19,18 +19,20 @@ from learnkit.analysis.sweeping.folder import Options, Result
 from learnkit.analysis.sweeping.judging import Offer
 from learnkit.analysis.sweeping.pool import Ask
 from learnkit.analysis.sweeping.sharing import SharingResolver
-from learnkit.config import Config, ConfigError
-from learnkit.engine import Settings, use_settings
+from learnkit.classes import is_ours
+from learnkit.config import ConfigError
+from learnkit.config.config import Config
+from learnkit.engine import use_settings
 from learnkit.errors import InputError, RunError
 from learnkit.extensions import FinishAfter, TrainExtension
 from learnkit.loading.configs import build
 from learnkit.loading.launch import Launch
 from learnkit.loading.models import load
 from learnkit.models import Model
-from learnkit.storage.state import is_ours
+from learnkit.storage.run_files import CONFIG
 from learnkit.termination import TerminationCriterion
 from learnkit.train import Interrupted, Train
-from learnkit.train.folder import CONFIG, RunFolder
+from learnkit.train.folder import RunFolder
 
 OUTPUT = "output.txt"
 
@@ -38,7 +40,7 @@ _PRUNED = "the sweep found it behind the other trials"
 
 
 @dataclasses.dataclass
-class Findings:
+class Verdict:
     """What a rehearsal showed: an ``offer`` if it went through, else the user's ``mistake`` or another ``failure``."""
 
     offer: Offer | None = None
@@ -57,20 +59,20 @@ class Rehearsal:
     options: Options
     records: bool
 
-    def run(self, ask: Ask) -> Findings:
-        findings = Findings()
-        with _writing_to(Path(os.devnull)), _logging_to(_Notes(findings.notes)):
+    def run(self, ask: Ask) -> Verdict:
+        verdict = Verdict()
+        with _writing_to(Path(os.devnull)), _logging_to(_Notes(verdict.notes)):
             try:
                 with blaming_axes(self.point):
-                    findings.offer = self._rehearse()
+                    verdict.offer = self._rehearse()
             except InputError as error:
                 # With folds, positions would be those of a text that the user has never seen.
-                findings.mistake = (
+                verdict.mistake = (
                     error if isinstance(error, ConfigError) and not self.fold else InputError(_explain(error))
                 )
             except (Exception, SystemExit) as error:
-                findings.failure = _explain(error) if isinstance(error, RunError) else traceback.format_exc().rstrip()
-        return findings
+                verdict.failure = _explain(error) if isinstance(error, RunError) else traceback.format_exc().rstrip()
+        return verdict
 
     def _rehearse(self) -> Offer:
         config, options = self.experiment.configure(self.point), self.options
@@ -78,8 +80,7 @@ class Rehearsal:
         if self.fold:
             config = Config(self.experiment.write(self.point, self.fold), f"{self.experiment.path} with folds")
         torch.set_default_dtype(torch.float64 if options.dtype == "float64" else torch.float32)
-        device = options.device or os.environ.get("LEARNKIT_DEVICE") or "auto"
-        with use_settings(Settings("eager", device, options.seed, mixed_precision=options.dtype == "bfloat16")):
+        with use_settings(dataclasses.replace(options.make_settings(), engine="eager")):
             built = build(config, self.experiment.path, resolver)
             for train in built if isinstance(built, list) else [built]:
                 with config.locating_errors():

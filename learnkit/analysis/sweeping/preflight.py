@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from learnkit.analysis.sweeping.axes import Axis, Choices
 from learnkit.analysis.sweeping.experiment import Experiment, Point
 from learnkit.analysis.sweeping.folder import Options
-from learnkit.analysis.sweeping.jobs import Findings, Rehearsal
+from learnkit.analysis.sweeping.jobs import Rehearsal, Verdict
 from learnkit.analysis.sweeping.judging import Judge, Offer, choose_judge
 from learnkit.analysis.sweeping.pool import Crash, Pool
 from learnkit.errors import InputError, RunError
@@ -39,20 +39,20 @@ def rehearse(experiment: Experiment, axes: Sequence[Axis], options: Options, poo
     sound: list[tuple[Point, Offer]] = []
     failures: list[str] = []
 
-    def run(point: Point, fold: tuple[int, int] | None = None, records: bool = False) -> Findings:
-        findings = pool.run(Rehearsal(experiment, point, fold, options, records))
-        findings = Findings(failure=findings.reason) if isinstance(findings, Crash) else findings
-        for note in findings.notes:
+    def run(point: Point, fold: tuple[int, int] | None = None, records: bool = False) -> Verdict:
+        verdict = pool.run(Rehearsal(experiment, point, fold, options, records))
+        verdict = Verdict(failure=verdict.reason) if isinstance(verdict, Crash) else verdict
+        for note in verdict.notes:
             log.warning("%s", note)
-        return findings
+        return verdict
 
     def try_point(point: Point) -> InputError | None:
-        findings = run(point, records=not sound)
-        if findings.offer:
-            sound.append((point, findings.offer))
-        elif findings.failure:  # It may be the fault of these settings alone, as when they diverge.
-            failures.append(findings.failure)
-        return findings.mistake
+        verdict = run(point, records=not sound)
+        if verdict.offer:
+            sound.append((point, verdict.offer))
+        elif verdict.failure:  # It may be the fault of these settings alone, as when they diverge.
+            failures.append(verdict.failure)
+        return verdict.mistake
 
     _try_each({axis.path: axis.get_extremes() for axis in axes}, try_point)
     if not sound:
@@ -60,11 +60,11 @@ def rehearse(experiment: Experiment, axes: Sequence[Axis], options: Options, poo
     point, offer = sound[0]
     folds = options.folds or 0
     for fold in range(1, folds + 1):
-        findings = run(point, (fold, folds), records=fold == 1)
-        if findings.offer is None:
-            problem = f"Fold {fold} of {folds} cannot be run. {findings.mistake or findings.failure}"
-            raise InputError(problem) if findings.mistake else RunError(problem)
-        offer = findings.offer if fold == 1 else offer
+        verdict = run(point, (fold, folds), records=fold == 1)
+        if verdict.offer is None:
+            problem = f"Fold {fold} of {folds} cannot be run. {verdict.mistake or verdict.failure}"
+            raise InputError(problem) if verdict.mistake else RunError(problem)
+        offer = verdict.offer if fold == 1 else offer
     judge = choose_judge(offer, options.channel, options.higher_is_better, bool(folds))
     for point, other in sound:
         if judge.channel in sound[0][1].channels and judge.channel not in other.channels:

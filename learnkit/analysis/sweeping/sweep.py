@@ -23,7 +23,6 @@ from learnkit.config import ConfigError
 from learnkit.config.compare import compare
 from learnkit.config.source import Source
 from learnkit.config.syntax import entries, parse
-from learnkit.engine import Settings
 from learnkit.errors import InputError
 from learnkit.loading.launch import RUNS, claim_new_folder
 from learnkit.train.folder import RunFolder
@@ -61,33 +60,38 @@ class Sweep:
             place = f"in {self.run_dir}" if self.run_dir else f"of {self.config} under {RUNS}"
             raise InputError(f"There is no sweep {place} to resume. Name its folder with --run-dir, or give --vary.")
         with _saying_things_once(), self._as_it_began(earlier) as path:
-            options = self._agree_with(earlier) if earlier else self.options
-            experiment = Experiment(path, Source.read(path).text, options.overrides, options.variables, options.remap)
-            resolved = experiment.write({})
-            if earlier:
-                _refuse_edits(earlier.resolved, resolved, path)
-            axes = _read_axes(experiment, options)
-            is_search = earlier.is_search if earlier else bool(options.trials) or not _is_grid(axes)
-            if options.prune and not is_search:
-                raise InputError("Only a search prunes. Give --trials to make this one.")
-            grid = [axis for axis in axes if isinstance(axis, Choices)]
-            chooser = Search(axes, options.trials, options.seed) if is_search else Grid(grid)
-            jobs = min(_count_jobs(options), chooser.size * (options.folds or 1))
-            with Pool(jobs) as pool:
-                if not self.dry_run and not earlier:
-                    pool.fill()
-                judge = earlier.judge if earlier else rehearse(experiment, axes, options, pool)
-                self.plan = Plan(os.path.abspath(path), os.getcwd(), resolved, options, judge, is_search)
-                _describe(self.plan, axes, chooser.size, jobs)
-                if self.dry_run:
-                    return []
-                self.run_dir = self.run_dir or claim_new_folder(Path(f"{Path(path).stem}-sweep.yaml"))
-                folder = SweepFolder(self.run_dir)
-                with RunFolder(self.run_dir).locked():
-                    if not earlier and folder.holds_sweep():  # Another process got there in the meantime.
-                        raise InputError(f"{self.run_dir} already holds a sweep. Choose another folder.")
-                    folder.write_plan(self.plan)
-                    return rank(Scheduler(self.plan, experiment, chooser, folder, pool).run(), judge)
+            return self._run_from(path, earlier)
+
+    def _run_from(self, path: str, earlier: Plan | None) -> list[Trial]:
+        options = self._agree_with(earlier) if earlier else self.options
+        experiment = Experiment(path, Source.read(path).text, options.overrides, options.variables, options.remap)
+        resolved = experiment.write({})
+        if earlier:
+            _refuse_edits(earlier.resolved, resolved, path)
+        axes = _read_axes(experiment, options)
+        chooser = _make_chooser(axes, options, earlier)
+        jobs = min(_count_jobs(options), chooser.size * (options.folds or 1))
+        with Pool(jobs) as pool:
+            if not self.dry_run and not earlier:
+                pool.fill()
+            judge = earlier.judge if earlier else rehearse(experiment, axes, options, pool)
+            self.plan = Plan(os.path.abspath(path), os.getcwd(), resolved, options, judge, isinstance(chooser, Search))
+            _describe(self.plan, axes, chooser.size, jobs)
+            if self.dry_run:
+                return []
+            with self._owning_folder(is_new=not earlier) as folder:
+                return rank(Scheduler(self.plan, experiment, chooser, folder, pool).run(), judge)
+
+    @contextlib.contextmanager
+    def _owning_folder(self, is_new: bool) -> Iterator[SweepFolder]:
+        """Lock the folder, and write the plan there."""
+        self.run_dir = self.run_dir or claim_new_folder(Path(f"{Path(self.config).stem}-sweep.yaml"))
+        folder = SweepFolder(self.run_dir)
+        with RunFolder(self.run_dir).locked():
+            if is_new and folder.holds_sweep():  # Another process got there in the meantime.
+                raise InputError(f"{self.run_dir} already holds a sweep. Choose another folder.")
+            folder.write_plan(self.plan)
+            yield folder
 
     def _read_earlier_plan(self) -> Plan | None:
         if self.run_dir is None:
@@ -151,12 +155,16 @@ def _suggest_whole_paths(experiment: Experiment, axes: list[Axis]) -> None:
             raise InputError(f"--vary needs the whole path of {path}. Did you mean {' or '.join(whole[:3])}?")
 
 
-def _is_grid(axes: list[Axis]) -> bool:
-    return all(isinstance(axis, Choices) for axis in axes)
+def _make_chooser(axes: list[Axis], options: Options, earlier: Plan | None) -> Grid | Search:
+    lists = [axis for axis in axes if isinstance(axis, Choices)]
+    is_search = earlier.is_search if earlier else bool(options.trials) or len(lists) < len(axes)
+    if options.prune and not is_search:
+        raise InputError("Only a search prunes. Give --trials to make this one.")
+    return Search(axes, options.trials, options.seed) if is_search else Grid(lists)
 
 
 def _count_jobs(options: Options) -> int:
-    settings = Settings(options.engine, options.device or os.environ.get("LEARNKIT_DEVICE") or "auto")
+    settings = options.make_settings()
     settings.choose_engine()
     on_cpu = settings.choose_device() == torch.device("cpu")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

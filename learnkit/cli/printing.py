@@ -1,10 +1,16 @@
-"""Tables on the terminal."""
+"""Print tables for people, and keep remarks out of what programs read."""
 
+import contextlib
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from learnkit.wording import printable
+
+
+def remarks_aside(is_needed: bool = True) -> contextlib.AbstractContextManager[object]:
+    """Within this, what is printed goes to standard error, which leaves standard output to JSON or CSV."""
+    return contextlib.redirect_stdout(sys.stderr if is_needed else sys.stdout)
 
 
 def print_table(headers: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
