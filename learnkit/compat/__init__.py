@@ -1,11 +1,26 @@
-"""The only place that knows Pylearn2's names, old arguments and ways."""
+"""The only place that knows Pylearn2's names, old arguments and ways.
+
+Its public classes are those that an old config or pickle needs and that today's packages do not have, or have with
+another meaning. ``learnkit convert`` writes their names.
+"""
 
 from learnkit.compat.corpora import CIFAR100, TFD, BinarizedMNIST, PennTreebankNGrams, PennTreebankSequences
+from learnkit.compat.cross_validation import (
+    DatasetCV,
+    DatasetKFold,
+    DatasetShuffleSplit,
+    DatasetValidationKFold,
+    MonitorBasedSaveBestCV,
+    StratifiedDatasetKFold,
+    StratifiedDatasetShuffleSplit,
+    StratifiedDatasetValidationKFold,
+    TrainCV,
+)
 from learnkit.compat.datasets import RankedCSVDataset, ZCA_Dataset
-from learnkit.compat.energy import grbm_type_1
 from learnkit.compat.models import DropoutMLP
 from learnkit.compat.modules.finder import install
 from learnkit.compat.monitoring import LiveMonitoring, RocAucChannel, get_channel
+from learnkit.compat.pickles.records import Placeholder
 from learnkit.compat.rules import AdaDelta, AdaGrad, RMSProp
 from learnkit.compat.sequences import GradientClipping, Softmax
 from learnkit.compat.svhn import SVHN, SVHN_On_Memory
@@ -17,18 +32,27 @@ __all__ = [
     "AdaDelta",
     "AdaGrad",
     "BinarizedMNIST",
+    "DatasetCV",
+    "DatasetKFold",
+    "DatasetShuffleSplit",
+    "DatasetValidationKFold",
     "DropoutMLP",
     "GradientClipping",
     "LiveMonitoring",
+    "MonitorBasedSaveBestCV",
     "PennTreebankNGrams",
     "PennTreebankSequences",
+    "Placeholder",
     "RMSProp",
     "RankedCSVDataset",
     "RocAucChannel",
     "SVHN_On_Memory",
     "Softmax",
+    "StratifiedDatasetKFold",
+    "StratifiedDatasetShuffleSplit",
+    "StratifiedDatasetValidationKFold",
+    "TrainCV",
     "ZCA_Dataset",
     "get_channel",
-    "grbm_type_1",
     "install",
 ]

@@ -3,19 +3,23 @@
 The rules only move values about, so they serve alike to check a config, to build it and to rewrite its text.
 """
 
+import json
 import logging
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from learnkit.compat.names import NAMES
-from learnkit.config import Call
+from learnkit.compat.names import HOMES, NAMES
+from learnkit.config.build import Call
 from learnkit.errors import InputError
 
 log = logging.getLogger(__name__)
 
 Arguments = dict[str, Any]
+
+ACTIVATIONS = {"sqr": "square", "abs_": "abs", "identity": "linear"}
+"""Today's names for those of Theano's functions that had another."""
 
 
 class Rule(Protocol):
@@ -78,7 +82,7 @@ class Only:
 
     @property
     def meaning(self) -> str:
-        return f"supported only when it is {'null' if self.value is None else self.value}"
+        return f"supported only when it is {json.dumps(self.value)}"
 
     def apply(self, arguments: Arguments) -> None:
         if arguments.pop(self.name, None) not in (None, self.value):
@@ -98,33 +102,39 @@ class Rewrite:
 
 
 def translate(name: str, arguments: Arguments) -> Call:
-    """Today's name and arguments for a call of the old ``name``. Values that need no change stay the same objects."""
-    new_name, translated = NAMES[name], dict(arguments)
+    """Today's name and arguments for a call of ``name``. Values that need no change stay the same objects."""
+    new_name, translated = NAMES.get(name, name), dict(arguments)
     for rule in find_rules(name):
         new_name = rule.apply(translated) or new_name
     return Call(new_name, translated)
 
 
 def find_rules(name: str) -> tuple[Rule, ...]:
-    return (_THEANO_ONLY, *RULES.get(NAMES[name].removeprefix("learnkit."), ()))
+    """The rules for the arguments of ``name``. There are none unless it is one of the old ``NAMES``."""
+    return (_THEANO_ONLY, *find_own_rules(name)) if name in NAMES else ()
+
+
+def find_own_rules(name: str) -> tuple[Rule, ...]:
+    """The same, less the rule that all classes have."""
+    return RULES.get(NAMES.get(name, "").removeprefix("learnkit."), ())
 
 
 def find_dropped(name: str) -> set[str]:
-    """The arguments of the old ``name`` whose values do not matter."""
+    """The arguments of ``name`` whose values do not matter."""
     return {argument for rule in find_rules(name) if isinstance(rule, Drop) for argument in rule.names}
 
 
 def adapt_arguments(name: str, arguments: Arguments) -> Arguments:
     """The arguments that :func:`translate` gives, with the objects that it calls for built."""
-    return _construct_parts(translate(name, arguments))
+    return build_arguments(translate(name, arguments))
 
 
-def construct(call: Call) -> Any:
-    return pkgutil.resolve_name(call.name)(**_construct_parts(call))
-
-
-def _construct_parts(call: Call) -> Arguments:
-    return {key: construct(value) if isinstance(value, Call) else value for key, value in call.arguments.items()}
+def build_arguments(call: Call) -> Arguments:
+    """The arguments of ``call``, with an object in the place of each further call."""
+    return {
+        key: pkgutil.resolve_name(value.name)(**build_arguments(value)) if isinstance(value, Call) else value
+        for key, value in call.arguments.items()
+    }
 
 
 def _put(arguments: Arguments, name: str, value: Any, old_name: str) -> None:
@@ -144,6 +154,12 @@ def _null_seed(name: str) -> Rewrite:
 def _momentum_as_rule(arguments: Arguments) -> None:
     if (momentum := arguments.pop("init_momentum", None)) not in (None, 0):
         _put(arguments, "learning_rule", Call("learnkit.rules.Momentum", {"init_momentum": momentum}), "init_momentum")
+
+
+def _rename_activations(arguments: Arguments) -> None:
+    for name in ("act_enc", "act_dec"):
+        if isinstance(activation := arguments.get(name), str) and activation in ACTIVATIONS:
+            arguments[name] = ACTIVATIONS[activation]
 
 
 def _all_monitoring_batches(arguments: Arguments) -> None:
@@ -216,6 +232,7 @@ _STOP = Rewrite(("stop",), "ignored without start", _stop_needs_start)
 _CONVOLUTION = Rewrite(
     ("include_prob", "detector_normalization"), "ignored where Pylearn2 ignored them", _ignored_by_convolutions
 )
+_ACTIVATION = Rewrite(("act_enc", "act_dec"), "Theano's names for functions become today's", _rename_activations)
 _PLAIN_MATRIX = tuple(Only(name, None) for name in ("vis_space", "hid_space", "transformer"))
 _VALIDATION = Drop("validate_callbacks", "np_validate_callbacks")
 _LINEAR = (
@@ -269,12 +286,12 @@ RULES: dict[str, tuple[Rule, ...]] = {
     "spaces.Conv2DSpace": (Rename("nchannels", "num_channels"), _VALIDATION),
     "train.Train": (Rename("callbacks", "extensions"),),
     **{
-        name.removeprefix("learnkit."): (Only("return_dict", True),)
-        for name in NAMES.values()
-        if name.startswith("learnkit.compat.cross_validation.") and "Dataset" in name
+        new.removeprefix("learnkit."): (Only("return_dict", True),)
+        for old, new in HOMES.items()
+        if old.startswith("pylearn2.cross_validation.dataset_iterators.")
     },
     **{f"layers.{name}": _LINEAR for name in _LINEAR_FAMILY},
-    **{f"models.{name}Autoencoder": (_null_seed("rng"),) for name in _AUTOENCODERS},
+    **{f"models.{name}Autoencoder": (_null_seed("rng"), _ACTIVATION) for name in _AUTOENCODERS},
     **{f"models.{name}Corruptor": (Drop("rng"),) for name in _CORRUPTORS},
     **{f"models.{name}Sampler": (Drop("rng"),) for name in ("Binomial", "Multinomial")},
     **{f"models.dbm.{name}": (Drop("theano_rng"),) for name in ("PCD", "VariationalPCD", "VariationalCD")},

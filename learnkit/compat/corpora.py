@@ -10,7 +10,8 @@ from learnkit.arguments import Count, Natural, checked
 from learnkit.datasets import CIFAR10, DefaultViewConverter, DenseDesignMatrix, SequenceDataset
 from learnkit.datasets.cifar import read_batch, shift_and_scale
 from learnkit.datasets.files import choose_rows, data_folders, find_file
-from learnkit.datasets.preprocessing import AppliesToDataset, shuffle_by_swaps
+from learnkit.datasets.preprocessing import shuffle_by_swaps
+from learnkit.datasets.recipes import AppliesToDataset
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.extras import import_extra

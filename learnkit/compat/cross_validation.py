@@ -10,13 +10,14 @@ import numpy as np
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.arguments import Count, Natural, checked
 from learnkit.datasets import Dataset, DenseDesignMatrix
-from learnkit.datasets.preprocessing import AppliesToDataset
+from learnkit.datasets.recipes import AppliesToDataset
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.extensions import MonitorBasedSaveBest, TrainExtension
 from learnkit.extras import import_extra
 from learnkit.models import Model
-from learnkit.storage import prepare_to_write, save_model
+from learnkit.storage.atomic import prepare_to_write
+from learnkit.storage.pickler import save_model
 from learnkit.train import Train
 
 _Part = Literal["train", "valid", "test"]
@@ -33,8 +34,8 @@ class DatasetCV:
         which_set: The parts to keep; by default, all.
     """
 
-    stratified: ClassVar[bool] = False
-    has_valid: ClassVar[bool] = False
+    _stratified: ClassVar[bool] = False
+    _has_valid: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -64,13 +65,13 @@ class DatasetCV:
         """Have scikit-learn do it, as Pylearn2 did."""
         library = import_extra("sklearn.model_selection", "sklearn", "Pylearn2's cross-validation")
         try:
-            splitter = getattr(library, f"Stratified{kind}" if self.stratified else kind)(**arguments)
+            splitter = getattr(library, f"Stratified{kind}" if self._stratified else kind)(**arguments)
             return list(splitter.split(classes, classes))
         except ValueError as error:
             raise InputError(f"{type(self).__name__} cannot divide the examples: {error}", self) from None
 
     def _read_classes(self, dataset: DenseDesignMatrix) -> np.ndarray:
-        if not self.stratified:
+        if not self._stratified:
             return np.zeros(len(dataset))
         if dataset.y is None:
             raise InputError(f"{type(self).__name__} needs a dataset with targets.", self, "dataset")
@@ -90,11 +91,11 @@ class DatasetKFold(DatasetCV):
         random_state: Seed | None = None,
         **kwargs: Any,
     ) -> None:
-        if n_folds < 2 + self.has_valid:
-            raise InputError(f"{type(self).__name__} needs at least {2 + self.has_valid} folds.", self, "n_folds")
+        if n_folds < 2 + self._has_valid:
+            raise InputError(f"{type(self).__name__} needs at least {2 + self._has_valid} folds.", self, "n_folds")
         order = {"shuffle": True, "random_state": make_rng(random_state, 0)} if shuffle else {}
         folds = self._divide("KFold", self._read_classes(dataset), n_splits=n_folds, **order)
-        if self.has_valid:
+        if self._has_valid:
             following = zip(folds, [*folds[1:], folds[0]], strict=True)
             folds = [(np.setdiff1d(train, valid), valid, test) for (train, test), (_, valid) in following]
         super().__init__(dataset, folds, **kwargs)
@@ -103,19 +104,19 @@ class DatasetKFold(DatasetCV):
 class StratifiedDatasetKFold(DatasetKFold):
     """:class:`DatasetKFold` with the same mix of classes in each part."""
 
-    stratified = True
+    _stratified = True
 
 
 class DatasetValidationKFold(DatasetKFold):
     """:class:`DatasetKFold` with the stretch after the ``test`` part as ``valid``."""
 
-    has_valid = True
+    _has_valid = True
 
 
 class StratifiedDatasetValidationKFold(DatasetKFold):
     """:class:`DatasetValidationKFold` with the same mix of classes in each part."""
 
-    stratified = has_valid = True
+    _stratified = _has_valid = True
 
 
 class DatasetShuffleSplit(DatasetCV):
@@ -139,7 +140,7 @@ class DatasetShuffleSplit(DatasetCV):
 class StratifiedDatasetShuffleSplit(DatasetShuffleSplit):
     """:class:`DatasetShuffleSplit` with the same mix of classes in each part."""
 
-    stratified = True
+    _stratified = True
 
 
 class MonitorBasedSaveBestCV:
@@ -168,8 +169,11 @@ class MonitorBasedSaveBestCV:
         for fold, trainer in enumerate(trainers):
             path = _name_fold(self.save_path, fold) if self.save_folds else None
             tag = self.tag_key and f"{self.tag_key}-{fold}"
-            self._keepers.append(MonitorBasedSaveBest(self.channel_name, path, True, 0, self.higher_is_better, tag))
-            trainer.extensions.append(self._keepers[-1])
+            keeper = MonitorBasedSaveBest(
+                self.channel_name, path, store_best_model=True, higher_is_better=self.higher_is_better, tag_key=tag
+            )
+            self._keepers.append(keeper)
+            trainer.extensions.append(keeper)
 
     def on_save(self, trainers: Sequence[Train]) -> None:
         if self.save_path is not None:
@@ -186,7 +190,7 @@ class TrainCV(list[Train]):
         save_folds: Save each model to ``<stem>-<fold>.pkl`` too, every ``save_freq`` epochs.
         cv_extensions: Objects with ``setup(trainers)`` and ``on_save(trainers)``.
 
-    The other arguments are those of :class:`~learnkit.Train`.
+    ``algorithm``, ``extensions`` and ``allow_overwrite`` are those of :class:`~learnkit.Train`.
     """
 
     @checked
@@ -214,8 +218,8 @@ class TrainCV(list[Train]):
             if own_algorithm is not None:
                 own_algorithm.monitoring_dataset = parts
             path = _name_fold(self.save_path, fold) if save_folds else None
-            saving = path, save_freq if path else 0
-            self.append(Train(parts["train"], own_model, own_algorithm, *saving, own_extensions, allow_overwrite))
+            freq = save_freq if path else 0
+            self.append(Train(parts["train"], own_model, own_algorithm, path, freq, own_extensions, allow_overwrite))
         if self.save_path is not None:
             self[0].extensions.append(_Writable(self.save_path, allow_overwrite))
         for extension in self.cv_extensions:
@@ -224,6 +228,7 @@ class TrainCV(list[Train]):
 
     @property
     def trainers(self) -> list[Train]:
+        """The ``Train`` of each fold."""
         return self
 
     def main_loop(self, time_budget: float | None = None) -> None:
@@ -234,6 +239,7 @@ class TrainCV(list[Train]):
             self.save()
 
     def save(self) -> None:
+        """Call the ``on_save`` of the ``cv_extensions``, and write the list of the models to ``save_path``."""
         for extension in self.cv_extensions:
             extension.on_save(self)
         if self.save_path is not None:

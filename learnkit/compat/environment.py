@@ -2,8 +2,6 @@
 
 import os
 
-PHASE = "PYLEARN2_TRAIN_PHASE"
-
 
 def describe_train_file(path: str | os.PathLike[str]) -> dict[str, str]:
     folder, name = os.path.split(path)
@@ -17,4 +15,4 @@ def describe_train_file(path: str | os.PathLike[str]) -> dict[str, str]:
 
 
 def describe_phase(number: int) -> dict[str, str]:
-    return {PHASE: f"phase{number}"}
+    return {"PYLEARN2_TRAIN_PHASE": f"phase{number}"}

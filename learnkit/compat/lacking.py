@@ -42,7 +42,7 @@ _GAPS = {
     "cross_validation.dataset_iterators": {
         "TransformerDatasetCV": _nearest("datasets.TransformerDataset", "in a config for each fold"),
         "StratifiedDatasetCV DatasetValidationShuffleSplit StratifiedDatasetValidationShuffleSplit": _nearest(
-            "compat.cross_validation.DatasetValidationKFold"
+            "compat.DatasetValidationKFold"
         ),
     },
     "cross_validation.mlp": {"PretrainedLayerCV": _nearest("layers.PretrainedLayer", "in a config for each fold")},

@@ -22,12 +22,12 @@ _MOVES = {
     "costs.mlp.dropout": {"costs": "Dropout"},
     "costs.mlp.missing_target_cost": {"costs": "MissingTargetCost"},
     "costs.vae": {"models.vae": "VAECriterion ImportanceSamplingCriterion"},
-    "cross_validation": {"compat.cross_validation": "TrainCV"},
+    "cross_validation": {"compat": "TrainCV"},
     "cross_validation.dataset_iterators": {
-        "compat.cross_validation": "DatasetCV DatasetKFold StratifiedDatasetKFold DatasetValidationKFold "
+        "compat": "DatasetCV DatasetKFold StratifiedDatasetKFold DatasetValidationKFold "
         "StratifiedDatasetValidationKFold DatasetShuffleSplit StratifiedDatasetShuffleSplit"
     },
-    "cross_validation.train_cv_extensions": {"compat.cross_validation": "MonitorBasedSaveBestCV"},
+    "cross_validation.train_cv_extensions": {"compat": "MonitorBasedSaveBestCV"},
     "datasets": {"datasets": "Dataset DenseDesignMatrix"},
     "datasets.binarized_mnist": {"compat": "BinarizedMNIST"},
     "datasets.binarizer": {"datasets": "Binarizer"},
@@ -48,7 +48,6 @@ _MOVES = {
     "datasets.transformer_dataset": {"datasets": "TransformerDataset"},
     "datasets.vector_spaces_dataset": {"datasets": "VectorSpacesDataset"},
     "datasets.zca_dataset": {"compat": "ZCA_Dataset"},
-    "energy_functions.rbm_energy": {"compat": "grbm_type_1"},
     "expr.normalize": {"layers": "CrossChannelNormalization CrossChannelNormalizationBC01"},
     "models": {"models": "Model"},
     "models.autoencoder": {

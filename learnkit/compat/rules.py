@@ -8,8 +8,8 @@ from torch import Tensor
 
 from learnkit import rules
 from learnkit.arguments import BelowOne, Positive, checked
+from learnkit.compat.parameters import name_parameters
 from learnkit.engine import Hyperparameter
-from learnkit.layers import Softmax
 from learnkit.layers.statistics import summarise
 from learnkit.rules.chain import add_numbered
 
@@ -50,12 +50,10 @@ class RMSProp(rules.RMSProp):
 
     def bind(self, parameters: Mapping[str, Tensor], model: Any = None) -> None:
         super().bind(parameters, model)
-        layers = {} if model is None else dict(model.named_modules())
+        names = {} if model is None else name_parameters(model)
         self._old_names = {}
         for name, parameter in parameters.items():
-            path, _, own = name.rpartition(".")
-            prefix = "softmax" if isinstance(layers.get(path), Softmax) else path.rpartition(".")[2]
-            add_numbered(self._old_names, f"{prefix}_{own}" if prefix and own != "beta" else own, parameter)
+            add_numbered(self._old_names, names.get(parameter, name.replace(".", "_")), parameter)
 
     def get_monitoring_channels(self) -> dict[str, Any]:
         channels: dict[str, Any] = {}

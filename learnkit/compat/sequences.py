@@ -8,6 +8,7 @@ from torch import Tensor
 
 from learnkit import layers
 from learnkit.arguments import Positive, checked
+from learnkit.compat.parameters import name_parameters
 from learnkit.costs import Cost
 from learnkit.costs.wrappers import CostWrapper
 from learnkit.errors import InputError, suggest
@@ -17,7 +18,8 @@ from learnkit.spaces import Batch
 class GradientClipping(CostWrapper):
     """``cost``, with its gradients scaled down to a joint norm of ``clipping_value``, as ``StepClipping`` does.
 
-    The parameters in ``exclude_params``, named as ``h0_W`` or ``h0.W``, neither count nor change.
+    The parameters in ``exclude_params``, named as Pylearn2 did (``h0_W``, ``softmax_W``) or as today (``h0.W``),
+    neither count nor change.
     """
 
     _clipped: list[Tensor]
@@ -29,17 +31,14 @@ class GradientClipping(CostWrapper):
 
     def setup(self, model: Any, dataset: Any = None) -> None:
         super().setup(model, dataset)
-        named = model.get_named_params()
-        named = named | {"_".join(name.split(".")[-2:]): parameter for name, parameter in named.items()}
-        for module in model.modules():  # Whatever the layer's name, these were softmax_W and softmax_b.
-            if isinstance(module, layers.Softmax):
-                named |= {f"softmax_{name}": parameter for name, parameter in module.named_parameters()}
-        for name in set(self.exclude_params) - named.keys():
-            raise InputError(f"There is no parameter {name!r}. {suggest(name, named)}", self, "exclude_params")
-        excluded = {named[name] for name in self.exclude_params}
-        self._clipped = [
-            parameter for parameter in [*model.get_params(), *self.get_params()] if parameter not in excluded
-        ]
+        old = name_parameters(model)
+        named = [*model.get_named_params().items(), *zip(old.values(), old, strict=True)]
+        known = [name for name, _ in named]
+        for name in self.exclude_params:
+            if name not in known:
+                raise InputError(f"There is no parameter {name!r}. {suggest(name, known)}", self, "exclude_params")
+        excluded = {parameter for name, parameter in named if name in self.exclude_params}
+        self._clipped = [each for each in [*model.get_params(), *self.get_params()] if each not in excluded]
 
     def get_gradients(
         self, model: Any, data: Batch, **kwargs: Any

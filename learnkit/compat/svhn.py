@@ -13,10 +13,10 @@ from learnkit.datasets import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.file_arrays import Array, iterate_blocks, map_rows, select_rows
 from learnkit.datasets.files import choose_rows, data_folders, find_file
 from learnkit.datasets.hdf5 import OpenFile
-from learnkit.datasets.preprocessing import AppliesToDataset
+from learnkit.datasets.recipes import AppliesToDataset
 from learnkit.errors import InputError
 from learnkit.spaces.simple import CHANNELS_LAST
-from learnkit.storage import write_atomically
+from learnkit.storage.atomic import write_atomically
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,9 @@ from typing import Any
 
 from learnkit.compat.environment import describe_phase, describe_train_file
 from learnkit.compat.modules.diagnosis import explaining_old_code
-from learnkit.config import Config, Problem, Resolver
+from learnkit.config import Problem
+from learnkit.config.build import Resolver
+from learnkit.config.config import Config
 from learnkit.config.problems import error_at
 from learnkit.config.syntax import LIST, MAPPING, STANDARD, children
 from learnkit.engine import NoiseStream
@@ -67,11 +69,13 @@ def read_config(
     overrides: Sequence[str] = (),
     remap: Mapping[str, str] | None = None,
 ) -> Config:
+    """The config in a file. It also sets the variables that tell an old config, and its modules, the file's name."""
     os.environ.update(describe_train_file(path))
     return Config.read(path, variables, overrides, remap, describe_phase)
 
 
 def build(config: Config, path: str | None, resolver: Resolver | None = None) -> Any:
+    """The objects of ``config``. Each ``Train`` learns its origin, and saves beside ``path`` unless told where."""
     with NoiseStream("building").active():
         built = config.build(resolver or NameResolver(config.folders))
     phases = built if isinstance(built, list) else [built]
@@ -79,7 +83,7 @@ def build(config: Config, path: str | None, resolver: Resolver | None = None) ->
     for number, (train, node) in enumerate(zip(phases, nodes, strict=False), start=1):
         if isinstance(train, Train):
             train.origin = Origin(node, path, functools.partial(_locating_errors, config))
-            if train.save_path is None and (train.save_freq or train.save_every_n_batches) and path is not None:
+            if train.save_path is None and train.saves and path is not None:
                 phase = f".phase{number}" if isinstance(built, list) else ""
                 train.save_path = f"{os.path.splitext(path)[0]}{phase}.pkl"
     return built

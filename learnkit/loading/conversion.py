@@ -8,13 +8,14 @@ from pathlib import Path
 
 import torch
 
-from learnkit.compat.pickles.reading import is_old_pickle
+from learnkit.compat.pickles.opening import is_old_pickle
 from learnkit.compat.rewriting.objects import rewrite_config
 from learnkit.compat.rewriting.paths import keep_references
 from learnkit.config.source import Source
 from learnkit.errors import InputError
 from learnkit.loading.models import load
-from learnkit.storage import prepare_to_write, save_model, write_atomically
+from learnkit.storage.atomic import prepare_to_write, write_atomically
+from learnkit.storage.pickler import save_model
 from learnkit.storage.unpickler import read_content
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ def convert_file(old: Path, new: Path | None = None, force: bool = False, dtype:
     """Write the config or pickle ``old`` in today's form, and return where. ``force`` replaces any file but ``old``."""
     if not old.is_file():
         raise InputError(f"{old} is a folder. Name a file in it." if old.is_dir() else f"There is no file {old}.")
-    holds_pickle = is_pickle(old)
+    holds_pickle = _is_pickle(old)
     ending = ".pkl" if holds_pickle else old.suffix
     new = new or old.with_name(f"{old.stem.removesuffix(ending)}_converted{ending}")
     if os.path.exists(real := os.path.realpath(new)):  # The path that a write would go to.
@@ -39,10 +40,12 @@ def convert_file(old: Path, new: Path | None = None, force: bool = False, dtype:
     return new
 
 
-def is_pickle(path: Path) -> bool:
+def _is_pickle(path: Path) -> bool:
     """By its suffix if that is a usual one, and else by its content."""
-    if path.suffix.lower() in (".yaml", ".yml", ".pkl", ".pickle", ".joblib"):
-        return not path.suffix.lower().startswith(".y")
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return False
+    if path.suffix.lower() in (".pkl", ".pickle", ".joblib"):
+        return True
     content = read_content(path)
     return content.startswith(pickle.PROTO) or is_old_pickle(content)
 
@@ -71,8 +74,9 @@ def _convert_config(old: Path, new: Path) -> None:
     if text == source.text:
         log.warning("Nothing in %s had to be changed.", old)
     modules = set(re.findall(r"!(?:obj:|import[: '\"]+)(\w+)", text)) - {"learnkit"}
-    for module in sorted(name for name in modules if _has_module(old.parent, name) > _has_module(new.parent, name)):
-        log.warning("The module %s lies beside the old config. Run from %s, or move it too.", module, old.parent)
+    for module in sorted(modules):
+        if _has_module(old.parent, module) and not _has_module(new.parent, module):
+            log.warning("The module %s lies beside the old config. Run from %s, or move it too.", module, old.parent)
 
 
 def _has_module(folder: Path, name: str) -> bool:

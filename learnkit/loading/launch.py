@@ -2,10 +2,8 @@
 
 import contextlib
 import dataclasses
-import itertools
 import logging
 import os
-import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,8 +11,8 @@ from typing import Any
 
 import torch
 
-from learnkit.compat.environment import PHASE
-from learnkit.config import Resolver
+from learnkit.compat.environment import describe_phase
+from learnkit.config.build import Resolver
 from learnkit.config.problems import error_at
 from learnkit.config.syntax import TEXT, entries
 from learnkit.engine import Settings, current_processes, use_settings
@@ -22,13 +20,15 @@ from learnkit.engine.devices import prepare_device
 from learnkit.errors import InputError
 from learnkit.extensions import Printing, TensorBoard, TrainExtension, tensorboard
 from learnkit.loading.configs import build, read_config
+from learnkit.loading.folders import RUNS as RUNS
+from learnkit.loading.folders import began_with, find_newest_run, read_first_summary
+from learnkit.loading.folders import claim_new_folder as claim_new_folder
+from learnkit.storage.run_files import name_phase
 from learnkit.train import Train
 from learnkit.train.folder import RunFolder
 from learnkit.wording import count
 
 log = logging.getLogger(__name__)
-
-RUNS = "runs"
 
 
 @dataclasses.dataclass
@@ -55,8 +55,9 @@ class Launch:
     """What gives the config's names their meaning, if not the usual."""
     channels: Sequence[str] | None = None
     tensorboard: bool = False
-    trains: list[Train] = dataclasses.field(default_factory=list)
-    configured_rate: float | None = None
+    trains: list[Train] = dataclasses.field(default_factory=list, init=False)
+    """What the config built: one for each phase."""
+    configured_rate: float | None = dataclasses.field(default=None, init=False)
     """The learning rate of a single experiment, before any schedule changed it."""
 
     def run(self) -> bool:
@@ -80,7 +81,7 @@ class Launch:
             if not self.trains or not all(isinstance(train, Train) for train in self.trains):
                 raise error_at(config.root, "A config to train is an !obj:learnkit.Train, or a list of them.")
             for number, train in enumerate(self.trains, start=1):
-                if not self._run_phase(train, f"phase{number}" if isinstance(built, list) else "", deadline):
+                if not self._run_phase(train, number if isinstance(built, list) else None, deadline):
                     return False
         return True
 
@@ -90,19 +91,20 @@ class Launch:
         if self.resume and folder is None:
             folder = self._find_named_folder() or find_newest_run(Path(self.config))
         if folder and not self.resume:
-            for each in (folder, folder / "phase1"):
+            for each in (folder, folder / name_phase(1)):
                 RunFolder(each).refuse_to_overwrite()
-        return folder, _read_summary(folder) if folder else {}
+        return folder, read_first_summary(folder) if folder else {}
 
     def _find_named_folder(self) -> Path | None:
         """The config's own ``run_dir``, which must be known before anything is built."""
         node = entries(read_config(self.config, self.variables, self.overrides, self.remap).root).get("run_dir")
         return Path(node.value).expanduser() if node is not None and node.tag == TEXT else None
 
-    def _run_phase(self, train: Train, phase: str, deadline: float | None) -> bool:
+    def _run_phase(self, train: Train, phase: int | None, deadline: float | None) -> bool:
+        """``phase`` counts from 1, and is ``None`` for a single experiment."""
         if phase:
-            os.environ[PHASE] = phase
-            log.info("Phase %s of %d.", phase.removeprefix("phase"), len(self.trains))
+            os.environ.update(describe_phase(phase))
+            log.info("Phase %d of %d.", phase, len(self.trains))
         if self.dry_run:
             train.dry_run()
             return True
@@ -113,15 +115,10 @@ class Launch:
         self.run_dir = (
             self.run_dir or train.run_dir or current_processes().lead(lambda: claim_new_folder(Path(self.config)))
         )
-        train.run_dir, train.resume = self.run_dir / phase, self.resume or train.resume
+        train.run_dir = self.run_dir / name_phase(phase) if phase else self.run_dir
+        train.resume = self.resume or train.resume
         train.checkpoint_every = self.checkpoint_every or train.checkpoint_every
-        train.observers += self.observers
-        if not any(isinstance(extension, Printing) for extension in train.extensions):
-            train.observers.append(Printing(self.channels))
-        # A resumed run continues its curves unasked, as they would otherwise keep steps that were lost.
-        wants_curves = self.tensorboard or (train.resume and (train.run_dir / tensorboard.FOLDER).is_dir())
-        if wants_curves and not any(isinstance(extension, TensorBoard) for extension in train.extensions):
-            train.observers.append(TensorBoard())
+        self._add_observers(train, train.run_dir)
         size = count(sum(parameter.numel() for parameter in train.model.get_params()), "parameter")
         team = f" on {processes} processes" if (processes := current_processes().size) > 1 else ""
         log.info("Training %s with %s%s, in %s.", type(train.model).__name__, size, team, train.run_dir)
@@ -133,6 +130,15 @@ class Launch:
                     train.run_dir.rmdir()
             raise
         return train.stop_reason is not None
+
+    def _add_observers(self, train: Train, folder: Path) -> None:
+        train.observers += self.observers
+        if not any(isinstance(extension, Printing) for extension in train.extensions):
+            train.observers.append(Printing(self.channels))
+        # A resumed run continues its curves unasked, as they would otherwise keep steps that were lost.
+        wants_curves = self.tensorboard or (train.resume and (folder / tensorboard.FOLDER).is_dir())
+        if wants_curves and not any(isinstance(extension, TensorBoard) for extension in train.extensions):
+            train.observers.append(TensorBoard())
 
     @contextlib.contextmanager
     def _as_it_began(self, earlier: Mapping[str, Any]) -> Iterator[str]:
@@ -148,54 +154,12 @@ class Launch:
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             if dtype:
                 torch.set_default_dtype(torch.float32 if settings.mixed_precision else getattr(torch, dtype))
-            settings.choose_engine()
+            settings.choose_engine()  # If there is no such engine, that shows before any data is read.
+            # Train does this too, but by then a constructor may have used a GPU that is another process's.
             prepare_device(settings.choose_device())
             stack.enter_context(use_settings(settings))
             path, home = self.config, earlier.get("working_directory")
             if self.run_dir and home and os.path.isdir(home) and not os.path.samefile(home, "."):
                 path, self.run_dir = os.path.abspath(path), self.run_dir.absolute()
                 stack.enter_context(contextlib.chdir(home))
-            yield earlier["config"] if _began_with(earlier, Path(path)) else path
-
-
-def claim_new_folder(config: Path) -> Path:
-    """Make ``runs/<stem>``, or the first of ``runs/<stem>-2``, ``-3``, … that is free."""
-    for number in itertools.count(max(_number_runs(Path(RUNS), config), default=0) + 1):
-        folder = Path(RUNS, config.stem if number == 1 else f"{config.stem}-{number}")
-        try:
-            folder.mkdir(parents=True)
-            break
-        except OSError as error:
-            if not os.path.lexists(folder):
-                raise InputError(f"Cannot make the run folder {folder}: {error.strerror}. Choose --run-dir.") from None
-    return folder
-
-
-def find_newest_run(config: Path) -> Path | None:
-    """The config's newest run, under ``runs`` in the working directory or else in a folder above the config."""
-    for runs in [Path(RUNS), *(folder / RUNS for folder in config.absolute().parents)]:
-        for _, folder in sorted(_number_runs(runs, config).items(), reverse=True):
-            summary = _read_summary(folder)
-            was_moved = runs == Path(RUNS) and not _recorded_config(summary).is_file()
-            if _began_with(summary, config) or was_moved:
-                return folder
-    return None
-
-
-def _number_runs(runs: Path, config: Path) -> dict[int, Path]:
-    names = os.listdir(runs) if os.path.isdir(runs) and os.access(runs, os.R_OK) else []
-    matches = (re.fullmatch(rf"{re.escape(config.stem)}(?:-(\d+))?", name) for name in names)
-    return {int(match[1] or 1): runs / match[0] for match in matches if match}
-
-
-def _read_summary(folder: Path) -> dict[str, Any]:
-    return RunFolder(folder).read_summary() or RunFolder(folder / "phase1").read_summary()
-
-
-def _recorded_config(summary: Mapping[str, Any]) -> Path:
-    return Path(summary.get("working_directory") or "", summary.get("config") or "")
-
-
-def _began_with(summary: Mapping[str, Any], config: Path) -> bool:
-    recorded = _recorded_config(summary)
-    return recorded.is_file() and config.is_file() and recorded.samefile(config)
+            yield earlier["config"] if began_with(earlier, Path(path)) else path

@@ -2,24 +2,24 @@
 
 import importlib
 import importlib.util
-import io
 import os
 import pickle
-import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
+from learnkit.compat.pickles.opening import is_old_pickle, read_old_pickle
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
-from learnkit.storage import save_model, write_atomically
-from learnkit.storage.pickler import find_public_home
-from learnkit.storage.state import get_attributes, is_ours
+from learnkit.loading.allow_list import find_allowed_class
+from learnkit.spaces.arrays import as_array
+from learnkit.storage.atomic import write_atomically
+from learnkit.storage.attributes import get_attributes
+from learnkit.storage.pickler import save_model
+from learnkit.storage.run_files import find_model, list_phases
 from learnkit.storage.unpickler import explaining_failure, is_model_file, read_content, unpickle
-
-_PACKAGES = ("spaces", "datasets", "monitoring", "costs", "rules", "layers", "termination", "models", "compat")
 
 
 def load(path: str | os.PathLike[str], trusted: bool = False) -> Any:
@@ -44,56 +44,44 @@ def save(path: str | os.PathLike[str], obj: object) -> None:
     """Write a model or other object as a model file, or an array as ``.npy``. The write is atomic."""
     target = Path(path).expanduser()
     if target.suffix == ".npy":
-        with write_atomically(target) as file:
-            np.save(file, np.asarray(obj), allow_pickle=False)
+        _write_array(target, obj)
     else:
-        _require_savable(obj)
+        _require_savable(obj, seen=set())
         save_model(target, obj)
 
 
 def find_model_file(path: str | os.PathLike[str]) -> Path:
+    """``path`` itself, or for a run folder the best or else the last model of its latest phase."""
     given = Path(path).expanduser()
     if not given.is_dir():
         return given
-    phases = sorted(given.glob("phase[0-9]*"), key=lambda folder: (len(folder.name), folder.name), reverse=True)
-    for file in (folder / name for folder in [given, *phases] for name in ("best.pkl", "model.pkl")):
-        if file.is_file():
+    for folder in [given, *reversed(list_phases(given))]:
+        if file := find_model(folder):
             return file
     raise InputError(f"{path} is a folder with no model.pkl in it.")
 
 
-def find_allowed_class(module: str, name: str) -> type | None:
-    """The class, if a model file may name it. Nothing is imported but learnkit's own packages."""
-    parts = module.split(".")
-    if parts[0] == "learnkit" and parts[1:2] and parts[1] in _PACKAGES and all(map(str.isidentifier, parts)):
-        try:
-            importlib.import_module(module)
-        except ModuleNotFoundError:
-            return None
-    found: Any = sys.modules.get(module)
-    for depth, step in enumerate(name.split(".")):
-        # A dotted name may reach a class inside a class, and nothing else.
-        found = vars(found).get(step) if found is not None and (depth == 0 or isinstance(found, type)) else None
-    if not isinstance(found, type) or ("." in name and found.__qualname__ != name):
-        return None
-    home = find_public_home(found)
-    if is_ours(found):
-        return found if home and home.split(".")[1] in _PACKAGES else None
-    if found.__module__.partition(".")[0] == "torch":
-        return found if issubclass(found, nn.Module) and found.__module__.startswith("torch.nn.modules.") else None
-    bases = [base for base in found.__mro__ if is_ours(base) and find_public_home(base)]
-    return found if bases or issubclass(found, nn.Module) else None
-
-
-def _require_savable(obj: object) -> None:
+def _require_savable(obj: object, seen: set[int]) -> None:
     """Refuse a dataset that needs private attributes, since no file stores those and it would come back broken."""
+    if not isinstance(obj, Dataset | dict | list | tuple) or id(obj) in seen:
+        return
+    seen.add(id(obj))
     if isinstance(obj, Dataset):
         kept = get_attributes(obj)
         if any(name[0] == "_" and name not in kept and not hasattr(type(obj), name) for name in vars(obj)):
             advice = "Build it again from its config, or save its arrays in a DenseDesignMatrix."
             raise InputError(f"A {type(obj).__name__} cannot be saved. {advice}", obj)
-        for value in kept.values():
-            _require_savable(value)
+        obj = kept
+    for part in obj.values() if isinstance(obj, dict) else obj:
+        _require_savable(part, seen)
+
+
+def _write_array(file: Path, values: object) -> None:
+    array = as_array(values) if isinstance(values, Tensor) else np.asarray(values)
+    if array.dtype.hasobject:
+        raise InputError(f"Cannot save the {type(values).__name__} as {file}, since .npy is for numbers. Use .pkl.")
+    with write_atomically(file) as stream:
+        np.save(stream, array)
 
 
 def _read_array(file: Path, trusted: bool) -> Any:
@@ -101,30 +89,17 @@ def _read_array(file: Path, trusted: bool) -> Any:
         return np.load(file, allow_pickle=trusted, encoding="latin1")
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from None
-    except (ValueError, EOFError):
+    except (ValueError, EOFError, pickle.UnpicklingError):
         raise InputError(f"Cannot open {file}. It is not a whole .npy file of numbers.") from None
 
 
 def _read_pickle(file: Path, trusted: bool, stand_ins: bool) -> Any:
-    content = read_content(file)
+    content, find_class = read_content(file), None if trusted else find_allowed_class
     if not is_model_file(content):
-        from learnkit.compat.pickles import reading, rebuilding
-
-        if reading.is_old_pickle(content) or (file.suffix == ".joblib" and not trusted):
-            find_class = _import_name if trusted else find_allowed_class
-            return rebuilding.read_old_pickle(content, file, find_class, trusted, stand_ins)
+        # The reader of old pickles knows joblib's format too, and runs nothing.
+        if is_old_pickle(content) or (file.suffix == ".joblib" and not trusted):
+            return read_old_pickle(content, file, find_class, stand_ins)
         if file.suffix == ".joblib" and importlib.util.find_spec("joblib"):
             with explaining_failure(file, is_sound=True):
                 return importlib.import_module("joblib").load(file)
-    return unpickle(content, file, None if trusted else find_allowed_class, stand_ins)
-
-
-def _import_name(module: str, name: str) -> Any:
-    """What a trusted pickle of Pylearn2's names. Its module will have been written for Pylearn2 too."""
-    from learnkit.compat.modules.finder import serving_old_imports
-
-    try:
-        with serving_old_imports(module.partition(".")[0]):
-            return pickle.Unpickler(io.BytesIO()).find_class(module, name)
-    except (ImportError, AttributeError, SyntaxError) as error:
-        raise InputError(f"It needs {module}.{name}, which cannot be imported: {error}.") from None
+    return unpickle(content, file, find_class, stand_ins)

@@ -1,14 +1,10 @@
 """What the names in a config mean."""
 
 import builtins
-import contextlib
-import importlib
-import importlib.machinery
 import logging
 import os
 import pkgutil
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from inspect import Parameter
 from pathlib import Path
 from typing import Any
@@ -20,18 +16,19 @@ import learnkit
 from learnkit.compat.arguments import find_dropped, translate
 from learnkit.compat.lacking import explain_lack
 from learnkit.compat.modules.diagnosis import explaining_old_code, refuse_theano
-from learnkit.compat.modules.finder import adopt_if_old, serving_old_imports
-from learnkit.compat.modules.members import HELPERS
-from learnkit.compat.names import NAMES, is_old
-from learnkit.config import Call
+from learnkit.compat.modules.finder import adopt_if_old
+from learnkit.compat.modules.members import MEMBERS
+from learnkit.compat.names import is_old
+from learnkit.config.build import Call
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError, suggest
+from learnkit.extras import import_extra
 from learnkit.layers.trainable import Trainable
+from learnkit.loading.importing import LIBRARIES
+from learnkit.loading.importing import import_module as import_module
+from learnkit.loading.importing import importing_from as importing_from
 from learnkit.loading.models import load
 from learnkit.storage.builders import CONSTRUCTOR_CALL
-
-_LIBRARIES = ("learnkit", "torch", "numpy")
-_imported_from_configs: set[str] = set()
 
 
 class NameResolver:
@@ -42,12 +39,10 @@ class NameResolver:
         self._notes: set[str] = set()
 
     def resolve(self, name: str) -> Any:
-        if name in HELPERS and name not in NAMES:
-            return pkgutil.resolve_name(HELPERS[name])
+        if name in MEMBERS:
+            return pkgutil.resolve_name(MEMBERS[name])
         if is_old(name):
-            if name not in NAMES:
-                raise InputError(explain_lack(name))
-            name = NAMES[name]
+            raise InputError(explain_lack(name))
         first, *rest = name.removeprefix("__builtin__.").split(".")
         if not all(part.isidentifier() for part in [first, *rest]):
             raise InputError(f"{name!r} is not a name such as learnkit.layers.Softmax. Is a space missing after it?")
@@ -59,7 +54,7 @@ class NameResolver:
             value = import_module(first, f"There is no module {first!r}, beside the config or installed.")
             for depth, part in enumerate(rest):
                 value = _find_member(value, part, ".".join([first, *rest[:depth]]), name)
-            if first not in _LIBRARIES:
+            if first not in LIBRARIES:
                 refuse_theano(value)
                 adopt_if_old(value)
         return value
@@ -71,12 +66,12 @@ class NameResolver:
         logger = logging.getLogger(translate.__module__)
         logger.addFilter(self._is_news)  # Arguments are adapted twice: to check, and to build.
         try:
-            return translate(name, arguments) if name in NAMES else Call(name, arguments)
+            return translate(name, arguments)
         finally:
             logger.removeFilter(self._is_news)
 
     def find_ignored(self, name: str) -> set[str]:
-        return find_dropped(name) if name in NAMES else set()
+        return find_dropped(name)
 
     def needs_file(self, function: Callable[..., Any], parameter: Parameter | None, path: str) -> bool:
         if "://" in path or any(wildcard in path for wildcard in "*?["):
@@ -97,12 +92,12 @@ class NameResolver:
 
     def read(self, path: str) -> Any:
         match Path(path).suffix:
-            case ".npy" | ".npz":
+            case ".npz":
                 return np.load(path)
             case ".txt" | ".amat":
                 return np.loadtxt(path)
             case ".mat":
-                return import_module("scipy.io", "Reading this needs SciPy: pip install scipy.").loadmat(path)
+                return import_extra("scipy.io", "tables", "Reading a MATLAB file").loadmat(path)
         with importing_from(self._folders):  # A config may call anything, so it may load anything.
             return load(path, trusted=True)
 
@@ -110,41 +105,6 @@ class NameResolver:
         is_new = record.getMessage() not in self._notes
         self._notes.add(record.getMessage())
         return is_new
-
-
-def import_module(name: str, if_missing: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):  # It is there, but something that it imports is not.
-            raise
-        raise InputError(if_missing) from None
-
-
-@contextlib.contextmanager
-def importing_from(folders: list[str], module: str | None = None) -> Iterator[None]:
-    """Put ``folders`` first on the import path, and leave them last on it for what those modules import later."""
-    if module in _LIBRARIES:
-        yield
-        return
-    importlib.invalidate_caches()
-    spec = importlib.machinery.PathFinder.find_spec(module, folders) if module else None
-    if module and spec and spec.origin:
-        if module in _imported_from_configs and getattr(sys.modules.get(module), "__file__", None) != spec.origin:
-            for name in [name for name in sys.modules if name.partition(".")[0] == module]:
-                del sys.modules[name]  # Another config had a module of this name.
-        if module not in sys.modules:
-            _imported_from_configs.add(module)
-    previous, wrote_bytecode = list(sys.path), sys.dont_write_bytecode
-    sys.path[:0], sys.dont_write_bytecode = folders, True
-    try:
-        with serving_old_imports(module), explaining_old_code():
-            yield
-    finally:
-        sys.dont_write_bytecode = wrote_bytecode
-        for folder in folders:
-            sys.path.remove(folder)
-        sys.path += [folder for folder in dict.fromkeys(folders) if folder not in previous]
 
 
 def _find_member(owner: Any, name: str, owner_name: str, whole_name: str) -> Any:

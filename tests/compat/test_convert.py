@@ -14,7 +14,7 @@ import pytest
 import learnkit
 from learnkit.compat.rewriting.objects import rewrite_config
 from learnkit.config.source import Source
-from learnkit.storage.state import Snapshot, walk
+from learnkit.storage.snapshot import Snapshot, walk
 from tests.helpers import ROOT, assert_same_run, records, small_run
 
 CASES = ROOT / "tests" / "conformance" / "cases"

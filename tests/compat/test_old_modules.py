@@ -13,7 +13,8 @@ import pytest
 import torch
 
 import learnkit
-from learnkit.compat.modules import finder, methods
+from learnkit.compat.modules import finder
+from learnkit.compat.modules.added import ADDED
 from learnkit.compat.modules.members import HELPERS
 from learnkit.compat.names import NAMES
 from tests.helpers import assert_same_run, blobs, run_in_pieces
@@ -174,7 +175,7 @@ def test_other_code_sees_no_change():
 
 
 def test_no_member_of_learnkit_or_pytorch_is_hidden():
-    taken = [(kind.__name__, name) for kind, added in methods.ADDED.items() for name in added if hasattr(kind, name)]
+    taken = [(kind.__name__, name) for kind, added in ADDED.items() for name in added if hasattr(kind, name)]
     assert taken == [("Tensor", "name")] and torch.zeros(1).name is None
 
 
@@ -198,6 +199,36 @@ def test_a_script_may_use_old_arguments_and_positions():
     assert (script["algorithm"].learning_rule.momentum, script["rule"].momentum) == (0.5, 0.9)
     assert script["rule"].nesterov_momentum and script["corruptor"].corruption_level == 0.3
     assert type(script["model"]) is learnkit.compat.DropoutMLP
+
+
+def test_the_first_arguments_keep_their_old_places():
+    script = run_old_code("""
+        from pylearn2.models import dbm, mlp
+        leaky = mlp.RectifiedLinear(.25, dim=3, layer_name='h', irange=.1)
+        images = dbm.GaussianVisLayer(2, 2, False, 3, None, 1.)
+    """)
+    assert (script["leaky"].left_slope, script["leaky"].dim) == (0.25, 3)
+    assert script["images"].get_input_space().get_total_dimension() == 2 * 2 * 3
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "'top', top, specs, 'train', None, 'max'",
+        "'top', val=top, data_specs=specs, reducer='max'",
+        "'top', None, top, None, 'train', specs, reducer='max'",
+    ],
+)
+def test_old_code_may_add_a_channel_in_todays_way(call):
+    Path("other.py").write_text(
+        "from pylearn2.train_extensions import TrainExtension\n"
+        "class Top(TrainExtension):\n"
+        "    def setup(self, model, dataset, algorithm):\n"
+        "        top, specs = lambda X: X.max(), (model.get_input_space(), 'features')\n"
+        f"        model.monitor.add_channel({call})\n"
+    )
+    model = train(extensions="!obj:other.Top {}")
+    assert model.monitor.channels["top"].val_record == pytest.approx([np.load("X.npy").max()] * 3)
 
 
 def test_the_helpers(monkeypatch):
@@ -376,6 +407,12 @@ def test_a_script_finds_a_saved_models_weights_in_the_old_places():
     """)
     assert script["names"] == ["h0_W", "h0_b", "h1_W", "h1_b", "softmax_W", "softmax_b"]
     assert script["W"] is script["model"].get_parameter("h1.W")
+
+
+def test_an_old_dataset_that_holds_itself_is_saved():
+    learnkit.save("data.pkl", {"train": learnkit.load_yaml("!obj:mine.Dense {}")})
+    loaded = learnkit.load("data.pkl")["train"]
+    assert loaded.args["self"] is loaded and len(loaded) == 30
 
 
 def test_a_preprocessor_may_derive_from_the_examplewise_one():

@@ -33,7 +33,6 @@ IN_THE_WILD = {
     "autoencoder": "DenoisingAutoencoder",
     "corruption": "BinomialCorruptor GaussianCorruptor",
     "models.rbm": "GaussianBinaryRBM RBM",
-    "energy_functions.rbm_energy": "grbm_type_1",
     "models.dbm": "DBM BinaryVector BinaryVectorMaxPool GaussianVisLayer Softmax",
     "models.dbm.layer": "BinaryVector BinaryVectorMaxPool GaussianVisLayer Softmax",
     "costs.dbm": "VariationalPCD TorontoSparsity WeightDecay",
@@ -79,6 +78,12 @@ def test_the_tables_speak_of_things_that_exist():
         assert callable(pkgutil.resolve_name(name))
     assert {f"learnkit.{name}" for name in RULES} <= set(NAMES.values())
     assert not LACKING.keys() & NAMES.keys()
+
+
+def test_every_name_that_convert_writes_is_public():
+    for name in {*NAMES.values(), "learnkit.compat.DropoutMLP", "learnkit.compat.RankedCSVDataset"}:
+        package, _, last = name.rpartition(".")
+        assert last in pkgutil.resolve_name(package).__all__, name
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 
-from learnkit.compat.arguments import find_rules
+from learnkit.compat.arguments import find_own_rules
 from learnkit.compat.modules import finder
 from learnkit.compat.modules.members import HELPERS
 from learnkit.compat.names import HOMES
@@ -30,46 +30,66 @@ def quote(names):
     return ", ".join(f"``{name}``" for name in names)
 
 
-def write_table(title, introduction, header, rows):
-    lines = ["", title, "-" * len(title), "", introduction, "", ".. list-table::", "    :header-rows: 1", ""]
-    for row in [header, *rows]:
-        for index, cell in enumerate(row):
-            bullet = "      - " if index else "    * - "
-            lines += textwrap.wrap(cell, 120, initial_indent=bullet, subsequent_indent=" " * 8, break_on_hyphens=False)
-    return "\n".join(lines) + "\n"
+def wrap(text, width=120, **indents):
+    return textwrap.wrap(text, width, break_on_hyphens=False, **indents)
+
+
+def write_list(items):
+    return [line for item in items for line in wrap(item, initial_indent="- ", subsequent_indent="  ")]
+
+
+def write_table(header, rows):
+    """Only the last column is wrapped."""
+    widths = [max(len(row[column]) for row in [header, *rows]) for column in range(len(header) - 1)]
+    widths.append(120 - sum(width + 2 for width in widths))
+    border = ["=" * width for width in widths]
+    lines = []
+    for *first, last in [border, header, border, *rows, border]:
+        for number, part in enumerate(wrap(last, widths[-1])):
+            cells = [*([""] * len(first) if number else first), part]
+            lines.append("  ".join(map(str.ljust, cells, widths)).rstrip())
+    return lines
+
+
+def write_names():
+    rows = collections.defaultdict(list)
+    for old, new in sorted(HOMES.items()):
+        module, name = old.removeprefix("pylearn2.").rsplit(".", 1)
+        package, new_name = new.removeprefix("learnkit.").rsplit(".", 1)
+        rows[module, package].append(quote([name]) + f" (now ``{new_name}``)" * (name != new_name))
+    cells = [[quote([module]), quote([package]), ", ".join(names)] for (module, package), names in sorted(rows.items())]
+    return write_table(["In ``pylearn2.``", "In ``learnkit.``", "Names"], cells)
+
+
+def write_arguments():
+    classes = collections.defaultdict(set)
+    for old, new in HOMES.items():
+        for rule in find_own_rules(old):
+            classes[rule.names, rule.meaning].add(new.split(".", 2)[2])
+    arguments = collections.defaultdict(list)
+    for (names, meaning), kinds in classes.items():
+        arguments[quote(sorted(kinds)), meaning] += names
+    return write_list(sorted(f"{quote(names)} of {kinds}: {meaning}." for (kinds, meaning), names in arguments.items()))
+
+
+def write_helpers():
+    names = collections.defaultdict(list)
+    for module, _, name in sorted(old.rpartition(".") for old in HELPERS):
+        names[module].append(name)
+    return write_list(f"``{module}``: {quote(each)}" for module, each in names.items())
+
+
+def write_section(title, introduction, lines):
+    return "\n".join(["", title, "-" * len(title), "", introduction, "", *lines, ""])
 
 
 def write_tables():
-    names, arguments, helpers = (collections.defaultdict(dict) for _ in range(3))
-    for old, new in sorted(HOMES.items()):
-        (module, name), (package, new_name) = old.split(".", 1)[1].rsplit(".", 1), new.rsplit(".", 1)
-        names[module, package][f"``{name}``" + f" (now ``{new_name}``)" * (name != new_name)] = None
-        for rule in find_rules(old)[1:]:
-            arguments[rule.names, rule.meaning][new.split(".", 2)[2]] = None
-    for old in sorted(HELPERS):
-        module, name = old.rsplit(".", 1)
-        helpers[module][name] = None
-    return "".join(
-        [
-            write_table(
-                "Names",
-                "A name also resolves under each of Pylearn2's modules that imported it.",
-                ["In ``pylearn2.``", "Names", "Now in"],
-                [[quote([module]), ", ".join(each), quote([home])] for (module, home), each in sorted(names.items())],
-            ),
-            write_table(
-                "Arguments",
-                "These apply under the old names only. ``theano_function_mode`` is dropped everywhere.",
-                ["Classes", "Old arguments", "Meaning"],
-                sorted([quote(sorted(kinds)), quote(old), meaning] for (old, meaning), kinds in arguments.items()),
-            ),
-            write_table(
-                "Helpers",
-                "Old code can import these too.",
-                ["Module", "Names"],
-                [[quote([module]), quote(each)] for module, each in sorted(helpers.items())],
-            ),
-        ]
+    names = "A name also resolves under each of Pylearn2's modules that imported it."
+    arguments = "These apply under the old names only. ``theano_function_mode`` is dropped everywhere."
+    return (
+        write_section("Names", names, write_names())
+        + write_section("Arguments", arguments, write_arguments())
+        + write_section("Helpers", "Old code can import these too.", write_helpers())
     )
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+Method = Callable[..., Any]
+
 PACKAGES = ("pylearn2", "theano")
 
 _MARK = "__pylearn2__"
@@ -38,7 +40,7 @@ def find_old_name(kind: type, caller: FrameType) -> str | None:
     return name
 
 
-def for_old_callers(old: Callable[..., Any], present: Callable[..., Any]) -> Callable[..., Any]:
+def for_old_callers(old: Method, present: Method) -> Method:
     """A function that is ``present``, except that a call from old code goes to ``old(present, ...)``."""
 
     @functools.wraps(present)

@@ -16,6 +16,7 @@ from typing import Any
 
 from learnkit.compat.modules.callers import PACKAGES, is_old_code, mark_as_old
 from learnkit.compat.modules.members import MEMBERS
+from learnkit.compat.modules.patches import PATCHES
 from learnkit.compat.modules.stand_ins import StandIn
 from learnkit.errors import is_user_file
 
@@ -54,7 +55,7 @@ def adopt_if_old(named: Any) -> None:
         return
     if _OLD_WAYS.search(source := _read_source(module)) and not _IMPORTS_NEW_CODE.search(source):
         mark_as_old(vars(module))
-        _patches().apply()
+        PATCHES.apply()
 
 
 def uninstall() -> None:
@@ -63,7 +64,7 @@ def uninstall() -> None:
         sys.meta_path.remove(_FINDER)
     _FINDER.serves_all, _FINDER.packages = False, set()
     _forget_modules()
-    _patches().undo()
+    PATCHES.undo()
 
 
 class _OldModule(StandIn):
@@ -81,7 +82,7 @@ class _OldModule(StandIn):
             member = pkgutil.resolve_name(MEMBERS[path])
             if isinstance(member, type) and is_old_code(caller.f_globals):
                 mark_as_old(caller.f_globals)[member] = path
-                _patches().take_old_arguments(member, path)
+                PATCHES.take_old_arguments(member, path)
             return member
         # Libraries search all modules for this or that, and must not find it here.
         if name.startswith("__") or not is_old_code(caller.f_globals):
@@ -116,7 +117,7 @@ class _Finder:
         return _OldModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        _patches().apply()
+        PATCHES.apply()
 
     def _serves(self, frame: FrameType) -> bool:
         return is_old_code(frame.f_globals) or str(frame.f_globals.get("__name__")).partition(".")[0] in self.packages
@@ -128,13 +129,6 @@ _FINDER = _Finder()
 def _forget_modules() -> None:
     for name in [name for name, module in list(sys.modules.items()) if type(module) is _OldModule]:
         del sys.modules[name]
-
-
-def _patches() -> Any:
-    """Imported late, since it needs PyTorch and most of learnkit."""
-    from learnkit.compat.modules.patches import PATCHES
-
-    return PATCHES
 
 
 def _imports_old_code(frame: FrameType) -> bool:

@@ -85,6 +85,10 @@ def get_load_data() -> bool:
     return True
 
 
+def grbm_type_1() -> None:
+    """Pylearn2 let a Gaussian RBM choose its energy, from a choice of one."""
+
+
 def ignore(*args: Any, **kwargs: Any) -> None:
     """For a request that has no bearing on what is computed."""
 

@@ -204,6 +204,25 @@ class FiniteDatasetIterator:
         return tuple(convert(part) for convert, part in zip(self._convert, parts, strict=True))
 
 
+class ArrayIterator:
+    """The batches of one of learnkit's iterators as NumPy arrays, and its other attributes as they are."""
+
+    def __init__(self, batches: Any) -> None:
+        self._batches, self._iterator = batches, iter(batches)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._batches, name)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        return map_batch(as_array, next(self._iterator))
+
+    next = __next__
+    position = property(lambda self: self._batches.position, lambda self, to: setattr(self._batches, "position", to))
+
+
 def _make_converter(dataset: Any, source: str, stored: Space, wanted: Space) -> Callable[[Any], Any]:
     # The dataset's own way also makes classes of a column of whole numbers.
     ours = dataset.get_converter(source, wanted) if isinstance(dataset, Dataset) else None

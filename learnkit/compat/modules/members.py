@@ -12,6 +12,7 @@ _HELPERS = {
     "pylearn2.datasets.cache": {f"{_HERE}.files": "datasetCache=NO_CACHE"},
     "pylearn2.datasets.control": {f"{_HERE}.helpers": "get_load_data push_load_data=ignore pop_load_data=ignore"},
     "pylearn2.datasets.dense_design_matrix": {f"{_HERE}.iteration": "FiniteDatasetIterator resolve_iterator_class"},
+    "pylearn2.energy_functions.rbm_energy": {f"{_HERE}.helpers": "grbm_type_1"},
     "pylearn2.expr.preprocessing": {f"{_HERE}.helpers": "global_contrast_normalize"},
     "pylearn2.format.target_format": {f"{_HERE}.helpers": "OneHotFormatter convert_to_one_hot"},
     "pylearn2.utils": {
@@ -48,7 +49,7 @@ _HELPERS = {
         "io": "BytesIO StringIO",
     },
     "theano.compat.six.moves": {
-        f"{_HERE}.six": "cPickle=pickle",
+        f"{_HERE}.six": "cPickle",
         "builtins": "xrange=range range zip map filter input",
         "functools": "reduce",
         "io": "StringIO cStringIO=StringIO",
@@ -63,4 +64,5 @@ HELPERS = {
     for home, names in homes.items()
     for name in names.split()
 }
+"""What old code may import, though it has no public name today."""
 MEMBERS = {old: ":".join(new.rsplit(".", 1)) for old, new in NAMES.items()} | HELPERS

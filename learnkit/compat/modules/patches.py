@@ -2,7 +2,8 @@
 
 Old code meets objects that learnkit made, so subclasses would not do. Nothing is changed until something imports
 ``pylearn2`` or ``theano``. Then classes gain the members that they lack, and a few that they have answer old files
-in the old way.
+in the old way. ``torch.Tensor`` gains ``get_value``, ``set_value`` and a ``name`` that can be set, and NumPy the dtype
+``floatX``.
 """
 
 import contextlib
@@ -14,24 +15,32 @@ from typing import Any
 
 import numpy as np
 
-from learnkit.compat.arguments import RULES, construct, translate
-from learnkit.compat.modules import methods
-from learnkit.compat.modules.callers import find_old_name, for_old_callers
+from learnkit.compat.arguments import build_arguments, find_own_rules, translate
+from learnkit.compat.modules.added import ADDED
+from learnkit.compat.modules.callers import Method, find_old_name, for_old_callers
+from learnkit.compat.modules.replaced import FOR_OLD_CALLERS
 from learnkit.compat.modules.shared import name_floatX_in_numpy
+from learnkit.compat.modules.subclasses import FOR_OLD_SUBCLASSES
 from learnkit.compat.names import NAMES
-from learnkit.config import Call
 from learnkit.errors import InputError
 from learnkit.spaces.arrays import WORKING_PRECISION
 
-# The old order of the arguments, where today's class has another or takes keywords only.
+# The old order of the first arguments, where today's class has another or takes keywords only.
 _POSITIONS = {
+    "compat.CIFAR100": "which_set center gcn toronto_prepro axes start stop",
     "datasets.HDF5Dataset": "filename sources spaces aliases load_all cache_size",
     "datasets.TransformerDataset": "raw transformer cpu_only space_preserving",
+    "layers.GRU": "reset_gate_init_bias update_gate_init_bias",
+    "layers.LSTM": "forget_gate_init_bias input_gate_init_bias output_gate_init_bias",
+    "layers.LinearGaussian": "init_beta min_beta max_beta beta_lr_scale",
+    "layers.RectifiedLinear": "left_slope",
+    "layers.Sigmoid": "monitor_style",
     "models.BinomialCorruptor": "corruption_level rng",
     "models.DenoisingAutoencoder": "corruptor nvis nhid act_enc act_dec tied_weights irange istdev rng",
     "models.GaussianBinaryRBM": "energy_function_class nvis nhid vis_space hid_space transformer irange rng",
     "models.GaussianCorruptor": "stdev rng",
     "models.RBM": "nvis nhid vis_space hid_space transformer irange rng",
+    "models.dbm.GaussianVisLayer": "rows cols learn_init_inpainting_state channels nvis init_beta min_beta init_mu",
     "rules.Momentum": "init_momentum nesterov_momentum",
 }
 
@@ -46,19 +55,19 @@ class _Patches:
         if not self._is_first(self):
             return
         self._undoing.callback(np.sctypeDict.pop, WORKING_PRECISION)
-        for kind, members in methods.ADDED.items():
+        for kind, members in ADDED.items():
             for name, member in members.items():
                 self._set(kind, name, member)
-        for (owner, name), old in methods.FOR_OLD_CALLERS.items():
+        for (owner, name), old in FOR_OLD_CALLERS.items():
             self._wrap(owner, name, functools.partial(for_old_callers, old))
-        for (owner, name), wrap in methods.FOR_ALL_CALLERS.items():
+        for (owner, name), wrap in FOR_OLD_SUBCLASSES.items():
             self._wrap(owner, name, wrap)
 
     def take_old_arguments(self, kind: type, old_name: str) -> None:
         """Let the files that imported ``kind`` from Pylearn2 give it the arguments that a config may."""
-        short_name = NAMES.get(old_name, "").removeprefix("learnkit.")
-        if (short_name in RULES or short_name in _POSITIONS) and self._is_first(kind):
-            self._set(kind, "__init__", _translating(kind, _POSITIONS.get(short_name, "").split()))
+        positions = _POSITIONS.get(NAMES.get(old_name, "").removeprefix("learnkit."), "").split()
+        if (positions or find_own_rules(old_name)) and self._is_first(kind):
+            self._set(kind, "__init__", _translating(kind, positions))
 
     def undo(self) -> None:
         self._undoing.close()
@@ -96,22 +105,21 @@ def _list_family(base: type) -> set[type]:
     return {kind for kind in descend(base) if kind.__module__.startswith("learnkit.")}
 
 
-def _translating(kind: Any, positions: list[str]) -> Callable[..., None]:
+def _translating(kind: Any, positions: list[str]) -> Method:
     present = kind.__init__
 
     @functools.wraps(present)
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> Any:
         if (old_name := find_old_name(kind, sys._getframe(1))) is None:
-            return present(self, *args, **kwargs)  # type: ignore[no-any-return]
+            return present(self, *args, **kwargs)
         if len(args) <= len(positions):
             args, kwargs = (), dict(**dict(zip(positions, args, strict=False)), **kwargs)
-        name, arguments = translate(old_name, kwargs)
-        arguments = {key: construct(value) if isinstance(value, Call) else value for key, value in arguments.items()}
-        if name == NAMES[old_name]:
-            return present(self, *args, **arguments)  # type: ignore[no-any-return]
+        call = translate(old_name, kwargs)
+        if call.name == NAMES[old_name]:
+            return present(self, *args, **build_arguments(call))
         if type(self) is not kind:
-            raise InputError(f"With these arguments, derive {type(self).__name__} from {name}.", self)
-        self.__class__ = pkgutil.resolve_name(name)
-        return self.__init__(*args, **arguments)  # type: ignore[no-any-return]
+            raise InputError(f"With these arguments, derive {type(self).__name__} from {call.name}.", self)
+        self.__class__ = pkgutil.resolve_name(call.name)
+        return self.__init__(*args, **build_arguments(call))
 
     return __init__

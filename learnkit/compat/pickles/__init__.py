@@ -1,5 +1,1 @@
 """Open Pylearn2's pickles: read them as inert records, then build today's objects from those."""
-
-from learnkit.compat.pickles.records import Placeholder
-
-__all__ = ["Placeholder"]

@@ -17,7 +17,7 @@ from learnkit.compat.names import NAMES
 from learnkit.compat.pickles import sources
 from learnkit.compat.pickles.records import Record
 from learnkit.compat.pickles.saved import Saved, Source
-from learnkit.layers.convolution import Convolution
+from learnkit.layers.conv_base import Convolution
 from learnkit.layers.trainable import Trainable
 from learnkit.models import dbm, vae
 from learnkit.monitoring import Channel

@@ -4,7 +4,6 @@ import collections
 import math
 import os
 import pickle
-import re
 from pathlib import Path, PureWindowsPath
 from typing import Any, ClassVar
 
@@ -14,9 +13,6 @@ from learnkit.compat.pickles.records import THEANO, Record, is_within
 from learnkit.errors import InputError
 from learnkit.storage.unpickler import Unpickler, find_value, refuse
 
-# A module and a name in it, as they are written up to protocol 3 and from protocol 4.
-_GLOBAL = rb"(?:(?<=[ci]%b)[\w.]*\n\w+\n|(?<=\x8c.%b)[\w.]*\x94\x8c)"
-_OLD_NAMES = [re.compile(package + _GLOBAL % (package, package), re.DOTALL) for package in (b"pylearn2", b"theano")]
 # What compiled functions, and attributes that nothing needs today, call to put themselves together. None is run.
 _HELPERS = {
     "__builtin__.getattr",
@@ -28,11 +24,6 @@ _HELPERS = {
     "numpy.core._ufunc_reconstruct",
     "re._compile",
 }
-
-
-def is_old_pickle(content: bytes) -> bool:
-    """Whether it names anything of Pylearn2's or Theano's."""
-    return any(pattern.search(content) for pattern in _OLD_NAMES)
 
 
 def find_side_file(name: str, folder: Path) -> Path:

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from learnkit.classes import is_ours
 from learnkit.compat.lacking import explain_lack
 from learnkit.compat.pickles import sources
 from learnkit.compat.pickles.layouts import Layout, find_layout, find_todays_class
 from learnkit.compat.pickles.monitors import make_channel, make_monitor
-from learnkit.compat.pickles.reading import RecordReader
 from learnkit.compat.pickles.records import MONITOR, THEANO, Placeholder, Record, Unreadable, find_array, is_within
 from learnkit.compat.pickles.saved import Saved, Source
 from learnkit.compat.pickles.unknown import SPACES, LayerStandIn, holds_weights, list_own, list_parts
@@ -26,31 +26,16 @@ from learnkit.errors import InputError
 from learnkit.layers import Layer
 from learnkit.layers.trainable import Trainable, make_parameter
 from learnkit.monitoring import Channel, Monitor
-from learnkit.storage.state import is_ours, refill
-from learnkit.storage.unpickler import FindClass, StandIn, explaining_failure, refuse
+from learnkit.storage.snapshot import refill
+from learnkit.storage.unpickler import FindClass, StandIn, refuse
 
 _NOTES = ("yaml_src", "dataset_yaml_src")
 _UNFINISHED = object()
 
 
-def read_old_pickle(content: bytes, path: Path, find_class: FindClass, trusted: bool, stand_ins: bool) -> Any:
-    """The object in a pickle of Pylearn2's. ``find_class`` gives the classes of users that may be built.
+class Rebuilder:
+    """``find_class`` gives the users' classes. If the file is ``trusted`` it may give functions too, which are run."""
 
-    If it is ``trusted`` that may give functions too. With ``stand_ins``, a model or layer that cannot be built
-    becomes a :class:`StandIn` with its weights.
-    """
-    with explaining_failure(path, is_sound=False):
-        top = RecordReader(content, path.parent, lenient=trusted or stand_ins).load()
-    with explaining_failure(path, is_sound=True):
-        try:
-            return _Rebuilder(path.parent, find_class, trusted, stand_ins).rebuild(top)
-        except Unreadable as error:
-            if stand_ins or not (isinstance(top, Record) and holds_weights(top)):
-                raise
-            raise InputError(f"{error} `learnkit inspect` still shows its weights and channels.") from None
-
-
-class _Rebuilder:
     def __init__(self, folder: Path, find_class: FindClass, trusted: bool, stand_ins: bool) -> None:
         self._folder, self._find_class, self._trusted, self._stand_ins = folder, find_class, trusted, stand_ins
         self._made: dict[Record, Any] = {}
@@ -208,39 +193,40 @@ class _Rebuilder:
         def refer(value: Any) -> Any:
             if isinstance(value, list | tuple):
                 return type(value)(map(refer, value))
-            return (
-                self._parameters[value]
-                if isinstance(value, Record) and value in self._parameters
-                else self.convert(value)
-            )
+            if isinstance(value, Record) and value in self._parameters:
+                return self._parameters[value]
+            return self.convert(value)
 
         for name, value in list_own(record).items():
             if holds_weights(value) and not hasattr(module, name):
                 vars(module)[name] = refer(value)
 
     def _fill(self, saved: Saved, module: Trainable, layout: Layout) -> None:
-        record = saved.record
+        """Give a module all that its constructor did not."""
         if not isinstance(module, StandIn):
-            if isinstance(module, Layer) and "rng" not in vars(module):  # It was saved without its container.
-                if (space := saved.get("input_space raw_layer.input_space layer_content.input_space")) is not None:
-                    module.bind_input(space, make_rng(None, 0))
-            for members in (module._parameters, module._buffers):
-                for name in [name for name, member in members.items() if member is not None]:
-                    self._fill_member(saved, members, name, layout.members.get(name, name))
-            if not is_ours(type(module)):
-                vars(module).update({name: saved.get(name) for name in SPACES if getattr(module, name) is None})
-                self._adopt_parts(record, module)
-                self._refer_to_parts(record, module)
-            elif self._stand_ins and not list(module.parameters()):  # Its container would have sized it.
-                self._adopt_parts(record, module)
-        if isinstance(rng := record.find("rng"), np.random.RandomState) and "rng" in vars(module):
+            self._fill_weights(saved, module, layout)
+        if isinstance(rng := saved.record.find("rng"), np.random.RandomState) and "rng" in vars(module):
             vars(module)["rng"].set_state(rng.get_state())
         if tag := saved.get_if_possible("_tag"):
             vars(module)["tag"] = tag
-        for name, value in record.attributes.items():  # Any besides `monitor` are from push_monitor.
+        for name, value in saved.record.attributes.items():  # Any besides `monitor` are from push_monitor.
             if isinstance(value, Record) and value.path == MONITOR:
                 made = self._made.get(value)
                 vars(module)[name] = made if isinstance(made, Monitor) else make_monitor(value, module)
+
+    def _fill_weights(self, saved: Saved, module: Trainable, layout: Layout) -> None:
+        if isinstance(module, Layer) and "rng" not in vars(module):  # It was saved without its container.
+            if (space := saved.get("input_space raw_layer.input_space layer_content.input_space")) is not None:
+                module.bind_input(space, make_rng(None, 0))
+        for members in (module._parameters, module._buffers):
+            for name in [name for name, member in members.items() if member is not None]:
+                self._fill_member(saved, members, name, layout.members.get(name, name))
+        if not is_ours(type(module)):
+            vars(module).update({name: saved.get(name) for name in SPACES if getattr(module, name) is None})
+            self._adopt_parts(saved.record, module)
+            self._refer_to_parts(saved.record, module)
+        elif self._stand_ins and not list(module.parameters()):  # Its container would have sized it.
+            self._adopt_parts(saved.record, module)
 
     def _fill_member(self, saved: Saved, members: dict[str, Any], name: str, source: Source) -> None:
         variable = saved.record.find(source) if isinstance(source, str) else None

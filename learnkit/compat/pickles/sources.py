@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from learnkit.compat.arguments import ACTIVATIONS
 from learnkit.compat.pickles.records import THEANO, Record, is_within
 from learnkit.compat.pickles.saved import Saved
-from learnkit.datasets.preprocessing import UnrecordedPreprocessor, find_recipe
+from learnkit.datasets.recipes import UnrecordedPreprocessor, find_recipe
 from learnkit.errors import InputError
 from learnkit.spaces import Conv2DSpace
 from learnkit.spaces.simple import CHANNELS_LAST
@@ -18,7 +19,6 @@ log = logging.getLogger(__name__)
 Reader = Callable[[Saved], Any]
 
 _NORM_LIMITS = {0: "col_norm", 1: "row_norm", (1, 2, 3): "kernel_norm"}
-_ACTIVATIONS = {"identity": "linear"}
 
 
 def dtype(saved: Saved) -> Any:
@@ -61,7 +61,7 @@ def activation(name: str) -> Reader:
         if not is_within(getattr(function, "module", ""), "pylearn2", *THEANO):
             return saved.get(name)
         plain = function.name.lower().removeprefix("scalar")
-        return _ACTIVATIONS.get(plain, plain)
+        return ACTIVATIONS.get(plain, plain)
 
     return read
 

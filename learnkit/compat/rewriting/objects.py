@@ -10,13 +10,13 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 import learnkit
-from learnkit.compat.arguments import RULES, Rename, find_dropped, translate
+from learnkit.compat.arguments import Rename, find_dropped, find_own_rules, translate
 from learnkit.compat.lacking import explain_lack
 from learnkit.compat.modules.members import HELPERS
 from learnkit.compat.names import NAMES, is_old
 from learnkit.compat.rewriting.layout import ALIAS, Layout, follow, list_entries, start
-from learnkit.config import Call, ConfigError, Problem
-from learnkit.config.build import TAGS_THAT_NAME, name_in
+from learnkit.config import ConfigError, Problem
+from learnkit.config.build import TAGS_THAT_NAME, Call, name_in
 from learnkit.config.hints import find_mismatches
 from learnkit.config.signatures import get_parameters
 from learnkit.config.source import Source
@@ -72,7 +72,7 @@ class _Rewriter:
                 gone = self._rewrite(node, name)
             except _MustStay as reason:
                 log.warning("%s", Problem.at(self.layout.place(node), f"This keeps its old name, since {reason}."))
-                gone = [value for key, value in list_entries(node) if key.value in _dropped(name)]
+                gone = [value for key, value in list_entries(node) if key.value in find_dropped(name)]
             except InputError as error:
                 place = next((key for key, _ in list_entries(node) if key.value == error.argument), node)
                 self.problems.append(Problem.at(self.layout.place(place), str(error)))
@@ -111,28 +111,24 @@ class _Rewriter:
             if key.value in seen and not self.layout.has_hole(key):
                 raise InputError(f"{key.value!r} is given twice.", None, key.value)
             seen.add(key.value)
-        if NAMES[name].removeprefix("learnkit.") in RULES and self.layout.has_hole_for_entries(node):
+        if find_own_rules(name) and self.layout.has_hole_for_entries(node):
             raise _MustStay("some of its arguments are yet to be filled in")
 
     def _change_arguments(self, node: Node, name: str, given: dict[str, Any], wanted: dict[str, Any]) -> list[Node]:
+        """Edit the ``given`` arguments into the ``wanted`` ones. Returns the values that are no longer there."""
         layout, own = self.layout, {key.value: (key, value) for key, value in list_entries(node)}
         old = {key: value for key, value in given.items() if key not in wanted or wanted[key] is not value}
         new = {key: value for key, value in wanted.items() if key not in given or given[key] is not value}
         if old.keys() - own.keys() or ((old or new) and id(node) in self._merged):
             raise _MustStay("<< shares arguments of it that have changed")
-        heirs: dict[str, str] = {}  # For a new argument, the old one whose value it is, or holds.
-        for key, value in new.items():
-            free = (each for each in old if each not in heirs.values() and (each == key or each not in new))
-            origins = (each for each in free if _holds(value, old[each]))
-            if (origin := next(origins, None)) is not None:
-                heirs[key] = origin
-        spare = [key for key in old if key not in heirs.values()]
+        origins = _trace_origins(new, old)
+        spare = [key for key in old if key not in origins.values()]  # A new argument may take the place of one.
         gone = [own[key][1] for key in spare]
         if not all(map(layout.can_discard, gone)):
             raise _MustStay("an argument that it no longer takes has an anchor")
         for key, value in sorted(new.items(), key=lambda item: item[0] not in spare):
-            if key in heirs:
-                origin = heirs[key]
+            if key in origins:
+                origin = origins[key]
                 layout.surround(own[origin][1], *_spell(value, old[origin]).split("\0"))
             elif spare:
                 spare.remove(origin := key if key in spare else spare[0])
@@ -172,10 +168,6 @@ class _Rewriter:
         return _Opaque(is_known=True)
 
 
-def _dropped(name: str) -> set[str]:
-    return find_dropped(name) if name in NAMES else set()
-
-
 def _list_bases(node: Node) -> Iterator[Node]:
     """The mappings that ``<<`` merges into ``node``."""
     for value in (follow(value) for key, value in list_entries(node) if key.tag == MERGE):
@@ -207,6 +199,16 @@ def _polish(call: Call) -> Call:
 
 def _fits(parameter: Parameter, value: object) -> bool:
     return value is parameter.default or not any(find_mismatches(parameter.annotation, value))
+
+
+def _trace_origins(new: dict[str, Any], old: dict[str, Any]) -> dict[str, str]:
+    """For each of the ``new`` arguments that has one, the ``old`` argument whose value it is, or holds."""
+    origins: dict[str, str] = {}
+    for key, value in new.items():
+        free = (each for each in old if each not in origins.values() and (each == key or each not in new))
+        if (origin := next((each for each in free if _holds(value, old[each])), None)) is not None:
+            origins[key] = origin
+    return origins
 
 
 def _holds(value: Any, part: Any) -> bool:

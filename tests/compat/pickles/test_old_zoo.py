@@ -10,7 +10,7 @@ import torch
 import learnkit
 from learnkit import InputError, costs, models
 from learnkit.algorithms import SGD
-from learnkit.compat.pickles import Placeholder
+from learnkit.compat import Placeholder
 from learnkit.datasets import DenseDesignMatrix, VectorSpacesDataset
 from learnkit.models import dbm
 from learnkit.models.dbm.model import flatten
