@@ -35,7 +35,6 @@ _BY_NAME: dict[str, Function] = {
     "sin": torch.sin,
     "cos": torch.cos,
 }
-_THEANO_NAMES = {"sqr": "square", "abs_": "abs"}
 
 
 def find_activation(given: Activation, owner: object, argument: str) -> str | Function:
@@ -43,7 +42,6 @@ def find_activation(given: Activation, owner: object, argument: str) -> str | Fu
     if given is None:
         return "linear"
     if isinstance(given, str):
-        given = _THEANO_NAMES.get(given, given)
         if given not in _BY_NAME:
             raise InputError(f"There is no activation {given!r}. {suggest(given, _BY_NAME)}", owner, argument)
         return given

@@ -8,12 +8,10 @@ from torch import nn
 
 import learnkit
 from learnkit import layers
-from learnkit.compat.arguments import adapt_arguments
 from learnkit.costs import MeanBinaryCrossEntropy, MeanSquaredReconstructionError, SumOfCosts
 from learnkit.datasets import DenseDesignMatrix
 from learnkit.errors import InputError
 from learnkit.models import DBM, MLP, VAE, Autoencoder, GaussianBinaryRBM, dbm, vae
-from learnkit.spaces import Conv2DSpace
 from tests.helpers import small_run
 
 BITS = DenseDesignMatrix(X=np.random.RandomState(0).rand(20, 5).round())
@@ -24,37 +22,8 @@ def small_vae():
     return VAE(nvis=5, nhid=2, posterior=vae.DiagonalGaussian(encoder), conditional=vae.BernoulliVector(decoder))
 
 
-def test_old_convolutions_make_one_draw_whatever_include_prob(caplog):
-    given = {"output_channels": 2, "kernel_shape": 2, "irange": 0.1, "include_prob": 0.5}
-    layer = layers.ConvRectifiedLinear(**adapt_arguments("pylearn2.models.mlp.ConvRectifiedLinear", given))
-    layer.bind_input(Conv2DSpace((3, 3), 1), rng := np.random.RandomState(0))
-    reference = np.random.RandomState(0)
-    np.testing.assert_allclose(layer.W.detach(), reference.uniform(-0.1, 0.1, (2, 1, 2, 2)), rtol=1e-6)
-    assert rng.rand() == reference.rand()
-    assert "ignored include_prob" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("name", "given", "kept"),
-    [
-        ("ConvElemwise", {"nonlinearity": layers.TanhConvNonlinearity()}, False),
-        ("ConvElemwise", {"nonlinearity": layers.TanhConvNonlinearity(), "pool_type": "mean"}, True),
-        ("ConvRectifiedLinear", {}, True),
-        ("ConvRectifiedLinear", {"pool_type": None}, False),
-    ],
-)
-def test_old_convolutions_normalise_detectors_only_before_pooling(name, given, kept):
-    adapted = adapt_arguments(f"pylearn2.models.mlp.{name}", {**given, "detector_normalization": torch.tanh})
-    assert ("detector_normalization" in adapted) == kept
-
-
-def test_a_null_seed_of_an_old_autoencoder_is_42():
-    model = Autoencoder(5, 3, **adapt_arguments("pylearn2.models.autoencoder.Autoencoder", {"rng": None}))
-    np.testing.assert_allclose(model.W.detach(), np.random.RandomState(42).uniform(-1e-3, 1e-3, (5, 3)), rtol=1e-6)
-
-
 def test_activations_are_saved_by_name():
-    learnkit.save("model.pkl", model := Autoencoder(5, 3, "sqr", F.leaky_relu, irange=1))
+    learnkit.save("model.pkl", model := Autoencoder(5, 3, "square", F.leaky_relu, irange=1))
     X = torch.tensor(BITS.X, dtype=torch.float32)
     expected = F.leaky_relu((X @ model.W).square() @ model.Wprime)
     torch.testing.assert_close(learnkit.load("model.pkl").reconstruct(X), expected)

@@ -1,3 +1,0 @@
-"""Moved to ``weighted_base``."""
-
-from learnkit.layers.weighted_base import Weighted as Weighted
