@@ -14,7 +14,7 @@ import torch
 
 from learnkit.errors import InputError
 from learnkit.storage.atomic import write_atomically
-from learnkit.storage.snapshot import Omitted, Part, Shared
+from learnkit.storage.snapshot import RESTORED_INTO, Omitted, Part, Shared
 
 FORMAT = 1
 
@@ -69,6 +69,8 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
         )
     if claimed != _checksum(metadata, tensors):
         raise damaged
+    for tensor in tensors.values():
+        vars(tensor)[RESTORED_INTO] = None
     snapshot: dict[str, Any] = _decode(json.loads(metadata["state"]), tensors)
     return snapshot
 
@@ -106,7 +108,7 @@ def _encode(value: Any, path: str, tensors: dict[str, torch.Tensor], seen: dict[
         seen[id(value)] = name, value
         return {"tensor" if isinstance(value, torch.Tensor) else "array": name}
     match value:
-        case np.generic():
+        case np.number() | np.bool_():
             return {"number": [value.dtype.name, inner(value.item(), 0)]}
         case Part():
             return {"part": [value.kind, _encode(value.state, path, tensors, seen)]}

@@ -45,9 +45,8 @@ def save_model(path: str | os.PathLike[str], model: object) -> None:
     try:
         _Pickler(buffer, protocol=4).dump(model)
     except (pickle.PicklingError, TypeError) as error:
-        raise InputError(
-            f"Cannot save {path}: {error}. Classes must be defined at the top level of a module."
-        ) from None
+        advice = "" if isinstance(error, TypeError) else " Define classes and functions at the top level of a module."
+        raise InputError(f"Cannot save {path}: {error}.{advice}") from None
     with write_atomically(path) as file:
         file.write(content := buffer.getbuffer())
         file.write(TRAILER + hashlib.sha256(content).digest())
@@ -87,9 +86,8 @@ class _Pickler(pickle._Pickler):
         if isinstance(value, nn.Module) and CONSTRUCTOR_CALL in vars(value):
             state = {"format": FORMAT, "training": value.training, "state_dict": dict(value.state_dict(keep_vars=True))}
             return restore_module, (type(value), *vars(value)[CONSTRUCTOR_CALL]), state, None, None, restore_members
-        if (isinstance(value, nn.Module) or any(map(is_ours, type(value).__mro__))) and not _pickles_itself(
-            type(value)
-        ):
+        is_known = isinstance(value, nn.Module) or any(map(is_ours, type(value).__mro__))
+        if is_known and not _pickles_itself(type(value)):
             return copyreg.__newobj__, (type(value),), _get_state(value), None, None, restore_object  # type: ignore[attr-defined]
         return NotImplemented
 

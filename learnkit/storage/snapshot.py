@@ -21,13 +21,15 @@ from torch import nn
 from learnkit.classes import has_hidden_state, is_ours
 from learnkit.storage.attributes import get_attributes
 
+RESTORED_INTO = "restored_into"
+"""Where a tensor that was read from a checkpoint notes its new home, so that attributes which shared it do so again."""
 SEQUENCES = (list, tuple, collections.deque)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.number, np.bool_, pathlib.PurePath)
-_UNCHANGING = (type, types.ModuleType, logging.Logger, enum.Enum, range, slice)
-_UNCHANGING_DTYPES = (torch.dtype, torch.device, np.dtype)
+_UNCHANGING = (type, types.ModuleType, logging.Logger, range, slice, torch.dtype, torch.device, np.dtype)
 _CODE = (types.FunctionType, types.BuiltinFunctionType, np.ufunc)
 _CONTAINERS = (collections.Counter, collections.OrderedDict, dict, *SEQUENCES, set, frozenset)
 _ID_OF = "id of "
+
 # How to read and to set each kind of random generator.
 GENERATORS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
     np.random.RandomState: (np.random.RandomState.get_state, np.random.RandomState.set_state),
@@ -63,7 +65,7 @@ class Snapshot:
     """
 
     def __init__(self, shared: Mapping[str, object], ignored: tuple[type, ...] = ()) -> None:
-        self._ignored = (*_UNCHANGING, *_UNCHANGING_DTYPES, *ignored)
+        self._ignored = (*_UNCHANGING, *ignored)
         self._names = {id(value): name for name, value in reversed(list(shared.items()))}
         self._open: dict[int, object] = {}
         self.unsaved: dict[str, str] = {}
@@ -85,7 +87,9 @@ class Snapshot:
     def of(self, value: Any, label: str = "", ours: bool = False) -> Any:
         if type(value) is int and value in self._names:  # State kept under id(parameter).
             return Shared(f"{_ID_OF}{self._names[value]}")
-        if isinstance(value, _PLAIN) and not isinstance(value, enum.Enum):
+        if isinstance(value, enum.Enum):
+            return Part(type(value).__name__, {"member": value.value if isinstance(value, enum.Flag) else value.name})
+        if isinstance(value, _PLAIN):
             return value
         if id(value) in self._names:
             return Shared(self._names[id(value)])

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import enum
 import logging
 import types
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,6 +17,7 @@ from learnkit.precision import place, widen
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.snapshot import (
     GENERATORS,
+    RESTORED_INTO,
     SEQUENCES,
     Omitted,
     Part,
@@ -34,7 +36,7 @@ log = logging.getLogger(__name__)
 class Stateful:
     """Gives a class the default ``state_dict``, which covers its attributes.
 
-    Numbers, text, arrays, tensors, random generators, containers of those and objects made of them
+    Numbers, text, enums, arrays, tensors, random generators, containers of those and objects made of them
     all come back as they were. Override both methods for anything else.
     """
 
@@ -82,16 +84,8 @@ def restore(current: Any, saved: Any, label: str) -> Any:
         return current
     if isinstance(saved, Part):
         return _restore_part(current, saved, label)
-    if isinstance(saved, torch.Tensor) and hasattr(saved, "restored_into"):  # Two attributes were one tensor.
-        return saved.restored_into
-    if isinstance(saved, torch.Tensor) and isinstance(current, torch.Tensor):
-        # A hyperparameter is float32 on Apple's GPUs alone, and others hold on to it.
-        is_widest = saved.ndim == 0 and saved.is_floating_point() and current.dtype == widen(current).dtype
-        if saved.shape == current.shape and (saved.dtype == current.dtype or is_widest):
-            current.detach().copy_(saved.to(current.dtype))
-            vars(saved)["restored_into"] = current
-            return current
-        return place(saved, current.device)
+    if isinstance(saved, torch.Tensor):
+        return _restore_tensor(current, saved)
     if isinstance(saved, np.ndarray) and isinstance(current, np.ndarray) and current.flags.writeable:
         if (saved.shape, saved.dtype) == (current.shape, current.dtype):
             current[...] = saved
@@ -114,6 +108,22 @@ def restore(current: Any, saved: Any, label: str) -> Any:
     return saved
 
 
+def _restore_tensor(current: Any, saved: torch.Tensor) -> Any:
+    home = getattr(saved, RESTORED_INTO, None)
+    if home is not None and home is not current:
+        return home
+    if not isinstance(current, torch.Tensor):
+        return saved
+    # A hyperparameter is float32 on Apple's GPUs alone, and others hold on to it.
+    is_widest = saved.ndim == 0 and saved.is_floating_point() and current.dtype == widen(current).dtype
+    if saved.shape != current.shape or not (saved.dtype == current.dtype or is_widest):
+        return place(saved, current.device)
+    current.detach().copy_(saved.to(current.dtype))
+    if hasattr(saved, RESTORED_INTO):
+        setattr(saved, RESTORED_INTO, current)
+    return current
+
+
 def _restore_part(current: Any, saved: Part, label: str) -> Any:
     instance = current.__self__ if isinstance(current, types.MethodType) else current
     if saved.kind == "list" and isinstance(current, SEQUENCES):
@@ -124,6 +134,10 @@ def _restore_part(current: Any, saved: Part, label: str) -> Any:
         return _put_items(current, items, current)
     if type(instance).__name__ != saved.kind:
         _report_lost(label)
+    elif isinstance(instance, enum.Flag):
+        return type(instance)(saved.state["member"])
+    elif isinstance(instance, enum.Enum):
+        return type(instance).__members__.get(saved.state["member"], current)
     elif type(instance) in GENERATORS:
         GENERATORS[type(instance)][1](instance, saved.state["state"])
     elif isinstance(instance, nn.Module):

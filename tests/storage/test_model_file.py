@@ -144,7 +144,7 @@ def test_what_cannot_be_pickled_is_named(caplog):
     model.h0.transform = lambda x: x
     learnkit.save("a.pkl", model)
     assert "Tanh.transform cannot be saved" in caplog.text
-    with pytest.raises(InputError, match=r"Cannot save b\.pkl.*Local"):
+    with pytest.raises(InputError, match=r"Cannot save b\.pkl.*Local.*top level"):
         learnkit.save("b.pkl", Local())
     assert os.listdir() == ["a.pkl"]
 
@@ -277,6 +277,11 @@ def test_a_checkpoint_keeps_every_kind_of_value():
     write_checkpoint("a.safetensors", snapshot)
     snapshot["arrays"] = (np.arange(3, dtype="u4"), *snapshot["arrays"][1:])
     assert describe(read_checkpoint("a.safetensors")) == describe(snapshot)
+
+
+def test_numpys_own_texts_come_back_from_a_checkpoint():
+    write_checkpoint("a.safetensors", {"names": [*np.array(["cat"]), *np.array([b"dog"])]})
+    assert read_checkpoint("a.safetensors") == {"names": ["cat", b"dog"]}
 
 
 def test_a_write_that_runs_out_of_room_leaves_the_previous_file(monkeypatch):
