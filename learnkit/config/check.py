@@ -110,7 +110,7 @@ class Checker:
                 return {self._evaluate(key): self._evaluate(value) for key, value in pairs(node)}
         raise unknown_tag(node)
 
-    def _check_call(self, node: Node, name: str, function: Any) -> "Unbuilt":
+    def _check_call(self, node: Node, name: str, function: Any) -> Unbuilt:
         short_name = name.rpartition(".")[2]
         if not callable(function):
             raise error_at(node, f"{name} cannot be called. For the thing itself, write !import '{name}'.")
@@ -135,7 +135,7 @@ class Checker:
         if (call := self._adapt(node, name, written)) is not None:
             self._check_keywords(node, call, is_whole, self._resolver.is_old(name))
 
-    def _check_keywords(self, node: Node, call: Call, is_whole: bool, is_old: bool) -> "Unbuilt":
+    def _check_keywords(self, node: Node, call: Call, is_whole: bool, is_old: bool) -> Unbuilt:
         function, given = self._resolver.resolve(call.name), entries(node)
         short_name, (parameters, _) = call.name.rpartition(".")[2], get_parameters(function)
         for key, message in find_argument_problems(function, short_name, call.arguments):

@@ -7,11 +7,13 @@ import collections.abc as abc
 import enum
 import functools
 import inspect
+import itertools
 import os
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from learnkit.arguments import explain, get_options, show
+from learnkit.classes import is_ours
 
 _SCALARS = (bool, int, float, str, type(None))
 _OUT_OF_RANGE = ("greater_than", "less_than")
@@ -22,8 +24,7 @@ class Unbuilt:
 
     def __init__(self, kind: type | None = None) -> None:
         # Others' classes may do the job of one without inheriting from it.
-        is_ours = kind is not None and any(base.__module__.startswith("learnkit.") for base in kind.__mro__)
-        self.kind = kind if is_ours else None
+        self.kind = kind if kind is not None and any(map(is_ours, kind.__mro__)) else None
 
     def __repr__(self) -> str:
         return f"an object of the class {self.kind.__name__}" if self.kind else "an object"
@@ -49,11 +50,19 @@ def find_mismatches(hint: Any, value: Any, is_old: bool = False) -> Iterator[Mis
 
 
 def conform(hint: Any, value: Any) -> Any:
-    """``value``, as an integer if it is a whole number such as ``1e3`` and the hint wants no float."""
-    if isinstance(value, float) and value.is_integer():
-        kinds = [_strip(option) for option in get_options(hint)]
-        return int(value) if int in kinds and float not in kinds else value
-    return value
+    """``value``, with an integer for each whole number such as ``1e3`` where the hint wants no float."""
+    kinds = [_strip(option) for option in get_options(hint)]
+    if isinstance(value, float):
+        return int(value) if value.is_integer() and int in kinds and float not in kinds else value
+    if type(value) not in (list, tuple, dict):
+        return value
+    kind = next((kind for kind in kinds if _has_shape(kind, value, is_old=False)), None)
+    items = {step: new for step, inner, old in _list_items(kind, value) if (new := conform(inner, old)) is not old}
+    if not items:
+        return value
+    if isinstance(value, dict):
+        return value | items
+    return type(value)(items.get(index, item) for index, item in enumerate(value))
 
 
 def _strip(hint: Any) -> Any:
@@ -83,7 +92,7 @@ def _has_shape(hint: Any, value: Any, is_old: bool) -> bool:
         return not isinstance(value, str | dict | None)
     if isinstance(value, list | tuple) and origin in (list, tuple, set, frozenset):
         return True
-    kind = value.kind or object if isinstance(value, Unbuilt) else type(value)
+    kind = (value.kind or object) if isinstance(value, Unbuilt) else type(value)
     if origin in (int, float):  # NumPy's numbers, for instance.
         return hasattr(kind, "__float__")
     try:
@@ -93,28 +102,35 @@ def _has_shape(hint: Any, value: Any, is_old: bool) -> bool:
 
 
 def _look_inside(hint: Any, value: Any, is_old: bool) -> Iterator[Mismatch]:
-    origin, parts = get_origin(hint), get_args(hint)
-    items: abc.Iterable[tuple[Any, Any, Any]] = ()
-    if origin is Annotated:
+    parts = get_args(hint)
+    if get_origin(hint) is Annotated:
         yield from find_mismatches(parts[0], value, is_old)
         if value is not None and not isinstance(value, Unbuilt):
             yield from _check_constraints(hint, value)
-    elif not isinstance(origin, type):
-        return
-    elif isinstance(value, dict) and issubclass(origin, abc.Mapping) and len(parts) == 2:
-        for key in value:
-            yield from (Mismatch((key,), f"has a key that {each.problem}") for each in find_mismatches(parts[0], key))
-        items = ((key, parts[1], item) for key, item in value.items())
-    elif isinstance(value, list | tuple) and origin is tuple and parts and parts[-1] is not ...:
-        if len(parts) != len(value):
-            yield Mismatch((), explain(hint, value))
-        items = zip(range(len(value)), parts, value, strict=False)
-    elif (
-        isinstance(value, list | tuple) and issubclass(origin, abc.Iterable) and origin.__module__ != "numpy" and parts
-    ):
-        items = ((index, parts[0], item) for index, item in enumerate(value))
-    for step, item_hint, item in items:
-        yield from (Mismatch((step, *steps), problem) for steps, problem in find_mismatches(item_hint, item, is_old))
+    elif _is_fixed_tuple(hint) and isinstance(value, list | tuple) and len(parts) != len(value):
+        yield Mismatch((), explain(hint, value))
+    for step, item_hint, item in _list_items(hint, value):
+        if isinstance(value, dict):
+            for _, problem in find_mismatches(parts[0], step):
+                yield Mismatch((step,), f"has a key that {problem}")
+        for steps, problem in find_mismatches(item_hint, item, is_old):
+            yield Mismatch((step, *steps), problem)
+
+
+def _list_items(hint: Any, value: Any) -> abc.Iterable[tuple[Any, Any, Any]]:
+    """The key or index, the hint and the value of each item that ``hint`` says something about."""
+    origin, parts = get_origin(hint), get_args(hint)
+    if not (isinstance(origin, type) and parts):
+        return ()
+    if isinstance(value, dict) and issubclass(origin, abc.Mapping) and len(parts) == 2:
+        return ((key, parts[1], item) for key, item in value.items())
+    if isinstance(value, list | tuple) and issubclass(origin, abc.Iterable) and origin.__module__ != "numpy":
+        return zip(itertools.count(), parts if _is_fixed_tuple(hint) else itertools.repeat(parts[0]), value)
+    return ()
+
+
+def _is_fixed_tuple(hint: Any) -> bool:
+    return get_origin(hint) is tuple and bool(parts := get_args(hint)) and parts[-1] is not ...
 
 
 def _check_constraints(hint: Any, value: Any) -> Iterator[Mismatch]:

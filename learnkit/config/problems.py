@@ -13,7 +13,10 @@ _LONGEST_EXCERPT = 200
 
 
 class Problem(NamedTuple):
-    """One mistake. ``line`` and ``column`` count from 1, and are 0 for a value from the command line."""
+    """One mistake. ``line`` and ``column`` count from 1, and are 0 for a value from the command line.
+
+    ``source_line`` is that line of the ``file``, unless it is too long to show.
+    """
 
     file: str
     line: int

@@ -32,18 +32,7 @@ def fill_holes(source: Source, variables: Mapping[str, str], problems: list[Prob
         yield from _fill_braces(source, variables, problems)
         return
     for hole in holes:
-        try:
-            yield Edit(
-                *hole.span(), _format(hole, _fill_value(hole["name"], variables, problems)) if hole["name"] else "%"
-            )
-            continue
-        except KeyError:
-            message = f"Fill {hole[0]} with --var {hole['name']}=VALUE."
-        except ValueError:
-            number = "whole number" if hole["code"] in "di" else "number"
-            message = f"{hole[0]} needs a {number}, but is given {variables[hole['name']]!r}."
-        problems.append(Problem.at(Place(source, hole.start()), message))
-        yield Edit(*hole.span(), UNFILLED)
+        yield Edit(*hole.span(), _fill_hole(hole, Place(source, hole.start()), variables, problems))
 
 
 def expand(
@@ -82,10 +71,21 @@ def _fill_braces(source: Source, variables: Mapping[str, str], problems: list[Pr
             yield Edit(*hole.span(), UNFILLED if name else hole[0][0])
 
 
-def _fill_value(name: str, variables: Mapping[str, str], problems: list[Problem]) -> str:
-    source = Source(variables[name], f"--var {name}")
+def _fill_hole(hole: re.Match[str], place: Place, variables: Mapping[str, str], problems: list[Problem]) -> str:
+    if (name := hole["name"]) is None:
+        return "%"
+    if name not in variables:
+        problems.append(Problem.at(place, f"Fill {hole[0]} with --var {name}=VALUE."))
+        return UNFILLED
+    given = Source(variables[name], f"--var {name}")
     others = {key: value for key, value in variables.items() if key != name}  # So that it cannot hold itself.
-    return Draft(source, list(fill_holes(source, others, problems))).text
+    value = Draft(given, list(fill_holes(given, others, problems))).text
+    try:
+        return _format(hole, value)
+    except ValueError:
+        number = "whole number" if hole["code"] in "di" else "number"
+        problems.append(Problem.at(place, f"{hole[0]} needs a {number}, but is given {variables[name]!r}."))
+        return UNFILLED
 
 
 def _format(hole: re.Match[str], value: str) -> str:

@@ -215,6 +215,15 @@ def test_a_whole_number_written_as_a_float_reaches_the_class_as_an_integer():
     assert repr((layer.dim, layer.irange)) == "(100, 1.0)"
 
 
+def test_so_does_one_in_a_list_or_a_mapping():
+    Path("echoes.py").write_text(
+        "def echo(sizes: list[int] | None, pair: tuple[int, float], named: dict[str, list[int]], free: list):\n"
+        "    return sizes, pair, named, free\n"
+    )
+    echoed = load_yaml("!obj:echoes.echo {sizes: [1e2, 3], pair: [1e1, 1e1], named: {a: [2.0]}, free: [1e1]}")
+    assert repr(echoed) == "([100, 3], [10, 10.0], {'a': [2]}, [10.0])"
+
+
 def test_python_and_yaml_get_the_same_words():
     with pytest.raises(InputError) as caught:
         Tanh(dim=0)
