@@ -190,9 +190,8 @@ class ShuffleAndSplit(Preprocessor):
     @checked
     def __init__(self, seed: Seed, start: Natural, stop: Natural) -> None:
         if stop <= start:
-            raise InputError(
-                f"ShuffleAndSplit's stop must be above its start, {start}, but it is {stop}.", self, "stop"
-            )
+            message = f"ShuffleAndSplit's stop must be above its start, {start}, but it is {stop}."
+            raise InputError(message, self, "stop")
         self.seed, self.start, self.stop = seed, start, stop
 
     def transform(self, X: np.ndarray) -> np.ndarray:
@@ -206,8 +205,7 @@ class ShuffleAndSplit(Preprocessor):
             raise InputError(f"ShuffleAndSplit cannot start at example {self.start} of {count}.", self, "start")
         if self.stop > count:
             log.warning("ShuffleAndSplit's stop is %d, but there are only %d examples.", self.stop, count)
-        rows = shuffle_by_swaps(count, self.seed)[self.start : self.stop]
-        dataset.keep_examples(rows)
+        dataset.keep_examples(shuffle_by_swaps(count, self.seed)[self.start : self.stop])
 
     def get_recipe(self) -> None:
         return None
@@ -230,12 +228,12 @@ def as_floats(X: Any) -> np.ndarray:
 
 
 def _average(X: Array, axis: int | None, function: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
-    """The mean of ``function`` of the rows, taken a block at a time."""
+    """The mean of ``function`` of the rows, taken a block at a time. A long sum in float32 would drift."""
     if len(X) == 0:
         raise InputError("A preprocessor cannot be fitted to a dataset with no examples.")
-    totals = [function(as_floats(block)).sum(axis) for block in iterate_blocks(X)]
+    totals = [function(as_floats(block)).sum(axis, np.float64) for block in iterate_blocks(X)]
     count = len(X) if axis == 0 else len(X) * X.shape[1]
-    return np.asarray(np.sum(totals, axis=0, dtype=np.float64) / count, dtype=totals[0].dtype)
+    return np.asarray(sum(totals) / count, dtype=as_floats(X[:1]).dtype)
 
 
 # Moved: these are imported from here for a little longer.

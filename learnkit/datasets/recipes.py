@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 
 class AppliesToDataset(Protocol):
+    """All that is asked of a preprocessor."""
+
     def apply(self, dataset: Any, can_fit: bool = False) -> None: ...
 
 
@@ -81,6 +83,11 @@ class Pipeline(Preprocessor):
         self.items: list[Any] = list(items or ())
         for item in self.items:
             _require_preprocessor(item, self, "items")
+
+    def fit(self, X: Array) -> None:
+        for item in self.items:
+            item.fit(X)
+            X = map_rows(X, item.transform)
 
     def transform(self, X: np.ndarray) -> np.ndarray:
         for item in self.items:

@@ -110,6 +110,18 @@ def test_zeros_stay_zeros(preprocessor):
     assert not DenseDesignMatrix(np.zeros((3, 2)), preprocessor=preprocessor, fit_preprocessor=True).X.any()
 
 
+def test_a_million_rows_in_single_precision_are_standardised():
+    tall = (1000 + np.random.RandomState(0).randn(10**6, 2)).astype(np.float32)
+    scaled = DenseDesignMatrix(tall, preprocessor=Standardize(), fit_preprocessor=True).X.astype(np.float64)
+    np.testing.assert_allclose([scaled.mean(0), scaled.std(0)], [[0, 0], [1, 1]], atol=1e-3)
+
+
+def test_a_pipeline_can_be_fitted_without_a_dataset():
+    make, expected = CASES["pipeline"]
+    (pipeline := make()).fit(X)
+    np.testing.assert_allclose(pipeline.transform(X), expected, atol=1e-10)
+
+
 def test_zca_can_be_undone_and_refuses_what_it_cannot_whiten():
     dataset = DenseDesignMatrix(X, preprocessor=(zca := ZCA()), fit_preprocessor=True)
     np.testing.assert_allclose(zca.inverse(dataset.X), X)
