@@ -1,8 +1,9 @@
 """Hold out part of any dataset: at random, by class, by group or in time order."""
 
+import contextlib
 import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -15,12 +16,12 @@ from learnkit.datasets.hdf5 import ArraysInFile
 from learnkit.datasets.partition import ByGroup, ByStratum, InOrder
 from learnkit.datasets.recipes import AppliesToDataset, run_preprocessor
 from learnkit.datasets.resident import Storage
+from learnkit.datasets.strata import find_strata, read_pieces
 from learnkit.datasets.tables.dataset import TableDataset
 from learnkit.datasets.text import Vocabulary
 from learnkit.datasets.vector_spaces import VectorSpacesDataset
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
-from learnkit.spaces import IndexSpace
 from learnkit.spaces.arrays import as_array
 
 log = logging.getLogger(__name__)
@@ -62,7 +63,7 @@ class Split(Subset):
         valid: The share of the examples to hold out for validation.
         test: The share to hold out for testing.
         stratify: Give each part the same mix of targets, or of the column or source with this name. By default
-            that is done if the targets are classes.
+            that is done if the targets are classes. Other numbers are put in up to ten bands.
         group_by: A column, a source or a value for each example. No group is divided between parts, and a
             table does not learn from that column unless its ``features`` name it.
         order_by: A column, a source or a value for each example, or ``True`` for the order of the rows. The
@@ -105,15 +106,8 @@ class Split(Subset):
         ways = {"stratify": stratify or None, "group_by": group_by, "order_by": order_by}
         if len(chosen := [name for name, value in ways.items() if value is not None]) > 1:
             raise InputError(f"Split by one of {' and '.join(chosen)}, not both.", self, chosen[1])
-        shares, rng = np.array([1 - valid - test, valid, test]), make_rng(seed, 0)
-        way: InOrder | ByStratum
-        if order_by is not None:
-            way = InOrder(np.arange(size) if order_by is True else self._read_keys(dataset, order_by, "order_by"))
-        elif group_by is not None:
-            names, groups = np.unique(self._read_keys(dataset, group_by, "group_by"), return_inverse=True)
-            way = ByGroup(rng.permutation(len(names))[groups])
-        else:
-            way = ByStratum(self._find_strata(dataset, stratify), rng)
+        shares = np.array([1 - valid - test, valid, test])
+        way = self._choose_way(dataset, stratify, group_by, order_by, make_rng(seed, 0))
         parts = way.divide(np.arange(size), shares)
         if folds:
             parts = self._hold_out_fold(way, parts, folds, fold, valid / (1 - test))
@@ -133,6 +127,19 @@ class Split(Subset):
             advice = "folds, such as folds: 5" if which_set == "fold" else f"a share, such as {which_set}: 0.1"
             raise InputError(f"The Split has no {which_set} part. Give it {advice}.", self)
         return self._positions[which_set]
+
+    def _choose_way(
+        self, dataset: Dataset, stratify: bool | str | None, group_by: Any, order_by: Any, rng: np.random.RandomState
+    ) -> InOrder | ByStratum:
+        if order_by is True:
+            return InOrder(np.arange(len(dataset)))
+        if order_by is not None:
+            return InOrder(self._read_keys(dataset, order_by, "order_by"))
+        if group_by is not None:
+            names, groups = np.unique(self._read_keys(dataset, group_by, "group_by"), return_inverse=True)
+            return ByGroup(rng.permutation(len(names))[groups])
+        with self._taking_blame("stratify"):
+            return ByStratum(find_strata(dataset, stratify), rng)
 
     def _hold_out_fold(
         self, way: InOrder | ByStratum, parts: np.ndarray, folds: int, fold: int, valid: float
@@ -173,37 +180,30 @@ class Split(Subset):
             return {name: Subset(dataset, rows) for name, rows in self._positions.items()}
         return {name: Subset(whole, np.arange(len(whole))) for name, whole in wholes.items()}
 
-    def _find_strata(self, dataset: Dataset, stratify: bool | str | None) -> np.ndarray:
-        keys = None
-        if isinstance(stratify, str):
-            keys = self._read_keys(dataset, stratify, "stratify")
-        elif stratify or stratify is None:
-            keys = _read_targets(dataset, with_values=bool(stratify))
-            if keys is None and stratify:
-                raise InputError("To stratify, a dataset needs one class or value for each example.", self, "stratify")
-        if keys is None:
-            return np.zeros(len(dataset), np.int64)
-        if keys.dtype.kind == "f":  # Values are put in bands, from low to high.
-            bands = np.linspace(0, 1, min(10, len(keys) // 10) + 1)[1:-1]
-            keys = np.searchsorted(np.nanquantile(keys, bands), keys)
-        return np.unique(keys, return_inverse=True)[1]
-
     def _read_keys(self, dataset: Dataset, given: Any, argument: str) -> np.ndarray:
-        try:
+        import pandas as pd
+
+        with self._taking_blame(argument):
             if not isinstance(given, str):
                 keys = as_array(given)
             elif isinstance(dataset, TableDataset):
                 keys = dataset.read_column(given, ordered=argument == "order_by")
             else:
-                keys = _read_source(dataset, given)
+                keys = np.concatenate(list(read_pieces(dataset, given)))
+            if keys.shape not in ((size := len(dataset),), (size, 1)):
+                needed = f"a name, or one value for each of {size:,} examples"
+                raise InputError(f"{argument} needs {needed}, not shape {keys.shape}.")
+            keys = keys.ravel()
+            if (gaps := np.flatnonzero(pd.isna(keys))).size:
+                raise InputError(f"{argument} has no value for example {gaps[0]}.")
+        return keys
+
+    @contextlib.contextmanager
+    def _taking_blame(self, argument: str) -> Iterator[None]:
+        try:
+            yield
         except InputError as error:
             raise (error if error.argument else InputError(str(error), self, argument)) from None
-        if keys.shape not in ((len(dataset),), (len(dataset), 1)):
-            message = (
-                f"{argument} needs a name, or one value for each of {len(dataset):,} examples, not shape {keys.shape}."
-            )
-            raise InputError(message, self, argument)
-        return keys.ravel()
 
 
 class HeldOut(Subset):
@@ -215,27 +215,3 @@ class HeldOut(Subset):
             raise InputError(f"HeldOut needs a Split, not a {type(split).__name__}.", self, "split")
         split.get_rows(which_set)
         super().__init__(split._parts[which_set].raw, split._parts[which_set].rows)
-
-
-def _read_source(dataset: Dataset, source: str) -> np.ndarray:
-    stored = dataset.get_space(source)
-    pieces = np.array_split(np.arange(len(dataset)), len(dataset) * stored.get_total_dimension() // 2**22 + 1)
-    return np.concatenate([as_array(dataset.get([source], rows)[0]) for rows in pieces])
-
-
-def _read_targets(dataset: Dataset, with_values: bool) -> np.ndarray | None:
-    """The class of each example, if there are classes; else ``with_values`` its one target, as a float."""
-    if isinstance(dataset, TableDataset):
-        keys = dataset.read_targets()
-    elif not dataset.has_targets():
-        return None
-    else:
-        targets = _read_source(dataset, "targets").reshape(len(dataset), -1)
-        if targets.shape[1] > 1:
-            is_one_hot = np.isin(targets, (0, 1)).all() and (targets.sum(1) == 1).all()
-            return targets.argmax(1) if is_one_hot else None
-        are_labels = isinstance(dataset.get_label_space("targets"), IndexSpace)
-        # Counts and prices are whole numbers too, but few of them recur.
-        are_labels = are_labels and len(np.unique(targets)) <= len(targets) / 5
-        keys = targets.ravel().astype(np.int64 if are_labels else np.float64)
-    return keys if keys is not None and (with_values or keys.dtype.kind != "f") else None

@@ -4,9 +4,18 @@ import pandas as pd
 import pytest
 
 from learnkit import InputError
-from learnkit.datasets import DenseDesignMatrix, Digits, HeldOut, Split, TableDataset, VectorSpacesDataset
-from learnkit.datasets.hdf5 import HDF5Dataset
-from learnkit.datasets.preprocessing import RemoveMean
+from learnkit.datasets import (
+    DenseDesignMatrix,
+    Digits,
+    HDF5Dataset,
+    HeldOut,
+    RemoveMean,
+    Split,
+    TableDataset,
+    TextDataset,
+    VectorSpacesDataset,
+    strata,
+)
 from learnkit.spaces import CompositeSpace, IndexSpace, VectorSpace
 
 LABELS = np.repeat([0, 1, 2], [70, 20, 10])
@@ -46,6 +55,32 @@ def test_classes_keep_their_shares(kind, seed):
 def test_values_are_stratified_in_bands_and_a_lone_class_trains():
     assert np.bincount(Split(numbered(NUMBERS / 7), stratify=True).get_rows("valid") // 10).tolist() == [2] * 10
     assert 99 in Split(numbered(np.arange(100) // 99), 0.9).get_rows()
+
+
+def test_a_column_of_values_is_stratified_in_bands_and_one_of_codes_is_not():
+    table = TableDataset(pd.DataFrame({"price": NUMBERS.ravel() / 7, "shop": np.arange(100) % 20, "y": LABELS}), "y")
+    assert np.bincount(Split(table, stratify="price").get_rows("valid") // 10).tolist() == [2] * 10
+    assert np.bincount(Split(table, stratify="shop").get_rows("valid") % 20).tolist() == [1] * 20
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_rare_class_that_is_no_label_keeps_its_share(seed):
+    signs = np.repeat([-1.0, 1.0], [5, 95])
+    assert (signs[Split(numbered(signs), stratify=True, seed=seed).get_rows("valid")] < 0).sum() == 1
+
+
+def test_declared_classes_are_stratified_however_small():
+    dataset = DenseDesignMatrix(X=NUMBERS, y=np.arange(100) // 4, y_labels=25)
+    assert (Split(dataset, 0.25).get_rows("valid") // 4).tolist() == list(range(25))
+
+
+def test_targets_are_read_in_pieces_and_those_of_sequences_not_at_all(monkeypatch):
+    monkeypatch.setattr(strata, "_PIECE_NUMBERS", 16)
+    assert np.bincount(LABELS[Split(numbered(np.eye(3)[LABELS])).get_rows("valid")]).tolist() == [14, 4, 2]
+    text = TextDataset(text="abcde" * 60 + "a", sequence_length=3)
+    assert len(Split(text)) == 80
+    with pytest.raises(InputError, match="no one value for each example"):
+        Split(text, group_by="targets")
 
 
 def test_no_group_is_divided():
@@ -94,6 +129,8 @@ def test_images_stay_images():
         ({"valid": 0.001}, "too few examples"),
         ({"group_by": [0] * 100}, "too few different values"),
         ({"group_by": [0, 1]}, "one value for each of 100"),
+        ({"group_by": ["a", "b", None, "c"] * 25}, "group_by has no value for example 2"),
+        ({"order_by": [0, np.nan] * 50}, "order_by has no value for example 1"),
         ({"group_by": "target"}, "Did you mean 'targets'"),
         ({"stratify": True, "order_by": True}, "not both"),
     ],

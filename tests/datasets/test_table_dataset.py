@@ -102,6 +102,13 @@ def test_a_monitoring_table_takes_the_training_encodings(caplog):
     assert "column 'city': 1 row had a category unseen" in caplog.text
 
 
+def test_a_monitoring_table_takes_the_training_tables_gaps():
+    training = TableDataset(pd.DataFrame({"a": [1, -1, 3, 5], "y": list("pqpq")}), "y", missing_values=[-1])
+    monitored = TableDataset(pd.DataFrame({"a": [-1], "y": ["p"]}), "y")
+    monitored.follow(training)
+    assert monitored.X.tolist() == [[0, 1]]
+
+
 def test_a_split_fits_on_its_training_rows_alone():
     frame = people().assign(age=np.arange(40.0), city=["Oslo", "Rome"] * 15 + ["Paris"] * 10)
     split = Split(TableDataset(frame, "label"), 0.25, order_by="age")

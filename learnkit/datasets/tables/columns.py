@@ -1,4 +1,8 @@
-"""How one column becomes numbers. Each encoding is fitted on the training rows, and holds plain values only."""
+"""How one column becomes numbers. Each encoding is fitted on the training rows, and holds plain values only.
+
+The classes are public for their attributes, which model files hold. ``fit`` and ``encode`` take a table and the
+column's name as that table spells it, and ``encode`` gives a row of inputs for each of its rows.
+"""
 
 import collections
 import logging
@@ -15,12 +19,12 @@ log = logging.getLogger(__name__)
 Surprises = collections.Counter[tuple[str, str]]
 """For a column and something that training did not prepare for, the number of rows that had it."""
 
-MOST_CATEGORIES = 200
+_MOST_CATEGORIES = 200
 _CYCLES = {"day": 1.0, "week": 7.0, "year": 365.2425}
 
 
 class NumberColumn:
-    """Numbers, less their ``mean`` and over their ``scale``.
+    """What a :class:`TableRecipe` keeps for the column ``name``: numbers, less their ``mean`` and over their ``scale``.
 
     A gap gets the median, ``fill``. If training had gaps, ``marks_gaps`` adds an input that says where they are.
     """
@@ -37,7 +41,6 @@ class NumberColumn:
         return cls(name, table.read_numbers(name))
 
     def encode(self, table: Table, name: str, surprises: Surprises) -> np.ndarray:
-        """A row of inputs for each row of ``table``, in which this column is spelt ``name``."""
         return self._standardise(table.read_numbers(name), surprises)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
@@ -49,9 +52,8 @@ class NumberColumn:
         if not self.marks_gaps:
             surprises[self.name, "no value, and got the training median"] += int(gaps.sum())
         standard = (np.where(gaps, self.fill, values) - self.mean) / self.scale
-        surprises[self.name, "a value over 100 standard deviations from the training mean"] += int(
-            (np.abs(standard) > 100).sum()
-        )
+        outliers = int((np.abs(standard) > 100).sum())
+        surprises[self.name, "a value over 100 standard deviations from the training mean"] += outliers
         return np.column_stack([standard, gaps] if self.marks_gaps else [standard])
 
 
@@ -76,16 +78,17 @@ class DateColumn(NumberColumn):
 
 
 class CategoryColumn:
-    """One input for each of the ``categories``, of which a gap is one if training had any.
+    """What a :class:`TableRecipe` keeps for the column ``name``: one input for each of the ``categories``.
 
-    Any other text is taken as an average row: it gets the ``shares`` that the categories had in training.
+    A gap is one of them, if training had any. Any other text is taken as an average row: it gets the ``shares`` that
+    the categories had in training.
     """
 
     def __init__(self, name: str, categories: Sequence[str], shares: Sequence[float]) -> None:
         self.name, self.categories, self.shares = name, list(categories), list(shares)
 
     @classmethod
-    def fit(cls, table: Table, name: str, most: int | None = MOST_CATEGORIES) -> Self:
+    def fit(cls, table: Table, name: str, most: int | None = _MOST_CATEGORIES) -> Self:
         counts = collections.Counter(table.read_labels(name).tolist())
         spellings = collections.defaultdict(list)
         for label, _ in counts.most_common():
@@ -100,7 +103,10 @@ class CategoryColumn:
         return cls(name, categories, [counts[label] / len(table) for label in categories])
 
     def find_codes(self, table: Table, name: str) -> np.ndarray:
-        """The position of each cell among the categories, or -1."""
+        """The position of each cell among the categories, or -1.
+
+        :meta private:
+        """
         exact = {label: code for code, label in enumerate(self.categories)}
         loose = {label_key(label): code for label, code in exact.items()}
         labels = table.read_labels(name)
@@ -108,11 +114,9 @@ class CategoryColumn:
         return np.array([codes[label] for label in labels], np.int64)
 
     def encode(self, table: Table, name: str, surprises: Surprises) -> np.ndarray:
-        """A row of inputs for each row of ``table``, in which this column is spelt ``name``."""
         codes = self.find_codes(table, name)
-        surprises[self.name, "a category unseen in training, and got the average of the known ones"] += int(
-            (codes < 0).sum()
-        )
+        unseen = int((codes < 0).sum())
+        surprises[self.name, "a category unseen in training, and got the average of the known ones"] += unseen
         return np.asarray(np.vstack([np.eye(len(self.categories)), self.shares])[codes])
 
 

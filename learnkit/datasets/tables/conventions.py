@@ -1,7 +1,7 @@
 """How a file writes its numbers and dates: as the user says, or as its cells show."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from learnkit.datasets.tables import notation
@@ -31,11 +31,16 @@ class Conventions:
 
     def __init__(self, sample: "pd.DataFrame", options: ReadOptions, separator: str | None) -> None:
         self.options, self.separator = options, separator
-        self.inherited: dict[str, str | None] = {}
-        """The result of :meth:`summarise` for the training file. It is the last resort for a file of the same sort."""
+        self._inherited: Mapping[str, str | None] = {}
         self._sample = sample
         self._chosen: dict[tuple[str, str], str] = {}
         self._shown: dict[str, set[str]] = {}
+
+    def inherit(self, summary: Mapping[str, str | None], missing_values: Sequence[str]) -> None:
+        """Take the training file's gaps, and its :meth:`summarise` as the last resort if the separator is the same."""
+        self._inherited = summary
+        merged = list(dict.fromkeys([*self.options.missing_values, *missing_values]))
+        self.options = dataclasses.replace(self.options, missing_values=merged)
 
     def choose(self, topic: str, name: str, cells: Iterable[str]) -> str | None:
         """The ``decimal`` or ``date_order`` of a column. A choice holds for the rest of the file."""
@@ -45,8 +50,8 @@ class Conventions:
             # Commas between cells speak for decimal points, whatever another column shows.
             implied = {"."} if (topic, self.separator) == ("decimal", ",") and self.find_shown(topic) else set()
             choice = choice or _agree(self.find_shown(topic) | implied)
-            if choice is None and self.inherited.get("separator", "") == self.separator:
-                choice = self.inherited[topic]
+            if choice is None and self._inherited.get("separator", "") == self.separator:
+                choice = self._inherited[topic]
             if choice is None:
                 return None
             self._chosen[topic, name] = choice

@@ -58,8 +58,8 @@ class TableDataset(Dataset):
         preprocessor: Fitted on the encoded training rows, and applied to all.
     """
 
+    # The encodings and the encoded examples, once needed. With no underscore, so that a checkpoint sees them change.
     fitted: tuple[TableRecipe, DenseDesignMatrix] | None = None
-    """The encodings and the encoded examples, once they have been needed."""
     _table: Table
     _roles: Roles
     _origin: "TableDataset"
@@ -88,9 +88,8 @@ class TableDataset(Dataset):
     ) -> None:
         self._origin, self._preprocessor = self, preprocessor
         given = {"target": target, "id_column": id_column, "features": features}
-        named = {
-            key: _as_texts(value) for key, value in (given | {"categorical": categorical, "ignore": ignore}).items()
-        }
+        given |= {"categorical": categorical, "ignore": ignore}
+        named = {argument: _as_texts(names) for argument, names in given.items()}
         sheet = None if sheet is None else str(sheet)
         options = ReadOptions(separator, encoding, sheet, decimal, date_order, _as_texts(missing_values))
         with self._taking_blame():
@@ -106,13 +105,13 @@ class TableDataset(Dataset):
         if classes is not None and task == "regression":
             raise InputError("A regression has no classes.", self, "classes")
         self._roles = Roles(
-            next(iter(named["target"]), None),
-            next(iter(named["id_column"]), None),
-            None if features is None else list(dict.fromkeys(named["features"])),
-            task,
-            named["categorical"],
-            named["ignore"],
-            None if classes is None else _as_texts(classes),
+            target=next(iter(named["target"]), None),
+            id_column=next(iter(named["id_column"]), None),
+            features=None if features is None else list(dict.fromkeys(named["features"])),
+            task=task,
+            categorical=named["categorical"],
+            ignore=named["ignore"],
+            classes=None if classes is None else _as_texts(classes),
         )
 
     @property
@@ -153,7 +152,10 @@ class TableDataset(Dataset):
             self._leader, self.fitted = training_set, None
 
     def divide(self, parts: Sequence[np.ndarray], ignore: Sequence[str] = ()) -> list[Self]:
-        """A dataset for each array of rows. The first fits the encodings, without the columns in ``ignore``."""
+        """A dataset for each array of rows. The first fits the encodings, without the columns in ``ignore``.
+
+        :meta private:
+        """
         unasked = [name for name in self._table.require(ignore) if name not in (self._roles.features or ())]
         roles = dataclasses.replace(self._roles, ignore=[*self._roles.ignore, *unasked])
         datasets = [copy.copy(self) for _ in parts]
@@ -163,7 +165,10 @@ class TableDataset(Dataset):
         return datasets
 
     def read_column(self, name: str, ordered: bool = False) -> np.ndarray:
-        """A column as labels to split the rows by; or, if it must be ``ordered``, as numbers."""
+        """A column as labels to split the rows by; or, if it must be ``ordered``, as numbers.
+
+        :meta private:
+        """
         table = self._table
         [name] = table.require([name])
         with self._taking_blame():
@@ -175,8 +180,19 @@ class TableDataset(Dataset):
                 raise table.error_at(gaps[0], name, "does not say which part of the split the row is in. Fill it in.")
         return keys
 
+    def holds_values(self, name: str) -> bool:
+        """Whether a column is of numbers or dates, and not of categories.
+
+        :meta private:
+        """
+        [name] = self._table.require([name])
+        return name not in self._roles.categorical and self._table.guess_kind(name) != "category"
+
     def read_targets(self) -> np.ndarray | None:
-        """The targets before any encoding: the names of the classes, or else numbers."""
+        """The targets before any encoding: the names of the classes, or else numbers.
+
+        :meta private:
+        """
         if (name := self._roles.target) is None:
             return None
         with self._taking_blame():
@@ -185,27 +201,35 @@ class TableDataset(Dataset):
 
     def _fit(self) -> tuple[TableRecipe, DenseDesignMatrix]:
         if self.fitted is None:
-            table, surprises = self._table, Surprises()
-            with self._taking_blame():
-                recipe = fit_recipe(table, self._roles) if self._leader is None else self._leader.get_recipe()
-                X = recipe.encode_features(table, surprises)
-                y = None if self._roles.target is None else recipe.encode_targets(table, self._roles.target)
-            matrix = DenseDesignMatrix(X=X, y=y, y_labels=len(recipe.classes) if recipe.classes else None)
-            if self._leader is None:
-                log.info("\n  ".join([f"{table.name}: fitted on {count(len(table), 'row')}.", *recipe.describe()]))
-                if self._preprocessor is not None:
-                    matrix.apply_preprocessor(self._preprocessor, can_fit=True)
-                    recipe.preprocessor = matrix.get_recipe()
-                    if len(matrix) != len(table):
-                        raise InputError(
-                            "A table's preprocessor must keep all rows. Use a Split.", self._origin, "preprocessor"
-                        )
-            else:
-                report_surprises(table.name, surprises)
-                if recipe.preprocessor is not None:
-                    matrix.set_design_matrix(recipe.preprocessor.transform(X))
-            self.fitted = recipe, matrix
+            self.fitted = self._fit_afresh() if self._leader is None else self._fit_like(self._leader.get_recipe())
         return self.fitted
+
+    def _fit_afresh(self) -> tuple[TableRecipe, DenseDesignMatrix]:
+        table = self._table
+        with self._taking_blame():
+            recipe = fit_recipe(table, self._roles)
+        matrix = self._encode(recipe, Surprises())
+        log.info("\n  ".join([f"{table.name}: fitted on {count(len(table), 'row')}.", *recipe.describe()]))
+        if self._preprocessor is not None:
+            matrix.apply_preprocessor(self._preprocessor, can_fit=True)
+            recipe.preprocessor = matrix.get_recipe()
+            if len(matrix) != len(table):
+                message = "A table's preprocessor must keep all rows. Use a Split."
+                raise InputError(message, self._origin, "preprocessor")
+        return recipe, matrix
+
+    def _fit_like(self, recipe: TableRecipe) -> tuple[TableRecipe, DenseDesignMatrix]:
+        matrix = self._encode(recipe, surprises := Surprises())
+        report_surprises(self._table.name, surprises)
+        if recipe.preprocessor is not None:
+            matrix.set_design_matrix(recipe.preprocessor.transform(matrix.X))
+        return recipe, matrix
+
+    def _encode(self, recipe: TableRecipe, surprises: Surprises) -> DenseDesignMatrix:
+        with self._taking_blame():
+            X = recipe.encode_features(self._table, surprises)
+            y = None if self._roles.target is None else recipe.encode_targets(self._table, self._roles.target)
+        return DenseDesignMatrix(X=X, y=y, y_labels=len(recipe.classes) if recipe.classes else None)
 
     @contextlib.contextmanager
     def _taking_blame(self) -> Iterator[None]:

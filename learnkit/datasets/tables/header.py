@@ -78,12 +78,10 @@ class Header:
         if len(totals) == 1 and totals[0][0] == kept > 1:
             _, number, word = totals[0]
             raise InputError(f"{source}, row {number}: this last row, {word!r}, looks like totals. Delete it.")
-        for skipped, what in (
-            (titles, "above the header"),
-            (gaps, "with nothing in it" if gaps == 1 else "with nothing in them"),
-        ):
-            if skipped:
-                log.info("%s: skipped %s %s.", source, count(skipped, "row"), what)
+        if titles:
+            log.info("%s: skipped %s above the header.", source, count(titles, "row"))
+        if gaps:
+            log.info("%s: skipped %s.", source, count(gaps, "empty row"))
 
     def _explain_ragged(self, source: str, number: int, cells: list[str]) -> InputError:
         names = self.get_names(source)

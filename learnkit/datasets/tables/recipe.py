@@ -50,16 +50,22 @@ class TableRecipe:
         return self.target.categories if isinstance(self.target, CategoryColumn) else None
 
     def encode_features(self, table: Table, surprises: Surprises) -> np.ndarray:
-        """The inputs for the rows of ``table``, before any preprocessor."""
-        table.conventions.inherited = self.conventions
+        """The inputs for the rows of ``table``, before any preprocessor.
+
+        :meta private:
+        """
+        table.conventions.inherit(self.conventions, self.missing_values)
         pairs = zip(self.features, table.require(self.feature_names), strict=True)
         return np.hstack([column.encode(table, name, surprises) for column, name in pairs])
 
     def encode_targets(self, table: Table, name: str | None = None) -> np.ndarray | None:
-        """One column of class numbers or of standardised values, from the target's column or from ``name``."""
+        """One column of class numbers or of standardised values, from the target's column or from ``name``.
+
+        :meta private:
+        """
         if self.target is None:
             return None
-        table.conventions.inherited = self.conventions
+        table.conventions.inherit(self.conventions, self.missing_values)
         [name] = table.require([name or self.target.name], "target")
         if isinstance(self.target, NumberColumn):
             require_targets(table, name, np.isnan(table.read_numbers(name)))

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 Kind = Literal["number", "date", "category"]
 
-
 _LARGEST = 1e150  # Its square still fits in a float.
+_REMEDY = "Correct it or leave it empty. For training, missing_values and categorical can say what it means."
 _CHOICES = {"decimal": (".", ","), "date_order": ("day_first", "month_first")}
 _DOUBTS = {
     "decimal": "could have a decimal mark or a thousands mark. Say which this file's decimal mark is, "
@@ -151,7 +151,7 @@ class Table:
             spellings[notation.name_key(column)].append(column)
         return spellings
 
-    @functools.cached_property
+    @property
     def _missing_numbers(self) -> list[float]:
         numbers = (notation.read_number(text, ".") for text in self.conventions.options.missing_values)
         return [float(number) for number in numbers if number is not None]
@@ -208,16 +208,13 @@ class Table:
         return _map(parse, cells, np.float64)
 
 
-_REMEDY = "Correct it or leave it empty. For training, missing_values and categorical can say what it means."
-
-
 def as_text(cell: Any) -> str:
     """A value from a workbook or a DataFrame, as a text file would have it."""
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e16:
         return str(int(cell))
-    return (
-        "" if cell is None else cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell).strip()
-    )
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return "" if cell is None else str(cell).strip()
 
 
 def listing(names: Sequence[Any], most: int = 8) -> str:

@@ -22,6 +22,7 @@ Row = tuple[int, list[str]]
 SAMPLE_ROWS = 200
 _SEPARATORS = ",;\t|"
 _BLOCK = 1 << 16
+_ENCODING_ADVICE = "Save it as UTF-8, or name its encoding (--encoding on the command line)."
 
 
 def read_text_rows(
@@ -76,9 +77,6 @@ def _read_lines(path: Path, encoding: str | None) -> Iterator[str]:
         raise InputError(f"{path} is cut short, or is not {encoding} text. {_ENCODING_ADVICE}") from None
     except (EOFError, gzip.BadGzipFile, zlib.error):
         raise InputError(f"{path} is a gzip file that is damaged or cut short.") from None
-
-
-_ENCODING_ADVICE = "Save it as UTF-8, or name its encoding (--encoding on the command line)."
 
 
 def _open(path: Path) -> Any:
