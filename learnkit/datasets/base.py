@@ -47,7 +47,10 @@ class Dataset:
         return False
 
     def get_storage(self, source: str) -> Storage | None:
-        """Where in memory a lookup finds ``source``, if that is known. A GPU then keeps a copy."""
+        """Where in memory a lookup finds ``source``, if that is known. A GPU then keeps a copy.
+
+        :meta private:
+        """
         return None
 
     def for_training(self) -> "Dataset":
@@ -95,8 +98,8 @@ class Dataset:
         """Consecutive rows from a random start, as NumPy arrays: ``X``, or ``(X, y)``."""
         sources = ["features", *(["targets"] if include_labels and self.has_targets() else [])]
         rows = Dataset.iterator(self, "random_slice", batch_size, num_batches=1).plan[0]
-        X, y, *_ = *map(as_array, self.get(sources, rows)), None
-        return (X, y) if include_labels else X
+        arrays = dict(zip(sources, map(as_array, self.get(sources, rows)), strict=True))
+        return (arrays["features"], arrays.get("targets")) if include_labels else arrays["features"]
 
     def iterator(
         self,

@@ -1,6 +1,5 @@
 """CIFAR-10, from the files that its authors publish for Python."""
 
-import pickle
 import tarfile
 import zlib
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from learnkit.datasets.preprocessing import GlobalContrastNormalization, Standar
 from learnkit.datasets.recipes import AppliesToDataset
 from learnkit.errors import InputError
 from learnkit.spaces.simple import CHANNELS_LAST
+from learnkit.storage.unpickler import unpickle
 
 _FOLDER = "cifar-10-batches-py"
 _BATCHES = {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]}
@@ -94,6 +94,7 @@ class CIFAR10(DenseDesignMatrix):
 
 
 def shift_and_scale(mean: Any, divisor: float) -> Standardize:
+    """A preprocessor that needs no fitting."""
     step = Standardize(std_eps=0)
     step.mean, step.std = np.asarray(mean, np.float32), np.asarray(divisor, np.float32)
     return step
@@ -116,19 +117,9 @@ def _read_archive(path: Path, names: Sequence[str]) -> list[tuple[np.ndarray, np
 def read_batch(content: IO[bytes], name: str, key: str = "labels") -> tuple[np.ndarray, np.ndarray]:
     """The pixels in one of the published files, and the labels under ``key``."""
     try:
-        batch = _ArrayUnpickler(content, encoding="latin1").load()
+        # It is a pickle, and one that the user brought has no checksum, so it may name no class.
+        batch = unpickle(content.read(), name, find_class=lambda *_: None)
         labels = np.asarray(batch[key], np.int64)
         return np.asarray(batch["data"]).reshape(len(labels), 3 * 32 * 32), labels
-    except (pickle.UnpicklingError, EOFError, LookupError, TypeError, ValueError):
+    except (InputError, LookupError, TypeError, ValueError):
         raise InputError(f"{name} is not a whole batch of CIFAR-10. {_ADVICE}") from None
-
-
-class _ArrayUnpickler(pickle.Unpickler):
-    """The files are pickles, and one that the user brought has no checksum. This builds arrays and runs nothing."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        module = module.replace("numpy.core", "numpy._core")
-        allowed = {"numpy.ndarray", "numpy.dtype", "numpy._core.multiarray._reconstruct", "_codecs.encode"}
-        if f"{module}.{name}" not in {*allowed, "numpy._core.numeric._frombuffer"}:
-            raise pickle.UnpicklingError(f"{module}.{name} is not allowed")
-        return super().find_class(module, name)

@@ -67,7 +67,8 @@ class CSVDataset(DenseDesignMatrix):
             raise InputError(message, self, "num_outputs")
         if targets and task == "classification":
             labels = table[:, :targets]
-            for row, column in np.argwhere((labels < 0) | (labels != np.floor(labels))):
+            if len(wrong := np.argwhere((labels < 0) | (labels != np.floor(labels)))):
+                row, column = wrong[0]
                 problem = f"{labels[row, column]:g} is not a label from 0 up. Is the task regression?"
                 raise InputError(f"{file}, line {lines[row]}, column {column + 1}: {problem}", self, "task")
             kwargs.setdefault("y_labels", int(labels.max()) + 1)

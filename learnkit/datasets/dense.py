@@ -12,7 +12,7 @@ from learnkit.datasets.derived import join_sources
 from learnkit.datasets.file_arrays import Array, FileArray, map_rows, select_rows
 from learnkit.datasets.recipes import AppliesToDataset, Preprocessor, run_preprocessor
 from learnkit.datasets.resident import Storage
-from learnkit.datasets.values import check_values, read_numbers
+from learnkit.datasets.values import check_axes, check_values, read_numbers
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.spaces import Conv2DSpace, DataSpecs, IndexSpace, Space, VectorSpace
@@ -28,8 +28,7 @@ class DefaultViewConverter:
     def __init__(self, shape: Sequence[int], axes: Sequence[str | int] = CHANNELS_LAST) -> None:
         if len(shape) != 3:
             raise InputError(f"A view's shape is [rows, columns, channels], not {shape!r}.", self, "shape")
-        if len(axes) != 4 or set(axes) != set(CHANNELS_LAST):
-            raise InputError(f"The axes of images are 'b', 0, 1 and 'c' in any order, not {axes!r}.", self, "axes")
+        check_axes(axes, self)
         self.shape = tuple(shape)
         self.axes = tuple(axes)
 
@@ -43,10 +42,12 @@ class DefaultViewConverter:
         return lambda rows: stored.convert(rows.reshape(stored.get_batch_shape(len(rows))), space)
 
     def design_mat_to_topo_view(self, rows: np.ndarray) -> np.ndarray:
+        """The ``rows`` as images, with their axes ordered as ``axes``."""
         images = rows.reshape(len(rows), self.shape[2], *self.shape[:2])
         return images.transpose([CHANNELS_FIRST.index(axis) for axis in self.axes])
 
     def topo_view_to_design_mat(self, images: np.ndarray) -> np.ndarray:
+        """Undo :meth:`design_mat_to_topo_view`."""
         images = images.transpose([self.axes.index(axis) for axis in CHANNELS_FIRST])
         return images.reshape(len(images), int(np.prod(self.shape)))
 
@@ -106,7 +107,7 @@ class DenseDesignMatrix(Dataset):
         if topo_view is None and view_converter is not None and np.prod(view_converter.shape) != self.X.shape[1]:
             message = f"Rows of {self.X.shape[1]} numbers cannot be images of shape {view_converter.shape}."
             raise InputError(message, self, "view_converter")
-        self.get_num_examples()
+        self.get_num_examples()  # It refuses a `y` of another length.
         self.preprocessor = preprocessor
         if preprocessor is not None:
             self.apply_preprocessor(preprocessor, fit_preprocessor)
@@ -139,7 +140,10 @@ class DenseDesignMatrix(Dataset):
         return self._training_view or self
 
     def set_training_view(self, view: Dataset | None) -> None:
-        """Have algorithms iterate ``view`` in place of this dataset, which monitoring goes on seeing."""
+        """Have algorithms iterate ``view`` in place of this dataset, which monitoring goes on seeing.
+
+        :meta private:
+        """
         self._training_view = view
 
     def get_recipe(self) -> Any:

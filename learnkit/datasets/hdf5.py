@@ -14,6 +14,7 @@ from learnkit.datasets.derived import DerivedDataset
 from learnkit.datasets.file_arrays import Array, FileArray, RawReader, SlicingReader
 from learnkit.datasets.files import find_input
 from learnkit.datasets.recipes import AppliesToDataset
+from learnkit.datasets.values import check_axes
 from learnkit.datasets.vector_spaces import VectorSpacesDataset
 from learnkit.engine import Seed
 from learnkit.errors import InputError, suggest
@@ -72,11 +73,8 @@ class OpenFile:
         stream = stream if rows is None else stream.select(rows)
         if load:
             return np.asarray(stream)
-        if (
-            array.compression
-            and array.chunks[axis] > 1
-            and math.prod(array.chunks) * array.dtype.itemsize > _AMPLE_CHUNK
-        ):
+        is_coarse = array.compression and math.prod(array.chunks) * array.dtype.itemsize > _AMPLE_CHUNK
+        if is_coarse and array.chunks[axis] > 1:
             advice = "Shuffling it will be slow: load it, use batchwise_shuffled_sequential, or make smaller chunks."
             log.info("%s is compressed %d examples at a time. %s", stream.name, array.chunks[axis], advice)
         return stream
@@ -117,7 +115,7 @@ class HDF5Dataset(ArraysInFile):
         load_all: Read everything into memory at the start. The batches are the same either way.
         cache_size: The bytes of HDF5's cache of chunks.
         sources: In place of those three, the names of any number of arrays.
-        spaces: The space of each; by default what its shape suggests.
+        spaces: The space of each; by default rows, or images with their axes ordered as ``axes``.
         aliases: What a model calls each, such as ``features``; by default its name in the file.
 
     The other arguments are those of :class:`DenseDesignMatrix`.
@@ -149,13 +147,14 @@ class HDF5Dataset(ArraysInFile):
         dense = {"y": y, "view_converter": view_converter, "X_labels": X_labels, "y_labels": y_labels}
         for name, value in ({"spaces": spaces, "aliases": aliases} if sources is None else dense).items():
             if value is not None:
-                raise InputError(
-                    f"{name} has no effect {'without' if sources is None else 'with'} sources.", self, name
-                )
+                message = f"{name} has no effect {'without' if sources is None else 'with'} sources."
+                raise InputError(message, self, name)
+        check_axes(axes, self)
         file = OpenFile(filename, self, "filename", cache_size)
         common = {"rng": rng, "preprocessor": preprocessor, "fit_preprocessor": fit_preprocessor}
         if sources is not None:
-            self._adopt(VectorSpacesDataset, "spaces", **self._open(file, sources, spaces, aliases, load_all), **common)
+            named = self._open(file, sources, spaces, aliases, axes, load_all)
+            self._adopt(VectorSpacesDataset, "spaces", **named, **common)
             return
         arrays = {"X": file.open(X, "X", load_all) if X else None, "y": file.open(y, "y", load_all) if y else None}
         if topo_view is not None:
@@ -169,6 +168,7 @@ class HDF5Dataset(ArraysInFile):
         sources: Sequence[str],
         spaces: Sequence[Space] | None,
         aliases: Sequence[str | None] | None,
+        axes: Sequence[str | int],
         load: bool,
     ) -> dict[str, Any]:
         if isinstance(sources, str) or not sources:
@@ -178,7 +178,7 @@ class HDF5Dataset(ArraysInFile):
                 raise InputError(f"There are {len(sources)} sources, but {len(given)} {argument}.", self, argument)
         data, stored = [], []
         for slot, name in enumerate(sources):
-            space = spaces[slot] if spaces else guess_space(file.find(name, "sources").shape, CHANNELS_LAST, name)
+            space = spaces[slot] if spaces else guess_space(file.find(name, "sources").shape, axes, name)
             axis = space.get_batch_axis() if isinstance(space, Conv2DSpace) else 0
             if axis and isinstance(space, Conv2DSpace):
                 space = Conv2DSpace(space.shape, space.num_channels, axes=_batch_first(space.axes, axis))

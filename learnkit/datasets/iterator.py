@@ -25,11 +25,19 @@ _LEAST_SHARE_FOR_COPY = 0.25
 
 
 class DatasetIterator:
-    """The batches of one epoch. Each source is fetched once per batch, and converted once per space.
+    """The batches of one epoch, as :meth:`Dataset.iterator` returns them.
 
-    ``position`` is the number of the next batch; set it to skip ahead at no cost. Small batches of a
-    dataset that :meth:`~Dataset.is_lookup` are fetched many at a time: a step leaves the caches cold, and
-    the Python of a fetch then takes longer than its copying.
+    Each source is fetched once per batch, and converted once per space. Small batches of a dataset that
+    :meth:`~Dataset.is_lookup` are fetched many at a time: a step leaves the caches cold, and the Python of a
+    fetch then takes longer than its copying.
+
+    Attributes:
+        position: The number of the next batch. Set it to skip ahead at no cost.
+        batch_size: The size of a full batch.
+        num_batches: How many batches the epoch has.
+        num_examples: How many examples they hold in all.
+        uneven: Whether one of them is short.
+        stochastic: Whether their order is random.
     """
 
     def __init__(
@@ -56,7 +64,10 @@ class DatasetIterator:
         self._resident: Resident | None = None
 
     def deliver_to(self, device: torch.device | None) -> None:
-        """Give batches on ``device``. A GPU gathers them itself if the data fits, and the pass is long enough."""
+        """Give batches on ``device``. A GPU gathers them itself if the data fits, and the pass is long enough.
+
+        :meta private:
+        """
         if device is None or device.type == "cpu":
             return
         self._device, dataset = device, self._dataset
@@ -86,7 +97,10 @@ class DatasetIterator:
         return next(self)
 
     def peek(self, limit: int) -> list[Batch]:
-        """Up to ``limit`` of the next batches: those of the full size that have been fetched already."""
+        """Up to ``limit`` of the next batches: those of the full size that have been fetched already.
+
+        :meta private:
+        """
         positions = range(self.position, min(self.position + limit, self.position + len(self._block)))
         sizes = zip(positions, self.plan.measure(self.position, len(positions)), strict=False)
         usable = itertools.takewhile(lambda pair: pair[0] in self._block and pair[1] == self.batch_size, sizes)

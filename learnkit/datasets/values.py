@@ -1,5 +1,6 @@
 """Take in a user's arrays, and refuse values that cannot be trained on."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from learnkit.datasets.file_arrays import Array, FileArray
 from learnkit.errors import InputError
 from learnkit.spaces.arrays import as_array
+from learnkit.spaces.simple import CHANNELS_LAST
 
 
 def read_numbers(values: Any, name: str, culprit: object, argument: str) -> Array:
@@ -51,6 +53,11 @@ def check_values(
         name = f"{array.name}: {name}"
         return array.map_numbered(check)
     return check(array, rows)
+
+
+def check_axes(axes: Sequence[str | int], culprit: object) -> None:
+    if len(axes) != 4 or set(axes) != set(CHANNELS_LAST):
+        raise InputError(f"The axes of images are 'b', 0, 1 and 'c' in any order, not {axes!r}.", culprit, "axes")
 
 
 def _is_finite(block: np.ndarray) -> bool:

@@ -103,6 +103,9 @@ STREAMS = {
     "hdf5 batch last": lambda: from_hdf5(IMAGES.transpose(3, 1, 2, 0), axes=BATCH_LAST),
     "hdf5 sources": lambda: from_sources(IMAGES, ("b", 0, 1, "c")),
     "hdf5 sources batch last": lambda: from_sources(IMAGES.transpose(3, 1, 2, 0), BATCH_LAST),
+    "hdf5 sources with axes": lambda: HDF5Dataset(
+        write_hdf5(X=IMAGES.transpose(3, 1, 2, 0), y=LABELS), sources=["X", "y"], aliases=SPECS[1], axes=BATCH_LAST
+    ),
     "fuel": from_fuel,
 }
 
@@ -279,6 +282,7 @@ def test_npz_holds_rows_or_images():
         (lambda: HDF5Dataset("data.h5", X="short", aliases=["y"]), "aliases has no effect without sources"),
         (lambda: HDF5Dataset("data.h5", sources=["short"], aliases=["a", "b"]), "1 sources, but 2 aliases"),
         (lambda: HDF5Dataset("data.h5", sources=["a/features"], spaces=[VectorSpace(3)]), r"shape \(4, 2\)"),
+        (lambda: HDF5Dataset("data.h5", sources=["short"], axes=["b", "c"]), "The axes of images are"),
         (lambda: H5PYDataset("data.h5", "train"), "no table of splits"),
     ],
 )
