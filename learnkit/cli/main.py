@@ -59,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _import_user_modules(names: list[str]) -> None:
-    from learnkit.loading.resolver import import_module, importing_from
+    from learnkit.loading.importing import import_module, importing_from
 
     for name in names:
         folder, module = os.path.split(name.removesuffix(".py"))

@@ -11,9 +11,8 @@ from learnkit.config import ConfigError
 from learnkit.config.config import Config
 from learnkit.config.syntax import dump, entries
 from learnkit.datasets import Dataset
-from learnkit.engine import NoiseStream
 from learnkit.errors import InputError
-from learnkit.loading.configs import read_config
+from learnkit.loading.configs import build, read_config
 from learnkit.loading.resolver import NameResolver
 from learnkit.spaces import Space
 from learnkit.storage.pickler import find_public_home
@@ -26,7 +25,7 @@ def read_dataset(path: Path) -> Dataset:
     config = read_config(path)
     if config.root.tag.endswith(".Train") and (node := entries(config.root).get("dataset")) is not None:
         config = Config(dump(node), path)
-    dataset = _build(config, NameResolver(config.folders)) if config.root.tag.startswith("!") else None
+    dataset = build(config, None) if config.root.tag.startswith("!") else None
     if not isinstance(dataset, Dataset):
         raise InputError(f"{path} must describe a dataset, or one Train.")
     return dataset
@@ -42,18 +41,13 @@ def rebuild_dataset(run: Run) -> Dataset:
         if "://" in text:
             raise InputError("It names an address.")
         with contextlib.chdir(home if os.path.isdir(home) else "."):
-            dataset = _build(Config(text, run.summary.get("config")), _OnlyDatasets())
+            dataset = build(Config(text, run.summary.get("config")), None, _OnlyDatasets())
     except InputError as error:
         reason = error.problems[0].message if isinstance(error, ConfigError) else error
         raise InputError(f"Cannot build the dataset of {run.model_file}. {reason} {_ADVICE}") from None
     if not isinstance(dataset, Dataset):
         raise InputError(f"What {run.model_file} was trained on is no dataset. {_ADVICE}")
     return dataset
-
-
-def _build(config: Config, resolver: NameResolver) -> Any:
-    with NoiseStream("building").active():
-        return config.build(resolver)
 
 
 class _OnlyDatasets(NameResolver):

@@ -24,7 +24,7 @@ from learnkit.config.compare import compare
 from learnkit.config.source import Source
 from learnkit.config.syntax import entries, parse
 from learnkit.errors import InputError
-from learnkit.loading.launch import RUNS, claim_new_folder
+from learnkit.loading.folders import RUNS, claim_new_folder
 from learnkit.train.folder import RunFolder
 from learnkit.wording import count, printable
 
