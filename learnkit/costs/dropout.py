@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from learnkit.arguments import Fraction, checked, find_problem
-from learnkit.costs.base import Cost, DefaultDataSpecsMixin
+from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr
 from learnkit.errors import InputError, suggest
 from learnkit.spaces import Batch, CompositeSpace, Space
 from learnkit.spaces.simple import ArraySpace
@@ -54,6 +54,11 @@ class Dropout(DefaultDataSpecsMixin, Cost):
 
     def is_stochastic(self) -> bool:
         return True
+
+    def get_fixed_var_descr(self, model: Any, data: Batch) -> FixedVarDescr:
+        if type(self).expr is Dropout.expr and hasattr(model, "check_targets"):
+            model.check_targets(data[1])
+        return super().get_fixed_var_descr(model, data)
 
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
         value: Tensor = model.cost(data[1], self.fprop(model, data[0]))

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from learnkit.costs.base import Cost, DefaultDataSpecsMixin
+from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr
 from learnkit.costs.dropout import Dropout
 from learnkit.datasets.base import take_sample
 from learnkit.datasets.conversion import SourceError
@@ -30,6 +30,11 @@ class Default(DefaultDataSpecsMixin, Cost):
         if type(self).expr is Default.expr and not hasattr(model, "cost_from_X"):
             message = f"{type(model).__name__} has no last layer to define a cost. Choose one such as SquaredError."
             raise InputError(message, self)
+
+    def get_fixed_var_descr(self, model: Any, data: Batch) -> FixedVarDescr:
+        if type(self).expr is Default.expr and hasattr(model, "check_targets"):
+            model.check_targets(data[1])
+        return super().get_fixed_var_descr(model, data)
 
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
         value: Tensor = model.cost_from_X(data)

@@ -70,7 +70,7 @@ class Layer(Trainable):
         )
 
     def check_targets(self, Y: Batch) -> None:
-        """Raise ``InputError`` if :meth:`cost` makes no sense for ``Y``, a sample of the training set's targets."""
+        """Log a warning if :meth:`cost` makes no sense for ``Y``, a sample of the training set's targets."""
 
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None

@@ -18,7 +18,7 @@ from learnkit.layers.conv_nonlinearities import (
 )
 from learnkit.layers.images import Pair, PoolType, Size, as_pair, count_pools, feature_maps, pool, require_images, show
 from learnkit.layers.initializers import InitializerName
-from learnkit.layers.sigmoid import require_probabilities
+from learnkit.layers.sigmoid import check_probabilities
 from learnkit.layers.statistics import activity_channels
 from learnkit.spaces import Batch, Space
 
@@ -130,7 +130,7 @@ class ConvElemwise(Convolution):
 
     def check_targets(self, Y: Tensor) -> None:
         if type(self.nonlinearity) is SigmoidConvNonlinearity:
-            require_probabilities(self, Y)
+            check_probabilities(self, Y)
 
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None

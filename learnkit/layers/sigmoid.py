@@ -1,17 +1,19 @@
 """A layer of independent binary units."""
 
+import logging
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from learnkit.arguments import Count, checked
-from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.linear import Linear
 from learnkit.layers.statistics import summarise
 from learnkit.logits import attach_logits, binary_cross_entropy
 from learnkit.spaces import Batch, IndexSpace, Space
+
+log = logging.getLogger(__name__)
 
 MonitorStyle = Literal["detection", "bit_vector_class", "one_hot_class", "classification"]
 
@@ -54,7 +56,7 @@ class Sigmoid(Linear):
 
     def check_targets(self, Y: Tensor) -> None:
         if type(self) is Sigmoid:  # A subclass may have another cost.
-            require_probabilities(self, Y)
+            check_probabilities(self, Y)
 
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None
@@ -64,12 +66,12 @@ class Sigmoid(Linear):
         return channels if targets is None else channels | compare_bits(targets, state, self.monitor_style)
 
 
-def require_probabilities(layer: Layer, targets: Tensor) -> None:
+def check_probabilities(layer: Layer, targets: Tensor) -> None:
     """For any other targets, a cross-entropy falls without limit."""
     lowest, highest = map(float, targets.aminmax())
     if lowest < -_ROUNDING or highest > 1 + _ROUNDING:
-        message = f"{layer.describe()} needs targets from 0 to 1, but the data has {lowest:.3g} to {highest:.3g}."
-        raise InputError(f"{message} For other numbers, end with a linear layer.", layer)
+        problem = f"{layer.describe()} needs targets from 0 to 1, but the data has {lowest:.3g} to {highest:.3g}."
+        log.warning("%s For other numbers, end with a linear layer.", problem)
 
 
 def compare_bits(targets: Tensor, state: Tensor, style: MonitorStyle) -> dict[str, Tensor]:

@@ -1,5 +1,6 @@
 """A layer that chooses one class of several."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from learnkit.layers.initializers import Initializer, InitializerName, spread
 from learnkit.layers.vectors import count_inputs
 from learnkit.logits import attach_logits, log_probabilities
 from learnkit.spaces import Batch, IndexSpace, Space, VectorSpace
+
+log = logging.getLogger(__name__)
 
 
 class Softmax(Dense):
@@ -99,8 +102,8 @@ class Softmax(Dense):
 
     def check_targets(self, Y: Tensor) -> None:
         if type(self) is Softmax and (lowest := float(Y.min())) < 0:  # A subclass may have another cost.
-            message = f"{self.describe()} needs classes or their probabilities, but a target is {lowest:.3g}."
-            raise InputError(f"{message} For other numbers, end with a linear layer.", self)
+            problem = f"{self.describe()} needs classes or their probabilities, but a target is {lowest:.3g}."
+            log.warning("%s For other numbers, end with a linear layer.", problem)
 
     def enforce_constraints(self) -> None:
         if not self.no_affine:
