@@ -124,11 +124,6 @@ def find_dropped(name: str) -> set[str]:
     return {argument for rule in find_rules(name) if isinstance(rule, Drop) for argument in rule.names}
 
 
-def adapt_arguments(name: str, arguments: Arguments) -> Arguments:
-    """The arguments that :func:`translate` gives, with the objects that it calls for built."""
-    return build_arguments(translate(name, arguments))
-
-
 def build_arguments(call: Call) -> Arguments:
     """The arguments of ``call``, with an object in the place of each further call."""
     return {

@@ -20,9 +20,7 @@ from learnkit.engine.devices import prepare_device
 from learnkit.errors import InputError
 from learnkit.extensions import Printing, TensorBoard, TrainExtension, tensorboard
 from learnkit.loading.configs import build, read_config
-from learnkit.loading.folders import RUNS as RUNS
-from learnkit.loading.folders import began_with, find_newest_run, read_first_summary
-from learnkit.loading.folders import claim_new_folder as claim_new_folder
+from learnkit.loading.folders import began_with, claim_new_folder, find_newest_run, read_first_summary
 from learnkit.storage.run_files import name_phase
 from learnkit.train import Train
 from learnkit.train.folder import RunFolder

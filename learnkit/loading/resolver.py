@@ -24,9 +24,7 @@ from learnkit.datasets import Dataset
 from learnkit.errors import InputError, suggest
 from learnkit.extras import import_extra
 from learnkit.layers.trainable import Trainable
-from learnkit.loading.importing import LIBRARIES
-from learnkit.loading.importing import import_module as import_module
-from learnkit.loading.importing import importing_from as importing_from
+from learnkit.loading.importing import LIBRARIES, import_module, importing_from
 from learnkit.loading.models import load
 from learnkit.storage.builders import CONSTRUCTOR_CALL
 

@@ -132,7 +132,7 @@ def test_a_fitted_pipeline(name):
 )
 def test_a_dataset_gives_the_same_examples(name):
     learnkit.save("new.pkl", learnkit.load(ZOO / f"{name}.pkl"))
-    dataset = learnkit.load("new.pkl", trusted=name == "binarized")  # Its sampler has no public name.
+    dataset = learnkit.load("new.pkl")
     batches = dataset.iterator("sequential", len(dataset), data_specs=(dataset.get_space("features"), "features"))
     np.testing.assert_allclose(next(iter(batches)), EXPECTED[name], atol=1e-6)
 
