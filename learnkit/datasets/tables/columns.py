@@ -43,10 +43,6 @@ class NumberColumn:
     def encode(self, table: Table, name: str, surprises: Surprises) -> np.ndarray:
         return self._standardise(table.read_numbers(name), surprises)
 
-    def decode(self, outputs: np.ndarray) -> np.ndarray:
-        """Standardised values, back in the column's own units."""
-        return outputs.astype(np.float64) * self.scale + self.mean
-
     def _standardise(self, values: np.ndarray, surprises: Surprises) -> np.ndarray:
         gaps = np.isnan(values)
         if not self.marks_gaps:
