@@ -110,7 +110,7 @@ def test_the_tables_are_complete():
 
 @pytest.mark.parametrize("case", REFUSED)
 def test_a_dataset_that_would_not_come_back_whole_is_not_saved(case):
-    for dataset in (make(case), datasets.TransformerDataset(make(case), torch.relu)):
+    for dataset in (make(case), datasets.TransformerDataset(make(case), torch.relu), {"sets": [make(case)]}):
         with pytest.raises(learnkit.InputError, match="cannot be saved"):
             learnkit.save("saved.pkl", dataset)
     assert not Path("saved.pkl").exists()
