@@ -93,6 +93,14 @@ def test_one_row_is_read_as_the_training_file_was(command):
     np.testing.assert_allclose(read(command("predict", "model.pkl", "new.csv")), expected)
 
 
+def test_what_stood_for_a_gap_in_training_still_does(command):
+    Path("old.csv").write_text("a,b,y\n1,1,1.5\n-999,2,7\n3,unsure,2\n4,5,3\n")
+    train(TableDataset("old.csv", "y", missing_values=["-999", "unsure"]), Linear())
+    Path("new.csv").write_text("a,b\n-999,unsure\nNA,NA\n")
+    marked, usual = read(command("predict", "model.pkl", "new.csv")).prediction
+    assert marked == pytest.approx(usual)
+
+
 def test_formulas_stay_text(command, frame):
     train(TableDataset(frame.assign(kind=["=cmd()", "@other"] * 30), "kind"), Softmax())
     frame[:4].assign(id=["=1+1", "-5", "+A1", "a\r=2"]).to_csv("new.csv", index=False, quoting=1)

@@ -158,7 +158,7 @@ class TableInterface(RowInterface):
         recipe = self.recipe
         pairs = zip(recipe.features, inputs[0].astype(np.float64).T, strict=True)
         frame = pd.DataFrame({column.name: _write_cells(column, values) for column, values in pairs})
-        [table] = stream_table(frame, recipe.feature_names, ReadOptions(missing_values=recipe.missing_values))
+        [table] = stream_table(frame, recipe.feature_names, ReadOptions())
         outputs = self.predictor.run(recipe.encode_features(table, Surprises()))
         return [self.predictor.restore_units(outputs)] if self.restores_units else _flatten(outputs)
 

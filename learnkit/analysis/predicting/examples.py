@@ -128,14 +128,13 @@ class Examples:
             raise InputError(f"Say which column of {self.name} holds the targets, with --target. {advice}")
 
     def _read_table(self, predictor: Predictor, with_targets: bool, surprises: Surprises) -> Iterator[Piece]:
-        recipe, options, target = predictor.recipe, self.options, self.targets
-        if recipe is not None:
-            options = dataclasses.replace(options, missing_values=[*recipe.missing_values, *options.missing_values])
-            target = recipe.target.name if target is None and recipe.target else target
+        recipe, target = predictor.recipe, self.targets
+        if target is None and recipe and recipe.target:
+            target = recipe.target.name
         self._require_target_column(target, with_targets)
         id_column = self.id_column or (recipe.id_column if recipe and not with_targets else None)
         wanted = [*(recipe.feature_names if recipe else ()), *filter(None, [id_column, target])]
-        for table in stream_table(self.source, wanted, options):
+        for table in stream_table(self.source, wanted, self.options):
             inputs = recipe.encode_features(table, surprises) if recipe else _read_numbers(table, wanted)
             if id_column and not self.id_column and table.find(id_column) is None:
                 log.warning("%s has no column %r, so the predictions have no ids.", self.name, id_column)
