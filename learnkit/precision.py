@@ -1,7 +1,21 @@
 """Keep every digit that a device can hold. Apple's GPUs have no doubles."""
 
+import contextlib
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
+
+
+@contextlib.contextmanager
+def using_dtype(dtype: torch.dtype) -> Iterator[None]:
+    """Make it the working precision within this block."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
 
 
 def widen(values: Tensor) -> Tensor:

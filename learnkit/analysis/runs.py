@@ -13,9 +13,9 @@ from typing import Any
 
 from yaml import Node
 
-from learnkit.analysis.channels import choose_channels, should_rise
 from learnkit.analysis.curves import Curve, get_curves, read_curves
 from learnkit.analysis.nodes import read_plain
+from learnkit.channel_names import choose_channels, should_rise
 from learnkit.config import ConfigError
 from learnkit.config.syntax import entries, parse, walk
 from learnkit.errors import InputError

@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from learnkit.analysis.channels import is_statistic
     from learnkit.analysis.inspection import inspect_model
+    from learnkit.channel_names import is_statistic
 
     with remarks_aside(arguments.json):
         facts = inspect_model(arguments.model, arguments.channels)

@@ -8,13 +8,14 @@ from typing import Any
 
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.arguments import Count, Natural, NonNegative, checked
+from learnkit.channel_names import should_rise
 from learnkit.datasets import Dataset
 from learnkit.engine.processes import leader_only
 from learnkit.extensions.base import TrainExtension
 from learnkit.models import Model
-from learnkit.monitoring.names import should_rise
 from learnkit.storage.atomic import prepare_to_write
 from learnkit.storage.pickler import save_model
+from learnkit.storage.run_files import BEST_MODEL
 from learnkit.termination import TerminationCriterion
 from learnkit.wording import count
 
@@ -67,7 +68,7 @@ class MonitorBasedSaveBest(TrainExtension):
     def get_path(self) -> str | Path | None:
         """Where the best model is saved."""
         folder = self.main_loop.run_dir if "main_loop" in vars(self) else None
-        return self.save_path or (folder and folder / "best.pkl")
+        return self.save_path or (folder and folder / BEST_MODEL)
 
     def check_channels(self, model: Model) -> None:
         self._model = model

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from learnkit.algorithms import TrainingAlgorithm
+from learnkit.channel_names import choose_channels
 from learnkit.datasets import Dataset
 from learnkit.extensions.base import TrainExtension, is_between_epochs
 from learnkit.extensions.record_text import RecordText
 from learnkit.models import Model
 from learnkit.monitoring import Monitor
-from learnkit.monitoring.names import choose_channels
 from learnkit.termination import TerminationCriterion
 
 if TYPE_CHECKING:

@@ -82,7 +82,8 @@ def build(config: Config, path: str | None, resolver: Resolver | None = None) ->
     nodes = children(config.root) if config.root.tag == LIST else [config.root] * len(phases)
     for number, (train, node) in enumerate(zip(phases, nodes, strict=False), start=1):
         if isinstance(train, Train):
-            train.origin = Origin(node, path, functools.partial(_locating_errors, config))
+            item = number - 1 if config.root.tag == LIST else None
+            train.origin = Origin(node, path, functools.partial(_locating_errors, config), item)
             if train.save_path is None and train.saves and path is not None:
                 phase = f".phase{number}" if isinstance(built, list) else ""
                 train.save_path = f"{os.path.splitext(path)[0]}{phase}.pkl"

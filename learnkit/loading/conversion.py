@@ -14,6 +14,7 @@ from learnkit.compat.rewriting.paths import keep_references
 from learnkit.config.source import Source
 from learnkit.errors import InputError
 from learnkit.loading.models import load
+from learnkit.precision import using_dtype
 from learnkit.storage.atomic import prepare_to_write, write_atomically
 from learnkit.storage.pickler import save_model
 from learnkit.storage.unpickler import read_content
@@ -51,12 +52,8 @@ def _is_pickle(path: Path) -> bool:
 
 
 def _convert_pickle(old: Path, new: Path, dtype: torch.dtype) -> None:
-    usual = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
-    try:
+    with using_dtype(dtype):
         loaded = load(old)
-    finally:
-        torch.set_default_dtype(usual)
     prepare_to_write(new)
     save_model(new, loaded)
 

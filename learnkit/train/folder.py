@@ -19,14 +19,7 @@ from learnkit.monitoring import Monitor
 from learnkit.monitoring.table import tabulate
 from learnkit.storage.atomic import prepare_to_write, write_atomically
 from learnkit.storage.cells import as_cell
-
-CHECKPOINT, CONFIG, MODEL, RECORDS, SUMMARY = (
-    "checkpoint.safetensors",
-    "config.yaml",
-    "model.pkl",
-    "monitor.csv",
-    "run.json",
-)
+from learnkit.storage.run_files import CHECKPOINT, CONFIG, MODEL, RECORDS, SUMMARY, read_summary
 
 
 class RunFolder:
@@ -62,12 +55,7 @@ class RunFolder:
             prepare_to_write(self.path / name)
 
     def read_summary(self) -> dict[str, Any]:
-        """The contents of ``run.json``; nothing if it is missing or unreadable, since the checkpoint has the run."""
-        try:
-            summary = json.loads((self.path / SUMMARY).read_text(encoding="utf-8"))
-        except (OSError, ValueError):
-            return {}
-        return summary if isinstance(summary, dict) else {}
+        return read_summary(self.path)
 
     def write_summary(self, facts: Mapping[str, Any]) -> None:
         self.write_text(SUMMARY, json.dumps({"format": 1, **facts, "versions": get_versions()}, indent=2) + "\n")

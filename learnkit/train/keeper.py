@@ -18,8 +18,9 @@ from learnkit.errors import InputError
 from learnkit.storage import read_checkpoint
 from learnkit.storage.checkpoint import write_checkpoint
 from learnkit.storage.pickler import save_model
+from learnkit.storage.run_files import CONFIG
 from learnkit.train.edits import review_edits, review_settings
-from learnkit.train.folder import CONFIG, RunFolder
+from learnkit.train.folder import RunFolder
 from learnkit.train.run_state import RunState
 from learnkit.wording import count
 
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_CHECKPOINTS = 180
 _TRAINING_PER_WRITING = 30
+_LATER_PHASE = "# One phase of a longer config. Alone, it would find the models of the earlier phases untrained.\n"
 
 
 class Origin(NamedTuple):
@@ -35,6 +37,8 @@ class Origin(NamedTuple):
     node: Node
     path: str | None
     locating_errors: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
+    item: int | None = None
+    """The index of the node, if the file is a list."""
 
 
 class Keeper:
@@ -108,8 +112,9 @@ class Keeper:
     def begin(self) -> None:
         self._folder.prepare()
         self.write_summary("running")
-        if self._config_text is not None:
-            self._folder.write_text(CONFIG, self._config_text)
+        if self._origin and self._config_text is not None:
+            remark = _LATER_PHASE if self._origin.item else ""
+            self._folder.write_text(CONFIG, remark + self._config_text)
 
     def is_checkpoint_due(self, after_batch: bool) -> bool:
         if self._every is None:
@@ -162,6 +167,7 @@ class Keeper:
             "threads": torch.get_num_threads(),
             "seed": self._run_seed,
             "config": path,
+            "config_index": self._origin and self._origin.item,
             "working_directory": os.getcwd(),
         }
         self._folder.write_summary(facts)

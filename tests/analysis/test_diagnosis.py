@@ -118,6 +118,11 @@ def test_the_setting_of_a_phase_has_its_place_in_the_list(train):
     outcome = train(arguments)
     assert "Diagnosis of phase 2:" in outcome.out
     assert f"--set 1.{RATE}0.05" in outcome.out
+    assert Path("run/phase2/config.yaml").read_text().startswith("# One phase of a longer config")
+
+
+def test_a_run_is_no_phase_just_because_of_its_folders_name(train):
+    assert f"--set {RATE}0.05" in train(mlp(2, f"{RATE}0"), "phase2").out
 
 
 def test_a_users_class_is_judged_alike_when_it_is_not_imported(train):

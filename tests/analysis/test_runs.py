@@ -12,8 +12,9 @@ import pytest
 
 import learnkit
 from learnkit import InputError
-from learnkit.analysis.channels import choose_channels, group_channels, match_channels
+from learnkit.analysis.channels import group_channels, match_channels
 from learnkit.analysis.runs import open_run, open_runs
+from learnkit.channel_names import choose_channels
 from learnkit.extensions import TrainExtension
 from learnkit.train.folder import RunFolder
 from tests.helpers import blobs, small_mlp, small_run

@@ -123,8 +123,8 @@ class Case:
 
     def assign(self, path: str, value: object) -> str:
         """An argument for ``--set``. The config of one phase is an item of the list that was trained."""
-        phase = self.run.folder and re.fullmatch(r"phase(\d+)", self.run.folder.name)
-        item = f"{int(phase[1]) - 1}." if phase else ""
+        index = self.run.summary.get("config_index")
+        item = "" if index is None else f"{index}."
         return f"{item}{path}={f'{value:.2g}' if isinstance(value, float) else value}"
 
     def _choose_loss(self, prefix: str) -> str | None:

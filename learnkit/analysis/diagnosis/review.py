@@ -1,6 +1,5 @@
 """What ``learnkit train`` does when a run has ended."""
 
-import contextlib
 import logging
 import textwrap
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ import torch
 
 from learnkit.analysis.diagnosis.examination import diagnose
 from learnkit.analysis.diagnosis.survey import survey
+from learnkit.precision import using_dtype
 from learnkit.train import Train
 from learnkit.train.folder import RunFolder
 from learnkit.wording import printable
@@ -48,9 +48,8 @@ def _share_weights(train: Train, later: Train) -> bool:
 
 def _keep_survey(train: Train, folder: RunFolder) -> None:
     """Training on rewrites the summary without it, so it is never out of date."""
-    with folder.locked(), contextlib.ExitStack() as stack:
+    with folder.locked():
         summary = folder.read_summary()
         if train.algorithm and summary.get("status") == "finished" and "survey" not in summary:
-            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
-            torch.set_default_dtype(torch.float64 if summary["dtype"] == "float64" else torch.float32)
-            folder.write_summary(summary | {"survey": survey(train.model, train.dataset, train.algorithm)})
+            with using_dtype(torch.float64 if summary["dtype"] == "float64" else torch.float32):
+                folder.write_summary(summary | {"survey": survey(train.model, train.dataset, train.algorithm)})

@@ -21,6 +21,7 @@ from learnkit.analysis.exporting.interfaces import Interface
 from learnkit.analysis.exporting.recurrent import KernelsAsOperators, run_as_operator
 from learnkit.errors import InputError, is_user_file
 from learnkit.layers import EachStep, Recurrent
+from learnkit.precision import using_dtype
 from learnkit.spaces.arrays import as_tensor
 
 OPSET = 18
@@ -57,7 +58,7 @@ def trace(interface: Interface) -> Any:
     inputs = tuple(map(as_tensor, interface.draw(np.random.RandomState(0), _EXAMPLES, _STEPS)))
     names = [{axis: size for axis, size in enumerate(port.shape) if isinstance(size, str)} for port in interface.inputs]
     free = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in names)
-    with _quietly(), _single_precision(), torch.no_grad(), _explaining_failure(interface.predictor.model):
+    with _quietly(), using_dtype(torch.float32), torch.no_grad(), _explaining_failure(interface.predictor.model):
         traced = torch.export.export(_Graph(interface).eval(), inputs, dynamic_shapes=(free,), strict=False)
         program: Any = torch.onnx.export(
             traced,
@@ -99,16 +100,6 @@ def _free_lengths(module: nn.Module) -> None:
 
 def _measure(value: Any) -> Any:
     return value.shape[0] if isinstance(value, Tensor) and value.ndim else len(value)
-
-
-@contextlib.contextmanager
-def _single_precision() -> Iterator[None]:
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float32)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(before)
 
 
 @contextlib.contextmanager

@@ -5,11 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from learnkit.analysis.channels import (
-    group_channels,
-    match_channels,
-    rank_dataset,
-)
+from learnkit.analysis.channels import group_channels, match_channels, rank_dataset
 from learnkit.analysis.plotting.drawings import Line, Panel
 from learnkit.analysis.plotting.scales import ScaleName
 from learnkit.analysis.runs import Run, choose_main_channels, list_channels

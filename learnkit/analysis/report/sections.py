@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from learnkit.analysis.channels import is_statistic, rank_dataset
+from learnkit.analysis.channels import rank_dataset
 from learnkit.analysis.curves import Curve
 from learnkit.analysis.diagnosis.case import Case
 from learnkit.analysis.diagnosis.examination import examine
@@ -21,6 +21,7 @@ from learnkit.analysis.plotting.drawings import Matrix
 from learnkit.analysis.plotting.filters import find_filters
 from learnkit.analysis.report.charts import choose_colour
 from learnkit.analysis.runs import Run, choose_main_channels, is_higher_better
+from learnkit.channel_names import is_statistic
 from learnkit.config.compare import compare
 from learnkit.errors import InputError
 

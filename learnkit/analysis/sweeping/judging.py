@@ -5,8 +5,8 @@ import logging
 from collections.abc import Sequence
 from typing import Self
 
-from learnkit.analysis.channels import is_statistic, should_fall, should_rise
 from learnkit.analysis.sweeping.folds import FOLD
+from learnkit.channel_names import is_statistic, should_fall, should_rise
 from learnkit.costs import NullDataSpecsMixin, SumOfCosts
 from learnkit.errors import InputError, suggest
 from learnkit.extensions import MonitorBasedSaveBest

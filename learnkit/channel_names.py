@@ -1,4 +1,4 @@
-"""Tell from channels' names which to show, and which should rise."""
+"""Tell from channels' names which to show, and which should rise. Plots use it too, so it needs no PyTorch."""
 
 import re
 from collections.abc import Collection, Iterable
