@@ -6,10 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from learnkit.arguments import Natural, checked
-from learnkit.datasets.base import Converter, Dataset
+from learnkit.datasets.base import Dataset
+from learnkit.datasets.conversion import Converter
 from learnkit.datasets.dense import DefaultViewConverter
 from learnkit.datasets.derived import DerivedDataset, store_images
-from learnkit.datasets.preprocessing import Preprocessor, chain_recipes
+from learnkit.datasets.recipes import Preprocessor, chain_recipes
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.spaces import Conv2DSpace, Space, VectorSpace

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from learnkit.datasets.conversion import Converter, SourceError, convert_labels, infer_labels
+from learnkit.datasets.conversion import Converter, SourceError, convert_labels
 from learnkit.datasets.iteration import BatchPlan, is_stochastic
 from learnkit.datasets.iterator import DatasetIterator
 from learnkit.datasets.resident import Storage
@@ -167,7 +167,3 @@ def count_examples(dataset: Dataset) -> int | None:
         return dataset.get_num_examples() if hasattr(dataset, "get_num_examples") else None
     except NotImplementedError:
         return None
-
-
-# Moved: these are imported from here for a little longer.
-__all__ = ["Converter", "DatasetIterator", "SourceError", "convert_labels", "infer_labels"]

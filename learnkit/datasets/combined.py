@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from learnkit.datasets.base import Converter, Dataset, keeps_methods
+from learnkit.datasets.base import Dataset, keeps_methods
+from learnkit.datasets.conversion import Converter
 from learnkit.errors import InputError
 from learnkit.spaces import CompositeSpace, Conv2DSpace, DataSpecs, Space
 

@@ -12,7 +12,8 @@ import numpy as np
 from learnkit.arguments import Natural, checked
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.files import choose_rows, data_folders, download, find_file
-from learnkit.datasets.preprocessing import AppliesToDataset, RemoveMean, shuffle_by_swaps
+from learnkit.datasets.preprocessing import RemoveMean, shuffle_by_swaps
+from learnkit.datasets.recipes import AppliesToDataset
 from learnkit.errors import InputError
 from learnkit.spaces.simple import CHANNELS_LAST
 

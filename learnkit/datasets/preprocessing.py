@@ -11,13 +11,7 @@ import torch
 from learnkit.arguments import Count, Natural, NonNegative, Positive, checked
 from learnkit.datasets.file_arrays import Array, iterate_blocks
 from learnkit.datasets.recipes import (
-    AppliesToDataset,
-    Pipeline,
     Preprocessor,
-    UnrecordedPreprocessor,
-    chain_recipes,
-    find_recipe,
-    run_preprocessor,
 )
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
@@ -234,15 +228,3 @@ def _average(X: Array, axis: int | None, function: Callable[[np.ndarray], np.nda
     totals = [function(as_floats(block)).sum(axis, np.float64) for block in iterate_blocks(X)]
     count = len(X) if axis == 0 else len(X) * X.shape[1]
     return np.asarray(sum(totals) / count, dtype=as_floats(X[:1]).dtype)
-
-
-# Moved: these are imported from here for a little longer.
-__all__ = [
-    "AppliesToDataset",
-    "Pipeline",
-    "Preprocessor",
-    "UnrecordedPreprocessor",
-    "chain_recipes",
-    "find_recipe",
-    "run_preprocessor",
-]

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learnkit.arguments import Count, checked, find_problem
-from learnkit.datasets.base import DEFAULT_SEED, Converter, Dataset, DatasetIterator, convert_labels, infer_labels
+from learnkit.datasets.base import DEFAULT_SEED, Dataset
+from learnkit.datasets.conversion import Converter, convert_labels, infer_labels
 from learnkit.datasets.derived import join_sources
 from learnkit.datasets.iteration import is_stochastic
+from learnkit.datasets.iterator import DatasetIterator
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError, suggest
 from learnkit.spaces import (

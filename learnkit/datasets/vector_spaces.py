@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from learnkit.datasets.base import DEFAULT_SEED, Dataset, infer_labels, keeps_methods
+from learnkit.datasets.base import DEFAULT_SEED, Dataset, keeps_methods
+from learnkit.datasets.conversion import infer_labels
 from learnkit.datasets.file_arrays import Array, FileArray, select_rows
-from learnkit.datasets.preprocessing import AppliesToDataset, Preprocessor, run_preprocessor
+from learnkit.datasets.recipes import AppliesToDataset, Preprocessor, run_preprocessor
 from learnkit.datasets.resident import Storage
 from learnkit.datasets.values import check_values, read_numbers
 from learnkit.engine import Seed, make_rng

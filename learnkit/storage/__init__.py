@@ -39,11 +39,3 @@ _HOMES = {
 }
 # So that writing a file atomically does not import PyTorch.
 __getattr__, __dir__ = load_on_use(__name__, _HOMES)
-
-# Moved: these are imported from here for a little longer.
-_HOMES.update(prepare_to_write="atomic", write_atomically="atomic", write_checkpoint="checkpoint", save_model="pickler")
-if TYPE_CHECKING:
-    from learnkit.storage.atomic import prepare_to_write as prepare_to_write
-    from learnkit.storage.atomic import write_atomically as write_atomically
-    from learnkit.storage.checkpoint import write_checkpoint as write_checkpoint
-    from learnkit.storage.pickler import save_model as save_model

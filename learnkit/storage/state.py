@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from learnkit.classes import is_ours
 from learnkit.precision import place, widen
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.snapshot import (
@@ -21,7 +20,6 @@ from learnkit.storage.snapshot import (
     SEQUENCES,
     Omitted,
     Part,
-    Shared,
     Snapshot,
     label_items,
     list_items,
@@ -176,19 +174,3 @@ def _put_items(current: Any, items: list[Any], like: Any) -> Any:
         return current
     fits = isinstance(current, tuple) and isinstance(like, tuple) and len(current) == len(items)
     return refill(current if fits and hasattr(current, "_fields") else like, dict(enumerate(items)))
-
-
-# Moved: these are imported from here for a little longer.
-__all__ = [
-    "GENERATORS",
-    "Omitted",
-    "Part",
-    "Shared",
-    "Snapshot",
-    "get_attributes",
-    "is_ours",
-    "label_items",
-    "refill",
-    "resolve",
-    "walk",
-]

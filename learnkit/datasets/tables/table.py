@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from learnkit.datasets.tables import notation
-from learnkit.datasets.tables.conventions import Conventions, ReadOptions
+from learnkit.datasets.tables.conventions import Conventions
 from learnkit.datasets.tables.notation import KnownNumber
 from learnkit.errors import InputError, suggest
 
@@ -226,7 +226,3 @@ def listing(names: Sequence[Any], most: int = 8) -> str:
 def _map(function: Callable[[str], Any], cells: np.ndarray, dtype: Any) -> np.ndarray:
     # Typed, since a KnownNumber equals the same text.
     return np.array(list(map(functools.lru_cache(maxsize=None, typed=True)(function), cells)), dtype)
-
-
-# Moved: these are imported from here for a little longer.
-__all__ = ["ReadOptions"]
