@@ -64,7 +64,8 @@ def _import_user_modules(names: list[str]) -> None:
     for name in names:
         folder, module = os.path.split(name.removesuffix(".py"))
         with remarks_aside(), importing_from([os.path.abspath(folder)], module.partition(".")[0]):
-            import_module(module, f"--import {name}: there is no such module, here or installed.")
+            advice = "" if folder else f" If it is in another folder, give its file: --import FOLDER/{module}.py"
+            import_module(module, f"--import {name}: there is no such module, here or installed.{advice}")
 
 
 class _Handler(logging.Handler):

@@ -149,6 +149,11 @@ def _find_weights(module: nn.Module) -> list[Tensor]:
     return weights
 
 
+def defines_fprop(module: Trainable) -> bool:
+    """A model that only its cost ever runs may have no output of its own."""
+    return type(module).fprop is not Trainable.fprop or type(module).forward is not Trainable.forward
+
+
 def make_parameter(values: Any) -> nn.Parameter:
     """A new parameter in the working precision."""
     return nn.Parameter(torch.tensor(np.array(as_array(values), order="C"), dtype=torch.get_default_dtype()))

@@ -17,7 +17,7 @@ from learnkit.analysis import evaluate
 from learnkit.analysis.predicting import sequences
 from learnkit.datasets import TextDataset
 from learnkit.layers import GRU, LSTM, Linear, ProjectionLayer, Softmax
-from learnkit.models import MLP, RNN
+from learnkit.models import MLP, RNN, Model
 from learnkit.spaces import IndexSpace, SequenceSpace, VectorSpace
 from learnkit.termination import EpochCounter
 
@@ -162,3 +162,27 @@ def test_labels_and_the_targets_of_steps_are_checked():
         learnkit.predict(model, [[3, 4]])
     with pytest.raises(InputError, match="are 1, but it has 2 steps"):
         evaluate(model, [[3, 1]], [[0]])
+
+
+class Filter(Model):
+    """Keeps the steps whose first number is positive, so its output has a length of its own."""
+
+    input_space = output_space = SPACE
+
+    def fprop(self, state_below):
+        data, mask = state_below
+        return data, mask * (data[..., 0] > 0)
+
+
+def test_outputs_may_have_lengths_of_their_own():
+    X = np.array([[[1, 2], [-3, 4], [5, 6]], [[-7, 8], [9, 10], [-11, 12]]], np.float32)
+    assert [each.tolist() for each in learnkit.predict(Filter(), X)] == [[[1, 2], [5, 6]], [[9, 10]]]
+    np.save("X.npy", X)
+    assert learnkit.predict(Filter(), "X.npy").to_numpy().tolist() == [[0, 0, 1, 2], [0, 1, 5, 6], [1, 0, 9, 10]]
+    with pytest.raises(InputError, match="gives 3 steps for 6 targets"):
+        evaluate(Filter(), X, X)
+
+
+def test_a_model_with_no_output_says_so():
+    with pytest.raises(InputError, match="Model defines no fprop"):
+        learnkit.predict(Model(), SEQUENCES)

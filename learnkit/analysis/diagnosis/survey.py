@@ -18,6 +18,7 @@ from learnkit.analysis.diagnosis.parts import Activation, list_parts
 from learnkit.datasets import Dataset
 from learnkit.engine.settings import find_device
 from learnkit.layers import Softmax
+from learnkit.layers.trainable import defines_fprop
 from learnkit.models import GAN, MLP, VAE, Model
 from learnkit.monitoring import metrics
 from learnkit.monitoring.reducers import reduce_alone
@@ -72,7 +73,7 @@ class _Tally:
 
 def _survey_units(model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> dict[str, Any]:
     watched = [(part, _Tally(part.activation)) for part in list_parts(model) if part.activation]
-    if not watched or dataset is None:
+    if not watched or dataset is None or not defines_fprop(model):
         return {}
     space, examples, size = model.get_input_space(), 0, 0.0
     specs = space, model.get_input_source()

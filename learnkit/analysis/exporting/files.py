@@ -17,7 +17,7 @@ from learnkit.datasets.tables.columns import CategoryColumn, DateColumn
 from learnkit.engine import NoiseStream
 from learnkit.errors import InputError, RunError, suggest
 from learnkit.extras import import_extra
-from learnkit.layers.trainable import Trainable
+from learnkit.layers.trainable import defines_fprop
 from learnkit.models import Model
 from learnkit.spaces import VectorSpace
 from learnkit.spaces.sequence import one_step
@@ -116,8 +116,8 @@ def _make_onnx(model: Model, preprocessing: bool) -> tuple[bytes, dict[str, Any]
 
 
 def _require_function(model: Model) -> None:
-    name, kind = type(model).__name__, type(model)
-    if kind.fprop is Trainable.fprop and kind.forward is Trainable.forward:
+    name = type(model).__name__
+    if not defines_fprop(model):
         raise InputError(f"{name} defines no fprop, so it has no outputs for ONNX. Export it as .safetensors.")
     if sum(tensor.numel() for tensor in [*model.parameters(), *model.buffers()]) * 4 >= _LARGEST_ONNX:
         raise InputError(f"This {name} has over 2 GB of weights, more than an ONNX file holds. Use .safetensors.")

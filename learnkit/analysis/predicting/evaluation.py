@@ -53,6 +53,9 @@ def evaluate(
     outputs, targets, sizes = (np.concatenate(parts) for parts in zip(*pieces, strict=True))
     if not len(outputs):
         raise InputError(f"{examples.name} has no rows to evaluate on.")
+    if len(outputs) != len(targets):
+        message = f"The model gives {len(outputs):,} steps for {len(targets):,} targets, so they cannot be paired."
+        raise InputError(f"{message} Measure it with a channel of its own.")
     if targets.dtype.kind not in "biuf":
         raise InputError(f"The targets must be numbers, as they were in training, but they are {targets.dtype}.")
     targets, width = targets.reshape(len(targets), -1).astype(np.float64), outputs.shape[1]

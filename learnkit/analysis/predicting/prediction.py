@@ -12,6 +12,7 @@ import numpy as np
 
 from learnkit.analysis.predicting.examples import Examples, as_frame_if_named, describe_examples
 from learnkit.analysis.predicting.predictor import Predictor, as_probabilities
+from learnkit.analysis.predicting.sequences import label_steps
 from learnkit.analysis.runs import load_if_path
 from learnkit.datasets.tables.reading import is_frame
 from learnkit.errors import InputError, RunError
@@ -44,7 +45,8 @@ def predict(
     The model gets ``batch_size`` examples at a time.
 
     A model of sequences takes a list of them (of texts, if it has a vocabulary), an array (examples, time, ...) or
-    a padded tuple ``(data, mask)``. If it has an output for each step, the result has the same form as ``X``.
+    a padded tuple ``(data, mask)``. If it has an output for each step, the result has the same form as ``X``;
+    or is a list, if the outputs for an array differ in length.
 
     The ``options`` are ``id_column``, ``key``, ``split``, and those of ``TableDataset`` that say how to read a file.
     """
@@ -106,14 +108,17 @@ def _stream(predictor: Predictor, examples: Examples) -> Iterator["pd.DataFrame"
     """The predictions in order, a piece at a time."""
     done, is_in_doubt = 0, predictor.from_logits is None and not predictor.gives_probabilities
     for piece in examples.read(predictor):
-        outputs = predictor.run_flat(piece.inputs)
+        answers = predictor.run(piece.inputs)
+        outputs, ids = predictor.as_rows(answers), piece.ids
+        if predictor.gives_steps:
+            ids = label_steps(predictor, ids["sequence"], piece.inputs, answers)
         if (wrong := np.flatnonzero(~np.isfinite(outputs).all(1))).size:
             raise RunError(f"The model's output for example {done + wrong[0] + 1} is not finite. Is an input huge?")
         if is_in_doubt and not done and outputs.shape[1] == 1 and predictor.find_classes(outputs):
             log.warning("A score above 0.5 is taken for the second class. If it is a logit, give --from-logits.")
         frame, done = predictor.tabulate(outputs), done + len(outputs)
-        for name, ids in reversed(piece.ids.items()):
-            frame.insert(0, f"id_{name}" if name in frame else name, ids)
+        for name, column in reversed(ids.items()):
+            frame.insert(0, f"id_{name}" if name in frame else name, column)
         yield frame
 
 

@@ -17,6 +17,7 @@ from learnkit.datasets.values import check_values, read_numbers
 from learnkit.engine.modes import evaluating
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
+from learnkit.layers.trainable import defines_fprop
 from learnkit.logits import find_logits
 from learnkit.models import Model
 from learnkit.spaces import Batch, Conv2DSpace, IndexSpace, SequenceSpace, Space, VectorSpace
@@ -37,6 +38,8 @@ class Predictor:
     def __init__(self, model: Model, batch_size: int = 1000, from_logits: bool | None = None) -> None:
         if not isinstance(model, Model):
             raise InputError(f"Predictions need a model, not a {type(model).__name__}.")
+        if not defines_fprop(model):
+            raise InputError(f"{type(model).__name__} defines no fprop, so it has no outputs to predict.")
         if batch_size < 1:
             raise InputError(f"The batch size must be at least 1, but it is {batch_size}.")
         self.model, self.batch_size, self.space = model, batch_size, model.get_input_space()
@@ -87,7 +90,8 @@ class Predictor:
         """The model's outputs. ``X`` holds rows, images or sequences, or else is a batch in the input space."""
         if self.takes_sequences and not isinstance(X, tuple):
             outputs = self._run_sequences(X)
-            return np.stack(outputs) if self.gives_steps and len(outputs) and hasattr(X, "ndim") else outputs
+            are_alike = self.gives_steps and len({len(steps) for steps in outputs}) == 1
+            return np.stack(outputs) if are_alike and hasattr(X, "ndim") else outputs
         return self.run_batch(self._prepare(X) if self.takes_rows else map_batch(as_tensor, X))
 
     def run_batch(self, inputs: Batch) -> Batch:
@@ -103,7 +107,10 @@ class Predictor:
 
     def run_flat(self, X: Any) -> np.ndarray:
         """:meth:`run`, with one row of outputs for each example, or for each step of each sequence."""
-        outputs, space = self.run(X), self.model.get_output_space()
+        return self.as_rows(self.run(X))
+
+    def as_rows(self, outputs: Any) -> np.ndarray:
+        space = self.model.get_output_space()
         if self.gives_steps:
             rows = [steps.reshape(len(steps), -1) for steps in outputs]
             return np.concatenate(rows) if rows else np.empty((0, space.get_total_dimension()))

@@ -33,7 +33,7 @@ class Example(NamedTuple):
 def gather(
     predictor: Predictor, examples: Iterable[Example], with_targets: bool
 ) -> Iterator[tuple[list[np.ndarray], dict[str, np.ndarray], np.ndarray | None]]:
-    """At least one piece: its sequences, and the ids and targets of the rows that the model will give for them."""
+    """At least one piece: its sequences, their names, and the targets of the rows that the model will give."""
     piece: list[Example] = []
     steps = 0
     for example in examples:
@@ -102,6 +102,16 @@ def read_text(predictor: Predictor, path: Path, encoding: str | None, with_targe
         yield Example(index, inputs[start : start + size], labels[start + 1 : start + size + 1])
 
 
+def label_steps(predictor: Predictor, names: np.ndarray, inputs: Any, outputs: Any) -> dict[str, np.ndarray]:
+    """The ids of each step of the ``outputs``, which may be more or fewer than those of the ``inputs``."""
+    lengths = [len(steps) for steps in outputs]
+    steps = np.array([step for length in lengths for step in range(length)], np.int64)
+    ids = {"sequence": np.repeat(names, lengths), "step": steps}
+    if predictor.vocabulary is not None and lengths == [len(each) for each in inputs]:
+        ids["character"] = np.array([*"".join(predictor.vocabulary.decode(each[:, 0]) for each in inputs)])
+    return ids
+
+
 def _iterate(values: Any) -> Iterator[Any]:
     """The items, read from a file a block at a time."""
     for start in range(0, len(values), _BLOCK):
@@ -112,12 +122,7 @@ def _join(
     predictor: Predictor, piece: list[Example], with_targets: bool
 ) -> tuple[list[np.ndarray], dict[str, np.ndarray], np.ndarray | None]:
     inputs = [example.steps for example in piece]
-    rows = [len(steps) if predictor.gives_steps else 1 for steps in inputs]
-    ids = {"sequence": np.repeat(np.array([example.name for example in piece]), rows)}
-    if predictor.gives_steps:
-        ids["step"] = np.array([step for length in rows for step in range(length)], np.int64)
-        if predictor.vocabulary is not None:
-            ids["character"] = np.array([*"".join(predictor.vocabulary.decode(steps[:, 0]) for steps in inputs)])
+    ids = {"sequence": np.array([example.name for example in piece])}
     if not with_targets:
         return inputs, ids, None
     targets = [_read_targets(example, predictor.gives_steps) for example in piece]
