@@ -11,7 +11,7 @@ import pytest
 import learnkit
 from learnkit import Train
 from learnkit.algorithms import SGD
-from learnkit.datasets import DenseDesignMatrix
+from learnkit.datasets import DenseDesignMatrix, Digits
 from learnkit.extensions import TrainExtension
 from learnkit.layers import Softmax, Tanh
 from learnkit.models import MLP
@@ -34,6 +34,17 @@ def blobs(rows=40, width=5, classes=3, seed=0):
     rng = np.random.RandomState(seed)
     labels = np.arange(rows) % classes
     return DenseDesignMatrix(X=rng.randn(rows, width) + 2 * np.eye(classes, width)[labels], y=labels, y_labels=classes)
+
+
+def write_digits_as_fashion(root, side=8):
+    """The bundled digits in Fashion-MNIST's files, so that nothing is downloaded."""
+    (folder := root / "fashion_mnist").mkdir()
+    pixels = np.arange(side) * 8 // side
+    for prefix, digits in {"train": Digits("train"), "t10k": Digits("test")}.items():
+        images = digits.X.reshape(-1, 8, 8)[:, pixels][:, :, pixels] * 255
+        for kind, array in {"images-idx3": images, "labels-idx1": digits.y.ravel()}.items():
+            header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+            (folder / f"{prefix}-{kind}-ubyte").write_bytes(header + array.astype(np.uint8).tobytes())
 
 
 def small_mlp(**kwargs):

@@ -6,7 +6,7 @@ import torch
 
 import learnkit
 from learnkit.datasets import Digits
-from tests.helpers import CONFIGS
+from tests.helpers import CONFIGS, write_digits_as_fashion
 
 
 def train(command, name, *options, epochs=None):
@@ -20,12 +20,7 @@ def train(command, name, *options, epochs=None):
 
 @pytest.fixture
 def digits_as_fashion(tmp_path, monkeypatch):
-    """The bundled digits in Fashion-MNIST's files, so that nothing is downloaded."""
-    (folder := tmp_path / "fashion_mnist").mkdir()
-    for prefix, digits in {"train": Digits("train"), "t10k": Digits("test")}.items():
-        for kind, array in {"images-idx3": digits.X.reshape(-1, 8, 8) * 255, "labels-idx1": digits.y.ravel()}.items():
-            header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
-            (folder / f"{prefix}-{kind}-ubyte").write_bytes(header + array.astype(np.uint8).tobytes())
+    write_digits_as_fashion(tmp_path)
     monkeypatch.setenv("LEARNKIT_DATA_PATH", str(tmp_path))
 
 
