@@ -231,6 +231,7 @@ HEALTHY = {
     "regression": mlp(15, layers(TANH, last="Linear"), *arrays("values"), f"{RATE}0.01"),
     "regression with a floor": mlp(10, layers(last="Linear"), *arrays("scattered"), f"{RATE}0.01"),
     "large targets": mlp(15, layers(last="Linear"), *arrays("prices"), f"{RATE}0.01"),
+    "a recurrent layer that remembers in bits": run("research/rnn_rbm/rnn_rbm", 15, f"{RATE}0.01"),
     "confident sigmoid outputs": mlp(15, layers(RELU, last="Sigmoid"), f"{RATE}1"),
     "unmonitored": mlp(3, "algorithm.monitoring_dataset=null"),
     "stopped early": mlp(

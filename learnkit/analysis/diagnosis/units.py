@@ -10,10 +10,11 @@ from learnkit.analysis.diagnosis.case import Case
 from learnkit.analysis.diagnosis.findings import Finding, name_all
 from learnkit.analysis.diagnosis.parts import Part
 from learnkit.analysis.diagnosis.survey import FLAT, as_tanh
+from learnkit.layers import Recurrent
 from learnkit.models import RBM
 from learnkit.wording import show_number
 
-_DEAD_SHARE, _FLAT_SHARE = 0.5, 0.7
+_DEAD_SHARE, _FLAT_SHARE, _FLAT_SHARE_OF_BITS = 0.5, 0.7, 0.95
 _AT_END = 0.9999
 
 
@@ -75,8 +76,8 @@ def _show_dead(case: Case, part: Part) -> str | None:
 
 def _show_saturated(case: Case, part: Part) -> str | None:
     if counts := case.survey.get("layers", {}).get(part.name):
-        # The units of a Boltzmann machine stand for bits, and a good one is sure of many.
-        if counts["flat"] <= (0.95 if isinstance(part.module, RBM) else _FLAT_SHARE):
+        # A Boltzmann machine's units stand for bits, and a recurrent layer remembers in them. Many are rightly sure.
+        if counts["flat"] <= (_FLAT_SHARE_OF_BITS if isinstance(part.module, RBM | Recurrent) else _FLAT_SHARE):
             return None
         return (
             f"In {part.label}, {counts['flat']:.0%} of the outputs for {case.survey['examples']:,} training examples "
