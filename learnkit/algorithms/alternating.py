@@ -82,7 +82,7 @@ class Alternating(TrainingAlgorithm):
         self._mapping = DataSpecsMapping((CompositeSpace(spaces), sources))
         self.data_specs = self._mapping.flat_specs
         self.fixed_vars = {name: objective.description.fixed_vars for name, objective in objectives.items()}
-        self.setup_monitor(None, self._get_channels)
+        self.setup_monitor(own_channels=self._get_channels)
         for dataset_name in self.get_monitoring_datasets():
             for name, each in objectives.items():
                 keywords = each.description.fixed_vars

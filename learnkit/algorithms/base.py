@@ -12,12 +12,11 @@ from torch import Tensor
 
 from learnkit.algorithms.division import agree_on_work
 from learnkit.algorithms.epoch import Cursor, EmptyBatches
-from learnkit.algorithms.objective import Objective
 from learnkit.algorithms.preparation import agree_on_batch_size, bind_to_data, list_callbacks, name_datasets
 from learnkit.algorithms.rewinding import capture_noise, rewinding_noise
 from learnkit.algorithms.update import Update
 from learnkit.arguments import Count, checked
-from learnkit.costs import Cost
+from learnkit.costs import Cost, FixedVarDescr
 from learnkit.costs.base import require_cost
 from learnkit.datasets import Dataset, IterationMode
 from learnkit.datasets.iteration import is_stochastic
@@ -28,6 +27,7 @@ from learnkit.errors import InputError, RunError
 from learnkit.models import Model
 from learnkit.models.base import require_model
 from learnkit.monitoring import Monitor
+from learnkit.monitoring.standard import as_prereqs
 from learnkit.spaces import CompositeSpace
 from learnkit.storage import Stateful
 from learnkit.storage.state import move_tensors
@@ -154,26 +154,34 @@ class TrainingAlgorithm(Stateful):
 
     def prepare(self, dataset: Dataset) -> None:
         """The part of :meth:`setup` that is particular to an algorithm. It should call :meth:`setup_monitor`."""
-        self.setup_monitor(None)
+        self.setup_monitor()
 
-    def setup_monitor(self, objective: Objective | None, own_channels: Callable[[], Mapping[str, Any]] = dict) -> None:
-        """Add the channels of each monitoring dataset, and if there is any, the algorithm's ``own_channels``."""
+    def setup_monitor(
+        self,
+        cost: Cost | None = None,
+        own_channels: Callable[[], Mapping[str, Any]] = dict,
+        description: FixedVarDescr | None = None,
+    ) -> None:
+        """Add the channels of each monitoring dataset, and if there is any, the algorithm's ``own_channels``.
+
+        ``cost`` is recorded as the ``objective``, with the fixed variables in its ``description``.
+        """
         datasets = self.get_monitoring_datasets()
         if not datasets:
             return
-        for cost in (self.monitoring_costs or {}).values():
-            cost.setup(self.model, next(iter(datasets.values())))
+        for extra in (self.monitoring_costs or {}).values():
+            extra.setup(self.model, next(iter(datasets.values())))
         size, batches = self.monitoring_batch_size, self.monitoring_batches
-        inherited = size is None and batches is None
+        inherited, description = size is None and batches is None, description or FixedVarDescr()
         self.monitor.setup(
             datasets,
-            objective.cost if objective else None,
+            cost,
             self.batch_size if inherited else size,
             self.batches_per_iter if inherited else batches,
             self.monitoring_costs,
             self.monitor_iteration_mode,
-            objective.prereqs if objective else None,
-            objective.description.fixed_vars if objective else None,
+            as_prereqs(description.on_load_batch, cost.get_data_specs(self.model)) if cost else None,
+            description.fixed_vars,
             self.monitoring_every,
             at_most=inherited,
         )
@@ -220,7 +228,10 @@ class TrainingAlgorithm(Stateful):
         return self.termination_criterion is None or bool(self.termination_criterion.continue_learning(model))
 
     def is_epoch_spent(self) -> bool:
-        """Whether the last batch of the epoch in progress has been used."""
+        """Whether the last batch of the epoch in progress has been used.
+
+        :meta private:
+        """
         return self.epoch is not None and self.epoch["position"] == self.epoch_length
 
     def continue_epoch(self) -> bool:
@@ -246,6 +257,8 @@ class TrainingAlgorithm(Stateful):
         """Let a main loop see each batch. When ``after_batch`` returns false, :meth:`train` returns early.
 
         ``count_unwatched`` says for how many of the next batches ``after_batch`` may be left out.
+
+        :meta private:
         """
         self._before_batch, self._after_batch, self._count_unwatched = before_batch, after_batch, count_unwatched
 
@@ -253,7 +266,10 @@ class TrainingAlgorithm(Stateful):
         return name_datasets(self.monitoring_dataset, self) or {}
 
     def get_updates(self) -> dict[str, Update]:
-        """The steps of gradient descent that it takes, under the prefixes of their channels."""
+        """The steps of gradient descent that it takes, under the prefixes of their channels.
+
+        :meta private:
+        """
         return {}
 
     def get_named_params(self) -> dict[str, Tensor]:
@@ -276,7 +292,10 @@ class TrainingAlgorithm(Stateful):
                 )
 
     def get_fetch_size(self) -> int | None:
-        """How many examples each call of :meth:`step` gets."""
+        """How many examples each call of :meth:`step` gets.
+
+        :meta private:
+        """
         return self.batch_size
 
     def _step_quickly(self, batches: Sequence[Sequence[Tensor]]) -> int:
@@ -314,7 +333,10 @@ class TrainingAlgorithm(Stateful):
         return cursor, self.epoch
 
     def iterate(self, dataset: Dataset, epoch: Mapping[str, Any]) -> Iterable[Any]:
-        """The flat batches of the ``epoch``."""
+        """The flat batches of the ``epoch``.
+
+        :meta private:
+        """
         if dataset is None and not self.data_specs[1]:
             return EmptyBatches(epoch["num_batches"] or 1)
         if hasattr(dataset, "for_training"):  # As with augmentation, which monitoring must not see.

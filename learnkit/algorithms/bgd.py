@@ -98,7 +98,9 @@ class BGD(TrainingAlgorithm):
         if current_settings().mixed_precision:
             log.warning("BGD stays in float32, since its line searches compare values that bfloat16 cannot tell apart.")
         names = ("ave_step_size", "ave_grad_size", "ave_grad_mult")
-        self.setup_monitor(objective, lambda: {name: getattr(self.optimizer, name) for name in names})
+        self.setup_monitor(
+            self.cost, lambda: {name: getattr(self.optimizer, name) for name in names}, objective.description
+        )
 
     def step(self, *batch: Tensor) -> None:
         self._objective.load(batch)

@@ -28,7 +28,7 @@ class DefaultTrainingAlgorithm(TrainingAlgorithm):
     def prepare(self, dataset: Dataset) -> None:
         if self.batch_size is None:
             raise NoBatchSizeError(self)
-        self.setup_monitor(None)
+        self.setup_monitor()
 
     def iterate(self, dataset: Dataset, epoch: Mapping[str, Any]) -> Iterable[Any]:
         self._dataset = dataset

@@ -89,7 +89,10 @@ class BatchGradientDescent(Stateful):
         self.run_with((engine or Engine()).function)
 
     def run_with(self, wrap: Callable[[Callable[..., Any], str], Any]) -> None:
-        """Evaluate the objective and its gradient through ``wrap``, which is like :meth:`Engine.function`."""
+        """Evaluate the objective and its gradient through ``wrap``, which is like :meth:`Engine.function`.
+
+        :meta private:
+        """
         self._value = wrap(self._compute_value, "the objective")
         self._gradient = wrap(self._compute_gradient, "the gradient")
 

@@ -62,7 +62,7 @@ class SGD(TrainingAlgorithm):
         self.data_specs, self.fixed_vars = objective.flat_specs, objective.description.fixed_vars
         piece_size = self.batch_size if self.accumulate > 1 else None
         self._update = Update(self, objective, objective.parameters, self.engine, "the training step", piece_size)
-        self.setup_monitor(objective, self._update.get_monitoring_channels)
+        self.setup_monitor(self.cost, self._update.get_monitoring_channels, objective.description)
 
     def step(self, *batch: Tensor) -> None:
         self._update(batch)

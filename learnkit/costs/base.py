@@ -88,7 +88,10 @@ class Cost(Stateful):
         return [member for _, member in _members(self) if isinstance(member, Cost)]
 
     def get_modules(self) -> list[nn.Module]:
-        """The PyTorch modules among this cost's attributes, and those of the costs within it."""
+        """The PyTorch modules among this cost's attributes, and those of the costs within it.
+
+        :meta private:
+        """
         own = [member for _, member in _members(self) if isinstance(member, nn.Module)]
         return [*own, *(module for cost in self.get_inner_costs() for module in cost.get_modules())]
 

@@ -75,7 +75,10 @@ class OutputCost(Cost):
         return losses * weights
 
     def count_classes(self, units: int) -> int:
-        """How many ``class_weights`` a model with this many output units needs."""
+        """How many ``class_weights`` a model with this many output units needs.
+
+        :meta private:
+        """
         return units
 
     def setup(self, model: Any, dataset: Any = None) -> None:

@@ -132,6 +132,8 @@ class Function:
         """Call it on the first of the ``batches``, which are laid out alike, if that takes no Python. Says how many.
 
         Nothing can then change the Python state between one call and the next, so it is checked once.
+
+        :meta private:
         """
         replay = self._replays.get(_describe(batches[0]))
         if replay is None or not replay.is_unchanged():

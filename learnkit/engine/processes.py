@@ -57,7 +57,10 @@ class Processes:
         return value
 
     def deal_out(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterable[T]:
-        """``map(function, items)``. Each process has all the items and gets all the results, but computes only some."""
+        """``map(function, items)``. Each process has all the items and gets all the results, but computes only some.
+
+        :meta private:
+        """
         return map(function, items) if self.size == 1 else self._deal_out(function, iter(items))
 
     def find_highest(self, number: int) -> int:

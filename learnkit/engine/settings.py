@@ -32,7 +32,10 @@ class Settings:
         return engine
 
     def choose_device(self) -> torch.device | None:
-        """The device to train on, or ``None`` to leave a model where it is."""
+        """The device to train on, or ``None`` to leave a model where it is.
+
+        :meta private:
+        """
         name = self.device or os.environ.get("LEARNKIT_DEVICE")
         return resolve_device(name) if name else None
 

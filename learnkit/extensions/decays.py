@@ -38,7 +38,10 @@ class _Decay(TrainExtension):
         self._clock_at_start = self.read_clock(model.monitor)
 
     def read_clock(self, monitor: Monitor) -> int:
-        """A number that rises along with the count."""
+        """A number that rises along with the count.
+
+        :meta private:
+        """
         raise NotImplementedError
 
     def on_resumption(self) -> None:

@@ -21,6 +21,7 @@ from learnkit.errors import InputError
 from learnkit.extensions import Printing, TensorBoard, TrainExtension, tensorboard
 from learnkit.loading.configs import build, read_config
 from learnkit.loading.folders import began_with, claim_new_folder, find_newest_run, read_first_summary
+from learnkit.precision import using_dtype
 from learnkit.storage.run_files import name_phase
 from learnkit.train import Train
 from learnkit.train.folder import RunFolder
@@ -149,9 +150,8 @@ class Launch:
         dtype, device = self.dtype or earlier.get("dtype"), self.device or os.environ.get("LEARNKIT_DEVICE")
         settings = Settings(engine, device or "auto", seed, mixed_precision=dtype == "bfloat16")
         with contextlib.ExitStack() as stack:
-            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
-            if dtype:
-                torch.set_default_dtype(torch.float32 if settings.mixed_precision else getattr(torch, dtype))
+            working = getattr(torch, dtype) if dtype else torch.get_default_dtype()
+            stack.enter_context(using_dtype(torch.float32 if settings.mixed_precision else working))
             settings.choose_engine()  # If there is no such engine, that shows before any data is read.
             # Train does this too, but by then a constructor may have used a GPU that is another process's.
             prepare_device(settings.choose_device())

@@ -211,7 +211,10 @@ class Monitor:
         return frame.astype(dict.fromkeys(range(3), "int64")).set_axis(header, axis=1)
 
     def get_watched_channels(self) -> list[str]:
-        """The names of the channels that criteria and extensions go by."""
+        """The names of the channels that criteria and extensions go by.
+
+        :meta private:
+        """
         return list(self._watched)
 
     def __call__(self) -> None:
@@ -219,11 +222,17 @@ class Monitor:
         self._record(lambda every, names: True)
 
     def record_due(self) -> None:
-        """Record the channels whose turn it is: all but those that are wanted less often."""
+        """Record the channels whose turn it is: all but those that are wanted less often.
+
+        :meta private:
+        """
         self._record(lambda every, names: self._records % every == 0)
 
     def catch_up(self) -> None:
-        """Record the channels whose last value is older than the model's weights."""
+        """Record the channels whose last value is older than the model's weights.
+
+        :meta private:
+        """
 
         def is_stale(every: int, names: Sequence[str]) -> bool:
             channel = self.arrays.get(names[0]) or self.channels[names[0]]
@@ -233,7 +242,10 @@ class Monitor:
 
     @contextlib.contextmanager
     def replacing_last_record(self) -> Iterator[None]:
-        """Within this block the last record is of the weights as they are now, as for saving other weights."""
+        """Within this block the last record is of the weights as they are now, as for saving other weights.
+
+        :meta private:
+        """
         state = self.state_dict()
         for name, channel in (self.channels | self.arrays).items():
             if channel.batch_record[-1:] == [self._batches]:
@@ -245,11 +257,17 @@ class Monitor:
             self.load_state_dict(state)
 
     def rehearse(self) -> None:
-        """Compute every channel on one batch, and record nothing."""
+        """Compute every channel on one batch, and record nothing.
+
+        :meta private:
+        """
         self._compute(lambda every, names: True, limit=1)
 
     def inherit(self, earlier: "Monitor", with_records: bool) -> None:
-        """Count on from an ``earlier`` run; ``with_records``, each channel that is added starts from its old ones."""
+        """Count on from an ``earlier`` run; ``with_records``, each channel that is added starts from its old ones.
+
+        :meta private:
+        """
         self._epochs, self._batches, self._examples = earlier._epochs, earlier._batches, earlier._examples
         self._inherited = earlier.channels | earlier.arrays if with_records else {}
 

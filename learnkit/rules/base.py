@@ -29,7 +29,10 @@ class StepRule(Stateful):
     _device: torch.device | None = None
 
     def bind(self, parameters: Mapping[str, Tensor], model: Any = None) -> None:
-        """What a chain does with each of its rules."""
+        """What a chain does with each of its rules.
+
+        :meta private:
+        """
         self._device = next((parameter.device for parameter in parameters.values()), None)
         self.setup(parameters)
 
@@ -64,7 +67,10 @@ class StepRule(Stateful):
         return {}
 
     def get_stages(self, parameters: Mapping[str, Tensor]) -> list[tuple["StepRule", Mapping[str, Tensor]]]:
-        """The single rules that this one runs in turn, each with the parameters that it sees."""
+        """The single rules that this one runs in turn, each with the parameters that it sees.
+
+        :meta private:
+        """
         return [(self, parameters)]
 
 
@@ -85,7 +91,10 @@ class RateRule(StepRule):
         return rate
 
     def bind_rate(self, rate: Tensor | None, scales: Mapping[Tensor, float]) -> None:
-        """Use ``rate`` unless it has its own, and multiply it by the ``scales`` of some parameters."""
+        """Use ``rate`` unless it has its own, and multiply it by the ``scales`` of some parameters.
+
+        :meta private:
+        """
         if rate is None and self.get_own_rate() is None:
             self.learning_rate = self.default_rate
             vars(self)["learning_rate"] = place(self.learning_rate, self._device)

@@ -47,14 +47,20 @@ class Space:
         raise NotImplementedError
 
     def get_rows(self, batch: Batch) -> Tensor:
-        """Tensors as a matrix for a loss to work on: a row for each example, or for each step of a sequence."""
+        """Tensors as a matrix for a loss to work on: a row for each example, or for each step of a sequence.
+
+        :meta private:
+        """
         from learnkit.spaces.simple import VectorSpace
 
         rows: Tensor = self.convert(batch, VectorSpace(self.get_total_dimension()))
         return rows
 
     def pool_rows(self, values: Tensor, *batches: Batch, add_up: Callable[[Tensor], Tensor] = Tensor.clone) -> Tensor:
-        """From ``values`` for the rows of ``batches``, a value for each example, with the same mean."""
+        """From ``values`` for the rows of ``batches``, a value for each example, with the same mean.
+
+        :meta private:
+        """
         return values
 
     def batch_size(self, batch: Batch) -> int:

@@ -196,6 +196,8 @@ class SequenceSpace(CompositeSpace):
         """Each sequence's sum over the steps that are real in all ``batches``, over the mean number of those.
 
         ``add_up`` takes a count for these sequences to the count for the whole batch, of which they may be a part.
+
+        :meta private:
         """
         real = common_mask(*batches)
         steps = values.unflatten(0, real.shape)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from learnkit.engine import NoiseStream
+from learnkit.precision import using_dtype
 from learnkit.storage.snapshot import Snapshot, walk
 from learnkit.testing.failures import require
 
@@ -55,12 +56,8 @@ def repeatably(model: nn.Module) -> Iterator[None]:
 @contextlib.contextmanager
 def double_precision(*owners: object) -> Iterator[None]:
     """Work in float64. The tensors of ``owners`` are converted for good."""
-    previous = torch.get_default_dtype()
     for leaf in walk(Snapshot({}).of(owners)):
         if isinstance(leaf, Tensor) and leaf.is_floating_point():
             leaf.data = leaf.data.double()
-    torch.set_default_dtype(torch.float64)
-    try:
+    with using_dtype(torch.float64):
         yield
-    finally:
-        torch.set_default_dtype(previous)

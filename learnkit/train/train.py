@@ -108,7 +108,10 @@ class Train:
 
     @property
     def saves(self) -> bool:
-        """Whether it is set to call :meth:`save`."""
+        """Whether it is set to call :meth:`save`.
+
+        :meta private:
+        """
         return bool(self.save_freq or self.save_every_n_batches)
 
     def setup(self) -> None:
