@@ -101,8 +101,11 @@ class Convolution(Weighted):
         (top, bottom), (left, right) = self.padding
         if (top, left) != (bottom, right):
             images, top, left = F.pad(images, (left, right, top, bottom)), 0, 0
-        biases = self.b if with_biases else None
-        maps = F.conv2d(images, kernels, biases if self.tied_b else None, self.kernel_stride, (top, left))
+        biases, stride = self.b if with_biases else None, self.kernel_stride
+        if (self.kernel_shape, top, left) == ((1, 1), 0, 0):
+            # With a stride and few channels, oneDNN's gradient of such a kernel writes outside its memory.
+            images, stride = images[:, :, :: stride[0], :: stride[1]], (1, 1)
+        maps = F.conv2d(images, kernels, biases if self.tied_b else None, stride, (top, left))
         return maps if self.tied_b or biases is None else maps + biases
 
     def _adopt_normalization(self, normalization: Normalization | None, argument: str) -> Normalization | None:

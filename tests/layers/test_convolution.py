@@ -262,3 +262,18 @@ def test_a_kernel_too_large_is_refused_at_its_line(command, tmp_path):
     assert outcome.status == 2
     assert "big.yaml:6:" in outcome.err
     assert "'h0' has kernels of 9x9, but its input is only 8x8" in outcome.err
+
+
+@pytest.mark.parametrize("channels", [2, 3, 7])
+def test_a_strided_kernel_of_one_cell_on_few_channels_has_the_right_gradient(channels):
+    """PyTorch's own strided kernel corrupts the heap here, on some CPUs."""
+    model = MLP([ConvElemwise(8, 1, kernel_stride=2, use_bias=False)], input_space=Conv2DSpace((14, 14), channels))
+    X = torch.randn(100, 14, 14, channels, requires_grad=True)
+    expected = torch.einsum("brcn,on->borc", X[:, ::2, ::2], model.y.W[:, :, 0, 0])
+    for _ in range(10):
+        found = model.fprop(X)
+        torch.testing.assert_close(found, expected)
+        gradients = [
+            torch.autograd.grad(y.square().mean(), [X, model.y.W], retain_graph=True) for y in (found, expected)
+        ]
+        torch.testing.assert_close(*gradients)
