@@ -97,7 +97,7 @@ def main() -> None:
     sys.path.insert(0, str(Path(__file__).parent / arguments.system))
     system = importlib.import_module(arguments.system)
     try:
-        model = learnkit.load(arguments.run)
+        model = learnkit.load(arguments.run).float()
     except learnkit.InputError as error:
         parser.error(str(error))
     torch.manual_seed(0)

@@ -1,7 +1,7 @@
 """What training minimises."""
 
 from learnkit.costs.adversarial import DiscriminatorCost, GeneratorCost
-from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr, NullDataSpecsMixin
+from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr, NullDataSpecsMixin, compute_gradients
 from learnkit.costs.carry import CarryState
 from learnkit.costs.dropout import Dropout
 from learnkit.costs.energy import SM, SMD, SML, CDk, L1_ActivationCost
@@ -64,4 +64,5 @@ __all__ = [
     "SymmetricMSRE",
     "WeightDecay",
     "WeightNoise",
+    "compute_gradients",
 ]

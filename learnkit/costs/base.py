@@ -129,6 +129,24 @@ class DefaultDataSpecsMixin:
         return space, (model.get_input_source(), model.get_target_source())
 
 
+def compute_gradients(value: Tensor, parameters: Iterable[Tensor], keep_graph: bool = True) -> dict[Tensor, Tensor]:
+    """The gradient of a scalar ``value`` for each of the ``parameters``, as :meth:`Cost.get_gradients` returns them.
+
+    Frozen ones are left out, and those that it does not depend on get zeros. With ``keep_graph``, another value from
+    the same forward pass can be differentiated afterwards.
+    """
+    if value.numel() != 1:
+        raise InputError(f"A gradient is that of one number, not of shape {tuple(value.shape)}. Take the mean.")
+    if not (moving := tuple([each for each in parameters if each.requires_grad])):
+        return {}
+    # What torch.autograd.grad calls, without the checks that take a twentieth of a small model's step.
+    found = torch.autograd.graph._engine_run_backward(
+        (value,), (torch.ones_like(value),), keep_graph, False, moving, True, accumulate_grad=False
+    )
+    pairs = zip(moving, found, strict=True)
+    return {each: torch.zeros_like(each) if gradient is None else gradient for each, gradient in pairs}
+
+
 def differentiate(cost: Cost, value: Any, model: Any) -> Gradients:
     """The gradients of ``value`` for all that is being trained, in the model and in ``cost``."""
     return differentiate_for(cost, value, unique([*model.get_params(), *cost.get_params()]))
@@ -139,14 +157,7 @@ def differentiate_for(cost: Cost, value: Any, candidates: Iterable[Tensor]) -> G
     parameters = [each for each in candidates if each.requires_grad]
     if not (isinstance(value, Tensor) and value.numel() == 1 and value.requires_grad and parameters):
         raise InputError(f"{type(cost).__name__}{_find_fault(value)}", cost)
-    # What torch.autograd.grad calls, without the checks that take a twentieth of a small model's step.
-    found = torch.autograd.graph._engine_run_backward(
-        (value,), (torch.ones_like(value),), False, False, tuple(parameters), True, accumulate_grad=False
-    )
-    pairs = zip(parameters, found, strict=True)
-    gradients = Gradients(
-        [(each, torch.zeros_like(each) if gradient is None else gradient) for each, gradient in pairs]
-    )
+    gradients = Gradients(compute_gradients(value, parameters, keep_graph=False))
     gradients.value = value
     return gradients
 

@@ -150,8 +150,8 @@ class SequenceSpace(CompositeSpace):
         if tuple(mask.shape) != (wanted := (data.shape[0], self.data_space.count_examples(data))):
             raise InputError(f"The data has (time, examples) of {wanted}, but its mask has {tuple(mask.shape)}.")
 
-    def pad(self, sequences: Sequence[Any]) -> tuple[Tensor, Tensor]:
-        """A batch of ``sequences`` of any lengths, each an array or a list of steps."""
+    def pad(self, sequences: Sequence[Any], device: torch.device | None = None) -> tuple[Tensor, Tensor]:
+        """A batch of ``sequences`` of any lengths, each an array or a list of steps. By default it is on the CPU."""
         arrays = [shape_steps(self.space, each, f"Sequence {index}") for index, each in enumerate(sequences)]
         if not arrays:
             raise InputError("There are no sequences to make a batch of.")
@@ -160,7 +160,7 @@ class SequenceSpace(CompositeSpace):
         data.swapaxes(0, 1)[mask.T] = np.concatenate(arrays)
         data = np.moveaxis(data, 1, self.data_space.get_batch_axis())
         self.data_space.validate(data)
-        return self.data_space.cast(as_tensor(data)), as_tensor(mask).to(torch.get_default_dtype())
+        return self.data_space.cast(as_tensor(data)).to(device), as_tensor(mask).to(device, torch.get_default_dtype())
 
     def get_steps(self, batch: Batch, places: Tensor | None = None) -> Tensor:
         """The steps as one batch in ``space``, or just those at ``places``, as :func:`find_real_steps` gives them.

@@ -30,6 +30,7 @@ from learnkit.costs import (
     SumOfCosts,
     WeightDecay,
     WeightNoise,
+    compute_gradients,
 )
 from learnkit.datasets import CombinedDataset, DenseDesignMatrix, VectorSpacesDataset
 from learnkit.layers import Layer, Linear, Sigmoid, Softmax, Tanh
@@ -405,3 +406,14 @@ def test_a_cost_that_does_not_suit_the_outputs_is_refused(cost, message):
     model = TorchModel(nn.Linear(5, 3), VectorSpace(5), VectorSpace(3))
     with pytest.raises(InputError, match=message):
         small_run(model=model, cost=cost).main_loop()
+
+
+def test_computed_gradients_leave_out_the_frozen_and_keep_the_graph():
+    used, unused, frozen = torch.tensor(3.0, requires_grad=True), torch.ones(2, requires_grad=True), torch.tensor(2.0)
+    value = frozen * used.square()
+    for _ in range(2):
+        gradients = compute_gradients(value, [used, unused, frozen])
+        assert [each.tolist() for each in gradients.values()] == [12, [0, 0]]
+    assert compute_gradients(value, [frozen]) == {}
+    with pytest.raises(InputError, match="Take the mean"):
+        compute_gradients(value * unused, [used])

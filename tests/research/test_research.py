@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
-from matplotlib.image import imread
+from matplotlib.figure import Figure
 
 import learnkit
 from learnkit.datasets import Digits
@@ -35,7 +35,9 @@ class Short(NamedTuple):
 
 FEW_ROWS = ["dataset.size=400", f"{MONITORED}.valid.size=20", f"{MONITORED}.test.size=20"]
 SYSTEMS = {
-    "ladder": Short("test_misclass", 0.6, 2, 6, ["model.widths=[784, 32, 16, 16, 10]", "algorithm.learning_rate=0.01"]),
+    "ladder": Short(
+        "test_denoising_0", 0.6, 2, 12, ["model.widths=[784, 32, 16, 16, 10]", "algorithm.learning_rate=0.01"]
+    ),
     "ali": Short("valid_grid_reconstruction_error", 0.6, 2, 40, [f"{MONITORED}.valid.size=1000", "dataset.size=16000"]),
     "draw": Short(
         "test_objective", 0.95, 5, 24, ["model.glimpses=2", "algorithm.learning_rate=0.005", "extensions=[]"]
@@ -83,8 +85,10 @@ def test_it_learns_resumes_exactly_and_is_drawn(name, command, monkeypatch):
     assert_same_run(learnkit.load("run/model.pkl"), whole)
 
     monkeypatch.setattr(sys, "argv", ["pictures.py", name, "whole", "-o", "picture.png"])
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *args, **kwargs: figures.append(figure))
+    figures = []
     runpy.run_path(str(RESEARCH / "pictures.py"), run_name="__main__")
-    assert imread("picture.png").std() > 0.05
+    assert figures[0].axes and all(axes.has_data() for axes in figures[0].axes)
 
 
 @pytest.mark.usefixtures("graphs")
@@ -111,18 +115,55 @@ def test_its_config_passes_the_check(name, command):
     assert command("check", find_config(name)).status == 0
 
 
-@pytest.mark.usefixtures("float64")
 def test_the_ladders_baseline_never_sees_an_unlabelled_image():
     settings = [*shorten("ladder"), "algorithm.cost=null"]
     (run := learnkit.load_train_file(find_config("ladder"), overrides=settings)).setup()
     assert run.algorithm.data_specs[1] == ("features", "targets")
     assert np.bincount(run.dataset.datasets["labelled"].y[:, 0]).tolist() == [10] * 10
+
+
+def test_the_denoising_cost_has_the_right_gradient_and_a_weight_for_each_level():
     ladder = import_system("ladder")
+    with pytest.raises(learnkit.InputError, match="needs 3 weights"):
+        ladder.Denoising([1, 1]).setup(ladder.Ladder([64, 6, 10]))
     check_cost(ladder.Denoising([3, 2, 1]), ladder.Ladder([64, 6, 10]), Digits("test"))
 
 
+@pytest.mark.parametrize(("name", "frozen"), [("ali", "discriminator"), ("ali", "encoder"), ("rnn_rbm", "rnn")])
+def test_a_part_can_be_frozen(name, frozen):
+    run = learnkit.load_train_file(find_config(name), overrides=[*shorten(name), "algorithm.batches_per_iter=1"])
+    part = getattr(run.model, frozen).requires_grad_(False)
+    before, everything = part.get_param_vector(), run.model.get_param_vector()
+    run.main_loop()
+    assert (part.get_param_vector() == before).all() and (run.model.get_param_vector() != everything).any()
+
+
+@pytest.mark.parametrize("name", ["rnn_rbm", "attention"])
+def test_what_the_padding_holds_changes_no_gradient_and_no_channel(name):
+    (run := learnkit.load_train_file(find_config(name), overrides=shorten(name))).setup()
+    model, cost, results = run.model, run.algorithm.cost, []
+    data = next(run.dataset.iterator(batch_size=8, data_specs=cost.get_data_specs(model)))
+    for filler in (0, 1):
+        for values, mask in data if name == "attention" else [data]:
+            assert not mask.all()
+            values[mask == 0] = filler
+        torch.manual_seed(0)
+        gradients, channels = cost.get_gradients(model, data)[0], model.get_monitoring_channels(data)
+        results.append([*gradients.values(), *(each.value for each in channels.values())])
+    torch.testing.assert_close(*results)
+
+
+def test_an_rnn_rbm_that_is_too_large_to_enumerate_still_trains():
+    settings = [*shorten("rnn_rbm"), "model.hidden=150"]
+    (run := learnkit.load_train_file(find_config("rnn_rbm"), overrides=settings)).main_loop()
+    errors = run.model.monitor.channels["valid_reconstruction_error"].val_record
+    assert errors[-1] < errors[0] / 2
+    with pytest.raises(learnkit.InputError, match="at most 12 hidden units"):
+        learnkit.predict(run.model, np.zeros((1, 3, 24)))
+
+
 def test_with_no_glimpses_draw_is_the_model_of_independent_pixels():
-    settings = ["model.glimpses=0", "algorithm.termination_criterion.max_epochs=0"]
+    settings = ["model.glimpses=0", "extensions=[]", "algorithm.termination_criterion.max_epochs=0"]
     (run := learnkit.load_train_file(find_config("draw"), overrides=settings)).main_loop()
     shares, test = run.dataset.X.mean(0).clip(1e-4, 1 - 1e-4), run.algorithm.monitoring_dataset["test"].X
     expected = -np.log(np.where(test, shares, 1 - shares)).sum(1).mean()

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from learnkit.costs import Cost, DefaultDataSpecsMixin
+from learnkit.costs import Cost, DefaultDataSpecsMixin, compute_gradients
 from learnkit.datasets import DenseDesignMatrix
 from learnkit.models import MLP, Model
 from learnkit.monitoring import Reduced, Sum
@@ -63,11 +63,9 @@ class Game(DefaultDataSpecsMixin, Cost):
         return (F.softplus(-encoded) + F.softplus(decoded)).mean(), (F.softplus(encoded) + F.softplus(-decoded)).mean()
 
     def get_gradients(self, model: ALI, data: Tensor) -> tuple[TensorMap, TensorMap]:
-        players = model.discriminator.get_params(), model.encoder.get_params() + model.decoder.get_params()
-        gradients = {}
-        for loss, parameters in zip(self.losses(model, data), players, strict=True):
-            gradients.update(zip(parameters, torch.autograd.grad(loss, parameters, retain_graph=True), strict=True))
-        return gradients, {}
+        discriminator, generator = self.losses(model, data)
+        gradients = compute_gradients(discriminator, model.discriminator.get_params())
+        return gradients | compute_gradients(generator, model.encoder.get_params() + model.decoder.get_params()), {}
 
     def get_monitoring_channels(self, model: ALI, data: Tensor) -> dict[str, Tensor]:
         discriminator, generator = self.losses(model, data)

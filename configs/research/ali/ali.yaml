@@ -46,12 +46,12 @@ algorithm: !obj:learnkit.algorithms.SGD
   monitoring_batch_size: 1000
   monitoring_costs:
     grid: !obj:ali.Coverage {}
-  termination_criterion: !obj:learnkit.termination.EpochCounter {max_epochs: 40}
+  termination_criterion: !obj:learnkit.termination.EpochCounter {max_epochs: &epochs 40}
 extensions:
   - !obj:learnkit.extensions.Printing {channels: [valid_grid_modes, valid_grid_hits, valid_grid_returns, '*_loss']}
   - !obj:learnkit.extensions.Schedule
     hyperparameter: learning_rate
-    curve: !obj:learnkit.extensions.Cosine {length: 40}
+    curve: !obj:learnkit.extensions.Cosine {length: *epochs}
   # The blur merges the modes at first, so that the decoder spreads over the whole grid before it settles.
   - !obj:learnkit.extensions.Schedule
     hyperparameter: cost.blur

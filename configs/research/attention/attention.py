@@ -105,7 +105,7 @@ class Reader(Model):
         return [[digit for digit in text if digit != END] for text in texts[firsts].tolist()]
 
     def fprop(self, state_below: Masked) -> Masked:
-        return self.output_space.pad([[*text, END] for text in self.read(state_below)])
+        return self.output_space.pad([[*text, END] for text in self.read(state_below)], state_below[1].device)
 
     def get_monitoring_data_specs(self) -> DataSpecs:
         return Likelihood().get_data_specs(self)

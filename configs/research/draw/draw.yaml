@@ -12,8 +12,8 @@ algorithm: !obj:learnkit.algorithms.SGD
   monitoring_dataset:
     test: !obj:learnkit.datasets.FashionMNIST {which_set: test, binarize: true}
   monitoring_batch_size: 500
-  termination_criterion: !obj:learnkit.termination.EpochCounter {max_epochs: 8}
+  termination_criterion: !obj:learnkit.termination.EpochCounter {max_epochs: &epochs 8}
 extensions:
   - !obj:learnkit.extensions.Schedule
     hyperparameter: learning_rate
-    curve: !obj:learnkit.extensions.Cosine {length: 8}
+    curve: !obj:learnkit.extensions.Cosine {length: *epochs}

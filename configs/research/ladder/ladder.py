@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from learnkit import InputError
 from learnkit.costs import CategoricalCrossEntropy, Cost, DefaultDataSpecsMixin
-from learnkit.datasets import DenseDesignMatrix
+from learnkit.datasets import Dataset, DenseDesignMatrix
 from learnkit.engine import make_rng
 from learnkit.models import Model
 from learnkit.spaces import CompositeSpace, DataSpecs, VectorSpace
@@ -102,12 +103,17 @@ class Denoising(DefaultDataSpecsMixin, Cost):
     def __init__(self, weights: list[float]) -> None:
         self.weights = weights
 
+    def setup(self, model: Ladder, dataset: Dataset | None = None) -> None:
+        if len(self.weights) != len(model.denoisers):
+            raise InputError(f"Denoising needs {len(model.denoisers)} weights, one for each width.", self, "weights")
+
     def errors(self, model: Ladder, X: Tensor) -> list[Tensor]:
-        clean = model.encode(X, noisy=False)
         pixels, *hidden = model.decode(model.encode(X, noisy=True))
-        # On the clean layer's own scale, so that the estimate is not blamed for the batch's mean and variance.
-        hidden = [(each - sums.mean(0)) / sums.std(0) for each, sums in zip(hidden, clean.sums, strict=True)]
-        return [F.mse_loss(*pair) for pair in zip([pixels, *hidden], clean.levels, strict=True)]
+        errors = [F.mse_loss(pixels, X)]
+        for estimate, sums in zip(hidden, model.encode(X, noisy=False).sums, strict=True):
+            # On the clean layer's own scale, so that the estimate is not blamed for the batch's mean and variance.
+            errors.append(F.mse_loss((estimate - sums.mean(0)) / sums.std(0), normalise(sums)))
+        return errors
 
     def expr(self, model: Ladder, data: Tensor) -> Tensor:
         return sum(weight * error for weight, error in zip(self.weights, self.errors(model, data), strict=True))

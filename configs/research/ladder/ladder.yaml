@@ -26,8 +26,8 @@ algorithm: !obj:learnkit.algorithms.SGD
         labelled: &test !obj:learnkit.datasets.FashionMNIST {which_set: test}
         unlabelled: *test
   monitoring_batch_size: 500
-  termination_criterion: !obj:learnkit.termination.EpochCounter {max_epochs: 12}
+  termination_criterion: !obj:learnkit.termination.EpochCounter {max_epochs: &epochs 12}
 extensions:
   - !obj:learnkit.extensions.Schedule
     hyperparameter: learning_rate
-    curve: !obj:learnkit.extensions.Interpolate {values: {8: 2e-3, 12: 0}}
+    curve: !obj:learnkit.extensions.Cosine {length: *epochs}

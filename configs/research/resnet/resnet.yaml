@@ -19,6 +19,7 @@ algorithm: !obj:learnkit.algorithms.SGD
     test: !obj:learnkit.datasets.FashionMNIST {which_set: test}
   termination_criterion: !obj:learnkit.termination.EpochCounter {max_epochs: 14}
 extensions:
+  # The rate after so many epochs. For a longer run, move these steps too.
   - !obj:learnkit.extensions.Schedule
     hyperparameter: learning_rate
     curve: !obj:learnkit.extensions.Piecewise {values: {8: 0.01, 12: 0.001}}

@@ -1,17 +1,21 @@
 """The RNN-RBM (Boulanger-Lewandowski et al., 2012): an RBM for each frame, whose biases come from the past."""
 
+import itertools
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from learnkit.costs import Cost, DefaultDataSpecsMixin
+from learnkit import InputError
+from learnkit.costs import Cost, DefaultDataSpecsMixin, compute_gradients
 from learnkit.datasets import SequenceDataset
 from learnkit.models import MLP, Model
 from learnkit.monitoring import Reduced
 from learnkit.spaces import DataSpecs, SequenceSpace, VectorSpace
 
 KEYS = 24
+MOST_ENUMERATED = 12
 SCALE = np.array([0, 2, 4, 5, 7, 9, 11])
 NEXT_CHORDS = {0: [3, 4, 5], 1: [4], 3: [0, 1, 4], 4: [0, 5], 5: [1, 3]}
 
@@ -37,7 +41,7 @@ class PianoRolls(SequenceDataset):
 
 
 class RNNRBM(Model):
-    """The ``rnn`` reads the earlier frames and shifts the biases of both sides. With none, this is a static RBM."""
+    """The ``rnn``, which must run forwards only, shifts the biases of both sides. With none, this is a static RBM."""
 
     def __init__(self, hidden: int, rnn: MLP | None) -> None:
         self.input_space = self.output_space = SequenceSpace(VectorSpace(KEYS))
@@ -65,8 +69,10 @@ class RNNRBM(Model):
         return toss(hidden @ self.W.T + visible_bias)
 
     def enumerate_hidden(self, visible_bias: Tensor, hidden_bias: Tensor) -> tuple[Tensor, Tensor]:
-        """For each state of the hidden units, its log weight and the keys' logits. It takes 2 ** hidden."""
-        states = torch.cartesian_prod(*[self.b.new_tensor([0, 1])] * self.W.shape[1])
+        """For each state of the hidden units, its log weight and the keys' logits."""
+        if (hidden := self.W.shape[1]) > MOST_ENUMERATED:
+            raise InputError(f"Exact probabilities need at most {MOST_ENUMERATED} hidden units, not {hidden}.", self)
+        states = self.b.new_tensor(list(itertools.product([0, 1], repeat=hidden)))
         logits = visible_bias[..., None, :] + states @ self.W.T
         return hidden_bias @ states.T + F.softplus(logits).sum(-1), logits
 
@@ -79,10 +85,12 @@ class RNNRBM(Model):
         return self.input_space, "features"
 
     def get_monitoring_channels(self, data: Rolls) -> dict[str, Reduced]:
-        """Minus the exact log probability of a frame, in nats."""
+        """Minus the exact log probability of a frame, in nats; or for a large model, the keys that one step flips."""
         (frames, mask), biases = data, self.get_biases(data)
+        if self.W.shape[1] > MOST_ENUMERATED:
+            return {"reconstruction_error": per_frame((self.gibbs(frames, *biases) != frames).sum(-1), mask)}
         nll = self.free_energy(frames, *biases) + self.enumerate_hidden(*biases)[0].logsumexp(-1)
-        return {"nll": Reduced(((nll * mask).sum(), mask.sum()), "ratio")}
+        return {"nll": per_frame(nll, mask)}
 
 
 class ContrastiveDivergence(DefaultDataSpecsMixin, Cost):
@@ -97,11 +105,14 @@ class ContrastiveDivergence(DefaultDataSpecsMixin, Cost):
         for _ in range(self.steps):
             samples = model.gibbs(samples, *biases)
         contrast = model.free_energy(frames, *biases) - model.free_energy(samples, *biases)
-        gradients = torch.autograd.grad((contrast * mask).sum() / mask.sum(), model.get_params())
-        return dict(zip(model.get_params(), gradients, strict=True)), {}
+        return compute_gradients((contrast * mask).sum() / mask.sum(), model.get_params()), {}
 
     def is_stochastic(self) -> bool:
         return True
+
+
+def per_frame(values: Tensor, mask: Tensor) -> Reduced:
+    return Reduced(((values * mask).sum(), mask.sum()), "ratio")
 
 
 def toss(logits: Tensor) -> Tensor:

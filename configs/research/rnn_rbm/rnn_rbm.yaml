@@ -13,8 +13,8 @@ algorithm: !obj:learnkit.algorithms.SGD
   learning_rule: !obj:learnkit.rules.Adam {}
   monitoring_dataset:
     valid: !obj:rnn_rbm.PianoRolls {size: 200, seed: 1}
-  termination_criterion: !obj:learnkit.termination.EpochCounter {max_epochs: 40}
+  termination_criterion: !obj:learnkit.termination.EpochCounter {max_epochs: &epochs 40}
 extensions:
   - !obj:learnkit.extensions.Schedule
     hyperparameter: learning_rate
-    curve: !obj:learnkit.extensions.Cosine {length: 40}
+    curve: !obj:learnkit.extensions.Cosine {length: *epochs}
