@@ -132,7 +132,10 @@ class Launch:
 
     def _add_observers(self, train: Train, folder: Path) -> None:
         train.observers += self.observers
-        if not any(isinstance(extension, Printing) for extension in train.extensions):
+        printers = [extension for extension in train.extensions if isinstance(extension, Printing)]
+        for printer in printers:
+            printer.channels = self.channels or printer.channels
+        if not printers:
             train.observers.append(Printing(self.channels))
         # A resumed run continues its curves unasked, as they would otherwise keep steps that were lost.
         wants_curves = self.tensorboard or (train.resume and (folder / tensorboard.FOLDER).is_dir())

@@ -360,3 +360,11 @@ def test_help_does_not_import_torch():
         "import sys, learnkit.cli\ntry: learnkit.cli.main(['train', '--help'])\nfinally: print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("False\n")
+
+
+def test_the_commands_channels_overrule_the_configs(command):
+    printing = "extensions=[!obj:learnkit.extensions.Printing {channels: valid_objective}]"
+    short = ["--set", printing, "--set", "algorithm.termination_criterion.max_epochs=0"]
+    assert "epoch 0    valid: objective" in command("train", CONFIGS / "digits_mlp.yaml", *short).out
+    shown = command("train", CONFIGS / "digits_mlp.yaml", *short, "--channels", "valid_y_nll").out
+    assert "epoch 0    valid: nll" in shown and "valid: objective" not in shown
