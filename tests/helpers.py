@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import torch
 
 import learnkit
 from learnkit import Train
@@ -87,6 +88,17 @@ def assert_close_runs(folder, other, tolerance=1e-9):
     model, wanted = (learnkit.load(Path(each, "model.pkl")) for each in (folder, other))
     np.testing.assert_allclose(model.get_param_vector(), wanted.get_param_vector(), rtol=0, atol=tolerance)
     assert_close_records(records(model), records(wanted), tolerance)
+
+
+class Neighbours(torch.nn.Module):
+    """Mixes the units along the edges of a graph."""
+
+    def __init__(self, adjacency):
+        super().__init__()
+        self.register_buffer("adjacency", adjacency)
+
+    def forward(self, X):
+        return (self.adjacency @ X.T).T
 
 
 class SignalAt(TrainExtension):

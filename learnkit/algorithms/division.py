@@ -17,6 +17,7 @@ from learnkit.engine.whole_batch import having_share
 from learnkit.errors import InputError
 from learnkit.models import Model
 from learnkit.monitoring import Monitor
+from learnkit.storage.sparse import is_sparse
 
 log = logging.getLogger(__name__)
 
@@ -169,4 +170,4 @@ def agree_on_work(model: Model, dataset: Dataset | None) -> None:
             if (own_sizes, examples) != work[0]:
                 difference = f"{examples} examples, not {work[0][1]}" if own_sizes == work[0][0] else "another model"
                 raise InputError(f"Process {rank} has {difference}. Give every machine the same config and data.")
-        processes.copy_from_leader([*model.parameters(), *model.buffers()])
+        processes.copy_from_leader([*model.parameters(), *(each for each in model.buffers() if not is_sparse(each))])

@@ -132,8 +132,8 @@ class DefaultDataSpecsMixin:
 def compute_gradients(value: Tensor, parameters: Iterable[Tensor], keep_graph: bool = True) -> dict[Tensor, Tensor]:
     """The gradient of a scalar ``value`` for each of the ``parameters``, as :meth:`Cost.get_gradients` returns them.
 
-    Frozen ones are left out, and those that it does not depend on get zeros. With ``keep_graph``, another value from
-    the same forward pass can be differentiated afterwards.
+    Frozen ones are left out, those that it does not depend on get zeros, and none is sparse. With ``keep_graph``,
+    another value from the same forward pass can be differentiated afterwards.
     """
     if value.numel() != 1:
         raise InputError(f"A gradient is that of one number, not of shape {tuple(value.shape)}. Take the mean.")
@@ -143,8 +143,10 @@ def compute_gradients(value: Tensor, parameters: Iterable[Tensor], keep_graph: b
     found = torch.autograd.graph._engine_run_backward(
         (value,), (torch.ones_like(value),), keep_graph, False, moving, True, accumulate_grad=False
     )
-    pairs = zip(moving, found, strict=True)
-    return {each: torch.zeros_like(each) if gradient is None else gradient for each, gradient in pairs}
+    return {
+        each: torch.zeros_like(each) if gradient is None else gradient.to_dense() if gradient.is_sparse else gradient
+        for each, gradient in zip(moving, found, strict=True)
+    }
 
 
 def differentiate(cost: Cost, value: Any, model: Any) -> Gradients:

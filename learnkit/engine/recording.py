@@ -48,6 +48,8 @@ class Recording:
         """Why no graph can stand in for this function, if that is so."""
         if any(tensor.is_mps for tensor in self.state):
             return "steps are not compiled for Apple's GPUs"
+        if any(tensor.layout != torch.strided for tensor in self.list_tensors()):
+            return "it uses a sparse tensor"
         return self.python_state.obstacle or self._calls.obstacle or self._operations.obstacle
 
     def find_side_effect(self) -> str | None:

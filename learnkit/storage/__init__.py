@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         restore_tensor,
     )
     from learnkit.storage.checkpoint import read_checkpoint
+    from learnkit.storage.sparse import restore_sparse_tensor
     from learnkit.storage.state import Stateful
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "restore_members",
     "restore_module",
     "restore_object",
+    "restore_sparse_tensor",
     "restore_tensor",
 ]
 
@@ -34,6 +36,7 @@ _HOMES = {
     "restore_module": "builders",
     "restore_object": "builders",
     "restore_tensor": "builders",
+    "restore_sparse_tensor": "sparse",
     "read_checkpoint": "checkpoint",
     "Stateful": "state",
 }

@@ -15,6 +15,7 @@ import torch
 from learnkit.errors import InputError
 from learnkit.storage.atomic import write_atomically
 from learnkit.storage.snapshot import RESTORED_INTO, Omitted, Part, Shared
+from learnkit.storage.sparse import is_sparse, restore_sparse_tensor, take_apart
 
 FORMAT = 1
 
@@ -95,6 +96,8 @@ def _encode(value: Any, path: str, tensors: dict[str, torch.Tensor], seen: dict[
         step = key.name if isinstance(key, Shared) else key
         return _encode(item, f"{path}/{step}" if path else str(step), tensors, seen)
 
+    if is_sparse(value):
+        return {"sparse_tensor": inner(list(take_apart(value)), "parts")}
     if isinstance(value, torch.Tensor | np.ndarray):
         if isinstance(value, torch.Tensor) and id(value) in seen:
             return {"tensor": seen[id(value)][0]}
@@ -146,6 +149,8 @@ def _decode(value: Any, tensors: Mapping[str, torch.Tensor]) -> Any:
             return tensors[content]
         case "complex_tensor":
             return torch.view_as_complex(_decode(content, tensors))
+        case "sparse_tensor":
+            return restore_sparse_tensor(*_decode(content, tensors))
         case "array":
             return tensors[content].numpy()
         case "number":

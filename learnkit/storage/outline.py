@@ -14,6 +14,7 @@ import torch
 
 from learnkit.storage.checkpoint import as_bytes
 from learnkit.storage.snapshot import Omitted, Part, Shared, refill
+from learnkit.storage.sparse import is_sparse, take_apart
 
 _LARGE = 16 << 20
 _MOST_READ = 256 << 20
@@ -51,6 +52,8 @@ class Outliner:
         return Part(snapshot.kind, kept) if isinstance(snapshot, Part) else kept
 
     def _describe(self, value: Any) -> str:
+        if is_sparse(value):
+            return self._describe(take_apart(value))
         if isinstance(value, torch.Tensor | np.ndarray):
             return repr(value.item()) if value.ndim == 0 else self._describe_array(value)
         if isinstance(value, list | tuple | deque | set | frozenset):

@@ -27,6 +27,7 @@ from learnkit.storage.builders import (
     restore_object,
     restore_tensor,
 )
+from learnkit.storage.sparse import is_sparse, restore_sparse_tensor, take_apart
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +73,8 @@ class _Pickler(pickle._Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type) or inspect.isroutine(value):
             return value.__name__ if find_public_home(value) else NotImplemented
+        if is_sparse(value) and not isinstance(value, nn.Parameter):
+            return restore_sparse_tensor, take_apart(value)
         if isinstance(value, torch.Tensor):
             plain = value.detach().cpu()
             values = (plain.float() if plain.dtype == torch.bfloat16 else plain).numpy()

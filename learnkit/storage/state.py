@@ -27,6 +27,7 @@ from learnkit.storage.snapshot import (
     resolve,
     walk,
 )
+from learnkit.storage.sparse import is_sparse
 
 log = logging.getLogger(__name__)
 
@@ -112,6 +113,8 @@ def _restore_tensor(current: Any, saved: torch.Tensor) -> Any:
         return home
     if not isinstance(current, torch.Tensor):
         return saved
+    if is_sparse(saved) or is_sparse(current):  # The number of its entries is not fixed, so it is replaced whole.
+        return place(saved, current.device)
     # A hyperparameter is float32 on Apple's GPUs alone, and others hold on to it.
     is_widest = saved.ndim == 0 and saved.is_floating_point() and current.dtype == widen(current).dtype
     if saved.shape != current.shape or not (saved.dtype == current.dtype or is_widest):

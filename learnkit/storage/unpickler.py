@@ -18,8 +18,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from learnkit import storage
 from learnkit.errors import InputError
-from learnkit.storage import builders
 from learnkit.storage.pickler import HEADER, TRAILER
 
 FindClass = Callable[[str, str], type | None]
@@ -67,8 +67,9 @@ def _make_array_from(content: bytes, dtype: np.dtype[Any], shape: tuple[int, ...
 
 
 _BUILDERS = {
-    f"learnkit.storage.{name}": getattr(builders, name)
-    for name in ("require_format", "restore_members", "restore_module", "restore_object", "restore_tensor")
+    f"learnkit.storage.{name}": getattr(storage, name)
+    for name in storage.__all__
+    if name.startswith(("require_", "restore_"))
 }
 _VALUES: dict[str, Any] = {
     **{f"builtins.{kind.__name__}": kind for kind in (dict, list, set, frozenset, complex, slice, range)},

@@ -67,4 +67,5 @@ def check_resuming(make_parts: Callable[[], tuple[Any, Model, Any]], name: str) 
 def _gather_results(model: Model) -> dict[str, np.ndarray]:
     channels = model.monitor.channels.items()
     records = {f"the channel {key}": np.array(each.val_record) for key, each in channels if "seconds" not in key}
-    return {key: as_array(tensor) for key, tensor in [*model.named_parameters(), *model.named_buffers()]} | records
+    tensors = [*model.named_parameters(), *model.named_buffers()]
+    return {key: as_array(tensor.to_dense()) for key, tensor in tensors} | records

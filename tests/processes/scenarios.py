@@ -20,7 +20,7 @@ from learnkit.monitoring import Reduced
 from learnkit.rules import Adam, Momentum, StepClipping, StepRule
 from learnkit.spaces import CompositeSpace, VectorSpace
 from learnkit.termination import EpochCounter
-from tests.helpers import blobs, records, small_mlp
+from tests.helpers import Neighbours, blobs, records, small_mlp
 
 ROWS_SEEN = []
 
@@ -155,6 +155,7 @@ SCENARIOS = {
     "PyTorch's normalisation": lambda: make(
         model=MLP([Tanh(6), torch.nn.BatchNorm1d(6), Softmax(3)], nvis=5), batch_size=13
     ),
+    "a sparse buffer": lambda: make(model=MLP([Tanh(4), Neighbours(torch.eye(4).to_sparse()), Softmax(3)], nvis=5)),
     "mask": masked,
     "sequences": ragged,
     "loss on sequences": lambda: ragged(SquaredError()),
@@ -186,7 +187,7 @@ def run_scenario(name):
         (run := SCENARIOS[name]()).main_loop()
     finally:
         logging.getLogger("learnkit").removeHandler(notes)
-    state = {key: value.numpy() for key, value in run.model.state_dict().items()}
+    state = {key: value.to_dense().numpy() for key, value in run.model.state_dict().items()}
     return {"state": state, "records": records(run.model), "notes": notes.messages, "rows": list(ROWS_SEEN)}
 
 

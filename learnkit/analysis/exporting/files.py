@@ -23,6 +23,7 @@ from learnkit.spaces import VectorSpace
 from learnkit.spaces.sequence import one_step
 from learnkit.storage.atomic import prepare_to_write, write_atomically
 from learnkit.storage.run_files import CHECKPOINT
+from learnkit.storage.sparse import is_sparse
 
 FORMAT = 1
 """The version of the metadata."""
@@ -81,10 +82,13 @@ def _find_part(model: Any, part: str | None) -> Model:
 def _make_safetensors(model: Model) -> tuple[bytes, dict[str, Any]]:
     from safetensors.torch import save
 
+    state = model.state_dict()
+    if sparse := next((name for name, value in state.items() if is_sparse(value)), None):
+        raise InputError(f"safetensors has no place for the sparse {sparse}. Register it with persistent=False.")
     # Copies, since the format has no place for tied weights or for other layouts in memory.
     tensors = {
         name: value.detach().cpu().clone(memory_format=torch.contiguous_format)
-        for name, value in model.state_dict().items()
+        for name, value in state.items()
         if isinstance(value, torch.Tensor)
     }
     if not tensors:

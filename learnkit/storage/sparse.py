@@ -1,0 +1,40 @@
+"""A sparse tensor as the dense ones that it is made of, which both kinds of file can hold."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from learnkit.errors import InputError
+
+_BY_ROWS, _BY_COLUMNS = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")
+_PARTS = {
+    "sparse_coo": ("_indices", "_values"),
+    "sparse_csr": _BY_ROWS,
+    "sparse_bsr": _BY_ROWS,
+    "sparse_csc": _BY_COLUMNS,
+    "sparse_bsc": _BY_COLUMNS,
+}
+
+
+def is_sparse(value: object) -> bool:
+    return isinstance(value, Tensor) and value.layout != torch.strided
+
+
+def take_apart(tensor: Tensor) -> tuple[str, list[int], list[Tensor], bool]:
+    """The arguments of :func:`restore_sparse_tensor`. Entries keep their order, on which rounding depends."""
+    layout = str(tensor.layout).removeprefix("torch.")
+    parts = [getattr(tensor.detach(), name)() for name in _PARTS[layout]]
+    return layout, list(tensor.shape), parts, tensor.is_sparse and tensor.is_coalesced()
+
+
+def restore_sparse_tensor(layout: str, shape: Sequence[int], parts: Sequence[Tensor], is_coalesced: bool) -> Tensor:
+    """``parts`` are its indices, then its values. PyTorch would read outside its memory if they went unchecked."""
+    if layout not in _PARTS:
+        raise InputError(f"{layout!r} is not a sparse layout.")
+    if layout == "sparse_coo":
+        indices, values = parts
+        return torch.sparse_coo_tensor(indices, values, shape, is_coalesced=is_coalesced, check_invariants=True)
+    starts, indices, values = parts
+    kind = getattr(torch, layout)
+    return torch.sparse_compressed_tensor(starts, indices, values, shape, layout=kind, check_invariants=True)
