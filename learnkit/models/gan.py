@@ -64,10 +64,12 @@ class GAN(Model):
         if made != real:
             raise InputError(f"The generator makes {made} numbers, but an example has {real}.", self, "generator")
         self._connect()
+        if examples is images and isinstance(self.input_space, VectorSpace):
+            self.input_space = images
 
     def fprop(self, state_below: Batch) -> Tensor:
         """The discriminator's scores, as a column."""
-        scores: Tensor = self.discriminator.get_logits(read_arrays(self, state_below))
+        scores: Tensor = self.discriminator.get_logits(self._present(read_arrays(self, state_below)))
         return scores.reshape(-1, 1)
 
     def sample_noise(self, num_samples: int) -> Tensor:
@@ -76,7 +78,7 @@ class GAN(Model):
         return self.noise_space.cast(noise)
 
     def generate(self, noise: Batch) -> Tensor:
-        """The examples made from ``noise``, laid out as the discriminator takes them. Gradients flow through it."""
+        """The examples made from ``noise``, laid out as :meth:`fprop` takes them. Gradients flow through it."""
         space = self.get_input_space()
         made = self.generator.fprop(read_arrays(self.generator, noise))
         examples: Tensor = self.generator.get_output_space().convert(made, space)
@@ -106,14 +108,19 @@ class GAN(Model):
             "fake_score": fake.mean(),
             "discriminator_misclass": torch.cat([real <= 0, fake > 0]).to(real.dtype).mean(),
         }
-        for name, part, inputs in [("generator", self.generator, noise), ("discriminator", self.discriminator, data)]:
-            if isinstance(part, Layer):
+        for name, inputs in {"generator": noise, "discriminator": self._present(data)}.items():
+            if isinstance(part := getattr(self, name), Layer):
                 channels |= prefixed(name, part.get_layer_monitoring_channels(state_below=inputs))
         return channels
 
     def get_parameter_channels(self) -> dict[str, Any]:
         channels = prefixed("generator", self.generator.get_parameter_channels())
         return channels | prefixed("discriminator", self.discriminator.get_parameter_channels())
+
+    def _present(self, examples: Batch) -> Batch:
+        """As the discriminator takes them."""
+        own, taken = self.get_input_space(), self.discriminator.get_input_space()
+        return examples if own is taken else own.convert(examples, taken)
 
     def _connect(self) -> None:
         made, taken = self.generator.get_output_space(), self.discriminator.get_input_space()

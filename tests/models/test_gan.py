@@ -118,10 +118,11 @@ def test_a_convolutional_discriminator_sees_flat_samples_as_the_datasets_images(
     np.testing.assert_allclose(model.generate(noise).detach(), expected)
 
 
-def test_a_dense_discriminator_cannot_tell_a_generated_colour_image_from_the_same_real_one():
+@pytest.mark.parametrize("nvis", [None, 30])
+def test_a_dense_discriminator_cannot_tell_a_generated_colour_image_from_the_same_real_one(nvis):
     image = np.random.RandomState(0).rand(1, 2, 5, 3)
     dataset, generator = DenseDesignMatrix(topo_view=image), MLP([Linear(30), SpaceConverter("image", COLOUR)])
-    model = small_gan(generator, dataset=dataset)
+    model = small_gan(generator, MLP([Tanh(4), Linear(1, irange=2)], nvis=nvis), dataset)
     generator.set_param_values([np.zeros((2, 30)), image.ravel()])
     (real,) = dataset.iterator(batch_size=1, data_specs=model.get_monitoring_data_specs())
     torch.testing.assert_close(model.fprop(model.sample(1)), model.fprop(real))
