@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from learnkit.costs import Cost
-from learnkit.datasets import Dataset
+from learnkit.datasets import Dataset, Vocabulary
 from learnkit.engine.sharing import shared_call
 from learnkit.errors import InputError
 from learnkit.layers.trainable import Trainable
@@ -54,7 +54,11 @@ class Model(Trainable):
 
     def note_origin(self, dataset: Dataset) -> None:
         """Keep what it takes to prepare new examples as those of ``dataset`` were."""
-        self.recipe, source = dataset.get_recipe(), self.get_input_source()
+        known, given = self.recipe, dataset.get_recipe()
+        if isinstance(known, Vocabulary) and isinstance(given, Vocabulary) and known.characters != given.characters:
+            message = "This model was trained with another vocabulary. Give the dataset `vocabulary=model.recipe`."
+            raise InputError(message, dataset)
+        self.recipe, source = given, self.get_input_source()
         if type(dataset).get_data_specs is not Dataset.get_data_specs and source in dataset.get_sources():
             self.stored_space, self.image_space = dataset.get_space(source), dataset.get_image_space(source)
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from learnkit.arguments import Natural, NonNegative, find_problem
-from learnkit.datasets import Dataset
 from learnkit.datasets.text import Vocabulary
 from learnkit.engine import Seed, make_rng
 from learnkit.engine.settings import find_device
@@ -32,13 +31,6 @@ class RNN(MLP):
     ) -> None:
         super().__init__(layers, *args, **kwargs)
         self.use_monitoring_channels = bool(use_monitoring_channels)
-
-    def bind(self, dataset: Dataset) -> None:
-        known, given = self.recipe, dataset.get_recipe()
-        if isinstance(known, Vocabulary) and isinstance(given, Vocabulary) and known.characters != given.characters:
-            message = "This model was trained with another vocabulary. Give the dataset `vocabulary=model.recipe`."
-            raise InputError(message, dataset)
-        super().bind(dataset)
 
     def set_input_space(self, space: Space) -> None:
         is_new = self.output_space is None
