@@ -4,9 +4,16 @@ A Softmax or Sigmoid layer attaches the logits to its output, so ``model.cost(Y,
 as exact as a cost written on logits.
 """
 
+import logging
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+log = logging.getLogger(__name__)
+
+_ROUNDING = 1e-3
+_END_LINEARLY = "end with a linear layer"
 
 
 def attach_logits(probabilities: Tensor, logits: Tensor) -> Tensor:
@@ -35,6 +42,21 @@ def binary_cross_entropy(targets: Tensor, probabilities: Tensor) -> Tensor:
         with torch.autocast(targets.device.type, enabled=False):  # A GPU refuses it under autocast.
             return F.binary_cross_entropy(_at_least_single(probabilities), targets, reduction="none")
     return F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+
+
+def check_binary_targets(subject: str, targets: Tensor, remedy: str = _END_LINEARLY) -> None:
+    """Warn of any on which :func:`binary_cross_entropy` would fall without limit."""
+    lowest, highest = map(float, targets.aminmax())
+    if lowest < -_ROUNDING or highest > 1 + _ROUNDING:
+        problem = f"{subject} needs targets from 0 to 1, but the data has {lowest:.3g} to {highest:.3g}."
+        log.warning("%s For other numbers, %s.", problem, remedy)
+
+
+def check_class_targets(subject: str, targets: Tensor, remedy: str = _END_LINEARLY) -> None:
+    """The same, for the cross-entropy of classes."""
+    if (lowest := float(targets.min())) < 0:
+        problem = f"{subject} needs classes or their probabilities, but a target is {lowest:.3g}."
+        log.warning("%s For other numbers, %s.", problem, remedy)
 
 
 def _at_least_single(values: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from learnkit.engine import NoiseStream, batch_mean
 from learnkit.engine.settings import find_device
 from learnkit.engine.whole_batch import batch_sum
 from learnkit.errors import InputError
-from learnkit.logits import binary_cross_entropy, log_probabilities
+from learnkit.logits import binary_cross_entropy, check_binary_targets, check_class_targets, log_probabilities
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, VectorSpace
 from learnkit.spaces.arrays import to_device
 from learnkit.storage.state import preserving
@@ -160,6 +160,12 @@ class _CrossEntropy(OutputCost):
         if not self.are_probabilities(rows):
             message = f"{type(self).__name__} needs probabilities, which the model does not give."
             raise InputError(f"{message} If its outputs are logits or logarithms, set from_logits.", self)
+
+    def get_fixed_var_descr(self, model: Any, data: Batch) -> FixedVarDescr:
+        check = {BinaryCrossEntropy: check_binary_targets, CategoricalCrossEntropy: check_class_targets}.get(type(self))
+        if check and self.mask_source is None:  # A subclass may have another loss, and a masked target any value.
+            check(type(self).__name__, model.get_output_space().get_rows(data[1]), "use SquaredError")
+        return super().get_fixed_var_descr(model, data)
 
 
 class BinaryCrossEntropy(_CrossEntropy):

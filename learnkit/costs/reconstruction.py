@@ -7,10 +7,10 @@ from annotated_types import Interval
 from torch import Tensor
 
 from learnkit.arguments import NonNegative, checked
-from learnkit.costs.base import Cost, DefaultDataSpecsMixin
+from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr
 from learnkit.engine import NoiseStream, batch_mean
 from learnkit.errors import InputError
-from learnkit.logits import binary_cross_entropy
+from learnkit.logits import binary_cross_entropy, check_binary_targets
 from learnkit.spaces import Batch
 
 
@@ -58,6 +58,11 @@ class MeanBinaryCrossEntropy(_ReconstructionCost):
             raise InputError(f"{message} Make it sigmoid, or use MeanSquaredReconstructionError.", self)
         if getattr(model, "is_real_valued", False):
             raise InputError(f"{needs}, but the visible units are Gaussian. Use MeanSquaredReconstructionError.", self)
+
+    def get_fixed_var_descr(self, model: Any, data: Batch) -> FixedVarDescr:
+        if type(self) is MeanBinaryCrossEntropy:  # A subclass may have another loss.
+            check_binary_targets(type(self).__name__, data, "use MeanSquaredReconstructionError")
+        return super().get_fixed_var_descr(model, data)
 
     def cost_per_example(self, model: Any, data: Tensor, **kwargs: Any) -> Tensor:
         return binary_cross_entropy(data, model.reconstruct(data)).flatten(1).sum(1)

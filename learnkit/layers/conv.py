@@ -18,8 +18,8 @@ from learnkit.layers.conv_nonlinearities import (
 )
 from learnkit.layers.images import Pair, PoolType, Size, as_pair, count_pools, feature_maps, pool, require_images, show
 from learnkit.layers.initializers import InitializerName
-from learnkit.layers.sigmoid import check_probabilities
 from learnkit.layers.statistics import activity_channels
+from learnkit.logits import check_binary_targets
 from learnkit.spaces import Batch, Space
 
 log = logging.getLogger(__name__)
@@ -130,7 +130,7 @@ class ConvElemwise(Convolution):
 
     def check_targets(self, Y: Tensor) -> None:
         if type(self.nonlinearity) is SigmoidConvNonlinearity:
-            check_probabilities(self, Y)
+            check_binary_targets(self.describe(), Y)
 
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None

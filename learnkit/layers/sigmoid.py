@@ -1,23 +1,17 @@
 """A layer of independent binary units."""
 
-import logging
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from learnkit.arguments import Count, checked
-from learnkit.layers.base import Layer
 from learnkit.layers.linear import Linear
 from learnkit.layers.statistics import summarise
-from learnkit.logits import attach_logits, binary_cross_entropy
+from learnkit.logits import attach_logits, binary_cross_entropy, check_binary_targets
 from learnkit.spaces import Batch, IndexSpace, Space
 
-log = logging.getLogger(__name__)
-
 MonitorStyle = Literal["detection", "bit_vector_class", "one_hot_class", "classification"]
-
-_ROUNDING = 1e-3
 
 
 class Sigmoid(Linear):
@@ -56,7 +50,7 @@ class Sigmoid(Linear):
 
     def check_targets(self, Y: Tensor) -> None:
         if type(self) is Sigmoid:  # A subclass may have another cost.
-            check_probabilities(self, Y)
+            check_binary_targets(self.describe(), Y)
 
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None
@@ -64,14 +58,6 @@ class Sigmoid(Linear):
         state = self.fprop(state_below) if state is None else state
         channels = super().get_layer_monitoring_channels(state=state)
         return channels if targets is None else channels | compare_bits(targets, state, self.monitor_style)
-
-
-def check_probabilities(layer: Layer, targets: Tensor) -> None:
-    """For any other targets, a cross-entropy falls without limit."""
-    lowest, highest = map(float, targets.aminmax())
-    if lowest < -_ROUNDING or highest > 1 + _ROUNDING:
-        problem = f"{layer.describe()} needs targets from 0 to 1, but the data has {lowest:.3g} to {highest:.3g}."
-        log.warning("%s For other numbers, end with a linear layer.", problem)
 
 
 def compare_bits(targets: Tensor, state: Tensor, style: MonitorStyle) -> dict[str, Tensor]:

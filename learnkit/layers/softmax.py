@@ -1,6 +1,5 @@
 """A layer that chooses one class of several."""
 
-import logging
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,8 @@ from learnkit.errors import InputError
 from learnkit.layers.dense_base import Dense
 from learnkit.layers.initializers import Initializer, InitializerName, spread
 from learnkit.layers.vectors import count_inputs
-from learnkit.logits import attach_logits, log_probabilities
+from learnkit.logits import attach_logits, check_class_targets, log_probabilities
 from learnkit.spaces import Batch, IndexSpace, Space, VectorSpace
-
-log = logging.getLogger(__name__)
 
 
 class Softmax(Dense):
@@ -101,9 +98,8 @@ class Softmax(Dense):
         return logs.gather(-1, Y).neg() if self.binary_target_dim else logs * Y.neg()
 
     def check_targets(self, Y: Tensor) -> None:
-        if type(self) is Softmax and (lowest := float(Y.min())) < 0:  # A subclass may have another cost.
-            problem = f"{self.describe()} needs classes or their probabilities, but a target is {lowest:.3g}."
-            log.warning("%s For other numbers, end with a linear layer.", problem)
+        if type(self) is Softmax:  # A subclass may have another cost.
+            check_class_targets(self.describe(), Y)
 
     def enforce_constraints(self) -> None:
         if not self.no_affine:

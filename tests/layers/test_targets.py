@@ -1,10 +1,19 @@
-"""A cross-entropy falls without limit on targets that are no probabilities, so a last layer warns of those."""
+"""A cross-entropy falls without limit on targets that are no probabilities, so layers and costs warn of those."""
 
 import numpy as np
 import pytest
 import torch
 
-from learnkit.costs import Default, Dropout, MissingTargetCost, SquaredError, SumOfCosts
+from learnkit.costs import (
+    BinaryCrossEntropy,
+    CategoricalCrossEntropy,
+    Default,
+    Dropout,
+    MeanBinaryCrossEntropy,
+    MissingTargetCost,
+    SquaredError,
+    SumOfCosts,
+)
 from learnkit.datasets import DenseDesignMatrix
 from learnkit.layers import (
     CompositeLayer,
@@ -15,7 +24,7 @@ from learnkit.layers import (
     SigmoidConvNonlinearity,
     Softmax,
 )
-from learnkit.models import MLP
+from learnkit.models import MLP, Autoencoder
 from learnkit.spaces import Conv2DSpace, SequenceSpace, VectorSpace
 from tests.helpers import small_run
 
@@ -67,3 +76,19 @@ def test_a_run_warns_once_if_its_cost_is_the_sigmoids(cost, warnings, caplog):
     dataset = DenseDesignMatrix(X=np.ones((10, 2)), y=np.linspace(-1, 1, 10))
     small_run(1, MLP([Sigmoid()]), dataset, cost=cost, monitoring_dataset={"a": dataset, "b": dataset}).main_loop()
     assert caplog.text.count("from 0 to 1, but the data has -1 to 1") == warnings
+
+
+@pytest.mark.parametrize("lowest", [0, -1])
+@pytest.mark.parametrize(
+    ("cost", "make"),
+    [
+        (BinaryCrossEntropy(), lambda: MLP([Sigmoid()])),
+        (BinaryCrossEntropy(from_logits=True), lambda: MLP([Linear()])),
+        (CategoricalCrossEntropy(), lambda: MLP([Softmax(2)])),
+        (MeanBinaryCrossEntropy(), lambda: Autoencoder(2, 3, "sigmoid", "sigmoid")),
+    ],
+)
+def test_the_cross_entropy_costs_warn_too(cost, make, lowest, caplog):
+    values = np.tile([[lowest, 1.0], [1.0, lowest]], (5, 1))
+    small_run(1, make(), DenseDesignMatrix(X=values, y=values), cost=cost).main_loop()
+    assert caplog.text.count(f"{type(cost).__name__} needs") == (lowest < 0)
