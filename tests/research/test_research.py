@@ -3,6 +3,7 @@
 import ast
 import importlib
 import itertools
+import re
 import runpy
 import sys
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from learnkit.datasets import Digits
 from learnkit.layers import LSTM, Recurrent
 from learnkit.models import MLP
 from learnkit.testing import check_cost
-from tests.helpers import CONFIGS, assert_same_run, run_in_pieces, write_digits_as_fashion
+from tests.helpers import CONFIGS, ROOT, assert_same_run, run_in_pieces, write_digits_as_fashion
 
 RESEARCH = CONFIGS / "research"
 MONITORED = "algorithm.monitoring_dataset"
@@ -108,6 +109,13 @@ def test_it_uses_only_what_is_public(file):
             assert {alias.name for alias in node.names} <= set(importlib.import_module(node.module).__all__)
     attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
     assert {name for name in attributes if name.startswith("_")} <= {"__init__", "__name__"}
+
+
+@pytest.mark.parametrize("name", SYSTEMS)
+def test_its_readme_has_the_gallerys_figures(name):
+    readme, gallery = (RESEARCH / name / "README.rst").read_text(), (ROOT / "docs" / "gallery.rst").read_text()
+    figures = re.findall(r"\d+\.\d+%?|\d+%", readme)
+    assert figures and set(figures) <= set(re.findall(r"[\d.]+%?", gallery))
 
 
 @pytest.mark.parametrize("name", SYSTEMS)
