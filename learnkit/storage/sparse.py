@@ -28,7 +28,7 @@ def take_apart(tensor: Tensor) -> tuple[str, list[int], list[Tensor], bool]:
     return layout, list(tensor.shape), parts, tensor.is_sparse and tensor.is_coalesced()
 
 
-def restore_sparse_tensor(layout: str, shape: Sequence[int], parts: Sequence[Tensor], is_coalesced: bool) -> Tensor:
+def restore_sparse_tensor(layout: str, shape: list[int], parts: Sequence[Tensor], is_coalesced: bool) -> Tensor:
     """``parts`` are its indices, then its values. PyTorch would read outside its memory if they went unchecked."""
     if layout not in _PARTS:
         raise InputError(f"{layout!r} is not a sparse layout.")
