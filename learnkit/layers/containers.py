@@ -179,10 +179,12 @@ class FlattenerLayer(Layer):
         return getattr(self.raw_layer, name) if self._forwards(name) else super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if self._forwards(name):
-            setattr(self.raw_layer, name, value)
-        else:
+        if not self._forwards(name):
             super().__setattr__(name, value)
+        elif name in self.raw_layer._parameters and isinstance(value, Tensor):
+            self.raw_layer._parameters[name] = value  # type: ignore[assignment]  # functional_call lends a plain one.
+        else:
+            setattr(self.raw_layer, name, value)
 
     def _forwards(self, name: str) -> bool:
         raw = vars(self).get("_modules", {}).get("raw_layer")

@@ -116,11 +116,17 @@ def test_a_flattened_composite_takes_its_targets_side_by_side():
     assert model.cost_from_X((torch.tensor(X), torch.tensor(Y))).item() == pytest.approx(expected.mean())
 
 
+def test_pytorch_can_call_it_with_other_parameters():
+    model, other = (MLP([FlattenerLayer(Tanh(4)), Softmax(3)], nvis=5, seed=seed) for seed in (1, 2))
+    inputs, own = torch.tensor(X), model.get_params()
+    lent = {name: parameter.detach() for name, parameter in other.named_parameters()}
+    assert torch.equal(torch.func.functional_call(model, lent, inputs), other(inputs))
+    assert list(map(id, model.get_params())) == list(map(id, own))
+
+
 @pytest.mark.slow
-def test_pytorchs_own_tools_work_on_it():
+def test_pytorch_can_export_it():
     model, inputs = MLP([FlattenerLayer(Tanh(4)), Softmax(3)], nvis=5), torch.tensor(X)
-    zeros = {name: torch.zeros_like(parameter) for name, parameter in model.named_parameters()}
-    assert torch.func.functional_call(model, zeros, inputs).eq(1 / 3).all()
     assert torch.equal(torch.export.export(model, (inputs,)).module()(inputs), model(inputs))
 
 
