@@ -16,12 +16,11 @@ from safetensors.torch import load_file
 from torch import nn
 
 import learnkit
-from learnkit import InputError, RunError, Train
+from learnkit import InputError, RunError, Train, datasets
 from learnkit.algorithms import SGD
 from learnkit.analysis import export
 from learnkit.analysis.exporting import preprocessing
 from learnkit.datasets import AugmentedDataset, DenseDesignMatrix, TableDataset, TextDataset
-from learnkit.datasets import preprocessing as steps
 from learnkit.datasets.images import LeCunLCN
 from learnkit.engine import NoiseStream
 from learnkit.layers import (
@@ -75,7 +74,7 @@ def flatten(batch):
 
 def test_a_dense_model_takes_raw_rows(command):
     X = (np.random.RandomState(0).randn(100, 5) * 3 + 5000).astype(np.float32)
-    pipeline = steps.Pipeline([steps.Standardize(), steps.ZCA()])
+    pipeline = datasets.Pipeline([datasets.Standardize(), datasets.ZCA()])
     data = DenseDesignMatrix(X.astype(float), y=X.argmax(1), preprocessor=pipeline, fit_preprocessor=True)
     learnkit.save("run/model.pkl", model := train(MLP([Tanh(6), BatchNormalization(), Softmax()]), data))
     outcome = command("export", "run", "-o", "model.onnx")
@@ -91,7 +90,7 @@ def test_a_dense_model_takes_raw_rows(command):
 
 def test_a_convolutional_model_takes_whole_images_and_stays_in_training():
     X = np.random.RandomState(0).rand(100, 9, 8, 3).astype(np.float32)
-    contrast = steps.GlobalContrastNormalization(use_std=True)
+    contrast = datasets.GlobalContrastNormalization(use_std=True)
     data = AugmentedDataset(DenseDesignMatrix(topo_view=X, y=np.arange(100) % 3, preprocessor=contrast), 1, (8, 5))
     model = train(MLP([ConvRectifiedLinear(4, 3, 2), nn.Dropout(), Softmax()]), data).train()
     assert export(model, "model.onnx")["inputs"] == [
@@ -130,7 +129,7 @@ def customers(rows, seed):
     [("spent", ["age", "city", "day", "weight"], "float64"), ("churned", ["weight", "city", "age"], "float32")],
 )
 def test_a_tables_columns_go_in_raw(command, target, features, dtype):
-    data = TableDataset(customers(60, 0), target, features=features, missing_values=[-999], preprocessor=steps.ZCA())
+    data = TableDataset(customers(60, 0), target, features=features, missing_values=[-999], preprocessor=datasets.ZCA())
     learnkit.save("model.pkl", model := train(MLP([Tanh(6), Linear() if target == "spent" else Softmax()]), data, 0.02))
     outcome = command("export", "model.pkl", "-o", "model.onnx")
     assert dtype in outcome.out and "Text cannot go in. For 'city'," in outcome.out
@@ -149,7 +148,7 @@ def test_a_tables_columns_go_in_raw(command, target, features, dtype):
         np.testing.assert_allclose(run(X[:size])[0], wanted, atol=1e-5 * scale, rtol=0)
 
 
-class Project(steps.Preprocessor):
+class Project(datasets.Preprocessor):
     def fit(self, X):
         self.mean, self.axes = X.mean(0), np.linalg.svd(X).Vh[:2].T
 
@@ -157,7 +156,7 @@ class Project(steps.Preprocessor):
         return (X - self.mean) @ self.axes
 
 
-class Logarithm(steps.Standardize):
+class Logarithm(datasets.Standardize):
     def transform(self, X):
         return np.log1p(np.abs(X))
 
@@ -165,16 +164,16 @@ class Logarithm(steps.Standardize):
 @pytest.mark.parametrize(
     "step",
     [
-        steps.RemoveMean(1),
-        steps.RemoveMean(None),
-        steps.Standardize(std_eps=0),
-        steps.Standardize(True, True),
-        steps.GlobalContrastNormalization(scale=3),
-        steps.GlobalContrastNormalization(False, sqrt_bias=2, use_std=True),
-        steps.GlobalContrastNormalization(min_divisor=2),
-        steps.MakeUnitNorm(),
-        steps.ZCA(n_components=2),
-        steps.RemapInterval((3, -5), (0, 1)),
+        datasets.RemoveMean(1),
+        datasets.RemoveMean(None),
+        datasets.Standardize(std_eps=0),
+        datasets.Standardize(True, True),
+        datasets.GlobalContrastNormalization(scale=3),
+        datasets.GlobalContrastNormalization(False, sqrt_bias=2, use_std=True),
+        datasets.GlobalContrastNormalization(min_divisor=2),
+        datasets.MakeUnitNorm(),
+        datasets.ZCA(n_components=2),
+        datasets.RemapInterval((3, -5), (0, 1)),
         LeCunLCN((1, 2), 3, channels=1),
         Project(),
     ],
@@ -187,16 +186,16 @@ def test_a_preprocessor_does_the_same_to_tensors(step):
 
 
 def test_every_built_in_transform_has_a_twin():
-    exported = [getattr(learnkit.datasets, name) for name in learnkit.datasets.__all__]
-    kinds = [each for each in exported if isinstance(each, type) and issubclass(each, steps.Preprocessor)]
+    exported = [getattr(datasets, name) for name in datasets.__all__]
+    kinds = [each for each in exported if isinstance(each, type) and issubclass(each, datasets.Preprocessor)]
     lacking = {kind.transform for kind in kinds} - preprocessing._TWINS.keys()
-    assert lacking == {kind.transform for kind in (steps.Preprocessor, steps.Pipeline, steps.ShuffleAndSplit)}
+    assert lacking == {kind.transform for kind in (datasets.Preprocessor, datasets.Pipeline, datasets.ShuffleAndSplit)}
 
 
 @slow
 def test_local_contrast_normalisation_goes_in():
     X = np.random.RandomState(0).randint(256, size=(100, 6, 5, 2)).astype(np.float32)
-    pipeline = steps.Pipeline([steps.RemapInterval((0, 255), (0, 1)), LeCunLCN((6, 5), 3)])
+    pipeline = datasets.Pipeline([datasets.RemapInterval((0, 255), (0, 1)), LeCunLCN((6, 5), 3)])
     data = DenseDesignMatrix(topo_view=X, y=np.arange(100) % 3, preprocessor=pipeline)
     export(model := train(MLP([ConvRectifiedLinear(2, 3), Softmax()]), data), "model.onnx")
     assert_matches_predict(model, X)
