@@ -68,8 +68,10 @@ def _make_array_from(content: bytes, dtype: np.dtype[Any], shape: tuple[int, ...
 
 _BUILDERS = {
     f"learnkit.storage.{name}": getattr(storage, name)
-    for name in storage.__all__
-    if name.startswith(("require_", "restore_"))
+    for name in (
+        *("require_format", "restore_members", "restore_module"),
+        *("restore_object", "restore_sparse_tensor", "restore_tensor"),
+    )
 }
 _VALUES: dict[str, Any] = {
     **{f"builtins.{kind.__name__}": kind for kind in (dict, list, set, frozenset, complex, slice, range)},
