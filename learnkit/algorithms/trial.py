@@ -15,7 +15,7 @@ from learnkit.engine.recording import Watcher
 from learnkit.monitoring import Monitor
 from learnkit.spaces.arrays import as_array
 from learnkit.storage.snapshot import Snapshot, walk
-from learnkit.storage.sparse import is_sparse, take_apart
+from learnkit.storage.sparse import list_parts
 from learnkit.storage.state import preserving
 
 # What each draw gives in place of noise. Under these, dropout keeps its units.
@@ -53,7 +53,7 @@ def try_gradient(objective: Objective, batch: Sequence[Tensor]) -> Trial | None:
 
 def take_checksum(values: Sequence[Any]) -> int:
     """Of the tensors, arrays and floats among ``values``."""
-    values = [part for each in values for part in (take_apart(each)[2] if is_sparse(each) else [each])]
+    values = [part for each in values for part in list_parts(each)]
     values = [each.float() if isinstance(each, Tensor) and each.dtype is torch.bfloat16 else each for each in values]
     arrays = [as_array(each) for each in values if isinstance(each, Tensor | np.ndarray | float)]
     return zlib.crc32(b"".join(array.tobytes() for array in arrays if array.dtype != object))

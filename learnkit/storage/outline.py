@@ -14,7 +14,7 @@ import torch
 
 from learnkit.storage.checkpoint import as_bytes
 from learnkit.storage.snapshot import Omitted, Part, Shared, refill
-from learnkit.storage.sparse import is_sparse, take_apart
+from learnkit.storage.sparse import list_parts
 
 _LARGE = 16 << 20
 _MOST_READ = 256 << 20
@@ -52,8 +52,6 @@ class Outliner:
         return Part(snapshot.kind, kept) if isinstance(snapshot, Part) else kept
 
     def _describe(self, value: Any) -> str:
-        if is_sparse(value):
-            return self._describe(take_apart(value))
         if isinstance(value, torch.Tensor | np.ndarray):
             return repr(value.item()) if value.ndim == 0 else self._describe_array(value)
         if isinstance(value, list | tuple | deque | set | frozenset):
@@ -66,10 +64,13 @@ class Outliner:
     def _describe_array(self, array: Any) -> str:
         if id(array) in self._large:
             return self._large[id(array)][1]
-        rows = array[:: -(-array.nbytes // _MOST_READ) or 1]
-        content = as_bytes(rows) if isinstance(rows, torch.Tensor) else np.ascontiguousarray(rows).reshape(-1).data
-        text = f"an array of shape {tuple(array.shape)} ({zlib.crc32(content):08x})"
-        if array.nbytes > _LARGE:
+        parts, checksum = list_parts(array), 0
+        for part in parts:
+            rows = part[:: -(-part.nbytes // _MOST_READ) or 1]
+            content = as_bytes(rows) if isinstance(rows, torch.Tensor) else np.ascontiguousarray(rows).reshape(-1).data
+            checksum = zlib.crc32(content, checksum)
+        text = f"an array of shape {tuple(array.shape)} ({checksum:08x})"
+        if sum(part.nbytes for part in parts) > _LARGE:
             self._large[id(array)] = array, text
         return text
 

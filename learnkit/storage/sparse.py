@@ -1,6 +1,7 @@
 """A sparse tensor as the dense ones that it is made of, which both kinds of file can hold."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,11 +22,16 @@ def is_sparse(value: object) -> bool:
     return isinstance(value, Tensor) and value.layout != torch.strided
 
 
+def list_parts(value: Any) -> list[Any]:
+    """The indices and values of a sparse tensor. Anything else is its own only part."""
+    if not is_sparse(value):
+        return [value]
+    return [getattr(value.detach(), name)() for name in _PARTS[_name_layout(value)]]
+
+
 def take_apart(tensor: Tensor) -> tuple[str, list[int], list[Tensor], bool]:
     """The arguments of :func:`restore_sparse_tensor`. Entries keep their order, on which rounding depends."""
-    layout = str(tensor.layout).removeprefix("torch.")
-    parts = [getattr(tensor.detach(), name)() for name in _PARTS[layout]]
-    return layout, list(tensor.shape), parts, tensor.is_sparse and tensor.is_coalesced()
+    return _name_layout(tensor), list(tensor.shape), list_parts(tensor), tensor.is_sparse and tensor.is_coalesced()
 
 
 def restore_sparse_tensor(layout: str, shape: list[int], parts: Sequence[Tensor], is_coalesced: bool) -> Tensor:
@@ -38,3 +44,7 @@ def restore_sparse_tensor(layout: str, shape: list[int], parts: Sequence[Tensor]
     starts, indices, values = parts
     kind = getattr(torch, layout)
     return torch.sparse_compressed_tensor(starts, indices, values, shape, layout=kind, check_invariants=True)
+
+
+def _name_layout(tensor: Tensor) -> str:
+    return str(tensor.layout).removeprefix("torch.")
