@@ -162,10 +162,12 @@ class _CrossEntropy(OutputCost):
             raise InputError(f"{message} If its outputs are logits or logarithms, set from_logits.", self)
 
     def get_fixed_var_descr(self, model: Any, data: Batch) -> FixedVarDescr:
-        check = {BinaryCrossEntropy: check_binary_targets, CategoricalCrossEntropy: check_class_targets}.get(type(self))
-        if check and self.mask_source is None:  # A subclass may have another loss, and a masked target any value.
-            check(type(self).__name__, model.get_output_space().get_rows(data[1]), "use SquaredError")
+        if self.mask_source is None:  # A masked target may have any value.
+            self._check_targets(model.get_output_space().get_rows(data[1]))
         return super().get_fixed_var_descr(model, data)
+
+    def _check_targets(self, rows: Tensor) -> None:
+        raise NotImplementedError
 
 
 class BinaryCrossEntropy(_CrossEntropy):
@@ -185,6 +187,10 @@ class BinaryCrossEntropy(_CrossEntropy):
     def count_classes(self, units: int) -> int:
         return 2
 
+    def _check_targets(self, rows: Tensor) -> None:
+        if type(self) is BinaryCrossEntropy:  # A subclass may have another loss.
+            check_binary_targets(type(self).__name__, rows, "use SquaredError")
+
 
 class CategoricalCrossEntropy(_CrossEntropy):
     """For outputs that are the probabilities of the classes, or their logits with ``from_logits``.
@@ -197,6 +203,10 @@ class CategoricalCrossEntropy(_CrossEntropy):
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return -targets * (outputs.log_softmax(-1) if self.from_logits else log_probabilities(outputs))
+
+    def _check_targets(self, rows: Tensor) -> None:
+        if type(self) is CategoricalCrossEntropy:  # A subclass may have another loss.
+            check_class_targets(type(self).__name__, rows, "use SquaredError")
 
 
 class MissingTargetCost(DefaultDataSpecsMixin, Cost):
