@@ -108,8 +108,9 @@ class GAN(Model):
             "fake_score": fake.mean(),
             "discriminator_misclass": torch.cat([real <= 0, fake > 0]).to(real.dtype).mean(),
         }
-        for name, inputs in {"generator": noise, "discriminator": self._present(data)}.items():
-            if isinstance(part := getattr(self, name), Layer):
+        shown = self._present(data)
+        for name, part, inputs in [("generator", self.generator, noise), ("discriminator", self.discriminator, shown)]:
+            if isinstance(part, Layer):
                 channels |= prefixed(name, part.get_layer_monitoring_channels(state_below=inputs))
         return channels
 
