@@ -119,6 +119,8 @@ def test_a_flattened_composite_takes_its_targets_side_by_side():
 def test_pytorch_can_call_it_with_other_parameters():
     model, other = (MLP([FlattenerLayer(Tanh(4)), Softmax(3)], nvis=5, seed=seed) for seed in (1, 2))
     inputs, own = torch.tensor(X), model.get_params()
+    zeros = {name: torch.zeros_like(parameter) for name, parameter in model.named_parameters()}
+    assert torch.func.functional_call(model, zeros, inputs).eq(1 / 3).all()
     lent = {name: parameter.detach() for name, parameter in other.named_parameters()}
     assert torch.equal(torch.func.functional_call(model, lent, inputs), other(inputs))
     assert list(map(id, model.get_params())) == list(map(id, own))
