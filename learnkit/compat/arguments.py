@@ -101,6 +101,10 @@ class Rewrite:
         return self.function(arguments)
 
 
+class GaussianEnergy:
+    """Stands for the one energy that Pylearn2 offered a Gaussian RBM, which is today's."""
+
+
 def translate(name: str, arguments: Arguments) -> Call:
     """Today's name and arguments for a call of ``name``. Values that need no change stay the same objects."""
     new_name, translated = NAMES.get(name, name), dict(arguments)
@@ -218,6 +222,12 @@ def _ignored_by_convolutions(arguments: Arguments) -> None:
         log.warning("Pylearn2 ignored detector_normalization without a pool_type. Use output_normalization.")
 
 
+def _usual_energy(arguments: Arguments) -> None:
+    if callable(energy := arguments.pop("energy_function_class", None)) and energy is not GaussianEnergy:
+        advice = "For an energy of your own, write a subclass of GaussianBinaryRBM."
+        raise InputError(f"In learnkit, the only energy is grbm_type_1. {advice}", None, "energy_function_class")
+
+
 _DROPOUT = ("dropout_include_probs", "dropout_scales", "dropout_input_include_prob", "dropout_input_scale")
 _CONTRAST_OF_2013 = {"sqrt_bias": 10, "use_std": True}
 
@@ -274,7 +284,10 @@ RULES: dict[str, tuple[Rule, ...]] = {
     "layers.MaxoutConvC01B": (Drop("partial_sum"),),
     "layers.MaxoutLocalC01B": (Drop("partial_sum"),),
     "layers.PretrainedLayer": (Rename("rbm", "layer_content"),),
-    "models.GaussianBinaryRBM": (Drop("energy_function_class"), *_PLAIN_MATRIX),
+    "models.GaussianBinaryRBM": (
+        Rewrite(("energy_function_class",), "supported only when it is grbm_type_1", _usual_energy),
+        *_PLAIN_MATRIX,
+    ),
     "models.MLP": (Rewrite(_DROPOUT, "dropout inside cost_from_X, by compat.DropoutMLP", _dropout_in_model),),
     "models.RBM": (Drop("monitor_reconstruction"), *_PLAIN_MATRIX),
     "models.SoftmaxRegression": tuple(Only(name, None, "Use the Dropout cost.") for name in _DROPOUT),

@@ -91,9 +91,7 @@ _GAPS = {
     "distributions.parzen": {"ParzenWindows": "The nearest is torch.distributions.MixtureSameFamily."},
     "distributions.uniform_hypersphere": {"UniformHypersphere": "The nearest is torch.randn, normalised."},
     "energy_functions.energy_function": {"EnergyFunction": _nearest("models.GaussianBinaryRBM")},
-    "energy_functions.rbm_energy": {
-        "RBM_EnergyFunction GRBM_EnergyFunction GRBM_Type_1": _nearest("models.GaussianBinaryRBM")
-    },
+    "energy_functions.rbm_energy": {"RBM_EnergyFunction GRBM_EnergyFunction": _nearest("models.GaussianBinaryRBM")},
     "expr.normalize": {"CudaConvNetCrossChannelNormalization": _nearest("layers.CrossChannelNormalization")},
     "expr.sampling": {"SampleBernoulli": _nearest("models.BinomialSampler")},
     "format.target_format": {"OneHotFormatter": _nearest("spaces.IndexSpace", "which converts labels to one-hot rows")},

@@ -135,6 +135,8 @@ def test_only_what_has_changed_is_rewritten(old):
         "<SGD {\n  %(more)s\n  batch_size: 1\n}",
         "- &base {one_hot: 1}\n- <MNIST {<<: *base}",
         "- <MNIST {one_hot: &a !obj:mine.f {}}\n- *a",
+        "<GaussianBinaryRBM {energy_function_class: !import mine.Energy}",
+        "- &energy !obj:mine.choose_energy {}\n- <GaussianBinaryRBM {energy_function_class: *energy}",
         "!obj:pylearn2.utils.serial.load {filepath: a.pkl}",
     ],
 )

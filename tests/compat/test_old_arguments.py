@@ -1,5 +1,7 @@
 """Old arguments whose effect no recorded case shows."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -50,6 +52,22 @@ def test_the_one_energy_of_a_gaussian_rbm_can_be_named_by_itself():
         - !obj:pylearn2.models.rbm.GaussianBinaryRBM {energy_function_class: *energy, nvis: 3, nhid: 2}
     """
     assert learnkit.load_yaml(text)[1].get_weights().shape == (3, 2)
+
+
+GAUSSIAN_RBM = "!obj:pylearn2.models.rbm.GaussianBinaryRBM {energy_function_class: %s, nvis: 3, nhid: 2}"
+
+
+def test_the_one_energy_of_a_gaussian_rbm_can_be_imported():
+    model = learnkit.load_yaml(GAUSSIAN_RBM % "!import pylearn2.energy_functions.rbm_energy.GRBM_Type_1")
+    assert model.get_weights().shape == (3, 2)
+
+
+@pytest.mark.parametrize("energy", ["!import own_energy.Energy", "!obj:own_energy.choose {}"])
+def test_another_energy_is_refused_and_not_replaced(command, energy):
+    Path("own_energy.py").write_text("class Energy: pass\ndef choose(): return Energy\n")
+    Path("old.yaml").write_text(GAUSSIAN_RBM % energy)
+    status, _, err = command("train", "old.yaml")
+    assert status == 2 and "old.yaml:1:" in err and "the only energy is grbm_type_1" in err
 
 
 def test_parameters_go_by_their_old_names():

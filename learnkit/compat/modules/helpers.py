@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 import torch
 
+from learnkit.compat.arguments import GaussianEnergy
 from learnkit.compat.modules.shared import CONFIG
 from learnkit.datasets import GlobalContrastNormalization
 from learnkit.engine import Seed, make_rng
@@ -85,8 +86,8 @@ def get_load_data() -> bool:
     return True
 
 
-def grbm_type_1() -> None:
-    """Pylearn2 let a Gaussian RBM choose its energy, from a choice of one."""
+def grbm_type_1() -> type:
+    return GaussianEnergy
 
 
 def ignore(*args: Any, **kwargs: Any) -> None:

@@ -12,7 +12,7 @@ _HELPERS = {
     "pylearn2.datasets.cache": {f"{_HERE}.files": "datasetCache=NO_CACHE"},
     "pylearn2.datasets.control": {f"{_HERE}.helpers": "get_load_data push_load_data=ignore pop_load_data=ignore"},
     "pylearn2.datasets.dense_design_matrix": {f"{_HERE}.iteration": "FiniteDatasetIterator resolve_iterator_class"},
-    "pylearn2.energy_functions.rbm_energy": {f"{_HERE}.helpers": "grbm_type_1"},
+    "pylearn2.energy_functions.rbm_energy": {f"{_HERE}.helpers": "grbm_type_1 GRBM_Type_1=GaussianEnergy"},
     "pylearn2.expr.preprocessing": {f"{_HERE}.helpers": "global_contrast_normalize"},
     "pylearn2.format.target_format": {f"{_HERE}.helpers": "OneHotFormatter convert_to_one_hot"},
     "pylearn2.utils": {

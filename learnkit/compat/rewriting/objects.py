@@ -67,7 +67,7 @@ class _Rewriter:
 
     def visit(self, node: Node) -> None:
         gone: list[Node] = []
-        if (node.tag.startswith(TAGS_THAT_NAME) or node.tag == "!import") and is_old(name := name_in(node)):
+        if _names_code(node) and is_old(name := name_in(node)):
             try:
                 gone = self._rewrite(node, name)
             except _MustStay as reason:
@@ -126,6 +126,8 @@ class _Rewriter:
         gone = [own[key][1] for key in spare]
         if not all(map(layout.can_discard, gone)):
             raise _MustStay("an argument that it no longer takes has an anchor")
+        if any(_is_own_code(own[key][1]) for key in spare if key not in find_dropped(name)):
+            raise _MustStay("its new form depends on code of your own")
         for key, value in sorted(new.items(), key=lambda item: item[0] not in spare):
             if key in origins:
                 origin = origins[key]
@@ -166,6 +168,14 @@ class _Rewriter:
         if node.tag == LIST and not any(follow(item) is node for item in walk(node) if item is not node):
             return [self._read(item) for item in node.value]
         return _Opaque(is_known=True)
+
+
+def _names_code(node: Node) -> bool:
+    return node.tag.startswith(TAGS_THAT_NAME) or node.tag == "!import"
+
+
+def _is_own_code(node: Node) -> bool:
+    return _names_code(node := follow(node)) and not is_old(name_in(node))
 
 
 def _list_bases(node: Node) -> Iterator[Node]:
