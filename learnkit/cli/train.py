@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     refuse_unreadable(arguments)
     from learnkit.engine import current_processes
-    from learnkit.loading.launch import Launch
+    from learnkit.loading.launch import Launch, introduce_model
     from learnkit.train import Interrupted
 
     arguments.variables, arguments.remap = dict(arguments.variables), dict(arguments.remap)
@@ -51,9 +51,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise
     if launch.dry_run:
         for train in launch.trains:
-            size = count(sum(parameter.numel() for parameter in train.model.get_params()), "parameter")
             channels = count(len(train.model.monitor.channels), "channel")
-            print(f"{type(train.model).__name__} with {size} and {channels}.")
+            print(f"{introduce_model(train)} and {channels}.")
         print("The dry run went through, and wrote nothing.")
     elif finished:
         _say_what_next(launch)

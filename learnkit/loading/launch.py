@@ -118,9 +118,8 @@ class Launch:
         train.resume = self.resume or train.resume
         train.checkpoint_every = self.checkpoint_every or train.checkpoint_every
         self._add_observers(train, train.run_dir)
-        size = count(sum(parameter.numel() for parameter in train.model.get_params()), "parameter")
         team = f" on {processes} processes" if (processes := current_processes().size) > 1 else ""
-        log.info("Training %s with %s%s, in %s.", type(train.model).__name__, size, team, train.run_dir)
+        log.info("Training %s%s, in %s.", introduce_model(train), team, train.run_dir)
         try:
             train.main_loop(None if deadline is None else deadline - time.monotonic())
         except InputError:
@@ -164,3 +163,9 @@ class Launch:
                 path, self.run_dir = os.path.abspath(path), self.run_dir.absolute()
                 stack.enter_context(contextlib.chdir(home))
             yield earlier["config"] if began_with(earlier, Path(path)) else path
+
+
+def introduce_model(train: Train) -> str:
+    """As in "MLP with 9,610 parameters"."""
+    size = sum(parameter.numel() for parameter in train.model.get_params())
+    return f"{type(train.model).__name__} with {count(size, 'parameter')}"
