@@ -13,7 +13,7 @@ from learnkit.config.signatures import find_argument_problems, get_parameters
 from learnkit.config.syntax import APPLY, NAME, OBJECT, TUPLE, entries, pairs, place_of, read_scalar
 from learnkit.errors import InputError, arose_in_user_code
 
-TAGS_THAT_NAME = (OBJECT, APPLY, NAME, "!import:")
+_TAGS_THAT_NAME = (OBJECT, APPLY, NAME, "!import:")
 
 
 class Call(NamedTuple):
@@ -56,7 +56,7 @@ class Builder:
         self._built: dict[int, tuple[Node, Any]] = {}
 
     def build(self, node: Node) -> Any:
-        if not node.tag.startswith((*TAGS_THAT_NAME, "!pkl:", "!import")):
+        if not node.tag.startswith((*_TAGS_THAT_NAME, "!pkl:", "!import")):
             return self._build_plain(node)
         if id(node) not in self._built:
             with blaming(node, lambda error: self.find_place(error, node)):
@@ -106,9 +106,14 @@ class Builder:
         return self._resolver.call(function, [], {key: conform(hints.get(key), value) for key, value in kwargs.items()})
 
 
+def names_code(node: Node) -> bool:
+    """Whether ``node`` has one of the tags that :func:`name_in` reads."""
+    return node.tag.startswith(_TAGS_THAT_NAME) or node.tag == "!import"
+
+
 def name_in(node: Node) -> str:
     """The dotted name that an ``!obj:``, an ``!import`` or one of PyYAML's like tags refers to."""
-    prefix = next((each for each in TAGS_THAT_NAME if node.tag.startswith(each)), node.tag)
+    prefix = next((each for each in _TAGS_THAT_NAME if node.tag.startswith(each)), node.tag)
     return node.tag.removeprefix(prefix) or (node.value if isinstance(node, ScalarNode) and "import" in prefix else "")
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from learnkit.config.build import TAGS_THAT_NAME, Call, Resolver, blaming, find_argument, name_in
+from learnkit.config.build import Call, Resolver, blaming, find_argument, name_in, names_code
 from learnkit.config.hints import Unbuilt, find_mismatches
 from learnkit.config.paths import explain_missing, read_by
 from learnkit.config.problems import ConfigError, Problem, collecting, error_at
@@ -85,7 +85,7 @@ class Checker:
             if not os.path.exists(node.value):
                 raise error_at(node, explain_missing(node.value, self._folders))
             return Unbuilt()
-        if node.tag.startswith(TAGS_THAT_NAME) or node.tag == "!import":
+        if names_code(node):
             if not (name := name_in(node)):
                 raise error_at(node, "The name is missing. Write !obj:package.Class, with no space, or !import 'name'.")
             with blaming(node):

@@ -166,6 +166,6 @@ class Launch:
 
 
 def introduce_model(train: Train) -> str:
-    """As in "MLP with 9,610 parameters"."""
+    """As in "MLP with 9,610 parameters". Unlike ``inspect``, it counts only those that the model offers to train."""
     size = sum(parameter.numel() for parameter in train.model.get_params())
     return f"{type(train.model).__name__} with {count(size, 'parameter')}"

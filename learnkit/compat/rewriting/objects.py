@@ -16,7 +16,7 @@ from learnkit.compat.modules.members import HELPERS
 from learnkit.compat.names import NAMES, is_old
 from learnkit.compat.rewriting.layout import ALIAS, Layout, follow, list_entries, start
 from learnkit.config import ConfigError, Problem
-from learnkit.config.build import TAGS_THAT_NAME, Call, name_in
+from learnkit.config.build import Call, name_in, names_code
 from learnkit.config.hints import find_mismatches
 from learnkit.config.signatures import get_parameters
 from learnkit.config.source import Source
@@ -67,7 +67,7 @@ class _Rewriter:
 
     def visit(self, node: Node) -> None:
         gone: list[Node] = []
-        if _names_code(node) and is_old(name := name_in(node)):
+        if names_code(node) and is_old(name := name_in(node)):
             try:
                 gone = self._rewrite(node, name)
             except _MustStay as reason:
@@ -170,12 +170,8 @@ class _Rewriter:
         return _Opaque(is_known=True)
 
 
-def _names_code(node: Node) -> bool:
-    return node.tag.startswith(TAGS_THAT_NAME) or node.tag == "!import"
-
-
 def _is_own_code(node: Node) -> bool:
-    return _names_code(node := follow(node)) and not is_old(name_in(node))
+    return names_code(node := follow(node)) and not is_old(name_in(node))
 
 
 def _list_bases(node: Node) -> Iterator[Node]:
