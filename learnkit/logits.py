@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from learnkit.torch_private import count_changes
+
 log = logging.getLogger(__name__)
 
 _ROUNDING = 1e-3
@@ -17,14 +19,14 @@ _END_LINEARLY = "end with a linear layer"
 
 
 def attach_logits(probabilities: Tensor, logits: Tensor) -> Tensor:
-    probabilities.logits_of = (logits, _version(probabilities))  # type: ignore[attr-defined]
+    probabilities.logits_of = (logits, count_changes(probabilities))  # type: ignore[attr-defined]
     return probabilities
 
 
 def find_logits(probabilities: Tensor) -> Tensor | None:
     """The logits behind a layer's output, unless it has none or has been changed since."""
     logits, version = getattr(probabilities, "logits_of", (None, None))
-    return logits if version == _version(probabilities) else None
+    return logits if version == count_changes(probabilities) else None
 
 
 def log_probabilities(probabilities: Tensor) -> Tensor:
@@ -62,7 +64,3 @@ def check_class_targets(subject: str, targets: Tensor, remedy: str = _END_LINEAR
 def _at_least_single(values: Tensor) -> Tensor:
     """Under mixed precision, costs are still taken in float32."""
     return values.float() if values.dtype is torch.bfloat16 else values
-
-
-def _version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version

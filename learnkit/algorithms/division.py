@@ -18,6 +18,7 @@ from learnkit.errors import InputError
 from learnkit.models import Model
 from learnkit.monitoring import Monitor
 from learnkit.storage.sparse import is_sparse
+from learnkit.torch_private import foreach_div_
 
 log = logging.getLogger(__name__)
 
@@ -150,7 +151,7 @@ class Averaged(Divided):
         result = super().__call__(*batch)
         totals = [result] if isinstance(result, Tensor) else list(result)
         current_processes().add_up(totals)
-        torch._foreach_div_(totals, self._division.space.count_examples(batch) or 1)
+        foreach_div_(totals, self._division.space.count_examples(batch) or 1)
         return result
 
 

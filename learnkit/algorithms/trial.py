@@ -11,12 +11,12 @@ from torch import Tensor
 from learnkit.algorithms.objective import Objective
 from learnkit.engine import NoiseStream
 from learnkit.engine.noise import get_noise_position, get_torch_state, set_torch_state
-from learnkit.engine.recording import Watcher
 from learnkit.monitoring import Monitor
 from learnkit.spaces.arrays import as_array
 from learnkit.storage.snapshot import Snapshot, walk
 from learnkit.storage.sparse import list_parts
 from learnkit.storage.state import preserving
+from learnkit.torch_private import DispatchMode
 
 # What each draw gives in place of noise. Under these, dropout keeps its units.
 _STEADY_DRAWS = {"rand": 0.125, "uniform": 0.125, "randn": 0.125, "normal": 0.125, "bernoulli": 1}
@@ -59,7 +59,7 @@ def take_checksum(values: Sequence[Any]) -> int:
     return zlib.crc32(b"".join(array.tobytes() for array in arrays if array.dtype != object))
 
 
-class _SteadyNoise(Watcher):
+class _SteadyNoise(DispatchMode):
     """Gives every example the same noise, so that a noisy cost can be compared on different rows."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -15,6 +15,7 @@ from learnkit.precision import widen
 from learnkit.rules import RateRule, StepRule
 from learnkit.rules.base import Steps
 from learnkit.rules.chain import Chain, add_numbered
+from learnkit.torch_private import foreach_sub_
 
 StepObserver = Callable[[Tensor | None, Steps, Steps, int], None]
 """Sees the cost's value if it has one, the gradients, the steps and the number of examples."""
@@ -135,7 +136,7 @@ class Update:
             steps = self.chain.compute_steps(gradients)
             for observer in self.observers:
                 observer(value, gradients, steps, examples)
-            torch._foreach_sub_(list(steps), list(steps.values()))
+            foreach_sub_(list(steps), list(steps.values()))
         self.objective.model.enforce_constraints()
 
     def _count(self, batch: Sequence[Tensor]) -> int:

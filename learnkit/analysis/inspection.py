@@ -17,6 +17,7 @@ from learnkit.datasets.base import count_examples
 from learnkit.layers import Layer
 from learnkit.monitoring import Monitor
 from learnkit.storage.unpickler import StandIn
+from learnkit.torch_private import own_modules, own_parameters
 
 FORMAT = 1
 """The version of the result, which ``--json`` prints."""
@@ -82,7 +83,7 @@ def _describe_data(data: Dataset | Preprocessor) -> dict[str, Any]:
 
 def _is_layer(module: nn.Module) -> bool:
     """Anything but a mere container."""
-    return isinstance(module, Layer | StandIn) or bool(module._parameters) or not module._modules
+    return isinstance(module, Layer | StandIn) or bool(own_parameters(module)) or not own_modules(module)
 
 
 def count_parameters(module: nn.Module) -> int:

@@ -139,10 +139,7 @@ def compute_gradients(value: Tensor, parameters: Iterable[Tensor], keep_graph: b
         raise InputError(f"A gradient is that of one number, not of shape {tuple(value.shape)}. Take the mean.")
     if not (moving := tuple([each for each in parameters if each.requires_grad])):
         return {}
-    # What torch.autograd.grad calls, without the checks that take a twentieth of a small model's step.
-    found = torch.autograd.graph._engine_run_backward(
-        (value,), (torch.ones_like(value),), keep_graph, False, moving, True, accumulate_grad=False
-    )
+    found: Sequence[Tensor | None] = torch.autograd.grad(value, moving, retain_graph=keep_graph, allow_unused=True)
     return {
         each: torch.zeros_like(each) if gradient is None else gradient.to_dense() if gradient.is_sparse else gradient
         for each, gradient in zip(moving, found, strict=True)

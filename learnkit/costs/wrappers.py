@@ -16,6 +16,7 @@ from learnkit.errors import InputError, suggest
 from learnkit.parameters import select_parameters
 from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping
 from learnkit.spaces.sequence import MASK_SUFFIX
+from learnkit.torch_private import own_parameters
 
 
 class CostWrapper(Cost):
@@ -126,14 +127,14 @@ class WeightNoise(CostWrapper):
         """Stand noisy tensors in for the weights, and yield the original of each. The weights are untouched."""
         noisy = {weights: weights + extra for weights, extra in zip(self._targets.values(), noise, strict=True)}
         places = [
-            (module._parameters, name, parameter)
+            (own_parameters(module), name, parameter)
             for module in list_modules(model)
-            for name, parameter in module._parameters.items()
+            for name, parameter in own_parameters(module).items()
             if parameter in noisy
         ]
         try:
             for parameters, name, parameter in places:
-                parameters[name] = noisy[parameter]  # type: ignore[assignment]
+                parameters[name] = noisy[parameter]
             yield {stand_in: weights for weights, stand_in in noisy.items()}
         finally:
             for parameters, name, parameter in places:

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch.utils._pytree import tree_leaves
 
 from learnkit.engine.noise import NoiseStream
 from learnkit.engine.rewrites import KEPT_KERNELS, rewrite
+from learnkit.nests import list_leaves
+from learnkit.torch_private import import_inductor
 
 Program = Callable[[list[Tensor]], Sequence[Tensor]]
 """Takes a list of the graph's inputs, which it may empty. Call it with gradients off."""
@@ -45,24 +46,20 @@ def compile_graph(graph: fx.GraphModule, inputs: Sequence[Tensor], fingerprint: 
 
 
 def _compile(graph: fx.GraphModule, inputs: list[Tensor]) -> Program:
-    from torch._inductor.cpp_builder import get_cpp_compiler
-    from torch._inductor.exc import InvalidCxxCompiler
-
     try:
-        get_cpp_compiler()
-        return _run_inductor(graph, inputs)
-    except InvalidCxxCompiler:
-        raise CompileError("there is no working C++ compiler") from None
+        return _run_inductor(import_inductor(), graph, inputs)
+    except CompileError:
+        raise
     except Exception as error:  # Inductor has no one kind of error, and the eager result is at hand.
         summary = str(error).strip().partition("\n")[0]
         raise CompileError(f"PyTorch cannot compile it ({type(error).__name__}: {summary})") from error
 
 
-def _run_inductor(graph: fx.GraphModule, inputs: list[Tensor]) -> Program:
-    from torch._functorch import config as tracing
-    from torch._inductor.compile_fx import compile_fx, compile_fx_inner
-    from torch._inductor.decomposition import select_decomp_table
-
+def _run_inductor(inductor: Any, graph: fx.GraphModule, inputs: list[Tensor]) -> Program:
+    try:
+        inductor.get_cpp_compiler()
+    except inductor.InvalidCxxCompiler:
+        raise CompileError("there is no working C++ compiler") from None
     on_cpu = all(tensor.is_cpu for tensor in inputs)
     kept = KEPT_KERNELS if on_cpu else ()
     bare_programs: list[Program] = []
@@ -73,7 +70,7 @@ def _run_inductor(graph: fx.GraphModule, inputs: list[Tensor]) -> Program:
             if node.target in kept:
                 node.meta["should_fallback"] = True
         is_bare = _count_ends(traced) == _count_ends(graph)
-        compiled = compile_fx_inner(traced, *args, **kwargs)
+        compiled = inductor.compile_fx_inner(traced, *args, **kwargs)
         if is_bare:
             bare_programs.append(getattr(compiled, "current_callable", compiled))
         return compiled
@@ -81,13 +78,15 @@ def _run_inductor(graph: fx.GraphModule, inputs: list[Tensor]) -> Program:
     # Calling the kernels from C++ is quicker to build and to run, but on a GPU it would need the CUDA toolkit.
     # There Inductor would also choose among reductions by timing them, so that runs would not repeat.
     options = _OPTIONS | {"cpp_wrapper": on_cpu, "deterministic": not on_cpu}
-    decompositions = {key: value for key, value in select_decomp_table().items() if key not in kept}
+    decompositions = {key: value for key, value in inductor.select_decomp_table().items() if key not in kept}
     source = rewrite(graph) if on_cpu else copy.deepcopy(graph)
-    with tracing.patch(enable_autograd_cache=False):
-        wrapped: Any = compile_fx(source, list(inputs), compile_traced, options, decompositions, ignore_shape_env=True)
+    with inductor.config.patch(enable_autograd_cache=False):
+        wrapped = inductor.compile_fx(
+            source, list(inputs), compile_traced, options, decompositions, ignore_shape_env=True
+        )
     # The wrapper takes a fifth of a small step, and has work to do only where tracing changed the inputs or outputs.
     return bare_programs[0] if bare_programs else lambda tensors: wrapped(*tensors)
 
 
 def _count_ends(graph: fx.GraphModule) -> tuple[int, int]:
-    return len(graph.graph.find_nodes(op="placeholder")), len(tree_leaves(graph.graph.output_node().args))
+    return len(graph.graph.find_nodes(op="placeholder")), len(list_leaves(graph.graph.output_node().args))

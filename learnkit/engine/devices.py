@@ -14,9 +14,10 @@ from torch import Tensor
 
 from learnkit.errors import InputError
 from learnkit.precision import place
+from learnkit.torch_private import onednn_has_bfloat16
 
 _MOST_COPIES_AHEAD = 16
-_ONEDNN_HAS_BFLOAT16 = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+_ONEDNN_HAS_BFLOAT16 = onednn_has_bfloat16()
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -67,14 +68,14 @@ def _keep_freed_memory() -> None:
 @contextlib.contextmanager
 def mixing_precision(device_type: str) -> Iterator[None]:
     """Within this block products and convolutions run in bfloat16."""
-    had_onednn = torch._C._get_mkldnn_enabled()
+    had_onednn = torch.backends.mkldnn.enabled
     # On a CPU with no bfloat16 of its own, PyTorch would still hand an LSTM to oneDNN, which fails.
-    torch._C._set_mkldnn_enabled(had_onednn and _ONEDNN_HAS_BFLOAT16)
+    torch.backends.mkldnn.enabled = had_onednn and _ONEDNN_HAS_BFLOAT16  # type: ignore[assignment]
     try:
         with torch.autocast(device_type, torch.bfloat16, cache_enabled=False):
             yield
     finally:
-        torch._C._set_mkldnn_enabled(had_onednn)
+        torch.backends.mkldnn.enabled = had_onednn
 
 
 def send(tensor: Tensor, device: torch.device | None) -> Tensor:

@@ -14,6 +14,7 @@ from learnkit.engine.payoff import MEASURED_CALL, Payoff
 from learnkit.engine.python_state import PythonState, describe_layout
 from learnkit.engine.recording import Recording
 from learnkit.engine.settings import Settings, current_settings
+from learnkit.torch_private import MISSING
 
 log = logging.getLogger(__name__)
 
@@ -103,6 +104,8 @@ class Function:
 
     def __call__(self, *arguments: Tensor) -> Any:
         self.ran_compiled = False
+        if MISSING and self._engine.mode != "eager" and not self.why_eager:
+            self._give_up(f"this version of PyTorch has no {MISSING[0]}")
         if self._engine.mode == "eager" or self.why_eager:
             return self._function(*arguments)
         shape = _describe(arguments)
@@ -211,12 +214,8 @@ class Function:
         return result
 
     def _run(self, replay: _Replay, arguments: tuple[Tensor, ...]) -> Any:
-        had_grad = torch.is_grad_enabled()
-        torch._C._set_grad_enabled(False)  # torch.no_grad takes a fiftieth of a small step.
-        try:
+        with torch.set_grad_enabled(False):
             outputs = replay.program([*replay.state, *arguments])
-        finally:
-            torch._C._set_grad_enabled(had_grad)
         self.ran_compiled = True
         return replay.pack(outputs)
 

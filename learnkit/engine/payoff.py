@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from torch import Tensor
-from torch.utils._pytree import tree_leaves
-
-from learnkit.engine.recording import Watcher
+from learnkit.nests import list_tensors
+from learnkit.torch_private import DispatchMode
 
 MEASURED_CALL = 200
 """No function gains from being compiled before this call, so a short run is not even measured."""
@@ -17,7 +15,7 @@ _TO_START_COMPILER = 4.0
 _TO_COMPILE_OPERATION = 0.08
 
 
-class Payoff(Watcher):
+class Payoff(DispatchMode):
     """Counts the operations inside its block, and the numbers that they write."""
 
     operations = numbers = 0
@@ -26,9 +24,7 @@ class Payoff(Watcher):
         result = func(*args, **kwargs or {})
         self.operations += 1
         if not func.is_view:
-            self.numbers += sum(
-                each.numel() for each in tree_leaves(result) if isinstance(each, Tensor) and each.is_cpu
-            )
+            self.numbers += sum(each.numel() for each in list_tensors(result) if each.is_cpu)
         return result
 
     def count_calls(self) -> int:

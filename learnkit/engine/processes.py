@@ -11,10 +11,11 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from learnkit.engine.noise import NoiseStream
 from learnkit.errors import RunError
+from learnkit.nests import map_tensors
+from learnkit.torch_private import abort_process_group
 
 T = TypeVar("T")
 Arguments = ParamSpec("Arguments")
@@ -85,7 +86,7 @@ class Processes:
             own = []
             for item in itertools.islice(items, self.rank, _DEALT_AT_ONCE * self.size, self.size):
                 with noise.active():
-                    own.append(tree_map_only(Tensor, lambda tensor: tensor.to("cpu", copy=True), function(item)))
+                    own.append(map_tensors(lambda tensor: tensor.to("cpu", copy=True), function(item)))
             hands = self.gather(own)
             dealt = sum(map(len, hands))
             yield from (hands[index % self.size][index // self.size] for index in range(dealt))
@@ -166,7 +167,7 @@ def leave() -> None:
     global _joined
     if _joined is not None and dist.is_initialized():
         if "nccl" in dist.get_backend(_joined._group):  # Its orderly end would wait for processes that are gone.
-            dist.distributed_c10d._abort_process_group(_joined._group)
+            abort_process_group(_joined._group)
         else:
             dist.destroy_process_group(_joined._group)
     _joined = None

@@ -23,6 +23,7 @@ import torch
 
 from learnkit.classes import has_hidden_state
 from learnkit.engine.watchlist import CONSTANTS, Watchlist
+from learnkit.torch_private import GRADIENT_HOOKS, MEMBER_TABLES
 
 _IMPURE_BUILTINS = (
     *("print", "input", "open", "breakpoint", "id", "hash", "eval", "exec", "__import__"),
@@ -41,7 +42,7 @@ class PythonState:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.obstacle: str | None = None
-        self._names = {"_parameters", "_buffers", "_modules"}
+        self._names = set(MEMBER_TABLES)
         self._foreign_names: set[str] = set()
         self._codes: set[types.CodeType] = set()
         self._reached: dict[int, object] = {}
@@ -136,8 +137,8 @@ class PythonState:
             self._watch.add_field(value, "requires_grad", f"{label}.requires_grad")
             if isinstance(value, torch.nn.Parameter):
                 self._watch.add_summary(value, describe_layout, f"the layout of {label}")  # `.data =` can change it.
-                self._watch.add_field(value, "_backward_hooks", f"the hooks of {label}")
-                self._reach(value._backward_hooks, f"the hooks of {label}")
+                self._watch.add_field(value, GRADIENT_HOOKS, f"the hooks of {label}")
+                self._reach(getattr(value, GRADIENT_HOOKS), f"the hooks of {label}")
         elif isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_WATCHED_ARRAY and value.dtype != object:
             self._watch.add_summary(value, np.ndarray.tobytes, label)
         elif isinstance(value, types.ModuleType):

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_structure
 
 from learnkit.engine.noise import get_torch_state, set_torch_state
 from learnkit.engine.python_state import PythonState
+from learnkit.nests import list_leaves, list_tensors, map_tensors
+from learnkit.torch_private import DispatchMode
 
 aten = torch.ops.aten
 
@@ -40,7 +40,7 @@ class Recording:
         with torch.autograd.set_multithreading_enabled(False), self._calls, self._operations:
             with self.python_state.watching():
                 self.result = function(*arguments)
-        self.outputs: list[Tensor] = [] if self.result is None else tree_leaves(self.result)
+        self.outputs: list[Tensor] = list_tensors(self.result)
         self._operations.note_inputs(self.outputs)
         self.state = [*self._operations.state, *self._operations.constants.values()]
 
@@ -62,8 +62,7 @@ class Recording:
 
     def list_tensors(self) -> list[Tensor]:
         """All that the call used or made."""
-        results = tree_leaves([result for *_, result in self._operations.log])
-        return [*self.state, *self.arguments, *(result for result in results if isinstance(result, Tensor))]
+        return [*self.state, *self.arguments, *list_tensors([result for *_, result in self._operations.log])]
 
     def count_numbers(self) -> int:
         """A measure of the call's work and memory."""
@@ -79,7 +78,13 @@ class Recording:
         if type(self.result) is dict and all(isinstance(value, Tensor) for value in self.result.values()):
             keys = tuple(self.result)
             return lambda outputs: dict(zip(keys, outputs, strict=True))
-        return tree_structure(self.result).unflatten
+        layout = map_tensors(lambda tensor: tensor.new_empty(0), self.result)
+
+        def pack(outputs: Sequence[Tensor]) -> Any:
+            remaining = iter(outputs)
+            return map_tensors(lambda _: next(remaining), layout)
+
+        return pack
 
     def undo(self) -> None:
         """Put tensors and PyTorch's generators back as they were before the call."""
@@ -116,18 +121,7 @@ class Recording:
         return hashlib.sha256(repr((graph.code, layouts, aliases, torch.get_num_threads())).encode()).hexdigest()[:32]
 
 
-class Watcher(TorchDispatchMode):
-    """Sees each primitive operation, those of the backward pass too."""
-
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Or the first operation would import it, which takes seconds.
-
-
-class _Operations(Watcher):
+class _Operations(DispatchMode):
     """Logs the operations, and finds the tensors that they use."""
 
     def __init__(self, arguments: Sequence[Tensor]) -> None:
@@ -147,12 +141,12 @@ class _Operations(Watcher):
             constant = self.constants[len(self.log)] = args[0].clone()
             entry: tuple[Any, Any, Any] = (aten.clone.default, (constant,), {})
         else:
-            leaves = tree_leaves((args, kwargs))
+            leaves = list_leaves((args, kwargs))
             self.note_inputs(leaves)
             self.obstacle = self.obstacle or _find_obstacle(func, leaves)
             entry = (func, args, kwargs)
         result = func(*args, **kwargs)
-        self._known.update(map(id, tree_leaves(result)))
+        self._known.update(map(id, list_leaves(result)))
         self.log.append((*entry, result))
         return result
 
@@ -202,7 +196,7 @@ class _Calls(TorchFunctionMode):
 
 def _lists_tensors(arguments: Sequence[Any]) -> bool:
     lists = [argument for argument in arguments if isinstance(argument, list | tuple)]
-    return any(isinstance(leaf, Tensor) for leaf in tree_leaves(lists))
+    return bool(list_tensors(lists))
 
 
 def _one_hot(input: Tensor, num_classes: int = -1) -> Tensor:

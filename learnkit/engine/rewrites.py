@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from learnkit.torch_private import import_inductor
+
 aten = torch.ops.aten
 
 _NARROW = 16
@@ -124,10 +126,8 @@ def _split_pools(images: Tensor, shape: Sequence[int]) -> list[Tensor]:
 
 def _store(values: Tensor) -> Tensor:
     """Have ``values`` computed once, into memory."""
-    from torch._inductor.inductor_prims import force_stride_order
-
     values = values.contiguous()
-    stored: Tensor = force_stride_order(values, values.stride())
+    stored: Tensor = import_inductor().force_stride_order(values, values.stride())
     return stored
 
 

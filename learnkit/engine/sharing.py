@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from learnkit.torch_private import count_changes, own_modules, own_parameters
+
 
 class _Result(NamedTuple):
     output: Any
@@ -67,7 +69,7 @@ def shared_call(function: Callable[[Any, Any], Any], module: nn.Module, batch: A
 def list_modules(module: nn.Module) -> list[nn.Module]:
     """``module`` and all within it, depth first."""
     found = [module]
-    for child in module._modules.values():
+    for child in own_modules(module).values():
         if child is not None:
             found += list_modules(child)
     return found
@@ -75,7 +77,7 @@ def list_modules(module: nn.Module) -> list[nn.Module]:
 
 def list_parameters(module: nn.Module) -> list[nn.Parameter]:
     """``list(module.parameters())`` in a fifth of the time, which a small model's step notices."""
-    parameters = [parameter for part in list_modules(module) for parameter in part._parameters.values()]
+    parameters = [parameter for part in list_modules(module) for parameter in own_parameters(part).values()]
     return list({id(parameter): parameter for parameter in parameters if parameter is not None}.values())
 
 
@@ -93,4 +95,4 @@ def _identify(value: Any) -> Hashable:
         return tuple(map(_identify, value))
     if not isinstance(value, torch.Tensor) or value.is_inference():
         return id(value)
-    return id(value), value._version, value.requires_grad
+    return id(value), count_changes(value), value.requires_grad

@@ -15,6 +15,7 @@ from learnkit.extensions.base import TrainExtension, is_between_epochs
 from learnkit.models import Model
 from learnkit.storage.atomic import prepare_to_write
 from learnkit.storage.pickler import save_model
+from learnkit.torch_private import foreach_lerp_
 
 
 class PolyakAveraging(TrainExtension):
@@ -43,7 +44,7 @@ class PolyakAveraging(TrainExtension):
             self.batches += 1
             with torch.no_grad():
                 parameters: list[Tensor] = list(self.main_loop.model.get_params())
-                torch._foreach_lerp_(list(self.means.values()), parameters, 1 / self.batches)
+                foreach_lerp_(list(self.means.values()), parameters, 1 / self.batches)
 
     def on_monitor(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
         if not is_between_epochs(algorithm):

@@ -11,13 +11,10 @@ from learnkit.errors import InputError
 from learnkit.layers.statistics import prefixed
 from learnkit.layers.trainable import Trainable
 from learnkit.spaces import Batch, Space
+from learnkit.torch_private import is_call_plain, own_modules
 
 # A layer is an attribute of its container, so it would get in the way of these.
 _ATTRIBUTES = ("layers", "monitor", "rng", "recipe", "training", "input_space", "output_space", "layer_name")
-_GLOBAL_HOOKS = [
-    getattr(nn.modules.module, f"_global_{kind}_hooks")
-    for kind in ("forward", "forward_pre", "backward", "backward_pre")
-]
 
 
 class Layer(Trainable):
@@ -117,10 +114,8 @@ def run_layer(layer: Any, batch: Batch) -> Batch:
     if is_sharing():
         return shared_call(nn.Module.__call__, layer, batch)
     # Where calling it would only lead to fprop. The way there takes a twentieth of a small model's step.
-    has_hooks = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks
-    is_plain = getattr(layer.forward, "__func__", None) is Trainable.forward and layer._compiled_call_impl is None
-    is_direct = is_plain and not (has_hooks or any(_GLOBAL_HOOKS)) and type(layer).__call__ is nn.Module.__call__
-    return layer.fprop(batch) if is_direct else layer(batch)
+    is_usual = getattr(layer.forward, "__func__", None) is Trainable.forward
+    return layer.fprop(batch) if is_usual and is_call_plain(layer) else layer(batch)
 
 
 def as_layer(item: object, owner: Trainable, argument: str, label: str | None = None) -> Layer:
@@ -144,15 +139,15 @@ def adopt_layers(container: Trainable, items: Iterable[nn.Module], default_names
         raise InputError(f"{type(container).__name__} needs a list of at least one layer.", container, "layers")
     layers = [as_layer(item, container, "layers", f"Item {index} of layers") for index, item in enumerate(items)]
     for layer, name in zip(layers, default_names, strict=False):
-        taken = {other.layer_name for other in layers} | container._modules.keys()
+        taken = {other.layer_name for other in layers} | own_modules(container).keys()
         while layer.layer_name is None and name in taken:
             name += "_"
         layer.layer_name = name = name if layer.layer_name is None else str(layer.layer_name)
         if not name or "." in name or name in _ATTRIBUTES:
             raise InputError(f"A layer cannot be named {name!r}. Choose a plain name with no dot.", layer, "layer_name")
-        if name in container._modules:
+        if name in own_modules(container):
             raise InputError(f"Two layers are named {name!r}. Each needs a name of its own.", layer, "layer_name")
-        child = container._modules[name] = layer.layer if isinstance(layer, EachStep) else layer
+        child = own_modules(container)[name] = layer.layer if isinstance(layer, EachStep) else layer
         child.layer_name = name
     return layers
 

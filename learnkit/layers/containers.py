@@ -13,6 +13,13 @@ from learnkit.layers.base import Layer, adopt_layers, as_layer, run_layer, with_
 from learnkit.layers.steps import suit_to
 from learnkit.layers.vectors import as_vectors, count_inputs
 from learnkit.spaces import Batch, CompositeSpace, IndexSpace, Space, VectorSpace
+from learnkit.torch_private import (
+    RenamesStateKeys,
+    is_built_module,
+    own_buffers,
+    own_modules,
+    own_parameters,
+)
 
 
 class CompositeLayer(Layer):
@@ -106,7 +113,7 @@ class CompositeLayer(Layer):
         return routes
 
 
-class FlattenerLayer(Layer):
+class FlattenerLayer(RenamesStateKeys, Layer):
     """Outputs what ``raw_layer`` does, flattened and joined into one vector. It takes over that layer's name."""
 
     def __init__(self, raw_layer: nn.Module) -> None:
@@ -170,7 +177,7 @@ class FlattenerLayer(Layer):
         """That of the raw layer, so that its keys are the parameters' names."""
         return self.raw_layer.state_dict(*args, **kwargs)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+    def rename_state_keys(self, state_dict: dict[str, Any], prefix: str) -> None:
         for key in [key for key in state_dict if key.startswith(prefix)]:
             state_dict[f"{prefix}raw_layer.{key.removeprefix(prefix)}"] = state_dict.pop(key)
 
@@ -181,17 +188,19 @@ class FlattenerLayer(Layer):
     def __setattr__(self, name: str, value: Any) -> None:
         if not self._forwards(name):
             super().__setattr__(name, value)
-        elif name in self.raw_layer._parameters and isinstance(value, Tensor):
-            self.raw_layer._parameters[name] = value  # type: ignore[assignment]  # functional_call lends a plain one.
+        elif name in own_parameters(self.raw_layer) and isinstance(value, Tensor):
+            own_parameters(self.raw_layer)[name] = value  # functional_call lends a plain one.
         else:
             setattr(self.raw_layer, name, value)
 
     def _forwards(self, name: str) -> bool:
-        raw = vars(self).get("_modules", {}).get("raw_layer")
+        raw = own_modules(self).get("raw_layer") if is_built_module(self) else None
         if raw is None or name == "raw_layer":
             return False
         is_deeper = isinstance(raw, FlattenerLayer) and raw._forwards(name)
-        return is_deeper or any(name in members for members in (raw._modules, raw._parameters, raw._buffers))
+        return is_deeper or any(
+            name in members for members in (own_modules(raw), own_parameters(raw), own_buffers(raw))
+        )
 
     def _unflatten(self, flat: Tensor) -> Batch:
         """The raw output itself where it is at hand, since that still has its logits."""

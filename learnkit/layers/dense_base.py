@@ -14,6 +14,7 @@ from learnkit.layers.trainable import make_parameter
 from learnkit.layers.vectors import as_vectors
 from learnkit.layers.weighted_base import Weighted
 from learnkit.spaces import Batch, VectorSpace
+from learnkit.torch_private import own_parameters
 
 
 class Dense(Weighted):
@@ -47,8 +48,8 @@ class Dense(Weighted):
     def affine(self, state_below: Batch) -> Tensor:
         """``xW + b``."""
         # Not as attributes, since a small model's step notices how slowly a module finds those.
-        weights, biases = self._parameters.get("W"), self._parameters.get("b")
-        if weights is None or "b" not in self._parameters:  # It has no biases, is parametrised, or is not built.
+        weights, biases = own_parameters(self).get("W"), own_parameters(self).get("b")
+        if weights is None or "b" not in own_parameters(self):  # It has no biases, is parametrised, or is not built.
             self.get_output_space()
             weights, biases = self.W, self.b
         is_flat = type(self.input_space) is VectorSpace and state_below.dtype is weights.dtype
@@ -62,7 +63,7 @@ class Dense(Weighted):
             limit_norms(self.W, 1, None, self.max_row_norm)
 
     def get_parameter_channels(self) -> dict[str, Any]:
-        return norm_channels(self.W) if "W" in self._parameters else {}
+        return norm_channels(self.W) if "W" in own_parameters(self) else {}
 
     def _missing_size(self, argument: str) -> InputError:
         return InputError(f"{self.describe()} needs {argument}. Only a last layer can take it from the data.", self)

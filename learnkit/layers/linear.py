@@ -16,6 +16,7 @@ from learnkit.layers.statistics import activity_channels
 from learnkit.layers.vectors import count_inputs
 from learnkit.spaces import Batch, Space, VectorSpace
 from learnkit.spaces.arrays import as_array
+from learnkit.torch_private import own_buffers
 
 
 class Linear(Dense):
@@ -111,7 +112,7 @@ class Linear(Dense):
         return errors.abs() if self.use_abs_loss else errors.square()
 
     def enforce_constraints(self) -> None:
-        if (mask := self._buffers["mask"]) is not None:
+        if (mask := own_buffers(self)["mask"]) is not None:
             self.W.detach().mul_(mask)
         super().enforce_constraints()
 

@@ -17,6 +17,7 @@ from learnkit.precision import widen
 from learnkit.spaces import Batch, Space
 from learnkit.spaces.sequence import SequenceDataSpace, SequenceSpace, find_real_steps, require_aligned
 from learnkit.spaces.simple import ArraySpace
+from learnkit.torch_private import BatchNorm
 
 
 class EachStep(Layer):
@@ -175,4 +176,4 @@ def _perplexity(nats: Tensor, steps: Tensor) -> Tensor:
 
 
 def _mixes_examples(module: nn.Module) -> bool:
-    return isinstance(module, nn.modules.batchnorm._BatchNorm) or (isinstance(module, Layer) and module.mixes_examples)
+    return isinstance(module, BatchNorm) or (isinstance(module, Layer) and module.mixes_examples)

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from learnkit.engine import NoiseStream
@@ -22,6 +21,7 @@ from learnkit.spaces.sequence import SequenceSpace
 from learnkit.spaces.simple import CHANNELS_FIRST, ArraySpace
 from learnkit.spaces.tensor import TensorSpace
 from learnkit.storage.builders import CONSTRUCTOR_CALL
+from learnkit.torch_private import BatchNorm
 
 _TRIAL_ROWS = 3
 
@@ -156,13 +156,13 @@ class TorchLayer(Layer):
         raise InputError(f"{message} {str(first).rstrip('.')}.", self._culprit())
 
     def _try(self, space: Space) -> Batch:
-        kinds = _BatchNorm | nn.RNNBase | nn.MultiheadAttention
+        kinds = BatchNorm | nn.RNNBase | nn.MultiheadAttention
         watched = {part: name for name, part in self.module.named_modules() if isinstance(part, kinds)}
         self.vector_batch_norms = []
 
         def note(part: Any, inputs: tuple[Any, ...]) -> None:
             shape = inputs[0].shape if inputs and isinstance(inputs[0], Tensor) else torch.Size()
-            if isinstance(part, _BatchNorm):
+            if isinstance(part, BatchNorm):
                 self.vector_batch_norms += [watched[part]] if shape[0] * shape[2:].numel() == _TRIAL_ROWS else []
             elif len(shape) == 2 and shape[0] == _TRIAL_ROWS:
                 advice = "For sequences, use learnkit's own layers, or a TorchLayer with a SequenceSpace as input_space"

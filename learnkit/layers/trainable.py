@@ -13,6 +13,7 @@ from learnkit.errors import InputError
 from learnkit.spaces import Batch, Space
 from learnkit.spaces.arrays import as_array, as_tensor
 from learnkit.spaces.brief import abbreviate
+from learnkit.torch_private import own_modules, own_parameters
 
 
 class Trainable(nn.Module):
@@ -133,7 +134,7 @@ class Trainable(nn.Module):
 
 def _find_parts(module: nn.Module) -> list[Trainable]:
     parts: list[Trainable] = []
-    for child in module._modules.values():
+    for child in own_modules(module).values():
         if isinstance(child, Trainable):
             parts.append(child)
         elif child is not None:
@@ -143,7 +144,7 @@ def _find_parts(module: nn.Module) -> list[Trainable]:
 
 def _find_weights(module: nn.Module) -> list[Tensor]:
     """The matrices and kernels of ``module`` and the plain modules in it. Its parts say which of theirs count."""
-    weights: list[Tensor] = [each for each in module._parameters.values() if each is not None and each.ndim > 1]
+    weights: list[Tensor] = [each for each in own_parameters(module).values() if each is not None and each.ndim > 1]
     for child in module.children():
         weights += child.get_decayed_weights() if isinstance(child, Trainable) else _find_weights(child)
     return weights

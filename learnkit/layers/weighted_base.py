@@ -11,6 +11,7 @@ from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.initializers import Initializer, InitializerName, draw_sparse, find_initializer
 from learnkit.spaces.arrays import as_array, as_tensor
+from learnkit.torch_private import own_parameters
 
 
 class Weighted(Layer):
@@ -58,18 +59,18 @@ class Weighted(Layer):
         return self.usual_init
 
     def get_lr_scalers(self) -> dict[Tensor, float]:
-        scales = [(self._parameters.get("W"), self.W_lr_scale), (self._parameters.get("b"), self.b_lr_scale)]
+        scales = [(own_parameters(self).get("W"), self.W_lr_scale), (own_parameters(self).get("b"), self.b_lr_scale)]
         scalers = super().get_lr_scalers()
         scalers.update((each, scale) for each, scale in scales if each is not None and scale is not None)
         return scalers
 
     def get_decayed_weights(self) -> list[Tensor]:
-        biases = self._parameters.get("b")  # Those of a convolution may have several axes.
+        biases = own_parameters(self).get("b")  # Those of a convolution may have several axes.
         return [weights for weights in super().get_decayed_weights() if weights is not biases]
 
     def get_biases(self) -> np.ndarray | None:
         """A copy of ``b``."""
-        biases = self._parameters.get("b")
+        biases = own_parameters(self).get("b")
         return None if biases is None else as_array(biases).copy()
 
     def set_weights(self, weights: Any) -> None:
@@ -82,7 +83,7 @@ class Weighted(Layer):
 
     def _assign(self, name: str, values: Any) -> None:
         self.get_output_space()
-        if (parameter := self._parameters.get(name)) is None:
+        if (parameter := own_parameters(self).get(name)) is None:
             raise InputError(f"{self.describe()} has no {name}.", self)
         if (given := tuple(np.shape(values))) != (wanted := tuple(parameter.shape)):
             raise InputError(f"{name} of {self.describe()} has shape {wanted}, but the values have {given}.")

@@ -8,13 +8,14 @@ from learnkit.arguments import Fraction, NonNegative, checked
 from learnkit.engine import Hyperparameter
 from learnkit.errors import InputError
 from learnkit.rules.base import RateRule, StepRule, Steps
+from learnkit.torch_private import foreach_addcmul, foreach_addcmul_, foreach_mul, foreach_mul_
 
 
 class Scale(RateRule):
     """``learning_rate * step``."""
 
     def compute_steps(self, previous_steps: Steps) -> Steps:
-        steps = torch._foreach_mul(list(previous_steps.values()), self.rates(previous_steps))
+        steps = foreach_mul(list(previous_steps.values()), self.rates(previous_steps))
         return dict(zip(previous_steps, steps, strict=True))
 
 
@@ -67,10 +68,10 @@ class Momentum(RateRule):
         gradients, rates = list(previous_steps.values()), self.rates(previous_steps)
         velocities = [self.buffer("velocity", parameter) for parameter in previous_steps]
         momentum = self.momentum.to(dtype=rates[0].dtype)
-        torch._foreach_mul_(velocities, momentum)
-        torch._foreach_addcmul_(velocities, gradients, rates)
+        foreach_mul_(velocities, momentum)
+        foreach_addcmul_(velocities, gradients, rates)
         if self.nesterov_momentum:
-            velocities = list(torch._foreach_addcmul(torch._foreach_mul(velocities, momentum), gradients, rates))
+            velocities = list(foreach_addcmul(foreach_mul(velocities, momentum), gradients, rates))
         return dict(zip(previous_steps, velocities, strict=True))
 
     def get_monitoring_channels(self) -> dict[str, Any]:

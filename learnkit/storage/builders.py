@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from learnkit.errors import InputError
+from learnkit.torch_private import own_buffers, own_modules, own_parameters, transient_buffers
 
 FORMAT = 1
 CONSTRUCTOR_CALL = "constructor_call"
@@ -37,10 +38,10 @@ def restore_object(instance: object, state: Mapping[str, Any]) -> None:
     if isinstance(instance, nn.Module):
         nn.Module.__init__(instance)
         instance.training = state["training"]
-        instance._modules.update(state["modules"])
-        instance._parameters.update(state["parameters"])
-        instance._buffers.update(state["buffers"])
-        instance._non_persistent_buffers_set.update(state["transient_buffers"])
+        own_modules(instance).update(state["modules"])
+        own_parameters(instance).update(state["parameters"])
+        own_buffers(instance).update(state["buffers"])
+        transient_buffers(instance).update(state["transient_buffers"])
     vars(instance).update(state["attributes"])
 
 

@@ -28,6 +28,7 @@ from learnkit.storage.builders import (
     restore_tensor,
 )
 from learnkit.storage.sparse import is_sparse, restore_sparse_tensor, take_apart
+from learnkit.torch_private import own_buffers, own_modules, own_parameters, transient_buffers
 
 log = logging.getLogger(__name__)
 
@@ -121,9 +122,9 @@ def _get_state(instance: Any) -> dict[str, Any]:
     if isinstance(instance, nn.Module):
         state |= {
             "training": instance.training,
-            "modules": dict(instance._modules),
-            "parameters": dict(instance._parameters),
-            "buffers": dict(instance._buffers),
-            "transient_buffers": sorted(instance._non_persistent_buffers_set),
+            "modules": dict(own_modules(instance)),
+            "parameters": dict(own_parameters(instance)),
+            "buffers": dict(own_buffers(instance)),
+            "transient_buffers": sorted(transient_buffers(instance)),
         }
     return state

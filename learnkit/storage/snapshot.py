@@ -20,6 +20,7 @@ from torch import nn
 
 from learnkit.classes import has_hidden_state, is_ours
 from learnkit.storage.attributes import get_attributes
+from learnkit.torch_private import own_buffers, own_modules, own_parameters
 
 RESTORED_INTO = "restored_into"
 """Where a tensor that was read from a checkpoint notes its new home, so that attributes which shared it do so again."""
@@ -76,8 +77,8 @@ class Snapshot:
         if kind in GENERATORS:
             state = {"state": GENERATORS[kind][0](instance)}
         elif isinstance(instance, nn.Module):
-            tensors = instance._parameters | instance._buffers
-            state = {**get_attributes(instance), **instance._modules, **tensors}
+            tensors = own_parameters(instance) | own_buffers(instance)
+            state = {**get_attributes(instance), **own_modules(instance), **tensors}
         else:
             state = instance.state_dict() if hasattr(instance, "state_dict") else get_attributes(instance)
         self._open[id(instance)] = instance  # It stays here, since an object is restored in place and so only once.

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from learnkit.errors import InputError
+from learnkit.torch_private import UNCOALESCED_PARTS
 
 _BY_ROWS, _BY_COLUMNS = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")
 _PARTS = {
-    "sparse_coo": ("_indices", "_values"),
+    "sparse_coo": UNCOALESCED_PARTS,
     "sparse_csr": _BY_ROWS,
     "sparse_bsr": _BY_ROWS,
     "sparse_csc": _BY_COLUMNS,

@@ -28,6 +28,7 @@ from learnkit.storage.snapshot import (
     walk,
 )
 from learnkit.storage.sparse import is_sparse
+from learnkit.torch_private import own_buffers, own_modules, own_parameters
 
 log = logging.getLogger(__name__)
 
@@ -142,7 +143,7 @@ def _restore_part(current: Any, saved: Part, label: str) -> Any:
     elif type(instance) in GENERATORS:
         GENERATORS[type(instance)][1](instance, saved.state["state"])
     elif isinstance(instance, nn.Module):
-        members: dict[str, Any] = {**instance._modules, **instance._parameters, **instance._buffers}
+        members: dict[str, Any] = {**own_modules(instance), **own_parameters(instance), **own_buffers(instance)}
         for name in saved.state.keys() & members.keys():
             if (member := restore(members[name], saved.state[name], f"{saved.kind}.{name}")) is not members[name]:
                 setattr(instance, name, member)

@@ -21,6 +21,7 @@ from torch import nn
 from learnkit import storage
 from learnkit.errors import InputError
 from learnkit.storage.pickler import HEADER, TRAILER
+from learnkit.torch_private import own_parameters
 
 FindClass = Callable[[str, str], type | None]
 """Gives the class with this module and name if it is allowed. It must not import anything untrusted."""
@@ -111,7 +112,7 @@ class StandIn(nn.Module):
             vars(self).update(state)
 
     def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
-        self._parameters.update({name: each for name, each in state_dict.items() if isinstance(each, nn.Parameter)})
+        own_parameters(self).update({name: each for name, each in state_dict.items() if isinstance(each, nn.Parameter)})
 
 
 def read_content(path: str | os.PathLike[str]) -> bytes:

@@ -7,15 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from learnkit.algorithms.objective import Objective
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset
 from learnkit.engine import NoiseStream
 from learnkit.models import Model
+from learnkit.nests import list_leaves
 from learnkit.testing.failures import failing_as, require
 from learnkit.testing.gradients import check_gradient, double_precision, repeatably
+from learnkit.torch_private import READ_VERSION
 
 
 def check_cost(cost: Cost, model: Model, dataset: Dataset, batch_size: int = 7) -> None:
@@ -82,6 +83,6 @@ class _Usage(TorchFunctionMode):
         self.unused = set(map(id, tensors))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func != Tensor._version.__get__:  # type: ignore[attr-defined]
-            self.unused -= set(map(id, tree_leaves((args, kwargs))))
+        if func != READ_VERSION:
+            self.unused -= set(map(id, list_leaves((args, kwargs))))
         return func(*args, **(kwargs or {}))

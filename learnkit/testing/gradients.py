@@ -10,6 +10,7 @@ from learnkit.engine import NoiseStream
 from learnkit.precision import using_dtype
 from learnkit.storage.snapshot import Snapshot, walk
 from learnkit.testing.failures import require
+from learnkit.torch_private import own_buffers
 
 _STEPS = (1e-6, 1e-8, 1e-4)
 _TOLERANCE = 1e-4
@@ -44,7 +45,7 @@ def check_gradient(evaluate: Callable[[], Tensor], variable: Tensor, gradient: T
 @contextlib.contextmanager
 def repeatably(model: nn.Module) -> Iterator[None]:
     """Give each such block the same noise, and undo what it does to the buffers of ``model``."""
-    held = [(part._buffers, name, each) for part in model.modules() for name, each in part._buffers.items()]
+    held = [(own_buffers(part), name, each) for part in model.modules() for name, each in own_buffers(part).items()]
     before = [(buffers, name, each, each.detach().clone()) for buffers, name, each in held if each is not None]
     with NoiseStream("repeatable").active():
         yield

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from learnkit.engine.noise import get_noise_position
 from learnkit.engine.settings import find_device
 from learnkit.layers.trainable import Trainable
 from learnkit.loading import load, save
+from learnkit.nests import list_leaves
 from learnkit.spaces import Batch
 from learnkit.spaces.arrays import map_batch
 from learnkit.testing.failures import failing_as, require
@@ -95,9 +95,9 @@ def project(output: Batch) -> Tensor:
 
 
 def real_parts(batch: Batch) -> list[Tensor]:
-    return [part for part in tree_leaves(batch) if isinstance(part, Tensor) and part.is_floating_point()]
+    return [part for part in list_leaves(batch) if isinstance(part, Tensor) and part.is_floating_point()]
 
 
 def _agree(batch: Batch, other: Batch, tolerance: float) -> bool:
-    pairs = [pair for pair in zip(tree_leaves(batch), tree_leaves(other), strict=True) if pair[0] is not None]
+    pairs = [pair for pair in zip(list_leaves(batch), list_leaves(other), strict=True) if pair[0] is not None]
     return all(a.shape == b.shape and torch.allclose(a, b, tolerance, tolerance) for a, b in pairs)

@@ -14,9 +14,9 @@ from learnkit.costs import Default, Dropout
 from learnkit.datasets import resident
 from learnkit.datasets.split import Subset
 from learnkit.engine import Settings, cuda_graph, devices, use_settings
-from learnkit.engine.recording import Watcher
 from learnkit.extensions import Cosine, Schedule
 from learnkit.rules import Adam, Momentum, StepClipping
+from learnkit.torch_private import DispatchMode
 from tests.helpers import CONFIGS, assert_close_records, assert_same_run, blobs, records, run_in_pieces, small_run
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
@@ -49,7 +49,7 @@ def test_the_choice_of_a_device(present, name, processes, expected, monkeypatch)
         assert str(devices.resolve_device(name)) == expected
 
 
-class HostReads(Watcher):
+class HostReads(DispatchMode):
     count = 0
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):

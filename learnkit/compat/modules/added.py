@@ -17,6 +17,7 @@ from learnkit.monitoring import Channel, Monitor
 from learnkit.spaces import Batch, Conv2DSpace, DataSpecs, Space, VectorSpace
 from learnkit.spaces.arrays import as_array
 from learnkit.spaces.simple import CHANNELS_LAST
+from learnkit.torch_private import own_modules, own_parameters
 
 
 class _Derived:
@@ -147,7 +148,7 @@ class _Transformer:
 
 
 def _find_transformer(module: Trainable) -> Any:
-    if "transformer" in module._modules or "W" not in module._parameters:
+    if "transformer" in own_modules(module) or "W" not in own_parameters(module):
         raise AttributeError("transformer")  # PyTorch then looks among the module's parts.
     return _Transformer(module.get_parameter("W"))
 
