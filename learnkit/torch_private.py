@@ -82,7 +82,8 @@ class RenamesStateKeys:
 
 GRADIENT_HOOKS = "_backward_hooks"
 UNCOALESCED_PARTS = ("_indices", "_values")
-READ_VERSION: Any = getattr(_require("torch:Tensor._version", None), "__get__", None)
+VERSION = "_version"
+READ_VERSION: Any = getattr(_require(f"torch:Tensor.{VERSION}", None), "__get__", None)
 _require(f"torch:Tensor.{GRADIENT_HOOKS}", None)
 
 

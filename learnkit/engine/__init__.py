@@ -5,7 +5,7 @@ from learnkit.engine.hyperparameter import Hyperparameter
 from learnkit.engine.noise import NoiseStream, Seed, make_rng
 from learnkit.engine.processes import Processes, current_processes
 from learnkit.engine.settings import Settings, current_settings, use_settings
-from learnkit.engine.whole_batch import batch_mean
+from learnkit.engine.whole_batch import batch_mean, masked_mean
 
 __all__ = [
     "Engine",
@@ -19,5 +19,6 @@ __all__ = [
     "current_processes",
     "current_settings",
     "make_rng",
+    "masked_mean",
     "use_settings",
 ]

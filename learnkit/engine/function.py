@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from learnkit.engine.audit import Audit, Exposure
 from learnkit.engine.compiler import CompileError, Program, compile_graph, is_compiled
 from learnkit.engine.cuda_graph import Captured, suits_cuda_graph
 from learnkit.engine.payoff import MEASURED_CALL, Payoff
 from learnkit.engine.python_state import PythonState, describe_layout
 from learnkit.engine.recording import Recording
 from learnkit.engine.settings import Settings, current_settings
+from learnkit.errors import RunError
 from learnkit.torch_private import MISSING
+from learnkit.wording import count
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +42,8 @@ class Engine:
         self.compile_after = compile_after
         self.functions: dict[str, Function] = {}
         self.has_compiled = False
+        self.exposure = Exposure()
+        """:meta private:"""
         self._saved: dict[str, Any] = {}
 
     def function(self, function: Callable[..., Any], name: str) -> "Function":
@@ -64,6 +69,7 @@ class _Replay(NamedTuple):
     is_unchanged: Callable[[], bool]
     pack: Callable[[Sequence[Tensor]], Any]
     numbers: int
+    audit: Audit
 
 
 @dataclasses.dataclass
@@ -81,7 +87,8 @@ class Function:
     """A function of tensors that computes the same whether or not it is compiled.
 
     It is compiled from a recording of a real call, so there is no trial call. The program is used
-    only while all the Python state that the function read is unchanged.
+    only while all the Python state that the function read is unchanged, and it is audited against the function
+    after other code has run.
     """
 
     def __init__(self, function: Callable[..., Any], name: str, engine: Engine) -> None:
@@ -115,13 +122,14 @@ class Function:
         if replay := self._replays.get(shape):
             if replay.is_unchanged() or (change := replay.python_state.find_change()) is None:
                 history.unsettled_calls = 0
-                return self._run(replay, arguments)
+                return self._audit(replay, arguments) if replay.audit.is_due() else self._run(replay, arguments)
             del self._replays[shape]
         if not self._is_worth_compiling(history):
             return self._run_eagerly(history, arguments)
-        recording = Recording(self._function, _distinct(arguments))
+        python_state = PythonState(self._function)
+        recording = Recording(self._function, _distinct(arguments), python_state)
         try:
-            replay = self._compile(recording, history, change)
+            replay = self._compile(recording, python_state, history, change)
         except CompileError as error:
             self._give_up(str(error))
             return recording.result
@@ -139,13 +147,14 @@ class Function:
         :meta private:
         """
         replay = self._replays.get(_describe(batches[0]))
-        if replay is None or not replay.is_unchanged():
+        if replay is None or not replay.is_unchanged() or replay.audit.is_due():
             return 0
         batches = batches[: _MOST_NUMBERS_REPEATED // replay.numbers]
         with torch.no_grad():
             for batch in batches:
                 replay.program([*replay.state, *batch])
                 self.ran_compiled = True
+        replay.audit.count(len(batches))
         return len(batches)
 
     def state_dict(self) -> dict[str, Any]:
@@ -169,12 +178,14 @@ class Function:
             return False
         return bool(history.versions) or sum(bool(other.versions) for other in self._histories.values()) < MAX_SHAPES
 
-    def _compile(self, recording: Recording, history: _History, change: str | None) -> _Replay | None:
+    def _compile(
+        self, recording: Recording, watched: PythonState, history: _History, change: str | None
+    ) -> _Replay | None:
         """A stand-in for the recorded call; ``None`` if a later call may yet give one."""
-        if obstacle := recording.find_obstacle():
+        if obstacle := watched.obstacle or recording.find_obstacle():
             raise CompileError(obstacle)
         # A first call may set something up, so a side effect counts only if it keeps happening.
-        side_effect = recording.find_side_effect()
+        side_effect = recording.find_side_effect(watched)
         history.unsettled_calls += 1
         self._last_change = f"{change} keeps changing" if change else self._last_change
         if history.unsettled_calls > MAX_UNSETTLED_CALLS:
@@ -196,8 +207,23 @@ class Function:
             program = Captured(program, len(recording.state))
         if fingerprint not in history.versions:
             history.versions.append(fingerprint)
-        watched, numbers = recording.python_state, max(1, recording.count_numbers())
-        return _Replay(program, recording.state, watched, watched.make_quick_check(), recording.make_packer(), numbers)
+        audit = Audit(recording.describe(), self._engine.exposure, watched.has_foreign_code)
+        pack, numbers = recording.make_packer(), max(1, recording.count_numbers())
+        return _Replay(program, recording.state, watched, watched.make_quick_check(), pack, numbers, audit)
+
+    def _audit(self, replay: _Replay, arguments: tuple[Tensor, ...]) -> Any:
+        """Make the call for real. If the program does the same, that serves, so that audits change no number."""
+        recording = Recording(self._function, _distinct(arguments))
+        if replay.audit.passes(recording.describe()):
+            recording.undo()
+            return self._run(replay, arguments)
+        if replay.audit.unchecked_calls:
+            raise RunError(
+                f"Something that {self.name} reads has changed where learnkit cannot see it, and up to "
+                f"{count(replay.audit.unchecked_calls, 'compiled call')} used the old value. Train with --engine eager."
+            )
+        self._give_up("it depends on something that cannot be watched")
+        return recording.result
 
     def _give_up(self, reason: str) -> None:
         self.why_eager = reason
@@ -217,6 +243,7 @@ class Function:
         with torch.set_grad_enabled(False):
             outputs = replay.program([*replay.state, *arguments])
         self.ran_compiled = True
+        replay.audit.count(1)
         return replay.pack(outputs)
 
 

@@ -1,6 +1,8 @@
 """Record the tensor operations of one real call, as a graph that can be compiled."""
 
+import contextlib
 import hashlib
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,15 +12,22 @@ from torch import Tensor, fx
 from torch.overrides import TorchFunctionMode
 
 from learnkit.engine.noise import get_torch_state, set_torch_state
-from learnkit.engine.python_state import PythonState
+from learnkit.engine.python_state import PythonState, describe_layout
 from learnkit.nests import list_leaves, list_tensors, map_tensors
-from learnkit.torch_private import DispatchMode
+from learnkit.torch_private import GRADIENT_HOOKS, VERSION, DispatchMode
 
 aten = torch.ops.aten
 
 _READS_VALUES = "it reads a tensor's value in Python (an `if` on data, .item(), .numpy() or a print)"
 _RECURRENT = "it uses one of PyTorch's recurrent kernels"
-_VALUE_READERS = frozenset({"tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__", "data_ptr"})
+# All that a call may tell Python about a tensor, besides what begins with `is_`.
+_FACTS = frozenset(
+    "shape size dim ndim ndimension numel nelement stride storage_offset dim_order dtype itemsize nbytes element_size "
+    "type result_type promote_types can_cast device get_device layout requires_grad grad_fn output_nr register_hook "
+    "__len__ __hash__ __iter__".split()
+) | {GRADIENT_HOOKS, VERSION}
+# They give tensors, but read values on the way with no operation to show for it.
+_VALUE_READERS = frozenset({"apply_", "map_", "map2_", "ctc_loss", "tensor_split", "_pad_packed_sequence"})
 _FROM_PYTHON = frozenset({"tensor", "as_tensor", "asarray", "new_tensor"})
 _WATCHED_PROPERTIES = {Tensor.grad.__get__: ".grad", Tensor.grad.__set__: ".grad", Tensor.data.__set__: ".data ="}  # type: ignore[attr-defined, union-attr]
 
@@ -27,18 +36,20 @@ class Recording:
     """Call ``function(*arguments)`` for real, and keep what is needed to repeat or undo the call.
 
     ``state`` lists every tensor that the function used without being given it: parameters,
-    velocities, hyperparameters. The graph takes those first, then the arguments.
+    velocities, hyperparameters. The graph takes those first, then the arguments. With a ``python_state``, that
+    watches the call.
     """
 
-    def __init__(self, function: Callable[..., Any], arguments: Sequence[Tensor]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], arguments: Sequence[Tensor], python_state: PythonState | None = None
+    ) -> None:
         self.arguments = arguments
-        self.python_state = PythonState(function)
         self._noise = get_torch_state()
         self._operations = _Operations(arguments)
         self._calls = _Calls()
         # On one thread, so that Python code in the backward pass is watched too.
         with torch.autograd.set_multithreading_enabled(False), self._calls, self._operations:
-            with self.python_state.watching():
+            with python_state.watching() if python_state else contextlib.nullcontext():
                 self.result = function(*arguments)
         self.outputs: list[Tensor] = list_tensors(self.result)
         self._operations.note_inputs(self.outputs)
@@ -50,13 +61,13 @@ class Recording:
             return "steps are not compiled for Apple's GPUs"
         if any(tensor.layout != torch.strided for tensor in self.list_tensors()):
             return "it uses a sparse tensor"
-        return self.python_state.obstacle or self._calls.obstacle or self._operations.obstacle
+        return self._calls.obstacle or self._operations.obstacle
 
-    def find_side_effect(self) -> str | None:
+    def find_side_effect(self, python_state: PythonState) -> str | None:
         """What this call did that repeating its operations would not do, if anything."""
-        if change := self.python_state.find_change():
+        if change := python_state.find_change():
             return f"it changes {change}"
-        if not all(map(self.python_state.has_reached, self._operations.state)):
+        if not all(map(python_state.has_reached, self._operations.state)):
             return "it uses a tensor whose origin cannot be traced"
         return None
 
@@ -111,6 +122,17 @@ class Recording:
                 nodes.update({id(part): fx.Proxy(node)[index].node for index, part in enumerate(result)})  # type: ignore[index]
         graph.output(tuple(map(to_node, self.outputs)))
         return fx.GraphModule(torch.nn.Module(), graph)
+
+    def describe(self) -> tuple[Any, ...]:
+        """Equal for two calls only if they did the same to the same tensors, apart from their arguments."""
+        places = {id(tensor): index for index, tensor in enumerate([*self.state, *self.arguments])}
+        count, steps = itertools.count(len(places)), []
+        for operation, args, kwargs, result in self._operations.log:
+            steps.append((operation, repr(map_tensors(lambda each: [places[id(each)], ...], (args, kwargs)))))
+            places.update(zip(map(id, list_tensors(result)), count, strict=False))
+        outputs = repr(map_tensors(lambda each: [places[id(each)], ...], self.result))
+        constants = [repr(constant.tolist()) for constant in self._operations.constants.values()]
+        return steps, outputs, constants, [(id(each), describe_layout(each)) for each in self._operations.state]
 
     def fingerprint(self, graph: fx.GraphModule) -> str:
         """Equal for recordings that one compiled program can serve."""
@@ -191,7 +213,12 @@ class _Calls(TorchFunctionMode):
             self.obstacle = self.obstacle or _RECURRENT
         elif func is F.one_hot:
             return _one_hot(*args, **kwargs)
-        return func(*args, **kwargs)
+        result = func(*args, **kwargs)
+        name = getattr(func.__self__, "__name__", "") if name == "__get__" else name
+        tells = result is not None and result is not NotImplemented and not list_tensors(result)
+        if tells and list_tensors(args) and not (name in _FACTS or name.startswith("is_")):
+            self.obstacle = self.obstacle or _READS_VALUES
+        return result
 
 
 def _lists_tensors(arguments: Sequence[Any]) -> bool:

@@ -1,19 +1,28 @@
-"""One forward pass per batch, however many costs and channels ask for it.
+"""One forward pass per batch, however many of learnkit's own costs and channels ask for it.
 
 Each cost or group of channels is a *reader*. A reader's first call of a module on some input is
 shared with the first call of every other reader, its second with their second, and so on. So a
 cost that runs a noisy layer twice still gets two samples.
+
+Other code may change an output in place, swap weights through ``.data`` or add a hook, and none of that can be
+told afterwards. So it reads alone: on a copy of the data, with passes of its own, and no earlier result outlives it.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import nn
 
-from learnkit.torch_private import count_changes, own_modules, own_parameters
+from learnkit.classes import is_ours
+from learnkit.logits import attach_logits, find_logits
+from learnkit.nests import map_tensors
+from learnkit.torch_private import MISSING, count_changes, own_modules, own_parameters
+
+T = TypeVar("T")
 
 
 class _Result(NamedTuple):
@@ -44,6 +53,25 @@ def reader(within: Hashable = None) -> Iterator[None]:
         _reader.reset(token)
 
 
+def read(function: Callable[[Any], T], data: Any, shares: bool) -> T:
+    """``function(data)`` as a reader, which ``shares`` only if all its code is learnkit's."""
+    if shares:
+        with reader():
+            return function(data)
+    outer, token = _reader.get(), _reader.set(None)
+    try:
+        return function(map_tensors(_copy, data))
+    finally:
+        _reader.reset(token)
+        if outer is not None:
+            outer.results.clear()
+
+
+def has_foreign_readers(model: object) -> bool:
+    """Whether it or a layer in it computes a cost or channels by code that is not learnkit's."""
+    return isinstance(model, nn.Module) and any(map(_reads_by_itself, map(type, list_modules(model))))
+
+
 def is_sharing() -> bool:
     return _reader.get() is not None
 
@@ -51,7 +79,7 @@ def is_sharing() -> bool:
 def shared_call(function: Callable[[Any, Any], Any], module: nn.Module, batch: Any) -> Any:
     """``function(module, batch)``, or the result that another reader has had for the very same call."""
     current = _reader.get()
-    if current is None:
+    if current is None or MISSING:
         return function(module, batch)
     call = (function, id(module), torch.is_grad_enabled(), _identify(batch), current.within)
     key = (call, current.calls.get(call, 0))
@@ -81,6 +109,17 @@ def list_parameters(module: nn.Module) -> list[nn.Parameter]:
     return list({id(parameter): parameter for parameter in parameters if parameter is not None}.values())
 
 
+@functools.cache
+def _reads_by_itself(kind: type) -> bool:
+    names = [name for base in kind.__mro__ if not is_ours(base) for name in vars(base)]
+    return any(name.startswith("cost") or name.endswith("monitoring_channels") for name in names)
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    logits = find_logits(tensor)
+    return tensor.clone() if logits is None else attach_logits(tensor.clone(), logits.clone())
+
+
 def _contents(module: nn.Module) -> tuple[list[nn.Parameter], list[Any]]:
     return list_parameters(module), [value for part in list_modules(module) for value in vars(part).values()]
 
@@ -95,4 +134,4 @@ def _identify(value: Any) -> Hashable:
         return tuple(map(_identify, value))
     if not isinstance(value, torch.Tensor) or value.is_inference():
         return id(value)
-    return id(value), count_changes(value), value.requires_grad
+    return id(value), count_changes(value), value.requires_grad, _identify(find_logits(value))

@@ -12,10 +12,12 @@ import torch
 CONSTANTS = (
     *(type(None), bool, int, float, complex, str, bytes, range, slice, type(...), np.generic, np.dtype),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, np.ufunc, type(np.mean)),
-    *(property, types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType),
+    *(types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType),
     *(types.MethodDescriptorType, types.ClassMethodDescriptorType, types.UnionType, types.GenericAlias),
     type(inspect.Attribute.name),  # What reads a field of any named tuple.
 )
+_GONE = (LookupError, ValueError, RuntimeError)
+"""A key or a variable is no more, or keys that are tensors have been replaced."""
 
 
 class _Entry(NamedTuple):
@@ -45,6 +47,9 @@ class Watchlist:
             return False
         return True
 
+    def add_absence(self, container: Any, key: Any, label: str) -> None:
+        self._add(operator.contains, container, key, label, "{key} not in {owner}")
+
     def add_summary(self, owner: Any, summarise: Callable[[Any], Any], label: str) -> None:
         self._add(_summarise, owner, summarise, label, "{key}({owner}) == {value}")
 
@@ -52,12 +57,14 @@ class Watchlist:
         for entry in self._entries:
             try:
                 old, new = entry.value, entry.read(entry.owner, entry.key)
-            except (LookupError, ValueError):
+                is_value = type(new) is type(old) and isinstance(old, (*CONSTANTS, frozenset))
+                if entry.read is _summarise:
+                    is_same = new == old
+                else:  # Their texts tell 0.0 from -0.0, and a subclass may have attributes.
+                    is_same = new is old or (is_value and not hasattr(old, "__dict__") and repr(new) == repr(old))
+            except _GONE:
                 return entry.label
-            comparable = entry.read is _summarise or (
-                type(new) is type(old) and isinstance(old, (*CONSTANTS, frozenset))
-            )
-            if new is not old and not (comparable and new == old):
+            if not is_same:
                 return entry.label
         return None
 
@@ -74,7 +81,7 @@ class Watchlist:
         def check() -> bool:
             try:
                 return are_same()
-            except (LookupError, ValueError):
+            except _GONE:
                 return False
 
         return check

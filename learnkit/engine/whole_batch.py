@@ -1,30 +1,84 @@
-"""Statistics of a whole batch, of which this process may have only some rows."""
+"""Statistics of a whole batch, of which a cost may be given only some rows: a process's share, or a piece."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from learnkit.engine.processes import current_processes
+from learnkit.errors import InputError
+from learnkit.precision import widen
 
-_share: ContextVar[float | None] = ContextVar("share", default=None)
+
+class NeedsWholeBatch(Exception):
+    """The cost cannot be computed in pieces, one after another. The message says what it does."""
 
 
-@contextlib.contextmanager
-def having_share(share: float) -> Iterator[None]:
+class Tally:
+    """What the masked means of a cost divide by, over batches that come one after another.
+
+    A pass over the batches divides by the counts of the pass before, and adds up its own. If those turn out the same,
+    the mean of its results is that of one whole batch.
+    """
+
+    def __init__(self) -> None:
+        self.means: list[Tensor] = []
+        self.totals: list[Tensor] = []
+
+    @contextlib.contextmanager
+    def counting(self) -> Iterator[None]:
+        """The block for one batch."""
+        known, calls = len(self.means), itertools.count()
+        with _setting(_tally, (self, calls)):
+            yield
+        if known not in (0, next(calls)):
+            raise InputError("masked_mean must be called as often on every batch.")
+
+    def add(self, index: int, counts: Tensor) -> Tensor:
+        total = torch.stack([widen(counts).sum(), widen(counts.new_full((), len(counts)))])
+        if index == len(self.means):
+            self.means.append(total[0] / total[1])
+            self.totals.append(torch.zeros_like(total))
+        self.totals[index].add_(total)
+        return self.means[index].to(counts.dtype, copy=True)
+
+    def settle(self) -> bool:
+        """End a pass, in all processes at once. Says whether it divided by other counts than it found."""
+        processes, differs = current_processes(), False
+        everyones = [totals for totals in processes.gather([each.cpu() for each in self.totals]) if totals]
+        for index, (mean, own) in enumerate(zip(self.means, self.totals, strict=True)):
+            count, examples = torch.stack([totals[index] for totals in everyones]).sum(0)
+            differs |= not torch.equal(mean.cpu(), count / examples)
+            mean.copy_(count / examples)
+            own.zero_()
+        return bool(everyones) and bool(processes.find_highest(differs))
+
+    def clear(self) -> None:
+        """Forget the pass that is under way."""
+        for total in self.totals:
+            total.zero_()
+
+
+class _Part(NamedTuple):
+    share: float
+    is_piece: bool
+
+
+_part: ContextVar[_Part | None] = ContextVar("part", default=None)
+_tally: ContextVar[tuple[Tally, Iterator[int]] | None] = ContextVar("tally", default=None)
+
+
+def having_share(share: float, in_pieces: bool) -> contextlib.AbstractContextManager[None]:
     """Within this block the process has this ``share`` of the batch, by which its gradients will be weighted."""
-    token = _share.set(share)
-    try:
-        yield
-    finally:
-        _share.reset(token)
+    return _setting(_part, _Part(share, in_pieces))
 
 
 def is_batch_divided() -> bool:
-    return _share.get() is not None
+    return _part.get() is not None
 
 
 def batch_mean(values: Tensor) -> Tensor:
@@ -34,11 +88,43 @@ def batch_mean(values: Tensor) -> Tensor:
     return batch_sum(values.sum(0)) / batch_sum(values.new_full((), len(values)))
 
 
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """``(values * mask).sum() / mask.sum()``, for a cost over some of the examples, or with weights for them.
+
+    The first axis is that of the examples. Where ``mask`` is 0 a value may be anything, and with no other the result
+    is 0. A cost that uses this has the value and gradient of one whole batch under ``accumulate``, with several
+    processes, and at any monitoring batch size. The ``mask`` must not depend on the parameters.
+    """
+    values, mask = torch.broadcast_tensors(values, mask.detach().to(values.dtype))
+    total = (values.masked_fill(mask == 0, 0) * mask).sum() / len(values)
+    return total / count_per_example(mask.reshape(len(mask), -1).sum(1))
+
+
+def count_per_example(counts: Tensor) -> Tensor:
+    """The mean over the whole batch of ``counts``, which say how much of each example is real; 1 if none is."""
+    counts = counts if counts.dtype is torch.float64 else counts.to(torch.get_default_dtype())
+    tally = _tally.get()
+    mean = batch_mean(counts) if tally is None else tally[0].add(next(tally[1]), counts)
+    return mean.masked_fill(mean == 0, 1)
+
+
 def batch_sum(total: Tensor) -> Tensor:
     """From this process's ``total`` over its rows, the total over the whole batch."""
-    share = _share.get()
-    whole: Tensor = total if share is None else _AddUp.apply(total, share)  # type: ignore[no-untyped-call]
+    if (part := _part.get()) is None:
+        return total
+    if part.is_piece:
+        raise NeedsWholeBatch("takes statistics of the batch, as batch normalisation does")
+    whole: Tensor = _AddUp.apply(total, part.share)  # type: ignore[no-untyped-call]
     return whole
+
+
+@contextlib.contextmanager
+def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 class _AddUp(torch.autograd.Function):

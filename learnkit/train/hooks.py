@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from learnkit.classes import is_ours
 from learnkit.engine import current_processes
 from learnkit.extensions.base import HOOKS, get_handlers
 from learnkit.monitoring import Monitor
@@ -39,6 +40,8 @@ class Hooks:
 
     def fire(self, hook: str, *args: Any) -> None:
         for extension, handler in self._handlers[hook]:
+            if self._monitor.engine and not is_ours(extension):
+                self._monitor.engine.exposure.note_foreign_code()
             try:
                 handler(*args)
             except StopIteration as request:
