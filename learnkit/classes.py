@@ -12,6 +12,6 @@ def has_hidden_state(kind: type) -> bool:
     return kind is not SimpleNamespace and kind.__basicsize__ > _Plain.__basicsize__
 
 
-def is_ours(kind: type) -> bool:
-    """Whether learnkit itself defines it."""
-    return kind.__module__.partition(".")[0] == "learnkit"
+def is_ours(definition: object) -> bool:
+    """Whether learnkit itself defines this class or function, or the class of this object."""
+    return str(getattr(definition, "__module__", "")).partition(".")[0] == "learnkit"

@@ -20,7 +20,6 @@ from learnkit.spaces.arrays import map_batch
 from learnkit.spaces.sequence import SequenceSpace
 from learnkit.spaces.simple import CHANNELS_FIRST, ArraySpace
 from learnkit.spaces.tensor import TensorSpace
-from learnkit.storage.builders import CONSTRUCTOR_CALL
 from learnkit.torch_private import BatchNorm
 
 _TRIAL_ROWS = 3
@@ -66,11 +65,9 @@ class TorchLayer(Layer):
 
     def set_input_space(self, space: Space) -> None:
         self.input_space = space
-        lazy = [part for part in self.module.modules() if isinstance(part, LazyModuleMixin)]
-        with NoiseStream("trial", self.rng.randint(2**31) if lazy else None).active():
+        is_lazy = any(isinstance(part, LazyModuleMixin) for part in self.module.modules())
+        with NoiseStream("trial", self.rng.randint(2**31) if is_lazy else None).active():
             output = self._find_output(space)
-        for part in lazy:  # It has become another class, which takes other arguments.
-            vars(part).pop(CONSTRUCTOR_CALL, None)
         found = self.module_output_space or self._find_space(output)
         length = len(output) if isinstance(output, Tensor) and output.ndim == 1 else _TRIAL_ROWS
         try:

@@ -13,11 +13,12 @@ from torch import Tensor, nn
 from learnkit.compat.pickles.opening import is_old_pickle, read_old_pickle
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
-from learnkit.loading.allow_list import find_allowed_class
+from learnkit.models.saving import make_up_inputs, verify
 from learnkit.spaces.arrays import as_array
+from learnkit.storage.allow_list import find_allowed_class
 from learnkit.storage.atomic import write_atomically
 from learnkit.storage.attributes import get_attributes
-from learnkit.storage.pickler import save_model
+from learnkit.storage.pickler import Packed, pack, write_packed
 from learnkit.storage.run_files import find_model, list_phases
 from learnkit.storage.unpickler import explaining_failure, is_model_file, read_content, unpickle
 
@@ -25,14 +26,17 @@ from learnkit.storage.unpickler import explaining_failure, is_model_file, read_c
 def load(path: str | os.PathLike[str], trusted: bool = False) -> Any:
     """The model in a file, on the CPU and in evaluation mode. For a run folder, its best model or else its last.
 
-    Only an allow-list can appear in the file: learnkit's classes, NumPy's arrays, the modules of ``torch.nn``,
-    and subclasses of all those whose module you have already imported. ``trusted`` lifts that limit.
+    Only an allow-list can appear in the file: learnkit's classes, NumPy's arrays, the modules and functions of
+    ``torch.nn``, and your own modules with their settings once you have imported them. ``trusted`` lifts that limit.
 
     It also opens Pylearn2's pickles of models, datasets and preprocessors, as today's objects in the working precision.
     """
     file = find_model_file(path)
     loaded = _read_array(file, trusted) if file.suffix == ".npy" else _read_pickle(file, trusted, stand_ins=False)
-    return loaded.eval() if isinstance(loaded, nn.Module) else loaded
+    for part in loaded.values() if isinstance(loaded, dict) else [loaded]:
+        if isinstance(part, nn.Module):
+            part.eval()
+    return loaded
 
 
 def load_with_stand_ins(path: str | os.PathLike[str]) -> Any:
@@ -47,7 +51,13 @@ def save(path: str | os.PathLike[str], obj: object) -> None:
         _write_array(target, obj)
     else:
         _require_savable(obj, seen=set())
-        save_model(target, obj)
+        try:
+            packed = pack(obj)
+            if packed.hooks_left_out:
+                _require_idle_hooks(obj, packed)
+        except InputError as error:
+            raise InputError(f"Cannot save {path}. {error}") from None
+        write_packed(target, packed)
 
 
 def find_model_file(path: str | os.PathLike[str]) -> Path:
@@ -74,6 +84,12 @@ def _require_savable(obj: object, seen: set[int]) -> None:
         obj = kept
     for part in obj.values() if isinstance(obj, dict) else obj:
         _require_savable(part, seen)
+
+
+def _require_idle_hooks(obj: object, packed: Packed) -> None:
+    if not isinstance(obj, nn.Module):
+        raise InputError(f"It holds {packed.hooks_left_out[0]}, which cannot be stored. Remove that first.")
+    verify(obj, packed, make_up_inputs(obj))
 
 
 def _write_array(file: Path, values: object) -> None:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import nn
 
 import learnkit
 from learnkit.compat.arguments import find_dropped, translate
@@ -23,10 +22,8 @@ from learnkit.config.build import Call
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError, suggest
 from learnkit.extras import import_extra
-from learnkit.layers.trainable import Trainable
 from learnkit.loading.importing import LIBRARIES, import_module, importing_from
 from learnkit.loading.models import load
-from learnkit.storage.builders import CONSTRUCTOR_CALL
 
 
 class NameResolver:
@@ -83,10 +80,7 @@ class NameResolver:
 
     def call(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
         with explaining_old_code():
-            built = function(*args, **kwargs)
-        if type(built) is function and isinstance(built, nn.Module) and not isinstance(built, Trainable):
-            vars(built)[CONSTRUCTOR_CALL] = (tuple(args), kwargs)
-        return built
+            return function(*args, **kwargs)
 
     def read(self, path: str) -> Any:
         match Path(path).suffix:

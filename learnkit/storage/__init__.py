@@ -1,6 +1,6 @@
 """Atomic files, versioned state, the checkpoint and the model file.
 
-The ``restore_*`` functions and ``require_format`` are public because model files name them, and are not for calling.
+The functions other than ``read_checkpoint`` are public because model files name them, and are not for calling.
 """
 
 from typing import TYPE_CHECKING
@@ -9,11 +9,17 @@ from learnkit.lazy import load_on_use
 
 if TYPE_CHECKING:
     from learnkit.storage.builders import (
+        refuse_to_open,
         require_format,
+        restore_closure,
+        restore_function,
         restore_members,
+        restore_method,
         restore_module,
         restore_object,
+        restore_partial,
         restore_tensor,
+        restore_value,
     )
     from learnkit.storage.checkpoint import read_checkpoint
     from learnkit.storage.sparse import restore_sparse_tensor
@@ -22,20 +28,21 @@ if TYPE_CHECKING:
 __all__ = [
     "Stateful",
     "read_checkpoint",
+    "refuse_to_open",
     "require_format",
+    "restore_closure",
+    "restore_function",
     "restore_members",
+    "restore_method",
     "restore_module",
     "restore_object",
+    "restore_partial",
     "restore_sparse_tensor",
     "restore_tensor",
+    "restore_value",
 ]
 
-_HOMES = {
-    "require_format": "builders",
-    "restore_members": "builders",
-    "restore_module": "builders",
-    "restore_object": "builders",
-    "restore_tensor": "builders",
+_HOMES = dict.fromkeys(__all__, "builders") | {
     "restore_sparse_tensor": "sparse",
     "read_checkpoint": "checkpoint",
     "Stateful": "state",

@@ -1,21 +1,30 @@
 """Which attributes of an object are stored."""
 
+import functools
+import inspect
+from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
 
 from learnkit.classes import is_ours
-from learnkit.storage.builders import CONSTRUCTOR_CALL
 
 SAVED_ORIGINS = ("yaml_src", "trained_with")
 """Where an object came from, which is no part of its state, but is kept in a model file."""
-_ORIGINS = (*SAVED_ORIGINS, CONSTRUCTOR_CALL)
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
 
 
-def get_attributes(instance: object) -> dict[str, Any]:
+def get_attributes(instance: object, among: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """All attributes but the machinery: the private ones that learnkit's own classes declare."""
-    machinery = set(_MODULE_INTERNALS) if isinstance(instance, nn.Module) else set()
-    for kind in filter(is_ours, type(instance).__mro__):
-        machinery.update(name for name in [*vars(kind), *vars(kind).get("__annotations__", ())] if name[0] == "_")
-    return {name: value for name, value in vars(instance).items() if name not in machinery and name not in _ORIGINS}
+    unstored = list_unstored(type(instance))
+    return {name: value for name, value in (vars(instance) if among is None else among).items() if name not in unstored}
+
+
+def list_unstored(kind: type) -> frozenset[str]:
+    names = frozenset(SAVED_ORIGINS).union(*map(_list_machinery, filter(is_ours, kind.__mro__)))
+    return names | _MODULE_INTERNALS if issubclass(kind, nn.Module) else names
+
+
+@functools.cache
+def _list_machinery(kind: type) -> frozenset[str]:
+    return frozenset(name for name in [*vars(kind), *inspect.get_annotations(kind)] if name[0] == "_")

@@ -1,25 +1,33 @@
 """The functions that a model file calls to put its objects together. Their names and arguments are the format."""
 
+import enum
+import functools
+import importlib
 import inspect
-from collections.abc import Mapping, Sequence
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.utils import parametrize
 
 from learnkit.errors import InputError
+from learnkit.storage.allow_list import look_up
+from learnkit.storage.migrations import FORMAT, migrate
 from learnkit.torch_private import own_buffers, own_modules, own_parameters, transient_buffers
-
-FORMAT = 1
-CONSTRUCTOR_CALL = "constructor_call"
-"""The attribute in which a module that a config built keeps its ``(args, kwargs)``."""
 
 
 def require_format(version: int) -> None:
     """The first call in every model file."""
     if version > FORMAT:
         raise InputError(f"It has format {version}, from a newer learnkit. This one reads {FORMAT}: please upgrade.")
+
+
+def refuse_to_open(reason: str) -> None:
+    """All that a model file holds if the model could not be saved, so that no older one is taken for it."""
+    raise InputError(reason)
 
 
 def restore_tensor(values: np.ndarray, dtype: str, is_parameter: bool, requires_grad: bool) -> torch.Tensor:
@@ -31,28 +39,64 @@ def restore_tensor(values: np.ndarray, dtype: str, is_parameter: bool, requires_
     return nn.Parameter(tensor, requires_grad) if is_parameter else tensor.requires_grad_(requires_grad)
 
 
-def restore_object(instance: object, state: Mapping[str, Any]) -> None:
-    """Fill a new, empty object. When a class's attributes change, this is where old ``format`` states migrate."""
-    if isinstance(instance, type) or inspect.isroutine(instance):
+def restore_object(instance: Any, state: Mapping[str, Any]) -> None:
+    """Fill a new, empty object with the attributes that it had, under the names that they have today."""
+    if isinstance(instance, type | enum.Enum) or inspect.isroutine(instance):
         raise InputError("It tries to change a class or a function.")
-    if isinstance(instance, nn.Module):
-        nn.Module.__init__(instance)
-        instance.training = state["training"]
-        own_modules(instance).update(state["modules"])
-        own_parameters(instance).update(state["parameters"])
-        own_buffers(instance).update(state["buffers"])
-        transient_buffers(instance).update(state["transient_buffers"])
-    vars(instance).update(state["attributes"])
+    attributes = migrate(type(instance), state["attributes"], state["format"])
+    if isinstance(instance, nn.Module) and "modules" in state:
+        _fill_module(instance, attributes, state)
+    else:
+        vars(instance).update(attributes)
+
+
+def restore_value(module: str, name: str, *content: Any) -> Any:
+    """An instance of a plain class, made with none of its code. ``content`` is an enum's value, or a tuple's items."""
+    importlib.import_module(module)
+    if not isinstance(kind := look_up(module, name), type):
+        raise InputError(f"It needs the class {name}, which {module} no longer has.")
+    if issubclass(kind, enum.Enum):
+        return kind(*content)
+    base: Any = next(base for base in (tuple, dict, list, object) if issubclass(kind, base))
+    return base.__new__(kind, *content)
+
+
+def restore_function(module: str, name: str, place: Sequence[int], variables: Sequence[str]) -> types.FunctionType:
+    """A lambda or an inner function, from the code that ``module`` has for it. The file holds no code.
+
+    ``place`` is its index among the functions with that ``name``, and their number. It closes over the ``variables``.
+    """
+    home = importlib.import_module(module)
+    codes, (index, count) = find_inner_codes(module, name), place
+    if len(codes) != count or codes[index].co_freevars != tuple(variables):
+        raise InputError(f"It needs the function {name} of {module}, which has been edited since it was saved.")
+    return types.FunctionType(codes[index], vars(home), closure=tuple(types.CellType() for _ in variables))
+
+
+def restore_closure(function: Any, state: Mapping[str, Any]) -> None:
+    """Give a function from :func:`restore_function` the values of its variables and its defaults."""
+    if isinstance(function, types.FunctionType) and "<locals>" in function.__code__.co_qualname:
+        for cell, value in zip(function.__closure__ or (), state["variables"], strict=True):
+            cell.cell_contents = value
+        function.__defaults__, function.__kwdefaults__ = state["defaults"], state["keyword_defaults"]
+
+
+def restore_method(owner: object, function: str | Callable[..., Any]) -> types.MethodType:
+    """The ``function``, or the method with that name, bound to ``owner``."""
+    return types.MethodType(getattr(type(owner), function) if isinstance(function, str) else function, owner)
+
+
+def restore_partial(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """The ``functools.partial`` of these."""
+    return functools.partial(function, *args, **keywords)
 
 
 def restore_module(kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> nn.Module:
-    """Call the constructor of a PyTorch module, leaving the caller's random generator as it was."""
+    """Call the constructor of a PyTorch module, which is how format 1 holds one that a config built."""
     if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
         raise InputError("It calls something that is no PyTorch module.")
     with torch.random.fork_rng(devices=[]):
-        module = kind(*args, **{name: value for name, value in kwargs.items() if name != "device"})
-    vars(module)[CONSTRUCTOR_CALL] = (tuple(args), dict(kwargs))
-    return module
+        return kind(*args, **{name: value for name, value in kwargs.items() if name != "device"})
 
 
 def restore_members(module: nn.Module, state: Mapping[str, Any]) -> None:
@@ -63,3 +107,36 @@ def restore_members(module: nn.Module, state: Mapping[str, Any]) -> None:
     for name, requires_grad in trainable.items():
         members[name].requires_grad_(requires_grad)
     module.train(state["training"])
+
+
+def find_inner_codes(module: str, name: str) -> list[types.CodeType]:
+    """The code of each function with a qualified ``name`` such as ``Net.__init__.<locals>.<lambda>``."""
+    outer = inspect.unwrap(look_up(module, name.partition(".<locals>")[0]))
+    codes = _walk_code(outer.__code__) if isinstance(outer, types.FunctionType) and "<locals>" in name else ()
+    return [code for code in codes if code.co_qualname == name]
+
+
+def _walk_code(code: types.CodeType) -> Iterator[types.CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield constant
+            yield from _walk_code(constant)
+
+
+def _fill_module(module: nn.Module, attributes: Mapping[str, Any], state: Mapping[str, Any]) -> None:
+    nn.Module.__init__(module)
+    module.training = state["training"]
+    for name in state.get("parametrized", ()):  # For the property that PyTorch adds. What it computes comes below.
+        module.register_buffer(name, torch.zeros(()))
+        parametrize.register_parametrization(module, name, nn.Identity(), unsafe=True)
+    own_modules(module).clear()
+    tables = {"modules": own_modules, "parameters": own_parameters, "buffers": own_buffers}
+    for key, table in tables.items():
+        table(module).update(migrate(type(module), state[key], state["format"], adding=False))
+    transient_buffers(module).update(state["transient_buffers"])
+    vars(module).update(attributes)
+    for moment, hook, with_kwargs in state.get("hooks", ()):
+        register = module.register_forward_pre_hook if moment == "before" else module.register_forward_hook
+        register(hook, with_kwargs=with_kwargs)
+    if type(module).__setstate__ is not nn.Module.__setstate__:  # PyTorch's own bring older modules up to date.
+        module.__setstate__(dict(vars(module)))

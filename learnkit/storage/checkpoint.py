@@ -7,18 +7,20 @@ import os
 import zlib
 from collections.abc import Mapping
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
 
-from learnkit.errors import InputError
+from learnkit.errors import InputError, RunError
 from learnkit.storage.atomic import write_atomically
+from learnkit.storage.migrations import FORMAT
 from learnkit.storage.snapshot import RESTORED_INTO, Omitted, Part, Shared
 from learnkit.storage.sparse import is_sparse, restore_sparse_tensor, take_apart
 
-FORMAT = 1
-
+_STATE = "state.json"
+_MOST_STATE_IN_HEADER = 1 << 20
+"""A longer one is a tensor of bytes, since the header may not pass 100 MB."""
 _CONTAINERS: dict[str, Any] = {
     kind.__name__: kind for kind in (dict, tuple, set, frozenset, collections.Counter, collections.OrderedDict)
 }
@@ -32,10 +34,32 @@ _DTYPES = {
 _FACTORIES = {kind.__name__: kind for kind in (int, float, bool, str, list, dict, set)}
 
 
+class UnreadableStateError(RunError):
+    """The state of a run cannot be put in a checkpoint that would open again."""
+
+
 def write_checkpoint(path: str | os.PathLike[str], snapshot: Mapping[str, Any]) -> None:
-    """Write ``snapshot`` atomically, with a format version and a checksum."""
+    """Write ``snapshot`` atomically, with a format version and a checksum. It replaces nothing unless it reads back."""
+    import safetensors
+
+    try:
+        with write_atomically(path) as file:
+            _write(file, snapshot)
+            file.flush()
+            _decode_state(*_open(file.name))
+    except (safetensors.SafetensorError, LookupError, RecursionError, TypeError, ValueError) as error:
+        kept = " The previous one is whole." if os.path.isfile(path) else ""
+        raise UnreadableStateError(
+            f"Could not write {path}, since a value in it would not read back ({type(error).__name__}: {error}).{kept} "
+            "Define state_dict and load_state_dict in the class that keeps that value."
+        ) from error
+
+
+def _write(file: BinaryIO, snapshot: Mapping[str, Any]) -> None:
     tensors: dict[str, torch.Tensor] = {}
     metadata = {"format": str(FORMAT), "state": json.dumps(_encode(dict(snapshot), "", tensors, {}))}
+    if len(metadata["state"]) > _MOST_STATE_IN_HEADER:
+        tensors[_STATE] = torch.frombuffer(bytearray(metadata.pop("state"), "ascii"), dtype=torch.uint8)
     header: dict[str, Any] = {"__metadata__": {**metadata, "checksum": _checksum(metadata, tensors)}}
     # The library's own writer copies every tensor twice, or else keeps the open file to itself.
     names, offset = sorted(tensors, key=lambda name: -tensors[name].element_size()), 0
@@ -45,9 +69,8 @@ def write_checkpoint(path: str | os.PathLike[str], snapshot: Mapping[str, Any]) 
         offset = end
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    with write_atomically(path) as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        file.writelines(as_bytes(tensors[name]) for name in names)
+    file.write(len(text).to_bytes(8, "little") + text)
+    file.writelines(as_bytes(tensors[name]) for name in names)
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -56,9 +79,8 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
 
     damaged = InputError(f"{path} is damaged, cut short or not a learnkit checkpoint, so nothing was read from it.")
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            metadata = dict(file.metadata() or {})
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}
+        metadata, mapped = _open(path)
+        tensors = {name: tensor.clone() for name, tensor in mapped.items()}
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
     except (safetensors.SafetensorError, RuntimeError, ValueError, TypeError):
@@ -72,7 +94,20 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise damaged
     for tensor in tensors.values():
         vars(tensor)[RESTORED_INTO] = None
-    snapshot: dict[str, Any] = _decode(json.loads(metadata["state"]), tensors)
+    return _decode_state(metadata, tensors)
+
+
+def _open(path: str | os.PathLike[str]) -> tuple[dict[str, str], dict[str, torch.Tensor]]:
+    """The metadata, and the tensors mapped into memory."""
+    import safetensors
+
+    with safetensors.safe_open(path, "pt") as file:
+        return dict(file.metadata() or {}), {name: file.get_tensor(name) for name in file.keys()}
+
+
+def _decode_state(metadata: Mapping[str, str], tensors: Mapping[str, torch.Tensor]) -> dict[str, Any]:
+    text = metadata["state"] if "state" in metadata else bytes(as_bytes(tensors[_STATE]))
+    snapshot: dict[str, Any] = _decode(json.loads(text), tensors)
     return snapshot
 
 

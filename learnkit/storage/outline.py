@@ -27,10 +27,10 @@ class Edit(NamedTuple):
 
 
 class Outliner:
-    """Makes outlines. It reads a large array once, and takes it to be unchanged while it is the same object."""
+    """Makes outlines. It reads an array whole each time, unless that is large and cannot be written to."""
 
     def __init__(self) -> None:
-        self._large: dict[int, tuple[Any, str]] = {}
+        self._large: dict[int, tuple[Any, int | None, str]] = {}
 
     def outline(self, snapshot: Any) -> Any:
         if isinstance(snapshot, Part):
@@ -62,17 +62,33 @@ class Outliner:
         return "nothing" if value is Omitted else repr(value)
 
     def _describe_array(self, array: Any) -> str:
-        if id(array) in self._large:
-            return self._large[id(array)][1]
-        parts, checksum = list_parts(array), 0
-        for part in parts:
-            rows = part[:: -(-part.nbytes // _MOST_READ) or 1]
+        parts, shape = list_parts(array), tuple(array.shape)
+        if sum(part.nbytes for part in parts) <= _LARGE:
+            return f"an array of shape {shape} ({_take_checksum(parts):08x})"
+        whole = None if _is_read_only(array) else _take_checksum(parts)
+        if id(array) not in self._large:  # Between runs, evenly spaced rows of a huge one are compared.
+            rows = [part[:: -(-part.nbytes // _MOST_READ) or 1] for part in parts]
+            is_whole = whole is not None and all(part.nbytes <= _MOST_READ for part in parts)
+            text = f"an array of shape {shape} ({whole if is_whole else _take_checksum(rows):08x})"
+            self._large[id(array)] = array, whole, text
+        _, at_first, text = self._large[id(array)]
+        return text if whole == at_first else f"{text}, changed"
+
+
+def _take_checksum(arrays: list[Any]) -> int:
+    checksum = 0
+    for array in arrays:
+        step = max(1, len(array) * _LARGE // max(1, array.nbytes))  # So that no copy is made of the whole.
+        for rows in (array[start : start + step] for start in range(0, len(array), step)):
             content = as_bytes(rows) if isinstance(rows, torch.Tensor) else np.ascontiguousarray(rows).reshape(-1).data
             checksum = zlib.crc32(content, checksum)
-        text = f"an array of shape {tuple(array.shape)} ({checksum:08x})"
-        if sum(part.nbytes for part in parts) > _LARGE:
-            self._large[id(array)] = array, text
-        return text
+    return checksum
+
+
+def _is_read_only(array: Any) -> bool:
+    if not isinstance(array, np.ndarray) or array.flags.writeable:
+        return False
+    return not isinstance(array.base, np.ndarray) or _is_read_only(array.base)
 
 
 def merge(saved: Any, fresh: Any, old: Any, new: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 CHECKPOINT = "checkpoint.safetensors"
 CONFIG = "config.yaml"
+COST = "cost.pkl"
 MODEL = "model.pkl"
 BEST_MODEL = "best.pkl"
 RECORDS = "monitor.csv"

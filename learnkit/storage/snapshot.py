@@ -20,6 +20,7 @@ from torch import nn
 
 from learnkit.classes import has_hidden_state, is_ours
 from learnkit.storage.attributes import get_attributes
+from learnkit.storage.migrations import migrate
 from learnkit.torch_private import own_buffers, own_modules, own_parameters
 
 RESTORED_INTO = "restored_into"
@@ -62,7 +63,7 @@ class Omitted:
 class Snapshot:
     """Takes snapshots, in which the ``shared`` objects appear by name, and those of the ``ignored`` types not at all.
 
-    ``unsaved`` gathers the names of the attributes whose state could not be taken.
+    ``unsaved`` gathers the names of the attributes whose state could not be taken, and ``kinds`` the classes met.
     """
 
     def __init__(self, shared: Mapping[str, object], ignored: tuple[type, ...] = ()) -> None:
@@ -70,10 +71,11 @@ class Snapshot:
         self._names = {id(value): name for name, value in reversed(list(shared.items()))}
         self._open: dict[int, object] = {}
         self.unsaved: dict[str, str] = {}
+        self.kinds: dict[str, type] = {}
 
     def of_object(self, instance: Any) -> Part:
         """The state of ``instance``, even if it is shared."""
-        kind = type(instance)
+        kind = self.kinds[type(instance).__name__] = type(instance)
         if kind in GENERATORS:
             state = {"state": GENERATORS[kind][0](instance)}
         elif isinstance(instance, nn.Module):
@@ -118,7 +120,8 @@ class Snapshot:
         finally:
             del self._open[id(container)]
         if Omitted in items:
-            self.unsaved.setdefault(label, type(container).__name__)
+            if not ours:  # Such as a DataSpecsMapping's, which never changes.
+                self.unsaved.setdefault(label, type(container).__name__)
             return Omitted
         if not isinstance(container, dict) and any(
             isinstance(item, Part) or item is Omitted for item in items.values()
@@ -159,6 +162,16 @@ def resolve(snapshot: Any, shared: Mapping[str, object]) -> Any:
     if isinstance(snapshot, _CONTAINERS):
         items = {resolve(key, shared): resolve(value, shared) for key, value in list_items(snapshot)}
         return refill(snapshot, {key: value for key, value in items.items() if key is not Omitted})
+    return snapshot
+
+
+def migrate_parts(snapshot: Any, kinds: Mapping[str, type], format: int) -> Any:
+    """A ``snapshot`` from a file of this ``format``, with the attributes of the ``kinds`` as they are today."""
+    if isinstance(snapshot, Part):
+        state = migrate_parts(snapshot.state, kinds, format)
+        return Part(snapshot.kind, migrate(kinds.get(snapshot.kind, object), state, format, adding=False))
+    if isinstance(snapshot, dict):
+        return refill(snapshot, {key: migrate_parts(value, kinds, format) for key, value in snapshot.items()})
     return snapshot
 
 

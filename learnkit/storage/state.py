@@ -4,6 +4,7 @@ import collections
 import contextlib
 import enum
 import logging
+import operator
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
@@ -72,10 +73,12 @@ def preserving(owner: object, besides: Iterable[object] = ()) -> Iterator[None]:
     snapshot = Snapshot(shared).of_object(owner)
     arrays = [leaf for leaf in walk(snapshot) if isinstance(leaf, torch.Tensor | np.ndarray)]
     copies = [array.detach().clone() if isinstance(array, torch.Tensor) else array.copy() for array in arrays]
-    yield
-    for array, values in zip(arrays, copies, strict=True):
-        restore(array, values, "")
-    restore(owner, resolve(snapshot, shared), type(owner).__name__)
+    try:
+        yield
+    finally:
+        for array, values in zip(arrays, copies, strict=True):
+            restore(array, values, "")
+        restore(owner, resolve(snapshot, shared), type(owner).__name__)
 
 
 def restore(current: Any, saved: Any, label: str) -> Any:
@@ -177,4 +180,6 @@ def _put_items(current: Any, items: list[Any], like: Any) -> Any:
         current.extend(items)
         return current
     fits = isinstance(current, tuple) and isinstance(like, tuple) and len(current) == len(items)
+    if fits and all(map(operator.is_, current, items)):
+        return current
     return refill(current if fits and hasattr(current, "_fields") else like, dict(enumerate(items)))

@@ -3,13 +3,19 @@
 import _compat_pickle
 import collections
 import contextlib
+import enum
+import functools
 import hashlib
 import importlib
+import inspect
 import io
+import logging
 import os
 import pickle
 import pickletools
+import random
 import sys
+import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
@@ -20,14 +26,20 @@ from torch import nn
 
 from learnkit import storage
 from learnkit.errors import InputError
-from learnkit.storage.pickler import HEADER, TRAILER
+from learnkit.storage import allow_list
 from learnkit.torch_private import own_parameters
 
 FindClass = Callable[[str, str], type | None]
 """Gives the class with this module and name if it is allowed. It must not import anything untrusted."""
 
+HEADER = b"\x80\x04clearnkit.storage\nrequire_format\n"
+"""Followed by the opcodes that call it with the version, and drop the result."""
+TRAILER = b"learnkit sha256 "
+"""Follows the end of the pickle, where ``pickle.load`` does not look. Then comes the digest of all before it."""
+
 _DAMAGED = "It is damaged, cut short or not a learnkit model file, so nothing was read from it."
 _DIGEST_SIZE = 32
+_TORCH_CONSTANTS = (torch.dtype, torch.memory_format)
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma", b"x": "zlib"}
 _OPCODES = {opcode.code.encode("latin1"): opcode for opcode in pickletools.opcodes}
 
@@ -67,20 +79,61 @@ def _make_array_from(content: bytes, dtype: np.dtype[Any], shape: tuple[int, ...
     return np.frombuffer(content, dtype).reshape(shape, order=order).copy(order)
 
 
+def _check_value(module: str, name: str, *content: Any) -> None:
+    if not allow_list.is_allowed_plain_class(allow_list.look_up(module, name)):
+        raise refuse(module, name)
+
+
+def _check_function(module: str, name: str, *details: Any) -> None:
+    outer = allow_list.look_up(module, name.partition(".<locals>")[0])
+    if not allow_list.is_allowed_function(inspect.unwrap(outer)):
+        raise refuse(module, name)
+
+
+def _check_method(owner: object, function: Any) -> None:
+    if not isinstance(function, str):
+        _check_partial(function)
+    elif not allow_list.is_allowed_method(owner, function):
+        raise refuse(type(owner).__module__, f"{type(owner).__qualname__}.{function}")
+
+
+def _check_partial(function: Any, *arguments: Any) -> None:
+    is_checked = isinstance(function, types.MethodType | nn.Module)
+    if not (is_checked or allow_list.is_allowed_function(function) or _is_torch_layer(function)):
+        raise refuse(getattr(function, "__module__", ""), getattr(function, "__qualname__", type(function).__name__))
+
+
+def _is_torch_layer(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, nn.Module) and kind.__module__.startswith("torch.")
+
+
 _BUILDERS = {
     f"learnkit.storage.{name}": getattr(storage, name)
     for name in (
-        *("require_format", "restore_members", "restore_module"),
-        *("restore_object", "restore_sparse_tensor", "restore_tensor"),
+        *("refuse_to_open", "require_format", "restore_closure", "restore_function", "restore_members"),
+        *("restore_method", "restore_module", "restore_object", "restore_partial", "restore_sparse_tensor"),
+        *("restore_tensor", "restore_value"),
     )
 }
+_CHECKS: dict[str, Callable[..., None]] = {
+    "restore_function": _check_function,
+    "restore_method": _check_method,
+    "restore_partial": _check_partial,
+    "restore_value": _check_value,
+}
+"""For the builders that reach code, what their arguments must pass."""
 _VALUES: dict[str, Any] = {
     **{f"builtins.{kind.__name__}": kind for kind in (dict, list, set, frozenset, complex, slice, range)},
-    **{f"collections.{kind.__name__}": kind for kind in (collections.OrderedDict, collections.defaultdict)},
+    **{f"builtins.{kind.__name__}": kind for kind in (bool, int, float, tuple)},
+    **{
+        f"collections.{name}": getattr(collections, name) for name in ("Counter", "OrderedDict", "defaultdict", "deque")
+    },
+    **{f"numpy.random.{name}": getattr(np.random, name) for name in ("Generator", "MT19937", "PCG64", "RandomState")},
+    **{f"{home}.{kind}": Path for home in ("pathlib", "pathlib._local") for kind in ("PosixPath", "WindowsPath")},
     **{f"numpy.{core}.multiarray._reconstruct": _make_array for core in ("core", "_core")},
     **{f"numpy.{core}.multiarray.scalar": _make_scalar for core in ("core", "_core")},
     **{f"numpy.{core}.numeric._frombuffer": _make_array_from for core in ("core", "_core")},
-    **{f"torch.{name}": value for name, value in vars(torch).items() if isinstance(value, torch.dtype)},
+    **{f"torch.{name}": value for name, value in vars(torch).items() if isinstance(value, _TORCH_CONSTANTS)},
     **dict.fromkeys(("numpy.ndarray", "numpy.core.memmap.memmap", "numpy.memmap"), _ArrayType),
     **dict.fromkeys(("_codecs.encode", "builtins.bytes"), _make_bytes),
     "builtins.object": object,
@@ -88,7 +141,10 @@ _VALUES: dict[str, Any] = {
     "numpy.dtype": np.dtype,
     "numpy.random.__RandomState_ctor": _make_generator,
     "numpy.random._pickle.__randomstate_ctor": _make_generator,
-    "numpy.random.RandomState": np.random.RandomState,
+    "logging.getLogger": logging.getLogger,
+    "random.Random": random.Random,
+    "types.SimpleNamespace": types.SimpleNamespace,
+    "torch.Generator": torch.Generator,
     "torch.Size": torch.Size,
     "torch.device": torch.device,
 }
@@ -113,6 +169,15 @@ class StandIn(nn.Module):
 
     def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
         own_parameters(self).update({name: each for name, each in state_dict.items() if isinstance(each, nn.Parameter)})
+
+
+class _Absent(dict[Any, Any]):
+    """Takes the place of a plain object or a function that is not allowed or not here."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def append(self, item: object) -> None:
+        pass
 
 
 def read_content(path: str | os.PathLike[str]) -> bytes:
@@ -212,20 +277,37 @@ class Unpickler(pickle._Unpickler):
         self.stream = stream
         self._find_class, self._is_intact, self._stand_ins = find_class, is_intact, stand_ins
         self._callable = {id(value) for value in (_BUILDERS | _VALUES).values()}
+        self._made: list[Any] = []
 
     def find_class(self, module: str, name: str) -> Any:
         path = f"{module}.{name}"
         if path in _BUILDERS and not self._is_intact:
             raise InputError(_DAMAGED)
+        if path in _BUILDERS and name in _CHECKS:
+            return self._let_call(functools.partial(self._build, _BUILDERS[path], _CHECKS[name]))
         if "." not in name and (found := _BUILDERS.get(path) or find_value(module, name)) is not None:
             return found
         if (found := self._find_class(module, name)) is not None:
             return found
-        if self._stand_ins and self._is_intact:
-            found = type(name.rpartition(".")[2], (StandIn,), {"path": path})
-            self._callable.add(id(found))
+        if self._is_intact and (found := allow_list.find_allowed_function(module, name)) is not None:
             return found
+        if self._stand_ins and self._is_intact:
+            return self._let_call(type(name.rpartition(".")[2], (StandIn,), {"path": path}))
         raise refuse(module, name)
+
+    def _let_call(self, function: Any) -> Any:
+        self._callable.add(id(function))
+        self._made.append(function)  # So that nothing else gets its id.
+        return function
+
+    def _build(self, builder: Callable[..., Any], check: Callable[..., None], *arguments: Any) -> Any:
+        try:
+            check(*arguments)
+        except InputError:
+            if self._stand_ins:
+                return _Absent()
+            raise
+        return builder(*arguments)
 
     def load_reduce(self) -> None:
         """Our classes are made empty and then filled, so no file has reason to call their constructors."""
@@ -234,7 +316,8 @@ class Unpickler(pickle._Unpickler):
         pickle._Unpickler.load_reduce(self)  # type: ignore[attr-defined]
 
     def load_build(self) -> None:
-        if isinstance(self.stack[-2], type) or id(self.stack[-2]) in self._callable:
+        target = self.stack[-2]
+        if isinstance(target, type | enum.Enum) or inspect.isroutine(target) or id(target) in self._callable:
             raise InputError("It tries to change a class or a function.")
         pickle._Unpickler.load_build(self)  # type: ignore[attr-defined]
 

@@ -19,7 +19,7 @@ from learnkit.monitoring import Monitor
 from learnkit.monitoring.table import tabulate
 from learnkit.storage.atomic import prepare_to_write, write_atomically
 from learnkit.storage.cells import as_cell
-from learnkit.storage.run_files import CHECKPOINT, CONFIG, MODEL, RECORDS, SUMMARY, read_summary
+from learnkit.storage.run_files import CHECKPOINT, CONFIG, COST, MODEL, RECORDS, SUMMARY, read_summary
 
 
 class RunFolder:
@@ -51,7 +51,7 @@ class RunFolder:
 
     def prepare(self) -> None:
         """Clear leftovers, and fail now if the files cannot be written."""
-        for name in (CHECKPOINT, CONFIG, MODEL, RECORDS, SUMMARY):
+        for name in (CHECKPOINT, CONFIG, COST, MODEL, RECORDS, SUMMARY):
             prepare_to_write(self.path / name)
 
     def read_summary(self) -> dict[str, Any]:

@@ -15,12 +15,11 @@ from learnkit.config.syntax import dump
 from learnkit.engine.processes import current_processes, leader_only
 from learnkit.engine.settings import current_settings, find_device
 from learnkit.errors import InputError
-from learnkit.storage import read_checkpoint
-from learnkit.storage.checkpoint import write_checkpoint
-from learnkit.storage.pickler import save_model
-from learnkit.storage.run_files import CONFIG
+from learnkit.storage.checkpoint import read_checkpoint, write_checkpoint
+from learnkit.storage.run_files import CONFIG, COST
 from learnkit.train.edits import review_edits, review_settings
 from learnkit.train.folder import RunFolder
+from learnkit.train.model_files import ModelFiles, write_cost_members
 from learnkit.train.run_state import RunState
 from learnkit.wording import count
 
@@ -48,12 +47,14 @@ class Keeper:
         self,
         folder: RunFolder,
         algorithm: TrainingAlgorithm,
+        files: ModelFiles,
         origin: Origin | None,
         seed: int | None,
         every: int | None,
     ) -> None:
         self._folder, self._algorithm, self._origin, self._seed, self._every = folder, algorithm, origin, seed, every
         self._model, self._run_seed = algorithm.model, current_settings().seed
+        self._files = files
         self._is_mixed = current_settings().mixed_precision
         self._config_text = origin and dump(origin.node)
         self._checkpoint_due = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
@@ -92,6 +93,7 @@ class Keeper:
 
     def restore(self, saved: Mapping[str, Any]) -> list[str]:
         """Put the ``saved`` state back, and return what has been edited since."""
+        saved = self._state.migrate(saved)
         settings, data = self._state.find_edits(saved)
         review_settings(settings)
         self._state.restore(saved)
@@ -138,7 +140,7 @@ class Keeper:
         if (start := time.monotonic()) >= self._results_due:
             self.write_records()
             if is_current:
-                self.write_model()
+                self.write_model(is_checked=False)  # A check runs the model, and no clock may decide on that.
             self.write_summary("running")
             self._results_due = start + _TRAINING_PER_WRITING * (time.monotonic() - start)
 
@@ -147,8 +149,9 @@ class Keeper:
         self._folder.write_records(self._model.monitor)
 
     @leader_only
-    def write_model(self) -> None:
-        save_model(self._folder.model, self._model)
+    def write_model(self, is_checked: bool = True) -> None:
+        self._files.write(self._folder.model, is_checked)
+        write_cost_members(self._folder.path / COST, self._algorithm.get_costs(), self._model)
 
     @leader_only
     def write_summary(self, status: str, reason: str | None = None) -> None:

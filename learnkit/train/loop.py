@@ -15,10 +15,12 @@ from learnkit.engine import NoiseStream, current_processes
 from learnkit.errors import RunError
 from learnkit.extensions import MonitorBasedSaveBest, TrainExtension
 from learnkit.precision import sum_bits
+from learnkit.storage.checkpoint import UnreadableStateError
 from learnkit.termination import TerminationCriterion
 from learnkit.termination.base import walk_criteria
 from learnkit.train.hooks import Hooks
 from learnkit.train.keeper import Keeper
+from learnkit.train.model_files import ModelFiles
 from learnkit.train.signals import StopRequest
 
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ class Loop:
         self.hooks = Hooks(extensions, train.model.monitor)
         self.noise, self.signals = NoiseStream("training", seed=train.seed), StopRequest()
         self.keeper: Keeper | None = None
+        self.files = ModelFiles(train.model, train.dataset)
         self._processes = current_processes()
         self.stop_reason: str | None = None
         self._train, self._model, self._monitor = train, train.model, train.model.monitor
@@ -76,6 +79,8 @@ class Loop:
             else:
                 self._pause()
             self._processes.gather(None)  # No process goes on before the files are written.
+            if self.stop_reason is not None:
+                self.files.report()
         except BaseException as error:
             # The checkpoint and the model stay as they were, since the state at hand may be half changed.
             stopped = isinstance(error, KeyboardInterrupt)
@@ -132,7 +137,7 @@ class Loop:
                 return False
             else:
                 if self.keeper and self.keeper.is_checkpoint_due(after_batch=False):
-                    self.keeper.write_checkpoint()
+                    self._write_checkpoint()
                 self._train_epoch()
         return True
 
@@ -177,7 +182,7 @@ class Loop:
         train = self._train
         goes_on = self._record_if_due() if train.monitor_every_n_batches or train.save_every_n_batches else True
         if self.keeper and self.keeper.is_checkpoint_due(after_batch=True):
-            self.keeper.write_checkpoint()
+            self._write_checkpoint()
         return not self._processes.find_highest(not goes_on or bool(self.hooks.stop_request) or self._must_pause())
 
     def _count_unwatched(self) -> int:
@@ -213,8 +218,8 @@ class Loop:
 
     def _pause(self) -> None:
         by_signal = self.signals.signal_number is not None
+        self._write_checkpoint()
         if self.keeper:
-            self.keeper.write_checkpoint()
             self.keeper.write_records()
         self.hooks.fire("on_interrupt")
         self._before_pause = self._monitor.state_dict()
@@ -224,8 +229,7 @@ class Loop:
             self.keeper.write_summary("interrupted", "a signal" if by_signal else "the time budget")
 
     def _finish(self) -> None:
-        if self.keeper:
-            self.keeper.write_checkpoint()
+        self._write_checkpoint()
         self._monitor.training_succeeded = True
         self.hooks.fire("after_training")
         self._save_last_model()
@@ -236,6 +240,14 @@ class Loop:
         for extension in self.extensions:
             if isinstance(extension, MonitorBasedSaveBest) and extension.best_epoch is not None:
                 log.info("%s", extension.describe_best())
+
+    def _write_checkpoint(self) -> None:
+        if self.keeper:
+            try:
+                self.keeper.write_checkpoint()
+            except UnreadableStateError:  # The run must end, but the weights are sound.
+                self.keeper.write_model()
+                raise
 
     def _save_last_model(self) -> None:
         """After the checkpoint, so that the record which it may need is no part of a resumed run."""

@@ -7,11 +7,15 @@ from typing import Any
 import torch
 
 from learnkit.algorithms import TrainingAlgorithm
+from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.monitoring import Monitor
+from learnkit.precision import place
+from learnkit.storage.migrations import FORMAT
 from learnkit.storage.outline import Edit, Outliner, find_edits, merge
-from learnkit.storage.snapshot import Snapshot, label_items, resolve
-from learnkit.storage.state import restore
+from learnkit.storage.snapshot import Snapshot, label_items, migrate_parts, resolve, walk
+from learnkit.storage.sparse import is_sparse
+from learnkit.storage.state import restore, set_attributes
 
 log = logging.getLogger(__name__)
 
@@ -36,20 +40,32 @@ class RunState:
         self._shared = {"main loop": train, **monitors, **self._parts}
         self._shared |= {f"parameter {name}": parameter for name, parameter in self._parameters.items()}
         self._named: set[str] = set()
+        self._kinds: dict[str, type] = {}
+        self._device = find_device(model)
         self._outliner = Outliner()
         self._baseline = self._outliner.outline(self._take_parts())
 
     def capture(self) -> dict[str, Any]:
         parts = self._take_parts()
         parts |= {name: self._outliner.omit_unchanged(parts[name], self._baseline[name]) for name in self._datasets}
+        notes = {name: vars(parameter) for name, parameter in self._parameters.items() if vars(parameter)}
+        is_elsewhere = self._device is not None and self._device.type != "cpu"
         return {
+            "format": FORMAT,
             "parameters": self._parameters,
+            "parameter_attributes": Snapshot(self._shared).of(notes),
+            "kept_on_cpu": [each for each in _list_tensors(parts) if each.is_cpu] if is_elsewhere else None,
             "frozen": [name for name, parameter in self._parameters.items() if not parameter.requires_grad],
             "monitor": self._monitor.state_dict(),
             "loop": self._loop.state_dict(),
             "parts": parts,
             "baseline": self._baseline,
         }
+
+    def migrate(self, saved: Mapping[str, Any]) -> dict[str, Any]:
+        """A checkpoint of any format, as today's."""
+        trees = {key: migrate_parts(saved[key], self._kinds, saved.get("format", 1)) for key in ("parts", "baseline")}
+        return {"parameter_attributes": {}, "kept_on_cpu": None, **saved, **trees}
 
     def find_edits(self, saved: Mapping[str, Any]) -> tuple[list[str], list[str]]:
         """A sentence for each setting that starts out differently from the ``saved`` run's, and for each dataset."""
@@ -64,11 +80,25 @@ class RunState:
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         self._restore_parameters(saved["parameters"], saved["frozen"])
+        self._place_tensors(saved)
+        for name, notes in saved["parameter_attributes"].items():
+            set_attributes(self._parameters[name], resolve(notes, self._shared))
         self._monitor.load_state_dict(saved["monitor"])
         merged = merge(saved["parts"], self._take_parts(), saved["baseline"], self._baseline)
         for name, part in self._parts.items():
             restore(part, resolve(merged[name], self._shared), name)
         self._loop.load_state_dict(saved["loop"])
+
+    def _place_tensors(self, saved: Mapping[str, Any]) -> None:
+        """Put them where they were, since state that is made at its first use has no tensor yet to be copied into."""
+        if self._device is None or self._device.type == "cpu":
+            return
+        parts, staying = saved["parts"], saved["kept_on_cpu"]
+        if staying is None:  # It ran on a CPU. Data stays there, and so do the bytes of a generator's state.
+            staying = _list_tensors([parts.get(name) for name in self._datasets])
+            staying += [each for each in _list_tensors(parts) if each.dtype is torch.uint8]
+        for tensor in set(_list_tensors([parts, saved["parameter_attributes"]])) - set(staying):
+            tensor.data = place(tensor.data, self._device)
 
     def _take_parts(self) -> dict[str, Any]:
         snapshot = Snapshot(self._shared, ignored=(Monitor,))  # A pretrained model's records belong to its own run.
@@ -79,6 +109,7 @@ class RunState:
             kind = snapshot.unsaved[label]
             log.warning("%s (a %s) is not saved in checkpoints: a resumed run will have it as it starts.", label, kind)
         self._named |= snapshot.unsaved.keys()
+        self._kinds |= snapshot.kinds
         return parts
 
     def _restore_parameters(self, saved: Mapping[str, torch.Tensor], frozen: Sequence[str]) -> None:
@@ -89,6 +120,10 @@ class RunState:
         for name, parameter in self._parameters.items():
             parameter.detach().copy_(saved[name])
             parameter.requires_grad_(name not in frozen)
+
+
+def _list_tensors(snapshot: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in walk(snapshot) if isinstance(leaf, torch.Tensor) and not is_sparse(leaf)]
 
 
 def _describe(edit: Edit) -> str:

@@ -19,12 +19,12 @@ from learnkit.engine import NoiseStream, current_processes, current_settings
 from learnkit.engine.devices import prepare_device
 from learnkit.engine.processes import leader_only
 from learnkit.errors import InputError
-from learnkit.extensions import MonitorBasedSaveBest, TrainExtension
+from learnkit.extensions import MonitorBasedSaveBest, PolyakAveraging, TrainExtension
+from learnkit.layers.trainable import constrain
 from learnkit.models import Model
 from learnkit.models.base import require_model
 from learnkit.monitoring import Monitor
 from learnkit.storage.atomic import prepare_to_write
-from learnkit.storage.pickler import save_model
 from learnkit.termination import TerminationCriterion
 from learnkit.termination.base import walk_criteria
 from learnkit.train.folder import RunFolder, get_versions
@@ -123,6 +123,8 @@ class Train:
         loop = self._get_loop()
         with self._locating_errors(), loop.noise.active():
             self.model.monitor.rehearse()
+            if self.origin is not None:  # The command would save it.
+                loop.files.check()
             loop.algorithm.attach(None, lambda batch: False)
             if type(loop.algorithm).train is TrainingAlgorithm.train:
                 loop.algorithm.train(self.dataset)
@@ -149,8 +151,16 @@ class Train:
     def save(self) -> None:
         """Call each extension's ``on_save``, and write the model to ``save_path``."""
         self._get_loop().hooks.fire("on_save", self.model, self.dataset, self.algorithm)
-        if self.save_path is not None and current_processes().is_leader:
-            save_model(self.save_path, self.model)
+        if self.save_path is not None:
+            self.write_model(self.save_path)
+
+    @leader_only
+    def write_model(self, path: str | Path) -> None:
+        """Write the model as it is now, having checked that it comes back from the file.
+
+        :meta private:
+        """
+        self._get_loop().files.write(path)
 
     def _locating_errors(self) -> contextlib.AbstractContextManager[None]:
         return self.origin.locating_errors() if self.origin else contextlib.nullcontext()
@@ -177,7 +187,7 @@ class Train:
         for extension in extensions:
             extension.setup(self.model, self.dataset, self.algorithm)
         with torch.no_grad():
-            self.model.enforce_constraints()
+            constrain(self.model)
         for part in [algorithm.termination_criterion, *extensions]:
             if isinstance(part, TerminationCriterion | TrainExtension):
                 part.check_channels(self.model)
@@ -209,7 +219,7 @@ class Train:
         folder = RunFolder(self.run_dir)
         with loop.signals.listening(), folder.locked() if current_processes().is_leader else contextlib.nullcontext():
             if not loop.has_begun:
-                loop.keeper = Keeper(folder, loop.algorithm, self.origin, self.seed, self.checkpoint_every)
+                loop.keeper = Keeper(folder, loop.algorithm, loop.files, self.origin, self.seed, self.checkpoint_every)
             yield
 
     def _begin(self, loop: Loop) -> bool:
@@ -231,6 +241,8 @@ class Train:
             elif loop.stop_reason and keeper.has_finished():
                 log.info("This run has already finished.")
                 return False
+        elif keeper or (self.saves and self.save_path) or any(_get_model_path(each) for each in loop.extensions):
+            loop.files.check()
         return True
 
     @leader_only
@@ -239,6 +251,10 @@ class Train:
             if not self.allow_overwrite and not is_resuming and os.path.exists(self.save_path):
                 raise InputError(f"{self.save_path} exists, and allow_overwrite is off.", self, "save_path")
             prepare_to_write(self.save_path, self, "save_path")
+
+
+def _get_model_path(extension: Any) -> str | Path | None:
+    return extension.get_path() if isinstance(extension, MonitorBasedSaveBest | PolyakAveraging) else None
 
 
 def _refuse_shared_best_file(extensions: Sequence[Any]) -> None:

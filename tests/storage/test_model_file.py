@@ -106,12 +106,11 @@ def test_a_users_model_comes_back_whole(mine):
     assert loaded.frozen.dtype == torch.bfloat16
 
 
-def test_a_module_from_a_config_is_stored_as_its_call_and_state_dict(mine):
+def test_a_module_from_a_config_comes_back_as_it_is(mine):
     text = "!obj:torch.nn.Sequential [!obj:torch.nn.Conv1d {in_channels: 1, out_channels: 2, kernel_size: 3}]"
     model = learnkit.load_yaml(f"!obj:mine.Mine {{inner: {text}}}")
     model.inner[0].bias.requires_grad_(False).fill_(7)
     learnkit.save("mine.pkl", model)
-    assert b"_reversed_padding" not in Path("mine.pkl").read_bytes()
     before = torch.get_rng_state()
     loaded = learnkit.load("mine.pkl").inner[0]
     assert (loaded.bias.tolist(), loaded.bias.requires_grad, loaded.kernel_size) == ([7, 7], False, (3,))
@@ -136,17 +135,17 @@ def test_a_users_class_needs_its_module_imported_but_inspect_does_not(mine, comm
     assert type(learnkit.load("mine.pkl", trusted=True)).__name__ == "Mine"
 
 
-def test_what_cannot_be_pickled_is_named(caplog):
+def test_what_cannot_be_pickled_is_named():
     class Local(Model):
         pass
 
     model = small_mlp()
-    model.h0.transform = lambda x: x
-    learnkit.save("a.pkl", model)
-    assert "Tanh.transform cannot be saved" in caplog.text
+    model.h0.numbers = (number for number in range(3))
+    with pytest.raises(InputError, match=r"Cannot save a\.pkl\. Tanh\.numbers cannot be stored .*generator"):
+        learnkit.save("a.pkl", model)
     with pytest.raises(InputError, match=r"Cannot save b\.pkl.*Local.*top level"):
         learnkit.save("b.pkl", Local())
-    assert os.listdir() == ["a.pkl"]
+    assert os.listdir() == []
 
 
 def call(module, name, *arguments):
@@ -217,17 +216,17 @@ def test_a_foreign_file_gets_one_sentence(content, message):
 
 
 def test_a_newer_format_asks_for_an_upgrade(monkeypatch):
-    monkeypatch.setattr(pickler, "FORMAT", 2)
-    monkeypatch.setattr("learnkit.storage.checkpoint.FORMAT", 2)
-    learnkit.save("a.pkl", small_mlp())
-    write_checkpoint("a.safetensors", {})
-    monkeypatch.setattr("learnkit.storage.checkpoint.FORMAT", 1)
+    with monkeypatch.context() as newer:
+        newer.setattr(pickler, "FORMAT", 99)
+        newer.setattr("learnkit.storage.checkpoint.FORMAT", 99)
+        learnkit.save("a.pkl", small_mlp())
+        write_checkpoint("a.safetensors", {})
     for read in (
         learnkit.load,
         lambda path: pickle.loads(Path(path).read_bytes()),
         lambda _: read_checkpoint("a.safetensors"),
     ):
-        with pytest.raises(InputError, match="format 2, from a newer learnkit"):
+        with pytest.raises(InputError, match="format 99, from a newer learnkit"):
             read("a.pkl")
 
 

@@ -15,7 +15,7 @@ from learnkit.errors import InputError
 from learnkit.loading.configs import build, read_config
 from learnkit.loading.resolver import NameResolver
 from learnkit.spaces import Space
-from learnkit.storage.pickler import find_public_home
+from learnkit.storage.allow_list import find_public_home
 
 _ADVICE = "Name a config with the dataset to use: --data CONFIG."
 

@@ -1,0 +1,55 @@
+"""How the stored attributes of learnkit's classes have changed. Model files and checkpoints both go through this.
+
+When you rename, add or remove such an attribute, add a line to ``MIGRATIONS``, such as
+``Renamed(2, "NumberColumn", "marks_gaps", "flags_gaps")``. It covers that class's subclasses too, users' among them.
+"""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from learnkit.classes import is_ours
+
+FORMAT = 2
+"""The format that is written. The first change after a release raises it."""
+
+
+class Renamed(NamedTuple):
+    format: int
+    """The first format that has the change."""
+    kind: str
+    old: str
+    new: str
+
+
+class Added(NamedTuple):
+    format: int
+    kind: str
+    name: str
+    value: Any
+    """What it is in an older model file. A resumed run keeps what its constructor has set."""
+
+
+class Removed(NamedTuple):
+    format: int
+    kind: str
+    name: str
+
+
+MIGRATIONS: list[Renamed | Added | Removed] = []
+"""The oldest first."""
+
+
+def migrate(kind: type, attributes: Mapping[Any, Any], format: int, adding: bool = True) -> dict[Any, Any]:
+    """The ``attributes`` that an instance of ``kind`` had in a file of this ``format``, as they are today."""
+    result = dict(attributes)
+    for change in MIGRATIONS:
+        if change.format <= format or not any(is_ours(base) and base.__name__ == change.kind for base in kind.__mro__):
+            continue
+        if isinstance(change, Renamed):
+            result = {change.new if name == change.old else name: value for name, value in result.items()}
+        elif isinstance(change, Removed):
+            result.pop(change.name, None)
+        elif adding:
+            result.setdefault(change.name, copy.deepcopy(change.value))
+    return result
