@@ -101,6 +101,9 @@ class Alternating(TrainingAlgorithm):
     def get_updates(self) -> dict[str, Update]:
         return {f"{name}_": update for name, update in self._updates.items()}
 
+    def get_costs(self) -> dict[str, Cost]:
+        return {f"{name}.": player.cost for name, player in self.players.items()}
+
     def get_named_params(self) -> dict[str, Tensor]:
         return dict(
             gather_parameters(self.model, {f"{name}.cost": player.cost for name, player in self.players.items()})

@@ -12,10 +12,11 @@ from torch import Tensor
 
 from learnkit.algorithms.division import agree_on_work
 from learnkit.algorithms.epoch import Cursor, EmptyBatches
+from learnkit.algorithms.objective import Objective
 from learnkit.algorithms.preparation import agree_on_batch_size, bind_to_data, list_callbacks, name_datasets
-from learnkit.algorithms.rewinding import capture_noise, rewinding_noise
 from learnkit.algorithms.update import Update
 from learnkit.arguments import Count, checked
+from learnkit.classes import is_ours
 from learnkit.costs import Cost, FixedVarDescr
 from learnkit.costs.base import require_cost
 from learnkit.datasets import Dataset, IterationMode
@@ -26,7 +27,9 @@ from learnkit.engine.settings import find_device
 from learnkit.errors import InputError, RunError
 from learnkit.models import Model
 from learnkit.models.base import require_model
+from learnkit.models.frozen import FrozenParts
 from learnkit.monitoring import Monitor
+from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
 from learnkit.monitoring.standard import as_prereqs
 from learnkit.spaces import CompositeSpace
 from learnkit.storage import Stateful
@@ -88,6 +91,7 @@ class TrainingAlgorithm(Stateful):
     monitoring_costs: Mapping[str, Cost] | None = None
     monitoring_every: Mapping[str, int] | None = None
     rng: np.random.RandomState | None = None
+    _frozen: FrozenParts
     _engine_choice: Engine | str | None = None
     _device: torch.device | None = None
     _before_batch: Callable[[Sequence[Tensor]], None] | None = None
@@ -136,7 +140,9 @@ class TrainingAlgorithm(Stateful):
         self.model, self.epoch = model, None
         if dataset is not None:
             bind_to_data(model, dataset, self.get_monitoring_datasets().values())
-        model.to(current_settings().choose_device()).train()
+        self._frozen = FrozenParts(model.to(current_settings().choose_device()))
+        model.train()
+        self._frozen.before_step()
         self._device = find_device(model)
         prepare_device(self._device)
         agree_on_work(model, dataset)
@@ -148,6 +154,7 @@ class TrainingAlgorithm(Stateful):
         self.monitor.engine = self.engine
         agree_on_batch_size(self, dataset)
         self.prepare(dataset)
+        self._frozen.watch(module for cost in self.get_costs().values() for module in cost.get_modules())
         for callback in self.update_callbacks:
             if hasattr(callback, "setup"):
                 callback.setup(model, dataset, self)
@@ -176,7 +183,7 @@ class TrainingAlgorithm(Stateful):
         self.monitor.setup(
             datasets,
             cost,
-            self.batch_size if inherited else size,
+            (self.get_fetch_size() if description.fixed_vars else self.batch_size) if inherited else size,
             self.batches_per_iter if inherited else batches,
             self.monitoring_costs,
             self.monitor_iteration_mode,
@@ -196,14 +203,16 @@ class TrainingAlgorithm(Stateful):
         if "engine" not in vars(self):
             raise InputError(f"Call {type(self).__name__}.setup(model, dataset) before train.")
         self.check_finite()
-        if not self.model.training:
-            self.model.train()
+        self._frozen.before_step()
         for update in self.get_updates().values():
             update.refresh()
         cursor, epoch = self._open_epoch(dataset)
         can_stop_within = self._can_stop_within_epoch()
-        is_unwatched = not (can_stop_within or self.update_callbacks or self._before_batch)
-        paused = False
+        is_unwatched = not (
+            can_stop_within or self.update_callbacks or self._before_batch or self._frozen.needs_every_batch
+        )
+        is_exposed, paused = self._runs_foreign_code(dataset), False
+        self.engine.exposure.note_pause()
         while epoch["position"] != cursor.length:
             if paused or (can_stop_within and current_processes().find_highest(not self.continue_epoch())):
                 return
@@ -212,7 +221,11 @@ class TrainingAlgorithm(Stateful):
                 break
             if self._before_batch is not None:
                 self._before_batch(batch)
+            if is_exposed:
+                self.engine.exposure.note_foreign_code()
+            self._frozen.before_step()
             self.step(*batch)
+            self._frozen.after_step()
             epoch["position"] += 1
             self.monitor.report_batch(examples or epoch["batch_size"] or 0)
             for callback in self.update_callbacks:
@@ -272,6 +285,21 @@ class TrainingAlgorithm(Stateful):
         """
         return {}
 
+    def get_objectives(self) -> list[Objective]:
+        """Its costs as functions of a flat batch, if it has them in that form.
+
+        :meta private:
+        """
+        return [update.objective for update in self.get_updates().values()]
+
+    def get_costs(self) -> dict[str, Cost]:
+        """The costs that it minimises, under the prefixes of their members' names.
+
+        :meta private:
+        """
+        costs = {name: value for name, value in vars(self).items() if isinstance(value, Cost)}
+        return {"" if name == "cost" else f"{name}.": cost for name, cost in costs.items()}
+
     def get_named_params(self) -> dict[str, Tensor]:
         """All that it trains: the parameters of the model, and those of its costs."""
         return dict(self.model.get_named_params())
@@ -308,6 +336,13 @@ class TrainingAlgorithm(Stateful):
         batches, size = cursor.pass_on(self._step_quickly, limit) if limit else (0, 0)
         epoch["position"] += batches
         self.monitor.report_batch(batches * size, batches)
+
+    def _runs_foreign_code(self, dataset: Dataset) -> bool:
+        """Between one step and the next, leaving extensions aside."""
+        loads = any(objective.prereqs for objective in self.get_objectives())
+        is_lookup = dataset is None or (is_ours(dataset) and dataset.is_lookup())
+        criteria = walk_criteria(self.termination_criterion) if self._can_stop_within_epoch() else ()
+        return loads or not is_lookup or not all(map(is_ours, [self, *self.update_callbacks, *criteria]))
 
     def _can_stop_within_epoch(self) -> bool:
         criteria = walk_criteria(self.termination_criterion)

@@ -11,7 +11,7 @@ from torch import Tensor
 from learnkit.algorithms.base import TrainingAlgorithm
 from learnkit.algorithms.division import Averaged, Division
 from learnkit.algorithms.line_search import BatchGradientDescent
-from learnkit.algorithms.objective import Objective, apply_updates
+from learnkit.algorithms.objective import Objective, apply_updates, copy_updates
 from learnkit.arguments import Count, NonNegative, Positive, checked
 from learnkit.costs import Cost
 from learnkit.costs.base import require_cost
@@ -19,6 +19,7 @@ from learnkit.datasets import Dataset
 from learnkit.engine import NoiseStream, current_processes, current_settings
 from learnkit.engine.noise import get_noise_position
 from learnkit.errors import InputError
+from learnkit.layers.trainable import constrain
 from learnkit.models import Model
 from learnkit.storage.state import preserving
 
@@ -88,13 +89,15 @@ class BGD(TrainingAlgorithm):
             objective.value,
             list(objective.parameters.values()),
             gradients=self._get_gradients,
-            param_constrainers=[self.model.enforce_constraints],
+            param_constrainers=[functools.partial(constrain, self.model)],
             lr_scalers=self._scales,
             engine=self.engine,
             **self.search_options,
         )
         if current_processes().size > 1:
-            self.optimizer.run_with(functools.partial(Averaged, Division(objective), self.engine))
+            self.optimizer.run_with(
+                functools.partial(Averaged, Division(objective, self.engine, "the search"), self.engine)
+            )
         if current_settings().mixed_precision:
             log.warning("BGD stays in float32, since its line searches compare values that bfloat16 cannot tell apart.")
         names = ("ave_step_size", "ave_grad_size", "ave_grad_mult")
@@ -120,7 +123,10 @@ class BGD(TrainingAlgorithm):
             for parameter, start in zip(self._objective.parameters.values(), self._start, strict=True):
                 parameter.detach().lerp_(start, 1 - float(self.scale_step))
             with torch.no_grad():
-                model.enforce_constraints()
+                constrain(model)
+
+    def get_objectives(self) -> list[Objective]:
+        return [self._objective]
 
     def get_named_params(self) -> dict[str, Tensor]:
         return dict(self._objective.parameters)
@@ -130,7 +136,7 @@ class BGD(TrainingAlgorithm):
 
     def _get_gradients(self, *batch: Tensor) -> dict[Tensor, Tensor]:
         _, gradients, updates = self._objective.gradients(*batch)
-        apply_updates(updates)
+        apply_updates(copy_updates(updates))
         return gradients
 
     def _refuse_unsuitable_cost(self) -> None:

@@ -51,7 +51,8 @@ class TrainAll(TrainingAlgorithm):
     """What a ``Train`` with no algorithm uses: an epoch is one call of ``model.train_all``."""
 
     def train(self, dataset: Dataset) -> None:
-        self.model.train().train_all(dataset)
+        self._frozen.before_step()
+        self.model.train_all(dataset)
 
     def continue_learning(self, model: Model) -> bool:
         return bool(model.continue_learning())

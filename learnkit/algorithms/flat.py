@@ -10,6 +10,7 @@ from learnkit.costs import Cost
 from learnkit.datasets import Dataset
 from learnkit.engine import Engine
 from learnkit.engine.settings import find_device
+from learnkit.engine.whole_batch import Tally
 from learnkit.errors import InputError
 from learnkit.models import Model
 from learnkit.precision import widen
@@ -33,6 +34,7 @@ class FlatObjective:
         self._dataset, self._batch_size = dataset, batch_size
         self._objective = Objective(cost or model.get_default_cost(), model, dataset, batch_size)
         self._parameters = list(self._objective.parameters.values())
+        self._tally = Tally()
         self._evaluate = Engine().function(self._on_batch, "the flat objective")
 
     def get_vector(self) -> np.ndarray:
@@ -49,17 +51,25 @@ class FlatObjective:
 
     def __call__(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
         self.set_vector(vector)
-        specs, total, examples = self._objective.flat_specs, torch.zeros(1 + len(vector), dtype=torch.float64), 0
-        for fetched in self._dataset.iterator("sequential", self._batch_size, data_specs=specs, return_tuple=True):
-            batch = to_device(fetched, find_device(self._objective.model))
-            self._objective.load(batch)
-            examples += (size := specs[0].count_examples(batch) or 1)
-            total.add_(self._evaluate(*batch).cpu(), alpha=size)
+        total, examples = self._add_up()
+        if self._tally.settle():
+            total, examples = self._add_up()
+            self._tally.settle()
         mean = as_array(total / examples)
         return float(mean[0]), mean[1:]
 
+    def _add_up(self) -> tuple[Tensor, int]:
+        specs, examples = self._objective.flat_specs, 0
+        total = torch.zeros(1 + sum(parameter.numel() for parameter in self._parameters), dtype=torch.float64)
+        for fetched in self._dataset.iterator("sequential", self._batch_size, data_specs=specs, return_tuple=True):
+            batch = to_device(fetched, find_device(self._objective.model))
+            self._objective.load(batch)
+            examples += (size := self._objective.count_examples(batch))
+            total.add_(self._evaluate(*batch).cpu(), alpha=size)
+        return total, examples
+
     def _on_batch(self, *batch: Tensor) -> Tensor:
-        with torch.enable_grad():
+        with torch.enable_grad(), self._tally.counting():
             value, gradients, _ = self._objective.gradients(*batch)
             value = self._objective.value(*batch) if value is None else value
         if value is None:

@@ -1,7 +1,6 @@
 """A cost bound to its model, as functions of a flat batch."""
 
 import contextlib
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,10 +11,12 @@ from learnkit.costs.base import differentiate_for
 from learnkit.datasets import Dataset
 from learnkit.datasets.base import take_sample
 from learnkit.datasets.conversion import SourceError
+from learnkit.engine import NoiseStream
 from learnkit.engine.devices import mixing_precision
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.models import Model
+from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
 from learnkit.monitoring.standard import as_prereqs
 from learnkit.spaces import DataSpecsMapping
 from learnkit.spaces.arrays import to_device
@@ -38,7 +39,7 @@ class Objective:
         self.flat_specs = self.mapping.flat_specs
         with blaming_model(model):
             self.sample = to_device(take_sample(dataset, self.flat_specs, batch_size), device)
-        self._take_scattered = functools.partial(take_sample, dataset, self.flat_specs, batch_size, scattered=True)
+        self._dataset, self._batch_size = dataset, batch_size
         self.description = cost.get_fixed_var_descr(model, self.mapping.nest(self.sample))
         move_tensors(self.description.fixed_vars, device)
         self.prereqs = as_prereqs(self.description.on_load_batch, specs)
@@ -47,7 +48,13 @@ class Objective:
 
     def draw_scattered_sample(self) -> Sequence[Tensor]:
         """A flat batch from all over the dataset; always the same one."""
-        return tuple(to_device(self._take_scattered(), find_device(self.model)))
+        with NoiseStream("trial").active(), rewinding_noise(self._dataset, capture_noise(self._dataset)):
+            sample = take_sample(self._dataset, self.flat_specs, self._batch_size, scattered=True)
+        return tuple(to_device(sample, find_device(self.model)))
+
+    def count_examples(self, batch: Sequence[Tensor]) -> int:
+        """A batch with no data counts as one."""
+        return self.flat_specs[0].count_examples(batch) or 1
 
     def load(self, batch: Sequence[Tensor]) -> None:
         """Run the cost's ``on_load_batch`` callbacks."""
@@ -56,6 +63,10 @@ class Objective:
 
     def value(self, *batch: Tensor) -> Tensor | None:
         return self.cost.expr(self.model, self.mapping.nest(batch), **self.description.fixed_vars)
+
+    def load_and_evaluate(self, *batch: Tensor) -> Tensor | None:
+        self.load(batch)
+        return self.value(*batch)
 
     def gradients(self, *batch: Tensor) -> tuple[Tensor | None, dict[Tensor, Tensor], dict[Tensor, Tensor]]:
         """The value if it came for free, the gradients of the parameters that are not frozen, and the updates."""
@@ -117,8 +128,11 @@ def gather_parameters(model: Model, costs: Mapping[str, Cost]) -> dict[str, nn.P
     return {name: parameter for parameter, name in names.items()}
 
 
-def apply_updates(updates: Mapping[Tensor, Any]) -> None:
-    """Set each tensor to its new value, all at once, since one's new value may be another's old."""
-    values = [value.detach().clone() if isinstance(value, Tensor) else value for value in updates.values()]
-    for tensor, value in zip(updates, values, strict=True):
+def copy_updates(updates: Mapping[Tensor, Any]) -> dict[Tensor, Any]:
+    """The new values as they are now, since one may be a parameter, or another's old value."""
+    return {tensor: new.detach().clone() if isinstance(new, Tensor) else new for tensor, new in updates.items()}
+
+
+def apply_updates(copied: Mapping[Tensor, Any]) -> None:
+    for tensor, value in copied.items():
         tensor.detach()[...] = value

@@ -28,6 +28,7 @@ class SGD(TrainingAlgorithm):
         batch_size: The number of examples in a batch; by default the model's, or the one it was last trained with.
         learning_rule: A step rule, or a list of them to chain.
         accumulate: Take one step for this many batches, equal to the step for one batch of them all.
+            A cost that is no mean over the examples is given that whole batch at once.
             Counters, callbacks and ``batches_per_iter`` see that one large batch.
 
     The other arguments are those of :class:`TrainingAlgorithm`.
@@ -58,7 +59,7 @@ class SGD(TrainingAlgorithm):
         if self.batch_size is None:
             raise NoBatchSizeError(self)
         self.cost = self.cost or self.model.get_default_cost()
-        objective = Objective(self.cost, self.model, dataset, self.batch_size)
+        objective = Objective(self.cost, self.model, dataset, self.get_fetch_size())
         self.data_specs, self.fixed_vars = objective.flat_specs, objective.description.fixed_vars
         piece_size = self.batch_size if self.accumulate > 1 else None
         self._update = Update(self, objective, objective.parameters, self.engine, "the training step", piece_size)
@@ -77,9 +78,10 @@ class SGD(TrainingAlgorithm):
         space, sources = self._update.objective.flat_specs
         if len(flat_batch) != len(sources):
             raise InputError(f"sgd_update takes one array for each of {sources}, but got {len(flat_batch)}.")
-        if not self.model.training:
-            self.model.train()
+        self.engine.exposure.note_pause()
+        self._frozen.before_step()
         self._update(admit(flat_batch, space, self._device))
+        self._frozen.after_step()
 
     def get_fetch_size(self) -> int | None:
         return self.batch_size and self.batch_size * self.accumulate

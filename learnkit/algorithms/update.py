@@ -1,5 +1,6 @@
 """One step of gradient descent, as one function for the engine."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -7,10 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from learnkit.algorithms.division import Divided, Division
-from learnkit.algorithms.objective import Objective, apply_updates
+from learnkit.algorithms.division import Division
+from learnkit.algorithms.objective import Objective, apply_updates, copy_updates
 from learnkit.engine import Engine, current_processes, current_settings
+from learnkit.engine.whole_batch import NeedsWholeBatch
 from learnkit.errors import InputError
+from learnkit.layers.trainable import constrain
 from learnkit.precision import widen
 from learnkit.rules import RateRule, StepRule
 from learnkit.rules.base import Steps
@@ -25,7 +28,7 @@ class Update:
     """Cost, gradients, rules and constraints for one flat batch.
 
     With ``piece_size``, the gradients are gathered over pieces of the batch of at most that size. Several processes
-    divide each piece, and add up their gradients once for the batch.
+    divide the batch, and add up their gradients once for it.
     ``owner`` holds the ``learning_rate`` and the ``learning_rule``.
     """
 
@@ -39,22 +42,29 @@ class Update:
         piece_size: int | None = None,
     ) -> None:
         rule: StepRule | None = owner.learning_rule
-        self.objective, self.parameters, self.piece_size = objective, parameters, piece_size
+        self.objective, self.parameters = objective, parameters
         self.chain = Chain(rule, parameters, owner.learning_rate, objective.model, owner)
         self._owner, self._rule = owner, rule
         self.observers: list[StepObserver] = []
         self._rate: Tensor | None = owner.learning_rate
         self._own = set(parameters.values()) if len(parameters) < len(objective.parameters) else None
         self._take_gradients = objective.mixed_gradients if current_settings().mixed_precision else objective.gradients
-        self._is_direct = piece_size is None and current_processes().size == 1
-        if self._is_direct:
+        division = None
+        if piece_size is not None or current_processes().size > 1:
+            division = Division(objective, engine, f"the gradients of {name}", piece_size)
+        self._is_direct = division is None or (not division.is_possible and current_processes().size == 1)
+        if division is None or self._is_direct:
             self.function = engine.function(self._step, name)
         else:
             self._sums = {parameter: torch.zeros_like(parameter) for parameter in parameters.values()}
             self._names = {parameter: name for name, parameter in parameters.items()}
+            self._size = current_processes().size
             self._moved: list[Tensor] = []
             self._total = widen(next(iter(self._sums)).new_zeros(()))
-            self._gather = Divided(Division(objective), engine, self._add_piece, f"the gradients of {name}")
+            self._division, self._tally = division, division.tally if division.is_in_pieces else None
+            # Apart, since a program that is right for a whole batch may be wrong for a part of one.
+            self._on_whole = self._latest = engine.function(self._add_whole, f"the gradients of {name}")
+            self._on_part = engine.function(self._add_part, f"a share of the gradients of {name}")
             self.function = engine.function(self._step_with_sums, name)
 
     def __call__(self, batch: Sequence[Tensor]) -> None:
@@ -62,18 +72,15 @@ class Update:
             self.objective.load(batch)
             self.function(*batch)
             return
-        space = self.objective.flat_specs[0]
-        examples = space.count_examples(batch) or 1
-        size = self.piece_size or examples
-        moved: dict[str, tuple[()]] = {}
-        for start in range(0, examples, size):
-            piece = space.take(batch, slice(start, start + size))
-            self.objective.load(piece)
-            moved |= self._gather(*piece)
-        votes = torch.tensor([float(name in moved) for name in self.parameters], device="cpu")
+        results, self._latest = self._division.run(self._on_part, batch), self._on_part
+        if results is None:
+            self._clear_sums()
+            self.objective.load(batch)
+            results, self._latest = [self._on_whole(*batch)], self._on_whole
+        votes = torch.tensor([float(any(name in moved for moved in results)) for name in self.parameters], device="cpu")
         current_processes().add_up([votes, self._total, *self._sums.values()])
         self._moved[:] = itertools.compress(self.parameters.values(), votes.tolist())
-        self.function(self._total.new_empty(examples, 0))
+        self.function(self._total.new_empty(self.objective.count_examples(batch), 0))
 
     def repeat(self, batches: Sequence[Sequence[Tensor]]) -> int:
         """Take steps on the first of the ``batches``, if compiled code can do that alone. Says how many."""
@@ -81,7 +88,7 @@ class Update:
 
     @property
     def ran_compiled(self) -> bool:
-        return self.function.ran_compiled and (self._is_direct or self._gather.ran_compiled)
+        return self.function.ran_compiled and (self._is_direct or self._latest.ran_compiled)
 
     def refresh(self) -> None:
         """Take on what may change between epochs, and refuse what may not."""
@@ -102,20 +109,35 @@ class Update:
         with torch.set_grad_enabled(True):
             value, gradients, updates = self._take_gradients(*batch)
             torch.set_grad_enabled(False)
-            self._descend(value, self._keep_own(gradients), self._count(batch) if self.observers else 1)
+            updates = updates and copy_updates(updates)
+            self._descend(
+                value, self._keep_own(gradients), self.objective.count_examples(batch) if self.observers else 1
+            )
             if updates:
                 apply_updates(updates)
 
-    def _add_piece(self, weight: float, *piece: Tensor) -> dict[str, tuple[()]]:
-        """The keys of the result name the parameters that have a gradient, since the rules must see no others."""
+    def _add_whole(self, *batch: Tensor) -> dict[str, tuple[()]]:
+        """Every process does this, and their sum keeps them alike even where a kernel does not repeat exactly."""
         with torch.enable_grad():
-            value, gradients, updates = self._take_gradients(*piece)
+            value, gradients, updates = self._take_gradients(*batch)
+        moved = self._add(value, gradients, self.objective.count_examples(batch) / self._size)
+        apply_updates(copy_updates(updates))
+        return moved
+
+    def _add_part(self, *part: Tensor) -> dict[str, tuple[()]]:
+        with torch.enable_grad(), self._tally.counting() if self._tally else contextlib.nullcontext():
+            value, gradients, updates = self._take_gradients(*part)
+        if updates:
+            raise NeedsWholeBatch("keeps state from batch to batch")
+        return self._add(value, gradients, self.objective.count_examples(part))
+
+    def _add(self, value: Tensor | None, gradients: Steps, weight: float) -> dict[str, tuple[()]]:
+        """The keys of the result name the parameters that have a gradient, since the rules must see no others."""
+        gradients = self._keep_own(gradients)
         with torch.no_grad():
-            examples, gradients = weight * self._count(piece), self._keep_own(gradients)
             for parameter, gradient in gradients.items():
-                self._sums[parameter].add_(gradient, alpha=examples)
-            self._total.add_(torch.nan if value is None else value.reshape(()) * examples)
-            apply_updates(updates)
+                self._sums[parameter].add_(gradient, alpha=weight)
+            self._total.add_(torch.nan if value is None else value.reshape(()) * weight)
         return {self._names[parameter]: () for parameter in gradients}
 
     def _step_with_sums(self, rows: Tensor) -> None:
@@ -123,8 +145,11 @@ class Update:
         with torch.no_grad():
             gradients: Steps = {parameter: self._sums[parameter] / len(rows) for parameter in self._moved}
             self._descend(self._total / len(rows), gradients, len(rows))
-            for total in (self._total, *self._sums.values()):
-                total.zero_()
+            self._clear_sums()
+
+    def _clear_sums(self) -> None:
+        for total in (self._total, *self._sums.values()):
+            total.zero_()
 
     def _keep_own(self, gradients: Steps) -> Steps:
         if self._own is None:
@@ -137,7 +162,4 @@ class Update:
             for observer in self.observers:
                 observer(value, gradients, steps, examples)
             foreach_sub_(list(steps), list(steps.values()))
-        self.objective.model.enforce_constraints()
-
-    def _count(self, batch: Sequence[Tensor]) -> int:
-        return self.objective.flat_specs[0].count_examples(batch) or 1
+        constrain(self.objective.model)

@@ -22,6 +22,7 @@ class GradientClipping(CostWrapper):
     neither count nor change.
     """
 
+    is_mean = False
     _clipped: list[Tensor]
 
     @checked

@@ -7,9 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from learnkit.classes import is_ours
+from learnkit.engine import Hyperparameter
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, NullSpace
 from learnkit.storage import Stateful
+from learnkit.storage.attributes import list_unstored
 
 
 @dataclasses.dataclass
@@ -42,6 +45,12 @@ class Cost(Stateful):
     """Whether :class:`DefaultDataSpecsMixin` asks for targets too."""
     term_name: str | None = None
     """What a :class:`SumOfCosts` adds to the name of this term's channel."""
+    is_mean: bool | None = None
+    """Whether its value and gradients on a batch are the means of those on the examples, with the model it is used on.
+
+    Only such a cost can be computed in parts, for ``accumulate`` or several processes. If this is ``None``, each batch
+    is checked, which takes two more forward passes.
+    """
 
     def setup(self, model: Any, dataset: Any = None) -> None:
         """Called once before training, when the model has its parameters. ``dataset`` is the training set."""
@@ -84,6 +93,23 @@ class Cost(Stateful):
         """Whether two calls on the same batch can give different values."""
         return any(cost.is_stochastic() for cost in self.get_inner_costs())
 
+    def declares_mean(self) -> bool:
+        """A class speaks for itself, and not for a subclass that computes something else.
+
+        :meta private:
+        """
+        for namespace in map(vars, (self, *type(self).__mro__)):
+            if "is_mean" in namespace or namespace.keys() & {"expr", "cost_per_example", "get_gradients"}:
+                return bool(namespace.get("is_mean"))
+        return False
+
+    def can_share(self) -> bool:
+        """Whether it runs only learnkit's code around a forward pass, so that others may have that pass too.
+
+        :meta private:
+        """
+        return is_ours(self) and all(cost.can_share() for cost in self.get_inner_costs())
+
     def get_inner_costs(self) -> list["Cost"]:
         return [member for _, member in _members(self) if isinstance(member, Cost)]
 
@@ -94,6 +120,22 @@ class Cost(Stateful):
         """
         own = [member for _, member in _members(self) if isinstance(member, nn.Module)]
         return [*own, *(module for cost in self.get_inner_costs() for module in cost.get_modules())]
+
+    def get_members(self) -> dict[str, nn.Module | Tensor]:
+        """The modules, parameters and other tensors among the attributes of this cost and those within it.
+
+        :meta private:
+        """
+        found: dict[str, nn.Module | Tensor] = {}
+        machinery = list_unstored(type(self))
+        for name, member in _members(self, Tensor):
+            if isinstance(member, Cost):
+                found |= {f"{name}.{key}": inner for key, inner in member.get_members().items()}
+            elif name.partition(".")[0] not in machinery and not isinstance(
+                getattr(type(self), name, None), Hyperparameter
+            ):
+                found[name] = member
+        return found
 
     def get_named_params(self) -> dict[str, nn.Parameter]:
         """The parameters among this cost's attributes, and those of the costs within it."""
@@ -175,15 +217,14 @@ def _find_fault(value: Any) -> str:
     return "'s value depends on no parameter that is being trained. Look for detach, no_grad or frozen parameters."
 
 
-def _members(cost: Cost) -> Iterator[tuple[str, Any]]:
+def _members(cost: Cost, tensors: type[Tensor] = nn.Parameter) -> Iterator[tuple[str, Any]]:
+    kinds = (Cost, nn.Module, tensors)
     for name, value in vars(cost).items():
-        if isinstance(value, Cost | nn.Parameter | nn.Module):
+        if isinstance(value, kinds):
             yield name, value
         elif isinstance(value, list | tuple | dict):
             items: Iterable[tuple[Any, Any]] = value.items() if isinstance(value, dict) else enumerate(value)
-            yield from (
-                (f"{name}.{key}", item) for key, item in items if isinstance(item, Cost | nn.Parameter | nn.Module)
-            )
+            yield from ((f"{name}.{key}", item) for key, item in items if isinstance(item, kinds))
     if isinstance(cost, nn.Module):
         yield from [*cost.named_parameters(recurse=False), *cost.named_children()]
 

@@ -11,9 +11,9 @@ from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr
 from learnkit.costs.dropout import Dropout
 from learnkit.datasets.base import take_sample
 from learnkit.datasets.conversion import SourceError
-from learnkit.engine import NoiseStream, batch_mean
+from learnkit.engine import NoiseStream
 from learnkit.engine.settings import find_device
-from learnkit.engine.whole_batch import batch_sum
+from learnkit.engine.whole_batch import count_per_example
 from learnkit.errors import InputError
 from learnkit.logits import binary_cross_entropy, check_binary_targets, check_class_targets, log_probabilities
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, VectorSpace
@@ -104,7 +104,7 @@ class OutputCost(Cost):
         losses = self.loss(space.get_rows(outputs), rows)
         if self.class_weights is not None:
             losses = self.weigh_classes(losses, rows, self.class_weights.to(losses))
-        losses = space.pool_rows(losses, outputs, targets, add_up=batch_sum)
+        losses = space.pool_rows(losses, outputs, targets, average=count_per_example)
         for factors in data[2:]:
             losses = losses * factors
         costs: Tensor = losses.sum(1)
@@ -114,8 +114,7 @@ class OutputCost(Cost):
         costs = self.cost_per_example(model, data)
         if self.mask_source is None:
             return costs.mean()
-        present = batch_mean((data[-1] != 0).any(1).to(torch.get_default_dtype()))
-        return costs.mean() / present.masked_fill(present == 0, 1)
+        return costs.mean() / count_per_example((data[-1] != 0).any(1))
 
 
 class SquaredError(OutputCost):

@@ -99,6 +99,8 @@ class SymmetricMSRE(UnsupervisedCost):
 class NormalizedSymmetricMSRE(SymmetricMSRE):
     """:class:`SymmetricMSRE` as a share of what reconstructing the batch as zeros would cost."""
 
+    is_mean = False
+
     def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
         return super().cost_per_example(model, data) / _half_squares(*model.flatten_inputs(data)).mean()
 

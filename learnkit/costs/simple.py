@@ -31,6 +31,9 @@ class MethodCost(Cost):
         value: Tensor = getattr(model, self.method)(data, **kwargs)
         return value
 
+    def can_share(self) -> bool:
+        return super().can_share() and self.method == "cost_from_X"
+
     def _look_up(self, model: Any, name: str, argument: str) -> Any:
         if not hasattr(model, name):
             raise InputError(f"{type(model).__name__} has no {name!r}. {suggest(name, dir(model))}", self, argument)
@@ -44,6 +47,7 @@ class CallbackCost(Cost):
     the parameters, so that it has a gradient.
     """
 
+    is_mean = False
     _mapping: DataSpecsMapping
     _callbacks: tuple[Any, ...]
 
@@ -55,6 +59,9 @@ class CallbackCost(Cost):
 
     def get_data_specs(self, model: Any) -> DataSpecs:
         return self.data_specs
+
+    def can_share(self) -> bool:
+        return False
 
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
         batches = self._mapping.flatten(data, return_tuple=True)

@@ -1,22 +1,28 @@
 """A weighted sum of costs."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
 from typing import Any
 
 from torch import Tensor
 
+from learnkit.classes import is_ours
 from learnkit.costs.base import Cost, FixedVarDescr, Gradients, differentiate, require_cost
-from learnkit.engine.sharing import reader
+from learnkit.engine.sharing import has_foreign_readers, is_sharing, read, reader
 from learnkit.errors import InputError
+from learnkit.nests import map_tensors
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
+
+_NO_CHANNELS = Cost.get_monitoring_channels
+_Term = tuple[Cost, Batch, dict[str, Any]]
 
 
 class SumOfCosts(Cost):
     """The sum of ``costs``, each a cost or a pair ``[coefficient, cost]``.
 
-    Data that several terms ask for is fetched once, and they share one forward pass. Each term's value,
-    before its coefficient, is the channel ``term_<i>``.
+    Data that several terms ask for is fetched once, and learnkit's own terms share one forward pass. Each
+    term's value, before its coefficient, is the channel ``term_<i>``.
     """
 
     _mapping: tuple[int, DataSpecsMapping] | None = None
@@ -56,11 +62,8 @@ class SumOfCosts(Cost):
 
     def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
         """A term that needs no data counts in full for every example."""
-        values = []
-        with reader():
-            for cost, part, own in self._split(model, data, kwargs):
-                with reader():
-                    values.append((cost.expr if part is None else cost.cost_per_example)(model, part, **own))
+        terms = list(self._split(model, data, kwargs))
+        values = _ask([cost.expr if part is None else cost.cost_per_example for cost, part, _ in terms], model, terms)
         total = _weighted_sum(self.coeffs, values)
         return super().cost_per_example(model, data) if total is None else total
 
@@ -83,7 +86,7 @@ class SumOfCosts(Cost):
         values = [total.value] if plain else []
         for index, (cost, part, own) in enumerate(terms):
             if index not in plain:
-                gradients, own_updates = cost.get_gradients(model, part, **own)
+                gradients, own_updates = cost.get_gradients(model, _lend(cost, part), **own)
                 for parameter, gradient in gradients.items():
                     weighted = self.coeffs[index] * gradient
                     total[parameter] = total[parameter] + weighted if parameter in total else weighted
@@ -98,9 +101,11 @@ class SumOfCosts(Cost):
         terms = list(self._split(model, data, kwargs))
         channels: dict[str, Any] = {}
         with reader():
-            for cost, part, own in terms:
-                with reader():
-                    channels |= cost.get_monitoring_channels(model, part, **own)
+            asked = [
+                term for term in terms if getattr(term[0].get_monitoring_channels, "__func__", None) is not _NO_CHANNELS
+            ]
+            for found in _ask([cost.get_monitoring_channels for cost, _, _ in asked], model, asked):
+                channels |= found
             for index, value in enumerate(self._evaluate(model, terms)):
                 if value is not None:
                     channels["_".join(filter(None, ["term", str(index), self.costs[index].term_name]))] = value
@@ -129,26 +134,39 @@ class SumOfCosts(Cost):
         merged.on_load_batch = [load] if callbacks else []
         return merged
 
+    def can_share(self) -> bool:
+        return is_ours(self)  # It keeps its other terms apart.
+
     def _nest(self, model: Any, data: Batch) -> Any:
         if self._mapping is not None and self._mapping[0] == id(model):
             return self._mapping[1].nest(data)
         return self.get_composite_specs_and_mapping(model)[1].nest(data)
 
-    def _split(self, model: Any, data: Batch, kwargs: dict[str, Any]) -> Iterator[tuple[Cost, Batch, dict[str, Any]]]:
+    def _split(self, model: Any, data: Batch, kwargs: dict[str, Any]) -> Iterator[_Term]:
         """Each term with its data and keywords: its own fixed variables, and any that no term owns."""
         for index, (cost, part) in enumerate(zip(self.costs, self._nest(model, data), strict=True)):
             owners = {key: (self._owners or {}).get(key, (index, key)) for key in kwargs}
             yield cost, part, {name: kwargs[key] for key, (owner, name) in owners.items() if owner == index}
 
-    def _evaluate(self, model: Any, terms: Sequence[tuple[Cost, Batch, dict[str, Any]]]) -> list[Tensor | None]:
-        if sum(part is not None for _, part, _ in terms) < 2:
-            return [cost.expr(model, part, **own) for cost, part, own in terms]
-        values = []
-        with reader():
-            for cost, part, own in terms:
-                with reader():
-                    values.append(cost.expr(model, part, **own))
-        return values
+    def _evaluate(self, model: Any, terms: Sequence[_Term]) -> list[Tensor | None]:
+        return _ask([cost.expr for cost, _, _ in terms], model, terms)
+
+
+def _ask(methods: Sequence[Callable[..., Any]], model: Any, terms: Sequence[_Term]) -> list[Any]:
+    """What each term's method gives. None can change what another gets."""
+    pairs = zip(methods, terms, strict=True)
+    if not is_sharing() and sum(part is not None for _, part, _ in terms) < 2:
+        return [method(model, _lend(cost, part), **own) for method, (cost, part, own) in pairs]
+    shares = not has_foreign_readers(model)
+    with reader():
+        return [
+            read(functools.partial(method, model, **own), part, shares and cost.can_share())
+            for method, (cost, part, own) in pairs
+        ]
+
+
+def _lend(cost: Cost, data: Batch) -> Batch:
+    return data if data is None or cost.can_share() else map_tensors(Tensor.clone, data)
 
 
 def _weighted_sum(coeffs: Sequence[Any], values: Sequence[Any]) -> Tensor | None:

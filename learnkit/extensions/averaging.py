@@ -1,6 +1,9 @@
 """Average the parameters over the course of training."""
 
-from collections.abc import Sequence
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,21 +11,32 @@ import torch
 from torch import Tensor
 
 from learnkit.algorithms import TrainingAlgorithm
+from learnkit.algorithms.epoch import admit
 from learnkit.arguments import Count, Natural, checked
 from learnkit.datasets import Dataset
+from learnkit.datasets.iteration import is_stochastic
 from learnkit.engine.processes import leader_only
+from learnkit.engine.settings import find_device
 from learnkit.extensions.base import TrainExtension, is_between_epochs
+from learnkit.layers import BatchNormalization
 from learnkit.models import Model
+from learnkit.models.frozen import list_learning_buffers
+from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
+from learnkit.spaces import DataSpecsMapping
 from learnkit.storage.atomic import prepare_to_write
-from learnkit.storage.pickler import save_model
-from learnkit.torch_private import foreach_lerp_
+from learnkit.storage.sparse import is_sparse
+from learnkit.storage.state import preserving
+from learnkit.torch_private import BatchNorm, foreach_lerp_
+
+_BATCHES_MEASURED = 100
 
 
 class PolyakAveraging(TrainExtension):
     """Keeps in ``means`` the mean of the parameters after each batch, once ``start`` epochs are done.
 
     Every ``save_freq`` epochs it saves the model with those means to ``save_path``, by default
-    ``averaged.pkl`` in the run folder. Training is not affected.
+    ``averaged.pkl`` in the run folder. Running statistics, such as batch normalisation's, are measured anew for
+    those weights, on up to 100 training batches. Training is not affected.
     """
 
     @checked
@@ -36,7 +50,7 @@ class PolyakAveraging(TrainExtension):
 
     @leader_only
     def before_training(self) -> None:
-        if path := self._get_path():
+        if path := self.get_path():
             prepare_to_write(path, self, "save_path")
 
     def after_batch(self, batch: Sequence[Any]) -> None:
@@ -50,14 +64,59 @@ class PolyakAveraging(TrainExtension):
         if not is_between_epochs(algorithm):
             return
         self.epochs += 1
-        if (path := self._get_path()) and self.epochs > self.start and self.epochs % self.save_freq == 0:
-            trained = model.get_param_values()
-            try:
+        if (path := self.get_path()) and self.epochs > self.start and self.epochs % self.save_freq == 0:
+            with preserving(model, [model.monitor]):
                 model.set_param_values(list(self.means.values()))
+                _measure_statistics(model, dataset, algorithm)
                 with model.monitor.replacing_last_record():
-                    leader_only(save_model)(path, model)
-            finally:
-                model.set_param_values(trained)
+                    self.main_loop.write_model(path)
 
-    def _get_path(self) -> str | Path | None:
+    def get_path(self) -> str | Path | None:
+        """Where the averaged model is saved."""
         return self.save_path or (self.main_loop.run_dir and self.main_loop.run_dir / "averaged.pkl")
+
+
+def _measure_statistics(model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
+    """Pass training batches through the model, so that whatever follows them in a buffer fits its present weights."""
+    modules = [module for module in list_learning_buffers(model) if module.training]
+    if not modules or dataset is None:
+        return
+    buffers = [buffer for module in modules for buffer in module.buffers(recurse=False) if not is_sparse(buffer)]
+    before = [buffer.clone() for buffer in buffers]
+    normalisations: list[Any] = [each for each in modules if isinstance(each, BatchNorm | BatchNormalization)]
+    # A plain mean needs one epoch at most. An average with a momentum of its own has to forget the old weights.
+    epochs = 1 if len(normalisations) == len(modules) else _BATCHES_MEASURED
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(rewinding_noise(dataset, capture_noise(dataset)))
+        for cost in algorithm.get_costs().values():
+            stack.enter_context(preserving(cost, [*model.modules(), *model.parameters(), *buffers, dataset]))
+        for module in normalisations:
+            stack.callback(setattr, module, "momentum", module.momentum)
+        rounds = itertools.chain.from_iterable(_list_passes(model, dataset, algorithm, seed) for seed in range(epochs))
+        for number, passes in enumerate(itertools.islice(rounds, _BATCHES_MEASURED), start=1):
+            for module in normalisations:
+                module.momentum = 1 / number
+            for run_pass in passes:
+                run_pass()
+            now = [buffer for module in modules for buffer in module.buffers(recurse=False) if not is_sparse(buffer)]
+            if number == 1 and not normalisations and all(map(torch.equal, now, before)):  # They are constants.
+                return
+
+
+def _list_passes(
+    model: Model, dataset: Dataset, algorithm: TrainingAlgorithm, seed: int
+) -> Iterator[tuple[Callable[[], object], ...]]:
+    """For each batch of an epoch, a forward pass of each cost; of the model alone, if the algorithm has none."""
+    mode, device = algorithm.train_iteration_mode, find_device(model)
+
+    def bind(function: Callable[..., object], specs: Any) -> Iterator[Callable[[], object]]:
+        sizes = {"batch_size": algorithm.batch_size, "num_batches": algorithm.batches_per_iter}
+        rng = seed if is_stochastic(mode) else None
+        for batch in dataset.iterator(mode=mode, **sizes, rng=rng, data_specs=specs, return_tuple=True):
+            yield functools.partial(function, *admit(batch, specs[0], device))
+
+    streams = [bind(objective.load_and_evaluate, objective.flat_specs) for objective in algorithm.get_objectives()]
+    if not streams:
+        inputs = DataSpecsMapping((model.get_input_space(), model.get_input_source()))
+        streams = [bind(lambda *batch: model(inputs.nest(batch)), inputs.flat_specs)]
+    return zip(*streams, strict=False)

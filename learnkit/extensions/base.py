@@ -30,6 +30,9 @@ class MainLoop(Protocol):
     @property
     def run_dir(self) -> Path | None: ...
 
+    def write_model(self, path: str | Path) -> None:
+        """:meta private:"""
+
 
 class _Condition(NamedTuple):
     hook: str

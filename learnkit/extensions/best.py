@@ -6,6 +6,9 @@ import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from torch import Tensor, nn
+
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.arguments import Count, Natural, NonNegative, checked
 from learnkit.channel_names import should_rise
@@ -13,10 +16,13 @@ from learnkit.datasets import Dataset
 from learnkit.engine.processes import leader_only
 from learnkit.extensions.base import TrainExtension
 from learnkit.models import Model
+from learnkit.nests import map_tensors
 from learnkit.storage.atomic import prepare_to_write
+from learnkit.storage.attributes import get_attributes
 from learnkit.storage.pickler import save_model
 from learnkit.storage.run_files import BEST_MODEL
 from learnkit.termination import TerminationCriterion
+from learnkit.torch_private import own_buffers, transient_buffers
 from learnkit.wording import count
 
 log = logging.getLogger(__name__)
@@ -62,6 +68,10 @@ class MonitorBasedSaveBest(TrainExtension):
             return None
         model = copy.deepcopy(self._model)
         model.load_state_dict(self.best_state["model"])
+        modules = dict(model.named_modules())
+        for path, attributes in self.best_state.get("attributes", {}).items():
+            for name, value in copy.deepcopy(attributes).items():
+                setattr(modules[path], name, value)
         model.monitor.load_state_dict(self.best_state["monitor"])
         return model
 
@@ -104,9 +114,23 @@ class MonitorBasedSaveBest(TrainExtension):
 
     def _keep(self, model: Model) -> None:
         if path := self.get_path():
-            leader_only(save_model)(path, model)
+            if "main_loop" in vars(self):
+                self.main_loop.write_model(path)
+            else:
+                leader_only(save_model)(path, model)
         if self.store_best_model or not path:
-            self.best_state = copy.deepcopy({"model": dict(model.state_dict()), "monitor": model.monitor.state_dict()})
+            attributes = {path: _get_numbers(module) for path, module in model.named_modules()}
+            state = {"model": dict(model.state_dict()), "monitor": model.monitor.state_dict(), "attributes": attributes}
+            self.best_state = copy.deepcopy(state)
+
+
+def _get_numbers(module: nn.Module) -> dict[str, Any]:
+    """What a ``state_dict`` leaves out but training may change, such as a temperature on a schedule."""
+    members = get_attributes(module) | {name: own_buffers(module)[name] for name in transient_buffers(module)}
+    numbers = {
+        name: each for name, each in members.items() if isinstance(each, int | float | str | np.ndarray | Tensor)
+    }
+    return map_tensors(Tensor.detach, numbers)  # type: ignore[no-any-return]
 
 
 class EarlyStopping(MonitorBasedSaveBest, TerminationCriterion):

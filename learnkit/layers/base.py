@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from learnkit.engine.sharing import is_sharing, shared_call
+from learnkit.engine.sharing import has_foreign_readers, is_sharing, read, shared_call
 from learnkit.errors import InputError
 from learnkit.layers.statistics import prefixed
 from learnkit.layers.trainable import Trainable
@@ -116,6 +116,16 @@ def run_layer(layer: Any, batch: Batch) -> Batch:
     # Where calling it would only lead to fprop. The way there takes a twentieth of a small model's step.
     is_usual = getattr(layer.forward, "__func__", None) is Trainable.forward
     return layer.fprop(batch) if is_usual and is_call_plain(layer) else layer(batch)
+
+
+def ask_for_channels(layer: Layer, state_below: Batch, state: Batch, targets: Batch = None) -> dict[str, Any]:
+    """The layer's channels, behind its name. Foreign code gets copies, since other layers need these too."""
+
+    def ask(given: tuple[Batch, ...]) -> dict[str, Any]:
+        return layer.get_layer_monitoring_channels(state_below=given[0], state=given[1], targets=given[2])
+
+    given = state_below, state, targets
+    return with_prefix(layer, read(ask, given, shares=False) if has_foreign_readers(layer) else ask(given))
 
 
 def as_layer(item: object, owner: Trainable, argument: str, label: str | None = None) -> Layer:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from learnkit.errors import InputError
-from learnkit.layers.base import Layer, adopt_layers, as_layer, run_layer, with_prefix
+from learnkit.layers.base import Layer, adopt_layers, as_layer, ask_for_channels, run_layer
 from learnkit.layers.steps import suit_to
 from learnkit.layers.vectors import as_vectors, count_inputs
 from learnkit.spaces import Batch, CompositeSpace, IndexSpace, Space, VectorSpace
@@ -93,8 +93,7 @@ class CompositeLayer(Layer):
         channels: dict[str, Any] = {}
         for index, layer in enumerate(self.layers):
             own_targets = None if targets is None else targets[index]
-            own = layer.get_layer_monitoring_channels(inputs[index], state[index], own_targets)
-            channels |= with_prefix(layer, own)
+            channels |= ask_for_channels(layer, inputs[index], state[index], own_targets)
         return channels
 
     def _route(self, batch: Batch) -> list[Batch]:

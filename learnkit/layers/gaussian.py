@@ -53,7 +53,7 @@ class LinearGaussian(Linear):
 
     def enforce_constraints(self) -> None:
         super().enforce_constraints()
-        if self.min_beta is not None or self.max_beta is not None:
+        if (self.min_beta is not None or self.max_beta is not None) and self.beta.requires_grad:
             self.beta.detach().clamp_(self.min_beta, self.max_beta)
 
     def get_lr_scalers(self) -> dict[Tensor, float]:

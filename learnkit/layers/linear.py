@@ -112,7 +112,7 @@ class Linear(Dense):
         return errors.abs() if self.use_abs_loss else errors.square()
 
     def enforce_constraints(self) -> None:
-        if (mask := own_buffers(self)["mask"]) is not None:
+        if (mask := own_buffers(self)["mask"]) is not None and self.W.requires_grad:
             self.W.detach().mul_(mask)
         super().enforce_constraints()
 

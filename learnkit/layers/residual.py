@@ -8,7 +8,7 @@ from torch import nn
 
 from learnkit.engine.sharing import reader
 from learnkit.errors import InputError
-from learnkit.layers.base import Layer, adopt_layers, first_preference, run_layer, with_prefix
+from learnkit.layers.base import Layer, adopt_layers, ask_for_channels, first_preference, run_layer
 from learnkit.layers.containers import bind_in_turn
 from learnkit.layers.conv import ConvElemwise
 from learnkit.layers.images import ceil_divide
@@ -70,7 +70,7 @@ class Residual(Layer):
         channels: dict[str, Any] = {}
         with reader():
             for layer, batch in inputs:
-                channels |= with_prefix(layer, layer.get_layer_monitoring_channels(batch, run_layer(layer, batch)))
+                channels |= ask_for_channels(layer, batch, run_layer(layer, batch))
         return channels
 
 

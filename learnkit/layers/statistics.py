@@ -46,8 +46,8 @@ def activity_channels(state: Tensor, pattern: str = "{x}_x_{u}_u", axes: tuple[i
 
 
 def limit_norms(weights: Tensor, axes: int | tuple[int, ...], lowest: float | None, highest: float | None) -> None:
-    """Rescale ``weights`` in place, so that their norms over ``axes`` lie between the limits."""
-    if lowest is not None or highest is not None:
+    """Rescale ``weights`` in place, so that their norms over ``axes`` lie between the limits, unless frozen."""
+    if (lowest is not None or highest is not None) and weights.requires_grad:
         weights = weights.detach()
         norms = weights.square().sum(axes, keepdim=True).sqrt()
         limited = norms if lowest is None else norms.clamp(min=lowest)

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from learnkit.engine.sharing import list_modules
-from learnkit.engine.whole_batch import batch_sum
+from learnkit.engine.whole_batch import count_per_example
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer, as_layer, run_layer
 from learnkit.layers.vectors import as_vectors
@@ -15,7 +15,7 @@ from learnkit.monitoring import Reduced
 from learnkit.monitoring.reducers import Sum
 from learnkit.precision import widen
 from learnkit.spaces import Batch, Space
-from learnkit.spaces.sequence import SequenceDataSpace, SequenceSpace, find_real_steps, require_aligned
+from learnkit.spaces.sequence import SequenceDataSpace, SequenceSpace, common_mask, find_real_steps, require_aligned
 from learnkit.spaces.simple import ArraySpace
 from learnkit.torch_private import BatchNorm
 
@@ -79,11 +79,12 @@ class EachStep(Layer):
     def cost(self, Y: Batch, Y_hat: Batch) -> Tensor:
         if self._is_mean_cost():
             return super().cost(Y, Y_hat)
-        return self.layer.cost(*self._pair_steps(Y, Y_hat, find_real_steps(Y, Y_hat)))
+        value, steps = self.layer.cost(*self._pair_steps(Y, Y_hat, find_real_steps(Y, Y_hat))), common_mask(Y, Y_hat)
+        return value * (steps.sum() / steps.shape[1] / count_per_example(steps.sum(0)))  # 1, if this is a whole batch.
 
     def cost_per_example(self, Y: Batch, Y_hat: Batch) -> Tensor:
         costs = self.layer.cost_per_example(*self._pair_steps(Y, Y_hat))
-        return self.output_space.pool_rows(costs, Y, Y_hat, add_up=batch_sum)
+        return self.output_space.pool_rows(costs, Y, Y_hat, average=count_per_example)
 
     def cost_per_unit(self, Y: Batch, Y_hat: Batch) -> Tensor:
         message = f"{self.describe()} is given sequences, so it has no cost for each unit."

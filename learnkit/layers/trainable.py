@@ -101,9 +101,9 @@ class Trainable(nn.Module):
         return {parameter: scale for part in self.get_parts() for parameter, scale in part.get_lr_scalers().items()}
 
     def enforce_constraints(self) -> None:
-        """Bring the parameters within their limits, in place. It runs after every step."""
+        """Bring the parameters within their limits, in place. It runs after every step, unless all are frozen."""
         for part in self.get_parts():
-            part.enforce_constraints()
+            constrain(part)
 
     def get_parameter_channels(self) -> dict[str, Any]:
         """The channels that need no data, such as norms of weights. They are computed once per record."""
@@ -130,6 +130,24 @@ class Trainable(nn.Module):
                 self,
             )
         return space
+
+
+def constrain(part: Trainable) -> None:
+    """Enforce its constraints, unless it is frozen."""
+    if _is_learning(part) is not False:
+        part.enforce_constraints()
+
+
+def _is_learning(module: nn.Module) -> bool | None:
+    """Whether any of its parameters is not frozen; ``None`` if it has none. It looks no further than it must."""
+    found = None
+    for parameter in own_parameters(module).values():
+        if parameter is not None and (found := parameter.requires_grad):
+            return True
+    for child in own_modules(module).values():
+        if child is not None and (inner := _is_learning(child)) is not None and (found := inner):
+            return True
+    return found
 
 
 def _find_parts(module: nn.Module) -> list[Trainable]:

@@ -13,7 +13,7 @@ from learnkit.engine import Seed, make_rng
 from learnkit.engine.sharing import reader
 from learnkit.errors import InputError, suggest
 from learnkit.layers import Initializer, Layer, Softmax
-from learnkit.layers.base import adopt_layers, first_preference, run_layer, with_prefix
+from learnkit.layers.base import adopt_layers, ask_for_channels, first_preference, run_layer
 from learnkit.layers.containers import bind_in_turn
 from learnkit.layers.initializers import InitializerName
 from learnkit.models.base import Model
@@ -165,8 +165,7 @@ class MLP(Layer, Model):
             for layer in self.layers:
                 state = run_layer(layer, state_below)
                 own_targets = targets if layer is self.layers[-1] else None
-                own = layer.get_layer_monitoring_channels(state_below=state_below, state=state, targets=own_targets)
-                channels |= with_prefix(layer, own)
+                channels |= ask_for_channels(layer, state_below, state, own_targets)
                 state_below = state
         return channels
 

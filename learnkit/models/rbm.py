@@ -256,7 +256,7 @@ class GaussianBinaryRBM(RBM):
         return ((h * (1 - h)) @ self.W.square().T / variance - 1) / variance
 
     def enforce_constraints(self) -> None:
-        if self.learn_sigma:
+        if self.learn_sigma and self.sigma_driver.requires_grad:
             scale = self.sigma_lr_scale
             self.sigma_driver.detach().clamp_(self.min_sigma / scale, self.max_sigma / scale)
 

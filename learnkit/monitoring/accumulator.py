@@ -10,9 +10,11 @@ from torch import Tensor
 
 from learnkit.engine import Engine, Seed, current_processes
 from learnkit.engine.devices import send
-from learnkit.engine.sharing import reader
+from learnkit.engine.sharing import read, reader
+from learnkit.engine.whole_batch import Tally
 from learnkit.errors import InputError
 from learnkit.monitoring.reducers import Max, Mean, Min, Reduced, Reducer, find_reducer
+from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
 from learnkit.precision import place, widen
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
 from learnkit.spaces.arrays import to_device
@@ -39,6 +41,8 @@ class Group:
     prefix: str = ""
     every: int = 1
     needs_grad: bool = False
+    shares: bool = False
+    """Whether it may have the same forward pass as other groups."""
     reducers: dict[str, Reducer] = dataclasses.field(default_factory=dict)
 
     def discover(self, sample: Batch) -> None:
@@ -83,7 +87,16 @@ class Accumulator:
         self, groups: Sequence[Group], engine: Engine, device: torch.device | None, limit: int | None = None
     ) -> dict[str, Any]:
         """The value of each channel in ``groups``, over all batches or the first ``limit``."""
-        current = self._find_pass(tuple(groups), engine)
+        current, noise = self._find_pass(tuple(groups), engine), capture_noise(self.dataset)
+        results = self._run_once(current, device, limit)
+        if current.tally.settle():  # A masked mean divided by another count than that of the whole dataset.
+            with rewinding_noise(self.dataset, noise):
+                results = self._run_once(current, device, limit)
+            current.tally.settle()
+        return results
+
+    def _run_once(self, current: "_Pass", device: torch.device | None, limit: int | None) -> dict[str, Any]:
+        current.tally.clear()
         totals: dict[Any, Any] = {}
         examples = 0
         batches = itertools.islice(self._deliver(current.mapping, device), limit)
@@ -143,6 +156,7 @@ class _Pass:
             slots = [self.mapping.specs_to_index[specs] for specs in DataSpecsMapping(group.data_specs).specs_to_index]
             for prereq in group.prereqs:
                 self.prereqs.setdefault(prereq, slots)
+        self.tally = Tally()
         self.evaluate = engine.function(self._evaluate, name)
 
     def run(self, batch: Batch) -> tuple[int, dict[Any, Any]]:
@@ -154,10 +168,11 @@ class _Pass:
     def _evaluate(self, *batch: Tensor) -> dict[Any, Any]:
         """Each channel's value by name; those that are plain means, in one vector under all their names."""
         values = {}
-        with reader():
+        with reader(), self.tally.counting():
             for group, data in zip(self.groups, self.mapping.nest(batch), strict=True):
-                with reader(), torch.set_grad_enabled(group.needs_grad):
-                    values.update({group.prefix + name: value for name, value in group.compute(data).items()})
+                with torch.set_grad_enabled(group.needs_grad):
+                    found = read(group.compute, data, group.shares)
+                values.update({group.prefix + name: value for name, value in found.items()})
         results: dict[Any, Any] = {}
         means: dict[str, Tensor] = {}
         with torch.no_grad():

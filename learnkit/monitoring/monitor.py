@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import nn
 
+from learnkit.classes import is_ours
 from learnkit.engine import Engine, NoiseStream, Seed
 from learnkit.engine.modes import evaluating
 from learnkit.engine.settings import find_device
+from learnkit.engine.sharing import has_foreign_readers
 from learnkit.errors import InputError, suggest
 from learnkit.monitoring.accumulator import Accumulator, Group, Iterates
 from learnkit.monitoring.agenda import Agenda, IsWanted, limit_batches
@@ -152,7 +154,7 @@ class Monitor:
             return {name: val(data) if takes_batch else val() if callable(val) else val}
 
         group = Group(compute, data_specs, tuple(prereqs or ()), every=_count(every))
-        group.reducers = {name: find_reducer(reducer)}
+        group.reducers, group.shares = {name: find_reducer(reducer)}, self._can_share(val)
         self._add_group(group, dataset)
 
     def add_channels(
@@ -168,7 +170,7 @@ class Monitor:
 
         It is called once now, to learn the names. The other arguments are as for :meth:`add_channel`.
         """
-        group = Group(compute, data_specs, tuple(prereqs), prefix, _count(every))
+        group = Group(compute, data_specs, tuple(prereqs), prefix, _count(every), shares=self._can_share(compute))
         with self.evaluating():
             group.discover(self.take_sample(data_specs, dataset))
         if group.reducers:
@@ -328,6 +330,9 @@ class Monitor:
     def __repr__(self) -> str:
         return f"<Monitor: {len(self.channels)} channels after {self._epochs} epochs>"
 
+    def _can_share(self, function: object) -> bool:
+        return is_ours(function) and not has_foreign_readers(self.model)
+
     def _add_group(self, group: Group, dataset: Iterates | str | None) -> None:
         for name in group.reducers.keys() & (self.channels | self.arrays).keys():
             is_old = name in self.channels and self.channels[name].epoch_record
@@ -351,6 +356,7 @@ class Monitor:
 
     def _compute(self, is_wanted: IsWanted, limit: int | None = None) -> dict[str, Any]:
         self.engine = self.engine or Engine()
+        self.engine.exposure.note_pause()
         with self.evaluating():
             return self._agenda.compute(is_wanted, self.engine, find_device(self.model), limit)
 

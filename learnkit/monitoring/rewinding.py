@@ -1,4 +1,4 @@
-"""Draw an epoch's batches again as they were first drawn, when a run is resumed within it."""
+"""Draw a dataset's batches again as they were first drawn, as when a run is resumed within an epoch."""
 
 import contextlib
 from collections.abc import Iterator

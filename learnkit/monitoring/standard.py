@@ -1,11 +1,12 @@
 """The channels that every monitoring dataset gets: those of the costs and of the model."""
 
+import functools
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from learnkit.engine.sharing import reader
+from learnkit.engine.sharing import read
 from learnkit.errors import InputError
 from learnkit.monitoring.accumulator import require_channels
 from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping
@@ -21,6 +22,8 @@ class MonitoredCost(Protocol):
     """What the monitor needs of a cost."""
 
     def get_data_specs(self, model: Any) -> DataSpecs: ...
+
+    def can_share(self) -> bool: ...
 
     def get_modules(self) -> Sequence[Any]: ...
 
@@ -78,14 +81,15 @@ def add_cost_channels(
 
     monitor.other_modules += [module for module in cost.get_modules() if module not in monitor.other_modules]
 
+    shares = cost.can_share()
+
     def compute(data: Batch) -> dict[str, Any]:
-        value = cost.expr(model, data, **keywords)
+        value = read(functools.partial(cost.expr, model, **keywords), data, shares)
         if value is not None and math.prod(getattr(value, "shape", ())) != 1:
             raise InputError(
                 f"{type(cost).__name__}.expr must return one number, not shape {tuple(value.shape)}.", cost
             )
-        with reader():
-            own = cost.get_monitoring_channels(model, data, **keywords)
+        own = read(functools.partial(cost.get_monitoring_channels, model, **keywords), data, shares)
         require_channels(own, cost)
         return {name: value} | {prefix + key: channel for key, channel in own.items()}
 

@@ -50,6 +50,7 @@ class AdaDelta(StepRule):
 class BasicRMSProp(StepRule):
     """Divides by the root of the running mean square, but never scales up by more than ``max_scaling``."""
 
+    sets_step_size = False
     decay_rate = Hyperparameter()
     max_scaling = Hyperparameter()
 
@@ -80,7 +81,8 @@ class Adam(RateRule):
     """The running mean of the steps over the root of their running mean square (Kingma and Ba, 2015).
 
     ``beta1`` and ``beta2`` weigh the old averages, and ``beta1`` shrinks by ``decay_factor`` at each step.
-    ``epsilon`` is added before the correction for the first steps, unlike in ``torch.optim.Adam``.
+    This is Blocks' formula, which adds ``epsilon`` before the correction for the first steps. For that of
+    ``torch.optim.Adam``, use :class:`AdamW` with a ``weight_decay`` of 0.
     """
 
     default_rate = 0.002
@@ -115,7 +117,11 @@ class Adam(RateRule):
 
 
 class AdamW(Adam):
-    """:class:`Adam`, plus ``learning_rate * weight_decay * parameter`` (Loshchilov and Hutter, 2019)."""
+    """Adam with decoupled weight decay (Loshchilov and Hutter, 2019), which takes the steps of ``torch.optim.AdamW``.
+
+    It adds ``learning_rate * weight_decay * parameter`` to each step. Unlike :class:`Adam`, it adds ``epsilon`` after
+    the correction for the first steps, and counts those for each parameter from when that is not frozen.
+    """
 
     weight_decay = Hyperparameter()
 
@@ -125,10 +131,33 @@ class AdamW(Adam):
         self.weight_decay = weight_decay
 
     def compute_steps(self, previous_steps: Steps) -> Steps:
-        steps = super().compute_steps(previous_steps)
-        for (parameter, step), rate in zip(steps.items(), self.rates(steps), strict=True):
-            step.addcmul_(parameter, rate * self.weight_decay)
+        missed, time = self._count_missed_steps(previous_steps), self.buffer("time").add_(1)
+        beta1 = self.beta1 * self.decay_factor ** (time - 1)
+
+        def correct(steps_taken: Tensor) -> tuple[Tensor, Tensor]:
+            root = (1 - self.beta2**steps_taken).sqrt()
+            return root / (1 - beta1**steps_taken), root * self.epsilon
+
+        steps, usual = {}, correct(time)
+        for (parameter, step), rate in zip(previous_steps.items(), self.rates(previous_steps), strict=True):
+            correction, epsilon = correct(time - missed[parameter]) if parameter in missed else usual
+            mean = track(self.buffer("mean", parameter), step, beta1)
+            mean_square = track(self.buffer("mean_square", parameter), step.square(), self.beta2)
+            step = (mean / mean_square.sqrt().add_(epsilon)).mul_(rate * correction)
+            steps[parameter] = step.addcmul_(parameter, rate * self.weight_decay)
         return steps
+
+    def _count_missed_steps(self, moving: Steps) -> dict[Tensor | None, Tensor]:
+        """Only for the parameters that have missed any, which in most runs are none."""
+        time, known = self.buffer("time"), self.buffers.get("mean", {})
+        if known and known.keys() != moving.keys():
+            missed = self.buffers.setdefault("missed_steps", {})
+            missed.update({parameter: time.clone() for parameter in moving if parameter not in known})
+            for parameter in (each for each in known if each not in moving):
+                if parameter not in missed:
+                    missed[parameter] = torch.zeros_like(time)
+                missed[parameter].add_(1)
+        return self.buffers.get("missed_steps", {})
 
 
 def track(average: Tensor, value: Tensor, decay: Tensor) -> Tensor:

@@ -25,6 +25,8 @@ class StepRule(Stateful):
 
     limits_parameter: ClassVar[bool] = False
     """Whether it decides where the parameter ends up, so that no learning rate may come after it."""
+    sets_step_size: ClassVar[bool] = True
+    """Whether its steps have a size fit to take. If not, as for clipping, a learning rate must reach them too."""
     buffers: dict[str, dict[Tensor | None, Tensor]]
     _device: torch.device | None = None
 

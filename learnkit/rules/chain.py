@@ -1,7 +1,7 @@
 """Rules made of rules, and how the learning rate finds its place among them."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -91,6 +91,10 @@ class Chain:
                 "Nothing uses the algorithm's learning_rate, since the rules have their own. Give only one of them."
             )
             raise InputError(message, owner, "learning_rate")
+        sized = {name for each, seen in everything if each.sets_step_size for name in seen}
+        self._unsized = {each: name for name, each in unrated.items() if rate is None and name not in sized}
+        self._owner = owner
+        self._refuse_unsized(each for each in self._unsized if each.requires_grad)
         wanting = {name: parameter for name, parameter in unrated.items() if rate is not None or parameter in scales}
         self._stages = [
             (each, None if len(seen) == len(parameters) else set(seen.values()))
@@ -105,6 +109,8 @@ class Chain:
                 rule.update_scales(scales)
 
     def compute_steps(self, steps: Steps) -> Steps:
+        if self._unsized:  # They were frozen at first.
+            self._refuse_unsized(steps)
         for rule, chosen in self._stages:
             steps = _apply(rule, chosen, steps)
         return steps
@@ -116,6 +122,16 @@ class Chain:
             for name, value in rule.get_monitoring_channels().items():
                 add_numbered(channels, name, value)
         return channels
+
+    def _refuse_unsized(self, moving: Iterable[Tensor]) -> None:
+        if names := [self._unsized[parameter] for parameter in moving if parameter in self._unsized]:
+            shown = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+            raise InputError(
+                f"No learning rate reaches {shown}, so the step would be the bare gradient. Give "
+                f"{type(self._owner).__name__} a learning_rate, add a rule that has one, or freeze what should stay.",
+                self._owner,
+                "learning_rule",
+            )
 
 
 def add_numbered(channels: dict[str, Any], name: str, value: Any) -> None:

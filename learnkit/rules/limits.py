@@ -17,6 +17,7 @@ from learnkit.rules.base import StepRule, Steps, total_norm
 class StepClipping(StepRule):
     """Shrinks all steps together to a norm of at most ``threshold``. With none it does nothing."""
 
+    sets_step_size = False
     threshold = Hyperparameter()
 
     @checked
@@ -37,6 +38,7 @@ class AdaptiveClipping(StepRule):
     ``initial_threshold``, if there is one. It is recorded as ``clipping_threshold``.
     """
 
+    sets_step_size = False
     stdevs = Hyperparameter()
     decay_rate = Hyperparameter()
     initial_threshold = Hyperparameter()
@@ -83,6 +85,7 @@ class VariableClipping(StepRule):
     The norm is summed over ``axis``, one or several; by default over the whole parameter.
     """
 
+    sets_step_size = False
     limits_parameter = True
     threshold = Hyperparameter()
 
@@ -115,6 +118,7 @@ class RemoveNotFinite(StepRule):
     It does not protect the state of the rules before it, so with momentum it is best put first.
     """
 
+    sets_step_size = False
     limits_parameter = True
     scaler = Hyperparameter()
 
@@ -127,6 +131,8 @@ class RemoveNotFinite(StepRule):
 
 class BurnIn(StepRule):
     """Makes the first ``num_steps`` steps zero, while the rules before it gather their statistics."""
+
+    sets_step_size = False
 
     @checked
     def __init__(self, *, num_steps: Natural = 0) -> None:

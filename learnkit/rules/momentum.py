@@ -25,6 +25,7 @@ class BasicMomentum(StepRule):
     With ``nesterov_momentum`` the new step is ``momentum * velocity + step``.
     """
 
+    sets_step_size = False
     momentum = Hyperparameter()
 
     @checked

@@ -56,7 +56,7 @@ class Space:
         rows: Tensor = self.convert(batch, VectorSpace(self.get_total_dimension()))
         return rows
 
-    def pool_rows(self, values: Tensor, *batches: Batch, add_up: Callable[[Tensor], Tensor] = Tensor.clone) -> Tensor:
+    def pool_rows(self, values: Tensor, *batches: Batch, average: Callable[[Tensor], Tensor]) -> Tensor:
         """From ``values`` for the rows of ``batches``, a value for each example, with the same mean.
 
         :meta private:

@@ -192,17 +192,17 @@ class SequenceSpace(CompositeSpace):
     def get_rows(self, batch: Batch) -> Tensor:
         return self.space.get_rows(self.get_steps(batch))
 
-    def pool_rows(self, values: Tensor, *batches: Batch, add_up: Callable[[Tensor], Tensor] = Tensor.clone) -> Tensor:
+    def pool_rows(self, values: Tensor, *batches: Batch, average: Callable[[Tensor], Tensor]) -> Tensor:
         """Each sequence's sum over the steps that are real in all ``batches``, over the mean number of those.
 
-        ``add_up`` takes a count for these sequences to the count for the whole batch, of which they may be a part.
+        ``average`` takes a count for each sequence to the mean over the whole batch, of which they may be a part.
 
         :meta private:
         """
         real = common_mask(*batches)
         steps = values.unflatten(0, real.shape)
         sums: Tensor = steps.masked_fill(~real.reshape(*real.shape, *[1] * (values.ndim - 1)), 0).sum(0)
-        return sums * add_up(real.new_full((), real.shape[1], dtype=torch.int64)) / add_up(real.sum()).clamp(min=1)
+        return sums / average(real.sum(0))
 
     def __repr__(self) -> str:
         return f"SequenceSpace({self.space})"

@@ -74,10 +74,9 @@ def test_monitoring_neither_disturbs_nor_is_disturbed():
     np.testing.assert_array_equal(watched.model.get_param_vector(), plain.model.get_param_vector())
 
     objective = watched.model.monitor.channels["valid_objective"].val_record
-    batches = valid.iterator(batch_size=3, data_specs=plain.model.cost_from_X_data_specs())
-    from_zero = [plain.model.cost_from_X(batch).item() for batch in batches]
+    (whole,) = valid.iterator(batch_size=4, data_specs=plain.model.cost_from_X_data_specs())
     assert len(objective) > 8
-    assert objective[-1] == pytest.approx(np.average(from_zero, weights=[3, 1]), rel=1e-12)
+    assert objective[-1] == pytest.approx(plain.model.cost_from_X(whole).item(), rel=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -210,7 +210,7 @@ class Noisy(Layer):
 
 class TestOneForwardPass:
     def test_costs_and_channels_share_it(self):
-        counter, cost = Counting(), SumOfCosts([Default(), Activity(), SquaredError()])
+        counter, cost = Counting(), SumOfCosts([Default(), SquaredError()])
         model = MLP([MLP([counter], layer_name="inner"), Tanh(6, "h0"), Softmax(3)], nvis=5)
         run = small_run(model=model, cost=cost, monitoring_dataset=blobs(), monitoring_costs={"also": AbsoluteError()})
         run.setup()

@@ -173,7 +173,8 @@ class GaussianVisLayer(VisibleLayer):
         return 0.5 * self._find_deviations(state).square() @ self._per_unit(self.beta)
 
     def enforce_constraints(self) -> None:
-        self.beta.detach().clamp_(self.min_beta, MAX_BETA)
+        if self.beta.requires_grad:
+            self.beta.detach().clamp_(self.min_beta, MAX_BETA)
 
     def get_lr_scalers(self) -> dict[Tensor, float]:
         units = count_inputs(self.get_output_space())
