@@ -29,7 +29,7 @@ def place(values: Tensor, device: torch.device | None) -> Tensor:
     return (values.float() if is_too_wide else values).to(device)
 
 
-def sum_bits(values: Tensor, axes: tuple[int, ...] | None = None) -> Tensor:
+def sum_bits(values: Tensor) -> Tensor:
     """The sum of the bits of ``values``, read as integers. It is quick, and changes if the last digit of any does."""
     bits = values.view(getattr(torch, f"int{8 * min(values.itemsize, 8)}"))
-    return bits.sum(axes, dtype=bits.dtype)
+    return bits.sum(dtype=bits.dtype)

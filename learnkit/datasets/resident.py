@@ -1,7 +1,6 @@
 """Keep a dataset's arrays on the GPU, where batches are gathered without crossing to it."""
 
 import weakref
-import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,14 +9,13 @@ import torch
 from torch import Tensor
 
 from learnkit.engine.devices import send
-from learnkit.precision import place, sum_bits
+from learnkit.precision import place
 from learnkit.spaces.arrays import as_tensor
 
 _SHARE_OF_FREE_MEMORY = 0.5
-_SAMPLED_ROWS = 64
-_MOST_BYTES_READ_SLOWLY = 8 << 20
+_BYTES_AT_A_TIME = 16 << 20
 
-_copies: dict[tuple[int, torch.device], tuple[Any, Tensor]] = {}
+_copies: dict[tuple[int, torch.device], Tensor] = {}
 
 
 class Storage(NamedTuple):
@@ -28,10 +26,10 @@ class Storage(NamedTuple):
 
 
 class Resident:
-    """Up-to-date copies of some sources on ``device``. Each array is held once, for as long as it lives."""
+    """Copies of some sources on ``device``, as they are now. Each array is held once, for as long as it lives."""
 
     def __init__(self, sources: Sequence[Storage], device: torch.device) -> None:
-        self._sources = [(_find_copy(array, device), rows) for array, rows in sources]
+        self._sources = [(_refresh_copy(array, device), rows) for array, rows in sources]
         self._device = device
 
     def get(self, indices: np.ndarray) -> list[Tensor]:
@@ -56,21 +54,17 @@ def count_free_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0]
 
 
-def _find_copy(array: np.ndarray, device: torch.device) -> Tensor:
-    key, checksum = (id(array), device), _take_checksum(array)
+def _refresh_copy(array: np.ndarray, device: torch.device) -> Tensor:
+    """Copy ``array`` again, since it may have been changed in place. No sound checksum is quicker than copying."""
+    key = id(array), device
     if key not in _copies:
         weakref.finalize(array, _copies.pop, key, None)
-    elif _copies[key][0] == checksum:
-        return _copies[key][1]
-    _copies.pop(key, None)  # First, to make room.
-    _copies[key] = checksum, place(as_tensor(array[:, np.newaxis] if array.ndim == 1 else array), device)
-    return _copies[key][1]
-
-
-def _take_checksum(array: np.ndarray) -> tuple[Any, ...]:
-    """It shows a change that was made in place. In a large array it can miss values that move within a few rows."""
-    if array.nbytes <= _MOST_BYTES_READ_SLOWLY:
-        return array.shape, zlib.crc32(array.tobytes())
-    sums = sum_bits(as_tensor(array)[:, None], tuple(range(1, array.ndim + 1)))
-    sample = array[:: max(1, len(array) // _SAMPLED_ROWS)]
-    return array.shape, zlib.crc32(sums.contiguous().numpy().data), zlib.crc32(sample.tobytes())
+    rows = array[:, np.newaxis] if array.ndim == 1 else array
+    dtype = place(as_tensor(rows[:0]), device).dtype
+    if key not in _copies or (_copies[key].shape, _copies[key].dtype) != (rows.shape, dtype):
+        _copies[key] = torch.empty(rows.shape, dtype=dtype, device=device)
+    # In pieces, because the host makes a copy of its own of what it must reorder or narrow.
+    step = max(1, _BYTES_AT_A_TIME // max(1, rows[:1].nbytes))
+    for start in range(0, len(rows), step):
+        _copies[key][start : start + step].copy_(as_tensor(rows[start : start + step]).to(dtype))
+    return _copies[key]

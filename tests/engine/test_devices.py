@@ -83,20 +83,25 @@ def deliver(dataset, **options):
     return batches
 
 
-@pytest.mark.parametrize("small", [0, 10**6])
-def test_resident_data_gives_the_datasets_rows_and_follows_changes(small, monkeypatch):
-    monkeypatch.setattr(resident, "_MOST_BYTES_READ_SLOWLY", small)
+def swap_two_values(X):
+    X[197, [0, 1]] = X[197, [1, 0]]
+
+
+@pytest.mark.parametrize("width", [5, 12_000], ids=["in one piece", "in several"])
+def test_resident_data_gives_the_datasets_rows_and_follows_changes(width, monkeypatch):
+    monkeypatch.setattr(resident, "_BYTES_AT_A_TIME", 1 << 20)
+    monkeypatch.setattr(resident, "count_free_bytes", lambda device: 10**9)
     monkeypatch.setattr(resident, "place", lambda values, device: values.clone())
-    whole, indices = blobs(200), np.array([5, 0, 70])
-    part = Subset(Subset(whole, np.arange(200)[::-1]), np.arange(1, 200, 2))
+    whole, indices = blobs(200, width), np.array([5, 0, 70])
+    part = Subset(Subset(whole, np.arange(200)[::-1]), np.arange(2, 200, 2))  # Its first row is row 197.
     sources = ["features", "targets"]
     changes = [
         lambda X: None,
-        lambda X: X[58].fill(0),
+        lambda X: X[57].fill(0),
         lambda X: np.copyto(X, X[::-1]),
         lambda X: np.copyto(X, X[:, ::-1]),
+        swap_two_values,
     ]
-    monkeypatch.setattr(resident, "count_free_bytes", lambda device: 10**6)
     for change in changes:
         change(whole.X)
         copy = resident.keep_on_device([part.get_storage(source) for source in sources], torch.device("cpu"))
