@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from learnkit.engine.devices import is_unusable
 from learnkit.engine.settings import current_settings
 from learnkit.errors import InputError
 
@@ -49,7 +50,9 @@ def get_noise_position() -> bytes:
 
 def _list_gpus() -> list[Any]:
     """PyTorch's module for the kind of GPU in use, if one is."""
-    return [torch.cuda] if torch.cuda.is_initialized() else [torch.mps] * torch.backends.mps.is_available()
+    if torch.cuda.is_initialized():
+        return [] if is_unusable("cuda") else [torch.cuda]
+    return [torch.mps] if torch.backends.mps.is_available() and not is_unusable("mps") else []
 
 
 class NoiseStream:

@@ -31,13 +31,13 @@ class Settings:
             raise InputError(f"There is no engine {engine!r}{origin}. {suggest(engine, ENGINES)}")
         return engine
 
-    def choose_device(self) -> torch.device | None:
-        """The device to train on, or ``None`` to leave a model where it is.
+    def choose_device(self, probe: bool = True) -> torch.device | None:
+        """The device to train on, or ``None`` to leave a model where it is. Without ``probe`` no GPU is touched.
 
         :meta private:
         """
         name = self.device or os.environ.get("LEARNKIT_DEVICE")
-        return resolve_device(name) if name else None
+        return resolve_device(name, probe) if name else None
 
 
 _settings: ContextVar[Settings | None] = ContextVar("settings", default=None)

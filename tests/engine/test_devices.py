@@ -24,22 +24,45 @@ DIGITS = ["train", CONFIGS / "digits_mlp.yaml", "--set", "algorithm.termination_
 META = torch.device("meta")
 
 
+@pytest.fixture
+def machine(monkeypatch):
+    """Call it with the GPUs to pretend to have, and those of them that fail. It returns a list of those tried."""
+
+    def pretend(present, broken=()):
+        def find_fault(gpu):
+            tried.append(name := "cuda:0" if str(gpu) == "cuda" else str(gpu))
+            return "it is busy" if name in broken else None
+
+        tried = []
+        monkeypatch.setattr(devices, "list_devices", lambda: ["cpu", *present])
+        monkeypatch.setattr(devices, "_find_fault", find_fault)
+        monkeypatch.setattr(devices, "_faults", {})
+        return tried
+
+    return pretend
+
+
 @pytest.mark.parametrize(
-    ("present", "name", "processes", "expected"),
+    ("present", "broken", "name", "processes", "expected"),
     [
-        ([], "auto", 1, "cpu"),
-        (["cuda:0", "cuda:1"], "auto", 1, "cuda"),
-        (["cuda:0", "cuda:1"], "auto", 2, "cuda:1"),
-        (["cuda:0"], "cpu", 2, "cpu"),
-        (["mps"], "auto", 1, "mps"),
-        (["mps"], "auto", 2, "cpu"),
-        (["cuda:0"], "cuda:1", 1, "no device 'cuda:1'. It has cpu, cuda:0"),
-        ([], "mps", 1, "no device 'mps'"),
-        (["cuda:0"], "auto", 2, "2 processes need a CUDA GPU each"),
+        ([], [], "auto", 1, "cpu"),
+        (["cuda:0", "cuda:1"], [], "auto", 1, "cuda"),
+        (["cuda:0", "cuda:1"], [], "auto", 2, "cuda:1"),
+        (["cuda:0"], [], "cpu", 2, "cpu"),
+        (["mps"], [], "auto", 1, "mps"),
+        (["mps"], [], "auto", 2, "cpu"),
+        (["cuda:0"], [], "cuda:1", 1, "no device 'cuda:1'. It has cpu, cuda:0"),
+        ([], [], "mps", 1, "no device 'mps'"),
+        (["cuda:0"], [], "auto", 2, "2 processes need a CUDA GPU each"),
+        (["cuda:0"], ["cuda:0"], "auto", 1, "cpu"),
+        (["cuda:0", "cuda:1"], ["cuda:0"], "auto", 1, "cuda:1"),
+        (["mps"], ["mps"], "auto", 1, "cpu"),
+        (["mps"], ["mps"], "mps", 1, "cannot use mps: it is busy. Train with --device cpu"),
+        (["cuda:0", "cuda:1"], ["cuda:1"], "auto", 2, "cannot use cuda:1: it is busy"),
     ],
 )
-def test_the_choice_of_a_device(present, name, processes, expected, monkeypatch):
-    monkeypatch.setattr(devices, "list_devices", lambda: ["cpu", *present])
+def test_the_choice_of_a_device(present, broken, name, processes, expected, machine, monkeypatch):
+    machine(present, broken)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", str(processes))
     monkeypatch.setenv("LOCAL_RANK", str(processes - 1))
     if " " in expected:
@@ -47,6 +70,24 @@ def test_the_choice_of_a_device(present, name, processes, expected, monkeypatch)
             devices.resolve_device(name)
     else:
         assert str(devices.resolve_device(name)) == expected
+
+
+def test_a_gpu_that_was_passed_over_stays_so_unless_it_is_named(machine, caplog):
+    tried = machine(["cuda:0"], broken := ["cuda:0"])
+    assert (devices.resolve_device("auto", probe=False).type, tried) == ("cuda", [])
+    assert devices.resolve_device("auto").type == "cpu"
+    broken.clear()
+    assert devices.resolve_device("auto").type == "cpu"
+    assert (tried, len(caplog.messages)) == (["cuda:0"], 1)
+    assert devices.resolve_device("cuda").type == "cuda"
+
+
+def test_a_run_leaves_alone_the_generator_of_a_gpu_that_was_passed_over(machine, monkeypatch):
+    machine(["cuda:0"], ["cuda:0"])
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_rng_state", lambda: pytest.fail("The GPU was asked for its generator."))
+    with use_settings(Settings(device="auto")):
+        small_run().main_loop()
 
 
 class HostReads(DispatchMode):

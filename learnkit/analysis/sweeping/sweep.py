@@ -166,7 +166,8 @@ def _make_chooser(axes: list[Axis], options: Options, earlier: Plan | None) -> G
 def _count_jobs(options: Options) -> int:
     settings = options.make_settings()
     settings.choose_engine()
-    on_cpu = settings.choose_device() == torch.device("cpu")
+    # Trying a GPU would take some of its memory from the workers, and all of it in exclusive mode.
+    on_cpu = settings.choose_device(probe=False) == torch.device("cpu")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return options.jobs or (min(cores, _USUAL_MOST_JOBS) if on_cpu else 1)
 
