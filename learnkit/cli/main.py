@@ -46,6 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, RunError) as error:
         # The problems of a config begin with their places instead.
         print(error if hasattr(error, "problems") else f"error: {error}", file=sys.stderr)
+        for note in getattr(error, "__notes__", ()):
+            print(note, file=sys.stderr)
         return BAD_INPUT if isinstance(error, InputError) else FAILED
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     refuse_unreadable(arguments)
     from learnkit.engine import current_processes
-    from learnkit.loading.launch import Launch, introduce_model
+    from learnkit.loading.launch import Launch, introduce_model, name_hardware
     from learnkit.train import Interrupted
 
     arguments.variables, arguments.remap = dict(arguments.variables), dict(arguments.remap)
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
     if launch.dry_run:
         for train in launch.trains:
             channels = count(len(train.model.monitor.channels), "channel")
-            print(f"{introduce_model(train)} and {channels}.")
+            print(f"{introduce_model(train)} and {channels}, on {name_hardware(train)}.")
         print("The dry run went through, and wrote nothing.")
     elif finished:
         _say_what_next(launch)

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 import torch
 
 from learnkit.engine.devices import resolve_device
-from learnkit.errors import InputError, suggest
+from learnkit.errors import InputError, RunError, suggest
 
 ENGINES = ("auto", "eager", "compiled")
 
@@ -36,7 +36,7 @@ class Settings:
 
         :meta private:
         """
-        name = self.device or os.environ.get("LEARNKIT_DEVICE")
+        name = _name_device(self)
         return resolve_device(name, probe) if name else None
 
 
@@ -54,8 +54,33 @@ def use_settings(settings: Settings) -> Iterator[None]:
     token = _settings.set(settings)
     try:
         yield
+    except Exception as error:
+        if _name_device(settings) == "auto" and _may_be_due_to_device(error):
+            _note_chosen_device(error)
+        raise
     finally:
         _settings.reset(token)
+
+
+def _name_device(settings: Settings) -> str | None:
+    return settings.device or os.environ.get("LEARNKIT_DEVICE")
+
+
+def _may_be_due_to_device(error: BaseException) -> bool:
+    """Anything may be, except trouble with a file, and a mistake that learnkit found without PyTorch's failing."""
+    if isinstance(error, InputError):
+        cause = error.__cause__ or error.__context__
+        return isinstance(cause, InputError | RuntimeError | TypeError) and _may_be_due_to_device(cause)
+    return not isinstance(error.__cause__ if isinstance(error, RunError) else error, OSError)
+
+
+def _note_chosen_device(error: Exception) -> None:
+    """Whoever did not ask for a GPU may not know that the run was on one."""
+    with contextlib.suppress(InputError):  # There was none to choose.
+        device = resolve_device("auto", probe=False)
+        note = f"learnkit chose the device {device} for this run. If that may be the cause, try --device cpu."
+        if device.type != "cpu" and note not in getattr(error, "__notes__", ()):
+            error.add_note(note)
 
 
 def find_device(model: object) -> torch.device | None:

@@ -17,6 +17,7 @@ from learnkit.config.problems import error_at
 from learnkit.config.syntax import TEXT, entries
 from learnkit.engine import Settings, current_processes, use_settings
 from learnkit.engine.devices import prepare_device
+from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.extensions import Printing, TensorBoard, TrainExtension, tensorboard
 from learnkit.loading.configs import build, read_config
@@ -118,8 +119,7 @@ class Launch:
         train.resume = self.resume or train.resume
         train.checkpoint_every = self.checkpoint_every or train.checkpoint_every
         self._add_observers(train, train.run_dir)
-        team = f" on {processes} processes" if (processes := current_processes().size) > 1 else ""
-        log.info("Training %s%s, in %s.", introduce_model(train), team, train.run_dir)
+        log.info("Training %s on %s, in %s.", introduce_model(train), name_hardware(train), train.run_dir)
         try:
             train.main_loop(None if deadline is None else deadline - time.monotonic())
         except InputError:
@@ -169,3 +169,10 @@ def introduce_model(train: Train) -> str:
     """As in "MLP with 9,610 parameters". Unlike ``inspect``, it counts only those that the model offers to train."""
     size = sum(parameter.numel() for parameter in train.model.get_params())
     return f"{type(train.model).__name__} with {count(size, 'parameter')}"
+
+
+def name_hardware(train: Train) -> str:
+    """As in "cuda:0" or "4 processes (cuda)", for a run that is set up."""
+    device = find_device(train.model) or torch.device("cpu")
+    processes = current_processes().size
+    return f"{processes} processes ({device.type})" if processes > 1 else str(device)

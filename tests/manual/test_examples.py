@@ -67,6 +67,7 @@ def namespace(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES)
 def test_the_examples_run(page, namespace, command, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)  # As if it were activated.
+    monkeypatch.setenv("LEARNKIT_DEVICE", "cpu")  # The pages show a machine with no GPU.
     Path("configs").symlink_to(CONFIGS)
     for file in map(Path, DATA_FILES):
         file.parent.mkdir(parents=True, exist_ok=True)
