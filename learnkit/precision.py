@@ -4,7 +4,9 @@ import contextlib
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+_NARROWER = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 
 
 @contextlib.contextmanager
@@ -25,8 +27,19 @@ def widen(values: Tensor) -> Tensor:
 
 def place(values: Tensor, device: torch.device | None) -> Tensor:
     """``values`` on ``device``, with as many of their digits as it can hold."""
-    is_too_wide = values.dtype is torch.float64 and device is not None and device.type == "mps"
-    return (values.float() if is_too_wide else values).to(device)
+    if values.dtype in _NARROWER and device is not None and device.type == "mps":
+        values = values.to(_NARROWER[values.dtype])
+    return values.to(device)
+
+
+def place_module(module: nn.Module, device: torch.device | None) -> nn.Module:
+    """``module.to(device)``, which narrows the parameters and buffers that are too wide for the device."""
+    for tensor in [*module.parameters(), *module.buffers()]:
+        held = place(torch.empty(0, dtype=tensor.dtype), device).dtype if tensor.dtype in _NARROWER else tensor.dtype
+        if held != tensor.dtype:
+            tensor.grad = None  # One that is left over from earlier training would be too wide as well.
+            tensor.data = tensor.data.to(held)
+    return module.to(device)
 
 
 def sum_bits(values: Tensor) -> Tensor:
