@@ -31,6 +31,7 @@ from learnkit.models.frozen import FrozenParts
 from learnkit.monitoring import Monitor
 from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
 from learnkit.monitoring.standard import as_prereqs
+from learnkit.precision import place_module
 from learnkit.spaces import CompositeSpace
 from learnkit.storage import Stateful
 from learnkit.storage.state import move_tensors
@@ -140,7 +141,7 @@ class TrainingAlgorithm(Stateful):
         self.model, self.epoch = model, None
         if dataset is not None:
             bind_to_data(model, dataset, self.get_monitoring_datasets().values())
-        self._frozen = FrozenParts(model.to(current_settings().choose_device()))
+        self._frozen = FrozenParts(place_module(model, current_settings().choose_device()))
         model.train()
         self._frozen.before_step()
         self._device = find_device(model)
