@@ -1,13 +1,14 @@
 """Compare gradients with finite differences."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
 
-from learnkit.engine import NoiseStream
-from learnkit.precision import using_dtype
+from learnkit.engine import NoiseStream, current_settings, use_settings
+from learnkit.precision import place, using_dtype
 from learnkit.storage.snapshot import Snapshot, walk
 from learnkit.testing.failures import require
 from learnkit.torch_private import own_buffers
@@ -56,9 +57,12 @@ def repeatably(model: nn.Module) -> Iterator[None]:
 
 @contextlib.contextmanager
 def double_precision(*owners: object) -> Iterator[None]:
-    """Work in float64. The tensors of ``owners`` are converted for good."""
+    """Work in float64, on the CPU if the device has none. The tensors of ``owners`` are converted for good."""
+    settings = current_settings()
+    if place(torch.zeros((), dtype=torch.float64), settings.choose_device()).dtype != torch.float64:
+        settings = dataclasses.replace(settings, device="cpu")
     for leaf in walk(Snapshot({}).of(owners)):
         if isinstance(leaf, Tensor) and leaf.is_floating_point():
             leaf.data = leaf.data.double()
-    with using_dtype(torch.float64):
+    with using_dtype(torch.float64), use_settings(settings):
         yield

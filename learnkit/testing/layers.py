@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from learnkit.algorithms import SGD
 from learnkit.costs import Cost, NullDataSpecsMixin
 from learnkit.engine import NoiseStream
+from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.models import MLP
 from learnkit.rules import Momentum
@@ -78,7 +79,7 @@ class _Probe(NullDataSpecsMixin, Cost):
         self.inputs = map_batch(torch.clone, inputs)
 
     def setup(self, model: Any, dataset: Any = None) -> None:
-        model.register_parameter("probe_target", nn.Parameter(torch.ones(())))
+        model.register_parameter("probe_target", nn.Parameter(torch.ones((), device=find_device(model))))
 
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
         error: Tensor = project(model.fprop(map_batch(torch.clone, self.inputs))) - model.probe_target
