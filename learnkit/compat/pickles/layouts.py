@@ -58,7 +58,7 @@ def _without(names: str) -> dict[str, Source]:
 
 
 # These only chose the first values of the parameters, and Pylearn2 let through combinations that are now refused.
-_INITIALISATION = _without(
+INITIALISATION = _without(
     "irange istdev sparse_init sparse_stdev sparse_istdev include_prob seed rng random_patches_src bias_from_marginals "
     "init_bias init_bias_hid init_bias_vis init_bias_vis_marginals init_bias_target_marginals init_beta init_mu "
     "input_gate_init_bias forget_gate_init_bias output_gate_init_bias reset_gate_init_bias update_gate_init_bias"
@@ -71,12 +71,16 @@ LAYOUTS: dict[type, Layout] = {
     spaces.IndexSpace: Layout({"dtype": "_dtype"}),
     spaces.Conv2DSpace: Layout({"num_channels": "num_channels nchannels"}),
     Trainable: Layout(
-        _INITIALISATION | {"layer_name": sources.layer_name, "batch_size": sources.batch_size},
+        INITIALISATION | {"layer_name": sources.layer_name, "batch_size": sources.batch_size},
         {"W": "transformer._W transformer._filters W weights", "mask": "mask mask_weights"},
         only={"copies": 1},
     ),
     # Layers.
-    layers.Linear: Layout(only={"copy_input": 0, "softmax_columns": False}),
+    layers.Linear: Layout(
+        {"dim": sources.size("dim", "transformer._W", 1)}, only={"copy_input": 0, "softmax_columns": False}
+    ),
+    layers.Softmax: Layout({"n_classes": sources.size("n_classes output_space.dim", "W", 1)}),
+    layers.ProjectionLayer: Layout({"dim": sources.size("dim", "transformer._W", 1)}),
     layers.Maxout: Layout(_without("dim") | {"num_pieces": "num_pieces pool_size"}, {"columns": sources.pool_columns}),
     layers.SoftmaxPool: Layout(_without("dim")),
     layers.PretrainedLayer: Layout({"layer_content": "layer_content rbm"}),
@@ -96,18 +100,26 @@ LAYOUTS: dict[type, Layout] = {
     models.MLP: Layout({"input_space": sources.outer_input_space} | _without("nvis")),
     models.SoftmaxRegression: Layout(maker=models.MLP),
     models.Corruptor: Layout({"stdev": "corruption_level"}),
-    models.Autoencoder: Layout(_ACTIVATIONS, {"vb": "visbias", "hb": "hidbias", "Wprime": "w_prime"}),
+    models.Autoencoder: Layout(
+        _ACTIVATIONS | {"nvis": sources.size("nvis", "weights", 0), "nhid": sources.size("nhid", "weights", 1)},
+        {"vb": "visbias", "hb": "hidbias", "Wprime": "w_prime"},
+    ),
     models.UntiedAutoencoder: Layout(_without("tied_weights"), maker=models.Autoencoder),
     models.FactoredGatedAutoencoder: Layout(
-        _ACTIVATIONS | _without("nvisx nvisy"), {"mb": "mapbias", "vbX": "visbiasX", "vbY": "visbiasY"}
+        _ACTIVATIONS
+        | {"nvisx": sources.gated_inputs("nvisx", "wxf"), "nvisy": sources.gated_inputs("nvisy", "wyf")}
+        | {"nmap": sources.size("nmap", "whf", 0), "nfac": sources.size("nfac", "whf", 1)},
+        {"mb": "mapbias", "vbX": "visbiasX", "vbY": "visbiasY"},
     ),
     models.RBM: Layout(
-        {"nvis": sources.size(0), "nhid": sources.size(1)},
+        {name: sources.size("", "transformer._W weights", axis) for axis, name in enumerate(["nvis", "nhid"])},
         {"bias_vis": "bias_vis visbias", "bias_hid": "bias_hid hidbias"},
     ),
-    dbm.GaussianVisLayer: Layout(members={name: sources.per_unit(name) for name in ("beta", "mu")}),
+    dbm.BinaryVector: Layout({"nvis": sources.size("nvis", "bias", 0)}),
+    dbm.GaussianVisLayer: Layout({"nvis": "nvis space.dim"}, {name: sources.per_unit(name) for name in ("beta", "mu")}),
     dbm.InferenceProcedure: Layout(),
     dbm.SamplingProcedure: Layout(),
+    vae.VAE: Layout({"nvis": "nvis posterior.mlp.input_space.dim", "nhid": "nhid conditional.mlp.input_space.dim"}),
     vae.Conditional: Layout({"output_layer_required": lambda saved: False}),  # Its MLP has that layer by now.
     vae.DiagonalGaussianPrior: Layout(members={"mu": "prior_mu", "log_sigma": "log_prior_sigma"}),
     vae.KLIntegrator: Layout(),

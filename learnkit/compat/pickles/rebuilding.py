@@ -1,7 +1,8 @@
 """Build today's objects from an old pickle's records.
 
 It goes as a config does: each constructor is called with the arguments that the old object had kept, and containers
-size their layers. Then the saved values take the place of the new parameters' own.
+size their layers. Then the saved values take the place of the new parameters' own. Last comes a check that
+none is left over on either side, since a file may be laid out in a way that no layout foresees.
 """
 
 import collections
@@ -11,11 +12,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from learnkit.classes import is_ours
 from learnkit.compat.lacking import explain_lack
 from learnkit.compat.pickles import sources
+from learnkit.compat.pickles.accounting import list_saved_parameters, list_variables
 from learnkit.compat.pickles.layouts import Layout, find_layout, find_todays_class
 from learnkit.compat.pickles.monitors import make_channel, make_monitor
 from learnkit.compat.pickles.records import MONITOR, THEANO, Placeholder, Record, Unreadable, find_array, is_within
@@ -25,6 +27,7 @@ from learnkit.engine import make_rng
 from learnkit.errors import InputError
 from learnkit.layers import Layer
 from learnkit.layers.trainable import Trainable, make_parameter
+from learnkit.models import MLP
 from learnkit.monitoring import Channel, Monitor
 from learnkit.storage.snapshot import refill
 from learnkit.storage.unpickler import FindClass, StandIn, refuse
@@ -41,14 +44,26 @@ class Rebuilder:
         self._made: dict[Record, Any] = {}
         self._unfilled: list[tuple[Record, Trainable, Layout]] = []
         self._parameters: dict[Record, nn.Parameter] = {}
+        self._taken: list[Record] = []
+        """The shared variables whose values a new object has taken, in order."""
+        self._filled: set[Tensor] = set()
+        """The parameters and buffers that hold saved values."""
 
     def rebuild(self, top: Any) -> Any:
         result = self.convert(top)
         frozen: set[Record] = set()
+        modules: dict[Record, Trainable] = {}
         while self._unfilled:  # Containers were finished last, and must come first to size what is in them.
             record, module, layout = self._unfilled.pop()
             self._fill(self._view(record), module, layout)
             frozen.update(record.find("freeze_set") or ())
+            modules[record] = module
+        for record, module in reversed(modules.items()):  # Parts first, so that an error names the nearest owner.
+            if not isinstance(module, StandIn):
+                self._check_all_taken(record, module)
+                self._check_all_filled(record, module)
+            if not self._stand_ins:
+                self._check_parts(record, module)
         for variable in frozen & self._parameters.keys():
             self._parameters[variable].requires_grad_(False)
         return result
@@ -72,7 +87,13 @@ class Rebuilder:
         return self._convert_record(key) if isinstance(key, Record) else self.convert(key)
 
     def _view(self, record: Record) -> Saved:
-        return Saved(record, self.convert, self._folder)
+        return Saved(record, self._take, self._folder)
+
+    def _take(self, value: Any) -> Any:
+        """Convert a value for a new object to keep."""
+        converted = self.convert(value)
+        self._taken += list_variables(value)
+        return converted
 
     def _convert_record(self, record: Record) -> Any:
         if record not in self._made:
@@ -120,11 +141,11 @@ class Rebuilder:
     def _fill_plain(self, record: Record, instance: Any) -> Any:
         """Fill an object of the user's as the pickle says, since none of our constructors is involved."""
         self._made[record] = instance
-        for key, value in self.convert(record.entries).items():
+        for key, value in self._take(record.entries).items():
             instance[key] = value
-        for item in self.convert(record.items):
+        for item in self._take(record.items):
             instance.append(item)
-        if state := self.convert(record.state):
+        if state := self._take(record.state):
             (instance.__setstate__ if hasattr(instance, "__setstate__") else vars(instance).update)(state)
         return instance
 
@@ -155,9 +176,11 @@ class Rebuilder:
         """What a user's subclass may have kept, but for weights and parts. Its own constructor is not run."""
         attributes = {}
         for name, value in list_own(record).items():
-            if not (inspect.isdatadescriptor(getattr(kind, name, None)) or holds_weights(value)):
+            # Only a module has parameters. Anything else keeps a shared variable as an array.
+            is_part = holds_weights(value) and (issubclass(kind, Trainable) or find_array(value) is None)
+            if not (inspect.isdatadescriptor(getattr(kind, name, None)) or is_part):
                 try:
-                    attributes[name] = self.convert(value)
+                    attributes[name] = self._take(value)
                 except Unreadable as error:
                     if not is_within(error.path, "pylearn2"):
                         raise
@@ -183,6 +206,8 @@ class Rebuilder:
                 if name not in module._parameters | module._buffers and part not in self._parameters:
                     module._parameters[name] = self._parameters[part] = parameter = make_parameter(array)
                     parameter.requires_grad_(part in (record.find("_params") or [part]))
+                    self._taken.append(part)
+                    self._filled.add(parameter)
             elif self._made.get(part) is not _UNFINISHED and isinstance(child := self.convert(part), nn.Module):
                 if child not in module.modules() and module not in child.modules():
                     module._modules.setdefault(name, child)
@@ -195,7 +220,7 @@ class Rebuilder:
                 return type(value)(map(refer, value))
             if isinstance(value, Record) and value in self._parameters:
                 return self._parameters[value]
-            return self.convert(value)
+            return self._take(value)
 
         for name, value in list_own(record).items():
             if holds_weights(value) and not hasattr(module, name):
@@ -215,8 +240,9 @@ class Rebuilder:
                 vars(module)[name] = made if isinstance(made, Monitor) else make_monitor(value, module)
 
     def _fill_weights(self, saved: Saved, module: Trainable, layout: Layout) -> None:
-        if isinstance(module, Layer) and "rng" not in vars(module):  # It was saved without its container.
-            if (space := saved.get("input_space raw_layer.input_space layer_content.input_space")) is not None:
+        is_unsized = module.output_space is None if isinstance(module, MLP) else "rng" not in vars(module)
+        if isinstance(module, Layer) and is_unsized:  # It was saved without its container.
+            if (space := sources.input_space(saved)) is not None:
                 module.bind_input(space, make_rng(None, 0))
         for members in (module._parameters, module._buffers):
             for name in [name for name, member in members.items() if member is not None]:
@@ -229,18 +255,60 @@ class Rebuilder:
             self._adopt_parts(saved.record, module)
 
     def _fill_member(self, saved: Saved, members: dict[str, Any], name: str, source: Source) -> None:
-        variable = saved.record.find(source) if isinstance(source, str) else None
+        start = len(self._taken)
         member, values = members[name], saved.get(source)
+        variables = self._taken[start:]
         if isinstance(values, np.ndarray) and values.shape == member.shape:
             member.detach().copy_(torch.tensor(np.array(values, np.float64)))
         elif self._stand_ins:  # Show what the file has, and nothing else.
             members[name] = member = make_parameter(values) if isinstance(values, np.ndarray) else None
         else:
             found = f"of shape {values.shape}" if isinstance(values, np.ndarray) else "missing"
-            owner = f"{saved.record.name} {saved.get('layer_name') or ''}".rstrip()
+            owner = _describe(saved.record)
             raise InputError(f"The {name} of its {owner} should have shape {tuple(member.shape)}, but is {found}.")
-        if isinstance(variable, Record) and isinstance(member, nn.Parameter):  # Two layers may share it.
-            members[name] = self._parameters.setdefault(variable, member)
+        if len(variables) == 1 and isinstance(member, nn.Parameter):  # Two layers may share it.
+            first = self._parameters.setdefault(variables[0], member)
+            if first.shape == member.shape and first.allclose(member, 0, 0, equal_nan=True):  # Not if rearranged.
+                members[name] = first
+        self._filled.add(members[name])
+
+    def _check_all_taken(self, record: Record, module: Trainable) -> None:
+        """Refuse a saved parameter that went nowhere, or with stand-ins show it."""
+        saved = list_saved_parameters(record, lambda part: isinstance(self._made.get(part), Trainable))
+        taken = set(self._taken)
+        for path, variable in saved:
+            if variable in taken:
+                continue
+            if not self._stand_ins:
+                kind = type(module).__name__
+                message = f"Its {_describe(record)} has a parameter {path}, for which the new {kind} has no place."
+                raise Unreadable(message, record.path)
+            if (array := find_array(variable)) is not None:
+                parameter = make_parameter(array)
+                module.register_parameter(f"unused_{path}".replace(".", "_"), parameter)
+                self._taken.append(variable)
+                self._filled.add(parameter)
+
+    def _check_all_filled(self, record: Record, module: Trainable) -> None:
+        """Refuse a parameter that still has its initial values, as in a part that a constructor made by default."""
+        for path, member in [*module.named_parameters(), *module.named_buffers()]:
+            if member in self._filled:
+                continue
+            if not self._stand_ins:
+                raise Unreadable(f"Its {_describe(record)} has no saved value for the parameter {path}.", record.path)
+            owner, _, name = path.rpartition(".")
+            setattr(module.get_submodule(owner), name, None)
+
+    def _check_parts(self, record: Record, module: Trainable) -> None:
+        """Refuse a default part that has no size yet, since it would draw its parameters when training begins."""
+        rebuilt = {each for each in self._made.values() if isinstance(each, Trainable)}
+        for name, part in module.named_children():
+            if isinstance(part, Trainable) and part not in rebuilt and part.output_space is None:
+                raise Unreadable(f"Its {_describe(record)} was saved without its {name}.", record.path)
+
+
+def _describe(record: Record) -> str:
+    return f"{record.name} {record.find('layer_name') or ''}".rstrip()
 
 
 def _is_users(kind: type[Record]) -> bool:

@@ -1,5 +1,6 @@
 """The values that an old object kept in another form than today's."""
 
+import dataclasses
 import logging
 from collections.abc import Callable, Collection
 from typing import Any
@@ -7,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from learnkit.compat.arguments import ACTIVATIONS
-from learnkit.compat.pickles.records import THEANO, Record, is_within
+from learnkit.compat.pickles.records import THEANO, Record, find_array, is_within
 from learnkit.compat.pickles.saved import Saved
 from learnkit.datasets.recipes import UnrecordedPreprocessor, find_recipe
 from learnkit.errors import InputError
-from learnkit.spaces import Conv2DSpace
+from learnkit.spaces import Conv2DSpace, VectorSpace
 from learnkit.spaces.simple import CHANNELS_LAST
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 Reader = Callable[[Saved], Any]
 
 _NORM_LIMITS = {0: "col_norm", 1: "row_norm", (1, 2, 3): "kernel_norm"}
+_CHAINS = ("MLP", "RNN", "SoftmaxRegression")
 
 
 def dtype(saved: Saved) -> Any:
@@ -36,14 +38,36 @@ def batch_size(saved: Saved) -> int | None:
     return max(saved.get("force_batch_size") or 0, 0) or None
 
 
+def size(attributes: str, weights: str, axis: int) -> Reader:
+    """For a number of units: the first of the ``attributes`` that was kept, or else an ``axis`` of the ``weights``."""
+
+    def read(saved: Saved) -> Any:
+        # Looking at the weights does not put them in the model, so this does not go through `saved.get`.
+        array = find_array(saved.record.find(weights))
+        return saved.get(attributes) or (array.shape[axis] if array is not None and array.ndim > axis else None)
+
+    return read
+
+
+def input_space(saved: Saved) -> Any:
+    """What a layer takes, going by its own space, by that of its first part, or by the rows of its weights."""
+    if (space := saved.get("input_space raw_layer.input_space layer_content.input_space")) is not None:
+        return space
+    if layers := saved.record.find("layers"):
+        return input_space(dataclasses.replace(saved, record=layers[0])) if saved.record.name in _CHAINS else None
+    # The rows of a projection are labels, and those of a recurrent layer are the inputs of one step.
+    rows = size("input_dim", "transformer._W W", 0)(saved) if saved.record.find("b") else None
+    return rows and VectorSpace(rows)
+
+
 def outer_input_space(saved: Saved) -> Any:
     """An MLP inside another model is sized by that."""
-    return None if saved.record.find("mlp") else saved.get("input_space")
+    return None if saved.record.find("mlp") else input_space(saved)
 
 
-def size(axis: int) -> Reader:
-    """The number of an RBM's units on one side."""
-    return lambda saved: np.shape(saved.get("transformer._W weights"))[axis]
+def gated_inputs(name: str, weights: str) -> Reader:
+    """The width of one input of a gated autoencoder, which may be given only in place of a space."""
+    return lambda saved: None if saved.record.find("input_space") else size(name, weights, 0)(saved)
 
 
 def if_pooling(name: str) -> Reader:
@@ -83,22 +107,31 @@ def norm_limits(saved: Saved, arguments: Collection[str]) -> dict[str, Any]:
 
 def listed(index: int) -> Reader:
     """For a parameter that was kept only in the list of them."""
-    return lambda saved: saved.get("_params")[index]
+
+    def read(saved: Saved) -> Any:
+        variables = saved.record.find("_params") or ()
+        return saved.convert(variables[index]) if index < len(variables) else None
+
+    return read
 
 
 def pool_columns(saved: Saved) -> Any:
     """Maxout multiplied by a matrix with a single 1 in each column."""
-    return saved.get("permute").argmax(0)
+    matrix = saved.get("permute")
+    return None if matrix is None else matrix.argmax(0)
 
 
 def gpu_kernels(saved: Saved) -> Any:
     """cuda-convnet's are (inputs, rows, columns, outputs), with more inputs for the blank channels that it needed."""
-    return saved.get("transformer._filters")[: saved.get("input_space").num_channels].transpose(3, 0, 1, 2)
+    if (kernels := saved.get("transformer._filters")) is None:
+        return None
+    return kernels[: saved.get("input_space").num_channels].transpose(3, 0, 1, 2)
 
 
 def local_kernels(saved: Saved) -> Any:
     """Those are (rows and columns of positions, inputs in a group, rows, columns, groups, outputs in a group)."""
-    kernels = saved.get("transformer._filters")
+    if (kernels := saved.get("transformer._filters")) is None:
+        return None
     inputs = saved.get("input_space").num_channels if kernels.shape[5] == 1 else None
     return kernels.reshape(*kernels.shape[:5], -1).transpose(5, 2, 3, 4, 0, 1)[:, :inputs]
 
@@ -108,6 +141,8 @@ def per_unit(name: str) -> Reader:
 
     def read(saved: Saved) -> Any:
         values, space = saved.get(name), saved.get("space")
+        if values is None:
+            return None
         if isinstance(space, Conv2DSpace) and values.ndim == 3:
             axes = [axis for axis in space.axes if axis != "b"]
             values = values.transpose([axes.index(axis) for axis in CHANNELS_LAST[1:]])
