@@ -104,6 +104,22 @@ def merge(saved: Any, fresh: Any, old: Any, new: Any) -> Any:
     return Part(saved.kind, merged) if isinstance(saved, Part) else refill(saved, merged)
 
 
+def forgive_narrowing(old: Any, new: Any) -> Any:
+    """The ``old`` outline, with the ``new`` one's numbers where they differ only as a double does from its float32.
+
+    Apple's GPUs have no doubles, so that is nobody's edit when a run moves to or from one.
+    """
+    if _are_alike(old, new):
+        items = {key: forgive_narrowing(value, _items(new).get(key)) for key, value in _items(old).items()}
+        return Part(old.kind, items) if isinstance(old, Part) else items
+    try:
+        numbers = {float(old), float(new)}
+    except (TypeError, ValueError):
+        return old
+    narrowed = set(torch.tensor([*numbers], dtype=torch.float32).tolist())
+    return new if not old.isdigit() and len(narrowed) == 1 and narrowed <= numbers else old
+
+
 def find_edits(old: Any, new: Any, path: str) -> Iterator[Edit]:
     """The places where two outlines differ."""
     if old == new:

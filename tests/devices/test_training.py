@@ -127,10 +127,7 @@ def test_data_that_does_not_fit_gives_the_same_run(device):
     assert_close_records(records(sent.model), records(kept.model), 1e-6)
 
 
-TAKEN_FOR_EDITS = pytest.mark.xfail(strict=True, reason="narrowed doubles are taken for edited settings")
-
-
-@pytest.mark.parametrize("device", ["simulated cuda", pytest.param("simulated mps", marks=TAKEN_FOR_EDITS), "cuda"])
+@pytest.mark.parametrize("device", ["simulated cuda", "simulated mps", "cuda"])
 @pytest.mark.parametrize("begins_on_cpu", [True, False])
 def test_a_run_goes_on_on_another_device(begins_on_cpu, device):
     def make(**train):

@@ -85,11 +85,36 @@ def build(spec):
     return getattr(rules, spec["rule"])(**arguments)
 
 
+UNRATED = [
+    name
+    for name in RECORDED["cases"]
+    if name.startswith(("basic_", "step_clipping", "restrict")) or name == "remove_not_finite"
+]
+
+
+@pytest.mark.parametrize("name", UNRATED)
+def test_a_parameter_that_no_rate_reaches_is_named(name):
+    with pytest.raises(InputError, match=r"No learning rate reaches (W, )?b, "):
+        descend(build(RECORDED["cases"][name]["step_rule"]))
+
+
+def test_so_it_is_when_it_was_frozen_at_first():
+    model, rule = Pair(), Restrict(step_rule=Adam(learning_rate=0.1), variables="W")
+    model.b.requires_grad_(False)
+    (algorithm := SGD(None, GivenGradients(), 1, learning_rule=rule)).setup(model, None)
+    algorithm.sgd_update(np.ones((1, 6)), np.ones((1, 2)))
+    model.b.requires_grad_(True)
+    with pytest.raises(InputError, match="No learning rate reaches b, "):
+        algorithm.sgd_update(np.ones((1, 6)), np.ones((1, 2)))
+    assert model.b.tolist() == RECORDED["initial"]["b"]
+
+
 @pytest.mark.parametrize("name", RECORDED["cases"])
 def test_steps_match_blocks(name, backend):
     case = RECORDED["cases"][name]
+    rate = 1.0 if name in UNRATED else None  # Blocks takes a step as it is, where we want a rate to say so.
     for engine in ("eager", "compiled"):
-        path = descend(build(case["step_rule"]), RECORDED["gradients"][case["gradients"]], engine=engine)
+        path = descend(build(case["step_rule"]), RECORDED["gradients"][case["gradients"]], rate, engine=engine)
         np.testing.assert_allclose(path, as_vectors(case["after_each_step"]), rtol=1e-9, atol=1e-9)
 
 
@@ -214,11 +239,27 @@ def test_a_wrapped_optimiser_takes_its_own_steps(name):
 
 
 def test_adamw_and_nesterov_match_pytorch():
-    expected = with_torch(torch.optim.AdamW, lr=0.1, eps=1e-20, weight_decay=0.3)
-    np.testing.assert_allclose(descend(AdamW(epsilon=1e-20, weight_decay=0.3), rate=0.1), expected)
+    for epsilon in (1e-8, 0.1):
+        expected = with_torch(torch.optim.AdamW, lr=0.1, eps=epsilon, weight_decay=0.3)
+        np.testing.assert_allclose(descend(AdamW(epsilon=epsilon, weight_decay=0.3), rate=0.1), expected, rtol=1e-12)
     expected = with_torch(torch.optim.SGD, lr=0.1, momentum=0.8, nesterov=True)
     for kind in (Momentum, BasicMomentum):
         np.testing.assert_allclose(descend(kind(momentum=0.8, nesterov_momentum=True), rate=0.1), expected)
+
+
+@pytest.mark.parametrize("engine", ["eager", "compiled"])
+@pytest.mark.parametrize("moving", [[0, 0, 0, 1, 1, 1, 1, 1], [1, 1, 0, 0, 0, 1, 0, 1]])
+def test_adamw_counts_the_steps_of_each_parameter_as_pytorch_does(moving, engine, graphs):
+    model, plain = Pair(), Pair()
+    (algorithm := SGD(0.1, GivenGradients(), 1, learning_rule=AdamW(epsilon=0.01), engine=engine)).setup(model, None)
+    optimizer, rng = torch.optim.AdamW(plain.parameters(), lr=0.1, eps=0.01), np.random.RandomState(0)
+    for moves in moving:
+        of_W, of_b = rng.randn(1, 6), rng.randn(1, 2)
+        model.b.requires_grad_(bool(moves))
+        algorithm.sgd_update(of_W, of_b)
+        plain.W.grad, plain.b.grad = torch.tensor(of_W).view(3, 2), torch.tensor(of_b[0]) if moves else None
+        optimizer.step()
+    np.testing.assert_allclose(model.get_param_vector(), plain.get_param_vector(), rtol=1e-12)
 
 
 def test_burn_in_takes_no_step_at_first_while_earlier_rules_learn():
@@ -228,7 +269,7 @@ def test_burn_in_takes_no_step_at_first_while_earlier_rules_learn():
 
 
 def test_adaptive_clipping_follows_the_logarithms_of_the_norms():
-    path = descend(AdaptiveClipping(initial_threshold=1.0, stdevs=0.5, decay_rate=0.8, burnin_period=2))
+    path = descend(AdaptiveClipping(initial_threshold=1.0, stdevs=0.5, decay_rate=0.8, burnin_period=2), rate=1.0)
     norms, expected = np.linalg.norm(STEPS, axis=1), []
     for time, norm in enumerate(norms):
         threshold = 1.0

@@ -31,6 +31,7 @@ from learnkit.models import MLP
 from learnkit.monitoring import Channel, Monitor
 from learnkit.storage.snapshot import refill
 from learnkit.storage.unpickler import FindClass, StandIn, refuse
+from learnkit.torch_private import own_buffers, own_modules, own_parameters
 
 _NOTES = ("yaml_src", "dataset_yaml_src")
 _UNFINISHED = object()
@@ -203,14 +204,14 @@ class Rebuilder:
         """Give a module the weights, layers and models in its record that no layout has accounted for."""
         for name, part in list_parts(record):
             if (array := find_array(part)) is not None:
-                if name not in module._parameters | module._buffers and part not in self._parameters:
-                    module._parameters[name] = self._parameters[part] = parameter = make_parameter(array)
+                if name not in own_parameters(module) | own_buffers(module) and part not in self._parameters:
+                    own_parameters(module)[name] = self._parameters[part] = parameter = make_parameter(array)
                     parameter.requires_grad_(part in (record.find("_params") or [part]))
                     self._taken.append(part)
                     self._filled.add(parameter)
             elif self._made.get(part) is not _UNFINISHED and isinstance(child := self.convert(part), nn.Module):
                 if child not in module.modules() and module not in child.modules():
-                    module._modules.setdefault(name, child)
+                    own_modules(module).setdefault(name, child)
 
     def _refer_to_parts(self, record: Record, module: Trainable) -> None:
         """Let the user's methods find their weights and parts under the old attributes, and in the old lists."""
@@ -244,7 +245,7 @@ class Rebuilder:
         if isinstance(module, Layer) and is_unsized:  # It was saved without its container.
             if (space := sources.input_space(saved)) is not None:
                 module.bind_input(space, make_rng(None, 0))
-        for members in (module._parameters, module._buffers):
+        for members in (own_parameters(module), own_buffers(module)):
             for name in [name for name, member in members.items() if member is not None]:
                 self._fill_member(saved, members, name, layout.members.get(name, name))
         if not is_ours(type(module)):
