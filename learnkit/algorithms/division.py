@@ -14,6 +14,7 @@ from learnkit.algorithms.objective import Objective
 from learnkit.algorithms.trial import Trial, take_checksum, try_parts
 from learnkit.classes import is_ours
 from learnkit.costs import Cost
+from learnkit.costs.base import has_own_gradients
 from learnkit.datasets.base import Dataset, count_examples
 from learnkit.engine import Engine, NoiseStream, current_processes
 from learnkit.engine.noise import get_global_state, set_global_state
@@ -52,7 +53,7 @@ class Division:
         self._is_declared = _is_declared_mean(objective.cost)
         is_built_in = all(map(is_ours, costs)) and all(map(_is_known, objective.model.modules()))
         self._checks_batches = not (self._is_declared or is_built_in)
-        self._checks_gradients = any(not is_ours(cost.get_gradients) for cost in costs)
+        self._checks_gradients = has_own_gradients(objective.cost)
 
         def count(*piece: Tensor) -> None:
             with tally.counting(), torch.enable_grad():
@@ -191,7 +192,7 @@ class Division:
         findings = self._processes.gather((other.states, other.has_noise, one.agrees_with(other)))
         states, noises, agreements = zip(*findings, strict=True)
         if len({state for pair in states for state in pair}) > 1:
-            raise NeedsWholeBatch("or the model keeps statistics of its rows, as PyTorch's batch normalisation does")
+            raise NeedsWholeBatch("or the model keeps state that changes with each call, as nn.BatchNorm2d does")
         if any(noises):
             if self._checks_batches:
                 raise NeedsWholeBatch("draws noise under which it cannot be checked, and does not declare is_mean")

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,8 @@ from learnkit.errors import InputError
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, NullSpace
 from learnkit.storage import Stateful
 from learnkit.storage.attributes import list_unstored
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 @dataclasses.dataclass
@@ -51,6 +53,13 @@ class Cost(Stateful):
     Only such a cost can be computed in parts, for ``accumulate`` or several processes. If this is ``None``, each batch
     is checked, which takes two more forward passes.
     """
+    _is_autograd = True
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # Several of learnkit's costs have a quicker way to their mean, which would pass a new cost per example by.
+        if not is_ours(cls.cost_per_example) and getattr(cls.expr, "is_shortcut", False):
+            cls.expr = Cost.expr  # type: ignore[method-assign]
 
     def setup(self, model: Any, dataset: Any = None) -> None:
         """Called once before training, when the model has its parameters. ``dataset`` is the training set."""
@@ -169,6 +178,29 @@ class DefaultDataSpecsMixin:
             return model.get_input_space(), model.get_input_source()
         space = CompositeSpace([model.get_input_space(), model.get_target_space()])
         return space, (model.get_input_source(), model.get_target_source())
+
+
+def shortcut(expr: Method) -> Method:
+    """Marks an ``expr`` that does not call ``cost_per_example``, and so does not serve a subclass that changes that."""
+    vars(expr)["is_shortcut"] = True
+    return expr
+
+
+def has_own_gradients(cost: Cost) -> bool:
+    """Whether they, or those of a cost within it, may be other than autograd's of its value."""
+    definer = next(kind for kind in type(cost).__mro__ if "get_gradients" in vars(kind))
+    return not vars(definer).get("_is_autograd") or any(map(has_own_gradients, cost.get_inner_costs()))
+
+
+def follows_own_value(cost: Cost) -> bool:
+    """For a user's subclass of a sum or a wrapper, with a value of its own: whether autograd can take its gradients."""
+    ours = next(kind for kind in type(cost).__mro__ if is_ours(kind) and "get_gradients" in vars(kind))
+    if vars(ours).get("_is_autograd") and not any(map(has_own_gradients, cost.get_inner_costs())):
+        return True
+    if is_ours(cost.get_gradients):
+        message = f"{type(cost).__name__} changes the value of a cost that makes its own gradients or keeps state."
+        raise InputError(f"{message} Define get_gradients too, or training would not follow the new value.", cost)
+    return False
 
 
 def compute_gradients(value: Tensor, parameters: Iterable[Tensor], keep_graph: bool = True) -> dict[Tensor, Tensor]:

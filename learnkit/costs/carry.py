@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
-from learnkit.costs.base import FixedVarDescr
+from learnkit.costs.base import FixedVarDescr, shortcut
 from learnkit.costs.wrappers import CostWrapper
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs
@@ -77,6 +77,7 @@ class CarryState(CostWrapper):
         inner = super().get_fixed_var_descr(model, data[0])
         return FixedVarDescr(inner.fixed_vars, [functools.partial(self._load, model, inner.on_load_batch)])
 
+    @shortcut
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor | None:
         with self._carrying(model, *data[1]):
             return super().expr(model, data[0], **kwargs)

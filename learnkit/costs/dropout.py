@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from learnkit.arguments import Fraction, checked, find_problem
-from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr
+from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr, shortcut
 from learnkit.errors import InputError, suggest
 from learnkit.spaces import Batch, CompositeSpace, Space
 from learnkit.spaces.simple import ArraySpace
@@ -60,6 +60,7 @@ class Dropout(DefaultDataSpecsMixin, Cost):
             model.check_targets(data[1])
         return super().get_fixed_var_descr(model, data)
 
+    @shortcut
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
         value: Tensor = model.cost(data[1], self.fprop(model, data[0]))
         return value

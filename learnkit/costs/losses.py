@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr
+from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr, shortcut
 from learnkit.costs.dropout import Dropout
 from learnkit.datasets.base import take_sample
 from learnkit.datasets.conversion import SourceError
@@ -36,6 +36,7 @@ class Default(DefaultDataSpecsMixin, Cost):
             model.check_targets(data[1])
         return super().get_fixed_var_descr(model, data)
 
+    @shortcut
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
         value: Tensor = model.cost_from_X(data)
         return value

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from learnkit.classes import is_ours
-from learnkit.costs.base import Cost, FixedVarDescr, Gradients, differentiate, require_cost
+from learnkit.costs.base import Cost, FixedVarDescr, Gradients, differentiate, follows_own_value, require_cost, shortcut
 from learnkit.engine.sharing import has_foreign_readers, is_sharing, read, reader
 from learnkit.errors import InputError
 from learnkit.nests import map_tensors
@@ -25,6 +25,7 @@ class SumOfCosts(Cost):
     term's value, before its coefficient, is the channel ``term_<i>``.
     """
 
+    _is_autograd = True
     _mapping: tuple[int, DataSpecsMapping] | None = None
     _owners: dict[str, tuple[int, str]] | None = None
 
@@ -57,6 +58,7 @@ class SumOfCosts(Cost):
             self._mapping = id(model), mapping
         return mapping.flatten(space), mapping.flatten(source)
 
+    @shortcut
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor | None:
         return _weighted_sum(self.coeffs, self._evaluate(model, list(self._split(model, data, kwargs))))
 
@@ -70,7 +72,7 @@ class SumOfCosts(Cost):
     def get_gradients(
         self, model: Any, data: Batch, **kwargs: Any
     ) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
-        if type(self).expr is not SumOfCosts.expr:
+        if type(self).expr is not SumOfCosts.expr and follows_own_value(self):
             return super().get_gradients(model, data, **kwargs)
         terms = list(self._split(model, data, kwargs))
         # The terms that leave their gradients to autograd need only one backward pass between them.

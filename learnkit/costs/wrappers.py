@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from learnkit.arguments import Count, NonNegative, Positive, checked
-from learnkit.costs.base import Cost, FixedVarDescr, Gradients, differentiate, require_cost
+from learnkit.classes import is_ours
+from learnkit.costs.base import Cost, FixedVarDescr, Gradients, differentiate, follows_own_value, require_cost, shortcut
 from learnkit.engine import Hyperparameter
 from learnkit.engine.sharing import list_modules
 from learnkit.errors import InputError, suggest
@@ -21,6 +22,8 @@ from learnkit.torch_private import own_parameters
 
 class CostWrapper(Cost):
     """Behaves as ``cost`` does, by default the model's own. A subclass overrides what should differ."""
+
+    _is_autograd = True
 
     def __init__(self, cost: Cost | None = None) -> None:
         self.cost = None if cost is None else require_cost(cost, self, "cost")
@@ -37,6 +40,7 @@ class CostWrapper(Cost):
     def get_data_specs(self, model: Any) -> DataSpecs:
         return self.get_cost(model).get_data_specs(model)
 
+    @shortcut
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor | None:
         return self.get_cost(model).expr(model, data, **kwargs)
 
@@ -46,6 +50,9 @@ class CostWrapper(Cost):
     def get_gradients(
         self, model: Any, data: Batch, **kwargs: Any
     ) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
+        has_own_value = not (is_ours(self.expr) and is_ours(self.cost_per_example))
+        if has_own_value and follows_own_value(self):
+            return super().get_gradients(model, data, **kwargs)
         return self.get_cost(model).get_gradients(model, data, **kwargs)
 
     def get_monitoring_channels(self, model: Any, data: Batch, **kwargs: Any) -> dict[str, Any]:
@@ -100,6 +107,7 @@ class WeightNoise(CostWrapper):
     def draw_noise(self) -> list[Tensor]:
         return [torch.randn_like(weights) * self.stdev for weights in self._targets.values()]
 
+    @shortcut
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor | None:
         with self._disturbed(model, self.draw_noise()):
             return super().expr(model, data, **kwargs)
@@ -175,6 +183,7 @@ class AdaptiveWeightNoise(WeightNoise):
     def draw_noise(self) -> list[Tensor]:
         return [torch.randn_like(log_stdev) * log_stdev.exp() for log_stdev in self.log_stdevs.values()]
 
+    @shortcut
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor | None:
         value = super().expr(model, data, **kwargs)
         return None if value is None else value + self._penalty()

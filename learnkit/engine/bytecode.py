@@ -30,6 +30,11 @@ def list_globals(code: types.CodeType) -> list[str]:
     return [name for name in code.co_names if name in unclear or name not in used]
 
 
+def matches_by_position(code: types.CodeType) -> bool:
+    """Whether it has a pattern such as ``case Point(x, y)``, which reads attributes that it does not name."""
+    return any(each.opname == "MATCH_CLASS" and each.arg for each in dis.get_instructions(code))
+
+
 def list_imports(code: types.CodeType) -> list[str]:
     return [each.argval for each in dis.get_instructions(code) if each.opname == "IMPORT_NAME"]
 

@@ -14,6 +14,7 @@ import builtins
 import contextlib
 import functools
 import gc
+import re
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -23,7 +24,7 @@ import numpy as np
 import torch
 
 from learnkit.classes import has_hidden_state
-from learnkit.engine.bytecode import list_globals, list_imports, list_names, walk_code
+from learnkit.engine.bytecode import list_globals, list_imports, list_names, matches_by_position, walk_code
 from learnkit.engine.watchlist import CONSTANTS, Watchlist
 from learnkit.torch_private import GLOBAL_HOOKS, GRADIENT_HOOKS, MEMBER_TABLES
 
@@ -98,6 +99,13 @@ class PythonState:
         if event == "call" and id(frame.f_code) not in self._entered and not self._serves_library(frame):
             self._entered[id(frame.f_code)] = frame.f_code
             self._enter(frame)
+        elif (
+            event == "c_call"
+            and id(frame.f_code) in self._accounted
+            and isinstance(text := getattr(argument, "__self__", None), str)
+        ):
+            if argument.__name__.startswith("format") and re.search(r"{[^{}:]*\.", text):
+                self._refuse(f"{frame.f_code.co_qualname} looks up an attribute through a format")
 
     def _serves_library(self, frame: types.FrameType) -> bool:
         """Whether it is the standard library at work for trusted code, as when PyTorch asks its logger's level."""
@@ -125,6 +133,8 @@ class PythonState:
         for name in code.co_names:
             if name.startswith("__") and name.endswith("__") and name not in _PLAIN_DUNDERS:
                 self._refuse(f"{code.co_qualname} uses {name}")
+        if matches_by_position(code):
+            self._refuse(f"{code.co_qualname} matches attributes by their position")
         for name in list_imports(code):
             self._reach_import(name, code)
         for name in list_globals(code):
@@ -184,6 +194,8 @@ class PythonState:
                 self._reach(item, label)
         if not _is_built_in(type(container)):
             self._open_instance(container, label)
+        elif hasattr(container, "__dict__"):
+            self._open(vars(container), label)
         elif hasattr(container, "default_factory"):
             self._watch_field(container, "default_factory", label)
 
@@ -223,6 +235,7 @@ class PythonState:
             self._reach(tuple(_unwrap(value)), label)
         elif isinstance(value, functools.partial):
             self._reach((value.func, value.args, value.keywords), label)
+            self._open_instance(value, label)
         elif isinstance(value, types.BuiltinFunctionType):
             self._reach_builtin(value, label)
         else:
@@ -243,7 +256,7 @@ class PythonState:
 
     def _reach_builtin(self, function: Any, label: str) -> None:
         module, name = function.__module__ or "", function.__name__
-        if module.partition(".")[0] == "torch" and name != "from_file":
+        if (module.partition(".")[0] == "torch" and name != "from_file") or function.__self__ is tuple:
             return
         if isinstance(function.__self__, dict | list | set | torch.Tensor):
             self._reach(function.__self__, label)

@@ -1,5 +1,6 @@
 """Check that a model file gives back the model, before it is written."""
 
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.layers.trainable import Trainable
 from learnkit.nests import list_tensors, map_tensors
+from learnkit.precision import place_module
 from learnkit.spaces import Batch
 from learnkit.storage.allow_list import find_allowed_class
 from learnkit.storage.attributes import get_attributes
@@ -35,11 +37,8 @@ def verify(model: nn.Module, packed: Packed, inputs: Batch) -> str | None:
         loaded, distrust = unpickle(packed.content, "its copy", None), str(error).partition(". ")[2].partition(",")[0]
     for name in dict(model.named_parameters()).keys() - dict(loaded.named_parameters()).keys():
         raise InputError(f"A saved copy of it lacks the parameter {name}.")
-    try:
-        expected = _run(model, inputs)
-    except Exception:  # Its cost may call it in some other way.
-        expected = None
-    if expected is None:
+    expected = _run(model, inputs)
+    if isinstance(expected, Exception):  # Its cost may call it in some other way.
         if packed.hooks_left_out:
             raise InputError(f"It has {packed.hooks_left_out[0]}, which cannot be stored. {_MEND_HOOK}")
     elif (failure := _find_failure(model, loaded, inputs, expected)) and _agree(expected, _run(model, inputs)):
@@ -60,30 +59,30 @@ def make_up_inputs(model: object) -> Batch:
         return map_tensors(lambda part: torch.rand_like(part) if part.is_floating_point() else part, zeros)
 
 
-def _run(model: nn.Module, inputs: Batch) -> list[Tensor]:
+def _run(model: nn.Module, inputs: Batch) -> list[Tensor] | Exception:
     device, others = find_device(model), [vars(model).get("monitor"), *model.parameters()]
     with preserving(model, others), evaluating(model), NoiseStream("trial").active(), torch.no_grad():
-        outputs = model(map_tensors(lambda part: part.to(device, copy=True), inputs))
+        try:
+            outputs = model(map_tensors(lambda part: part.to(device, copy=True), inputs))
+        except Exception as error:
+            return error
         return [output.to("cpu", copy=True) for output in list_tensors(outputs)]
 
 
 def _find_failure(model: nn.Module, loaded: nn.Module, inputs: Batch, expected: list[Tensor]) -> str | None:
     """On the CPU, where it is loaded. A GPU has other noise and rounding, so a model from there gets a second try."""
-    failure = None
     for device in dict.fromkeys([torch.device("cpu"), find_device(model) or torch.device("cpu")]):
-        try:
-            move_tensors(loaded, device, besides=[vars(loaded).get("monitor")])
-            if _agree(expected, _run(loaded.to(device), inputs)):
-                return None
-            failure = "gives other outputs"
-        except Exception as error:
-            failure = f"fails ({type(error).__name__}: {str(error).splitlines()[0] if str(error) else ''})"
-    return failure
+        move_tensors(place_module(loaded, device), device, besides=[vars(loaded).get("monitor")])
+        if _agree(expected, found := _run(loaded, inputs)):
+            return None
+    if isinstance(found, Exception):
+        return f"fails ({traceback.format_exception_only(found)[0].splitlines()[0]})"
+    return "gives other outputs"
 
 
-def _agree(expected: list[Tensor], found: list[Tensor]) -> bool:
+def _agree(expected: list[Tensor], found: list[Tensor] | Exception) -> bool:
     """Up to rounding, which depends on how the weights lie in memory."""
-    if [each.shape for each in expected] != [each.shape for each in found]:
+    if isinstance(found, Exception) or [each.shape for each in expected] != [each.shape for each in found]:
         return False
     for wanted, given in zip(expected, found, strict=True):
         wanted, given = wanted.to_dense(), given.to_dense().to(wanted.dtype)

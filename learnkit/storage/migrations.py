@@ -2,6 +2,7 @@
 
 When you rename, add or remove such an attribute, add a line to ``MIGRATIONS``, such as
 ``Renamed(2, "NumberColumn", "marks_gaps", "flags_gaps")``. It covers that class's subclasses too, users' among them.
+Where two classes have one name, say which by its package, as in ``layers.Softmax``.
 """
 
 import copy
@@ -44,7 +45,7 @@ def migrate(kind: type, attributes: Mapping[Any, Any], format: int, adding: bool
     """The ``attributes`` that an instance of ``kind`` had in a file of this ``format``, as they are today."""
     result = dict(attributes)
     for change in MIGRATIONS:
-        if change.format <= format or not any(is_ours(base) and base.__name__ == change.kind for base in kind.__mro__):
+        if change.format <= format or change.kind not in _list_names(kind):
             continue
         if isinstance(change, Renamed):
             result = {change.new if name == change.old else name: value for name, value in result.items()}
@@ -53,3 +54,8 @@ def migrate(kind: type, attributes: Mapping[Any, Any], format: int, adding: bool
         elif adding:
             result.setdefault(change.name, copy.deepcopy(change.value))
     return result
+
+
+def _list_names(kind: type) -> list[str]:
+    ours = filter(is_ours, kind.__mro__)
+    return [name for base in ours for name in (base.__name__, f"{base.__module__.split('.')[1]}.{base.__name__}")]

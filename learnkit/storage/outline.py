@@ -4,6 +4,7 @@ An *outline* is a snapshot with its values reduced to short texts. A checkpoint 
 state before training began. Where the resumed program's own starts out differently, someone has edited it.
 """
 
+import contextlib
 import zlib
 from collections import deque
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from learnkit.storage.sparse import list_parts
 
 _LARGE = 16 << 20
 _MOST_READ = 256 << 20
+_OTHER_WIDTH = {torch.float32: torch.float64, torch.float64: torch.float32}
 
 
 class Edit(NamedTuple):
@@ -29,7 +31,8 @@ class Edit(NamedTuple):
 class Outliner:
     """Makes outlines. It reads an array whole each time, unless that is large and cannot be written to."""
 
-    def __init__(self) -> None:
+    def __init__(self, recasts: bool = False) -> None:
+        self._recasts = recasts
         self._large: dict[int, tuple[Any, int | None, str]] = {}
 
     def outline(self, snapshot: Any) -> Any:
@@ -52,6 +55,8 @@ class Outliner:
         return Part(snapshot.kind, kept) if isinstance(snapshot, Part) else kept
 
     def _describe(self, value: Any) -> str:
+        if self._recasts and isinstance(value, torch.Tensor) and value.dtype in _OTHER_WIDTH:
+            value = value.detach().cpu().to(_OTHER_WIDTH[value.dtype])
         if isinstance(value, torch.Tensor | np.ndarray):
             return repr(value.item()) if value.ndim == 0 else self._describe_array(value)
         if isinstance(value, list | tuple | deque | set | frozenset):
@@ -98,26 +103,38 @@ def merge(saved: Any, fresh: Any, old: Any, new: Any) -> Any:
     if not _are_alike(saved, fresh, old, new):
         return fresh
     then, now, was, is_now = map(_items, (saved, fresh, old, new))
-    merged = {key: value for key, value in then.items() if key in is_now or key not in was}
+    # An attribute that is not there yet may be made at its first use. A missing item has been edited out.
+    has_attributes = isinstance(saved, Part) and saved.kind != "list"
+    merged = {
+        key: value
+        for key, value in then.items()
+        if key in is_now or key not in was or (has_attributes and not isinstance(value, Part))
+    }
     for key in is_now:
         merged[key] = merge(then[key], now[key], was[key], is_now[key]) if key in was and key in then else now[key]
     return Part(saved.kind, merged) if isinstance(saved, Part) else refill(saved, merged)
 
 
-def forgive_narrowing(old: Any, new: Any) -> Any:
-    """The ``old`` outline, with the ``new`` one's numbers where they differ only as a double does from its float32.
+def align(old: Any, new: Any, recast: Any) -> Any:
+    """The ``old`` outline, made like the ``new`` one wherever the difference is nobody's edit.
 
-    Apple's GPUs have no doubles, so that is nobody's edit when a run moves to or from one.
+    So it is with the engine's functions, and with doubles that an Apple GPU has narrowed. ``recast`` is the new
+    outline with float32 and float64 swapped.
     """
-    if _are_alike(old, new):
-        items = {key: forgive_narrowing(value, _items(new).get(key)) for key, value in _items(old).items()}
+    if _are_alike(old, new, recast):
+        if getattr(old, "kind", None) == "Engine":
+            return new
+        now, other = _items(new), _items(recast)
+        items = {key: align(value, now.get(key), other.get(key)) for key, value in _items(old).items()}
         return Part(old.kind, items) if isinstance(old, Part) else items
-    try:
-        numbers = {float(old), float(new)}
-    except (TypeError, ValueError):
-        return old
-    narrowed = set(torch.tensor([*numbers], dtype=torch.float32).tolist())
-    return new if not old.isdigit() and len(narrowed) == 1 and narrowed <= numbers else old
+    with contextlib.suppress(TypeError, ValueError):
+        if (
+            isinstance(old, str)
+            and not old.isdigit()
+            and torch.tensor(float(old), dtype=torch.float32).item() == float(new)
+        ):
+            return new
+    return new if old == recast else old
 
 
 def find_edits(old: Any, new: Any, path: str) -> Iterator[Edit]:

@@ -133,6 +133,8 @@ class _Pickler(pickle._Pickler):
             return _reduce_generator(value)
         if isinstance(value, torch.device):
             return torch.device, ("cpu",)
+        if isinstance(value, torch.memory_format):
+            return str(value).removeprefix("torch.")
         if isinstance(value, np.memmap):
             return np.asarray(value).__reduce__()
         if kind is Unsaved:
@@ -142,17 +144,18 @@ class _Pickler(pickle._Pickler):
         if any(map(is_ours, kind.__mro__)):
             if issubclass(kind, dict | list | tuple) or _defines(kind, "__getstate__", "__setstate__", *_REDUCING):
                 return NotImplemented
-            return _filled(copyreg.__newobj__, (kind,), self._take_state(value))  # type: ignore[attr-defined]
+            return _filled(*_make_empty(value), self._take_state(value))
         if is_plain_class(kind) and look_up(kind.__module__, kind.__qualname__) is kind:
             return self._reduce_plain(value)
         return NotImplemented
 
     def save_global(self, value: Any, name: str | None = None) -> None:
-        if isinstance(value, type):
-            home = "numpy.random" if issubclass(value, _NUMPY_GENERATORS) else find_public_home(value)
+        if isinstance(value, type) and issubclass(value, _NUMPY_GENERATORS):
+            path: str | None = f"numpy.random.{value.__name__}"
+        elif isinstance(value, type) or is_ours(value):
+            path = (home := find_public_home(value)) and f"{home}.{value.__name__}"
         else:
-            home = find_public_home(value) if is_ours(value) else None
-        path = f"{home}.{value.__name__}" if home else name_library_function(value) if callable(value) else None
+            path = str(value) if isinstance(value, torch.dtype | torch.memory_format) else name_library_function(value)
         if path is None:
             super().save_global(value, name)  # type: ignore[misc]
         else:
@@ -182,7 +185,7 @@ class _Pickler(pickle._Pickler):
             else:
                 name = getattr(hook, "__qualname__", type(hook).__name__)
                 self._hooks_left_out.append(f"the forward hook {name} on a {kind.__name__}")
-        return _filled(copyreg.__newobj__, (kind,), state)  # type: ignore[attr-defined]
+        return _filled(*_make_empty(module), state)
 
     def _reduce_plain(self, value: Any) -> Any:
         names = type(value).__module__, type(value).__qualname__
@@ -245,7 +248,7 @@ class _TrialPickler(_Pickler):
         if isinstance(value, Stateful) and not isinstance(value, nn.Module):
             raise pickle.PicklingError("It belongs to a run.")
         if isinstance(value, nn.Module):
-            return copyreg.__newobj__, (parametrize.type_before_parametrizations(value),)  # type: ignore[attr-defined]
+            return _make_empty(value)
         return (list, ()) if isinstance(value, torch.Tensor) else super().reducer_override(value)
 
 
@@ -261,6 +264,12 @@ def _reduce_generator(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
         return np.random.Generator, (generator.bit_generator,)
     return type(generator), (0,), generator.get_state() if hasattr(generator, "get_state") else generator.state
+
+
+def _make_empty(instance: object) -> tuple[Any, tuple[Any, ...]]:
+    if isinstance(instance, nn.Module) and parametrize.is_parametrized(instance):  # Its class was made on the fly.
+        return vars(copyreg)["_reconstructor"], (parametrize.type_before_parametrizations(instance), object, None)
+    return vars(copyreg)["__newobj__"], (type(instance),)
 
 
 def _filled(make: Any, arguments: tuple[Any, ...], state: dict[str, Any] | None) -> tuple[Any, ...]:

@@ -7,10 +7,12 @@ so it can be written without pickling.
 import collections
 import dataclasses
 import enum
+import inspect
 import logging
 import pathlib
 import random
 import types
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -19,6 +21,7 @@ import torch
 from torch import nn
 
 from learnkit.classes import has_hidden_state, is_ours
+from learnkit.storage.allow_list import name_library_function
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.migrations import migrate
 from learnkit.torch_private import own_buffers, own_modules, own_parameters
@@ -28,7 +31,7 @@ RESTORED_INTO = "restored_into"
 SEQUENCES = (list, tuple, collections.deque)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.number, np.bool_, pathlib.PurePath)
 _UNCHANGING = (type, types.ModuleType, logging.Logger, range, slice, torch.dtype, torch.device, np.dtype)
-_CODE = (types.FunctionType, types.BuiltinFunctionType, np.ufunc)
+_STATELESS = (np.ufunc, weakref.ref, torch.memory_format)
 _CONTAINERS = (collections.Counter, collections.OrderedDict, dict, *SEQUENCES, set, frozenset)
 _ID_OF = "id of "
 
@@ -107,9 +110,14 @@ class Snapshot:
         is_transparent = hasattr(value, "__dict__") and not has_hidden_state(type(value))
         if type(value) in GENERATORS or hasattr(value, "state_dict") or is_transparent:
             return self.of_object(value)
-        if not (ours and isinstance(value, _CODE)):
+        is_code = inspect.isroutine(value) and (ours or name_library_function(value))
+        if not (is_code or isinstance(value, _STATELESS)):
             self.unsaved.setdefault(label, type(value).__name__)
         return Omitted
+
+    def list_objects(self) -> list[object]:
+        """Those whose state has been taken."""
+        return list(self._open.values())
 
     def _of_container(self, container: Any, label: str, ours: bool) -> Any:
         self._open[id(container)] = container

@@ -70,12 +70,16 @@ def move_tensors(owner: object, device: torch.device | None, besides: Iterable[o
 def preserving(owner: object, besides: Iterable[object] = ()) -> Iterator[None]:
     """Undo what this block does to the state of ``owner``, as for a call that only tries something out."""
     shared = {str(index): other for index, other in enumerate(besides)}
-    snapshot = Snapshot(shared).of_object(owner)
+    snapshot = (taker := Snapshot(shared)).of_object(owner)
+    names = [(each, set(vars(each))) for each in taker.list_objects() if hasattr(each, "__dict__")]
     arrays = [leaf for leaf in walk(snapshot) if isinstance(leaf, torch.Tensor | np.ndarray)]
     copies = [array.detach().clone() if isinstance(array, torch.Tensor) else array.copy() for array in arrays]
     try:
         yield
     finally:
+        for instance, known in names:
+            for name in get_attributes(instance).keys() - known:
+                del vars(instance)[name]
         for array, values in zip(arrays, copies, strict=True):
             restore(array, values, "")
         restore(owner, resolve(snapshot, shared), type(owner).__name__)
@@ -123,7 +127,10 @@ def _restore_tensor(current: Any, saved: torch.Tensor) -> Any:
     is_widest = saved.ndim == 0 and saved.is_floating_point() and current.dtype == widen(current).dtype
     if saved.shape != current.shape or not (saved.dtype == current.dtype or is_widest):
         return place(saved, current.device)
-    current.detach().copy_(saved.to(current.dtype))
+    if 0 not in current.stride() and not current.is_inference():
+        current.detach().copy_(saved.to(current.dtype))
+    elif not torch.equal(current.cpu(), saved.cpu()):  # It cannot be written to, as when it was expanded.
+        return place(saved, current.device)
     if hasattr(saved, RESTORED_INTO):
         setattr(saved, RESTORED_INTO, current)
     return current

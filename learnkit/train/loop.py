@@ -40,7 +40,7 @@ class Loop:
         self.hooks = Hooks(extensions, train.model.monitor)
         self.noise, self.signals = NoiseStream("training", seed=train.seed), StopRequest()
         self.keeper: Keeper | None = None
-        self.files = ModelFiles(train.model, train.dataset)
+        self.files = ModelFiles(algorithm, train.dataset)
         self._processes = current_processes()
         self.stop_reason: str | None = None
         self._train, self._model, self._monitor = train, train.model, train.model.monitor

@@ -1,5 +1,6 @@
 """Write a run's model files, each checked against the model, and keep the weights if one cannot be written."""
 
+import functools
 import logging
 import os
 from collections.abc import Mapping
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from learnkit.algorithms import TrainingAlgorithm
 from learnkit.costs import Cost
 from learnkit.datasets.base import take_sample
 from learnkit.engine import NoiseStream
@@ -16,7 +18,7 @@ from learnkit.errors import InputError, RunError
 from learnkit.models import Model
 from learnkit.models.saving import SAMPLE_SIZE, make_up_inputs, verify
 from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
-from learnkit.spaces import Batch
+from learnkit.spaces import Batch, DataSpecsMapping
 from learnkit.spaces.arrays import to_device
 from learnkit.storage.atomic import write_atomically
 from learnkit.storage.pickler import Packed, Unsaved, pack, save_model, write_packed
@@ -25,11 +27,10 @@ log = logging.getLogger(__name__)
 
 
 class ModelFiles:
-    """Saves the ``model`` that is being trained on ``dataset``."""
+    """Saves the model that ``algorithm`` trains on ``dataset``."""
 
-    def __init__(self, model: Model, dataset: Any) -> None:
-        self._model, self._dataset = model, dataset
-        self._inputs: Batch = None
+    def __init__(self, algorithm: TrainingAlgorithm, dataset: Any) -> None:
+        self._model, self._objectives, self._dataset = algorithm.model, algorithm.get_objectives(), dataset
         self._harmless_hooks: list[str] = []
         self._distrust: str | None = None
         self._failures: dict[Path, str] = {}
@@ -71,22 +72,30 @@ class ModelFiles:
     def _pack(self, is_checked: bool) -> Packed:
         packed = pack(self._model)
         if is_checked or packed.hooks_left_out != self._harmless_hooks:
-            distrust = verify(self._model, packed, self._get_inputs())
+            distrust = verify(self._model, packed, self._inputs)
             if distrust and distrust != self._distrust:
                 log.warning("The model file will open only with learnkit.load(path, trusted=True). %s.", distrust)
             self._distrust, self._harmless_hooks = distrust, packed.hooks_left_out
         return packed
 
-    def _get_inputs(self) -> Batch:
+    def _take_inputs(self) -> Batch:
+        """From the sample that a cost has been given, if that has them, since a stream may not be read twice."""
         model, dataset = self._model, self._dataset
-        if self._inputs is None:
-            try:
-                with NoiseStream("trial").active(), rewinding_noise(dataset, capture_noise(dataset)):
-                    specs = model.get_input_space(), model.get_input_source()
-                    self._inputs = to_device(take_sample(dataset, specs, model.force_batch_size or SAMPLE_SIZE), None)
-            except InputError:  # Its cost feeds it something else.
-                self._inputs = make_up_inputs(model)
-        return self._inputs
+        space, size = model.get_input_space(), model.force_batch_size or SAMPLE_SIZE
+        mapping = DataSpecsMapping(specs := (space, model.get_input_source()))
+        for objective in self._objectives:
+            slots = [objective.mapping.specs_to_index.get(each) for each in mapping.specs_to_index]
+            if None not in slots:
+                return space.take(mapping.nest(tuple(objective.sample[slot] for slot in slots)), slice(size))
+        with NoiseStream("trial").active(), rewinding_noise(dataset, capture_noise(dataset)):
+            return to_device(take_sample(dataset, specs, size), None)
+
+    @functools.cached_property
+    def _inputs(self) -> Batch:
+        try:
+            return self._take_inputs()
+        except InputError:  # Its cost feeds it something else.
+            return make_up_inputs(self._model)
 
 
 def write_cost_members(path: Path, costs: Mapping[str, Cost], model: Model) -> None:

@@ -12,7 +12,7 @@ from learnkit.errors import InputError
 from learnkit.monitoring import Monitor
 from learnkit.precision import place
 from learnkit.storage.migrations import FORMAT
-from learnkit.storage.outline import Edit, Outliner, find_edits, forgive_narrowing, merge
+from learnkit.storage.outline import Edit, Outliner, align, find_edits, merge
 from learnkit.storage.snapshot import Snapshot, label_items, migrate_parts, resolve, walk
 from learnkit.storage.sparse import is_sparse
 from learnkit.storage.state import restore, set_attributes
@@ -65,7 +65,10 @@ class RunState:
     def migrate(self, saved: Mapping[str, Any]) -> dict[str, Any]:
         """A checkpoint of any format, as today's."""
         trees = {key: migrate_parts(saved[key], self._kinds, saved.get("format", 1)) for key in ("parts", "baseline")}
-        trees["baseline"] = forgive_narrowing(trees["baseline"], self._baseline)
+        if trees["baseline"] != self._baseline:
+            parts = {name: part for name, part in self._take_parts().items() if name not in self._datasets}
+            recast = self._baseline | Outliner(recasts=True).outline(parts)
+            trees["baseline"] = align(trees["baseline"], self._baseline, recast)
         return {"parameter_attributes": {}, "kept_on_cpu": None, **saved, **trees}
 
     def find_edits(self, saved: Mapping[str, Any]) -> tuple[list[str], list[str]]:

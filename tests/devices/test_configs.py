@@ -63,7 +63,7 @@ def check_config(name, device):
     with mock.patch.object(Train, "main_loop", stop_within_second_epoch):
         outcomes = [command(*train, "run", "--resume") for _ in range(len(PHASES.get(name, [""])) + 1)]
     assert [each.status for each in outcomes] == [143] * (len(outcomes) - 1) + [0], outcomes
-    files = [file.relative_to("whole") for file in Path("whole").rglob("*.pkl")]
+    files = [file.relative_to("whole") for file in Path("whole").rglob("*.pkl") if file.name != "cost.pkl"]
     assert files
     for file in files:
         assert_same_files("whole" / file, "run" / file)

@@ -26,6 +26,8 @@ ROWS_SEEN = []
 
 
 class Spy(Default):
+    is_mean = True
+
     def expr(self, model, data):
         if model.training and "_update" in vars(self.algorithm()):
             ROWS_SEEN.append(len(data[0]))
@@ -46,6 +48,19 @@ class Sparse(Default):
         hidden = model.h0(data[0])
         means = batch_mean(hidden) if self.knows_of_processes else hidden.mean(0)
         return super().expr(model, data) + (means - 0.2).square().sum()
+
+
+class TooSure(Default):
+    """A sum, which is zero for the first weights."""
+
+    def expr(self, model, data):
+        return super().expr(model, data) + (model.fprop(data[0]) - 0.9).relu().sum()
+
+
+class MixUp(Default):
+    def expr(self, model, data):
+        order = torch.randperm(len(data[0]))
+        return super().expr(model, [(part + part[order]) / 2 for part in data])
 
 
 class Remembering(Default):
@@ -123,19 +138,19 @@ def chained():
     return run
 
 
-def masked():
+def masked(**options):
     rng = np.random.RandomState(0)
     specs = CompositeSpace([VectorSpace(5), VectorSpace(2), VectorSpace(1)]), ("features", "targets", "mask")
     dataset = VectorSpacesDataset((rng.randn(41, 5), rng.randn(41, 2), 1.0 * (rng.rand(41, 1) < 0.5)), specs)
-    return make(model=MLP([Tanh(4), Linear(2)]), dataset=dataset, cost=SquaredError(mask_source="mask"))
+    return make(model=MLP([Tanh(4), Linear(2)]), dataset=dataset, cost=SquaredError(mask_source="mask"), **options)
 
 
-def ragged(cost=None):
+def ragged(cost=None, **options):
     """The first sequences are equally long, so they alone would not show how the cost weighs its steps."""
     rng = np.random.RandomState(0)
     lengths = [4] * 10 + [*rng.randint(1, 9, 31)]
     sources = {name: [rng.randn(length, 2) for length in lengths] for name in ("features", "targets")}
-    return make(model=RNN([LSTM(4), Linear(2)]), dataset=SequenceDataset(sources), cost=cost)
+    return make(model=RNN([LSTM(4), Linear(2)]), dataset=SequenceDataset(sources), cost=cost, **options)
 
 
 def players():
@@ -159,6 +174,14 @@ SCENARIOS = {
     "mask": masked,
     "sequences": ragged,
     "loss on sequences": lambda: ragged(SquaredError()),
+    "accumulated mask": lambda: masked(batch_size=6, accumulate=3),
+    "accumulated sequences": lambda: ragged(batch_size=4, accumulate=3),
+    "accumulated normalisation": lambda: make(
+        model=MLP([Tanh(6), BatchNormalization(), Softmax(3)], nvis=5), batch_size=7, accumulate=2
+    ),
+    "sum that starts at zero": lambda: make(cost=TooSure(), learning_rate=1.0),
+    "BGD on such a sum": lambda: make(BGD, cost=TooSure(), updates_per_batch=4, line_search_mode="exhaustive"),
+    "mixing rows": lambda: make(cost=MixUp(), monitoring_dataset=None),
     "noisy sum": lambda: make(cost=NoisySum()),
     "running baseline": lambda: make(cost=Baseline()),
     "penalty by batch_mean": lambda: make(cost=Sparse(knows_of_processes=True)),

@@ -13,8 +13,12 @@ from tests.helpers import ROOT, assert_close_records, assert_close_runs
 from tests.processes.scenarios import SCENARIOS, run_scenario
 
 COMPUTED_WHOLE = {
-    "PyTorch's normalisation": "keeps statistics of its rows",
-    "running baseline": "keeps statistics of its rows",
+    "PyTorch's normalisation": "keeps state that changes",
+    "running baseline": "keeps state that changes",
+    "accumulated normalisation": "takes statistics of the batch",
+    "sum that starts at zero": "no mean over the examples",
+    "BGD on such a sum": "no mean over the examples",
+    "mixing rows": "draws noise",
     "noisy sum": "no mean over the examples",
     "penalty by a plain mean": "no mean over the examples",
     "cost with a memory": "keeps state",

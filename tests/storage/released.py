@@ -69,7 +69,8 @@ def observe_dataset(file):
 
 def observe_run(folder):
     """The weights of each model file, and the records of the last model."""
-    found = {file.name: learnkit.load(file).get_param_vector() for file in sorted(folder.glob("*.pkl"))}
+    files = [file for file in sorted(folder.glob("*.pkl")) if file.name != "cost.pkl"]
+    found = {file.name: learnkit.load(file).get_param_vector() for file in files}
     monitor = learnkit.load(folder / "model.pkl").monitor
     records = {name: channel.val_record for name, channel in monitor.channels.items() if "seconds" not in name}
     return {**found, **records, "counters": [monitor.get_epochs_seen(), monitor.get_batches_seen()]}

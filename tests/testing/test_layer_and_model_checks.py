@@ -56,9 +56,12 @@ class BrokenChannel(Scale):
         return {"mean": self.missing}
 
 
+SQUASHES = [lambda z: z.tanh()]
+
+
 class KeepsALambda(Scale):
     def __init__(self):
-        self.squash = lambda z: z.tanh()
+        self.squash = SQUASHES[0]
 
     def fprop(self, state_below):
         return self.squash(super().fprop(state_below))
@@ -91,7 +94,7 @@ FAULTS = [
     (DetachesItsParameter, "factors disagrees with finite differences"),
     (DetachesItsInput, "input 0 disagrees with finite differences"),
     (BrokenChannel, "channels cannot be computed"),
-    (KeepsALambda, "A saved copy of KeepsALambda cannot predict"),
+    (KeepsALambda, "KeepsALambda.squash cannot be stored"),
     (Forgets, "A saved copy of Forgets predicts differently"),
     (HidesACounter, "A resumed run of HidesACounter differs from the unbroken run"),
 ]
@@ -108,7 +111,7 @@ def test_a_faulty_layer_is_caught(kind, message):
     [
         (Squeezes, "failed on a batch of 1"),
         (DetachesItsParameter, "factors disagrees with finite differences"),
-        (Forgets, "A saved copy of MLP predicts differently"),
+        (Forgets, "Forgets.doubles does not come back"),
         (HidesACounter, "A resumed run of MLP differs"),
     ],
 )
