@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from learnkit.storage.builders import (
         refuse_to_open,
         require_format,
+        require_globals,
         restore_closure,
         restore_function,
         restore_members,
@@ -30,6 +31,7 @@ __all__ = [
     "read_checkpoint",
     "refuse_to_open",
     "require_format",
+    "require_globals",
     "restore_closure",
     "restore_function",
     "restore_members",

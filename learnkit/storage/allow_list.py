@@ -56,7 +56,7 @@ def is_allowed_function(function: Any) -> bool:
         return name_library_function(function) is not None
     home = function.__globals__
     kinds = [each for each in home.values() if isinstance(each, type) and each.__module__ == home.get("__name__")]
-    return _is_users(home) and any(issubclass(kind, nn.Module) for kind in kinds)
+    return is_users(home) and any(issubclass(kind, nn.Module) for kind in kinds)
 
 
 def is_allowed_method(owner: object, name: str) -> bool:
@@ -64,7 +64,7 @@ def is_allowed_method(owner: object, name: str) -> bool:
     if not isinstance(function, types.FunctionType):
         return False
     is_of_layer = isinstance(owner, nn.Module) and function.__module__.startswith(("learnkit.", *_TORCH_MODULES))
-    return is_of_layer or _is_users(function.__globals__)
+    return is_of_layer or is_users(function.__globals__)
 
 
 def is_plain_class(kind: Any) -> bool:
@@ -88,7 +88,7 @@ def is_allowed_plain_class(kind: Any) -> bool:
     package = kind.__module__.partition(".")[0]
     if package in ("torch", "argparse"):
         return kind.__module__.startswith(_PLAIN_HOMES) or (package, kind.__name__) == ("argparse", "Namespace")
-    if _is_users(vars(sys.modules[kind.__module__])):
+    if is_users(vars(sys.modules[kind.__module__])):
         return True
     is_callable = any("__call__" in vars(base) for base in kind.__mro__)
     return not is_callable and any(each.__module__.partition(".")[0] == package for each in _list_kinds(nn.Module))
@@ -134,7 +134,8 @@ def _list_library_functions() -> dict[str, Any]:
     }
 
 
-def _is_users(module_globals: dict[str, Any]) -> bool:
+def is_users(module_globals: dict[str, Any]) -> bool:
+    """Whether these are of the user's own code, rather than of an installed library."""
     return module_globals.get("__name__") == "__main__" or is_user_file(module_globals.get("__file__") or "")
 
 

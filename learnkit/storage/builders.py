@@ -30,6 +30,10 @@ def refuse_to_open(reason: str) -> None:
     raise InputError(reason)
 
 
+def require_globals(wanted: Sequence[Any]) -> None:
+    """Notes the global arrays that a module uses. Unless the file is trusted, they must have the same values still."""
+
+
 def restore_tensor(values: np.ndarray, dtype: str, is_parameter: bool, requires_grad: bool) -> torch.Tensor:
     """A tensor on the CPU. ``values`` are in float32 if NumPy lacks the ``dtype``."""
     kind = getattr(torch, dtype, None) if dtype in vars(torch) else None

@@ -128,11 +128,8 @@ def align(old: Any, new: Any, recast: Any) -> Any:
         items = {key: align(value, now.get(key), other.get(key)) for key, value in _items(old).items()}
         return Part(old.kind, items) if isinstance(old, Part) else items
     with contextlib.suppress(TypeError, ValueError):
-        if (
-            isinstance(old, str)
-            and not old.isdigit()
-            and torch.tensor(float(old), dtype=torch.float32).item() == float(new)
-        ):
+        narrowed = torch.tensor(numbers := [float(old), float(new)], dtype=torch.float32).tolist()
+        if not old.isdigit() and narrowed[0] == narrowed[1] and narrowed[0] in numbers:
             return new
     return new if old == recast else old
 

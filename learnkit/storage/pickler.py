@@ -29,6 +29,7 @@ from learnkit.storage.allow_list import (
 from learnkit.storage.atomic import write_atomically
 from learnkit.storage.attributes import SAVED_ORIGINS, get_attributes
 from learnkit.storage.migrations import FORMAT
+from learnkit.storage.outside import Global, get_class_values, list_globals
 from learnkit.storage.snapshot import RESTORED_INTO
 from learnkit.storage.sparse import is_sparse, restore_sparse_tensor, take_apart
 from learnkit.storage.state import Stateful
@@ -54,6 +55,7 @@ class Packed(NamedTuple):
     content: bytes
     hooks_left_out: list[str]
     """Those that belong to a run or could not be loaded. Most only look on, but any might change the output."""
+    globals: list[Global]
 
 
 class Unsaved(NamedTuple):
@@ -80,6 +82,10 @@ def write_packed(path: str | os.PathLike[str], packed: Packed) -> None:
         file.write(packed.content)
 
 
+class _Globals(NamedTuple):
+    wanted: list[Global]
+
+
 class _Labelled(NamedTuple):
     """Stands for ``value``, and tells the pickler what to call it in an error."""
 
@@ -95,6 +101,7 @@ class _Pickler(pickle._Pickler):
         super().__init__(self._buffer, protocol=4)
         self._labels: list[str] = []
         self._hooks_left_out: list[str] = []
+        self._globals: list[Global] = []
 
     def pack(self, value: object) -> Packed:
         self._buffer.write(HEADER + pickle.BININT1 + bytes([FORMAT]) + pickle.TUPLE1 + pickle.REDUCE + pickle.POP)
@@ -109,7 +116,7 @@ class _Pickler(pickle._Pickler):
                 f"{subject} cannot be stored ({str(error).splitlines()[0].rstrip('.')}). {advice}"
             ) from None
         self._buffer.write(TRAILER + hashlib.sha256(self._buffer.getvalue()).digest())
-        return Packed(self._buffer.getvalue(), self._hooks_left_out)
+        return Packed(self._buffer.getvalue(), self._hooks_left_out, self._globals)
 
     def save(self, value: Any, save_persistent_id: bool = True) -> None:
         if type(value) is _Labelled:
@@ -137,8 +144,8 @@ class _Pickler(pickle._Pickler):
             return str(value).removeprefix("torch.")
         if isinstance(value, np.memmap):
             return np.asarray(value).__reduce__()
-        if kind is Unsaved:
-            return builders.refuse_to_open, tuple(value)
+        if kind in (Unsaved, _Globals):
+            return builders.refuse_to_open if kind is Unsaved else builders.require_globals, tuple(value)
         if isinstance(value, nn.Module):
             return self._reduce_module(value)
         if any(map(is_ours, kind.__mro__)):
@@ -170,13 +177,16 @@ class _Pickler(pickle._Pickler):
         if not (isinstance(given, dict) and given.keys() >= {*MEMBER_TABLES}):
             return NotImplemented
         tables: Any = types.SimpleNamespace(**given)
-        state: dict[str, Any] = self._take_state(module, given) | {
+        state: dict[str, Any] = self._take_state(module, get_class_values(kind) | given) | {
             "training": module.training,
             "modules": _label(module, own_modules(tables)),
             "parameters": _label(module, own_parameters(tables)),
             "buffers": _label(module, own_buffers(tables)),
             "transient_buffers": sorted(transient_buffers(module)),
         }
+        if found := list_globals(kind):
+            state["globals"] = _Globals(found)
+            self._globals += [each for each in found if each not in self._globals]
         if parametrize.is_parametrized(module):
             state["parametrized"] = list(own_modules(module)["parametrizations"])
         for moment, hook, with_kwargs in list_forward_hooks(module):

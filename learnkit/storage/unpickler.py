@@ -27,6 +27,7 @@ from torch import nn
 from learnkit import storage
 from learnkit.errors import InputError
 from learnkit.storage import allow_list
+from learnkit.storage.outside import Global, find_changed
 from learnkit.torch_private import own_parameters
 
 FindClass = Callable[[str, str], type | None]
@@ -79,6 +80,14 @@ def _make_array_from(content: bytes, dtype: np.dtype[Any], shape: tuple[int, ...
     return np.frombuffer(content, dtype).reshape(shape, order=order).copy(order)
 
 
+def _check_globals(wanted: list[Global]) -> None:
+    for path in find_changed(wanted):
+        raise InputError(
+            f"It uses the global {path}, which has other values than when it was saved. "
+            "Give it those again, or load with trusted=True to go on with the new ones."
+        )
+
+
 def _check_value(module: str, name: str, *content: Any) -> None:
     if not allow_list.is_allowed_plain_class(allow_list.look_up(module, name)):
         raise refuse(module, name)
@@ -112,10 +121,11 @@ _BUILDERS = {
     for name in (
         *("refuse_to_open", "require_format", "restore_closure", "restore_function", "restore_members"),
         *("restore_method", "restore_module", "restore_object", "restore_partial", "restore_sparse_tensor"),
-        *("restore_tensor", "restore_value"),
+        *("restore_tensor", "restore_value", "require_globals"),
     )
 }
 _CHECKS: dict[str, Callable[..., None]] = {
+    "require_globals": _check_globals,
     "restore_function": _check_function,
     "restore_method": _check_method,
     "restore_partial": _check_partial,

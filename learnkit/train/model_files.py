@@ -21,6 +21,7 @@ from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
 from learnkit.spaces import Batch, DataSpecsMapping
 from learnkit.spaces.arrays import to_device
 from learnkit.storage.atomic import write_atomically
+from learnkit.storage.outside import require_repeatable
 from learnkit.storage.pickler import Packed, Unsaved, pack, save_model, write_packed
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ class ModelFiles:
     def check(self) -> None:
         """Refuse a model that would not come back from its file."""
         try:
-            self._pack(is_checked=True)
+            require_repeatable(self._pack(is_checked=True).globals)
         except InputError as error:
             raise InputError(f"This model could not be saved, so it is not trained. {error}", self._model) from None
 

@@ -197,6 +197,26 @@ class Reading(nn.Module):
         return self.head(self.lstm(self.block(x.view(-1, 8, 8)))[0][:, -1])
 
 
+FIXED, DRAWN = torch.linspace(0, 1, 64), torch.rand(64)
+
+
+class Shared(Net):
+    offsets, gain = torch.rand(64), 1.0
+
+    def forward(self, x):
+        type(self).gain += 0.1 * self.training
+        return super().forward((x - self.offsets) * FIXED * self.gain)
+
+
+def subtract_drawn(x):
+    return x - DRAWN
+
+
+class DrawnOnImport(Net):
+    def forward(self, x):
+        return super().forward(subtract_drawn(x))
+
+
 class Positive(nn.Module):
     def forward(self, weights):
         return F.softplus(weights)

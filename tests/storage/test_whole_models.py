@@ -33,7 +33,7 @@ algorithm: !obj:learnkit.algorithms.SGD
 """
 WHOLE = (
     "RandomFeatures Tied Closures Configured Functions Annealing OwnNoise NotesOnWeights Unlocking Reading hooked "
-    "pruned spectral weight_normed orthogonal old_spectral new_head adapted lazy"
+    "pruned spectral weight_normed orthogonal old_spectral new_head adapted lazy Shared"
 ).split()
 REFUSED = {
     "Locked": r"Locked\.lock cannot be stored.*__getstate__",
@@ -95,6 +95,16 @@ def test_the_others_are_refused_before_training(name, command):
     assert (run.model.monitor.get_batches_seen(), os.listdir(name)) == (0, [])
     Path("net.yaml").write_text(CONFIG.format(name))
     assert command("train", "net.yaml", "--dry-run").status == 2
+
+
+def test_a_global_that_another_process_would_not_have_is_refused_in_training_and_in_loading(monkeypatch):
+    with pytest.raises(InputError, match=r"not trained.*global tests\.storage\.odd_modules\.DRAWN.*buffer"):
+        make_run("DrawnOnImport").main_loop()
+    learnkit.save("a.pkl", odd_modules.DrawnOnImport())
+    monkeypatch.setattr(odd_modules, "DRAWN", torch.rand(64))
+    with pytest.raises(InputError, match="DRAWN, which has other values"):
+        learnkit.load("a.pkl")
+    assert type(learnkit.load("a.pkl", trusted=True)) is odd_modules.DrawnOnImport
 
 
 def test_one_that_is_never_saved_is_not_refused():
