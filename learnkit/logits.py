@@ -26,7 +26,7 @@ def attach_logits(probabilities: Tensor, logits: Tensor) -> Tensor:
 def find_logits(probabilities: Tensor) -> Tensor | None:
     """The logits behind a layer's output, unless it has none or has been changed since."""
     logits, version = getattr(probabilities, "logits_of", (None, None))
-    return logits if version == count_changes(probabilities) else None
+    return logits if logits is not None and version == count_changes(probabilities) else None
 
 
 def log_probabilities(probabilities: Tensor) -> Tensor:

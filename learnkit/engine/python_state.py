@@ -63,6 +63,8 @@ class PythonState:
         self._libraries: list[tuple[Any, str]] = []
         """The namespaces of modules and of trusted classes, which matter only to the names in foreign code."""
         self._watch = Watchlist()
+        self._details = Watchlist()
+        """What only foreign code could tell. A step with none is spared the time."""
         self._watch.add_summary(torch, _describe_modes, "PyTorch's precision or gradient mode")
         self._reach(GLOBAL_HOOKS, "the hooks on all modules")
         self._reach(function, "the step")
@@ -89,11 +91,15 @@ class PythonState:
 
     def find_change(self) -> str | None:
         """The name of something that is no longer as it was, if anything."""
-        return self._watch.find_change()
+        return self._watch.find_change() or (self._details.find_change() if self.has_foreign_code else None)
 
     def make_quick_check(self) -> Callable[[], bool]:
         """A function that says, in a third of the time, that :meth:`find_change` would find nothing."""
-        return self._watch.make_quick_check()
+        check = self._watch.make_quick_check()
+        if not self.has_foreign_code:
+            return check
+        check_details = self._details.make_quick_check()
+        return lambda: check() and check_details()
 
     def _on_event(self, frame: types.FrameType, event: str, argument: Any) -> None:
         if event == "call" and id(frame.f_code) not in self._entered and not self._serves_library(frame):
@@ -183,7 +189,7 @@ class PythonState:
 
     def _reach_container(self, container: Any, label: str) -> None:
         if isinstance(container, dict | list):
-            self._watch.add_summary(container, tuple if isinstance(container, dict) and container else len, label)
+            self._watch_keys(container, label)
             for key in list(container) if isinstance(container, dict) else range(len(container)):
                 self._reach(key, label)
                 self._watch_item(container, key, f"{label}[{key!r}]" if isinstance(key, int | str) else label)
@@ -195,17 +201,18 @@ class PythonState:
         if not _is_built_in(type(container)):
             self._open_instance(container, label)
         elif hasattr(container, "__dict__"):
-            self._open(vars(container), label)
+            self._open(vars(container), label, is_detail=True)
         elif hasattr(container, "default_factory"):
             self._watch_field(container, "default_factory", label)
 
     def _reach_tensor(self, tensor: torch.Tensor, label: str) -> None:
         self._watch.add_field(tensor, "requires_grad", f"{label}.requires_grad")
         if tensor.layout == torch.strided:
-            self._watch.add_summary(tensor, describe_layout, f"the layout of {label}")  # `.data =` can change it.
+            watch = self._watch if isinstance(tensor, torch.nn.Parameter) else self._details
+            watch.add_summary(tensor, describe_layout, f"the layout of {label}")  # `.data =` can change it.
         if tensor.requires_grad:
             self._watch_field(tensor, GRADIENT_HOOKS, f"the hooks of {label}")
-        self._open(vars(tensor), label)
+        self._open(vars(tensor), label, is_detail=True)
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
             self._refuse(f"{label} is a {type(tensor).__name__}, not a plain tensor")
 
@@ -277,19 +284,20 @@ class PythonState:
             self._watch_names(vars(value), set(vars(value)) - self._names, kind.__name__)  # We do not read its code.
 
     def _open_instance(self, value: Any, label: str) -> None:
-        self._watch_field(value, "__class__", f"the class of {label}")
+        self._details.add_field(value, "__class__", f"the class of {label}")
+        self._reach(type(value), label)
         if hasattr(value, "__dict__"):
-            self._watch.add_field(value, "__dict__", f"the attributes of {label}")
+            self._details.add_field(value, "__dict__", f"the attributes of {label}")
             self._open(vars(value), label)
 
-    def _open(self, namespace: Any, label: str) -> None:
-        self._watch.add_summary(namespace, tuple if namespace else len, f"the attributes of {label}")
+    def _open(self, namespace: Any, label: str, is_detail: bool = False) -> None:
+        self._watch_keys(namespace, f"the attributes of {label}", is_detail)
         self._namespaces.append((namespace, label))
         self._watch_names(namespace, self._names, label)
 
     def _open_library(self, namespace: Any, label: str, is_fixed: bool) -> None:
         if not is_fixed:
-            self._watch.add_summary(namespace, len, f"the attributes of {label}")
+            self._details.add_summary(namespace, len, f"the attributes of {label}")
         self._libraries.append((namespace, label))
         self._watch_names(namespace, self._foreign_names, label)
 
@@ -300,6 +308,11 @@ class PythonState:
                 self._watch.add_item(namespace, name, f"{label}.{name}")
             else:
                 self._watch_item(namespace, name, f"{label}.{name}")
+
+    def _watch_keys(self, container: Any, label: str, is_detail: bool = False) -> None:
+        (self._details if is_detail else self._watch).add_summary(container, len, label)
+        if container and not isinstance(container, list):
+            self._details.add_summary(container, tuple, label)
 
     def _watch_item(self, container: Any, key: Any, label: str) -> None:
         self._watch.add_item(container, key, label)

@@ -125,13 +125,15 @@ def _contents(module: nn.Module) -> tuple[list[nn.Parameter], list[Any]]:
 
 
 def _identify_result(output: Any, parameters: list[nn.Parameter], attributes: list[Any]) -> Hashable:
-    return _identify(output), _identify(parameters), tuple(map(id, attributes))
+    changes = [(id(each), count_changes(each), each.requires_grad) for each in parameters]
+    return _identify(output), *changes, *map(id, attributes)
 
 
 def _identify(value: Any) -> Hashable:
     """Equal only for the same tensors, unchanged since."""
     if isinstance(value, tuple | list):
         return tuple(map(_identify, value))
-    if not isinstance(value, torch.Tensor) or value.is_inference():
+    if not isinstance(value, torch.Tensor):
         return id(value)
-    return id(value), count_changes(value), value.requires_grad, _identify(find_logits(value))
+    logits = find_logits(value)
+    return id(value), count_changes(value), value.requires_grad, None if logits is None else count_changes(logits)
