@@ -15,3 +15,9 @@ def printable(text: str, keep: str = "") -> str:
 def show_number(number: float, digits: int = 3) -> str:
     """To so many ``digits``, but a large number in full, as in ``0.0123`` and ``209,715``."""
     return f"{number:,.0f}" if 10**digits - 0.5 <= abs(number) < 1e9 else f"{number:.{digits}g}"
+
+
+def show_size(size: int) -> str:
+    """A number of bytes, as in ``57 KB`` and ``2.6 GB``."""
+    power = min(4, (len(str(size)) - 1) // 3)
+    return f"{show_number(size / 1000**power)} {('bytes', 'KB', 'MB', 'GB', 'TB')[power]}"

@@ -4,6 +4,7 @@ import argparse
 import os
 
 from learnkit.cli.options import add_config_options
+from learnkit.cli.printing import say
 
 NAME = "check"
 HELP = "report every mistake in a config, without building anything or reading any data"
@@ -18,7 +19,7 @@ def run(arguments: argparse.Namespace) -> None:
     from learnkit.loading.configs import check_train_file
 
     check_train_file(arguments.config, dict(arguments.variables), arguments.overrides, dict(arguments.remap))
-    print(f"{arguments.config}: no mistakes found.")
+    say(f"{arguments.config}: no mistakes found.")
 
 
 def refuse_unreadable(arguments: argparse.Namespace) -> None:

@@ -3,6 +3,7 @@
 import argparse
 
 from learnkit.cli.options import add_import_option, read_path
+from learnkit.cli.printing import say
 
 NAME = "convert"
 HELP = "write a config or pickle of Pylearn2's in today's form"
@@ -27,4 +28,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from learnkit.loading.conversion import convert_file
 
-    print(f"Wrote {convert_file(arguments.input, arguments.output, arguments.force, arguments.dtype)}.")
+    say(f"Wrote {convert_file(arguments.input, arguments.output, arguments.force, arguments.dtype)}.")

@@ -4,6 +4,7 @@ import argparse
 
 from learnkit.cli.inputs import add_table_options, collect_table_options
 from learnkit.cli.options import collect, read_path
+from learnkit.cli.printing import say
 from learnkit.cli.spelling import spell_command
 
 NAME = "init"
@@ -31,4 +32,4 @@ def run(arguments: argparse.Namespace) -> None:
     options = collect_table_options(arguments) | collect(arguments, "task", "categorical", "ignore")
     split = collect(arguments, "group_by", "order_by")
     config = write_starter_config(arguments.table, arguments.target, options, split, arguments.output, arguments.force)
-    print(f"Wrote {config}. Try next:\n  {spell_command('train', config)}")
+    say(f"Wrote {config}. Try next:\n  {spell_command('train', config)}")

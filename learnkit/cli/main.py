@@ -1,6 +1,7 @@
 """Choose the subcommand, and turn errors into sentences and exit codes."""
 
 import argparse
+import contextlib
 import logging
 import os
 import signal
@@ -9,8 +10,9 @@ from collections.abc import Sequence
 
 import learnkit
 from learnkit.cli import check, convert, evaluate, export, init, inspect, plot, predict, report, sweep, train
-from learnkit.cli.printing import remarks_aside
+from learnkit.cli.printing import remarks_aside, say
 from learnkit.errors import InputError, RunError
+from learnkit.terminal import outliving_output
 
 DONE, FAILED, BAD_INPUT = 0, 1, 2
 _SIGPIPE = 13  # Windows has no name for it.
@@ -42,12 +44,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if imports:
             _import_user_modules(imports)
-        return run(argparse.Namespace(**options)) or DONE
+        with outliving_output() if run in (train.run, sweep.run) else contextlib.nullcontext():
+            return run(argparse.Namespace(**options)) or DONE
     except (InputError, RunError) as error:
         # The problems of a config begin with their places instead.
-        print(error if hasattr(error, "problems") else f"error: {error}", file=sys.stderr)
-        for note in getattr(error, "__notes__", ()):
-            print(note, file=sys.stderr)
+        for text in (str(error) if hasattr(error, "problems") else f"error: {error}", *getattr(error, "__notes__", ())):
+            say(text, sys.stderr)
         return BAD_INPUT if isinstance(error, InputError) else FAILED
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
@@ -55,6 +57,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # Whoever read the output, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + _SIGPIPE
+    except Exception as error:
+        from learnkit.memory import is_out_of_memory
+
+        if not is_out_of_memory(error):
+            raise
+        said = str(error).partition("\n")[0].rpartition("Allocator: ")[2].rstrip(".")
+        say(f"error: There is not enough memory{f' ({said})' if said else ''}. Use smaller sizes.", sys.stderr)
+        return FAILED
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
@@ -75,6 +85,6 @@ class _Handler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
-            print(f"note: {record.getMessage()}", file=sys.stderr, flush=True)
+            say(f"note: {record.getMessage()}", sys.stderr)
         else:
-            print(record.getMessage(), flush=True)
+            say(record.getMessage())

@@ -3,9 +3,14 @@
 import contextlib
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TextIO
 
 from learnkit.wording import printable
+
+
+def say(text: str = "", stream: TextIO | None = None) -> None:
+    """Print ``text``, which may hold names from a user's files, with no control character for a terminal to obey."""
+    print(printable(text, keep="\n\t"), file=stream, flush=True)
 
 
 def remarks_aside(is_needed: bool = True) -> contextlib.AbstractContextManager[object]:

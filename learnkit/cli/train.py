@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from learnkit.cli.check import refuse_unreadable
 from learnkit.cli.options import add_config_options, add_run_options, at_least, read_path
+from learnkit.cli.printing import say
 from learnkit.cli.spelling import spell_command
 from learnkit.errors import RunError
 from learnkit.wording import count
@@ -44,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         finished = launch.run()
     except Interrupted as stop:
-        print(f"{stop} The run is saved. To go on:\n  {_resume_command(launch)}")
+        say(f"{stop} The run is saved. To go on:\n  {_resume_command(launch)}")
         return 128 + stop.signal_number
     except RunError:
         _say_findings(launch)
@@ -52,12 +53,12 @@ def run(arguments: argparse.Namespace) -> int:
     if launch.dry_run:
         for train in launch.trains:
             channels = count(len(train.model.monitor.channels), "channel")
-            print(f"{introduce_model(train)} and {channels}, on {name_hardware(train)}.")
-        print("The dry run went through, and wrote nothing.")
+            say(f"{introduce_model(train)} and {channels}, on {name_hardware(train)}.")
+        say("The dry run went through, and wrote nothing.")
     elif finished:
         _say_what_next(launch)
     else:
-        print(f"The time budget is spent, and the run is saved. To go on:\n  {_resume_command(launch)}")
+        say(f"The time budget is spent, and the run is saved. To go on:\n  {_resume_command(launch)}")
     return 0
 
 
@@ -86,13 +87,13 @@ def _say_what_next(launch: "Launch") -> None:
     from learnkit.loading.models import find_model_file
 
     has_advice, folder = _say_findings(launch), str(launch.run_dir)
-    print(f"The model is in {find_model_file(folder)}. Try next:")
-    print(f"  {spell_command('inspect', folder)}")
-    print(f"  {spell_command('plot', folder)}")
-    print(f"  {spell_command('report', folder, '-o', 'report.html')}")
+    say(f"The model is in {find_model_file(folder)}. Try next:")
+    say(f"  {spell_command('inspect', folder)}")
+    say(f"  {spell_command('plot', folder)}")
+    say(f"  {spell_command('report', folder, '-o', 'report.html')}")
     if not has_advice and (rate := launch.configured_rate):
         halved = f"algorithm.learning_rate={rate / 2:.2g}"
-        print(f"  {_spell_again(launch, halved)}")
+        say(f"  {_spell_again(launch, halved)}")
 
 
 def _resume_command(launch: "Launch") -> str:

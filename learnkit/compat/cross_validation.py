@@ -17,6 +17,7 @@ from learnkit.extensions import MonitorBasedSaveBest, TrainExtension
 from learnkit.extras import import_extra
 from learnkit.models import Model
 from learnkit.storage.atomic import prepare_to_write
+from learnkit.storage.ownership import refuse_to_replace
 from learnkit.storage.pickler import save_model
 from learnkit.train import Train
 
@@ -255,6 +256,7 @@ class _Writable(TrainExtension):
     def before_training(self) -> None:
         if not self.allow_overwrite and os.path.exists(self.path):
             raise InputError(f"{self.path} exists, and allow_overwrite is off.")
+        refuse_to_replace(self.path)
         prepare_to_write(self.path)
 
 

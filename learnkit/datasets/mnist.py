@@ -16,6 +16,7 @@ from learnkit.datasets.preprocessing import RemoveMean, shuffle_by_swaps
 from learnkit.datasets.recipes import AppliesToDataset
 from learnkit.errors import InputError
 from learnkit.spaces.simple import CHANNELS_LAST
+from learnkit.storage.unpacking import require_modest
 
 
 class MNIST(DenseDesignMatrix):
@@ -107,6 +108,7 @@ class FashionMNIST(MNIST):
 
 def read_idx(path: Path, axes: int) -> np.ndarray:
     """The bytes in an idx file with this many ``axes``. It may be gzipped, whatever its name."""
+    require_modest(path)
     content = path.read_bytes()
     try:
         content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content

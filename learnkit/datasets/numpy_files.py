@@ -12,6 +12,7 @@ from learnkit.datasets.dense import DenseDesignMatrix
 from learnkit.datasets.file_arrays import Array, FileArray, RawReader, SlicingReader
 from learnkit.datasets.files import find_input
 from learnkit.errors import InputError, suggest
+from learnkit.storage.unpacking import require_modest
 
 _LARGEST_LOADED = 512 << 20
 _DAMAGED = (ValueError, EOFError, OSError, zipfile.BadZipFile, zlib.error)
@@ -63,6 +64,7 @@ class NpzDataset(DenseDesignMatrix):
         path = find_input(file, self, "file")
         if not zipfile.is_zipfile(path):
             raise InputError(f"{path} is not a whole .npz file. For a .npy file, use NpyDataset.", self, "file")
+        require_modest(path)
         with np.load(path) as arrays:
             features = self._read(arrays, path, key, "key")
             if target_key is not None:

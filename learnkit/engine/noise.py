@@ -1,9 +1,10 @@
 """Separate, repeatable streams of random numbers."""
 
+import collections
 import contextlib
 import random
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,17 +17,35 @@ from learnkit.errors import InputError
 Seed = int | Sequence[int] | np.random.RandomState
 
 
+_unseeded: collections.deque[tuple[np.random.RandomState, Any, int | None]] = collections.deque(maxlen=1000)
+"""The latest generators that had no seed of their own, each with its default and the run's seed at the time."""
+
+
 def make_rng(seed: Seed | None, default: int | Sequence[int]) -> np.random.RandomState:
-    """A generator from ``seed``; with none, from ``default`` varied by the run's ``--seed``."""
+    """A generator from ``seed``; with none, from ``default`` varied by the run's seed."""
     if isinstance(seed, np.random.RandomState):
         return seed
-    if seed is None:
-        run_seed = current_settings().seed
-        seed = default if run_seed is None else [*np.atleast_1d(default), run_seed]
+    run_seed = current_settings().seed
     try:
-        return np.random.RandomState(seed)
+        rng = np.random.RandomState(_vary(default, run_seed) if seed is None else seed)
     except (TypeError, ValueError):
-        raise InputError(f"A seed is a whole number from 0 to 2**32 - 1, or a list of them, not {seed!r}.") from None
+        wrong = run_seed if seed is None else seed
+        raise InputError(f"A seed is a whole number from 0 to 2**32 - 1, or a list of them, not {wrong!r}.") from None
+    if seed is None:
+        _unseeded.append((rng, default, run_seed))
+    return rng
+
+
+def reseed(owners: Iterable[object]) -> None:
+    """Give the run's seed to the unseeded generators of ``owners`` that were made before it was known."""
+    own = {id(value) for owner in owners for value in getattr(owner, "__dict__", {}).values()}
+    for rng, default, made_under in list(_unseeded):
+        if id(rng) in own and (seed := current_settings().seed) not in (made_under, None):
+            rng.seed(_vary(default, seed))
+
+
+def _vary(default: int | Sequence[int], seed: int | None) -> Any:
+    return default if seed is None else [*np.atleast_1d(default), seed]
 
 
 def get_torch_state() -> list[torch.Tensor]:

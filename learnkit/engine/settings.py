@@ -23,6 +23,11 @@ class Settings:
     seed: int | None = None
     mixed_precision: bool = False
     """What ``--dtype bfloat16`` says: take gradients under autocast, and keep all else in float32."""
+    seeds_apart: bool = False
+    """Whether ``Train``'s own seed is for the noise alone, as it was in the runs of format 1.
+
+    :meta private:
+    """
 
     def choose_engine(self) -> str:
         engine = self.engine or os.environ.get("LEARNKIT_ENGINE") or "auto"
@@ -31,13 +36,10 @@ class Settings:
             raise InputError(f"There is no engine {engine!r}{origin}. {suggest(engine, ENGINES)}")
         return engine
 
-    def choose_device(self, probe: bool = True) -> torch.device | None:
-        """The device to train on, or ``None`` to leave a model where it is. Without ``probe`` no GPU is touched.
-
-        :meta private:
-        """
+    def choose_device(self) -> torch.device | None:
+        """The device to train on, or ``None`` to leave a model where it is."""
         name = _name_device(self)
-        return resolve_device(name, probe) if name else None
+        return resolve_device(name) if name else None
 
 
 _settings: ContextVar[Settings | None] = ContextVar("settings", default=None)

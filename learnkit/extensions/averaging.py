@@ -15,7 +15,6 @@ from learnkit.algorithms.epoch import admit
 from learnkit.arguments import Count, Natural, checked
 from learnkit.datasets import Dataset
 from learnkit.datasets.iteration import is_stochastic
-from learnkit.engine.processes import leader_only
 from learnkit.engine.settings import find_device
 from learnkit.extensions.base import TrainExtension, is_between_epochs
 from learnkit.layers import BatchNormalization
@@ -23,7 +22,7 @@ from learnkit.models import Model
 from learnkit.models.frozen import list_learning_buffers
 from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
 from learnkit.spaces import DataSpecsMapping
-from learnkit.storage.atomic import prepare_to_write
+from learnkit.storage.run_files import AVERAGED_MODEL
 from learnkit.storage.sparse import is_sparse
 from learnkit.storage.state import preserving
 from learnkit.torch_private import BatchNorm, foreach_lerp_
@@ -48,11 +47,6 @@ class PolyakAveraging(TrainExtension):
     def setup(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
         self.means = {name: parameter.detach().clone() for name, parameter in model.get_named_params().items()}
 
-    @leader_only
-    def before_training(self) -> None:
-        if path := self.get_path():
-            prepare_to_write(path, self, "save_path")
-
     def after_batch(self, batch: Sequence[Any]) -> None:
         if self.epochs >= self.start:
             self.batches += 1
@@ -73,7 +67,7 @@ class PolyakAveraging(TrainExtension):
 
     def get_path(self) -> str | Path | None:
         """Where the averaged model is saved."""
-        return self.save_path or (self.main_loop.run_dir and self.main_loop.run_dir / "averaged.pkl")
+        return self.save_path or (self.main_loop.run_dir and self.main_loop.run_dir / AVERAGED_MODEL)
 
 
 def _measure_statistics(model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:

@@ -2,7 +2,6 @@
 
 import collections
 import fnmatch
-import os
 import shutil
 import sys
 import time
@@ -50,10 +49,7 @@ class Printing(TrainExtension):
         self._text = self._text or RecordText()
         moment = monitor.get_epochs_seen() + within, batches if within else None
         terminal = shutil.get_terminal_size() if sys.stdout.isatty() else None
-        try:
-            print(self._text.describe(*moment, values, list(monitor.get_datasets()), terminal), flush=True)
-        except BrokenPipeError:  # The reader has gone, as `head` does, which is no reason to lose the run.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        print(self._text.describe(*moment, values, list(monitor.get_datasets()), terminal), flush=True)
 
     def before_epoch(self) -> None:
         self._start_bar()

@@ -1,11 +1,14 @@
 """Build experiments from YAML."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+
+from yaml import Node, ScalarNode
 
 from learnkit.compat.environment import describe_phase, describe_train_file
 from learnkit.compat.modules.diagnosis import explaining_old_code
@@ -13,9 +16,10 @@ from learnkit.config import Problem
 from learnkit.config.build import Resolver
 from learnkit.config.config import Config
 from learnkit.config.problems import error_at
-from learnkit.config.syntax import LIST, MAPPING, STANDARD, children
-from learnkit.engine import NoiseStream
+from learnkit.config.syntax import LIST, MAPPING, STANDARD, children, entries, read_scalar
+from learnkit.engine import NoiseStream, current_settings, use_settings
 from learnkit.loading.resolver import NameResolver
+from learnkit.storage.ownership import noting_reads
 from learnkit.train import Train
 from learnkit.train.keeper import Origin
 
@@ -76,18 +80,31 @@ def read_config(
 
 def build(config: Config, path: str | None, resolver: Resolver | None = None) -> Any:
     """The objects of ``config``. Each ``Train`` learns its origin, and saves beside ``path`` unless told where."""
-    with NoiseStream("building").active():
+    settings = current_settings()
+    has_choice = settings.seed is None and not settings.seeds_apart
+    seeded = dataclasses.replace(settings, seed=_find_seed(config.root)) if has_choice else settings
+    with use_settings(seeded), NoiseStream("building").active(), noting_reads() as loaded:
         built = config.build(resolver or NameResolver(config.folders))
     phases = built if isinstance(built, list) else [built]
     nodes = children(config.root) if config.root.tag == LIST else [config.root] * len(phases)
     for number, (train, node) in enumerate(zip(phases, nodes, strict=False), start=1):
         if isinstance(train, Train):
             item = number - 1 if config.root.tag == LIST else None
-            train.origin = Origin(node, path, functools.partial(_locating_errors, config), item)
+            train.origin = Origin(node, path, functools.partial(_locating_errors, config), item, loaded)
+            if settings.seed is not None and not settings.seeds_apart:
+                train.seed = settings.seed
             if train.save_path is None and train.saves and path is not None:
                 phase = f".phase{number}" if isinstance(built, list) else ""
                 train.save_path = f"{os.path.splitext(path)[0]}{phase}.pkl"
     return built
+
+
+def _find_seed(root: Node) -> int | None:
+    """The ``seed`` of the ``Train``, or of the first, which all that is built before it must follow too."""
+    first = children(root)[0] if root.tag == LIST and children(root) else root
+    node = entries(first).get("seed") if first.tag.endswith(".Train") else None
+    seed = read_scalar(node) if isinstance(node, ScalarNode) and node.tag == f"{STANDARD}int" else None
+    return seed if isinstance(seed, int) and seed >= 0 else None
 
 
 @contextlib.contextmanager

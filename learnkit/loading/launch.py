@@ -16,14 +16,15 @@ from learnkit.config.build import Resolver
 from learnkit.config.problems import error_at
 from learnkit.config.syntax import TEXT, entries
 from learnkit.engine import Settings, current_processes, use_settings
-from learnkit.engine.devices import prepare_device
+from learnkit.engine.devices import prepare_device, resolve_device
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.extensions import Printing, TensorBoard, TrainExtension, tensorboard
 from learnkit.loading.configs import build, read_config
-from learnkit.loading.folders import began_with, claim_new_folder, find_newest_run, read_first_summary
+from learnkit.loading.folders import claim_new_folder, find_home, find_newest_run, read_first_summary
 from learnkit.precision import using_dtype
-from learnkit.storage.run_files import name_phase
+from learnkit.storage.ownership import is_same_file
+from learnkit.storage.run_files import list_phases, name_phase
 from learnkit.train import Train
 from learnkit.train.folder import RunFolder
 from learnkit.wording import count
@@ -80,6 +81,8 @@ class Launch:
             self.trains = built if isinstance(built, list) else [built]
             if not self.trains or not all(isinstance(train, Train) for train in self.trains):
                 raise error_at(config.root, "A config to train is an !obj:learnkit.Train, or a list of them.")
+            self._require_same_layout(has_phases=isinstance(built, list))
+            self._spare_original(earlier)
             for number, train in enumerate(self.trains, start=1):
                 if not self._run_phase(train, number if isinstance(built, list) else None, deadline):
                     return False
@@ -90,15 +93,39 @@ class Launch:
         folder = self.run_dir
         if self.resume and folder is None:
             folder = self._find_named_folder() or find_newest_run(Path(self.config))
+        if folder is None and self.resume:
+            log.info("There is no run of %s to resume, so it starts afresh.", self.config)
         if folder and not self.resume:
-            for each in (folder, folder / name_phase(1)):
-                RunFolder(each).refuse_to_overwrite()
+            RunFolder(folder).refuse_to_overwrite()
         return folder, read_first_summary(folder) if folder else {}
 
     def _find_named_folder(self) -> Path | None:
         """The config's own ``run_dir``, which must be known before anything is built."""
         node = entries(read_config(self.config, self.variables, self.overrides, self.remap).root).get("run_dir")
         return Path(node.value).expanduser() if node is not None and node.tag == TEXT else None
+
+    def _require_same_layout(self, has_phases: bool) -> None:
+        """Or else one run's files would lie beside another's, and stand for them."""
+        if self.run_dir is None:
+            return
+        begun = [phase for phase in list_phases(self.run_dir) if RunFolder(phase).holds_run()]
+        if len(begun) > len(self.trains) * has_phases or (has_phases and RunFolder(self.run_dir).holds_run()):
+            held = f"a run with {count(len(begun), 'phase')}" if begun else "a single experiment"
+            raise InputError(f"Cannot resume: {self.run_dir} holds {held}, unlike this config. Choose another folder.")
+
+    def _spare_original(self, earlier: Mapping[str, Any]) -> None:
+        """In a copy of a project, an absolute path in the config may still lead into the original."""
+        original, here = Path(earlier.get("working_directory") or ".").resolve(), Path.cwd().resolve()
+        for owner in (each for train in self.trains for each in (train, *train.extensions)):
+            path = getattr(owner, "save_path", None)
+            if (
+                isinstance(path, str | Path)
+                and original != here
+                and (file := Path(path).resolve()).is_relative_to(original)
+            ):
+                if not (here.is_relative_to(original) and file.is_relative_to(here)):
+                    advice = "Give a save_path within this one."
+                    raise InputError(f"This run would save to {path}, in the project that it was copied from. {advice}")
 
     def _run_phase(self, train: Train, phase: int | None, deadline: float | None) -> bool:
         """``phase`` counts from 1, and is ``None`` for a single experiment."""
@@ -149,8 +176,9 @@ class Launch:
         """
         engine = self.engine or os.environ.get("LEARNKIT_ENGINE") or earlier.get("engine_setting")
         seed = earlier.get("seed") if self.seed is None else self.seed
-        dtype, device = self.dtype or earlier.get("dtype"), self.device or os.environ.get("LEARNKIT_DEVICE")
-        settings = Settings(engine, device or "auto", seed, mixed_precision=dtype == "bfloat16")
+        device = self.device or os.environ.get("LEARNKIT_DEVICE") or _keep_device(earlier.get("device"))
+        dtype, seeds_apart = self.dtype or earlier.get("dtype"), earlier.get("seeds_apart", bool(earlier))
+        settings = Settings(engine, device, seed, dtype == "bfloat16", seeds_apart)
         with contextlib.ExitStack() as stack:
             working = getattr(torch, dtype) if dtype else torch.get_default_dtype()
             stack.enter_context(using_dtype(torch.float32 if settings.mixed_precision else working))
@@ -158,11 +186,22 @@ class Launch:
             # Train does this too, but by then a constructor may have used a GPU that is another process's.
             prepare_device(settings.choose_device())
             stack.enter_context(use_settings(settings))
-            path, home = self.config, earlier.get("working_directory")
-            if self.run_dir and home and os.path.isdir(home) and not os.path.samefile(home, "."):
+            path = self.config
+            if self.run_dir and not is_same_file(home := find_home(self.run_dir, earlier, Path(path)), "."):
                 path, self.run_dir = os.path.abspath(path), self.run_dir.absolute()
                 stack.enter_context(contextlib.chdir(home))
-            yield earlier["config"] if began_with(earlier, Path(path)) else path
+            yield earlier["config"] if is_same_file(earlier.get("config") or ".", path) else path
+
+
+def _keep_device(name: str | None) -> str:
+    """The device of an earlier sitting, if this machine has it. Each of several processes finds its own GPU."""
+    name = name.partition(":")[0] if name and current_processes().size > 1 else name or "auto"
+    try:
+        resolve_device(name, probe=False)
+    except InputError:
+        log.warning("The run was on %s, which this machine does not have.", name)
+        return "auto"
+    return name
 
 
 def introduce_model(train: Train) -> str:

@@ -18,9 +18,10 @@ from learnkit.spaces.arrays import as_array
 from learnkit.storage.allow_list import find_allowed_class
 from learnkit.storage.atomic import write_atomically
 from learnkit.storage.attributes import get_attributes
+from learnkit.storage.ownership import is_model_file, note_read, refuse_to_replace
 from learnkit.storage.pickler import Packed, pack, write_packed
 from learnkit.storage.run_files import find_model, list_phases
-from learnkit.storage.unpickler import explaining_failure, is_model_file, read_content, unpickle
+from learnkit.storage.unpickler import explaining_failure, read_content, unpickle
 
 
 def load(path: str | os.PathLike[str], trusted: bool = False) -> Any:
@@ -34,8 +35,8 @@ def load(path: str | os.PathLike[str], trusted: bool = False) -> Any:
     file = find_model_file(path)
     loaded = _read_array(file, trusted) if file.suffix == ".npy" else _read_pickle(file, trusted, stand_ins=False)
     for part in loaded.values() if isinstance(loaded, dict) else [loaded]:
-        if isinstance(part, nn.Module):
-            part.eval()
+        for each in part.eval().modules() if isinstance(part, nn.Module) else [part]:
+            note_read(file, each)
     return loaded
 
 
@@ -45,11 +46,16 @@ def load_with_stand_ins(path: str | os.PathLike[str]) -> Any:
 
 
 def save(path: str | os.PathLike[str], obj: object) -> None:
-    """Write a model or other object as a model file, or an array as ``.npy``. The write is atomic."""
+    """Write a model or other object as a model file, or an array as ``.npy``.
+
+    The write is atomic, and replaces only an earlier file of the same kind.
+    """
     target = Path(path).expanduser()
     if target.suffix == ".npy":
+        refuse_to_replace(target, "an array file", lambda ends: ends.startswith(np.lib.format.MAGIC_PREFIX))
         _write_array(target, obj)
     else:
+        refuse_to_replace(target)
         _require_savable(obj, seen=set())
         try:
             packed = pack(obj)

@@ -1,6 +1,7 @@
 """What the names in a config mean."""
 
 import builtins
+import contextlib
 import logging
 import os
 import pkgutil
@@ -24,6 +25,8 @@ from learnkit.errors import InputError, suggest
 from learnkit.extras import import_extra
 from learnkit.loading.importing import LIBRARIES, import_module, importing_from
 from learnkit.loading.models import load
+from learnkit.memory import ClaimingTensors
+from learnkit.storage.unpacking import require_modest
 
 
 class NameResolver:
@@ -79,12 +82,14 @@ class NameResolver:
         return any(function is reader for reader in (np.load, np.loadtxt, np.genfromtxt, np.fromfile))
 
     def call(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
-        with explaining_old_code():
+        is_module = isinstance(function, type) and function.__module__.startswith("torch.nn.")
+        with explaining_old_code(), ClaimingTensors() if is_module else contextlib.nullcontext():
             return function(*args, **kwargs)
 
     def read(self, path: str) -> Any:
         match Path(path).suffix:
             case ".npz":
+                require_modest(path)
                 return np.load(path)
             case ".txt" | ".amat":
                 return np.loadtxt(path)

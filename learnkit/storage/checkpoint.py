@@ -2,8 +2,10 @@
 
 import base64
 import collections
+import contextlib
 import json
 import os
+import shutil
 import zlib
 from collections.abc import Mapping
 from pathlib import Path, PurePath
@@ -38,8 +40,15 @@ class UnreadableStateError(RunError):
     """The state of a run cannot be put in a checkpoint that would open again."""
 
 
-def write_checkpoint(path: str | os.PathLike[str], snapshot: Mapping[str, Any]) -> None:
-    """Write ``snapshot`` atomically, with a format version and a checksum. It replaces nothing unless it reads back."""
+class DamagedCheckpointError(InputError):
+    """The file is not as it was written."""
+
+
+def write_checkpoint(path: str | os.PathLike[str], snapshot: Mapping[str, Any], previous: Path | None = None) -> None:
+    """Write ``snapshot`` atomically, with a format version and a checksum. It replaces nothing unless it reads back.
+
+    The file that it replaces lives on as ``previous``.
+    """
     import safetensors
 
     try:
@@ -47,12 +56,23 @@ def write_checkpoint(path: str | os.PathLike[str], snapshot: Mapping[str, Any]) 
             _write(file, snapshot)
             file.flush()
             _decode_state(*_open(file.name))
+            if previous and os.path.isfile(path):
+                _keep(path, previous)
     except (safetensors.SafetensorError, LookupError, RecursionError, TypeError, ValueError) as error:
         kept = " The previous one is whole." if os.path.isfile(path) else ""
         raise UnreadableStateError(
             f"Could not write {path}, since a value in it would not read back ({type(error).__name__}: {error}).{kept} "
             "Define state_dict and load_state_dict in the class that keeps that value."
         ) from error
+
+
+def _keep(path: str | os.PathLike[str], previous: Path) -> None:
+    with contextlib.suppress(OSError):  # The new checkpoint matters more than the old.
+        previous.unlink(missing_ok=True)
+        try:
+            os.link(path, previous)  # So that there is a whole file at ``path`` at every moment.
+        except OSError:
+            shutil.copyfile(path, previous)
 
 
 def _write(file: BinaryIO, snapshot: Mapping[str, Any]) -> None:
@@ -77,7 +97,7 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The snapshot in a checkpoint, on the CPU. Reading one runs no code from it."""
     import safetensors
 
-    damaged = InputError(f"{path} is damaged, cut short or not a learnkit checkpoint, so nothing was read from it.")
+    damaged = DamagedCheckpointError(f"{path} is damaged, cut short or not a learnkit checkpoint.")
     try:
         metadata, mapped = _open(path)
         tensors = {name: tensor.clone() for name, tensor in mapped.items()}

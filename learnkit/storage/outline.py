@@ -7,7 +7,7 @@ state before training began. Where the resumed program's own starts out differen
 import contextlib
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,17 +115,17 @@ def merge(saved: Any, fresh: Any, old: Any, new: Any) -> Any:
     return Part(saved.kind, merged) if isinstance(saved, Part) else refill(saved, merged)
 
 
-def align(old: Any, new: Any, recast: Any) -> Any:
+def align(old: Any, new: Any, recast: Any, overlooked: Collection[str]) -> Any:
     """The ``old`` outline, made like the ``new`` one wherever the difference is nobody's edit.
 
-    So it is with the engine's functions, and with doubles that an Apple GPU has narrowed. ``recast`` is the new
-    outline with float32 and float64 swapped.
+    So it is with objects of the ``overlooked`` kinds, and with doubles that an Apple GPU has narrowed. ``recast`` is
+    the new outline with float32 and float64 swapped.
     """
     if _are_alike(old, new, recast):
-        if getattr(old, "kind", None) == "Engine":
+        if getattr(old, "kind", None) in overlooked:
             return new
         now, other = _items(new), _items(recast)
-        items = {key: align(value, now.get(key), other.get(key)) for key, value in _items(old).items()}
+        items = {key: align(value, now.get(key), other.get(key), overlooked) for key, value in _items(old).items()}
         return Part(old.kind, items) if isinstance(old, Part) else items
     with contextlib.suppress(TypeError, ValueError):
         narrowed = torch.tensor(numbers := [float(old), float(new)], dtype=torch.float32).tolist()

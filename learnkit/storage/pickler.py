@@ -30,10 +30,11 @@ from learnkit.storage.atomic import write_atomically
 from learnkit.storage.attributes import SAVED_ORIGINS, get_attributes
 from learnkit.storage.migrations import FORMAT
 from learnkit.storage.outside import Global, get_class_values, list_globals
+from learnkit.storage.ownership import HEADER, TRAILER, refuse_to_replace
 from learnkit.storage.snapshot import RESTORED_INTO
 from learnkit.storage.sparse import is_sparse, restore_sparse_tensor, take_apart
 from learnkit.storage.state import Stateful
-from learnkit.storage.unpickler import HEADER, TRAILER, unpickle
+from learnkit.storage.unpickler import unpickle
 from learnkit.torch_private import (
     MEMBER_TABLES,
     list_forward_hooks,
@@ -71,6 +72,7 @@ def pack(value: object) -> Packed:
 
 def save_model(path: str | os.PathLike[str], model: object) -> None:
     """Write ``model``, or any other object, atomically and with no check of what it computes."""
+    refuse_to_replace(path)
     try:
         write_packed(path, pack(model))
     except InputError as error:

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 CHECKPOINT = "checkpoint.safetensors"
+PREVIOUS_CHECKPOINT = "checkpoint.previous.safetensors"
 CONFIG = "config.yaml"
 COST = "cost.pkl"
 MODEL = "model.pkl"
 BEST_MODEL = "best.pkl"
+AVERAGED_MODEL = "averaged.pkl"
 RECORDS = "monitor.csv"
 SUMMARY = "run.json"
 

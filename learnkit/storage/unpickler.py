@@ -5,11 +5,10 @@ import collections
 import contextlib
 import enum
 import functools
-import hashlib
-import importlib
 import inspect
 import io
 import logging
+import math
 import os
 import pickle
 import pickletools
@@ -26,22 +25,20 @@ from torch import nn
 
 from learnkit import storage
 from learnkit.errors import InputError
+from learnkit.memory import ClaimingTensors, allowing, claim
 from learnkit.storage import allow_list
 from learnkit.storage.outside import Global, find_changed
+from learnkit.storage.ownership import has_checksum, is_model_file, is_whole
+from learnkit.storage.unpacking import find_limit, read_unpacked, require_modest
 from learnkit.torch_private import own_parameters
+from learnkit.wording import show_size
 
 FindClass = Callable[[str, str], type | None]
 """Gives the class with this module and name if it is allowed. It must not import anything untrusted."""
 
-HEADER = b"\x80\x04clearnkit.storage\nrequire_format\n"
-"""Followed by the opcodes that call it with the version, and drop the result."""
-TRAILER = b"learnkit sha256 "
-"""Follows the end of the pickle, where ``pickle.load`` does not look. Then comes the digest of all before it."""
-
 _DAMAGED = "It is damaged, cut short or not a learnkit model file, so nothing was read from it."
-_DIGEST_SIZE = 32
 _TORCH_CONSTANTS = (torch.dtype, torch.memory_format)
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma", b"x": "zlib"}
+_PER_ITEM = 40
 _OPCODES = {opcode.code.encode("latin1"): opcode for opcode in pickletools.opcodes}
 
 
@@ -193,13 +190,12 @@ class _Absent(dict[Any, Any]):
 def read_content(path: str | os.PathLike[str]) -> bytes:
     """The pickle in a file, which may have been compressed, or given Windows line endings as if it were text."""
     try:
-        content = Path(path).read_bytes()
+        open(path, "rb").close()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    for mark, library in _COMPRESSIONS.items():
-        if content.startswith(mark):
-            with explaining_failure(path, is_sound=False):
-                content = importlib.import_module(library).decompress(content)
+    require_modest(path)
+    with explaining_failure(path, is_sound=False):
+        content = read_unpacked(path)
     if not content.startswith(pickle.PROTO) and b"\r\n" in content and content.count(b"\r\n") == content.count(b"\n"):
         return content.replace(b"\r\n", b"\n")
     return content
@@ -212,11 +208,19 @@ def unpickle(
 
     With ``stand_ins``, what is not allowed becomes a :class:`StandIn` in place of an error.
     """
-    with explaining_failure(path, is_sound=find_class is None or _has_checksum(content)):
+    with explaining_failure(path, is_sound=find_class is None or has_checksum(content)):
         is_intact = _verify(content)
         if find_class is None:
             return pickle.loads(content, encoding="latin1")
-        return Unpickler(content, find_class, is_intact, stand_ins).load()
+        with limiting_memory(content):
+            return Unpickler(content, find_class, is_intact, stand_ins).load()
+
+
+def limiting_memory(content: bytes) -> contextlib.AbstractContextManager[None]:
+    """For the making of what a file that is not trusted describes."""
+    limit = find_limit(len(content))
+    asks = f"It holds {show_size(len(content))}, but asks for over {show_size(limit)} of memory."
+    return allowing(limit, f"{asks} If you trust the file, load it with trusted=True.")
 
 
 @contextlib.contextmanager
@@ -230,11 +234,6 @@ def explaining_failure(path: str | os.PathLike[str], is_sound: bool) -> Iterator
         if is_sound:
             raise InputError(f"Cannot open {path}. {type(error).__name__}: {error}") from error
         raise InputError(f"Cannot open {path}. {_DAMAGED}") from None
-
-
-def is_model_file(content: bytes) -> bool:
-    """Whether learnkit wrote it, going by either end."""
-    return content.startswith(HEADER) or _has_checksum(content)
 
 
 def find_value(module: str, name: str) -> Any:
@@ -252,17 +251,12 @@ def refuse(module: str, name: str) -> InputError:
     return InputError(f"It names {module}.{name}, which is not on the list of things that are safe to load. {remedy}")
 
 
-def _has_checksum(content: bytes) -> bool:
-    return content.endswith(TRAILER, 0, -_DIGEST_SIZE)
-
-
 def _verify(content: bytes) -> bool:
     """Whether this is a model file with the right checksum, as opposed to some other well-formed pickle."""
     if not content:
         raise InputError("It is empty.")
     if is_model_file(content):
-        body = memoryview(content)[: -len(TRAILER) - _DIGEST_SIZE]
-        if not _has_checksum(content) or hashlib.sha256(body).digest() != content[-_DIGEST_SIZE:]:
+        if not is_whole(content):
             raise InputError(_DAMAGED)
         return True
     try:  # Walk through it first, so that a wild length cannot ask for memory.
@@ -323,12 +317,27 @@ class Unpickler(pickle._Unpickler):
         """Our classes are made empty and then filled, so no file has reason to call their constructors."""
         if id(function := self.stack[-2]) not in self._callable:
             raise InputError(f"It calls {getattr(function, '__name__', 'an object')}, which is not allowed.")
-        pickle._Unpickler.load_reduce(self)  # type: ignore[attr-defined]
+        _claim_copies(self.stack[-1])
+        with ClaimingTensors() if function is storage.restore_module else contextlib.nullcontext():
+            pickle._Unpickler.load_reduce(self)  # type: ignore[attr-defined]
+        if isinstance(self.stack[-1], range):  # Whatever takes it may spell it out.
+            _claim_copies(self.stack[-1:])
+
+    def load_newobj(self) -> None:
+        _claim_copies(self.stack[-1])
+        pickle._Unpickler.load_newobj(self)  # type: ignore[attr-defined]
+
+    def load_newobj_ex(self) -> None:
+        _claim_copies(self.stack[-2])
+        pickle._Unpickler.load_newobj_ex(self)  # type: ignore[attr-defined]
 
     def load_build(self) -> None:
         target = self.stack[-2]
         if isinstance(target, type | enum.Enum) or inspect.isroutine(target) or id(target) in self._callable:
             raise InputError("It tries to change a class or a function.")
+        if isinstance(target, np.ndarray):
+            shape, dtype = self.stack[-1][-4:-2]
+            claim(math.prod(shape) * dtype.itemsize)
         pickle._Unpickler.load_build(self)  # type: ignore[attr-defined]
 
     def _instantiate(self, kind: type, args: Any) -> None:
@@ -342,4 +351,15 @@ class Unpickler(pickle._Unpickler):
         **pickle._Unpickler.dispatch,
         pickle.REDUCE[0]: load_reduce,
         pickle.BUILD[0]: load_build,
+        pickle.NEWOBJ[0]: load_newobj,
+        pickle.NEWOBJ_EX[0]: load_newobj_ex,
     }
+
+
+def _claim_copies(arguments: Any) -> None:
+    """A call may copy its arguments, and a file can name one large value in any number of calls."""
+    for each in arguments:
+        if isinstance(each, np.ndarray | bytes | str):
+            claim(each.nbytes if isinstance(each, np.ndarray) else len(each))
+        elif isinstance(each, range | list | tuple | set | frozenset | dict | collections.deque):
+            claim(len(each) * _PER_ITEM)

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import json
+import logging
 import os
 import platform
 from collections.abc import Iterator, Mapping
@@ -19,7 +20,26 @@ from learnkit.monitoring import Monitor
 from learnkit.monitoring.table import tabulate
 from learnkit.storage.atomic import prepare_to_write, write_atomically
 from learnkit.storage.cells import as_cell
-from learnkit.storage.run_files import CHECKPOINT, CONFIG, COST, MODEL, RECORDS, SUMMARY, read_summary
+from learnkit.storage.checkpoint import DamagedCheckpointError, read_checkpoint, write_checkpoint
+from learnkit.storage.ownership import read_if_whole
+from learnkit.storage.run_files import (
+    AVERAGED_MODEL,
+    BEST_MODEL,
+    CHECKPOINT,
+    CONFIG,
+    COST,
+    MODEL,
+    PREVIOUS_CHECKPOINT,
+    RECORDS,
+    SUMMARY,
+    list_phases,
+    read_summary,
+)
+
+log = logging.getLogger(__name__)
+
+ALWAYS_WRITTEN = (CHECKPOINT, PREVIOUS_CHECKPOINT, CONFIG, COST, MODEL, RECORDS, SUMMARY)
+KEPT_BY_EXTENSIONS = (BEST_MODEL, AVERAGED_MODEL)
 
 
 class RunFolder:
@@ -28,13 +48,51 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self.checkpoint, self.model = self.path / CHECKPOINT, self.path / MODEL
+        self._previous = self.path / PREVIOUS_CHECKPOINT
+        self._is_checkpoint_sound = True
 
     def holds_run(self) -> bool:
-        return any(os.path.exists(self.path / name) for name in (CHECKPOINT, MODEL, SUMMARY))
+        return self.has_checkpoint() or "status" in self.read_summary()
+
+    def has_checkpoint(self) -> bool:
+        return os.path.exists(self.checkpoint) or os.path.exists(self._previous)
 
     def refuse_to_overwrite(self) -> None:
-        if self.holds_run():
+        """Raise unless a new run can begin here. Whether a ``config.yaml`` is that run's own is left to the caller."""
+        if self.holds_run() or any(RunFolder(phase).holds_run() for phase in list_phases(self.path)):
             raise InputError(f"{self.path} already holds a run. Continue it with --resume, or choose another folder.")
+        for name in (*ALWAYS_WRITTEN, *KEPT_BY_EXTENSIONS):
+            if name != CONFIG and os.path.isfile(self.path / name):
+                raise self.refuse(name)
+
+    def refuse(self, name: str) -> InputError:
+        return InputError(
+            f"{self.path} holds a {name} that is not this run's, and a run needs that name. "
+            "Choose another folder, or move the file."
+        )
+
+    def read_checkpoint(self) -> dict[str, Any]:
+        """The newest that is whole."""
+        try:
+            if not self.checkpoint.exists():
+                raise DamagedCheckpointError(f"{self.checkpoint} is gone.")
+            return read_checkpoint(self.checkpoint)
+        except DamagedCheckpointError as error:
+            if self._previous.exists():
+                with contextlib.suppress(DamagedCheckpointError):
+                    saved, self._is_checkpoint_sound = read_checkpoint(self._previous), False
+                    log.warning("%s The run goes on from the one before it.", error)
+                    return saved
+            raise InputError(f"Cannot resume: {error} {self.advise_new_run()}") from None
+
+    def advise_new_run(self) -> str:
+        if read_if_whole(self.model):
+            return f"To go on from the weights, start a new run with model: !pkl: {self.model} in its config."
+        return "Choose another folder to start afresh."
+
+    def write_checkpoint(self, snapshot: Mapping[str, Any]) -> None:
+        write_checkpoint(self.checkpoint, snapshot, self._previous if self._is_checkpoint_sound else None)
+        self._is_checkpoint_sound = True
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -46,12 +104,16 @@ class RunFolder:
                 "a file is in the way" if isinstance(error, FileExistsError | NotADirectoryError) else error.strerror
             )
             raise InputError(f"Cannot make the run folder {self.path}: {reason}. Choose another place.") from None
-        with _lock(self.path):
+        with contextlib.ExitStack() as stack:
+            if os.name == "posix":
+                stack.callback(os.close, descriptor := os.open(self.path, os.O_RDONLY))
+                if not lock(descriptor, waits=False):
+                    raise InputError(f"Another process is training in {self.path}. Stop it, or choose another folder.")
             yield
 
     def prepare(self) -> None:
         """Clear leftovers, and fail now if the files cannot be written."""
-        for name in (CHECKPOINT, CONFIG, COST, MODEL, RECORDS, SUMMARY):
+        for name in ALWAYS_WRITTEN:
             prepare_to_write(self.path / name)
 
     def read_summary(self) -> dict[str, Any]:
@@ -81,19 +143,12 @@ def get_versions() -> dict[str, str]:
     }
 
 
-@contextlib.contextmanager
-def _lock(folder: Path) -> Iterator[None]:
-    if os.name != "posix":
-        yield
-        return
+def lock(descriptor: int, waits: bool) -> bool:
+    """Lock an open file or folder, on POSIX. False if another process has it; true if the file system has no locks."""
     import fcntl
 
-    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"Another process is training in {folder}. Stop it, or choose another folder.") from None
-        yield
-    finally:
-        os.close(descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True

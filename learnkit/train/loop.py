@@ -12,7 +12,6 @@ from torch import Tensor
 
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.engine import NoiseStream, current_processes
-from learnkit.errors import RunError
 from learnkit.extensions import MonitorBasedSaveBest, TrainExtension
 from learnkit.precision import sum_bits
 from learnkit.storage.checkpoint import UnreadableStateError
@@ -40,7 +39,7 @@ class Loop:
         self.hooks = Hooks(extensions, train.model.monitor)
         self.noise, self.signals = NoiseStream("training", seed=train.seed), StopRequest()
         self.keeper: Keeper | None = None
-        self.files = ModelFiles(algorithm, train.dataset)
+        self.files = ModelFiles(algorithm, train.dataset, extensions)
         self._processes = current_processes()
         self.stop_reason: str | None = None
         self._train, self._model, self._monitor = train, train.model, train.model.monitor
@@ -85,9 +84,8 @@ class Loop:
             # The checkpoint and the model stay as they were, since the state at hand may be half changed.
             stopped = isinstance(error, KeyboardInterrupt)
             if self.keeper:
-                with contextlib.suppress(RunError):  # The disk may be what failed.
-                    self.keeper.write_summary("aborted" if stopped else "failed", f"{type(error).__name__}: {error}")
-                    self.keeper.write_records()
+                self.keeper.write_records()
+                self.keeper.write_summary("aborted" if stopped else "failed", f"{type(error).__name__}: {error}")
             if stopped:
                 self.hooks.fire("on_interrupt")
             else:
@@ -233,6 +231,7 @@ class Loop:
         self._monitor.training_succeeded = True
         self.hooks.fire("after_training")
         self._save_last_model()
+        self.files.clear_stale()
         if self.keeper:
             self.keeper.write_records()
             self.keeper.write_summary("finished", self.stop_reason)
@@ -257,7 +256,7 @@ class Loop:
         was_recorded = self._weights_at_record and self._recorded_at == self._monitor.get_batches_seen()
         changed_by_hook = was_recorded and self._sum_weights() != self._weights_at_record
         with self._monitor.replacing_last_record() if changed_by_hook else contextlib.nullcontext():
-            if self._train.saves:
+            if self._train.saves or self._train.save_path is not None:
                 self._train.save()
             if self.keeper:
                 self.keeper.write_model()

@@ -1,9 +1,10 @@
 """Write a run's model files, each checked against the model, and keep the weights if one cannot be written."""
 
 import functools
+import hashlib
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +12,32 @@ import torch
 from torch import nn
 
 from learnkit.algorithms import TrainingAlgorithm
-from learnkit.costs import Cost
 from learnkit.datasets.base import take_sample
 from learnkit.engine import NoiseStream
+from learnkit.engine.processes import leader_only
 from learnkit.errors import InputError, RunError
-from learnkit.models import Model
+from learnkit.extensions import MonitorBasedSaveBest, PolyakAveraging
 from learnkit.models.saving import SAMPLE_SIZE, make_up_inputs, verify
 from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
 from learnkit.spaces import Batch, DataSpecsMapping
 from learnkit.spaces.arrays import to_device
 from learnkit.storage.atomic import write_atomically
+from learnkit.storage.checkpoint import as_bytes
 from learnkit.storage.outside import require_repeatable
-from learnkit.storage.pickler import Packed, Unsaved, pack, save_model, write_packed
+from learnkit.storage.ownership import read_if_whole, set_aside
+from learnkit.storage.pickler import Packed, Unsaved, pack, write_packed
 
 log = logging.getLogger(__name__)
 
 
 class ModelFiles:
-    """Saves the model that ``algorithm`` trains on ``dataset``."""
+    """Saves the model that ``algorithm`` trains on ``dataset``. Some ``extensions`` *keep* a model of their own."""
 
-    def __init__(self, algorithm: TrainingAlgorithm, dataset: Any) -> None:
+    def __init__(self, algorithm: TrainingAlgorithm, dataset: Any, extensions: Sequence[Any]) -> None:
         self._model, self._objectives, self._dataset = algorithm.model, algorithm.get_objectives(), dataset
+        self._algorithm = algorithm
+        self.keepers = [each for each in extensions if isinstance(each, MonitorBasedSaveBest | PolyakAveraging)]
+        self._found: dict[Path, tuple[int, int] | None] = {}
         self._harmless_hooks: list[str] = []
         self._distrust: str | None = None
         self._failures: dict[Path, str] = {}
@@ -56,7 +62,7 @@ class ModelFiles:
                 f"The model could not be saved. {error} Its weights are in {weights.name}, beside {file.name}: "
                 f"build the model again, and call model.load_state_dict(torch.load(path))."
             )
-            save_model(file, Unsaved(reason))
+            write_packed(file, pack(Unsaved(reason)))
             if file not in self._failures:
                 log.warning("%s: %s", file, reason)
             self._failures[file] = reason
@@ -64,6 +70,62 @@ class ModelFiles:
             write_packed(file, packed)
             if self._failures.pop(file, None):
                 weights.unlink(missing_ok=True)
+
+    def list_kept(self) -> list[Path]:
+        return [Path(path) for each in self.keepers if (path := each.get_path())]
+
+    def note_earlier_files(self) -> None:
+        """Whatever is already where a model will be kept is not this run's."""
+        self._found = {path: _identify(path) for path in self.list_kept()}
+
+    def read_kept(self, folder: Path) -> dict[str, torch.Tensor]:
+        """For a checkpoint in ``folder``, the bytes of the kept models, which nothing else could give again."""
+        return {
+            _name_kept(path, folder): torch.frombuffer(bytearray(content), dtype=torch.uint8)
+            for path in self.list_kept()
+            if not self._is_earlier(path) and (content := read_if_whole(path))
+        }
+
+    def restore_kept(self, saved: Mapping[str, torch.Tensor] | None, folder: Path, only_damaged: bool) -> None:
+        """``saved`` is what :meth:`read_kept` gave, or ``None`` for a checkpoint of format 1."""
+        for path in self.list_kept():
+            found, copy = read_if_whole(path), (saved or {}).get(_name_kept(path, folder))
+            if saved is None or copy is not None:
+                self._found.pop(path, None)
+            if copy is None and not found:
+                set_aside(path, "it is damaged, and the checkpoint has no copy")
+            elif copy is not None and not (found and (only_damaged or found == as_bytes(copy))):
+                with write_atomically(path) as stream:
+                    stream.write(as_bytes(copy))
+                log.info("%s was written again from the checkpoint.", path)
+
+    def _is_earlier(self, path: Path) -> bool:
+        return self._found.get(path) == _identify(path)
+
+    def write_cost_members(self, path: Path) -> None:
+        """The modules and tensors that the costs have and the model has not, by name, if there are any."""
+        model = self._model
+        of_model = {id(part) for part in (*model.modules(), *model.parameters(), *model.buffers())}
+        members = {
+            prefix + name: member
+            for prefix, cost in self._algorithm.get_costs().items()
+            for name, member in cost.get_members().items()
+            if id(member) not in of_model
+        }
+        if not members:
+            set_aside(path, "the cost has no modules or tensors of its own")
+            return
+        try:
+            packed = pack(members)
+        except InputError:
+            packed = pack({name: _get_weights(each) for name, each in members.items()})
+        write_packed(path, packed)
+
+    @leader_only
+    def clear_stale(self) -> None:
+        """At the end of a run, move what earlier work left where this run has kept nothing."""
+        for path in filter(self._is_earlier, self.list_kept()):
+            set_aside(path, "this run has kept no model there")
 
     def report(self) -> None:
         """Raise if the last try to write any file failed."""
@@ -99,21 +161,13 @@ class ModelFiles:
             return make_up_inputs(self._model)
 
 
-def write_cost_members(path: Path, costs: Mapping[str, Cost], model: Model) -> None:
-    """The modules and tensors that the ``costs`` have and the model has not, by name, if there are any."""
-    of_model = {id(part) for part in (*model.modules(), *model.parameters(), *model.buffers())}
-    members = {
-        prefix + name: member
-        for prefix, cost in costs.items()
-        for name, member in cost.get_members().items()
-        if id(member) not in of_model
-    }
-    if members:
-        try:
-            packed = pack(members)
-        except InputError:
-            packed = pack({name: _get_weights(each) for name, each in members.items()})
-        write_packed(path, packed)
+def _identify(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.is_file() else None
+
+
+def _name_kept(path: Path, folder: Path) -> str:
+    """A digest, since a path may hold a value from the environment."""
+    return hashlib.sha256(os.fsencode(path.name if path.parent == folder else path)).hexdigest()[:16]
 
 
 def _get_weights(member: nn.Module | torch.Tensor) -> Any:

@@ -62,13 +62,14 @@ class RunState:
             "baseline": self._baseline,
         }
 
-    def migrate(self, saved: Mapping[str, Any]) -> dict[str, Any]:
-        """A checkpoint of any format, as today's."""
+    def migrate(self, saved: Mapping[str, Any], seeds_apart: bool) -> dict[str, Any]:
+        """A checkpoint of any format, as today's. If its seeds were apart, its generators started out otherwise."""
         trees = {key: migrate_parts(saved[key], self._kinds, saved.get("format", 1)) for key in ("parts", "baseline")}
         if trees["baseline"] != self._baseline:
             parts = {name: part for name, part in self._take_parts().items() if name not in self._datasets}
             recast = self._baseline | Outliner(recasts=True).outline(parts)
-            trees["baseline"] = align(trees["baseline"], self._baseline, recast)
+            overlooked = {"Engine", "RandomState"} if seeds_apart else {"Engine"}
+            trees["baseline"] = align(trees["baseline"], self._baseline, recast, overlooked)
         return {"parameter_attributes": {}, "kept_on_cpu": None, **saved, **trees}
 
     def find_edits(self, saved: Mapping[str, Any]) -> tuple[list[str], list[str]]:

@@ -1,6 +1,7 @@
 """An experiment, and how it is set up and started."""
 
 import contextlib
+import dataclasses
 import logging
 import math
 import os
@@ -15,18 +16,20 @@ from learnkit.algorithms import TrainingAlgorithm
 from learnkit.algorithms.default import TrainAll
 from learnkit.arguments import Count, Natural, checked
 from learnkit.datasets import Dataset
-from learnkit.engine import NoiseStream, current_processes, current_settings
+from learnkit.engine import NoiseStream, current_processes, current_settings, use_settings
 from learnkit.engine.devices import prepare_device
+from learnkit.engine.noise import reseed
 from learnkit.engine.processes import leader_only
 from learnkit.errors import InputError
-from learnkit.extensions import MonitorBasedSaveBest, PolyakAveraging, TrainExtension
+from learnkit.extensions import TrainExtension
 from learnkit.layers.trainable import constrain
 from learnkit.models import Model
 from learnkit.models.base import require_model
 from learnkit.monitoring import Monitor
-from learnkit.storage.atomic import prepare_to_write
+from learnkit.terminal import outliving_output
 from learnkit.termination import TerminationCriterion
 from learnkit.termination.base import walk_criteria
+from learnkit.train.destinations import check_destinations
 from learnkit.train.folder import RunFolder, get_versions
 from learnkit.train.keeper import Keeper, Origin
 from learnkit.train.loop import Loop
@@ -44,15 +47,16 @@ class Train:
         model: The model.
         algorithm: How to train it. With none, an epoch is a call of the model's ``train_all``.
         save_path: Where to save the model, besides the run folder.
-        save_freq: Save it there after every so many epochs, and at the end; at 0, never.
+        save_freq: Save it there after every so many epochs, and not only at the end.
         extensions: Called in this order at each hook.
-        allow_overwrite: Whether a file that is already at ``save_path`` may be replaced.
+        allow_overwrite: Whether an earlier model at ``save_path`` may be replaced. No other kind of file ever is.
         monitor_every_n_batches: Make further records within epochs.
         save_every_n_batches: Save to ``save_path`` within epochs too, each time after a record.
         run_dir: The run folder. From Python there is none unless it is named.
         resume: Continue from the checkpoint in ``run_dir``, if there is one.
         checkpoint_every: The number of batches between checkpoints; by default, a few minutes.
-        seed: The seed of the noise in training and monitoring, such as dropout's.
+        seed: The seed of all that has none of its own: first weights, the order of examples, and noise such as
+            dropout's. In Python, what was drawn before the ``Train`` was made stays as it is.
     """
 
     @checked
@@ -121,7 +125,7 @@ class Train:
     def dry_run(self) -> None:
         """Set up, compute every channel on one batch, and train on one batch. It writes nothing."""
         loop = self._get_loop()
-        with self._locating_errors(), loop.noise.active():
+        with self._locating_errors(), self._seeding(), loop.noise.active():
             self.model.monitor.rehearse()
             if self.origin is not None:  # The command would save it.
                 loop.files.check()
@@ -141,9 +145,10 @@ class Train:
         for observer in self.observers:
             observer.main_loop = self
         loop.hooks.use([*loop.extensions, *self.observers])
-        with self._locating_errors(), loop.noise.active(), self._in_run_folder(loop):
-            if self._begin(loop):
-                loop.run(deadline)
+        with outliving_output(), self._locating_errors(), loop.noise.active(), self._in_run_folder(loop):
+            with self._seeding():
+                if self._begin(loop):
+                    loop.run(deadline)
         self.model.eval()
         if loop.signals.signal_number and loop.stop_reason is None:
             raise Interrupted(loop.signals.signal_number)
@@ -165,10 +170,15 @@ class Train:
     def _locating_errors(self) -> contextlib.AbstractContextManager[None]:
         return self.origin.locating_errors() if self.origin else contextlib.nullcontext()
 
+    def _seeding(self) -> contextlib.AbstractContextManager[None]:
+        settings = current_settings()
+        return use_settings(settings if settings.seeds_apart else dataclasses.replace(settings, seed=self.seed))
+
     def _get_loop(self) -> Loop:
         if self._loop is None:
             prepare_device(current_settings().choose_device())  # First, so that the stream covers a GPU's generator.
-            with self._locating_errors(), NoiseStream("setup", seed=self.seed).active():
+            with self._locating_errors(), self._seeding(), NoiseStream("setup", seed=self.seed).active():
+                reseed([*self.model.modules(), self.algorithm, self.dataset, *self.extensions])
                 self._loop = self._set_up(self.algorithm or TrainAll())
         return self._loop
 
@@ -191,8 +201,6 @@ class Train:
         for part in [algorithm.termination_criterion, *extensions]:
             if isinstance(part, TerminationCriterion | TrainExtension):
                 part.check_channels(self.model)
-        if self.save_path is not None and not self.saves:
-            log.warning("Nothing will be saved to %s, since save_freq is 0.", self.save_path)
         return loop
 
     def _gather_extensions(self, algorithm: TrainingAlgorithm) -> list[Any]:
@@ -229,8 +237,9 @@ class Train:
             return True
         keeper = loop.keeper
         saved = keeper and keeper.find_saved_run(self.resume)
-        self._check_save_path(is_resuming=bool(self.resume and self.run_dir and RunFolder(self.run_dir).holds_run()))
-        _refuse_shared_best_file(loop.extensions)
+        is_resuming = bool(self.resume and self.run_dir and RunFolder(self.run_dir).holds_run())
+        check_destinations(self, loop.files.keepers, is_resuming)
+        loop.files.note_earlier_files()
         if keeper:
             keeper.track(RunState(self, loop, loop.algorithm, loop.extensions))
         loop.hooks.fire("before_training")
@@ -238,31 +247,10 @@ class Train:
             self.edits = keeper.restore(saved)
             if self.edits:
                 loop.reconsider(self.edits)
-            elif loop.stop_reason and keeper.has_finished():
+            keeper.restore_kept_models(saved, only_damaged=loop.stop_reason is not None)
+            if loop.stop_reason and keeper.has_finished(self.save_path):
                 log.info("This run has already finished.")
                 return False
-        elif keeper or (self.saves and self.save_path) or any(_get_model_path(each) for each in loop.extensions):
+        elif keeper or self.save_path or loop.files.list_kept():
             loop.files.check()
         return True
-
-    @leader_only
-    def _check_save_path(self, is_resuming: bool) -> None:
-        if self.saves and self.save_path is not None:
-            if not self.allow_overwrite and not is_resuming and os.path.exists(self.save_path):
-                raise InputError(f"{self.save_path} exists, and allow_overwrite is off.", self, "save_path")
-            prepare_to_write(self.save_path, self, "save_path")
-
-
-def _get_model_path(extension: Any) -> str | Path | None:
-    return extension.get_path() if isinstance(extension, MonitorBasedSaveBest | PolyakAveraging) else None
-
-
-def _refuse_shared_best_file(extensions: Sequence[Any]) -> None:
-    taken = set()
-    for extension in extensions:
-        if isinstance(extension, MonitorBasedSaveBest) and (path := extension.get_path()):
-            if os.path.abspath(path) in taken:
-                raise InputError(
-                    f"Two extensions would keep their best model in {path}. Give one a save_path.", extension
-                )
-            taken.add(os.path.abspath(path))

@@ -8,8 +8,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import torch
-
 from learnkit.analysis.nodes import list_paths
 from learnkit.analysis.sweeping.axes import Axis, Choices, read_axes
 from learnkit.analysis.sweeping.experiment import Experiment
@@ -23,6 +21,7 @@ from learnkit.config import ConfigError
 from learnkit.config.compare import compare
 from learnkit.config.source import Source
 from learnkit.config.syntax import entries, parse
+from learnkit.engine.devices import resolve_device
 from learnkit.errors import InputError
 from learnkit.loading.folders import RUNS, claim_new_folder
 from learnkit.train.folder import RunFolder
@@ -167,7 +166,7 @@ def _count_jobs(options: Options) -> int:
     settings = options.make_settings()
     settings.choose_engine()
     # Trying a GPU would take some of its memory from the workers, and all of it in exclusive mode.
-    on_cpu = settings.choose_device(probe=False) == torch.device("cpu")
+    on_cpu = resolve_device(settings.device or "auto", probe=False).type == "cpu"
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return options.jobs or (min(cores, _USUAL_MOST_JOBS) if on_cpu else 1)
 

@@ -1,5 +1,6 @@
 """Tell an old pickle from others, and open it."""
 
+import contextlib
 import io
 import pickle
 import re
@@ -12,7 +13,7 @@ from learnkit.compat.pickles.rebuilding import Rebuilder
 from learnkit.compat.pickles.records import Record, Unreadable
 from learnkit.compat.pickles.unknown import holds_weights
 from learnkit.errors import InputError
-from learnkit.storage.unpickler import FindClass, explaining_failure
+from learnkit.storage.unpickler import FindClass, explaining_failure, limiting_memory
 
 # A module and a name in it, as they are written up to protocol 3 and from protocol 4.
 _GLOBAL = rb"(?:(?<=[ci]%b)[\w.]*\n\w+\n|(?<=\x8c.%b)[\w.]*\x94\x8c)"
@@ -31,9 +32,9 @@ def read_old_pickle(content: bytes, path: Path, find_class: FindClass | None, st
     that cannot be built becomes a ``StandIn`` with its weights.
     """
     trusted = find_class is None
-    with explaining_failure(path, is_sound=False):
+    with explaining_failure(path, is_sound=False), limiting_memory(content):
         top = RecordReader(content, path.parent, lenient=trusted or stand_ins).load()
-    with explaining_failure(path, is_sound=True):
+    with explaining_failure(path, is_sound=True), contextlib.nullcontext() if trusted else limiting_memory(content):
         try:
             return Rebuilder(path.parent, find_class or _import_name, trusted, stand_ins).rebuild(top)
         except Unreadable as error:

@@ -11,6 +11,7 @@ import numpy as np
 from learnkit.compat.pickles.reading import find_side_file
 from learnkit.compat.pickles.records import Record
 from learnkit.errors import InputError
+from learnkit.storage.unpacking import require_modest
 
 Source = str | Callable[["Saved"], Any]
 """Where a value comes from: attributes to try in turn, as in ``"transformer._W weights"``, or a function."""
@@ -36,6 +37,7 @@ class Saved:
     def read_side_file(self, attribute: str) -> Any:
         """The array, or the dict of arrays, in the file that ``attribute`` names."""
         file = find_side_file(self.get(attribute), self.folder)
+        require_modest(file)
         try:
             with file.open("rb") as stream:
                 arrays = np.load(stream)

@@ -18,6 +18,7 @@ from learnkit.datasets.tables.table import Table, as_text
 from learnkit.datasets.tables.text import SAMPLE_ROWS, Row, read_text_rows
 from learnkit.errors import InputError, suggest
 from learnkit.extras import import_extra
+from learnkit.storage.unpacking import require_modest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PIECE_CELLS = 100_000
+_PER_CELL = 4
 
 
 def is_frame(value: object) -> bool:
@@ -46,6 +48,7 @@ def stream_table(source: Any, wanted: Sequence[str], options: ReadOptions, cells
     elif isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         name, start = str(path), read_start(path)
+        require_modest(path)
         if start.startswith(b"PAR1"):
             frames = _read_parquet(path, cells)
         elif start.startswith(b"PK\x03\x04"):
@@ -121,6 +124,9 @@ def _read_parquet(path: Path, cells: int) -> Iterator["pd.DataFrame"]:
     arrow, parquet = (import_extra(name, "tables", f"Reading {path}") for name in ("pyarrow", "pyarrow.parquet"))
     try:
         with parquet.ParquetFile(path) as file:
+            about = file.metadata
+            declared = sum(about.row_group(index).total_byte_size for index in range(about.num_row_groups))
+            require_modest(path, max(declared, about.num_rows * about.num_columns * _PER_CELL))
             size, row = max(1, cells // max(1, len(file.schema_arrow))), 1
             pieces = [file.read()] if file.metadata.num_rows <= size else file.iter_batches(size)
             for piece in pieces:
