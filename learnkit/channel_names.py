@@ -1,10 +1,9 @@
-"""Tell from channels' names which to show, and which should rise. Plots use it too, so it needs no PyTorch."""
+"""Tell from channels' names which to show. Plots use it too, so it needs no PyTorch."""
 
 import re
 from collections.abc import Collection, Iterable
 
 _RISING = "accuracy|precision|recall|f1|roc_auc|r2|(?<!negative_)(?<!neg_)log_likelihood"
-_FALLING = r"objective|misclass|nll|error|loss|cost|r?mse|mae|mape|perplexity|bpc|kl|term_\d+\w*"
 _HEADLINES = ("objective", "misclass|01_loss|error|mse|mae|mape|bpc|perplexity", _RISING, "learning_rate")
 _STATISTICS = re.compile(
     r"_norms_|_x[_.].*_u$|_max_class$|_seconds_|per_output_|mean_square_grad_"
@@ -28,14 +27,14 @@ def is_statistic(name: str) -> bool:
     return _STATISTICS.search(name) is not None
 
 
-def should_rise(name: str) -> bool:
-    """Whether higher is better, going by the name alone."""
+def sounds_like_score(name: str) -> bool:
+    """That is reason to ask which way is better, and no answer: the channel's maker declares it."""
     return _ends_with(name, _RISING)
 
 
-def should_fall(name: str) -> bool:
-    """Whether lower is known to be better, going by the name alone."""
-    return _ends_with(name, _FALLING)
+def guess_directions(names: Iterable[str]) -> dict[str, bool]:
+    """What stands in for the declarations of ``higher_is_better`` in a file of format 1, which has none."""
+    return dict.fromkeys(filter(sounds_like_score, names), True)
 
 
 def _ends_with(name: str, words: str) -> bool:

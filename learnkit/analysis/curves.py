@@ -20,7 +20,8 @@ AXES = ("epochs", "batches", "examples", "seconds")
 class Curve:
     """The records of one channel, as arrays of one length. A NaN among the ``values`` is one that was recorded.
 
-    ``epochs`` has fractions for the records within an epoch.
+    ``epochs`` has fractions for the records within an epoch. ``higher_is_better`` is what the run was told of the
+    channel, or else what the channel declared.
     """
 
     values: np.ndarray
@@ -28,10 +29,12 @@ class Curve:
     batches: np.ndarray
     examples: np.ndarray
     seconds: np.ndarray
+    higher_is_better: bool = False
 
-    def find_best(self, higher_is_better: bool = False) -> int | None:
-        """The index of the first best value, if any is finite."""
-        scores = np.where(np.isfinite(self.values), -self.values if higher_is_better else self.values, np.inf)
+    def find_best(self, higher_is_better: bool | None = None) -> int | None:
+        """The index of the first best value, if any is finite. By default the curve says which way is better."""
+        rises = self.higher_is_better if higher_is_better is None else higher_is_better
+        scores = np.where(np.isfinite(self.values), -self.values if rises else self.values, np.inf)
         return int(scores.argmin()) if np.isfinite(scores).any() else None
 
     def get_epoch(self, index: int) -> int:

@@ -11,7 +11,7 @@ from torch import nn
 
 from learnkit.analysis.channels import match_channels
 from learnkit.analysis.curves import Curve
-from learnkit.analysis.runs import is_higher_better, open_run
+from learnkit.analysis.runs import open_run
 from learnkit.datasets import Dataset, Pipeline, Preprocessor
 from learnkit.datasets.base import count_examples
 from learnkit.layers import Layer
@@ -52,7 +52,7 @@ def inspect_model(path: str | os.PathLike[str], channels: Sequence[str] | str | 
         "batches": monitor.get_batches_seen(),
         "examples": monitor.get_examples_seen(),
         "channels": {
-            name: _describe_channel(run.records[name], is_higher_better(name, [run]))
+            name: _describe_channel(run.records[name])
             for name in (match_channels(run.records, globs) if globs else run.records)
         },
         "config": run.config,
@@ -117,15 +117,15 @@ def _describe_values(array: torch.Tensor) -> dict[str, Any]:
     return {"shape": list(array.shape)} | {key: _number(float(value)) for key, value in statistics.items()}
 
 
-def _describe_channel(curve: Curve, higher_is_better: bool) -> dict[str, Any]:
-    best = curve.find_best(higher_is_better)
+def _describe_channel(curve: Curve) -> dict[str, Any]:
+    best = curve.find_best()
     return {
         "first": _number(curve.values[0]),
         "last": _number(curve.values[-1]),
         "last_epoch": curve.get_epoch(-1),
         "best": None if best is None else _number(curve.values[best]),
         "best_epoch": None if best is None else curve.get_epoch(best),
-        "higher_is_better": higher_is_better,
+        "higher_is_better": curve.higher_is_better,
     }
 
 

@@ -3,6 +3,8 @@
 Nothing is read until it is asked for. Only the model, and the records inside a model file, need PyTorch.
 """
 
+import contextlib
+import dataclasses
 import functools
 import logging
 import os
@@ -15,7 +17,7 @@ from yaml import Node
 
 from learnkit.analysis.curves import Curve, get_curves, read_curves
 from learnkit.analysis.nodes import read_plain
-from learnkit.channel_names import choose_channels, should_rise
+from learnkit.channel_names import choose_channels, guess_directions
 from learnkit.config import ConfigError
 from learnkit.config.syntax import entries, parse, walk
 from learnkit.errors import InputError
@@ -73,11 +75,18 @@ class Run:
     @functools.cached_property
     def judged_channels(self) -> dict[str, bool]:
         """The channels by which the config stops, saves or schedules, and for each whether higher is better."""
-        judged: dict[str, bool] = {}
+        return {
+            name: name in self.records and self.records[name].higher_is_better if setting is None else setting
+            for name, setting in self._direction_settings.items()
+        }
+
+    @functools.cached_property
+    def _direction_settings(self) -> dict[str, bool | None]:
+        judged: dict[str, bool | None] = {}
         for arguments in map(entries, [] if self.root is None else walk(self.root)):
             name, rises = read_plain(arguments.get("channel_name")), read_plain(arguments.get("higher_is_better"))
             if isinstance(name, str):
-                judged[name] = judged.get(name, should_rise(name)) if rises is None else bool(rises)
+                judged[name] = judged.get(name) if rises is None else bool(rises)
         return judged
 
     @functools.cached_property
@@ -89,8 +98,11 @@ class Run:
     def records(self) -> dict[str, Curve]:
         """The curve of each channel that has a record: those of the whole run, or those in the model file."""
         if self.path.is_dir() and (self.path / RECORDS).exists():
-            return read_curves(self.path / RECORDS)
-        return {} if self.model_file is None else get_curves(getattr(self.model, "monitor", None))
+            curves = read_curves(self.path / RECORDS)
+        else:
+            curves = {} if self.model_file is None else get_curves(getattr(self.model, "monitor", None))
+        rises = self._find_directions(curves) if curves else {}
+        return {name: dataclasses.replace(it, higher_is_better=bool(rises.get(name))) for name, it in curves.items()}
 
     @functools.cached_property
     def model_file(self) -> Path | None:
@@ -122,6 +134,17 @@ class Run:
         holders = list(self.model.modules())
         parts = [*holders, *(value for holder in holders for value in vars(holder).values())]
         return sorted({part.path for part in parts if isinstance(part, StandIn)})
+
+    def _find_directions(self, names: Iterable[str]) -> dict[str, bool]:
+        """Whether higher is better, by channel. Format 1 does not say, so its config and the names must tell."""
+        if isinstance(stored := self.summary.get("higher_is_better"), dict):
+            return stored
+        directions = guess_directions(names)
+        with contextlib.suppress(InputError):  # The records have much to tell without the model.
+            if self.model_file and not self.summary and (monitor := getattr(self.model, "monitor", None)):
+                directions = monitor.get_directions()
+            directions |= {name: told for name, told in self._direction_settings.items() if told is not None}
+        return directions
 
     def _get_origin(self, key: str) -> Any:
         return self.model_file and (getattr(self.model, "trained_with", None) or {}).get(key)
@@ -167,8 +190,8 @@ def choose_main_channels(runs: Sequence[Run]) -> list[str]:
 
 
 def is_higher_better(name: str, runs: Iterable[Run]) -> bool:
-    """Going by the first of the ``runs`` that judges by this channel, or else by its name."""
-    return next((run.judged_channels[name] for run in runs if name in run.judged_channels), should_rise(name))
+    """Whether any of the ``runs`` knows this channel for a score."""
+    return any(run.records[name].higher_is_better for run in runs if name in run.records)
 
 
 def load_if_path(model: object) -> Any:

@@ -156,7 +156,7 @@ class MonitorBasedSaveBestCV:
         channel_name: str,
         save_path: str | None = None,
         store_best_model: bool = False,
-        higher_is_better: bool = False,
+        higher_is_better: bool | None = None,
         tag_key: str | None = None,
         save_folds: bool = False,
     ) -> None:

@@ -1,7 +1,6 @@
 """Keep the best model, and stop when there is no better one in sight."""
 
 import copy
-import logging
 import math
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,11 @@ from torch import Tensor, nn
 
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.arguments import Count, Natural, NonNegative, checked
-from learnkit.channel_names import should_rise
 from learnkit.datasets import Dataset
 from learnkit.engine.processes import leader_only
 from learnkit.extensions.base import TrainExtension
 from learnkit.models import Model
+from learnkit.monitoring.judge import ChannelJudge, name_best
 from learnkit.nests import map_tensors
 from learnkit.storage.atomic import prepare_to_write
 from learnkit.storage.attributes import get_attributes
@@ -25,10 +24,8 @@ from learnkit.termination import TerminationCriterion
 from learnkit.torch_private import own_buffers, transient_buffers
 from learnkit.wording import count
 
-log = logging.getLogger(__name__)
 
-
-class MonitorBasedSaveBest(TrainExtension):
+class MonitorBasedSaveBest(TrainExtension, ChannelJudge):
     """Saves the model whenever a channel is better than ever before.
 
     Args:
@@ -36,7 +33,7 @@ class MonitorBasedSaveBest(TrainExtension):
         save_path: Where to save; by default ``best.pkl`` in the run folder.
         store_best_model: Keep it in memory too, as :attr:`best_model`. It is, if there is nowhere to save.
         start_epoch: Ignore the records before this many epochs.
-        higher_is_better: Whether the channel should rise.
+        higher_is_better: Which way is better. By default the channel says, and one that declares nothing is minimised.
         tag_key: The key of ``model.tag`` under which the best value and its epoch are noted.
     """
 
@@ -50,7 +47,7 @@ class MonitorBasedSaveBest(TrainExtension):
         save_path: str | Path | None = None,
         store_best_model: bool = False,
         start_epoch: Natural = 0,
-        higher_is_better: bool = False,
+        higher_is_better: bool | None = None,
         tag_key: str | None = None,
     ) -> None:
         self.channel_name, self.save_path, self.store_best_model = channel_name, save_path, store_best_model
@@ -82,10 +79,7 @@ class MonitorBasedSaveBest(TrainExtension):
 
     def check_channels(self, model: Model) -> None:
         self._model = model
-        model.monitor.get_channel(self.channel_name, self, "channel_name")
-        if should_rise(self.channel_name) and not self.higher_is_better:
-            message = "%s takes the lowest %s for the best. If it should rise, set higher_is_better."
-            log.warning(message, type(self).__name__, self.channel_name)
+        self.voice_doubt(model.monitor.get_channel(self.channel_name, self, "channel_name"))
 
     @leader_only
     def before_training(self) -> None:
@@ -94,12 +88,15 @@ class MonitorBasedSaveBest(TrainExtension):
 
     def on_monitor(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
         self._model, monitor = model, model.monitor
-        values = monitor.get_channel(self.channel_name, self, "channel_name").val_record
+        channel = monitor.get_channel(self.channel_name, self, "channel_name")
+        values, sign = channel.val_record, self.get_sign(channel)
+        if self.best_epoch is None and math.isinf(self.best_cost):
+            self.best_cost = sign * math.inf
         if len(values) == self.records_seen or monitor.get_epochs_seen() < self.start_epoch:
             self.records_seen = len(values)
             return
         self.records_seen, self.records_since_best = len(values), self.records_since_best + 1
-        gain = values[-1] - self.best_cost if self.higher_is_better else self.best_cost - values[-1]
+        gain = sign * (self.best_cost - values[-1])
         if gain > self.min_delta:
             self.records_since_best = 0
         if gain > 0:
@@ -109,8 +106,11 @@ class MonitorBasedSaveBest(TrainExtension):
             self._keep(model)
 
     def describe_best(self) -> str:
-        kept = f" That model is in {path}." if (path := self.get_path()) else ""
-        return f"The best {self.channel_name} was {self.best_cost:.4g}, in epoch {self.best_epoch}.{kept}"
+        place = self.get_path() or f"{type(self).__name__}'s best_model"
+        since = f" from epoch {self.start_epoch} on" if self.start_epoch else ""
+        word = name_best(self._model.monitor.channels[self.channel_name], self.rises)
+        best = f"The {word} {self.channel_name}{since} was {self.best_cost:.4g}, in epoch {self.best_epoch}."
+        return f"{best} That model is in {place}."
 
     def _keep(self, model: Model) -> None:
         if path := self.get_path():
@@ -151,4 +151,5 @@ class EarlyStopping(MonitorBasedSaveBest, TerminationCriterion):
     continue_epoch = continue_learning
 
     def explain_stop(self) -> str:
-        return f"{self.channel_name} had not improved for {count(self.patience, 'record')}"
+        margin = f" by more than {self.min_delta:g} at a time" if self.min_delta else ""
+        return f"{self.channel_name} had not improved{margin} for {count(self.patience, 'record')}"

@@ -13,6 +13,7 @@ from learnkit.extensions.base import TrainExtension, is_between_epochs
 from learnkit.extensions.schedule import find_hyperparameter
 from learnkit.models import Model
 from learnkit.monitoring import Channel, Monitor
+from learnkit.monitoring.judge import ChannelJudge, scale_loss
 from learnkit.storage.attributes import get_attributes
 
 
@@ -171,12 +172,15 @@ class MomentumAdjustor(_EpochDecay):
         return start + (self.final_momentum - start) * max(0, count - self.start) / (self.saturate - self.start or 1)
 
 
-class MonitorBasedLRAdjuster(TrainExtension):
+class MonitorBasedLRAdjuster(TrainExtension, ChannelJudge):
     """After each epoch, compares a channel with its value an epoch before, and adjusts the learning rate.
 
     Above ``high_trigger`` times that, the rate is multiplied by ``shrink_amt``; else above ``low_trigger``
     times that, by ``grow_amt``. It stays between ``min_lr`` and ``max_lr``. The channel is ``channel_name``,
     or the objective of ``dataset_name``, or the only objective.
+
+    That is for a positive loss. For a score or a negative value the triggers mean the same: 1.1 is a tenth worse than
+    before, and 0.99 a hundredth better. The channel says which way is better, unless ``higher_is_better`` is given.
     """
 
     @checked
@@ -190,18 +194,20 @@ class MonitorBasedLRAdjuster(TrainExtension):
         max_lr: Positive = 1.0,
         dataset_name: str | None = None,
         channel_name: str | None = None,
+        higher_is_better: bool | None = None,
     ) -> None:
         self.high_trigger, self.shrink_amt = high_trigger, shrink_amt
         self.low_trigger, self.grow_amt = low_trigger, grow_amt
         self.min_lr, self.max_lr = min_lr, max_lr
         self.channel_name = channel_name or (dataset_name and f"{dataset_name}_objective")
+        self.higher_is_better = higher_is_better
         self.previous: float | None = None
 
     def setup(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
         get_learning_rate(algorithm, self)
 
     def check_channels(self, model: Model) -> None:
-        self._get_channel(model)
+        self.voice_doubt(self._get_channel(model))
 
     def on_monitor(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
         channel = self._get_channel(model)
@@ -209,9 +215,11 @@ class MonitorBasedLRAdjuster(TrainExtension):
             return
         *earlier, latest = channel.val_record[-2:]
         previous, self.previous = earlier[0] if earlier and self.previous is None else self.previous, latest
+        sign = self.get_sign(channel)
         if previous is not None:
             rate = get_learning_rate(algorithm, self)
-            worse, slow = latest > self.high_trigger * previous, latest > self.low_trigger * previous
+            worse = sign * latest > scale_loss(sign * previous, self.high_trigger)
+            slow = sign * latest > scale_loss(sign * previous, self.low_trigger)
             rate.mul_(self.shrink_amt if worse else self.grow_amt if slow else 1).clamp_(self.min_lr, self.max_lr)
 
     def _get_channel(self, model: Model) -> Channel:

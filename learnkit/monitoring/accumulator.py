@@ -13,7 +13,7 @@ from learnkit.engine.devices import send
 from learnkit.engine.sharing import read, reader
 from learnkit.engine.whole_batch import Tally
 from learnkit.errors import InputError
-from learnkit.monitoring.reducers import Max, Mean, Min, Reduced, Reducer, find_reducer
+from learnkit.monitoring.reducers import Max, Mean, Min, Reduced, Reducer, find_reducer, get_direction
 from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
 from learnkit.precision import place, widen
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
@@ -44,9 +44,10 @@ class Group:
     shares: bool = False
     """Whether it may have the same forward pass as other groups."""
     reducers: dict[str, Reducer] = dataclasses.field(default_factory=dict)
+    higher_is_better: dict[str, bool | None] = dataclasses.field(default_factory=dict)
 
     def discover(self, sample: Batch) -> None:
-        """Learn the names of the channels, and whether they take gradients, from one call."""
+        """Learn the names of the channels, what they declare, and whether they take gradients, from one call."""
         try:
             with torch.no_grad():
                 values = self.compute(sample)
@@ -62,6 +63,7 @@ class Group:
             for name, value in values.items()
             if value is not None
         }
+        self.higher_is_better = {self.prefix + name: get_direction(value) for name, value in values.items()}
 
 
 @dataclasses.dataclass(eq=False)

@@ -21,8 +21,12 @@ class Channel:
     Numbers go to ``val_record`` as plain floats. Arrays, such as a confusion matrix, go to ``array_record``.
     """
 
-    def __init__(self, name: str) -> None:
+    higher_is_better: bool | None = None
+    """Which way is better, as its maker declared. A channel that declares nothing is minimised."""
+
+    def __init__(self, name: str, higher_is_better: bool | None = None) -> None:
         self.name = name
+        self.higher_is_better = higher_is_better
         self.val_record: list[float] = []
         self.array_record: list[np.ndarray] = []
         self.epoch_record: list[int] = []

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import nn
 
+from learnkit.channel_names import guess_directions
 from learnkit.classes import is_ours
 from learnkit.engine import Engine, NoiseStream, Seed
 from learnkit.engine.modes import evaluating
@@ -18,7 +19,7 @@ from learnkit.errors import InputError, suggest
 from learnkit.monitoring.accumulator import Accumulator, Group, Iterates
 from learnkit.monitoring.agenda import Agenda, IsWanted, limit_batches
 from learnkit.monitoring.channel import Channel, Moment
-from learnkit.monitoring.reducers import Reducer, find_reducer
+from learnkit.monitoring.reducers import Reduced, Reducer, find_reducer
 from learnkit.monitoring.standard import MonitoredCost, add_standard_channels
 from learnkit.monitoring.table import tabulate
 from learnkit.spaces import DataSpecs, DataSpecsMapping, NullSpace
@@ -52,7 +53,8 @@ class Monitor:
         self._epochs = self._batches = self._examples = self._records = 0
         self._started = time.monotonic()
         self._agenda = Agenda()
-        self._watched: dict[str, None] = {}
+        self._watched: dict[str, bool | None] = {}
+        """The channels that are judged by, each with the ``higher_is_better`` that a judge of it was given."""
         self._inherited: dict[str, Channel] = {}
 
     @classmethod
@@ -130,6 +132,7 @@ class Monitor:
         prereqs: Sequence[Callable[..., object]] | None = None,
         reducer: Reducer | str | None = None,
         every: int = 1,
+        higher_is_better: bool | None = None,
     ) -> None:
         """Record ``val`` under ``name`` from now on.
 
@@ -143,6 +146,7 @@ class Monitor:
             reducer: ``mean`` (the default), ``sum``, ``min``, ``max``, ``ratio``, ``last``, ``collect``
                 or a :class:`Reducer`.
             every: Compute a costly channel at every n-th record only.
+            higher_is_better: Whether it is a score, which should rise. A channel that declares nothing is minimised.
         """
         data_specs = data_specs or NO_DATA
         has_data = DataSpecsMapping(data_specs).n_unique_specs > 0
@@ -151,11 +155,16 @@ class Monitor:
             raise InputError(f"The channel {name!r} is a function of a batch, so it needs data_specs.")
 
         def compute(data: Any) -> dict[str, Any]:
-            return {name: val(data) if takes_batch else val() if callable(val) else val}
+            value = val(data) if takes_batch else val() if callable(val) else val
+            if isinstance(value, Reduced) and channel.higher_is_better is None:
+                channel.higher_is_better = value.higher_is_better
+            return {name: value}
 
         group = Group(compute, data_specs, tuple(prereqs or ()), every=_count(every))
         group.reducers, group.shares = {name: find_reducer(reducer)}, self._can_share(val)
+        group.higher_is_better = {name: higher_is_better}
         self._add_group(group, dataset)
+        channel = self.arrays.get(name) or self.channels[name]
 
     def add_channels(
         self,
@@ -190,8 +199,8 @@ class Monitor:
     def get_channel(self, name: str, culprit: object = None, argument: str | None = None) -> Channel:
         """``channels[name]``, with an error that offers the nearest name and blames ``culprit``."""
         if name in self.channels:
-            if culprit is not None:
-                self._watched[name] = None
+            if culprit is not None and self._watched.get(name) is None:
+                self._watched[name] = getattr(culprit, "higher_is_better", None)
             return self.channels[name]
         advice = suggest(name, self.channels) if self.channels else "Give the algorithm a monitoring_dataset."
         if prefixed := [other for other in self.channels if other.endswith(f"_{name}")]:
@@ -218,6 +227,14 @@ class Monitor:
         :meta private:
         """
         return list(self._watched)
+
+    def get_directions(self) -> dict[str, bool]:
+        """Whether higher is better, for each channel of which a judge was told it, or else that declares it.
+
+        :meta private:
+        """
+        declared = [(name, channel.higher_is_better) for name, channel in self.channels.items()]
+        return {name: bool(rises) for name, rises in [*declared, *self._watched.items()] if rises is not None}
 
     def __call__(self) -> None:
         """Record every channel."""
@@ -311,6 +328,7 @@ class Monitor:
             "seconds": self.get_seconds_seen(),
             "training_succeeded": self.training_succeeded,
             "channels": {name: channel.state_dict() for name, channel in (self.channels | self.arrays).items()},
+            "higher_is_better": self.get_directions(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -319,6 +337,9 @@ class Monitor:
         self.training_succeeded = state["training_succeeded"]
         for name, records in state["channels"].items():
             self._file(name, is_array=bool(records["arrays"])).load_state_dict(records)
+        directions = state["higher_is_better"] if "higher_is_better" in state else guess_directions(self.channels)
+        for name in self.channels.keys() - self._agenda.names:  # The others have their makers at hand.
+            self.channels[name].higher_is_better = directions.get(name)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"format": 1, "model": self.model, **self.state_dict()}
@@ -339,7 +360,7 @@ class Monitor:
             raise InputError(f"There is already a channel named {name!r}.{f' {_PUSH}' if is_old else ''}")
         self._agenda.add(group, dataset)
         for name in group.reducers:
-            self.channels[name] = Channel(name)
+            self.channels[name] = Channel(name, group.higher_is_better.get(name))
             if name in self._inherited:  # The first record of this run takes the place of the last.
                 old = self._inherited[name]
                 self._file(name, bool(old.array_record)).load_state_dict(old.state_dict(), stop=-1)

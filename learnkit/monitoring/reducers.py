@@ -102,13 +102,27 @@ class Collect(Reducer):
 
 @dataclasses.dataclass(frozen=True)
 class Reduced:
-    """A channel's ``value`` on one batch, with its ``reducer`` or that reducer's name.
+    """A channel's ``value`` on one batch, with its ``reducer`` or that reducer's name, and which way is better.
 
-    A cost or a layer puts this among its channels in place of a bare tensor.
+    A cost, a layer or a model puts this among its channels in place of a bare tensor. A score declares
+    ``higher_is_better=True``, and early stopping, sweeps and all else that judges by it then seek its highest value.
     """
 
     value: Any
-    reducer: Reducer | str
+    reducer: Reducer | str = "mean"
+    higher_is_better: bool | None = None
+
+
+def as_scores(channels: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Declare that these should rise, but leave them tensors, since subclasses of our layers compute with them."""
+    for value in channels.values():
+        vars(value)["higher_is_better"] = True
+    return channels
+
+
+def get_direction(value: object) -> bool | None:
+    """The ``higher_is_better`` that a channel's value declares, if any."""
+    return getattr(value, "higher_is_better", None)
 
 
 _BY_NAME: dict[str, Callable[[], Reducer]] = {
@@ -137,4 +151,6 @@ def _parts(value: Any) -> tuple[Tensor, ...]:
 def reduce_alone(channel: Reduced) -> Any:
     """The value of a channel whose one batch is all that there is."""
     reducer = find_reducer(channel.reducer)
+    if type(reducer) is Mean:  # The value may then be a plain number, or None.
+        return channel.value
     return reducer.finish(reducer.add(None, channel.value, 1), 1)

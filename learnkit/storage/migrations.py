@@ -29,6 +29,8 @@ class Added(NamedTuple):
     name: str
     value: Any
     """What it is in an older model file. A resumed run keeps what its constructor has set."""
+    is_state: bool = False
+    """Whether it is set as the run goes, so that a run which is resumed from an older checkpoint gets it too."""
 
 
 class Removed(NamedTuple):
@@ -37,7 +39,11 @@ class Removed(NamedTuple):
     name: str
 
 
-MIGRATIONS: list[Renamed | Added | Removed] = []
+MIGRATIONS: list[Renamed | Added | Removed] = [
+    # Channels declared no direction, so a judge minimised unless it was told otherwise.
+    Renamed(2, "MonitorBasedSaveBest", "higher_is_better", "rises"),
+    Added(2, "ChannelJudge", "rises", False, is_state=True),
+]
 """The oldest first."""
 
 
@@ -51,7 +57,7 @@ def migrate(kind: type, attributes: Mapping[Any, Any], format: int, adding: bool
             result = {change.new if name == change.old else name: value for name, value in result.items()}
         elif isinstance(change, Removed):
             result.pop(change.name, None)
-        elif adding:
+        elif adding or change.is_state:
             result.setdefault(change.name, copy.deepcopy(change.value))
     return result
 

@@ -147,4 +147,5 @@ def test_judged_channels_are_found_without_building_anything():
     """
     RunFolder("run").write_summary({"status": "finished"})
     Path("run/config.yaml").write_text(config)
+    Path("run/monitor.csv").write_text("epoch,batches,examples,seconds,valid_f1\n0,0,0,0,0.5\n")
     assert open_run("run").judged_channels == {"score": True, "valid_f1": True, "valid_r2": False}

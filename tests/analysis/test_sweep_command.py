@@ -227,7 +227,6 @@ def test_penalties_do_not_judge_and_maximising_turns_the_ranking_round(run):
         (["--vary", RATES, "--vary", RATES], "varied twice"),
         (["--vary", RATES, "--set", f"{RATE}=1"], "both --set and --vary"),
         (["--vary", RATES, "--channel", "y_nll"], "Did you mean 'valid_y_nll'"),
-        (["--vary", RATES, "--channel", "learning_rate"], "--minimize learning_rate or --maximize"),
         (["--vary", "model.layers.1.layer_name=y,out"], "With out there is no valid_y_misclass"),
         (["--vary", RATES, "--set", "algorithm.monitoring_dataset=null"], "records nothing"),
         (["--vary", RATES, "--set", "algorithm.termination_criterion=null"], "m.yaml:5:12: A trial would never end"),

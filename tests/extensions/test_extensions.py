@@ -319,12 +319,3 @@ def test_mistakes_fail_before_the_first_update(options, message):
     with pytest.raises(InputError, match=message):
         run.main_loop()
     assert run.model.monitor.get_batches_seen() == 0
-
-
-@pytest.mark.parametrize(
-    ("name", "higher", "warns"), [("f1", False, True), ("f1", True, False), ("objective", False, False)]
-)
-def test_minimising_a_score_that_should_rise_gets_a_warning(name, higher, warns, caplog):
-    extensions = [Metrics(["f1"]), EarlyStopping(name, higher_is_better=higher)]
-    small_run(monitoring_dataset=blobs(), extensions=extensions).setup()
-    assert ("set higher_is_better" in caplog.text) == warns

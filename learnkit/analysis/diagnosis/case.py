@@ -132,7 +132,8 @@ class Case:
         tops = [name for name in self.records if name.startswith(prefix) and name.endswith("_mean_max_class")]
         own = [f"{name.removesuffix('mean_max_class')}nll" for name in tops]
         candidates = [*own[: len(own) == 1], *(prefix + loss for loss in _LOSSES)]
-        return next((name for name in candidates if name in self.records), None)
+        recorded = (name for name in candidates if name in self.records)
+        return next((name for name in recorded if not self.records[name].higher_is_better), None)
 
     def _is_trained_on(self, prefix: str) -> bool:
         node = self.settings.get(f"algorithm.monitoring_dataset.{prefix}"[:-1])

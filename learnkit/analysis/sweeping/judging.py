@@ -2,11 +2,11 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 from learnkit.analysis.sweeping.folds import FOLD
-from learnkit.channel_names import is_statistic, should_fall, should_rise
+from learnkit.channel_names import is_statistic, sounds_like_score
 from learnkit.costs import NullDataSpecsMixin, SumOfCosts
 from learnkit.errors import InputError, suggest
 from learnkit.extensions import MonitorBasedSaveBest
@@ -38,13 +38,16 @@ class Offer:
     """The part of the objective that depends on the data, if the rest is penalties."""
     own_judge: Judge | None
     """That by which it keeps its best model."""
+    directions: Mapping[str, bool]
+    """Whether higher is better, for the channels that declare it or that the config says it of."""
 
     @classmethod
     def of(cls, train: Train) -> Self:
         """For an experiment that has made a record."""
         monitor, layers = train.model.monitor, getattr(train.model, "layers", None)
         parts = [*train.extensions, *walk_criteria(getattr(train.algorithm, "termination_criterion", None))]
-        judges = [Judge(it.channel_name, it.higher_is_better) for it in parts if isinstance(it, MonitorBasedSaveBest)]
+        keepers = [part for part in parts if isinstance(part, MonitorBasedSaveBest)]
+        judges = [Judge(it.channel_name, it.get_sign(monitor.channels[it.channel_name]) < 0) for it in keepers]
         datasets = monitor.get_datasets()
         return cls(
             list(monitor.channels),
@@ -53,6 +56,7 @@ class Offer:
             getattr(list(layers or [None])[-1], "layer_name", None),
             _find_main_term(getattr(train.algorithm, "cost", None)),
             next(iter(judges), None),
+            monitor.get_directions(),
         )
 
 
@@ -73,9 +77,12 @@ def choose_judge(offer: Offer, channel: str | None, higher_is_better: bool | Non
         return Judge(channel, higher_is_better)
     if own and own.channel == channel:
         return own
-    if not (should_rise(channel) or should_fall(channel)):
-        raise InputError(f"Say which way is better: --minimize {channel} or --maximize {channel}.")
-    return Judge(channel, should_rise(channel))
+    if channel not in offer.directions and sounds_like_score(channel):
+        raise InputError(
+            f"{channel} sounds like a score, but does not declare higher_is_better. "
+            f"Say which way is better: --minimize {channel} or --maximize {channel}."
+        )
+    return Judge(channel, offer.directions.get(channel, False))
 
 
 def _find_main_term(cost: object) -> str:
