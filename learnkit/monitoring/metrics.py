@@ -25,22 +25,28 @@ def confusion_matrix(outputs: Tensor, targets: Tensor) -> Reduced:
 
 def precision(outputs: Tensor, targets: Tensor, average: Average = "auto") -> Reduced:
     """The share of a class's predictions that are right."""
-    return Reduced(_count_confusions(outputs, targets), Sum(functools.partial(_score, 1.0, average)))
+    return Reduced(
+        _count_confusions(outputs, targets), Sum(functools.partial(_score, 1.0, average)), higher_is_better=True
+    )
 
 
 def recall(outputs: Tensor, targets: Tensor, average: Average = "auto") -> Reduced:
     """The share of a class's examples that are found."""
-    return Reduced(_count_confusions(outputs, targets), Sum(functools.partial(_score, 0.0, average)))
+    return Reduced(
+        _count_confusions(outputs, targets), Sum(functools.partial(_score, 0.0, average)), higher_is_better=True
+    )
 
 
 def f1(outputs: Tensor, targets: Tensor, average: Average = "auto") -> Reduced:
     """The harmonic mean of a class's precision and recall."""
-    return Reduced(_count_confusions(outputs, targets), Sum(functools.partial(_score, 0.5, average)))
+    return Reduced(
+        _count_confusions(outputs, targets), Sum(functools.partial(_score, 0.5, average)), higher_is_better=True
+    )
 
 
 def roc_auc(outputs: Tensor, targets: Tensor) -> Reduced:
     """The area under the ROC curve; for more than two classes, the mean of each against the rest."""
-    return Reduced((_probabilities(outputs), _labels(targets)), Collect(_area_under_roc))
+    return Reduced((_probabilities(outputs), _labels(targets)), Collect(_area_under_roc), higher_is_better=True)
 
 
 def top_k_error(outputs: Tensor, targets: Tensor, k: int = 5) -> Reduced:
@@ -71,7 +77,7 @@ def mape(outputs: Tensor, targets: Tensor) -> Reduced:
 
 def r2(outputs: Tensor, targets: Tensor) -> Reduced:
     """The share of the targets' variance that is explained, averaged over the outputs."""
-    return Reduced((outputs, targets), Collect(_explained_variance))
+    return Reduced((outputs, targets), Collect(_explained_variance), higher_is_better=True)
 
 
 def _probabilities(outputs: Tensor) -> Tensor:
