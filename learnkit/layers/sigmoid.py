@@ -9,6 +9,7 @@ from learnkit.arguments import Count, checked
 from learnkit.layers.linear import Linear
 from learnkit.layers.statistics import summarise
 from learnkit.logits import attach_logits, binary_cross_entropy, check_binary_targets
+from learnkit.monitoring.reducers import as_scores
 from learnkit.spaces import Batch, IndexSpace, Space
 
 MonitorStyle = Literal["detection", "bit_vector_class", "one_hot_class", "classification"]
@@ -71,8 +72,8 @@ def compare_bits(targets: Tensor, state: Tensor, style: MonitorStyle) -> dict[st
     counts = (actual * predicted).sum(0), predicted.sum(0), actual.sum(0)
     channels = {"01_loss": wrong.mean(), "kl": binary_cross_entropy(targets, state).mean()}
     for name, scores in _detection_scores(*counts).items():
-        channels |= summarise(f"per_output_{name}", scores)
-    return channels | _detection_scores(*map(torch.sum, counts))
+        channels |= as_scores(summarise(f"per_output_{name}", scores))
+    return channels | as_scores(_detection_scores(*map(torch.sum, counts)))
 
 
 def _detection_scores(hits: Tensor, predicted: Tensor, actual: Tensor) -> dict[str, Tensor]:

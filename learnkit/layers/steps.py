@@ -12,7 +12,7 @@ from learnkit.errors import InputError
 from learnkit.layers.base import Layer, as_layer, run_layer
 from learnkit.layers.vectors import as_vectors
 from learnkit.monitoring import Reduced
-from learnkit.monitoring.reducers import Sum
+from learnkit.monitoring.reducers import Sum, get_direction
 from learnkit.precision import widen
 from learnkit.spaces import Batch, Space
 from learnkit.spaces.sequence import SequenceDataSpace, SequenceSpace, common_mask, find_real_steps, require_aligned
@@ -162,10 +162,12 @@ def get_step_vectors(space: SequenceSpace, batch: Batch) -> Tensor:
 
 def weigh_by_steps(channels: dict[str, Any], steps: int) -> dict[str, Any]:
     """Make the monitor average ``channels`` over steps, where it would average over sequences."""
-    return {
-        name: Reduced((widen(value) * steps, steps), "ratio") if isinstance(value, Tensor) else value
-        for name, value in channels.items()
-    }
+    weighed = dict(channels)
+    for name, channel in channels.items():
+        plain = channel if isinstance(channel, Reduced) else Reduced(channel)
+        if plain.reducer == "mean" and isinstance(plain.value, Tensor):
+            weighed[name] = Reduced((widen(plain.value) * steps, steps), "ratio", get_direction(channel))
+    return weighed
 
 
 def _bits(nats: Tensor, steps: Tensor) -> Tensor:
