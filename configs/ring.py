@@ -6,6 +6,7 @@ import torch
 from learnkit.costs import Cost, DefaultDataSpecsMixin
 from learnkit.datasets import DenseDesignMatrix
 from learnkit.layers import Layer
+from learnkit.monitoring import Reduced
 
 MODES, RADIUS, DEVIATION = 8, 2.0, 0.05
 ANGLES = 2 * np.pi * np.arange(MODES) / MODES
@@ -41,4 +42,5 @@ class Coverage(DefaultDataSpecsMixin, Cost):
         distances = (samples[:, None] - self.centres.to(samples)).norm(dim=2)
         shares = (distances < 3 * DEVIATION).to(samples.dtype).mean(0)
         # A mode counts once it has half of its fair share.
-        return {"modes": (shares >= 0.5 / MODES).sum(), "hits": shares.sum(), "rarest": shares.min()}
+        scores = {"modes": (shares >= 0.5 / MODES).sum(), "hits": shares.sum(), "rarest": shares.min()}
+        return {name: Reduced(score, higher_is_better=True) for name, score in scores.items()}

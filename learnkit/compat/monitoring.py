@@ -58,7 +58,7 @@ class RocAucChannel(TrainExtension):
 
         def compute(data: Batch) -> dict[str, Any]:
             scores, labels = model.fprop(data[0])[:, self.positive_class_index], data[1].argmax(1)
-            return {self.channel_name_suffix: Reduced((scores, labels), reducer)}
+            return {self.channel_name_suffix: Reduced((scores, labels), reducer, higher_is_better=True)}
 
         for name in names:
             model.monitor.add_channels(compute, specs, name, prefix=name and f"{name}_")

@@ -85,10 +85,11 @@ class Coverage(DefaultDataSpecsMixin, Cost):
         hits = (torch.cdist(model.sample(len(data)), self.centres) < self.radius).to(data.dtype)
         copies = model.reconstruct(data)
         home = self.centres[torch.cdist(data, self.centres).argmin(1)]
+        returns = ((copies - home).norm(dim=1) < self.radius).to(data.dtype)
         return {
-            "modes": Reduced((hits.sum(0), len(data)), Sum(count_modes)),
-            "hits": hits.sum(1).mean(),
-            "returns": ((copies - home).norm(dim=1) < self.radius).to(data.dtype).mean(),
+            "modes": Reduced((hits.sum(0), len(data)), Sum(count_modes), higher_is_better=True),
+            "hits": Reduced(hits.sum(1).mean(), higher_is_better=True),
+            "returns": Reduced(returns.mean(), higher_is_better=True),
             "reconstruction_error": (copies - data).square().sum(1).mean(),
         }
 
