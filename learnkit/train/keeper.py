@@ -219,6 +219,7 @@ class Keeper:
             "threads": torch.get_num_threads(),
             "seed": self._settings.seed,
             "seeds_apart": self._seeds_apart,
+            "higher_is_better": monitor.get_directions(),
             "config": path,
             "config_index": self._origin and self._origin.item,
             "working_directory": os.getcwd(),

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.engine import NoiseStream, current_processes
-from learnkit.extensions import MonitorBasedSaveBest, TrainExtension
+from learnkit.extensions import TrainExtension
+from learnkit.extensions.verdict import describe_kept_model
 from learnkit.precision import sum_bits
 from learnkit.storage.checkpoint import UnreadableStateError
 from learnkit.termination import TerminationCriterion
@@ -236,9 +237,8 @@ class Loop:
             self.keeper.write_records()
             self.keeper.write_summary("finished", self.stop_reason)
         log.info("Stopped because %s.", self.stop_reason)
-        for extension in self.extensions:
-            if isinstance(extension, MonitorBasedSaveBest) and extension.best_epoch is not None:
-                log.info("%s", extension.describe_best())
+        for line in describe_kept_model(self._monitor, self.algorithm.termination_criterion, self.extensions):
+            log.info("%s", line)
 
     def _write_checkpoint(self) -> None:
         if self.keeper:
