@@ -21,6 +21,7 @@ from learnkit.channel_names import choose_channels, guess_directions
 from learnkit.config import ConfigError
 from learnkit.config.syntax import entries, parse, walk
 from learnkit.errors import InputError
+from learnkit.storage.ownership import read_if_whole
 from learnkit.storage.run_files import (
     BEST_MODEL,
     CHECKPOINT,
@@ -29,6 +30,7 @@ from learnkit.storage.run_files import (
     RECORDS,
     SUMMARY,
     find_model,
+    find_spare,
     is_phase,
     list_phases,
     read_summary,
@@ -97,17 +99,19 @@ class Run:
     @functools.cached_property
     def records(self) -> dict[str, Curve]:
         """The curve of each channel that has a record: those of the whole run, or those in the model file."""
-        if self.path.is_dir() and (self.path / RECORDS).exists():
-            curves = read_curves(self.path / RECORDS)
-        else:
-            curves = {} if self.model_file is None else get_curves(getattr(self.model, "monitor", None))
+        curves = self._read_curves()
         rises = self._find_directions(curves) if curves else {}
         return {name: dataclasses.replace(it, higher_is_better=bool(rises.get(name))) for name, it in curves.items()}
 
     @functools.cached_property
     def model_file(self) -> Path | None:
         """The best model's, or else the last one's. A run that has only just begun has none."""
-        return find_model(self.path) if self.path.is_dir() else self.path
+        if not self.path.is_dir():
+            return self.path
+        if (file := find_model(self.path)) and (spare := find_spare(file)):
+            log.warning("%s is damaged, so this shows %s. --resume writes it again.", file, spare.name)
+            return spare
+        return file
 
     @functools.cached_property
     def saved(self) -> Any:
@@ -134,6 +138,17 @@ class Run:
         holders = list(self.model.modules())
         parts = [*holders, *(value for holder in holders for value in vars(holder).values())]
         return sorted({part.path for part in parts if isinstance(part, StandIn)})
+
+    def _read_curves(self) -> dict[str, Curve]:
+        if self.path.is_dir() and (self.path / RECORDS).exists():
+            try:
+                return read_curves(self.path / RECORDS)
+            except InputError as error:
+                if not read_if_whole(self.path / MODEL):
+                    raise
+                log.warning("%s The records are taken from %s instead.", error, MODEL)
+                return Run(self.path / MODEL, self.name).records
+        return {} if self.model_file is None else get_curves(getattr(self.model, "monitor", None))
 
     def _find_directions(self, names: Iterable[str]) -> dict[str, bool]:
         """Whether higher is better, by channel. Format 1 does not say, so its config and the names must tell."""

@@ -16,7 +16,6 @@ from learnkit.extensions.base import TrainExtension
 from learnkit.models import Model
 from learnkit.monitoring.judge import ChannelJudge, name_best
 from learnkit.nests import map_tensors
-from learnkit.storage.atomic import prepare_to_write
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.pickler import save_model
 from learnkit.storage.run_files import BEST_MODEL
@@ -80,11 +79,6 @@ class MonitorBasedSaveBest(TrainExtension, ChannelJudge):
     def check_channels(self, model: Model) -> None:
         self._model = model
         self.voice_doubt(model.monitor.get_channel(self.channel_name, self, "channel_name"))
-
-    @leader_only
-    def before_training(self) -> None:
-        if path := self.get_path():
-            prepare_to_write(path, self, "save_path")
 
     def on_monitor(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
         self._model, monitor = model, model.monitor

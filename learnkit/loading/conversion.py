@@ -16,7 +16,7 @@ from learnkit.errors import InputError
 from learnkit.loading.models import load
 from learnkit.precision import using_dtype
 from learnkit.storage.atomic import prepare_to_write, write_atomically
-from learnkit.storage.pickler import save_model
+from learnkit.storage.pickler import pack, write_packed
 from learnkit.storage.unpickler import read_content
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ def _convert_pickle(old: Path, new: Path, dtype: torch.dtype) -> None:
     with using_dtype(dtype):
         loaded = load(old)
     prepare_to_write(new)
-    save_model(new, loaded)
+    write_packed(new, pack(loaded))
 
 
 def _convert_config(old: Path, new: Path) -> None:

@@ -20,7 +20,7 @@ from learnkit.storage.atomic import write_atomically
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.ownership import is_model_file, note_read, refuse_to_replace
 from learnkit.storage.pickler import Packed, pack, write_packed
-from learnkit.storage.run_files import find_model, list_phases
+from learnkit.storage.run_files import find_model, find_spare, list_phases
 from learnkit.storage.unpickler import explaining_failure, read_content, unpickle
 
 
@@ -73,6 +73,8 @@ def find_model_file(path: str | os.PathLike[str]) -> Path:
         return given
     for folder in [given, *reversed(list_phases(given))]:
         if file := find_model(folder):
+            if spare := find_spare(file):
+                raise InputError(f"{file} is damaged. --resume writes it again. For the last model, name {spare}.")
             return file
     raise InputError(f"{path} is a folder with no model.pkl in it.")
 

@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from learnkit.storage.ownership import read_if_whole
+
 CHECKPOINT = "checkpoint.safetensors"
 PREVIOUS_CHECKPOINT = "checkpoint.previous.safetensors"
 CONFIG = "config.yaml"
@@ -32,6 +34,12 @@ def read_summary(folder: Path) -> dict[str, Any]:
 def find_model(folder: Path) -> Path | None:
     """The model that a folder stands for: the best, or else the last."""
     return next((folder / name for name in (BEST_MODEL, MODEL) if os.path.isfile(folder / name)), None)
+
+
+def find_spare(file: Path) -> Path | None:
+    """The last model, if ``file`` is the best and only that is damaged."""
+    last = file.with_name(MODEL)
+    return last if file.name == BEST_MODEL and not read_if_whole(file) and read_if_whole(last) else None
 
 
 def name_phase(number: int) -> str:

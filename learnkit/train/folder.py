@@ -28,6 +28,7 @@ from learnkit.storage.run_files import (
     CHECKPOINT,
     CONFIG,
     COST,
+    COUNTERS,
     MODEL,
     PREVIOUS_CHECKPOINT,
     RECORDS,
@@ -121,6 +122,11 @@ class RunFolder:
 
     def write_summary(self, facts: Mapping[str, Any]) -> None:
         self.write_text(SUMMARY, json.dumps({"format": 1, **facts, "versions": get_versions()}, indent=2) + "\n")
+
+    def has_records(self) -> bool:
+        """Whether ``monitor.csv`` is there, and looks whole."""
+        content = (self.path / RECORDS).read_bytes() if (self.path / RECORDS).is_file() else b""
+        return content.startswith(COUNTERS[0].encode()) and content.endswith(b"\n")
 
     def write_records(self, monitor: Monitor) -> None:
         """``monitor.csv``: a row for each record, and a column for each channel."""

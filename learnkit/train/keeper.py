@@ -124,7 +124,7 @@ class Keeper:
 
         def look() -> bool:
             summary, are_whole = folder.read_summary(), all(map(read_if_whole, set(models)))
-            is_complete = (folder.path / RECORDS).is_file() and summary.get("has_records", True)
+            is_complete = folder.has_records() and summary.get("has_records", True)
             return summary.get("status") == "finished" and are_whole and is_complete
 
         return current_processes().lead(look)

@@ -293,3 +293,37 @@ def test_control_characters_in_names_do_not_reach_the_terminal(command):
     shown = command("inspect", "r\x1b[2Jun")
     assert (trained.status, refused.status, shown.status) == (0, 2, 0)
     assert "\x1b" not in "".join(text for each in (trained, refused, shown) for text in each[1:])
+
+
+@pytest.mark.parametrize(
+    ("verb", "name"),
+    [
+        *[("plot", f"out.{kind}") for kind in ("png", "svg", "pdf")],
+        ("report", "out.html"),
+        ("export", "out.safetensors"),
+        pytest.param("export", "out.onnx", marks=pytest.mark.slow),
+        *[("predict", name) for name in ("out.csv", "out.tsv.gz")],
+    ],
+)
+def test_a_command_replaces_its_own_output_and_nothing_else(command, verb, name):
+    make_project()
+    np.save("new.npy", np.zeros((3, 4)))
+    command("train", "net.yaml")
+    arguments = [verb, "runs/net", *["new.npy"] * (verb == "predict"), "-o", name]
+    Path(name).write_text("age,prediction\n41,1\n")
+    assert command(*arguments).status == 2 and Path(name).read_text() == "age,prediction\n41,1\n"
+    os.remove(name)
+    assert [command(*arguments).status for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize("name", ["best.pkl", "model.pkl", "monitor.csv", "run.json", "config.yaml"])
+def test_one_damaged_file_does_not_hide_the_others(command, name):
+    make_project()
+    command("train", "net.yaml")
+    damage(f"runs/net/{name}")
+    outcome = command("inspect", "runs/net", "--json")
+    assert json.loads(outcome.out)["channels"]["objective"]["last_epoch"] == 2
+    assert command("plot", "runs/net").status == 0
+    if name == "best.pkl":
+        with pytest.raises(InputError, match=r"name runs/net/model\.pkl"):
+            learnkit.load("runs/net")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,13 @@ from learnkit.models import Model
 from learnkit.spaces import VectorSpace
 from learnkit.spaces.sequence import one_step
 from learnkit.storage.atomic import prepare_to_write, write_atomically
-from learnkit.storage.run_files import CHECKPOINT
+from learnkit.storage.ownership import refuse_to_replace
 from learnkit.storage.sparse import is_sparse
 
 FORMAT = 1
 """The version of the metadata."""
+_MARK = re.compile(rb'learnkit.{1,3}\{\\?"format', re.DOTALL)
+"""The start of that metadata, in either kind of file."""
 
 _CHECKS = ((1, 1), (100, 13))
 """The numbers of examples and of steps to check on. The graph is traced on others."""
@@ -59,8 +62,7 @@ def export(
     target = Path(path).expanduser()
     if (suffix := target.suffix.lower()) not in (".onnx", ".safetensors"):
         raise InputError(f"A model is exported as .onnx or .safetensors, but {target.name} ends in neither.")
-    if target.name == CHECKPOINT and target.exists():
-        raise InputError(f"{target} is a run's checkpoint. Choose another name for the weights.")
+    refuse_to_replace(target, "an exported model", _MARK.search)
     chosen = _find_part(load_if_path(model), part)
     prepare_to_write(target)
     with NoiseStream("export").active():

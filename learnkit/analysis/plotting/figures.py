@@ -19,6 +19,7 @@ from learnkit.analysis.plotting.drawings import COLOURS, Drawing, Grid, Line, Ma
 from learnkit.errors import InputError
 from learnkit.extras import import_extra
 from learnkit.storage.atomic import prepare_to_write, write_atomically
+from learnkit.storage.ownership import refuse_to_replace
 from learnkit.wording import printable
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ _STYLE = {
 _LETTER = 0.078
 """The width of an average letter."""
 _HEADING = 0.45
+_MARK = "learnkit plot"
 
 Box = tuple[float, float, float, float]
 """The left, top, width and height."""
@@ -56,6 +58,7 @@ def prepare_figure_file(path: Path) -> None:
     if path.suffix.lower()[1:] not in _FORMATS:
         raise InputError(f"{path} must end in .png, .svg or .pdf. Without -o, the plot is drawn in the terminal.")
     import_extra("matplotlib", "plot", "Drawing a plot into a file")
+    refuse_to_replace(path, "a plot", lambda ends: _MARK.encode() in ends)
     prepare_to_write(path)
 
 
@@ -68,8 +71,8 @@ def write_figure(path: Path, drawings: Sequence[Drawing], heading: str = "") -> 
         warnings.simplefilter("always")
         figure = _draw_figure(drawings, heading)
         dots = min(150 if len(drawings) <= 30 else 80, 30_000 / max(figure.get_size_inches()))
-        undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
-        figure.savefig(content, format=kind, dpi=dots, metadata=undated)
+        undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind, {})
+        figure.savefig(content, format=kind, dpi=dots, metadata={"Creator": _MARK, **undated})
     for message in dict.fromkeys(str(each.message) for each in caught if "Glyph" not in str(each.message)):
         log.warning("Matplotlib: %s", message)
     if kind != "svg" and any("Glyph" in str(each.message) for each in caught):

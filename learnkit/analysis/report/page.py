@@ -17,6 +17,7 @@ from learnkit.analysis.runs import open_runs
 from learnkit.errors import InputError
 from learnkit.extras import import_extra
 from learnkit.storage.atomic import prepare_to_write, write_atomically
+from learnkit.storage.ownership import refuse_to_replace
 from learnkit.wording import count, show_number
 
 Place = str | os.PathLike[str]
@@ -36,6 +37,7 @@ def write_report(runs: Place | Iterable[Place], path: Place) -> dict[str, list[F
     opened = open_runs([runs] if isinstance(runs, str | os.PathLike) else runs)
     if not opened:
         raise InputError("A report needs at least one run.")
+    refuse_to_replace(target, "a report", lambda ends: b" learnkit report</title>" in ends)
     prepare_to_write(target)
     subjects = [sections.Subject(run, number) for number, run in enumerate(opened)]
     files = importlib.resources.files(__package__)
