@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, ParamSpec, TypeVar, Union, get_args,
 from annotated_types import Interval
 
 from learnkit.errors import InputError, suggest
+from learnkit.redaction import redactor
 
 Count = Annotated[int, Interval(ge=1)]
 Natural = Annotated[int, Interval(ge=0)]
@@ -24,7 +25,14 @@ BelowOne = Annotated[float, Interval(ge=0, lt=1)]
 
 _BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", NoneType: "null"}
-_brief = reprlib.Repr()
+
+
+class _Brief(reprlib.Repr):
+    def repr_str(self, x: str, level: int) -> str:
+        return super().repr_str(redactor.hide(x), level)  # Once it is shortened, it could not be found.
+
+
+_brief = _Brief()
 _brief.maxlevel, _brief.maxstring, _brief.maxother = 2, 80, 80
 
 P = ParamSpec("P")

@@ -6,6 +6,8 @@ import sysconfig
 import traceback
 from collections.abc import Iterable
 
+from learnkit.redaction import redactor
+
 
 class InputError(ValueError):
     """Something that the user gave cannot work.
@@ -15,7 +17,7 @@ class InputError(ValueError):
     """
 
     def __init__(self, message: str, culprit: object = None, argument: str | None = None) -> None:
-        super().__init__(message)
+        super().__init__(redactor.hide(str(message)))
         self.culprit = culprit
         self.argument = argument
 

@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from learnkit.cli import main
 from learnkit.engine import compiler
+from learnkit.redaction import redactor
 from tests.helpers import CASE_DATA, Outcome
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -24,6 +25,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield
     torch.set_default_dtype(torch.float32)
+    redactor.clear()
     os.environ.clear()
     os.environ.update(environment)
 

@@ -12,6 +12,7 @@ import learnkit
 from learnkit.cli import check, convert, evaluate, export, init, inspect, plot, predict, report, sweep, train
 from learnkit.cli.printing import remarks_aside, say
 from learnkit.errors import InputError, RunError
+from learnkit.redaction import redacting_output
 from learnkit.terminal import outliving_output
 
 DONE, FAILED, BAD_INPUT = 0, 1, 2
@@ -33,6 +34,7 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+@redacting_output()
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with these arguments, by default the process's, and return its exit status."""
     options = vars(make_parser().parse_args(argv))

@@ -5,6 +5,8 @@ import shutil
 import sys
 from pathlib import Path
 
+from learnkit.redaction import redactor
+
 
 def spell_command(*arguments: object, **options: object) -> str:
     """A command that works when pasted into this shell, whether or not the environment is activated.
@@ -19,7 +21,13 @@ def spell_command(*arguments: object, **options: object) -> str:
                 words.append(flag)
             elif value is not None and value is not False:
                 words += [flag, value]
-    return shlex.join(map(str, words))
+    return " ".join(_quote(str(word)) for word in words)
+
+
+def _quote(word: str) -> str:
+    """A value from the environment is left for the shell to fill in."""
+    pieces = [f'"{each}"' if odd % 2 else each and shlex.quote(each) for odd, each in enumerate(redactor.split(word))]
+    return "".join(pieces) or "''"
 
 
 def _find_program() -> list[str]:

@@ -26,10 +26,12 @@ from learnkit.config.syntax import (
     UNKNOWN,
     children,
     entries,
+    get_unexpanded,
     merged_into,
     pairs,
     place_of,
     read_scalar,
+    spell,
     unknown_tag,
     walk,
 )
@@ -48,12 +50,14 @@ class Checker:
         self._values: dict[int, Any] = {}
         self.problems: list[Problem] = []
         self.warnings: list[Problem] = []
+        self.is_old = False
+        """Whether the config was written for an older library, whose habits then get only a warning."""
 
     def check(self, root: Node) -> None:
         tops = children(root) if root.tag == LIST else [root]
-        is_old = any(top.tag.startswith(OBJECT) and self._resolver.is_old(name_in(top)) for top in tops)
+        self.is_old = any(top.tag.startswith(OBJECT) and self._resolver.is_old(name_in(top)) for top in tops)
         for node in walk(root):
-            (self.warnings if is_old and node.tag == MAPPING else self.problems).extend(find_repeated_keys(node))
+            (self.warnings if self.is_old and node.tag == MAPPING else self.problems).extend(find_repeated_keys(node))
             if isinstance(node, MappingNode):
                 strays = [each for each in merged_into(node) if not isinstance(each, MappingNode)]
                 self._report([each for each in strays if each.tag != UNKNOWN], "<< can only merge in a mapping.")
@@ -83,7 +87,7 @@ class Checker:
             if node.tag != "!pkl:" or not isinstance(node, ScalarNode):
                 raise error_at(node, "Write this as !pkl: 'path', with the colon and the space.")
             if not os.path.exists(node.value):
-                raise error_at(node, explain_missing(node.value, self._folders))
+                raise error_at(node, explain_missing(node, self._folders))
             return Unbuilt()
         if names_code(node):
             if not (name := name_in(node)):
@@ -96,8 +100,9 @@ class Checker:
                 self.warnings.append(Problem.at(node, "Curly quotes count as part of the text. Did you mean ' or \"?"))
             value = read_scalar(node)
             if isinstance(value, int) and _OTHER_BASE.fullmatch(node.value):
-                message = f"YAML reads {node.value} as the number {value}. Write a plain number, or text in quotes."
-                self.warnings.append(Problem.at(node, message))
+                number = "a number in another base" if get_unexpanded(node) else f"the number {value}"
+                message = f"YAML reads {spell(node)} as {number}. Write a plain number, or text in quotes."
+                (self.warnings if self.is_old else self.problems).append(Problem.at(node, message))
             return value
         if isinstance(node, SequenceNode) and node.tag in (LIST, TUPLE):
             items = [self._evaluate(item) for item in node.value]
@@ -149,7 +154,7 @@ class Checker:
             for path in read_by(key, given[key]) if key in given else ():
                 if self._resolver.needs_file(function, parameters.get(key), path.value):
                     if not os.path.exists(path.value):
-                        self._report([path], explain_missing(path.value, self._folders))
+                        self._report([path], explain_missing(path, self._folders))
         return Unbuilt(function if inspect.isclass(function) else None)
 
     def _adapt(self, node: Node, name: str, written: dict[str, Any]) -> Call | None:

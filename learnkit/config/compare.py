@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from yaml import Node, ScalarNode
 
-from learnkit.config.syntax import OBJECT, STANDARD, entries, read_scalar
+from learnkit.config.syntax import OBJECT, STANDARD, entries, get_unexpanded, read_scalar, spell, walk
 
 
 class Change(NamedTuple):
@@ -23,6 +23,9 @@ class Change(NamedTuple):
         path = ".".join(self.path) or "the config"
         if self.old is None or self.new is None:
             return f"{path} is {'removed' if self.new is None else f'now {_show(self.new)}'}"
+        if any(map(get_unexpanded, walk(self.new))):  # The old one may be an earlier value from there.
+            is_same_text = isinstance(self.new, ScalarNode) and spell(self.old) == spell(self.new)
+            return f"{path} {'has another value from' if is_same_text else 'is now'} {_show(self.new)}"
         return f"{path} is now {_show(self.new)} (it was {_show(self.old)})"
 
 
@@ -48,5 +51,5 @@ def _show(node: Node) -> str:
     if node.tag.startswith(OBJECT):
         return node.tag.rpartition(".")[2].removeprefix(OBJECT)
     if isinstance(node, ScalarNode):
-        return str(node.value or "null")
+        return spell(node) or "null"
     return f"[{', '.join(map(_show, entries(node).values()))}]"

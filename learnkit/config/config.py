@@ -1,6 +1,7 @@
 """One config, from its text to its objects."""
 
 import contextlib
+import difflib
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,15 +12,37 @@ from yaml import MappingNode, Node, ScalarNode
 
 from learnkit.config.build import Builder, Resolver
 from learnkit.config.check import Checker, find_repeated_keys
+from learnkit.config.environment import anchor_path, set_path
 from learnkit.config.limits import measure
 from learnkit.config.override import Editor
-from learnkit.config.paths import explain_missing, find_read_paths, find_rest, find_texts, locate, move
+from learnkit.config.paths import (
+    explain_missing,
+    find_read_paths,
+    find_rest,
+    find_texts,
+    locate,
+    move,
+    nearly_begins_with,
+)
 from learnkit.config.problems import ConfigError, Problem, error_at
 from learnkit.config.slips import may_follow_from_tab, read_nodes
 from learnkit.config.source import Source, source_of
-from learnkit.config.syntax import MAPPING, TEXT, UNKNOWN, bind_aliases, dump, entries, pairs, walk
+from learnkit.config.syntax import (
+    MAPPING,
+    OBJECT,
+    TEXT,
+    UNKNOWN,
+    bind_aliases,
+    dump,
+    entries,
+    get_unexpanded,
+    pairs,
+    spell,
+    walk,
+)
 from learnkit.config.variables import ItemVariables, expand, is_used
 from learnkit.errors import InputError
+from learnkit.redaction import VARIABLE
 
 log = logging.getLogger(__name__)
 
@@ -67,9 +90,7 @@ class Config:
         self._move_paths(remap or {})
         self._locate_files()
         given = Source(" ".join([*overrides, *self._variables.values()]), "the options")
-        for name in self._variables:
-            if not any(is_used(name, source) for source in [*self._sources, given]):
-                log.warning("The config does not use the variable %r.", name)
+        self._unused = [name for name in self._variables if not any(is_used(name, s) for s in [*self._sources, given])]
 
     @classmethod
     def read(
@@ -95,6 +116,11 @@ class Config:
         for warning in checker.warnings:
             log.warning("%s", warning)
         found = [each for each in checker.problems if not any(may_follow_from_tab(each, s) for s in self._sources)]
+        for name in self._unused:
+            if not checker.is_old and (problem := self._find_misuse(name)):
+                found.append(problem)
+            else:
+                log.warning("The config does not use the variable %r.", name)
         if self._problems or found:
             raise ConfigError([*self._problems, *found])
 
@@ -105,7 +131,7 @@ class Config:
         return self._builder.build(self.root)
 
     def dump(self) -> str:
-        """The YAML as resolved. It needs no variable and no other config."""
+        """The YAML as resolved. It needs no option and no other config, but still the environment's variables."""
         if self._problems:
             raise ConfigError(self._problems)
         return dump(self.root)
@@ -144,25 +170,46 @@ class Config:
         given, folder = os.path.expanduser(node.value), os.path.dirname(source.name) if source.path else ""
         path = next((each for each in (os.path.join(folder, given), given) if os.path.isfile(each)), None)
         if path is None:
-            raise error_at(node, explain_missing(given, self.folders))
+            raise error_at(node, explain_missing(node, self.folders))
         if any(each.path and each.path.resolve() == Path(path).resolve() for each in self._sources):
             raise error_at(node, f"This goes round in a circle: {path} would build on itself.")
         return Source.read(path)
 
+    def _find_misuse(self, name: str) -> Problem | None:
+        """Whether a variable that has no effect was meant to have one."""
+        unused = f"The config does not use the variable {name!r}."
+        for node in walk(self.root):
+            names = VARIABLE.findall(spell(node)) if get_unexpanded(node) else []
+            for each in names:
+                if difflib.get_close_matches(name.upper(), [each.upper()], cutoff=0.8):
+                    return Problem.at(node, f"{unused} Did you mean {each!r}, which now comes from the environment?")
+            value = entries(node).get(name.rpartition(".")[2]) if node.tag.startswith(OBJECT) else None
+            if isinstance(value, ScalarNode) and not name.isdecimal() and value.value != self._variables[name]:
+                return Problem.at(value, f"{unused} To change this value, use --set with its path.")
+        return None
+
     def _move_paths(self, remap: Mapping[str, str]) -> None:
         texts = find_texts(self.root) if remap else []
+        unmoved = [node for node in texts if move(node.value, remap) == node.value]
         for old in remap:
             if all(find_rest(node.value, old) is None for node in texts):
-                log.warning("No path in the config begins with %r, so there is nothing to remap.", old)
+                message = f"No path in the config begins with {old!r}, so there is nothing to remap."
+                if meant := next((node for node in unmoved if nearly_begins_with(node.value, old)), None):
+                    self._problems.append(Problem.at(meant, f"{message} Did you mean this one?"))
+                else:
+                    log.warning("%s", message)
         for node in texts:
-            self._set_path(node, move(node.value, remap))
+            before, path, written = node.value, move(node.value, remap), move(spell(node), remap)
+            set_path(node, path, path if written == spell(node) else written)
+            self._update_source(node, before)
 
     def _locate_files(self) -> None:
         for node in find_read_paths(self.root):
-            home = source_of(node).path
-            self._set_path(node, locate(node.value, [home.parent, *self.folders] if home else self.folders))
+            before, home = node.value, source_of(node).path
+            folders = [home.parent, *self.folders] if home else self.folders
+            anchor_path(node, locate(before, folders), folders)
+            self._update_source(node, before)
 
-    def _set_path(self, node: ScalarNode, path: str) -> None:
-        if (written := self._written[id(node)]).value == node.value:  # One with a ${name} keeps that in its source.
-            written.value = path
-        node.value = path
+    def _update_source(self, node: ScalarNode, before: str) -> None:
+        if (written := self._written[id(node)]).value == before:  # One with a ${name} keeps that in its source.
+            written.value = spell(node)

@@ -10,7 +10,7 @@ from pathlib import Path, PureWindowsPath
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from learnkit.config.syntax import BACKSLASHES, OBJECT, TEXT, entries, pairs, walk
+from learnkit.config.syntax import BACKSLASHES, OBJECT, TEXT, entries, get_unexpanded, pairs, spell, walk
 
 _PATH_ARGUMENT = re.compile(r"(\w+_)?(path|file|filename|fname|folder|dir|directory|root)s?(_or_\w+)?")
 _SLASHES = re.compile(r"[/\\]+")
@@ -56,6 +56,13 @@ def find_rest(path: str, beginning: str) -> list[str] | None:
     return parts[len(first) :] if path and parts[: len(first)] == first else None
 
 
+def nearly_begins_with(path: str, beginning: str) -> bool:
+    """Whether ``beginning`` looks like a misspelling of the first parts of ``path``."""
+    wanted = _SLASHES.split(beginning.rstrip("/\\"))
+    first = "/".join(_SLASHES.split(path)[: len(wanted)])
+    return bool(_SLASHES.search(path) and difflib.get_close_matches("/".join(wanted), [first], cutoff=0.85))
+
+
 def move(path: str, remap: Mapping[str, str]) -> str:
     """``path`` with the longest beginning that ``remap`` has for it replaced."""
     for old in sorted(remap, key=len, reverse=True):
@@ -64,7 +71,8 @@ def move(path: str, remap: Mapping[str, str]) -> str:
     return path
 
 
-def explain_missing(path: str, folders: Sequence[Path]) -> str:
+def explain_missing(node: Node, folders: Sequence[Path]) -> str:
+    path = os.path.expanduser(node.value)
     parent, name = os.path.split(path)
     parent = locate(parent, folders)
     neighbours = []
@@ -72,6 +80,9 @@ def explain_missing(path: str, folders: Sequence[Path]) -> str:
         neighbours += os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
     nearest = [each for each in neighbours if each.casefold() == name.casefold()][:1]
     nearest = nearest or difflib.get_close_matches(name, neighbours[:1000], n=1, cutoff=0.8)
+    if get_unexpanded(node):  # No part of a variable's value is shown, nor a name that is like one.
+        advice = f"Did you mean {nearest[0]!r}?" if nearest and spell(node).endswith(name) else "Check the environment."
+        return f"There is no file {spell(node)!r}. {advice}"
     if not path.isprintable():
         return f"There is no file {path!r}. {BACKSLASHES}"
     if foreign := _find_missing_folder(path):

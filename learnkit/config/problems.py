@@ -8,6 +8,7 @@ from yaml import Node
 
 from learnkit.config.source import Place
 from learnkit.errors import InputError
+from learnkit.redaction import redactor
 
 _LONGEST_EXCERPT = 200
 
@@ -28,11 +29,12 @@ class Problem(NamedTuple):
     def at(cls, place: Node | Place, message: str) -> "Problem":
         mark = cast(Place, place.start_mark) if isinstance(place, Node) else place
         if mark.name.startswith("--"):
-            return cls(mark.name, 0, 0, message)
+            return cls(mark.name, 0, 0, redactor.hide(message, near=mark.name))
         start = mark.index - mark.column
         line = mark.source.text[start : start + _LONGEST_EXCERPT + 1].partition("\n")[0]
         shown = "".join(each if each.isprintable() else " " for each in line).rstrip()
-        return cls(mark.name, mark.line + 1, mark.column + 1, message, shown if len(line) <= _LONGEST_EXCERPT else "")
+        name, message = redactor.hide(mark.name), redactor.hide(message, near=line)
+        return cls(name, mark.line + 1, mark.column + 1, message, shown if len(line) <= _LONGEST_EXCERPT else "")
 
     def __str__(self) -> str:
         if not self.line:

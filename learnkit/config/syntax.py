@@ -22,6 +22,7 @@ BACKSLASHES = "In double quotes a backslash starts an escape. Put a Windows path
 
 _ALIAS = "!<alias>"
 _FLOAT = re.compile(r"^[-+]?((\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+|\.\d+)$")
+_ONE_VARIABLE = re.compile(r"\$\{\w+\}")
 _SAME_AS = {"none": "null", "unicode": "str", "long": "int", "list": "seq", "dict": "map"}
 _SAME_AS |= {name: name for name in ("bool", "str", "int", "float")}
 
@@ -55,6 +56,19 @@ class _Loader(yaml.SafeLoader):
 
 
 class _Dumper(yaml.SafeDumper):
+    def serialize_node(self, node: Node, parent: Node | None, index: Any) -> None:
+        if unexpanded := get_unexpanded(node):
+            self.anchors[unexpanded] = self.anchors[node]
+            if self.anchors[node] is None:  # Copies of a node share it, but are no aliases.
+                self.serialized_nodes.pop(unexpanded, None)
+        super().serialize_node(unexpanded or node, parent, index)
+
+    def analyze_scalar(self, scalar: str) -> Any:
+        """In quotes, ``${DIM}`` would no longer give a number."""
+        analysis = super().analyze_scalar(mask_variables(scalar) if _ONE_VARIABLE.fullmatch(scalar) else scalar)
+        analysis.scalar = scalar
+        return analysis
+
     def generate_anchor(self, node: Node) -> str:
         name: str | None = getattr(node, "anchor", None)
         while not name or name in self.anchors.values():
@@ -130,7 +144,19 @@ def substitute(root: Node, replacements: Mapping[int, Node]) -> Node:
     return replacements.get(id(root), root)
 
 
+def get_unexpanded(node: Node) -> ScalarNode | None:
+    """For a scalar with a value from the environment, the same with ``${NAME}`` in the place of that value."""
+    unexpanded: ScalarNode | None = vars(node).get("unexpanded")
+    return unexpanded
+
+
+def spell(node: Node) -> str:
+    """The text of a scalar as it may be shown."""
+    return str((get_unexpanded(node) or node).value)
+
+
 def dump(node: Node) -> str:
+    """The YAML of ``node``, in which a value from the environment is ``${NAME}``."""
     stream = io.StringIO()
     yaml.serialize(node, stream, _Dumper, allow_unicode=True, width=120)
     return stream.getvalue().removesuffix("...\n")
@@ -149,7 +175,7 @@ def read_scalar(node: ScalarNode) -> Any:
     try:
         return yaml.constructor.SafeConstructor().construct_object(standard, deep=True)
     except (ValueError, LookupError, AttributeError, yaml.YAMLError):
-        raise error_at(node, f"{node.value!r} cannot be read as {standard.tag.removeprefix(STANDARD)}.") from None
+        raise error_at(node, f"{spell(node)!r} cannot be read as {standard.tag.removeprefix(STANDARD)}.") from None
 
 
 def unknown_tag(node: Node) -> ConfigError:

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
+from learnkit.config.environment import note_origin
 from learnkit.config.problems import Problem
 from learnkit.config.source import Draft, Edit, Place, Source
 from learnkit.config.syntax import LIST, TEXT, UNKNOWN, tag_for, walk
+from learnkit.redaction import VARIABLE, published
 
 ItemVariables = Callable[[int], Mapping[str, str]]
 
@@ -19,7 +21,6 @@ UNFILLED = "__unfilled__"
 _HOLE = re.compile(r"%%|%\((?P<name>[^()\s]+)\)(?P<layout>[-+#0]*\d*(?:\.\d+)?)(?P<code>[sdifeg])")
 _BRACES = re.compile(r"\{\{|\}\}|\{(?P<name>\w+)\}")
 _DOUBLED = re.compile(r"\A(\s|#.*\n)*!obj:[\w.]+\s*\{\{")
-_VARIABLE = re.compile(r"\$\{([^{}]*)\}")
 
 
 def fill_holes(source: Source, variables: Mapping[str, str], problems: list[Problem]) -> Iterator[Edit]:
@@ -44,13 +45,17 @@ def expand(
     if item_variables and isinstance(root, SequenceNode) and root.tag == LIST:
         for number, item in enumerate(root.value, start=1):
             further = dict.fromkeys(map(id, walk(item)), item_variables(number)) | further  # An alias is the first's.
+    mappings = [node for node in copies.values() if isinstance(node, MappingNode)]
+    arguments = {id(value): str(key.value) for node in reversed(mappings) for key, value in node.value}
+    own = {name: os.environ[name] for name in published if name in os.environ}
     for original, node in copies.items():
         if isinstance(node, MappingNode):
             node.value = [(copies[id(key)], copies[id(value)]) for key, value in node.value]
         elif isinstance(node, SequenceNode):
             node.value = [copies[id(item)] for item in node.value]
         elif isinstance(node, ScalarNode) and "${" in node.value:
-            _expand_scalar(node, {**os.environ, **further.get(original, {}), **variables}, problems)
+            given = {**own, **further.get(original, {}), **variables}
+            _expand_scalar(node, given, arguments.get(original, ""), problems)
     return copies
 
 
@@ -99,13 +104,20 @@ def _format(hole: re.Match[str], value: str) -> str:
     return f"%{hole['layout']}{hole['code']}" % filling if hole["layout"] else str(filling)
 
 
-def _expand_scalar(node: ScalarNode, values: Mapping[str, str], problems: list[Problem]) -> None:
-    if missing := [name for name in _VARIABLE.findall(node.value) if name not in values]:
+def _expand_scalar(node: ScalarNode, given: Mapping[str, str], argument: str, problems: list[Problem]) -> None:
+    names = [name for name in VARIABLE.findall(node.value) if name not in given]
+    if missing := [name for name in names if name not in os.environ]:
         advice = "${{{0}}} is not set. Set it in the environment, or with --var {0}=VALUE."
         problems += [Problem.at(node, advice.format(name)) for name in missing]
         node.tag = UNKNOWN
         return
-    stands_alone = node.tag == TEXT and node.style is None and _VARIABLE.fullmatch(node.value)
-    node.value = _VARIABLE.sub(lambda match: values[match[1]], node.value)
+    stands_alone = node.tag == TEXT and node.style is None and VARIABLE.fullmatch(node.value)
+    taken = {name: os.environ[name] for name in names}
+    unexpanded = ScalarNode(node.tag, VARIABLE.sub(lambda match: given.get(match[1], match[0]), node.value))
+    if not stands_alone and VARIABLE.fullmatch(unexpanded.value):
+        unexpanded.style = "'"
+    node.value = VARIABLE.sub(lambda match: {**taken, **given}[match[1]], node.value)
     if stands_alone and node.value:
         node.tag = tag_for(node.value)
+    if taken:
+        note_origin(node, unexpanded, taken, argument)

@@ -19,6 +19,7 @@ from learnkit.config.problems import error_at
 from learnkit.config.syntax import LIST, MAPPING, STANDARD, children, entries, read_scalar
 from learnkit.engine import NoiseStream, current_settings, use_settings
 from learnkit.loading.resolver import NameResolver
+from learnkit.redaction import publish
 from learnkit.storage.ownership import noting_reads
 from learnkit.train import Train
 from learnkit.train.keeper import Origin
@@ -74,7 +75,7 @@ def read_config(
     remap: Mapping[str, str] | None = None,
 ) -> Config:
     """The config in a file. It also sets the variables that tell an old config, and its modules, the file's name."""
-    os.environ.update(describe_train_file(path))
+    publish(describe_train_file(path))
     return Config.read(path, variables, overrides, remap, describe_phase)
 
 

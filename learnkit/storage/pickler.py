@@ -35,6 +35,7 @@ from learnkit.storage.snapshot import RESTORED_INTO
 from learnkit.storage.sparse import is_sparse, restore_sparse_tensor, take_apart
 from learnkit.storage.state import Stateful
 from learnkit.storage.unpickler import unpickle
+from learnkit.storage.withholding import Withholder
 from learnkit.torch_private import (
     MEMBER_TABLES,
     list_forward_hooks,
@@ -104,6 +105,7 @@ class _Pickler(pickle._Pickler):
         self._labels: list[str] = []
         self._hooks_left_out: list[str] = []
         self._globals: list[Global] = []
+        self._withholder = Withholder()
 
     def pack(self, value: object) -> Packed:
         self._buffer.write(HEADER + pickle.BININT1 + bytes([FORMAT]) + pickle.TUPLE1 + pickle.REDUCE + pickle.POP)
@@ -127,6 +129,11 @@ class _Pickler(pickle._Pickler):
             self._labels.pop()
         else:
             super().save(value, save_persistent_id)  # type: ignore[misc]
+
+    def save_reduce(self, func: Any, args: Any, state: Any = None, *more: Any, obj: Any = None) -> None:
+        if type(state) is dict and builders.restore_object not in more:  # Its class pickles it in its own way.
+            state = self._withholder.withhold(obj, state)
+        super().save_reduce(func, args, state, *more, obj=obj)  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -245,7 +252,7 @@ class _Pickler(pickle._Pickler):
         return NotImplemented
 
     def _take_state(self, instance: Any, among: dict[str, Any] | None = None) -> dict[str, Any]:
-        attributes = get_attributes(instance, among)
+        attributes = self._withholder.withhold(instance, get_attributes(instance, among))
         attributes |= {name: vars(instance)[name] for name in SAVED_ORIGINS if name in vars(instance)}
         for name in _NEEDED_ONLY_TO_BUILD if any(map(is_ours, type(instance).__mro__)) else ():
             if attributes.get(name) is not None and not is_ours(type(attributes[name])):

@@ -9,6 +9,7 @@ import dataclasses
 import enum
 import inspect
 import logging
+import os
 import pathlib
 import random
 import types
@@ -158,6 +159,28 @@ def walk(snapshot: Any) -> Iterator[Any]:
             yield from walk(item)
     else:
         yield snapshot
+
+
+def map_texts(value: Any, change: Callable[[Any, Any], Any], key: Any = None) -> Any:
+    """``value`` with each text in it changed, those in paths, bytes and keys too. ``change`` also gets the text's key.
+
+    A long whole number counts as a text, since it may be a PIN. Whatever has no change in it is returned itself.
+    """
+    if type(value) is str or (type(value) is int and value > 99_999):
+        return change(value, key)
+    if isinstance(value, pathlib.PurePath) or type(value) is bytes:
+        text = change(old := os.fsdecode(value), key)
+        return value if text == old else os.fsencode(text) if isinstance(value, bytes) else type(value)(text)
+    if isinstance(value, Part):
+        return Part(value.kind, map_texts(value.state, change, key))
+    if not isinstance(value, _CONTAINERS):
+        return value
+    has_keys, items = isinstance(value, dict), list(list_items(value))
+    changed = [
+        (map_texts(name, change, key), map_texts(item, change, name if has_keys else key)) for name, item in items
+    ]
+    is_same = all(new[0] is old[0] and new[1] is old[1] for new, old in zip(changed, items, strict=True))
+    return value if is_same else refill(value, dict(changed))
 
 
 def resolve(snapshot: Any, shared: Mapping[str, object]) -> Any:

@@ -1,11 +1,13 @@
 """Which edits of a config a resumed run can take on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from yaml import Node
 
 from learnkit.config import ConfigError, Problem
-from learnkit.config.compare import Change, compare
+from learnkit.config.compare import Change
+from learnkit.config.environment import find_changes
 from learnkit.config.syntax import parse
 from learnkit.errors import InputError
 
@@ -14,9 +16,10 @@ _WHAT_IS_JUDGED = ("channel_name", "dataset_name", "higher_is_better")
 _OTHER_MEASURE = "the best value so far was judged by the old measure"
 
 
-def review_edits(old_text: str, new: Node, within_epoch: bool) -> list[str]:
-    """A sentence for each change since ``old_text``. Changes that cannot take effect are refused, all at once."""
-    changes = list(compare(parse(old_text, "the checkpoint's config"), new))
+def review_edits(saved: Mapping[str, Any], new: Node) -> list[str]:
+    """A sentence for each change since the checkpoint. Changes that cannot take effect are refused, all at once."""
+    old, within_epoch = parse(saved["config"], "the checkpoint's config"), saved["loop"]["stage"] == "training"
+    changes = find_changes(old, saved.get("fingerprints"), saved["config"], new)
     problems = [
         Problem.at(change.new or new, f"Cannot resume: {change}, but {reason}. Undo that, or start a new run.")
         for change in changes

@@ -13,10 +13,12 @@ from yaml import Node
 
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.config.compare import compare
+from learnkit.config.environment import take_fingerprints
 from learnkit.config.syntax import dump, parse
 from learnkit.engine.processes import current_processes, leader_only
 from learnkit.engine.settings import current_settings, find_device
 from learnkit.errors import InputError, RunError
+from learnkit.redaction import redactor
 from learnkit.storage.ownership import is_same_file, read_if_whole, set_aside
 from learnkit.storage.run_files import CONFIG, COST, RECORDS, SUMMARY
 from learnkit.train.edits import review_edits, review_settings
@@ -61,6 +63,7 @@ class Keeper:
         self._seeds_apart = self._settings.seeds_apart
         self._config_text = origin and dump(origin.node)
         self._earlier_config_text: str | None = None
+        self._fingerprints = take_fingerprints(origin.node, dump(origin.node)) if origin else {}
         self._checkpoint_due = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
         self._results_due = 0.0
         self._config_edits: list[str] | None = None
@@ -76,10 +79,9 @@ class Keeper:
         folder, summary = self._folder, self._folder.read_summary()
         if resume and folder.has_checkpoint():
             saved = folder.read_checkpoint()
+            if self._origin is not None and saved["config"] is not None:  # First, since it shows no variable's value.
+                self._config_edits = review_edits(saved, self._origin.node)
             self._require_same_seed(saved)
-            if self._origin is not None and saved["config"] is not None:
-                within_epoch = saved["loop"]["stage"] == "training"
-                self._config_edits = review_edits(saved["config"], self._origin.node, within_epoch)
             return saved
         if not (resume and folder.holds_run()):
             folder.refuse_to_overwrite()
@@ -159,7 +161,7 @@ class Keeper:
             written = parse((self._folder.path / CONFIG).read_text("utf-8-sig"), CONFIG)
         except (OSError, ValueError):
             return False
-        return self._origin is not None and not any(compare(written, self._origin.node))
+        return self._config_text is not None and not any(compare(written, parse(self._config_text, CONFIG)))
 
     def is_checkpoint_due(self, after_batch: bool) -> bool:
         if self._every is None:
@@ -171,7 +173,7 @@ class Keeper:
         self._algorithm.check_finite()
         origin = {"config": self._config_text, "seed": self._seed, "run_seed": self._settings.seed}
         besides = {"seeds_apart": self._seeds_apart, "kept_models": self._files.read_kept(self._folder.path)}
-        self._folder.write_checkpoint(self._state.capture() | origin | besides)
+        self._folder.write_checkpoint(self._state.capture() | origin | besides | {"fingerprints": self._fingerprints})
         self._checkpoint_due = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
         self._results_due = 0.0
 
@@ -205,7 +207,7 @@ class Keeper:
         dtype = str(torch.get_default_dtype()).removeprefix("torch.")
         facts = {
             "status": status,
-            "reason": reason,
+            "reason": reason and redactor.hide(reason),
             "epochs": monitor.get_epochs_seen(),
             "batches": monitor.get_batches_seen(),
             "seconds": round(monitor.get_seconds_seen(), 3),

@@ -11,11 +11,13 @@ from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.monitoring import Monitor
 from learnkit.precision import place
+from learnkit.redaction import redactor
 from learnkit.storage.migrations import FORMAT
 from learnkit.storage.outline import Edit, Outliner, align, find_edits, merge
 from learnkit.storage.snapshot import Snapshot, label_items, migrate_parts, resolve, walk
 from learnkit.storage.sparse import is_sparse
 from learnkit.storage.state import restore, set_attributes
+from learnkit.train.redacted_state import mark_values, redact_old_checkpoint, reveal_values
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +59,7 @@ class RunState:
             "kept_on_cpu": [each for each in _list_tensors(parts) if each.is_cpu] if is_elsewhere else None,
             "frozen": [name for name, parameter in self._parameters.items() if not parameter.requires_grad],
             "monitor": self._monitor.state_dict(),
-            "loop": self._loop.state_dict(),
+            "loop": mark_values(self._loop.state_dict()),
             "parts": parts,
             "baseline": self._baseline,
         }
@@ -65,6 +67,8 @@ class RunState:
     def migrate(self, saved: Mapping[str, Any], seeds_apart: bool) -> dict[str, Any]:
         """A checkpoint of any format, as today's. If its seeds were apart, its generators started out otherwise."""
         trees = {key: migrate_parts(saved[key], self._kinds, saved.get("format", 1)) for key in ("parts", "baseline")}
+        if "fingerprints" not in saved:
+            trees = redact_old_checkpoint({**saved, **trees}, self._train.origin, self._take_parts(), self._baseline)
         if trees["baseline"] != self._baseline:
             parts = {name: part for name, part in self._take_parts().items() if name not in self._datasets}
             recast = self._baseline | Outliner(recasts=True).outline(parts)
@@ -89,10 +93,10 @@ class RunState:
         for name, notes in saved["parameter_attributes"].items():
             set_attributes(self._parameters[name], resolve(notes, self._shared))
         self._monitor.load_state_dict(saved["monitor"])
-        merged = merge(saved["parts"], self._take_parts(), saved["baseline"], self._baseline)
+        merged = reveal_values(merge(saved["parts"], self._take_parts(), saved["baseline"], self._baseline))
         for name, part in self._parts.items():
             restore(part, resolve(merged[name], self._shared), name)
-        self._loop.load_state_dict(saved["loop"])
+        self._loop.load_state_dict(reveal_values(saved["loop"]))
 
     def _place_tensors(self, saved: Mapping[str, Any]) -> None:
         """Put them where they were, since state that is made at its first use has no tensor yet to be copied into."""
@@ -115,7 +119,7 @@ class RunState:
             log.warning("%s (a %s) is not saved in checkpoints: a resumed run will have it as it starts.", label, kind)
         self._named |= snapshot.unsaved.keys()
         self._kinds |= snapshot.kinds
-        return parts
+        return mark_values(parts)
 
     def _restore_parameters(self, saved: Mapping[str, torch.Tensor], frozen: Sequence[str]) -> None:
         for name in {**saved, **self._parameters}:
@@ -132,6 +136,8 @@ def _list_tensors(snapshot: Any) -> list[torch.Tensor]:
 
 
 def _describe(edit: Edit) -> str:
+    if written := redactor.find_origin(edit.new):
+        return f"{edit.path or 'it'} is now {written}"
     return f"{edit.path or 'it'} is now {edit.new} (it was {edit.old})"
 
 

@@ -299,7 +299,21 @@ def test_set_cannot_go_past_the_limits():
         load_yaml(doubling(16), overrides=["+=[*a16, *a16, *a16, *a16]"])
 
 
-def test_a_number_in_another_base_gets_a_note(caplog):
-    assert find_problems("[020, 1:30, 007, '020', 20]") == []
-    assert caplog.text.count("YAML reads") == 2
-    assert "020 as the number 16" in caplog.text and "1:30 as the number 90" in caplog.text
+def test_a_number_in_another_base_is_refused_unless_the_config_is_pylearn2s():
+    octal, minutes = find_problems("[020, 1:30, 007, '020', 20]")
+    assert "020 as the number 16" in octal.message and "1:30 as the number 90" in minutes.message
+    assert load_yaml("!obj:pylearn2.termination_criteria.EpochCounter {max_epochs: 020}").max_epochs == 16
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"variables": {"WIDHT": 9}}, "Did you mean 'WIDTH'"),
+        ({"variables": {"irange": 0.5}}, "use --set"),
+        ({"remap": {"/old/dta": "/new"}}, "Did you mean this one"),
+    ],
+)
+def test_an_option_that_misses_what_it_was_meant_for_is_refused(options, advice, monkeypatch):
+    monkeypatch.setenv("WIDTH", "5")
+    with pytest.raises(ConfigError, match=advice):
+        load_yaml(f"[/old/data/a.npy, {TANH} {{dim: ${{WIDTH}}, irange: 0.1}}]", **options)

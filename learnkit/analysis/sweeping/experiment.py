@@ -1,6 +1,7 @@
 """The config of a sweep, and what becomes of it for each trial."""
 
 import contextlib
+import copy
 import dataclasses
 import os
 import re
@@ -15,11 +16,13 @@ from learnkit.analysis.sweeping.folds import hold_out_fold
 from learnkit.compat.environment import describe_phase, describe_train_file
 from learnkit.config import ConfigError, Problem
 from learnkit.config.config import Config
+from learnkit.config.environment import anchor_path, set_path
 from learnkit.config.paths import find_read_paths
 from learnkit.config.problems import collecting, error_at
-from learnkit.config.syntax import OBJECT, STANDARD, TEXT, dump, entries, walk
+from learnkit.config.syntax import OBJECT, STANDARD, TEXT, dump, entries, spell, walk
 from learnkit.extensions import MonitorBasedSaveBest
 from learnkit.loading.resolver import NameResolver
+from learnkit.redaction import VARIABLE, publish
 from learnkit.train import Train
 
 Point = Mapping[str, str]
@@ -39,7 +42,7 @@ class Experiment:
     remap: Mapping[str, str]
 
     def configure(self, point: Point) -> Config:
-        os.environ.update(describe_train_file(os.path.abspath(self.path)))
+        publish(describe_train_file(os.path.abspath(self.path)))
         with blaming_axes(point):
             overrides = [*self.overrides, *_spell(point)]
             return Config(self.text, self.path, self.variables, overrides, self.remap, describe_phase)
@@ -62,7 +65,11 @@ class Experiment:
         return True if node is not None and node.tag == f"{STANDARD}float" else None
 
     def write(self, point: Point, fold: tuple[int, int] | None = None, folder: Path | None = None) -> str:
-        """YAML that needs no option and no particular working directory.
+        """The YAML of what :meth:`resolve` returns."""
+        return dump(self.resolve(point, fold, folder))
+
+    def resolve(self, point: Point, fold: tuple[int, int] | None = None, folder: Path | None = None) -> Node:
+        """A config that needs no option and no particular working directory.
 
         It holds out the ``fold``, given as its number and the number of folds, and writes only to ``folder``.
         """
@@ -71,12 +78,13 @@ class Experiment:
             config.dump()  # It fails if an override did.
         root, resolver = config.root, NameResolver(config.folders)
         for node in find_read_paths(root):
-            node.value = os.path.abspath(node.value) if os.path.exists(node.value) else node.value
+            if os.path.exists(node.value):
+                anchor_path(node, os.path.abspath(node.value), [os.curdir])
         if fold:
             hold_out_fold(root, *fold, resolver)
         if folder:
             _confine(root, folder.absolute(), resolver)
-        return dump(root)
+        return root
 
     def _refuses(self, path: str, value: str) -> bool:
         problems: list[Problem] = []
@@ -121,8 +129,17 @@ def _confine(root: Node, folder: Path, resolver: NameResolver) -> None:
     for node in walk(root):
         if isinstance(node, MappingNode) and node.tag.startswith(OBJECT):
             for name, value in entries(node).items():
-                if _WRITES_TO.fullmatch(name) and value.tag == TEXT and value.value:
+                if _WRITES_TO.fullmatch(name) and isinstance(value, ScalarNode) and value.tag == TEXT and value.value:
                     place = folder / "saved" / Path(value.value).name
                     if value.value not in places and place in places.values():
                         place = place.with_name(f"{len(places) + 1}-{place.name}")
-                    put(node, **{name: ScalarNode(TEXT, str(places.setdefault(value.value, place)))})
+                    put(node, **{name: _redirect(value, places.setdefault(value.value, place))})
+
+
+def _redirect(path: ScalarNode, place: Path) -> ScalarNode:
+    """A copy of ``path`` that leads to ``place``. A variable in the file's name stays one, unless it has folders."""
+    name, written = Path(path.value).name, Path(spell(path)).name
+    has_no_folders = not any(os.sep in os.environ.get(variable, "") for variable in VARIABLE.findall(written))
+    written = str(place).removesuffix(name) + written if has_no_folders else str(place)
+    set_path(moved := copy.copy(path), str(place), written)
+    return moved

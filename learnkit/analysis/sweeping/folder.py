@@ -1,6 +1,6 @@
 """A sweep's folder: its plan, and what has come of each trial.
 
-The fields of these records are the keys of ``sweep.json`` and ``trial.json``, so a change to one is a new ``FORMAT``.
+The fields of these records are the keys of ``sweep.json`` and ``trial.json``, so a change to one is a new format.
 """
 
 import dataclasses
@@ -16,8 +16,8 @@ from learnkit.engine import Settings
 from learnkit.errors import InputError
 from learnkit.train.folder import RunFolder
 
-FORMAT = 1
 PLAN, TRIAL = "sweep.json", "trial.json"
+FORMATS = {PLAN: 2, TRIAL: 1}
 
 Status = Literal["finished", "pruned", "failed", "crashed"]
 """What ``failed`` would fail again. What ``crashed`` met with trouble from outside, and is tried again on resuming."""
@@ -59,6 +59,8 @@ class Plan:
     options: Options
     judge: Judge
     is_search: bool
+    fingerprints: Mapping[str, str] | None = None
+    """Those of the values from the environment. Format 1 has none, but the values themselves in ``resolved``."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,17 +144,17 @@ class SweepFolder:
 
 
 def _write(path: Path, record: Plan | Trial) -> None:
-    facts = {"format": FORMAT, **dataclasses.asdict(record)}
+    facts = {"format": FORMATS[path.name], **dataclasses.asdict(record)}
     RunFolder(path.parent).write_text(path.name, json.dumps(facts, indent=2) + "\n")
 
 
 def _read(path: Path, convert: Any, advice: str) -> Any:
     try:
         facts = json.loads(path.read_bytes())
-        if (version := facts.pop("format")) == FORMAT:
+        if (version := facts.pop("format")) in range(1, FORMATS[path.name] + 1):
             return convert(**facts)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, TypeError, LookupError, AttributeError):
         raise InputError(f"{path} is damaged. {advice}") from None
-    raise InputError(f"{path} is in format {version}, but this learnkit reads format {FORMAT}. Upgrade it.")
+    raise InputError(f"{path} is in format {version}, but this learnkit reads format {FORMATS[path.name]}. Upgrade it.")

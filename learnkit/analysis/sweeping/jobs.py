@@ -29,6 +29,7 @@ from learnkit.loading.configs import build
 from learnkit.loading.launch import Launch
 from learnkit.loading.models import load
 from learnkit.models import Model
+from learnkit.redaction import redacting_output, redactor
 from learnkit.storage.run_files import CONFIG
 from learnkit.termination import TerminationCriterion
 from learnkit.train import Interrupted, Train
@@ -187,7 +188,7 @@ def _require_end(train: Train) -> None:
 def _explain(error: BaseException) -> str:
     if isinstance(error, ConfigError):
         return error.problems[0].message
-    return str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}"
+    return redactor.hide(str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}")
 
 
 class _Notes(logging.Handler):
@@ -222,5 +223,5 @@ def _writing_to(path: Path) -> Iterator[None]:
             stack.callback(os.close, saved := os.dup(descriptor))
             stack.callback(os.dup2, saved, descriptor)
             os.dup2(file.fileno(), descriptor)
-        with contextlib.redirect_stdout(file), contextlib.redirect_stderr(file):
+        with contextlib.redirect_stdout(file), contextlib.redirect_stderr(file), redacting_output():
             yield

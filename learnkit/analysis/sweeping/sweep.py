@@ -18,7 +18,8 @@ from learnkit.analysis.sweeping.results import rank
 from learnkit.analysis.sweeping.scheduler import Scheduler
 from learnkit.analysis.sweeping.search import Grid, Search
 from learnkit.config import ConfigError
-from learnkit.config.compare import compare
+from learnkit.config.environment import find_changes, take_fingerprints
+from learnkit.config.problems import collecting
 from learnkit.config.source import Source
 from learnkit.config.syntax import entries, parse
 from learnkit.engine.devices import resolve_device
@@ -66,8 +67,9 @@ class Sweep:
         experiment = Experiment(path, Source.read(path).text, options.overrides, options.variables, options.remap)
         resolved = experiment.write({})
         if earlier:
-            _refuse_edits(earlier.resolved, resolved, path)
+            _refuse_edits(earlier, experiment)
         axes = _read_axes(experiment, options)
+        fingerprints = _take_fingerprints(experiment, axes, resolved, earlier)
         chooser = _make_chooser(axes, options, earlier)
         jobs = min(_count_jobs(options), chooser.size * (options.folds or 1))
         with Pool(jobs) as pool:
@@ -75,6 +77,7 @@ class Sweep:
                 pool.fill()
             judge = earlier.judge if earlier else rehearse(experiment, axes, options, pool)
             self.plan = Plan(os.path.abspath(path), os.getcwd(), resolved, options, judge, isinstance(chooser, Search))
+            self.plan = dataclasses.replace(self.plan, fingerprints=fingerprints)
             _describe(self.plan, axes, chooser.size, jobs)
             if self.dry_run:
                 return []
@@ -179,9 +182,26 @@ def _describe(plan: Plan, axes: list[Axis], trials: int, jobs: int) -> None:
         log.info("  %s", printable(f"{axis.path}: {axis}"))
 
 
-def _refuse_edits(old: str, new: str, path: str) -> None:
-    if change := next(compare(parse(old, PLAN), parse(new, path)), None):
-        raise InputError(f"Cannot resume: in {path}, {change}. Undo that, or start a new sweep.")
+def _refuse_edits(earlier: Plan, experiment: Experiment) -> None:
+    old, new = parse(earlier.resolved, PLAN), experiment.resolve({})
+    for change in find_changes(old, earlier.fingerprints, earlier.resolved, new):
+        raise InputError(f"Cannot resume: in {experiment.path}, {change}. Undo that, or start a new sweep.")
+
+
+def _take_fingerprints(experiment: Experiment, axes: list[Axis], salt: str, earlier: Plan | None) -> dict[str, str]:
+    """Those of the config and of the values to try. One that differs from the ``earlier`` sitting's is refused."""
+    lists = [axis for axis in axes if isinstance(axis, Choices)]
+    points = [{axis.path: value} for axis in lists for value in axis.values if "${" in value]
+    before = earlier.fingerprints or {} if earlier else {}
+    fingerprints = take_fingerprints(experiment.resolve({}), salt)
+    for point in points:
+        with collecting([]):  # A value may fit only beside certain others.
+            root = experiment.resolve(point)
+            for written, now in take_fingerprints(root, earlier.resolved if earlier else salt).items():
+                if before.get(written, now) != now:
+                    raise InputError(f"Cannot resume: {written} has another value. Undo that, or start a new sweep.")
+            fingerprints |= take_fingerprints(root, salt)
+    return fingerprints
 
 
 def _find_newest(config: Path) -> Path | None:
