@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from learnkit.cli.options import add_model_options
-from learnkit.cli.printing import print_table
+from learnkit.cli.printing import print_table, say
 from learnkit.wording import count
 
 NAME = "export"
@@ -33,16 +33,16 @@ def run(arguments: argparse.Namespace) -> None:
     file = find_model_file(arguments.model)
     facts = export(file, arguments.output, preprocessing=arguments.preprocessing, part=arguments.part)
     if "tensors" in facts:
-        print(f"Wrote {count(len(facts['tensors']), 'tensor')} from {file} to {arguments.output}.")
+        say(f"Wrote {count(len(facts['tensors']), 'tensor')} from {file} to {arguments.output}.")
     else:
-        print(f"Wrote {arguments.output} from {file}.")
+        say(f"Wrote {arguments.output} from {file}.")
         _show(facts)
 
 
 def _show(facts: dict[str, Any]) -> None:
     from learnkit.datasets.tables.table import listing
 
-    print(f"In onnxruntime, on batches of 1 and 100, it differs from the model by {facts['difference']:.2g} at most.")
+    say(f"In onnxruntime, on batches of 1 and 100, it differs from the model by {facts['difference']:.2g} at most.")
     rows = [
         [side, port["name"], port["dtype"], f"({', '.join(map(str, port['shape']))})"]
         for side in ("input", "output")
@@ -60,4 +60,4 @@ def _show(facts: dict[str, Any]) -> None:
     }
     names = {key: listing(list(facts["metadata"][key]), _MOST_NAMES) for key in sentences if key in facts["metadata"]}
     if names:
-        print("", *(sentences[key].format(listed) for key, listed in names.items()), sep="\n")
+        say("".join(f"\n{sentences[key].format(listed)}" for key, listed in names.items()))

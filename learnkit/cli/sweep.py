@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from learnkit.cli.check import refuse_unreadable
 from learnkit.cli.options import add_config_options, add_run_options, at_least, read_path
-from learnkit.cli.printing import print_table
+from learnkit.cli.printing import print_table, say
 from learnkit.cli.spelling import spell_command
 from learnkit.errors import RunError
 from learnkit.wording import count
@@ -72,10 +72,10 @@ def run(arguments: argparse.Namespace) -> int:
         ranked = sweep.run()
     except Interrupted as stop:
         command = spell_command("sweep", sweep.config, run_dir=sweep.run_dir, resume=True)
-        print(f"{stop} The sweep is saved. To go on:\n  {command}")
+        say(f"{stop} The sweep is saved. To go on:\n  {command}")
         return 128 + stop.signal_number
     if sweep.run_dir is None or sweep.dry_run:
-        print("The dry run went through, and wrote nothing.")
+        say("The dry run went through, and wrote nothing.")
     elif sweep.plan.options.vary:
         _show_ranking(ranked, sweep.plan, SweepFolder(sweep.run_dir))
     else:
@@ -89,8 +89,8 @@ def _show_folds(ranked: list["Trial"], plan: "Plan", folder: "SweepFolder") -> N
     print_table(["fold", plan.judge.channel, "epochs"], rows)
     if trial.setback:
         raise RunError(f"There is no mean, since a fold {trial.status}. {trial.setback.reason}")
-    print(f"\n{plan.judge.channel}: mean {trial.score:.4g}, standard deviation {trial.spread:.2g}.")
-    print(f"The folds are in {folder.locate(trial)}.")
+    say(f"\n{plan.judge.channel}: mean {trial.score:.4g}, standard deviation {trial.spread:.2g}.")
+    say(f"The folds are in {folder.locate(trial)}.")
 
 
 def _show_ranking(ranked: list["Trial"], plan: "Plan", folder: "SweepFolder") -> None:
@@ -110,8 +110,8 @@ def _show_ranking(ranked: list["Trial"], plan: "Plan", folder: "SweepFolder") ->
         for place, trial in enumerate(ranked[:_ROWS_SHOWN], start=1)
     ]
     print_table([*headers, *shorten(list(best.settings)).values(), "status"], rows)
-    print(f"\nThe table of {count(len(ranked), 'trial')} is in {folder.path / RESULTS}.")
+    say(f"\nThe table of {count(len(ranked), 'trial')} is in {folder.path / RESULTS}.")
     if best.status != "finished":
         raise RunError(f"No trial finished. {best.setback.reason if best.setback else ''}".rstrip())
-    print(f"The best is in {folder.locate(best)}. To train with its settings:")
-    print(f"  {spell_command('train', folder.path / BEST, seed=options.seed, dtype=options.dtype)}")
+    say(f"The best is in {folder.locate(best)}. To train with its settings:")
+    say(f"  {spell_command('train', folder.path / BEST, seed=options.get_run_seed(), dtype=options.dtype)}")

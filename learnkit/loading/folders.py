@@ -36,12 +36,17 @@ def find_newest_run(config: Path) -> Path | None:
     """The config's newest run, under ``runs`` in the working directory or else in a folder above the config."""
     for runs in [Path(RUNS), *(folder / RUNS for folder in config.absolute().parents)]:
         for _, folder in sorted(_number_runs(runs, config).items(), reverse=True):
-            home, began = _recall(read_first_summary(folder))
-            is_copy = is_same_file(runs.parent / _name_from(home, began), config)
-            was_moved = runs == Path(RUNS) and not began.is_file()
-            if is_same_file(began, config) or is_copy or was_moved:
+            if is_run_of(config, runs, read_first_summary(folder)):
                 return folder
     return None
+
+
+def is_run_of(config: Path, runs: Path, summary: Mapping[str, Any]) -> bool:
+    """Whether a run under ``runs`` began with ``config``, or with the config that was copied or moved there with it."""
+    home, began = _recall(summary)
+    is_copy = is_same_file(runs.parent / _name_from(home, began), config)
+    was_moved = runs == Path(RUNS) and not began.is_file()
+    return is_same_file(began, config) or is_copy or was_moved
 
 
 def find_home(folder: Path, summary: Mapping[str, Any], config: Path | None = None) -> Path:

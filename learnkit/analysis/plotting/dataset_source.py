@@ -1,7 +1,6 @@
 """Build a dataset again, to show what a model makes of its examples."""
 
 import contextlib
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from learnkit.config.syntax import dump, entries
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
 from learnkit.loading.configs import build, read_config
+from learnkit.loading.folders import find_home
 from learnkit.loading.resolver import NameResolver
 from learnkit.spaces import Space
 from learnkit.storage.allow_list import find_public_home
@@ -36,11 +36,11 @@ def rebuild_dataset(run: Run) -> Dataset:
     text = getattr(run.model, "dataset_yaml_src", None)
     if not isinstance(text, str):
         raise InputError(f"{run.model_file} does not say what it was trained on. {_ADVICE}")
-    home = run.summary.get("working_directory") or "."
+    home = find_home(run.folder, run.summary) if run.folder else "."
     try:
         if "://" in text:
             raise InputError("It names an address.")
-        with contextlib.chdir(home if os.path.isdir(home) else "."):
+        with contextlib.chdir(home):
             dataset = build(Config(text, run.summary.get("config")), None, _OnlyDatasets())
     except InputError as error:
         reason = error.problems[0].message if isinstance(error, ConfigError) else error

@@ -6,6 +6,7 @@ The fields of these records are the keys of ``sweep.json`` and ``trial.json``, s
 import dataclasses
 import json
 import os
+import re
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -43,10 +44,14 @@ class Options:
     device: str | None = None
     checkpoint_every: int | None = None
 
+    def get_run_seed(self) -> int | None:
+        """``--seed`` would override the seeds of a sweep that varies them, so there it serves the search alone."""
+        return None if any(re.fullmatch(r"(\d+\.)?seed", axis.partition("=")[0]) for axis in self.vary) else self.seed
+
     def make_settings(self) -> Settings:
         """As ``learnkit train`` makes them."""
         device = self.device or os.environ.get("LEARNKIT_DEVICE") or "auto"
-        return Settings(self.engine, device, self.seed, mixed_precision=self.dtype == "bfloat16")
+        return Settings(self.engine, device, self.get_run_seed(), mixed_precision=self.dtype == "bfloat16")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -31,9 +31,10 @@ from learnkit.loading.models import load
 from learnkit.models import Model
 from learnkit.redaction import redacting_output, redactor
 from learnkit.storage.run_files import CONFIG
+from learnkit.terminal import outliving_output
 from learnkit.termination import TerminationCriterion
 from learnkit.train import Interrupted, Train
-from learnkit.train.folder import RunFolder
+from learnkit.train.folder import RunFolder, lock
 
 OUTPUT = "output.txt"
 
@@ -133,7 +134,7 @@ class Training:
             run_dir=self.folder,
             resume=True,
             checkpoint_every=options.checkpoint_every,
-            seed=options.seed,
+            seed=options.get_run_seed(),
             engine=options.engine,
             device=options.device,
             dtype=options.dtype,
@@ -216,12 +217,11 @@ def _writing_to(path: Path) -> Iterator[None]:
     """Send all output there, that of native code too. It first waits for a killed sweep's worker to finish saving."""
     with open(path, "a", 1, "utf-8", "backslashreplace") as file, contextlib.ExitStack() as stack:
         if os.name == "posix" and path.is_file():
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX)
+            lock(file.fileno(), waits=True)
         for descriptor in (1, 2):
             stack.callback(os.close, saved := os.dup(descriptor))
             stack.callback(os.dup2, saved, descriptor)
             os.dup2(file.fileno(), descriptor)
         with contextlib.redirect_stdout(file), contextlib.redirect_stderr(file), redacting_output():
-            yield
+            with outliving_output():
+                yield

@@ -8,6 +8,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from yaml import ScalarNode
+
 from learnkit.analysis.nodes import list_paths
 from learnkit.analysis.sweeping.axes import Axis, Choices, read_axes
 from learnkit.analysis.sweeping.experiment import Experiment
@@ -18,13 +20,16 @@ from learnkit.analysis.sweeping.results import rank
 from learnkit.analysis.sweeping.scheduler import Scheduler
 from learnkit.analysis.sweeping.search import Grid, Search
 from learnkit.config import ConfigError
+from learnkit.config.compare import compare
 from learnkit.config.environment import find_changes, take_fingerprints
+from learnkit.config.paths import move
 from learnkit.config.problems import collecting
 from learnkit.config.source import Source
 from learnkit.config.syntax import entries, parse
 from learnkit.engine.devices import resolve_device
 from learnkit.errors import InputError
-from learnkit.loading.folders import RUNS, claim_new_folder
+from learnkit.loading.folders import RUNS, claim_new_folder, find_home, is_run_of
+from learnkit.storage.ownership import is_same_file
 from learnkit.train.folder import RunFolder
 from learnkit.wording import count, printable
 
@@ -110,8 +115,8 @@ class Sweep:
     @contextlib.contextmanager
     def _as_it_began(self, earlier: Plan | None) -> Iterator[str]:
         """Go back to the working directory, so that relative paths mean what they meant. Yields the config's path."""
-        home = earlier and earlier.working_directory
-        if self.run_dir and home and os.path.isdir(home) and not os.path.samefile(home, "."):
+        began = {"config": earlier.config, "working_directory": earlier.working_directory} if earlier else {}
+        if self.run_dir and not is_same_file(home := find_home(self.run_dir, began, Path(self.config)), "."):
             path, self.run_dir = os.path.abspath(self.config), self.run_dir.absolute()
             with contextlib.chdir(home):
                 yield path
@@ -184,6 +189,12 @@ def _describe(plan: Plan, axes: list[Axis], trials: int, jobs: int) -> None:
 
 def _refuse_edits(earlier: Plan, experiment: Experiment) -> None:
     old, new = parse(earlier.resolved, PLAN), experiment.resolve({})
+    # In a copy of the project, the same names lead to the copy's files.
+    then = (earlier.working_directory, os.path.dirname(earlier.config))
+    moves = dict(zip(then, (os.getcwd(), os.path.dirname(os.path.abspath(experiment.path))), strict=True))
+    for _, was, now in list(compare(old, new)):
+        if isinstance(was, ScalarNode) and now is not None and move(was.value, moves) == now.value:
+            was.value = now.value
     for change in find_changes(old, earlier.fingerprints, earlier.resolved, new):
         raise InputError(f"Cannot resume: in {experiment.path}, {change}. Undo that, or start a new sweep.")
 
@@ -209,8 +220,8 @@ def _find_newest(config: Path) -> Path | None:
     for runs in [Path(RUNS), *(folder / RUNS for folder in config.absolute().parents)]:
         plans = runs.glob(f"{glob.escape(config.stem)}-sweep*/{PLAN}")
         for file in sorted(plans, key=os.path.getmtime, reverse=True):
-            recorded = Path(SweepFolder(file.parent).read_plan().config)
-            if recorded.samefile(config) if recorded.is_file() and config.is_file() else runs == Path(RUNS):
+            plan = SweepFolder(file.parent).read_plan()
+            if is_run_of(config, runs, {"config": plan.config, "working_directory": plan.working_directory}):
                 return file.parent
     return None
 
