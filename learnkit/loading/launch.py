@@ -93,8 +93,6 @@ class Launch:
         folder = self.run_dir
         if self.resume and folder is None:
             folder = self._find_named_folder() or find_newest_run(Path(self.config))
-        if folder is None and self.resume:
-            log.info("There is no run of %s to resume, so it starts afresh.", self.config)
         if folder and not self.resume:
             RunFolder(folder).refuse_to_overwrite()
         return folder, read_first_summary(folder) if folder else {}

@@ -90,7 +90,7 @@ class Keeper:
         elif summary.get("has_checkpoint") or summary["status"] in ("finished", "interrupted"):
             raise InputError(f"Cannot resume: {folder.checkpoint} is gone. {folder.advise_new_run()}")
         if resume:
-            log.info("%s has no checkpoint to resume from, so the run starts afresh.", folder.path)
+            log.info("There is no checkpoint to resume from, so the run in %s starts afresh.", folder.path)
         return None
 
     def _require_same_seed(self, saved: Mapping[str, Any]) -> None:

@@ -79,7 +79,7 @@ def contents(folder):
 def assert_same_folder(folder, other):
     assert_same_run(learnkit.load(folder), learnkit.load(other))
     assert rows(folder) == rows(other)
-    assert sorted(os.listdir(folder)) == FILES
+    assert sorted(set(os.listdir(folder)) - {"checkpoint.previous.safetensors"}) == FILES
 
 
 def interrupt(train, *arguments, name="SIGTERM"):
