@@ -11,7 +11,8 @@ from typing import Self
 
 import numpy as np
 
-from learnkit.datasets.tables.notation import label_key, read_number
+from learnkit.datasets.ranges import measure_all
+from learnkit.datasets.tables.notation import is_case_meant, label_key, read_number
 from learnkit.datasets.tables.table import Table, listing
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,11 @@ class NumberColumn:
     A gap gets the median, ``fill``. If training had gaps, ``marks_gaps`` adds an input that says where they are.
     """
 
+    unit: str | None = None
+    """The percent sign or the currency of its cells; empty for plain numbers, and ``None`` where it is not known."""
+    range: list[float] | None = None
+    """What its values were like, by which predictions know a column that is on another scale."""
+
     def __init__(self, name: str, values: np.ndarray) -> None:
         present = values[~np.isnan(values)]
         self.name, self.marks_gaps = name, len(present) < len(values)
@@ -38,7 +44,10 @@ class NumberColumn:
 
     @classmethod
     def fit(cls, table: Table, name: str) -> Self:
-        return cls(name, table.read_numbers(name))
+        column = cls(name, values := table.read_numbers(name))
+        column.unit = str(max(table.read_units(name), default=""))
+        column.range = measure_all(values[:, np.newaxis])[:, 0].tolist()
+        return column
 
     def encode(self, table: Table, name: str, surprises: Surprises) -> np.ndarray:
         return self._standardise(table.read_numbers(name), surprises)
@@ -89,7 +98,7 @@ class CategoryColumn:
         spellings = collections.defaultdict(list)
         for label, _ in counts.most_common():
             spellings[label_key(label)].append(label)
-        for usual, *others in spellings.values():
+        for usual, *others in () if any(map(is_case_meant, spellings.values())) else spellings.values():
             if others:
                 counts[usual] += sum(map(counts.pop, others))
                 log.warning("%s, column %r: took %s to mean %r.", table.name, name, listing(others), usual)

@@ -54,7 +54,7 @@ class TableDataset(Dataset):
         date_order: How to read ``01/02/2024``, for a file that leaves it in doubt.
         separator: The character between cells, if it is not a comma, semicolon, tab or bar.
         encoding: The encoding of the text, if it is not UTF-8, UTF-16 or Windows-1252.
-        sheet: The sheet of a workbook; by default the first.
+        sheet: The sheet of a workbook; by default the only one that has the columns.
         preprocessor: Fitted on the encoded training rows, and applied to all.
     """
 

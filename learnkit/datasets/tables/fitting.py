@@ -72,8 +72,8 @@ def holds_classes(table: Table, name: str, roles: Roles) -> bool:
 
 def _fit_target(table: Table, name: str, roles: Roles) -> Column:
     if not holds_classes(table, name, roles):
-        require_targets(table, name, np.isnan(values := table.read_numbers(name)))
-        return NumberColumn(name, values)
+        require_targets(table, name, np.isnan(table.read_numbers(name)))
+        return NumberColumn.fit(table, name)
     if roles.classes is not None:
         classes = list(dict.fromkeys(read_label(each, ".") for each in roles.classes))
         column = CategoryColumn(name, classes, [1 / len(classes) for _ in classes])

@@ -19,7 +19,7 @@ _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 class Header:
     """The row of the ``sample`` that names most of the ``wanted`` columns, or else the first full one.
 
-    With no names wanted but such as ``column 1``, a file that starts with numbers has no header, and gets those.
+    A file that starts with numbers, and has none of the names, has no header. Its columns are ``column 1`` and so on.
     """
 
     def __init__(self, sample: Sequence[Row], wanted: Sequence[str]) -> None:
@@ -35,9 +35,9 @@ class Header:
             full = (row for row in rows if len(row[1]) >= width and 2 * sum(map(bool, row[1])) > width)
             self.number, self.cells = next(full, rows[0])
         are_numbered = all(re.fullmatch(r"column \d+", key) for key in keys)
-        self.is_absent = are_numbered and bool(self.cells) and _is_data(rows[0][1])
+        self.is_absent = (are_numbered or not self.matches) and bool(self.cells) and _is_data(rows[0][1])
         if self.is_absent:
-            self.matches = len(keys)
+            self.matches = len(keys) if are_numbered else 0
             self.number, self.cells = 0, [f"column {number + 1}" for number in range(len(rows[0][1]))]
         self._below = [row for row in rows if row[0] > self.number]
 

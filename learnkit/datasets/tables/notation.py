@@ -22,6 +22,7 @@ _DIGITS = {
     for mark, groups in _GROUPS.items()
 }
 _DRESSED = re.compile(rf"([-+(]?) ?[{CURRENCIES}]? ?(-?)(.*?) ?([{CURRENCIES}%]?)([-)]?)", re.DOTALL)
+_UNIT = re.compile(f"[{CURRENCIES}%]")
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 
 _TIME = r"(?P<time>(,? +|T)\d{1,2}:\d\d(:\d\d(\.\d+)?)? ?([ap]m)? ?(z|utc|[-+]\d\d(:?\d\d)?)?)?"
@@ -51,13 +52,20 @@ def tidy(text: str) -> str:
 
 def name_key(name: str) -> str:
     """What two spellings of a column's name have in common."""
-    return tidy(name.replace("_", " ")).casefold()
+    return tidy(name.replace("_", " ")).casefold().removeprefix("# ")  # numpy.savetxt writes a header so.
 
 
 def label_key(label: str) -> str:
     """What two spellings of a label have in common. In one as short as ``a`` or ``Mb``, case may be the meaning."""
     key = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
     return key if len(key) > 2 or key in ("no", "ok", "on") else label
+
+
+def is_case_meant(spellings: Iterable[str]) -> bool:
+    """Whether the spellings of a label differ as ``AaBb`` and ``AAbb`` do, and not as careless typing makes them."""
+    words = {spelling.removesuffix(".") for spelling in spellings}
+    usual = (str.lower, str.upper, str.title, str.capitalize)
+    return sum(all(word != change(word) for change in usual) and word != word.title().swapcase() for word in words) > 1
 
 
 def read_number(text: str, mark: str) -> Decimal | None:
@@ -79,6 +87,12 @@ def read_number(text: str, mark: str) -> Decimal | None:
         return None
     number = Decimal(written) if sign > 0 else Decimal(written).copy_negate()
     return number / 100 if parts[4] == "%" else number
+
+
+def find_unit(text: str) -> str:
+    """The first percent sign or currency in ``text``, if it has any."""
+    found = _UNIT.search(text if text.isascii() else unicodedata.normalize("NFKC", text))
+    return found[0] if found else ""
 
 
 def is_number(text: str) -> bool:

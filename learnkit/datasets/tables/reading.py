@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from learnkit.datasets.tables.conventions import Conventions, ReadOptions
 from learnkit.datasets.tables.header import Header, name_columns
 from learnkit.datasets.tables.notation import KnownNumber
-from learnkit.datasets.tables.table import Table, as_text
+from learnkit.datasets.tables.table import Table, as_text, listing
 from learnkit.datasets.tables.text import SAMPLE_ROWS, Row, read_text_rows
 from learnkit.errors import InputError, suggest
 from learnkit.extras import import_extra
@@ -32,6 +32,16 @@ _PER_CELL = 4
 def is_frame(value: object) -> bool:
     """Whether ``value`` is a DataFrame, without importing pandas to find out."""
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
+
+
+def find_column_names(values: Any) -> list[str] | None:
+    """The names of a DataFrame's columns, unless they are only its own numbering or tell none apart."""
+    if not is_frame(values) or list(values.columns) == list(range(values.shape[1])):
+        return None
+    try:
+        return name_columns(list(map(str, values.columns)), "The DataFrame")
+    except InputError:
+        return None
 
 
 def read_table(source: Any, wanted: Sequence[str], options: ReadOptions) -> Table:
@@ -52,7 +62,7 @@ def stream_table(source: Any, wanted: Sequence[str], options: ReadOptions, cells
         if start.startswith(b"PAR1"):
             frames = _read_parquet(path, cells)
         elif start.startswith(b"PK\x03\x04"):
-            frames = _gather(name, _read_workbook(path, options.sheet), wanted, cells, is_grid=True)
+            frames = _gather(name, _read_workbook(path, options.sheet, wanted), wanted, cells, is_grid=True)
         elif start.startswith((b"\xd0\xcf\x11\xe0", b"\x93NUMPY", b"\x89HDF", b"%PDF", b"\x80\x04")):
             raise InputError(f"{name} is not a table that can be read. Save it as CSV, xlsx or Parquet.")
         else:
@@ -87,7 +97,8 @@ def _gather(
     sample = list(itertools.islice(rows, SAMPLE_ROWS))
     header = Header(sample, wanted)
     names = header.get_names(name)
-    if wanted and not header.matches:  # The caller will name what is missing, which says more than a ragged row.
+    # The caller will name what is missing, which says more than a ragged row.
+    if wanted and not header.matches and not header.is_absent:
         yield pd.DataFrame(columns=names, dtype=object)
         return
     data, size = header.select_data(name, itertools.chain(sample, rows), is_grid), max(1, cells // len(names))
@@ -136,7 +147,7 @@ def _read_parquet(path: Path, cells: int) -> Iterator["pd.DataFrame"]:
         raise InputError(f"{path} is not a whole Parquet file: {error}") from None
 
 
-def _read_workbook(path: Path, sheet: str | None) -> Iterator[Row]:
+def _read_workbook(path: Path, sheet: str | None, wanted: Sequence[str]) -> Iterator[Row]:
     openpyxl = import_extra("openpyxl", "tables", f"Reading {path}")
     try:
         with path.open("rb") as file:
@@ -146,7 +157,7 @@ def _read_workbook(path: Path, sheet: str | None) -> Iterator[Row]:
             if sheet is not None and sheet not in titles:
                 raise InputError(f"{path} has no sheet {sheet!r}. {suggest(sheet, titles)}", None, "sheet")
             if sheet is None and len(titles) > 1:
-                log.warning("%s has %d sheets. The first, %r, is read; `sheet` chooses.", path, len(titles), titles[0])
+                sheet = _choose_sheet(path, [books[0][title] for title in titles], wanted)
             values, formulas = (book[sheet or titles[0]] for book in books)
             for each in (values, formulas):
                 each.reset_dimensions()  # Some programs record a wrong size, which would cut the table short.
@@ -155,6 +166,24 @@ def _read_workbook(path: Path, sheet: str | None) -> Iterator[Row]:
                 yield number, [_read_cell(cell.value) for cell in cells]
     except (zipfile.BadZipFile, KeyError, IndexError, OSError, SyntaxError, EOFError):
         raise InputError(f"{path} is not a whole xlsx workbook. Save it again, as xlsx or CSV.") from None
+
+
+def _choose_sheet(path: Path, sheets: Sequence[Any], wanted: Sequence[str]) -> str:
+    """The title of the only sheet that could be the table: it has rows, and most of the ``wanted`` columns."""
+    ranks = {}
+    for sheet in sheets:
+        sheet.reset_dimensions()
+        rows = enumerate(itertools.islice(sheet.values, SAMPLE_ROWS), start=1)
+        sample = [(number, list(map(_read_cell, cells))) for number, cells in rows]
+        header = Header(sample, wanted)
+        ranks[sheet.title] = header.matches, any(any(cells) for number, cells in sample if number > header.number)
+    best = max(ranks.values())
+    titles = [title for title, rank in ranks.items() if rank == best]
+    if len(titles) > 1 and best[1] and (best[0] or not wanted):
+        message = f"{path} has the sheets {listing(titles)}, and each could be the table."
+        raise InputError(f"{message} Say which, with sheet (--sheet on the command line).", None, "sheet")
+    log.info("%s: the table is the sheet %r.", path, titles[0])
+    return str(titles[0])
 
 
 def _read_cell(value: Any) -> str:

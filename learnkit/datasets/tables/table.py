@@ -42,6 +42,12 @@ class Table:
     def __len__(self) -> int:
         return len(self.frame)
 
+    @property
+    def has_names(self) -> bool:
+        """Whether its columns have more than their numbers, from 0 as in a DataFrame or from 1 as with no header."""
+        numbers = range(len(self.columns))
+        return self.columns not in ([str(each) for each in numbers], [f"column {each + 1}" for each in numbers])
+
     def take(self, rows: np.ndarray) -> "Table":
         return Table(self.name, self.frame.iloc[rows], self.conventions)
 
@@ -100,6 +106,13 @@ class Table:
         if (wrong := np.flatnonzero(np.abs(values) > _LARGEST)).size:
             raise self.error_at(wrong[0], name, f"is too large to compute with. {_REMEDY}")
         return values
+
+    def read_units(self, name: str) -> np.ndarray:
+        """The percent sign or the currency with which each number is written; empty where it has none."""
+        cells = self.frame[name].to_numpy()
+        if cells.dtype != object or not notation.find_unit("".join(cells)):
+            return np.full(len(cells), "")
+        return _map(notation.find_unit, cells, str)
 
     def read_dates(self, name: str) -> np.ndarray:
         """The cells as days since 1970; NaN where one is missing."""
@@ -186,7 +199,7 @@ class Table:
                 raise self.error_at(position, name, f"is in another currency than the {signs[0]} above it.")
             if "%" in text:
                 are_bare = np.array(["%" not in cell for cell in cells]) & ~np.isin(values, self._missing_numbers)
-                if (wrong := np.flatnonzero(are_bare & np.isfinite(values) & (np.abs(values) > 1))).size:
+                if (wrong := np.flatnonzero(are_bare & np.isfinite(values) & (np.abs(values) >= 1))).size:
                     raise self.error_at(wrong[0], name, "has no % sign, unlike others. Write all of them one way.")
         values[np.isin(values, self._missing_numbers)] = np.nan
         return values
