@@ -26,6 +26,13 @@ class Dataset:
 
     rng: np.random.RandomState | None = None
     """Serves the iterators that are given no generator."""
+    column_names: list[str] | None = None
+    """The names of the columns of the raw ``features``. A model that is trained on them takes its input by name."""
+    raw_range: np.ndarray | None = None
+    """The range of the ``features`` before they were preprocessed.
+
+    :meta private:
+    """
 
     def get_data_specs(self) -> DataSpecs:
         """The space in which each source is stored."""

@@ -12,6 +12,7 @@ from learnkit.datasets.derived import join_sources
 from learnkit.datasets.file_arrays import Array, FileArray, map_rows, select_rows
 from learnkit.datasets.recipes import AppliesToDataset, Preprocessor, run_preprocessor
 from learnkit.datasets.resident import Storage
+from learnkit.datasets.tables.reading import find_column_names
 from learnkit.datasets.values import check_axes, check_values, read_numbers
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
@@ -56,7 +57,7 @@ class DenseDesignMatrix(Dataset):
     """Examples in memory: the rows of ``X`` are the ``features``, and those of ``y`` the ``targets``.
 
     Args:
-        X: A matrix with one example to a row.
+        X: A matrix with one example to a row. If it is a DataFrame, predictions take the columns by name.
         topo_view: Images, in place of ``X``, with their axes ordered as ``axes``. Grey ones may lack ``'c'``.
         y: Targets, of shape (examples,) or (examples, width).
         view_converter: How to read the rows of ``X`` as images.
@@ -100,7 +101,7 @@ class DenseDesignMatrix(Dataset):
         self.X_labels, self.y_labels = X_labels, y_labels
         self.rng = make_rng(rng, DEFAULT_SEED)
         if topo_view is None:
-            self.X = self._read_matrix(X, "X", X_labels)
+            self.X, self.column_names = self._read_matrix(X, "X", X_labels), find_column_names(X)
         else:
             self.set_topological_view(topo_view, axes)
         self.y = None if y is None else self._read_matrix(y, "y", y_labels)
