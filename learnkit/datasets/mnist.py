@@ -13,6 +13,7 @@ from learnkit.arguments import Natural, checked
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.files import choose_rows, data_folders, download, find_file
 from learnkit.datasets.preprocessing import RemoveMean, shuffle_by_swaps
+from learnkit.datasets.ranges import measure
 from learnkit.datasets.recipes import AppliesToDataset
 from learnkit.errors import InputError
 from learnkit.spaces.simple import CHANNELS_LAST
@@ -70,6 +71,7 @@ class MNIST(DenseDesignMatrix):
         pixels = images.reshape(len(images), -1)
         X = _scale(pixels[rows[kept]], binarize)
         if center:
+            self.raw_range = measure(X, pooled=True)
             self.recipe = centring = RemoveMean()
             centring.fit(_scale(pixels, binarize))
             X = centring.transform(X)

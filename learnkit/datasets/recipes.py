@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from learnkit.datasets.file_arrays import Array, map_rows
+from learnkit.datasets.ranges import note_raw_range
 from learnkit.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,7 @@ class Preprocessor:
         """Change ``dataset``, after learning from it if ``can_fit``."""
         if not hasattr(dataset, "set_design_matrix"):
             raise InputError(f"{type(self).__name__} needs a design matrix, which a {type(dataset).__name__} lacks.")
+        note_raw_range(dataset)
         X = dataset.get_design_matrix()
         if can_fit:
             self.fit(X)
@@ -105,6 +107,7 @@ class Pipeline(Preprocessor):
 def run_preprocessor(preprocessor: AppliesToDataset, dataset: Any, can_fit: bool) -> None:
     """Apply any ``preprocessor``, and add it to the dataset's recipe whether or not it does so itself."""
     _require_preprocessor(preprocessor, dataset, "preprocessor")
+    note_raw_range(dataset)
     before = dataset.get_recipe()
     preprocessor.apply(dataset, can_fit)
     dataset.recipe = chain_recipes(before, find_recipe(preprocessor))
