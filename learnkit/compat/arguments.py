@@ -177,6 +177,11 @@ def _dropout_in_model(arguments: Arguments) -> str | None:
     return "learnkit.compat.DropoutMLP" if arguments.keys() & _DROPOUT else None
 
 
+def _expect_headers(arguments: Arguments) -> None:
+    if arguments.setdefault("expect_headers", True) is None:
+        arguments["expect_headers"] = False
+
+
 def _ranked_labels(arguments: Arguments) -> str | None:
     if not arguments.pop("one_hot", None) or not arguments.get("expect_labels", True):
         return None
@@ -267,7 +272,11 @@ RULES: dict[str, tuple[Rule, ...]] = {
     "costs.CDk": (Drop("seed"),),
     "costs.MethodCost": (Rewrite(("supervised",), "the method gets inputs and targets", _supervised_method),),
     "datasets.CIFAR10": (_STOP, _ONE_HOT),
-    "datasets.CSVDataset": (_STOP, Rewrite(("one_hot",), "the labels are numbered from 0 up", _ranked_labels)),
+    "datasets.CSVDataset": (
+        _STOP,
+        Rewrite(("one_hot",), "the labels are numbered from 0 up", _ranked_labels),
+        Rewrite(("expect_headers",), "true by default, even for a first line of numbers", _expect_headers),
+    ),
     "datasets.DenseDesignMatrix": (Rename("max_labels", "y_labels"),),
     "datasets.GlobalContrastNormalization": (
         Rewrite(

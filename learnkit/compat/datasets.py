@@ -12,7 +12,7 @@ from learnkit.errors import InputError
 class RankedCSVDataset(CSVDataset):
     """A ``CSVDataset`` whose labels may be any numbers. The lowest in the file is class 0, and so on up."""
 
-    def _read_table(self, file: Path, delimiter: str | None, has_header: bool) -> tuple[np.ndarray, list[int]]:
+    def _read_table(self, file: Path, delimiter: str | None, has_header: bool | None) -> tuple[np.ndarray, list[int]]:
         table, lines = super()._read_table(file, delimiter, has_header)
         table[:, 0] = np.unique(table[:, 0], return_inverse=True)[1]
         return table, lines
@@ -34,3 +34,4 @@ class ZCA_Dataset(DenseDesignMatrix):
         y = None if whole.y is None else whole.y[rows]
         super().__init__(whole.X[rows], y=y, view_converter=whole.view_converter, y_labels=whole.y_labels)
         self.preprocessor, self.recipe = preprocessor, whole.get_recipe()
+        self.raw_range = whole.raw_range

@@ -12,12 +12,16 @@ from learnkit.datasets.base import keeps_methods
 from learnkit.datasets.conversion import Converter, convert_labels
 from learnkit.datasets.dense import DenseDesignMatrix
 from learnkit.datasets.files import find_input
+from learnkit.datasets.tables.header import name_columns
+from learnkit.datasets.tables.notation import BLANKS
+from learnkit.datasets.tables.text import read_text_rows
 from learnkit.errors import InputError
 from learnkit.spaces import IndexSpace, Space
 
 log = logging.getLogger(__name__)
 
 _Share = Annotated[float, Interval(gt=0, lt=1)]
+_SURELY_NUMBERED = 5
 _ADVICE = "TableDataset reads text, dates and missing values too."
 
 
@@ -28,7 +32,8 @@ class CSVDataset(DenseDesignMatrix):
         path: The file. Empty lines are skipped, and so is all after a ``#``.
         task: For ``classification`` the targets are labels from 0 up; for ``regression``, any numbers.
         expect_labels: Whether the file has targets.
-        expect_headers: Whether to skip the first line.
+        expect_headers: Whether the first line is a header; by default it is, unless it holds only numbers. A model
+            that is trained on named columns takes them by name.
         delimiter: What separates the numbers.
         start: The first example to keep.
         stop: The first example not to keep.
@@ -44,7 +49,7 @@ class CSVDataset(DenseDesignMatrix):
         path: str | Path = "train.csv",
         task: Literal["classification", "regression"] = "classification",
         expect_labels: bool = True,
-        expect_headers: bool = True,
+        expect_headers: bool | None = None,
         delimiter: str | None = ",",
         start: int | None = None,
         stop: int | None = None,
@@ -60,7 +65,7 @@ class CSVDataset(DenseDesignMatrix):
             raise InputError("The delimiter is empty. Leave it null for any white space.", self, "delimiter")
         self.task = task
         file = find_input(path, self, "path")
-        table, lines = self._read_table(file, delimiter, bool(expect_headers))
+        table, lines = self._read_table(file, delimiter, expect_headers)
         targets = num_outputs if expect_labels else 0
         if table.shape[1] <= targets:
             message = f"{file} has {table.shape[1]} columns, which leaves no features after {targets} for the targets."
@@ -79,6 +84,9 @@ class CSVDataset(DenseDesignMatrix):
         if len(rows := table[start:stop]) == 0:
             raise InputError(f"{file} has {len(table)} examples, none from {start or 0} to {stop}.", self, "start")
         super().__init__(X=rows[:, targets:], y=rows[:, :targets] if targets else None, **kwargs)
+        has_header = expect_headers is not False and lines[0] > 1
+        if has_header and len(names := _read_names(file, delimiter)) == table.shape[1]:
+            self.column_names = names[targets:]
 
     def get_converter(self, source: str, space: Space) -> Converter:
         stored = self.get_space(source)
@@ -89,7 +97,7 @@ class CSVDataset(DenseDesignMatrix):
     def is_lookup(self) -> bool:
         return keeps_methods(self, CSVDataset)
 
-    def _read_table(self, file: Path, delimiter: str | None, has_header: bool) -> tuple[np.ndarray, list[int]]:
+    def _read_table(self, file: Path, delimiter: str | None, has_header: bool | None) -> tuple[np.ndarray, list[int]]:
         """The numbers, and the line on which each row stands."""
         rows: list[np.ndarray] = []
         lines: list[int] = []
@@ -100,10 +108,9 @@ class CSVDataset(DenseDesignMatrix):
             for number, line in enumerate(text, 1):
                 content = line.partition("#")[0].rstrip("\n")
                 cells = content.split(delimiter)
-                if has_header and number == 1:
-                    if all(map(_is_number, cells)) and content.strip():
-                        log.warning("%s begins with numbers, which are skipped. Set expect_headers: false?", file)
-                elif content.strip() or _is_failed_formula(line):
+                if number == 1 and self._is_header(file, cells, has_header):
+                    continue
+                if content.strip() or _is_failed_formula(line):
                     where = f"{file}, line {number}"
                     rows.append(self._read_row(line.split(delimiter) if not content.strip() else cells, where))
                     lines.append(number)
@@ -113,6 +120,20 @@ class CSVDataset(DenseDesignMatrix):
         if not rows:
             raise InputError(f"{file} has no examples.", self, "path")
         return np.stack(rows), lines
+
+    def _is_header(self, file: Path, cells: list[str], expected: bool | None) -> bool:
+        if expected is not None:
+            if expected and cells and all(map(_is_number, cells)):
+                log.warning("%s begins with numbers, which are skipped. Set expect_headers: false?", file)
+            return expected
+        if len(cells) > 1 and [cell.strip() for cell in cells] == list(map(str, range(len(cells)))):
+            if len(cells) < _SURELY_NUMBERED:  # As pandas heads an array, but a short row may be just that.
+                message = f"The first line of {file} may number the columns, or be an example."
+                raise InputError(f"{message} Set expect_headers: true or false.", self, "expect_headers")
+            return True
+        # A row with a gap or a slip in it is refused, and not skipped. A header such as y,400,410 starts with a word.
+        are_words = [not _is_number(cell) and cell.strip().lower() not in BLANKS for cell in cells]
+        return any(are_words[:1]) or sum(are_words) > sum(map(_is_number, cells))
 
     def _read_row(self, cells: list[str], where: str) -> np.ndarray:
         try:
@@ -125,6 +146,16 @@ class CSVDataset(DenseDesignMatrix):
             message = f"{where}, column {column + 1}: {cells[column].strip()[:40]!r} is not a number. {advice}"
             raise InputError(message, self, "path")
         return row
+
+
+def _read_names(file: Path, delimiter: str | None) -> list[str]:
+    """Those on the first line, as a table to predict on would have them; none if they tell no columns apart."""
+    try:
+        number, cells = next(read_text_rows(file, None, delimiter or "\0", len)[0])
+        cells = cells if delimiter else cells[0].removeprefix("#").split()
+        return [] if all(map(_is_number, cells)) else name_columns(cells, f"{file}, line {number}")
+    except (InputError, IndexError):
+        return []
 
 
 def _is_number(cell: str) -> bool:

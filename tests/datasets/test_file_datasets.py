@@ -339,9 +339,22 @@ def test_an_old_config_warns_that_stop_without_start_is_ignored(caplog):
     assert "ignored `stop` without `start`" in caplog.text
 
 
-def test_a_header_of_numbers_is_not_dropped_in_silence(caplog):
-    Path("train.csv").write_text("0,1\n1,2\n")
-    assert len(CSVDataset()) == 1 and "expect_headers: false" in caplog.text
+def test_a_first_line_of_numbers_is_an_example_unless_it_is_said_to_be_a_header():
+    Path("train.csv").write_text("1,7\n0,2\n")
+    assert CSVDataset().X.tolist() == [[7], [2]] and CSVDataset().column_names is None
+    assert CSVDataset(expect_headers=True).X.tolist() == [[2]]
+    assert learnkit.load_yaml("!obj:pylearn2.datasets.csv_dataset.CSVDataset {}").X.tolist() == [[2]]
+    Path("train.csv").write_text("0,1,2,3,4\n1,5,6,7,8\n")
+    assert CSVDataset().X.tolist() == [[5, 6, 7, 8]]
+
+
+@pytest.mark.parametrize(
+    ("first", "message"), [("0,1,2", "Set expect_headers"), ("1,,2", "line 1"), ("1,2,3x", "'3x'")]
+)
+def test_a_doubtful_first_line_is_not_dropped(first, message):
+    Path("train.csv").write_text(f"{first}\n1,2,3\n")
+    with pytest.raises(InputError, match=message):
+        CSVDataset()
 
 
 @pytest.mark.parametrize(
