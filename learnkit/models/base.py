@@ -2,20 +2,24 @@
 
 import collections
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from learnkit.costs import Cost
-from learnkit.datasets import Dataset, Vocabulary
+from learnkit.datasets import Dataset, TableRecipe, Vocabulary
+from learnkit.datasets.origins import as_matrix, find_names, find_range, require_same_order
+from learnkit.datasets.ranges import measure, merge
 from learnkit.engine.sharing import shared_call
 from learnkit.errors import InputError
 from learnkit.layers.trainable import Trainable
 from learnkit.logits import find_logits
 from learnkit.monitoring import Monitor
-from learnkit.spaces import Batch, Conv2DSpace, DataSpecs, NullSpace, Space
+from learnkit.spaces import Batch, Conv2DSpace, DataSpecs, DataSpecsMapping, NullSpace, Space, VectorSpace
 from learnkit.spaces.arrays import map_batch
+from learnkit.spaces.sequence import one_step
 
 
 class Model(Trainable):
@@ -36,6 +40,13 @@ class Model(Trainable):
     """The space in which that dataset stored its input."""
     image_space: Conv2DSpace | None = None
     """That input seen as images, if it was any."""
+    input_names: list[str] | None = None
+    """The names of that input's raw columns, if it had any. Those of a table are in the ``recipe``."""
+    input_ranges: dict[str, np.ndarray] | None = None
+    """For each source, the range of its raw values, by which predictions know input that is on another scale.
+
+    :meta private:
+    """
     force_batch_size: int | None = None
     """The only batch size that it accepts, if there is one."""
     input_source: Any = "features"
@@ -58,9 +69,30 @@ class Model(Trainable):
         if isinstance(known, Vocabulary) and isinstance(given, Vocabulary) and known.characters != given.characters:
             message = "This model was trained with another vocabulary. Give the dataset `vocabulary=model.recipe`."
             raise InputError(message, dataset)
+        require_same_order(self.input_names, dataset)
         self.recipe, source = given, self.get_input_source()
+        if source == "features":
+            self.input_names = find_names(dataset) or self.input_names
+        self.input_ranges = {}
+        for name in () if isinstance(given, TableRecipe | Vocabulary) else _list_sources(source):
+            if (found := find_range(dataset, name)) is not None:
+                self.input_ranges[name] = found
         if type(dataset).get_data_specs is not Dataset.get_data_specs and source in dataset.get_sources():
             self.stored_space, self.image_space = dataset.get_space(source), dataset.get_image_space(source)
+
+    def note_batch(self, batch: Sequence[Batch], flat_specs: DataSpecs) -> None:
+        """Widen the range of the input by a batch of a stream, which cannot be sampled beforehand.
+
+        :meta private:
+        """
+        ranges = self.input_ranges = self.input_ranges or {}
+        for values, (space, source) in zip(batch, DataSpecsMapping(flat_specs).specs_to_index, strict=False):
+            step = one_step(space)
+            if source in _list_sources(self.get_input_source()) and isinstance(step, VectorSpace | Conv2DSpace):
+                found = measure(as_matrix(values, space), isinstance(step, Conv2DSpace))
+                known = ranges.setdefault(source, found)
+                if known is not found and known.shape == found.shape:
+                    ranges[source] = merge(known, found)
 
     def get_input_source(self) -> Any:
         """The name of the source that it reads, or names nested like its input space."""
@@ -106,6 +138,10 @@ class Model(Trainable):
     def tag(self) -> dict[str, dict[str, Any]]:
         """Notes that are saved with the model, in a dict for each writer."""
         return collections.defaultdict(dict)
+
+
+def _list_sources(source: Any) -> list[str]:
+    return [name for part in source for name in _list_sources(part)] if isinstance(source, tuple | list) else [source]
 
 
 def _once_per_batch(fprop: Callable[..., Batch]) -> Callable[..., Batch]:
