@@ -7,6 +7,7 @@ from learnkit.algorithms.objective import blaming_model
 from learnkit.datasets import Dataset
 from learnkit.datasets.base import count_examples
 from learnkit.datasets.iteration import has_uniform_batch_size
+from learnkit.datasets.origins import require_same_order
 from learnkit.errors import InputError
 from learnkit.models import Model
 
@@ -45,6 +46,7 @@ def bind_to_data(model: Model, dataset: Dataset, monitored: Iterable[Dataset]) -
     if isinstance(dataset, Dataset):
         model.note_origin(dataset)
     for each in monitored:
+        require_same_order(model.input_names, each)
         if hasattr(each, "follow"):
             each.follow(dataset)
 
