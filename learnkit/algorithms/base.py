@@ -21,6 +21,7 @@ from learnkit.costs import Cost, FixedVarDescr
 from learnkit.costs.base import require_cost
 from learnkit.datasets import Dataset, IterationMode
 from learnkit.datasets.iteration import is_stochastic
+from learnkit.datasets.origins import is_stream
 from learnkit.engine import Engine, Seed, current_processes, current_settings, make_rng
 from learnkit.engine.devices import prepare_device
 from learnkit.engine.settings import find_device
@@ -213,6 +214,7 @@ class TrainingAlgorithm(Stateful):
             can_stop_within or self.update_callbacks or self._before_batch or self._frozen.needs_every_batch
         )
         is_exposed, paused = self._runs_foreign_code(dataset), False
+        shows_range = dataset is not None and self.model.recipe is None and is_stream(dataset)
         self.engine.exposure.note_pause()
         while epoch["position"] != cursor.length:
             if paused or (can_stop_within and current_processes().find_highest(not self.continue_epoch())):
@@ -220,6 +222,8 @@ class TrainingAlgorithm(Stateful):
             batch, examples = cursor.fetch()
             if batch is None:
                 break
+            if shows_range and self.monitor.get_batches_seen().bit_count() <= 2:  # Ever more seldom.
+                self.model.note_batch(batch, self.data_specs)
             if self._before_batch is not None:
                 self._before_batch(batch)
             if is_exposed:
