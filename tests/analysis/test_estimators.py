@@ -79,8 +79,12 @@ def test_a_fit_is_a_plain_run_and_leaves_the_parts_untrained():
     assert list(fitted.classes_) == list(IRIS.target_names) and list(fitted.feature_names_in_) == list(X)
     assert (pickle.loads(pickle.dumps(fitted)).predict(X) == NAMES).mean() > 0.9
     assert not hasattr(clone(fitted), "model_") and "Tanh" in repr(fitted) and "Tanh" in fitted._repr_html_()
-    with pytest.raises(ValueError, match="same order"):
-        fitted.predict(X[X.columns[::-1]])
+    np.testing.assert_array_equal(fitted.predict_proba(X[X.columns[::-1]].assign(note="a")), fitted.predict_proba(X))
+    with pytest.raises(ValueError, match="petal width"):
+        fitted.predict(X[X.columns[:3]])
+    with pytest.raises(InputError, match="far larger scale"):
+        fitted.predict(X * 255)
+    assert len(fitted.set_params(any_scale=True).predict(X * 255)) == len(X)
 
 
 def test_a_grid_search_over_nested_settings_in_a_pipeline():

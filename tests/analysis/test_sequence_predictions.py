@@ -105,14 +105,16 @@ def test_the_commands_read_padded_arrays_and_tables_of_steps(command, monkeypatc
             assert evaluate(model, X, targets)["metrics"] == pytest.approx(facts["metrics"], 1e-5)
 
 
-def test_the_rows_of_sequences_may_be_interleaved_and_without_ids_are_one(caplog):
+def test_the_rows_of_sequences_may_be_interleaved_and_without_ids_are_one():
     model, table = classifier(), long_table()
     by_time = table.iloc[np.argsort(table.groupby("who").cumcount().to_numpy(), kind="stable")]
     found = learnkit.predict(model, by_time, id_column="who")
     np.testing.assert_allclose(found.filter(like="p_"), [alone(model, each) for each in SEQUENCES], atol=1e-6)
     found = learnkit.predict(model, table[["a", "b"]])
     np.testing.assert_allclose(found.filter(like="p_"), [alone(model, np.concatenate(SEQUENCES))], atol=1e-6)
-    assert "All rows are taken as one sequence" in caplog.text
+    Path("two.csv").write_text("a,b\n1,2\n0,1\n\n2,1\n")
+    with pytest.raises(InputError, match="an empty row above row 5"):
+        learnkit.predict(model, "two.csv")
 
 
 def test_a_text_gets_the_likelihood_that_the_monitor_found(command):

@@ -312,7 +312,8 @@ def test_a_single_score_is_not_guessed_to_be_a_logit_or_a_share(command, frame):
     dataset = TableDataset(frame, "kind", features=["size"])
     passing_on(Linear(1), dataset)
     assert command("evaluate", "model.pkl", "test.csv").status == 2
-    assert "give --from-logits" in command("predict", "model.pkl", "test.csv").err
+    refused = command("predict", "model.pkl", "test.csv")
+    assert refused.status == 2 and not refused.out and "Give --from-logits" in refused.err
     for flag, threshold in (("--from-logits", 0), ("--no-from-logits", 0.5)):
         expected = np.where(dataset.X[:, 0] > threshold, "yes", "no")
         assert read(command("predict", "model.pkl", "test.csv", flag)).prediction.tolist() == expected.tolist()

@@ -9,8 +9,10 @@ import numpy as np
 from learnkit.algorithms import SGD, TrainingAlgorithm
 from learnkit.analysis.estimators.nested_settings import change_setting, list_settings
 from learnkit.analysis.predicting.predictor import Predictor, as_probabilities, for_each_class
+from learnkit.analysis.predicting.scales import check_arrays
 from learnkit.arguments import BelowOne, find_problem
 from learnkit.datasets import Dataset, DenseDesignMatrix, HeldOut, Split
+from learnkit.datasets.tables.reading import is_frame
 from learnkit.errors import InputError, suggest
 from learnkit.extensions import MonitorBasedSaveBest, TrainExtension
 from learnkit.extras import import_extra
@@ -46,12 +48,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         extensions: Sequence[TrainExtension] | None = None,
         validation_fraction: float = 0.0,
         random_state: int | np.random.RandomState | None = None,
+        any_scale: bool = False,
     ) -> None:
         self.model = model
         self.algorithm = algorithm
         self.extensions = extensions
         self.validation_fraction = validation_fraction
         self.random_state = random_state
+        self.any_scale = any_scale
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The arguments, and if ``deep`` the settings inside them, such as ``model__layers__0__dim``."""
@@ -90,6 +94,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         require_model(model, self)
         if problem := find_problem(BelowOne, self.validation_fraction):
             raise InputError(f"validation_fraction {problem}")
+        dataset.column_names = list(getattr(self, "feature_names_in_", ())) or None
         seed = None if self.random_state is None else int(check_random_state(self.random_state).randint(2**31))
         if self.validation_fraction:
             dataset = Split(dataset, valid=self.validation_fraction, seed=seed or 0)
@@ -117,7 +122,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _run(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return Predictor(self.model_).run_flat(validate_data(self, X, dtype=_FLOATS, reset=False))
+        predictor = Predictor(self.model_)
+        if predictor.names and is_frame(X) and set(predictor.names) <= set(X.columns):
+            X = X[predictor.names]
+        X = validate_data(self, X, dtype=_FLOATS, reset=False)
+        if not self.any_scale:
+            check_arrays(predictor, X, "X")
+        return predictor.run_flat(X)
 
 
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
@@ -135,6 +146,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         validation_fraction: Hold out this share of the rows, as the monitoring dataset ``valid``.
         random_state: Seeds the weights that are yet to be drawn, the batches, the noise and that share. With
             ``None`` the model's and the algorithm's own seeds hold, so a fit still repeats exactly.
+        any_scale: Predict for rows that are plainly on another scale than those of ``fit``, which are else refused.
 
     Attributes:
         model_: The trained model, with its ``monitor``. Its outputs are in the order of ``classes_``.

@@ -14,7 +14,7 @@ from learnkit.analysis.exporting.interfaces import Interface, TableInterface, ch
 from learnkit.analysis.predicting.predictor import Predictor, list_steps
 from learnkit.analysis.runs import load_if_path
 from learnkit.datasets.recipes import UnrecordedPreprocessor
-from learnkit.datasets.tables.columns import CategoryColumn, DateColumn
+from learnkit.datasets.tables.columns import CategoryColumn, DateColumn, NumberColumn
 from learnkit.engine import NoiseStream
 from learnkit.errors import InputError, RunError, suggest
 from learnkit.extras import import_extra
@@ -196,8 +196,11 @@ def _describe(interface: Interface, preprocessing: bool) -> dict[str, Any]:
             "columns": recipe.feature_names,
             "categories": {each.name: each.categories for each in recipe.features if isinstance(each, CategoryColumn)},
             "dates": [each.name for each in recipe.features if isinstance(each, DateColumn)],
+            "units": {each.name: each.unit for each in recipe.features if isinstance(each, NumberColumn) and each.unit},
             "target": recipe.target and recipe.target.name,
         }
+    elif preprocessing:
+        facts["columns"] = predictor.names
     if (vocabulary := predictor.vocabulary) is not None:
         facts |= {"vocabulary": list(vocabulary.characters), "unknown": vocabulary.unknown}
     if isinstance(output := one_step(predictor.model.get_output_space()), VectorSpace):

@@ -1,5 +1,6 @@
 """Read raw examples for a trained model, a piece at a time, from whatever holds them."""
 
+import contextlib
 import dataclasses
 import logging
 import math
@@ -12,12 +13,14 @@ import numpy as np
 
 from learnkit.analysis.predicting.array_files import is_array_file, open_array, open_mask
 from learnkit.analysis.predicting.predictor import Predictor, unpad
+from learnkit.analysis.predicting.scales import check_arrays, check_table
 from learnkit.analysis.predicting.sequences import Example, gather, read_arrays, read_rows, read_text
 from learnkit.datasets import DenseDesignMatrix
-from learnkit.datasets.tables.columns import Surprises
+from learnkit.datasets.origins import require_same_order
+from learnkit.datasets.tables.columns import NumberColumn, Surprises
 from learnkit.datasets.tables.conventions import ReadOptions
 from learnkit.datasets.tables.reading import PIECE_CELLS, is_frame, stream_table
-from learnkit.datasets.tables.recipe import report_surprises, require_targets
+from learnkit.datasets.tables.recipe import TableRecipe, report_surprises, require_targets
 from learnkit.datasets.tables.table import Table
 from learnkit.errors import InputError, suggest
 from learnkit.loading import load
@@ -47,6 +50,7 @@ class Examples:
         key: The array of an HDF5 or ``.npz`` file that holds the inputs.
         split: The named split of an HDF5 file in Fuel's layout.
         options: How to read a table.
+        any_scale: Whether to take examples that are plainly on another scale than those of training.
     """
 
     source: Any
@@ -55,6 +59,7 @@ class Examples:
     key: str | None = None
     split: str | None = None
     options: ReadOptions = dataclasses.field(default_factory=ReadOptions)
+    any_scale: bool = False
 
     @property
     def name(self) -> str:
@@ -65,6 +70,15 @@ class Examples:
         if _is_path(self.source) and ".pkl" in Path(self.source).suffixes[-2:]:
             yield from self._open_dataset(predictor).read(predictor, with_targets)
             return
+        if (named := as_frame_if_named(self.source, predictor)) is not self.source:
+            yield from dataclasses.replace(self, source=named).read(predictor, with_targets)
+            return
+        for piece in self._read_pieces(predictor, with_targets):
+            if not self.any_scale:
+                check_arrays(predictor, piece.inputs, self.name)
+            yield piece
+
+    def _read_pieces(self, predictor: Predictor, with_targets: bool) -> Iterator[Piece]:
         is_table = is_frame(self.source) or (_is_path(self.source) and not is_array_file(Path(self.source)))
         self._refuse_idle_options(is_table)
         if predictor.takes_sequences:
@@ -88,6 +102,7 @@ class Examples:
             raise InputError(f"{self.name} holds a {type(dataset).__name__}, not a DenseDesignMatrix of examples.")
         if dataset.get_recipe() is not None and predictor.preprocessor is not None:
             raise InputError(f"{self.name} is preprocessed, and the model would do that again. Give the raw examples.")
+        require_same_order(predictor.names, dataset)
         return dataclasses.replace(self, source=dataset.X, targets=dataset.y if self.targets is None else self.targets)
 
     def _read_sequences(self, predictor: Predictor, with_targets: bool, is_table: bool) -> Iterator[Example]:
@@ -133,14 +148,26 @@ class Examples:
             target = recipe.target.name
         self._require_target_column(target, with_targets)
         id_column = self.id_column or (recipe.id_column if recipe and not with_targets else None)
-        wanted = [*(recipe.feature_names if recipe else ()), *filter(None, [id_column, target])]
-        for table in stream_table(self.source, wanted, self.options):
-            inputs = recipe.encode_features(table, surprises) if recipe else _read_numbers(table, wanted)
+        others = list(filter(None, [id_column, target]))
+        for table in stream_table(self.source, [*(predictor.names or ()), *others], self.options):
+            if recipe is None:
+                inputs = _read_numbers(table, others, predictor.names)
+            else:
+                inputs = self._encode(recipe, table, surprises)
             if id_column and not self.id_column and table.find(id_column) is None:
                 log.warning("%s has no column %r, so the predictions have no ids.", self.name, id_column)
                 id_column = None
             ids = {id_column: table.read_texts(*table.require([id_column]))} if id_column else {}
-            yield Piece(inputs, ids, _read_targets(predictor, table, target) if with_targets else None)
+            targets = _read_targets(predictor, table, target) if with_targets else None
+            if with_targets and recipe and isinstance(recipe.target, NumberColumn) and not self.any_scale:
+                check_table(table, [recipe.target], [target])
+            yield Piece(inputs, ids, targets)
+
+    def _encode(self, recipe: TableRecipe, table: Table, surprises: Surprises) -> np.ndarray:
+        inputs = recipe.encode_features(table, surprises)
+        if not self.any_scale:
+            check_table(table, recipe.features, recipe.feature_names)
+        return inputs
 
     def _read_arrays(self, predictor: Predictor, with_targets: bool, surprises: Surprises) -> Iterator[Piece]:
         recipe = predictor.recipe
@@ -154,7 +181,7 @@ class Examples:
         for start in range(0, len(inputs) or 1, size):
             X, y = inputs[start : start + size], None if targets is None else targets[start : start + size]
             if recipe is not None:
-                X = recipe.encode_features(self._as_table(X, recipe.feature_names, start), surprises)
+                X = self._encode(recipe, self._as_table(X, recipe.feature_names, start), surprises)
                 if y is not None and recipe.target is not None:
                     y = recipe.encode_targets(self._as_table(y.reshape(len(y), -1), [recipe.target.name], start))
             for values, what in ((X, "an input"), (y, "a target")):
@@ -192,12 +219,15 @@ class Examples:
         return table
 
 
-def as_frame_if_named(X: Any) -> Any:
+def as_frame_if_named(X: Any, predictor: Predictor | None = None) -> Any:
     """A DataFrame of a Series, a dict or records, whose columns must not be taken by position. Else ``X``."""
+    if predictor is not None and not predictor.names:
+        return X
     import pandas as pd
 
     if isinstance(X, pd.Series):
-        return X.to_frame().T.infer_objects()
+        is_named = predictor is None or predictor.recipe or X.index.inferred_type == "string"
+        return X.to_frame().T.infer_objects() if is_named else X
     if isinstance(X, dict):
         return pd.DataFrame(X if any(map(np.ndim, X.values())) else [X])
     are_records = X.dtype.names if isinstance(X, np.ndarray) else isinstance(X, list) and X and isinstance(X[0], dict)
@@ -207,6 +237,7 @@ def as_frame_if_named(X: Any) -> Any:
 def describe_examples(source: Any, target: Any = None, /, **options: Any) -> Examples:
     """:class:`Examples` from flat keyword arguments."""
     own = {name: options.pop(name, None) for name in ("id_column", "key", "split")}
+    own["any_scale"] = bool(options.pop("any_scale", False))
     known = [field.name for field in dataclasses.fields(ReadOptions)]
     if unknown := [name for name in options if name not in known]:
         raise InputError(f"There is no option {unknown[0]!r}. {suggest(unknown[0], [*own, *known])}")
@@ -225,14 +256,20 @@ def _as_rows(values: Any, what: str) -> np.ndarray:
         raise InputError(f"The {what} are not all of one size.") from None
 
 
-def _read_numbers(table: Table, besides: list[str]) -> np.ndarray:
-    """For a model that knows no names, the columns in the order in which they stand."""
+def _read_numbers(table: Table, besides: list[str], names: list[str] | None = None) -> np.ndarray:
+    """The columns of these ``names``. Where the model or the table has none, the others in the order they stand in."""
     others, columns = table.require(besides), []
-    for name in (name for name in table.columns if name not in others):
+    is_by_name = names and (table.has_names or all(map(table.find, names)))
+    names = table.require(names) if names and is_by_name else [name for name in table.columns if name not in others]
+    for name in names:
         columns.append(values := table.read_numbers(name))
         if (gaps := np.flatnonzero(np.isnan(values))).size:
             raise table.error_at(gaps[0], name, "is a gap, which this model has no way to fill.")
-    return np.column_stack(columns) if columns else np.empty((len(table), 0))
+    rows = np.column_stack(columns) if columns else np.empty((len(table), 0))
+    if (np.abs(rows) >= 2**53).any():  # Doubles no longer hold every integer.
+        with contextlib.suppress(ValueError, OverflowError):
+            return np.array([list(map(int, table.read_texts(name))) for name in names], np.int64).T
+    return rows
 
 
 def _read_targets(predictor: Predictor, table: Table, name: Any) -> np.ndarray | None:

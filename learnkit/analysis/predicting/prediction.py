@@ -2,7 +2,6 @@
 
 import contextlib
 import gzip
-import logging
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 
 from learnkit.analysis.predicting.examples import Examples, as_frame_if_named, describe_examples
 from learnkit.analysis.predicting.predictor import Predictor, as_probabilities
+from learnkit.analysis.predicting.scales import check_arrays
 from learnkit.analysis.predicting.sequences import label_steps
 from learnkit.analysis.runs import load_if_path
 from learnkit.datasets.tables.reading import is_frame
@@ -23,8 +23,6 @@ from learnkit.storage.cells import as_cell
 if TYPE_CHECKING:
     import pandas as pd
 
-log = logging.getLogger(__name__)
-
 _SEPARATORS = {".csv": ",", ".txt": ",", "": ",", ".tsv": "\t"}
 
 
@@ -34,6 +32,7 @@ def predict(
     batch_size: int = 1000,
     *,
     from_logits: bool | None = None,
+    any_scale: bool = False,
     **options: Any,
 ) -> Any:
     """What ``model``, or the model in that file or run folder, makes of the raw examples in ``X``.
@@ -44,6 +43,9 @@ def predict(
     Preprocessing that was fitted in training is repeated. ``from_logits`` turns logits into probabilities.
     The model gets ``batch_size`` examples at a time.
 
+    Named columns go by name, if they had names in training. Input that is plainly on another scale than it was then,
+    such as pixels of 0 to 255 for 0 to 1, is refused. With ``any_scale`` it is taken as it is.
+
     A model of sequences takes a list of them (of texts, if it has a vocabulary), an array (examples, time, ...) or
     a padded tuple ``(data, mask)``. If it has an output for each step, the result has the same form as ``X``;
     or is a list, if the outputs for an array differ in length.
@@ -51,12 +53,14 @@ def predict(
     The ``options`` are ``id_column``, ``key``, ``split``, and those of ``TableDataset`` that say how to read a file.
     """
     predictor = Predictor(load_if_path(model), batch_size, from_logits)
-    X = as_frame_if_named(X) if predictor.recipe else X
+    X = as_frame_if_named(X, predictor)
     if predictor.recipe is None and not is_frame(X) and not isinstance(X, str | os.PathLike):
         if given := [name for name, value in options.items() if value is not None]:
             raise InputError(f"X is an array, so it has no {' or '.join(given)}.")
+        if not any_scale:
+            check_arrays(predictor, X, "X")
         return _find_probabilities(predictor, X) if from_logits else predictor.run(X)
-    return _predict_frame(predictor, describe_examples(X, **options))
+    return _predict_frame(predictor, describe_examples(X, any_scale=any_scale, **options))
 
 
 def write_predictions(
@@ -114,12 +118,21 @@ def _stream(predictor: Predictor, examples: Examples) -> Iterator["pd.DataFrame"
             ids = label_steps(predictor, ids["sequence"], piece.inputs, answers)
         if (wrong := np.flatnonzero(~np.isfinite(outputs).all(1))).size:
             raise RunError(f"The model's output for example {done + wrong[0] + 1} is not finite. Is an input huge?")
-        if is_in_doubt and not done and outputs.shape[1] == 1 and predictor.find_classes(outputs):
-            log.warning("A score above 0.5 is taken for the second class. If it is a logit, give --from-logits.")
+        if is_in_doubt and outputs.shape[1] == 1 and predictor.find_classes(outputs):
+            _require_clear_classes(outputs[:, 0], done)
         frame, done = predictor.tabulate(outputs), done + len(outputs)
         for name, column in reversed(ids.items()):
             frame.insert(0, f"id_{name}" if name in frame else name, column)
         yield frame
+
+
+def _require_clear_classes(scores: np.ndarray, done: int) -> None:
+    """A logit means the second class from 0 up, and a score that was fitted to 0 and 1 does from 0.5 up."""
+    if (rows := np.flatnonzero((scores > 0) & (scores <= 0.5))).size:
+        raise InputError(
+            f"The class of example {done + rows[0] + 1} depends on what its score, {scores[rows[0]]:.2g}, means. "
+            "Give --from-logits if the scores are logits, or --no-from-logits if they were fitted to 0 and 1."
+        )
 
 
 @contextlib.contextmanager

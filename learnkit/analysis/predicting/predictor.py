@@ -44,6 +44,8 @@ class Predictor:
             raise InputError(f"The batch size must be at least 1, but it is {batch_size}.")
         self.model, self.batch_size, self.space = model, batch_size, model.get_input_space()
         self.recipe = model.recipe if isinstance(model.recipe, TableRecipe) else None
+        self.names = self.recipe.feature_names if self.recipe else model.input_names
+        """Those of the raw columns, if they had any in training."""
         self.vocabulary = model.recipe if isinstance(model.recipe, Vocabulary) else None
         fitted = None if self.vocabulary else model.recipe
         self.preprocessor: Any = self.recipe.preprocessor if self.recipe else fitted
@@ -199,7 +201,7 @@ class Predictor:
             return self.model.fprop(batch)
 
     def _prepare(self, X: Any) -> Batch:
-        rows = self._flatten(np.asarray(read_numbers(X, "X", None, "X")).reshape(np.shape(X)))
+        rows = self.flatten(np.asarray(read_numbers(X, "X", None, "X")).reshape(np.shape(X)))
         check_values(rows, None, "X", None, "X")
         if self.preprocessor is not None and len(rows):
             rows = self.preprocessor.transform(rows)
@@ -217,7 +219,7 @@ class Predictor:
             return as_tensor(labels)
         return self.arrange_rows(as_tensor(rows), self._dtype)
 
-    def _flatten(self, X: np.ndarray) -> np.ndarray:
+    def flatten(self, X: np.ndarray) -> np.ndarray:
         """``X`` as rows, laid out as in training."""
         if X.ndim < 2:  # One example, unless an example is one number.
             return X.reshape(-1, 1) if self.space.get_total_dimension() == 1 else X.reshape(1, -1)

@@ -67,6 +67,7 @@ def read_rows(
     """Each row of the table is a step, and those with one id are a sequence. With no ids, all of them are."""
     width = predictor.space.get_total_dimension()
     found: dict[Any, tuple[list[np.ndarray], list[float]]] = {}
+    last: list[int] = []
     for table, rows in pieces:
         if rows.shape[1] != width:
             raise InputError(
@@ -78,6 +79,12 @@ def read_rows(
             names = table.read_texts(column := table.require([id_column])[0])
             if (gaps := np.flatnonzero(names == "")).size:
                 raise table.error_at(gaps[0], column, "does not say which sequence the row is in. Fill it in.")
+        elif (breaks := np.flatnonzero(np.diff(table.frame.index, prepend=last or table.frame.index[:1]) > 1)).size:
+            raise InputError(
+                f"{table.name} has an empty row above row {table.frame.index[breaks[0]]}. If it divides sequences, "
+                "add a column that tells them apart, and name it with --id-column. If not, delete it."
+            )
+        last = list(table.frame.index[-1:])
         if target is not None:
             values = table.read_numbers(column := table.require([target])[0])
             require_targets(table, column, np.isnan(values) & predictor.gives_steps)
@@ -86,7 +93,7 @@ def read_rows(
             steps.append(row)
             targets.append(value)
     if id_column is None and found:
-        log.warning("All rows are taken as one sequence. If there are several, give --id-column.")
+        log.info("All rows are one sequence, as no column tells any apart.")
     for name, (steps, targets) in found.items():
         if not predictor.gives_steps and len(targets := sorted({each for each in targets if not np.isnan(each)})) != 1:
             raise InputError(f"Sequence {name} needs one target, in one or all of its rows, but has {targets[:5]}.")
