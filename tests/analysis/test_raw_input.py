@@ -31,6 +31,7 @@ from learnkit.errors import InputError
 from learnkit.layers import LSTM, Softmax
 from learnkit.models import MLP
 from learnkit.termination import EpochCounter
+from tests.helpers import run_in_pieces
 
 WINE, KINDS = load_wine(return_X_y=True, as_frame=True)
 X, Y = WINE.to_numpy(), KINDS.to_numpy()
@@ -254,3 +255,12 @@ def test_a_header_that_numpy_wrote_names_the_columns():
     model = train(CSVDataset())
     Path("new.csv").write_text("# b,a\n2,13\n")
     np.testing.assert_allclose(learnkit.predict(model, "new.csv").filter(like="p_"), learnkit.predict(model, [[13, 2]]))
+
+
+def test_the_range_of_a_stream_survives_resuming():
+    def make_run():
+        algorithm = SGD(1e-6, batch_size=16, train_iteration_mode="sequential", termination_criterion=EpochCounter(2))
+        return learnkit.Train(TorchDataset(Stream()), MLP([Softmax(irange=0.001)]), algorithm)
+
+    whole, resumed = run_in_pieces(make_run, [], "whole"), run_in_pieces(make_run, [2, 15])
+    np.testing.assert_array_equal(resumed.model.input_ranges["features"], whole.model.input_ranges["features"])

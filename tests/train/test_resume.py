@@ -289,7 +289,7 @@ def test_resuming_does_not_read_the_batches_before_it():
 
     reads = []
     run_in_pieces(lambda: small_run(1, dataset=Counted(X=blobs(400).X, y=blobs(400).y)), [30])
-    assert len(reads) == 40 + 2  # And a sample at each start.
+    assert len(reads) == 40 + 2 * (1 + 4)  # And at each start a batch to try, and four for the range.
 
 
 class Hoarder(extensions.TrainExtension):
