@@ -14,6 +14,7 @@ from learnkit.datasets.tables.reading import read_start
 from learnkit.datasets.tables.table import listing
 from learnkit.errors import InputError, suggest
 from learnkit.spaces.sequence import MASK_SUFFIX
+from learnkit.storage.unpacking import require_modest
 
 _NPY, _HDF5 = b"\x93NUMPY", b"\x89HDF"
 _USUAL_NAMES = {"--key": ("features", "X", "x", "topo_view"), "--target": ("targets", "y", "Y", "labels")}
@@ -32,6 +33,7 @@ def open_array(path: Path, key: str | None, split: str | None, are_targets: bool
         raise InputError(f"{path} has no named {'splits' if split else 'arrays'}.")
     try:
         if start.startswith(b"PK"):
+            require_modest(path)
             with np.load(path) as arrays:
                 return np.asarray(arrays[_choose(path, list(arrays), key, option)])
         mapped = np.lib.format.open_memmap(path, mode="r")

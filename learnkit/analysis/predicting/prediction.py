@@ -1,8 +1,12 @@
 """A model's answers for raw rows."""
 
 import contextlib
+import csv
+import functools
 import gzip
 import os
+import re
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -19,10 +23,12 @@ from learnkit.errors import InputError, RunError
 from learnkit.models import Model
 from learnkit.storage.atomic import prepare_to_write, write_atomically
 from learnkit.storage.cells import as_cell
+from learnkit.storage.ownership import refuse_to_replace
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_PREDICTED = re.compile(r"prediction(_\d+)?|(p|score)_.*", re.DOTALL)
 _SEPARATORS = {".csv": ",", ".txt": ",", "": ",", ".tsv": "\t"}
 
 
@@ -80,6 +86,8 @@ def write_predictions(
             for name in frame.select_dtypes(exclude=["number", "bool"]):
                 frame[name] = frame[name].map(as_cell)
             header = list(map(as_cell, frame.columns)) if number == 0 else False
+            if header and isinstance(output, Path):
+                refuse_to_replace(output, "a table of predictions", functools.partial(_holds_predictions, header))
             write(frame.to_csv(sep=_SEPARATORS[suffix], header=header, index=False, lineterminator="\n"))
             rows += len(frame)
     return rows
@@ -133,6 +141,16 @@ def _require_clear_classes(scores: np.ndarray, done: int) -> None:
             f"The class of example {done + rows[0] + 1} depends on what its score, {scores[rows[0]]:.2g}, means. "
             "Give --from-logits if the scores are logits, or --no-from-logits if they were fitted to 0 and 1."
         )
+
+
+def _holds_predictions(columns: list[str], start: bytes) -> bool:
+    """Whether a file has predictions, and no other column that these will not have."""
+    with contextlib.suppress(zlib.error):
+        start = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, len(start) * 100)
+    line = start.decode("utf-8-sig", "replace").splitlines()[:1]
+    names = next(csv.reader(line, delimiter="\t" if "\t" in "".join(line) else ","), [])
+    others = [name for name in names if not _PREDICTED.fullmatch(name)]
+    return bool({"prediction", "prediction_0"} & set(names)) and set(others) <= set(columns)
 
 
 @contextlib.contextmanager
