@@ -6,8 +6,10 @@ from typing import Any
 from learnkit.algorithms.objective import blaming_model
 from learnkit.datasets import Dataset
 from learnkit.datasets.base import count_examples
+from learnkit.datasets.following import follow_model, follow_training_set
 from learnkit.datasets.iteration import has_uniform_batch_size
 from learnkit.datasets.origins import require_same_order
+from learnkit.datasets.steps import make_storable
 from learnkit.errors import InputError
 from learnkit.models import Model
 
@@ -35,20 +37,22 @@ def name_datasets(datasets: Any, algorithm: object) -> dict[str, Dataset] | None
 
 
 def bind_to_data(model: Model, dataset: Dataset, monitored: Iterable[Dataset]) -> None:
-    """Size the model to the training set. It and the ``monitored`` sets take over what was fitted on that."""
+    """Size the model to the training set, and give it and the ``monitored`` sets one recipe: the model's, if any."""
     if not hasattr(dataset, "iterator"):
         raise InputError(
             f"The dataset is a {type(dataset).__name__}, not a Dataset. Wrap arrays in "
             "learnkit.datasets.DenseDesignMatrix, and PyTorch's datasets in learnkit.datasets.TorchDataset."
         )
+    if isinstance(dataset, Dataset):
+        follow_model(dataset, model.recipe)
     with blaming_model(model):
         model.bind(dataset)
     if isinstance(dataset, Dataset):
         model.note_origin(dataset)
+        model.recipe = make_storable(model.recipe)
     for each in monitored:
         require_same_order(model.input_names, each)
-        if hasattr(each, "follow"):
-            each.follow(dataset)
+        follow_training_set(each, dataset)
 
 
 def agree_on_batch_size(algorithm: Any, dataset: Dataset | None) -> None:

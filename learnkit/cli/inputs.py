@@ -14,6 +14,7 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
     add("--from-logits", action=argparse.BooleanOptionalAction, help="whether the model's scores are logits")
     add("--any-scale", action="store_true", help="take input that is plainly on another scale than in training")
     add("--batch-size", type=at_least(1, int), default=1000, metavar="N", help="(default: 1000)")
+    add("--no-preprocessing", action="store_true", help="the input is already as the model itself takes it")
     add_table_options(parser)
     add = parser.add_argument_group("reading an HDF5 or .npz file").add_argument
     add("--key", metavar="NAME", help="the array of inputs (default: features, X, topo_view, or the only one)")
@@ -32,7 +33,8 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
 
 
 def collect_input_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    shared = {"batch_size": arguments.batch_size, "from_logits": arguments.from_logits}
+    shared = {"preprocessing": not arguments.no_preprocessing}
+    shared |= {"batch_size": arguments.batch_size, "from_logits": arguments.from_logits}
     return shared | collect(arguments, "any_scale", "key", "split") | collect_table_options(arguments)
 
 

@@ -17,6 +17,7 @@ from learnkit.datasets.recipes import AppliesToDataset
 from learnkit.errors import InputError
 from learnkit.spaces.simple import CHANNELS_LAST
 from learnkit.storage.atomic import write_atomically
+from learnkit.storage.ownership import set_aside
 
 log = logging.getLogger(__name__)
 
@@ -77,13 +78,14 @@ class SVHN(SVHN_On_Memory):
         super().__init__(which_set, *args, **kwargs)
 
     def apply_preprocessor(self, preprocessor: AppliesToDataset, can_fit: bool = False) -> None:
-        """If a ``path`` was given, this replaces the file, as Pylearn2's script to prepare the data relies on."""
+        """If a ``path`` was given, the result takes the file's name, as Pylearn2's script to prepare the data needs."""
         super().apply_preprocessor(preprocessor, can_fit)
         if self.path is not None and self._file is not None:
             if len(self) != len(self._open(self._file)[1]):
                 raise InputError(f"{self._file} cannot be replaced by a part of its images. Leave out start and stop.")
-            log.warning("Replacing %s by the preprocessed images.", self._file)
-            _write(self._file, self.X, self.y)
+            _write(prepared := self._file.with_suffix(".prepared"), self.X, self.y)
+            set_aside(self._file, "the preprocessed images take its place")
+            prepared.rename(self._file)
             self.X = self._open(self._file)[0]
 
     def _read(self, which_set: str) -> tuple[Array, np.ndarray]:

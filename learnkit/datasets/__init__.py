@@ -31,7 +31,7 @@ from learnkit.datasets.tables.dataset import TableDataset
 from learnkit.datasets.tables.recipe import TableRecipe
 from learnkit.datasets.text import TextDataset, Vocabulary, python_reference
 from learnkit.datasets.torch_dataset import TorchDataset
-from learnkit.datasets.transformer import BernoulliSampler, Binarizer, TransformerDataset
+from learnkit.datasets.transformer import BernoulliSampler, Binarizer, StoredTransformer, TransformerDataset
 from learnkit.datasets.vector_spaces import VectorSpacesDataset
 
 __all__ = [
@@ -71,6 +71,7 @@ __all__ = [
     "ShuffleAndSplit",
     "Split",
     "Standardize",
+    "StoredTransformer",
     "TableDataset",
     "TableRecipe",
     "TextDataset",

@@ -10,7 +10,8 @@ from learnkit.datasets.base import Dataset
 from learnkit.datasets.conversion import Converter
 from learnkit.datasets.dense import DefaultViewConverter
 from learnkit.datasets.derived import DerivedDataset, store_images
-from learnkit.datasets.recipes import Preprocessor, chain_recipes
+from learnkit.datasets.recipes import Preprocessor
+from learnkit.datasets.steps import add_step, drop_step
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.spaces import Conv2DSpace, Space, VectorSpace
@@ -77,7 +78,11 @@ class AugmentedDataset(DerivedDataset):
             return super().get_recipe()
         window = CentralWindow(self.crop, self.pad)
         window.image_shape = (*images.shape, images.num_channels)
-        return chain_recipes(super().get_recipe(), window)
+        return add_step(super().get_recipe(), window)
+
+    def take_recipe(self, recipe: Any, extend: bool = False) -> None:
+        is_cut = find_images(self.raw, self, "raw").shape != self.crop
+        super().take_recipe(drop_step(recipe, CentralWindow) if is_cut else recipe, extend)
 
     def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
         batches = dict(zip(sources, self.raw.get(sources, indices), strict=True))
@@ -117,6 +122,9 @@ class CentralWindow(Preprocessor):
         self.image_shape = (*images.shape, images.num_channels)
         super().apply(dataset, can_fit)
         dataset.view_converter = DefaultViewConverter((*self.window_shape, images.num_channels), images.axes)
+
+    def _describe(self) -> str:
+        return f"{list(self.window_shape)} of {list(self.image_shape or ())}"  # Padding does not move the centre.
 
 
 def cut_windows(

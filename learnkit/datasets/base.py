@@ -97,6 +97,32 @@ class Dataset:
         """How raw rows become this dataset's examples, with all that was fitted and none of the data, if known."""
         return None
 
+    def get_inner(self) -> "Dataset | None":
+        """The dataset that this one wraps, if any.
+
+        :meta private:
+        """
+        return None
+
+    def take_recipe(self, recipe: Any, extend: bool = False) -> None:
+        """Use ``recipe`` in place of its own, if that differs only in what was fitted, and else do nothing.
+
+        With ``extend``, the recipe may have further steps too.
+
+        :meta private:
+        """
+
+    def identify_rows(
+        self, recipe: Any = None, rows: np.ndarray | None = None, in_any_order: bool = False
+    ) -> np.ndarray | None:
+        """A hash of the raw values of each example, or of those at ``rows``, if that can be had.
+
+        A table reads the columns that ``recipe`` names. With ``in_any_order``, the order of columns does not count.
+
+        :meta private:
+        """
+        return None
+
     def has_targets(self) -> bool:
         """Whether it has a source ``targets``."""
         return "targets" in self.get_sources()

@@ -65,8 +65,19 @@ class CombinedDataset(Dataset):
         combined._origins = {name: (views[dataset], source) for name, (dataset, source) in self._origins.items()}
         return combined
 
+    def get_inner(self) -> Dataset:
+        return next(iter(self.datasets.values()))
+
     def get_recipe(self) -> Any:
-        return next(iter(self.datasets.values())).get_recipe()
+        return self.get_inner().get_recipe()
+
+    def take_recipe(self, recipe: Any, extend: bool = False) -> None:
+        self.get_inner().take_recipe(recipe, extend)
+
+    def follow(self, training_set: Dataset) -> None:
+        """As a monitoring set, let the first dataset take over what was fitted on the training set."""
+        if hasattr(first := self.get_inner(), "follow"):
+            first.follow(training_set)
 
     def get_image_space(self, source: str) -> Conv2DSpace | None:
         dataset, name = self._find(source)

@@ -10,7 +10,8 @@ from learnkit.datasets.base import DEFAULT_SEED, Dataset, keeps_methods
 from learnkit.datasets.conversion import Converter, infer_labels
 from learnkit.datasets.derived import join_sources
 from learnkit.datasets.file_arrays import Array, FileArray, map_rows, select_rows
-from learnkit.datasets.recipes import AppliesToDataset, Preprocessor, run_preprocessor
+from learnkit.datasets.matrix import Matrix
+from learnkit.datasets.recipes import AppliesToDataset, run_preprocessor
 from learnkit.datasets.resident import Storage
 from learnkit.datasets.tables.reading import find_column_names
 from learnkit.datasets.values import check_axes, check_values, read_numbers
@@ -53,7 +54,7 @@ class DefaultViewConverter:
         return images.reshape(len(images), int(np.prod(self.shape)))
 
 
-class DenseDesignMatrix(Dataset):
+class DenseDesignMatrix(Matrix):
     """Examples in memory: the rows of ``X`` are the ``features``, and those of ``y`` the ``targets``.
 
     Args:
@@ -77,8 +78,6 @@ class DenseDesignMatrix(Dataset):
     view_converter: DefaultViewConverter | None = None
     X_labels: int | None = None
     y_labels: int | None = None
-    recipe: Preprocessor | None = None
-    """What the preprocessors have done to the features."""
     _training_view: Dataset | None = None
 
     @checked
@@ -147,9 +146,6 @@ class DenseDesignMatrix(Dataset):
         """
         self._training_view = view
 
-    def get_recipe(self) -> Any:
-        return self.recipe
-
     def get_image_space(self, source: str) -> Conv2DSpace | None:
         if source != "features" or self.view_converter is None:
             return None
@@ -170,10 +166,6 @@ class DenseDesignMatrix(Dataset):
     def apply_preprocessor(self, preprocessor: AppliesToDataset, can_fit: bool = False) -> None:
         """Apply ``preprocessor``, and note it for the models that are trained on this dataset."""
         run_preprocessor(preprocessor, self, can_fit)
-
-    def keep_examples(self, rows: np.ndarray) -> None:
-        """Drop all but the examples at ``rows``, which come in that order."""
-        self.X, self.y = select_rows(self.X, rows), None if self.y is None else select_rows(self.y, rows)
 
     def get_design_matrix(self) -> Any:
         """The examples as rows."""
@@ -209,6 +201,12 @@ class DenseDesignMatrix(Dataset):
             raise InputError(message, self, "topo_view")
         self.view_converter = DefaultViewConverter([images.shape[axes.index(axis)] for axis in (0, 1, "c")], axes)
         self.set_design_matrix(map_rows(images, self.view_converter.topo_view_to_design_mat))
+
+    def _list_arrays(self) -> Sequence[Any]:
+        return self.X, self.y
+
+    def _select(self, rows: np.ndarray) -> None:
+        self.X, self.y = select_rows(self.X, rows), None if self.y is None else select_rows(self.y, rows)
 
     def _find_arrays(self, sources: Sequence[str]) -> list[Any]:
         data = self.get_data()

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
+from learnkit.classes import is_ours
 from learnkit.datasets.base import DEFAULT_SEED, Dataset, keeps_methods
 from learnkit.datasets.conversion import Converter
 from learnkit.datasets.resident import Storage
@@ -55,8 +56,22 @@ class DerivedDataset(Dataset):
     def get_converter(self, source: str, space: Space) -> Converter:
         return self.raw.get_converter(source, space)
 
+    def get_inner(self) -> Dataset | None:
+        return self.raw
+
     def get_recipe(self) -> Any:
         return self.raw.get_recipe() if isinstance(self.raw, Dataset) else None
+
+    def take_recipe(self, recipe: Any, extend: bool = False) -> None:
+        if isinstance(self.raw, Dataset):
+            self.raw.take_recipe(recipe, extend)
+
+    def identify_rows(
+        self, recipe: Any = None, rows: np.ndarray | None = None, in_any_order: bool = False
+    ) -> np.ndarray | None:
+        if not (isinstance(self.raw, Dataset) and is_ours(type(self))):
+            return None
+        return self.raw.identify_rows(recipe, rows, in_any_order)
 
     def for_training(self) -> Self:
         view = copy.copy(self)
@@ -66,7 +81,18 @@ class DerivedDataset(Dataset):
     def follow(self, training_set: Dataset) -> None:
         """Let ``raw`` take over what was fitted on the training set, if it does such a thing."""
         if hasattr(self.raw, "follow"):
-            self.raw.follow(training_set.raw if isinstance(training_set, DerivedDataset) else training_set)
+            self.raw.follow(training_set)
+
+
+def list_layers(dataset: Any) -> list[Any]:
+    """``dataset``, the one that it takes its recipe from, and so on."""
+    inner = dataset.get_inner() if isinstance(dataset, Dataset) else None
+    return [dataset] if inner is None else [dataset, *list_layers(inner)]
+
+
+def find_core(dataset: Any) -> Any:
+    """The dataset that holds the examples, inside any that wrap it."""
+    return list_layers(dataset)[-1]
 
 
 def join_sources(spaces: dict[str, Space]) -> DataSpecs:

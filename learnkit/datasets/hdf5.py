@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,30 @@ class OpenFile:
         if array.dtype.kind not in "biuf" or not array.shape:
             found = "text or examples of different sizes" if array.shape else "a single value"
             raise InputError(f"{name!r} in {self.path} holds {found}, not rows of numbers.", self._culprit, argument)
+        if lost := self._find_lost_source(array):
+            message = f"{name!r} in {self.path} is a virtual array, and its source {lost} is gone. Put that back."
+            raise InputError(message, self._culprit, argument)
         return array
+
+    def _find_lost_source(self, array: Any, depth: int = 8) -> str | None:
+        """HDF5 itself would read the fill value in its place, and say nothing."""
+        import h5py
+
+        home = Path(array.file.filename).absolute()
+        sources = array.virtual_sources() if array.is_virtual and depth else ()
+        for file_name, name in dict.fromkeys((each.file_name, each.dset_name) for each in sources):
+            if "%b" in file_name + name:  # A series, which is as long as the files that there are.
+                continue
+            try:
+                with h5py.File(_locate_source(file_name.replace("%%", "%"), home), "r") as file:
+                    source = file.get(name.replace("%%", "%"))
+                    if not isinstance(source, h5py.Dataset):
+                        return f"{name!r} in {file_name}"
+                    if lost := self._find_lost_source(source, depth - 1):
+                        return lost
+            except OSError:
+                return str(file_name)
+        return None
 
     def open(self, name: str, argument: str, load: bool, axis: int = 0, rows: np.ndarray | None = None) -> Array:
         """The array ``name``, or those ``rows`` of it, with the ``axis`` of its examples first."""
@@ -186,6 +210,17 @@ class HDF5Dataset(ArraysInFile):
             stored.append(space)
         names = tuple(alias or name for alias, name in zip(aliases or sources, sources, strict=True))
         return {"data": data, "data_specs": (CompositeSpace(stored), names)}
+
+
+def _locate_source(name: str, home: Path) -> Path:
+    """The file that a virtual array in ``home`` calls ``name``, looked for where HDF5 looks."""
+    if name == ".":
+        return home
+    path = Path(name)
+    prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(home.parent)).split(os.pathsep)
+    folders = [*(Path(each) for each in prefixes if each), home.parent, Path(), home.resolve().parent]
+    places = [Path(folder, path.name if path.is_absolute() else path) for folder in folders]
+    return next(filter(Path.exists, [path, *places] if path.is_absolute() else places), path)
 
 
 def guess_space(shape: tuple[int, ...], axes: Sequence[str | int], name: str) -> Space:

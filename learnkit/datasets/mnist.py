@@ -13,7 +13,6 @@ from learnkit.arguments import Natural, checked
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.files import choose_rows, data_folders, download, find_file
 from learnkit.datasets.preprocessing import RemoveMean, shuffle_by_swaps
-from learnkit.datasets.ranges import measure
 from learnkit.datasets.recipes import AppliesToDataset
 from learnkit.errors import InputError
 from learnkit.spaces.simple import CHANNELS_LAST
@@ -70,19 +69,14 @@ class MNIST(DenseDesignMatrix):
         rows = shuffle_by_swaps(len(images), [1, 2, 3]) if shuffle else np.arange(len(images))
         pixels = images.reshape(len(images), -1)
         X = _scale(pixels[rows[kept]], binarize)
+        view = DefaultViewConverter((*images.shape[1:], 1), axes)
+        super().__init__(X=X, y=labels[rows[kept]].astype(np.int64), y_labels=10, view_converter=view)
         if center:
-            self.raw_range = measure(X, pooled=True)
-            self.recipe = centring = RemoveMean()
-            centring.fit(_scale(pixels, binarize))
-            X = centring.transform(X)
-        super().__init__(
-            X=X,
-            y=labels[rows[kept]].astype(np.int64),
-            y_labels=10,
-            view_converter=DefaultViewConverter((*images.shape[1:], 1), axes),
-            preprocessor=preprocessor,
-            fit_preprocessor=fit_preprocessor,
-        )
+            (centring := RemoveMean()).fit(_scale(pixels, binarize))
+            self.apply_preprocessor(centring)
+        self.preprocessor = preprocessor
+        if preprocessor is not None:
+            self.apply_preprocessor(preprocessor, fit_preprocessor)
 
     def _locate(self, name: str, path: str | Path | None) -> Path:
         folders = data_folders(self.folder, path)

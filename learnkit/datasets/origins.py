@@ -6,8 +6,7 @@ import numpy as np
 
 from learnkit.classes import is_ours
 from learnkit.datasets.base import Dataset, count_examples
-from learnkit.datasets.combined import CombinedDataset
-from learnkit.datasets.derived import DerivedDataset
+from learnkit.datasets.derived import list_layers
 from learnkit.datasets.ranges import MOST_NUMBERS, MOST_ROWS, measure, spread_rows
 from learnkit.datasets.split import Subset
 from learnkit.datasets.tables.table import listing
@@ -25,7 +24,7 @@ _ROWS_AT_ONCE = 32
 
 def find_names(dataset: Any) -> list[str] | None:
     """The names of the columns of the raw ``features``, if they have any. A table's are in its recipe."""
-    raw = _list_layers(dataset)[-1]
+    raw = list_layers(dataset)[-1]
     if (names := getattr(raw, "column_names", None)) is None or not isinstance(raw, Dataset):
         return None
     # Its matrix may have been replaced by one with other columns.
@@ -43,20 +42,20 @@ def require_same_order(names: list[str] | None, dataset: Any) -> None:
 
 def is_stream(dataset: Any) -> bool:
     """Whether only its batches show what it holds, since it has no rows to look up or serves them in its own way."""
-    methods = (getattr(each, name, None) for each in _list_layers(dataset) for name in ("iterator", "get_converter"))
+    methods = (getattr(each, name, None) for each in list_layers(dataset) for name in ("iterator", "get_converter"))
     return not all(map(is_ours, methods)) or count_examples(dataset) is None
 
 
 def find_range(dataset: Dataset, source: str) -> np.ndarray | None:
     """The range of ``source`` before any preprocessing, if it holds values. The dataset is left as it was."""
-    *outer, raw = _list_layers(dataset)
+    *outer, raw = list_layers(dataset)
     if is_stream(dataset) or source not in raw.get_sources():
         return None
     if source == "features" and raw.get_recipe() is not None:
         return next((each.raw_range for each in [raw, *outer] if each.raw_range is not None), None)
     rows = spread_rows(len(dataset), MOST_ROWS if raw.is_lookup() else _MOST_LAZY_ROWS)
     for each in outer:
-        rows = each.rows[rows] if isinstance(each, Subset) else rows % len(_list_layers(each)[1])
+        rows = each.rows[rows] if isinstance(each, Subset) else rows % len(list_layers(each)[1])
     space = raw.get_space(source)
     if not len(rows) or not isinstance(one_step(space), VectorSpace | Conv2DSpace):
         return None
@@ -82,10 +81,3 @@ def as_matrix(batch: Batch, space: Space) -> np.ndarray:
     """A batch of vectors or images, with a row for each example or each step. An image's pixels come in any order."""
     values = as_array(batch[0] if isinstance(space, SequenceSpace) else batch)
     return values.reshape(-1, one_step(space).get_total_dimension())
-
-
-def _list_layers(dataset: Any) -> list[Any]:
-    """``dataset``, the one that its features come from, and so on."""
-    if isinstance(dataset, CombinedDataset):
-        return [dataset, *_list_layers(next(iter(dataset.datasets.values())))]
-    return [dataset, *(_list_layers(dataset.raw) if isinstance(dataset, DerivedDataset) else ())]

@@ -25,9 +25,27 @@ class InOrder:
         stretches = min(folds + 1, len(np.unique(self._keys[rows])))
         return self.divide(rows, np.full(stretches, 1 / stretches))
 
+    def complete(self, parts: np.ndarray, known: np.ndarray) -> np.ndarray | None:
+        """``parts``, which hold for the ``known`` rows, with a part for the others; ``None`` if they break this way.
+
+        A new row joins the last known one before it, so no training row comes after one that is held out.
+        """
+        order = np.flatnonzero(known)[np.argsort(self._keys[known], kind="stable")]
+        keys, lined_up = self._keys[order], parts[order]
+        cuts = np.flatnonzero(np.diff(lined_up))
+        if lined_up[0] != 0 or len(cuts) >= len(np.unique(lined_up)) or (keys[cuts] == keys[cuts + 1]).any():
+            return None
+        return np.asarray(lined_up[np.maximum(np.searchsorted(keys, self._keys, "right") - 1, 0)])
+
 
 class ByGroup(InOrder):
     """The keys are groups, in a random order."""
+
+    def complete(self, parts: np.ndarray, known: np.ndarray) -> np.ndarray | None:
+        """A new row joins its group, and a new group trains."""
+        homes = np.zeros(self._keys.max() + 1, np.int64)
+        homes[self._keys[known]] = parts[known]
+        return homes[self._keys] if np.array_equal(homes[self._keys[known]], parts[known]) else None
 
     def number_folds(self, rows: np.ndarray, folds: int) -> np.ndarray:
         _, groups, sizes = np.unique(self._keys[rows], return_inverse=True, return_counts=True)
@@ -46,6 +64,10 @@ class ByStratum:
 
     def divide(self, rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
         return _deal(np.unique(self._strata[rows], return_inverse=True)[1], shares, self._rng)
+
+    def complete(self, parts: np.ndarray, known: np.ndarray) -> np.ndarray | None:
+        """A new row trains, since it may be an edited one that has been trained on."""
+        return np.where(known, parts, 0)
 
     def number_folds(self, rows: np.ndarray, folds: int) -> np.ndarray:
         strata = self._strata[rows]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from learnkit.arguments import Count, Natural, NonNegative, Positive, checked
-from learnkit.datasets.file_arrays import Array, iterate_blocks
+from learnkit.datasets.file_arrays import Array, iterate_blocks, map_rows
 from learnkit.datasets.recipes import (
     Preprocessor,
 )
@@ -19,8 +19,34 @@ from learnkit.spaces.arrays import as_array, name_dtype
 
 log = logging.getLogger(__name__)
 
+_EXACT_IN_SINGLE, _EXACT_IN_DOUBLE = 2**24, 2**53
 
-class RemoveMean(Preprocessor):
+
+class _Centring(Preprocessor):
+    """Subtracts a fitted mean, exactly even from integers that have more digits than a double."""
+
+    origin: np.ndarray | None = None
+    """For such integers, a row that is subtracted from them before the mean is."""
+
+    def _find_origin(self, X: Array, by_column: bool) -> Array:
+        """``X`` less the origin, if it needs one."""
+        vars(self).pop("origin", None)
+        if X.dtype in (np.int64, np.uint64) and any(exceeds(block, _EXACT_IN_DOUBLE) for block in iterate_blocks(X)):
+            self.origin = np.array(X[0] if by_column else X[0][0])
+        return X if self.origin is None else map_rows(X, self._shift)
+
+    def _shift(self, X: np.ndarray) -> np.ndarray:
+        if self.origin is None:
+            return as_floats(X)
+        origin = self._require_fit(self.origin, X := as_array(X))
+        if X.dtype.kind not in "iu":
+            return np.asarray(X - origin.astype(np.float64))
+        X = X.astype(origin.dtype)
+        distances = (np.maximum(X, origin).astype(np.uint64) - np.minimum(X, origin).astype(np.uint64)).astype(float)
+        return np.asarray(np.where(X < origin, -distances, distances))
+
+
+class RemoveMean(_Centring):
     """Subtracts the fitted mean of each column, or with ``axis`` 1 each row's own, or with ``None`` that of all."""
 
     @checked
@@ -30,14 +56,14 @@ class RemoveMean(Preprocessor):
 
     def fit(self, X: Array) -> None:
         if self.axis != 1:
-            self.mean = _average(X, self.axis)
+            self.mean = _average(self._find_origin(X, self.axis == 0), self.axis)
 
     def transform(self, X: np.ndarray) -> np.ndarray:
-        X = as_floats(X)
+        X = _shift_rows(X) if self.axis == 1 else self._shift(X)
         return np.asarray(X - (X.mean(axis=1, keepdims=True) if self.axis == 1 else self._require_fit(self.mean, X)))
 
 
-class Standardize(Preprocessor):
+class Standardize(_Centring):
     """``(x - mean) / (std_eps + std)``, with the mean and deviation of each column, or of all if they are global."""
 
     @checked
@@ -47,6 +73,7 @@ class Standardize(Preprocessor):
         self.std: np.ndarray | None = None
 
     def fit(self, X: Array) -> None:
+        X = self._find_origin(X, not (self.global_mean or self.global_std))
         columns = _average(X, 0)
         overall = _average(X, None) if self.global_mean or self.global_std else columns
         centre = overall if self.global_std else columns
@@ -54,7 +81,7 @@ class Standardize(Preprocessor):
         self.std = np.asarray(np.sqrt(_average(X, None if self.global_std else 0, lambda rows: (rows - centre) ** 2)))
 
     def transform(self, X: np.ndarray) -> np.ndarray:
-        X = as_floats(X)
+        X = self._shift(X)
         centred, divisor = X - self._require_fit(self.mean, X), self.std_eps + self._require_fit(self.std, X)
         centred /= np.where(divisor > 0, divisor, 1)
         return np.asarray(centred)
@@ -81,7 +108,7 @@ class GlobalContrastNormalization(Preprocessor):
         self.use_std, self.min_divisor, self.batch_size = use_std, min_divisor, batch_size
 
     def transform(self, X: np.ndarray) -> np.ndarray:
-        X = as_floats(X).copy()
+        X = (_shift_rows(X) if self.subtract_mean else as_floats(X)).copy()
         for rows in np.split(X, range(self.batch_size, len(X), self.batch_size)) if self.batch_size else [X]:
             if self.subtract_mean:
                 rows -= rows.mean(axis=1, keepdims=True)
@@ -111,10 +138,14 @@ class RemapInterval(Preprocessor):
 
     def transform(self, X: np.ndarray) -> np.ndarray:
         (low, high), (new_low, new_high) = self.map_from, self.map_to
-        return np.asarray((as_floats(X) - low) / (high - low) * (new_high - new_low) + new_low)
+        X = as_array(X)
+        is_exact = X.dtype == np.int64 and exceeds(X, _EXACT_IN_DOUBLE) and _EXACT_IN_DOUBLE < abs(low) < 2**62
+        return np.asarray(
+            (X - int(low) if is_exact else as_floats(X) - low) / (high - low) * (new_high - new_low) + new_low
+        )
 
 
-class ZCA(Preprocessor):
+class ZCA(_Centring):
     """Whitens the rows while keeping them as close as can be to what they were. It is fitted only once.
 
     Args:
@@ -143,6 +174,7 @@ class ZCA(Preprocessor):
     def fit(self, X: Array) -> None:
         if self.P_ is not None:
             return
+        X = self._find_origin(X, by_column=True)
         width, mean = X.shape[1], _average(X, 0)
         if (self.n_drop_components or 0) >= width:
             raise InputError(f"Cannot drop {self.n_drop_components} of {width} components.", self, "n_drop_components")
@@ -162,7 +194,7 @@ class ZCA(Preprocessor):
             self.inv_P_ = ((directions * np.sqrt(variances)) @ directions.T).astype(mean.dtype)
 
     def transform(self, X: np.ndarray) -> np.ndarray:
-        X = as_floats(X)
+        X = self._shift(X)
         return np.asarray((X - self._require_fit(self.mean_, X)) @ self._require_fit(self.P_, X))
 
     def inverse(self, X: np.ndarray) -> np.ndarray:
@@ -170,7 +202,7 @@ class ZCA(Preprocessor):
         mean = self._require_fit(self.mean_, X)
         if self.inv_P_ is None:
             raise InputError("This ZCA has not kept its inverse. Fit one with store_inverse: true.", self)
-        return np.asarray(X @ self.inv_P_ + mean)
+        return np.asarray(X @ self.inv_P_ + mean + (0 if self.origin is None else self.origin))
 
     def get_recipe(self) -> Self:
         recipe = copy.copy(self)
@@ -214,17 +246,32 @@ def shuffle_by_swaps(rows: int, seed: Seed) -> np.ndarray:
 
 
 def as_floats(X: Any) -> np.ndarray:
-    """``X`` in its own precision if that is single or double, and else in the working one."""
+    """``X`` in its own precision if that is single or double, and else in the working one, unless that loses digits."""
     X = as_array(X)
     if X.ndim != 2:
         raise InputError(f"A design matrix has one example to a row, not shape {X.shape}.")
+    if X.dtype.kind in "iu" and exceeds(X):
+        return np.asarray(X, np.float64)
     return np.asarray(X, X.dtype if X.dtype in (np.float32, np.float64) else name_dtype(torch.get_default_dtype()))
+
+
+def exceeds(X: np.ndarray, limit: int = _EXACT_IN_SINGLE) -> bool:
+    """Whether ``X`` has numbers beyond ``limit``: by default, where single precision no longer has every integer."""
+    return bool(X.size and X.itemsize > 2 and max(X.max().item(), -X.min().item()) > limit)
+
+
+def _shift_rows(X: Any) -> np.ndarray:
+    """:func:`as_floats` for rows that will lose their own mean, and so may lose their least number first."""
+    X = as_array(X)
+    is_huge = X.ndim == 2 and X.dtype.kind in "iu" and exceeds(X, _EXACT_IN_DOUBLE)
+    return as_floats(X.astype(np.uint64) - X.min(1, keepdims=True).astype(np.uint64) if is_huge else X)
 
 
 def _average(X: Array, axis: int | None, function: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
     """The mean of ``function`` of the rows, taken a block at a time. A long sum in float32 would drift."""
     if len(X) == 0:
         raise InputError("A preprocessor cannot be fitted to a dataset with no examples.")
-    totals = [function(as_floats(block)).sum(axis, np.float64) for block in iterate_blocks(X)]
+    blocks = map(as_floats, iterate_blocks(X))
+    totals, dtypes = zip(*((function(block).sum(axis, np.float64), block.dtype) for block in blocks), strict=True)
     count = len(X) if axis == 0 else len(X) * X.shape[1]
-    return np.asarray(sum(totals) / count, dtype=as_floats(X[:1]).dtype)
+    return np.asarray(sum(totals) / count, dtype=np.result_type(*set(dtypes)))

@@ -1,15 +1,22 @@
 """The base of preprocessors, and the *recipe*: what a model keeps of them, to treat new rows alike."""
 
+import contextlib
 import copy
+import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
+from learnkit.classes import is_ours
+from learnkit.datasets.base import Dataset
 from learnkit.datasets.file_arrays import Array, map_rows
+from learnkit.datasets.identity import hash_rows
 from learnkit.datasets.ranges import note_raw_range
 from learnkit.errors import InputError
+from learnkit.storage.outline import Outliner
+from learnkit.storage.snapshot import GENERATORS, Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +35,9 @@ class Preprocessor:
     :meth:`apply`.
     """
 
+    _unfitted: "Preprocessor | None" = None
+    """In a dataset's recipe, this step as it was before it learnt from that dataset."""
+
     def fit(self, X: Array) -> None:
         """Learn from the design matrix ``X``. If it is streamed, a slice of it reads those rows."""
 
@@ -39,19 +49,25 @@ class Preprocessor:
         """Change ``dataset``, after learning from it if ``can_fit``."""
         if not hasattr(dataset, "set_design_matrix"):
             raise InputError(f"{type(self).__name__} needs a design matrix, which a {type(dataset).__name__} lacks.")
-        note_raw_range(dataset)
         X = dataset.get_design_matrix()
-        if can_fit:
-            self.fit(X)
-        # A file is transformed as it is read, by which time this object may have been fitted to another.
-        dataset.set_design_matrix(map_rows(X, copy.copy(self).transform))
-        dataset.recipe = chain_recipes(dataset.get_recipe(), self.get_recipe())
+        with _noting(self, dataset, can_fit):
+            if can_fit:
+                self.fit(X)
+            # A file is transformed as it is read, by which time this object may have been fitted to another.
+            dataset.set_design_matrix(map_rows(X, _freeze(self).transform))
 
     def get_recipe(self) -> "Preprocessor | None":
         """A copy of what a model needs to treat new rows alike; ``None`` if the features are left alone."""
         if type(self).transform is Preprocessor.transform:
             return UnrecordedPreprocessor(type(self).__name__)
-        return copy.copy(self)
+        return _freeze(self)
+
+    def _can_repeat(self) -> bool:
+        return True
+
+    def _describe(self) -> str:
+        """A text that is equal for steps that do the same."""
+        return take_fingerprint(self)
 
     def _require_fit(self, fitted: np.ndarray | None, X: np.ndarray) -> np.ndarray:
         name = type(self).__name__
@@ -64,18 +80,33 @@ class Preprocessor:
 
 
 class UnrecordedPreprocessor(Preprocessor):
-    """Stands in a model file for a preprocessor, called ``name``, that has no ``transform`` to repeat it with."""
+    """Stands in a model file for a step, called ``name``, that cannot be repeated. It refuses to transform rows."""
 
     _warned = False
+    _learnt: str | None = None
+    _step: Preprocessor | None = None
+    """The step itself, if it works but cannot be stored."""
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.is_skipped = False
+        """Whether it lets rows pass, as in the model files of the first release, which expect them prepared."""
 
     def transform(self, X: np.ndarray) -> np.ndarray:
+        if self._step is not None:
+            return self._step.transform(X)
+        if not self.is_skipped:
+            raise refuse_raw_rows(self.name, "its file cannot repeat")
         if not self._warned:
             self._warned = True
             log.warning("The model was trained on rows from %s, which has no transform to repeat here.", self.name)
         return X
+
+    def _can_repeat(self) -> bool:
+        return self._step is not None
+
+    def _describe(self) -> str:
+        return f"{self.name} {self._learnt}"
 
 
 class Pipeline(Preprocessor):
@@ -97,8 +128,13 @@ class Pipeline(Preprocessor):
         return X
 
     def apply(self, dataset: Any, can_fit: bool = False) -> None:
+        before, steps = dataset.get_recipe(), []
         for item in self.items:
+            earlier = dataset.get_recipe()
             run_preprocessor(item, dataset, can_fit)
+            if (recipe := dataset.get_recipe()) is not earlier:
+                steps.append(recipe if earlier is None else recipe.items[-1])
+        dataset.recipe = chain_recipes(before, chain_recipes(*steps))
 
     def get_recipe(self) -> Preprocessor | None:
         return chain_recipes(*map(find_recipe, self.items))
@@ -107,10 +143,57 @@ class Pipeline(Preprocessor):
 def run_preprocessor(preprocessor: AppliesToDataset, dataset: Any, can_fit: bool) -> None:
     """Apply any ``preprocessor``, and add it to the dataset's recipe whether or not it does so itself."""
     _require_preprocessor(preprocessor, dataset, "preprocessor")
+    if type(preprocessor).apply in (Preprocessor.apply, Pipeline.apply):  # These see to it.
+        preprocessor.apply(dataset, can_fit)
+        return
+    with _noting(preprocessor, dataset, can_fit):
+        preprocessor.apply(dataset, can_fit)
+
+
+@contextlib.contextmanager
+def _noting(preprocessor: Any, dataset: Any, can_fit: bool) -> Iterator[None]:
+    """Add to the recipe of ``dataset`` what ``preprocessor`` does in this block."""
     note_raw_range(dataset)
-    before = dataset.get_recipe()
-    preprocessor.apply(dataset, can_fit)
-    dataset.recipe = chain_recipes(before, find_recipe(preprocessor))
+    before, unfitted = dataset.get_recipe(), find_recipe(preprocessor)
+    is_opaque = isinstance(unfitted, UnrecordedPreprocessor)
+    state = take_fingerprint(preprocessor) if can_fit else None
+    rows = _hash_examples(dataset) if is_opaque else None
+    with getattr(dataset, "being_preprocessed", contextlib.nullcontext)():
+        yield
+        step = find_recipe(preprocessor)
+        if rows is not None and (kept := _hash_examples(dataset)) is not None and np.isin(kept, rows).all():
+            step = None  # It has only chosen among the examples.
+        if step is not None and can_fit and (learnt := take_fingerprint(preprocessor)) != state:
+            step._unfitted = unfitted
+            if isinstance(step, UnrecordedPreprocessor):
+                step._learnt = learnt
+        dataset.recipe = chain_recipes(before, step)
+
+
+def _hash_examples(dataset: Any) -> np.ndarray | None:
+    X = getattr(dataset, "X", None)
+    return hash_rows([X]) if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" else None
+
+
+def _freeze(step: Preprocessor) -> Preprocessor:
+    """A copy that a later fit leaves alone. Ours replace their arrays, but another may change its parts in place."""
+    if not is_ours(type(step)):
+        with contextlib.suppress(Exception):  # It may hold a lock or a file.
+            return copy.deepcopy(step)
+    return copy.copy(step)
+
+
+def take_fingerprint(value: Any) -> str:
+    """A short text that changes with the state of ``value``, less any generators and datasets in it."""
+    outline = Outliner().outline(Snapshot({}, ignored=(Dataset, *GENERATORS)).of(value))
+    return hashlib.sha256(repr(outline).encode(errors="replace")).hexdigest()[:16]
+
+
+def refuse_raw_rows(name: str, reason: str) -> InputError:
+    return InputError(
+        f"The model was trained on rows from {name}, which {reason}. Prepare the rows yourself, just as the model "
+        "was given them in training, and give --no-preprocessing (in Python, preprocessing=False)."
+    )
 
 
 def _require_preprocessor(value: Any, culprit: object, argument: str) -> None:

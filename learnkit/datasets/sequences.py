@@ -10,7 +10,7 @@ import numpy as np
 from learnkit.arguments import Count, checked, find_problem
 from learnkit.datasets.base import DEFAULT_SEED, Dataset
 from learnkit.datasets.conversion import Converter, convert_labels, infer_labels
-from learnkit.datasets.derived import join_sources
+from learnkit.datasets.derived import find_core, join_sources
 from learnkit.datasets.iteration import is_stochastic
 from learnkit.datasets.iterator import DatasetIterator
 from learnkit.engine import Seed, make_rng
@@ -103,7 +103,7 @@ class SequenceDataset(Dataset):
 
     def follow(self, training_set: Dataset) -> None:
         """As a monitoring set, have the sources that a cost on the training set's streams asks for."""
-        if getattr(training_set, "streams", None) and "streams" not in self._spaces:
+        if getattr(find_core(training_set), "streams", None) and "streams" not in self._spaces:
             self._add_streams(np.zeros(len(self)), np.ones(len(self)))
 
     def iterator(

@@ -3,23 +3,26 @@
 import contextlib
 import copy
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from learnkit.arguments import BelowOne, Count, checked
+from learnkit.datasets.augmentation import AugmentedDataset
 from learnkit.datasets.base import Dataset, count_examples, keeps_methods
-from learnkit.datasets.dense import DenseDesignMatrix
-from learnkit.datasets.derived import DerivedDataset
+from learnkit.datasets.derived import DerivedDataset, find_core
 from learnkit.datasets.hdf5 import ArraysInFile
+from learnkit.datasets.identity import MOST_BYTES, match_rows
+from learnkit.datasets.matrix import Matrix
 from learnkit.datasets.partition import ByGroup, ByStratum, InOrder
 from learnkit.datasets.recipes import AppliesToDataset, run_preprocessor
 from learnkit.datasets.resident import Storage
+from learnkit.datasets.steps import take_apart
 from learnkit.datasets.strata import find_strata, read_pieces
 from learnkit.datasets.tables.dataset import TableDataset
-from learnkit.datasets.text import Vocabulary
-from learnkit.datasets.vector_spaces import VectorSpacesDataset
+from learnkit.datasets.torch_dataset import TorchDataset
+from learnkit.datasets.transformer import Binarizer, TransformerDataset
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.spaces.arrays import as_array
@@ -28,7 +31,6 @@ log = logging.getLogger(__name__)
 
 _PARTS = ("train", "valid", "test", "fold")
 _TEST, _FOLD, _NOWHERE = 2, 3, -1
-_MATRICES = DenseDesignMatrix | VectorSpacesDataset
 
 
 class Subset(DerivedDataset):
@@ -50,6 +52,11 @@ class Subset(DerivedDataset):
     def get_storage(self, source: str) -> Storage | None:
         whole = self.raw.get_storage(source)
         return whole and Storage(whole.array, self.rows if whole.rows is None else whole.rows[self.rows])
+
+    def identify_rows(
+        self, recipe: Any = None, rows: np.ndarray | None = None, in_any_order: bool = False
+    ) -> np.ndarray | None:
+        return self.raw.identify_rows(recipe, self.rows if rows is None else self.rows[rows], in_any_order)
 
     def is_lookup(self) -> bool:
         return keeps_methods(self, Subset) and self.raw.is_lookup()
@@ -78,6 +85,15 @@ class Split(Subset):
 
     _parts: dict[str, Subset]
     _positions: dict[str, np.ndarray]
+    _division: np.ndarray
+    _way: InOrder | ByStratum
+    _settings: str
+    _whole: Dataset | None
+    _ignore: list[str]
+    _preprocessor: AppliesToDataset | None
+    _held_out: list[tuple["HeldOut", str]]
+    _hashes: np.ndarray | None = None
+    _is_kept = False
 
     @checked
     def __init__(
@@ -117,9 +133,62 @@ class Split(Subset):
             if not len(rows):
                 what = "different values" if chosen and chosen != ["stratify"] else "examples"
                 raise InputError(f"There are too few {what} to give the {name} part any.", self, [*chosen, name][0])
-        self._parts = self._make_parts(dataset, [group_by] if isinstance(group_by, str) else [], preprocessor)
+        self._way, self._division, self._held_out = way, parts, []
+        named = [each if isinstance(each, str | int | None) else "values" for each in (group_by, order_by, seed)]
+        self._settings = repr([float(valid), float(test), folds, fold, *named])
+        self._ignore, self._preprocessor = [group_by] if isinstance(group_by, str) else [], preprocessor
+        self._parts = self._make_parts(dataset)
         super().__init__(self._parts["train"].raw, self._parts["train"].rows)
-        log.info("Split into %s.", ", ".join(f"{len(rows):,} {name}" for name, rows in self._positions.items()))
+        # Parts that were preprocessed are copies, so the whole is kept only if its rows can be known again.
+        core = find_core(dataset)
+        is_large = (
+            isinstance(core, Matrix) and sum(getattr(each, "nbytes", 0) for each in core._list_arrays()) > MOST_BYTES
+        )
+        self._whole = None if is_large else dataset
+        log.info("Split into %s.", self._count_parts())
+
+    def take_recipe(self, recipe: Any, extend: bool = False) -> None:
+        for part in self._parts.values():
+            part.take_recipe(recipe, extend)
+
+    def identify_rows(
+        self, recipe: Any = None, rows: np.ndarray | None = None, in_any_order: bool = False
+    ) -> np.ndarray | None:
+        hashes = None if in_any_order or rows is not None or recipe is not None else self._identify_whole()
+        return super().identify_rows(recipe, rows, in_any_order) if hashes is None else hashes[self._positions["train"]]
+
+    def describe_division(self) -> dict[str, Any]:
+        """What :meth:`keep_division` needs in a resumed run, and whether this one ``is_kept`` from an earlier.
+
+        :meta private:
+        """
+        parts = self._division.astype(np.int8)
+        return {"settings": self._settings, "rows": self._identify_whole(), "parts": parts, "is_kept": self._is_kept}
+
+    def keep_division(self, saved: Mapping[str, Any], recipe: Any) -> None:
+        """Put each row in the part that it had when ``saved``, wherever it stands now, if that can be done.
+
+        :meta private:
+        """
+        if self._whole is None or saved["rows"] is None or saved["settings"] != self._settings:
+            return
+        if (hashes := self._whole.identify_rows(recipe or self.get_recipe())) is None:
+            return
+        places = match_rows(saved["rows"], hashes)
+        known, parts = places >= 0, saved["parts"][places].astype(np.int64)
+        for part in np.unique(saved["parts"]):  # With most of a part gone, its channels would mean something else.
+            if 2 * (parts[known] == part).sum() < (saved["parts"] == part).sum():
+                return
+        if (division := self._way.complete(parts, known)) is None:
+            return
+        self._hashes, self._is_kept = hashes, True
+        if not np.array_equal(division, self._division):
+            self._division = division
+            self._positions = {name: np.flatnonzero(division == _PARTS.index(name)) for name in self._positions}
+            self._parts = self._make_parts(self._whole)
+            for subset, name in [(self, "train"), *self._held_out]:
+                subset.raw, subset.rows = self._parts[name].raw, self._parts[name].rows
+            log.info("Each row keeps its part from before, which makes %s.", self._count_parts())
 
     def get_rows(self, which_set: str = "train") -> np.ndarray:
         """The positions in the whole dataset of the examples of a part."""
@@ -157,28 +226,63 @@ class Split(Subset):
         parts[rest] = way.divide(rest, np.array([1 - valid, valid, 0]))
         return parts
 
-    def _make_parts(self, dataset: Dataset, ignore: list[str], preprocessor: Any) -> dict[str, Subset]:
-        wholes: dict[str, Any]
-        dataset = dataset.raw if isinstance(dataset, ArraysInFile) else dataset
-        if preprocessor is not None and not isinstance(dataset, _MATRICES):
+    def _identify_whole(self) -> np.ndarray | None:
+        if self._hashes is None and self._whole is not None:
+            self._hashes = self._whole.identify_rows(self.get_recipe())
+        return self._hashes
+
+    def _count_parts(self) -> str:
+        return ", ".join(f"{len(rows):,} {name}" for name, rows in self._positions.items())
+
+    def _make_parts(self, dataset: Dataset) -> dict[str, Subset]:
+        """Whatever learns from the examples is fitted on the training part alone, within any wrappers."""
+        core, wrappers = dataset, []
+        while isinstance(core, TransformerDataset | AugmentedDataset | ArraysInFile):
+            wrappers += [] if isinstance(core, ArraysInFile) else [core]
+            core = core.raw
+        if self._preprocessor is not None and (wrappers or not isinstance(core, Matrix)):
             message = (
                 f"A Split can preprocess a design matrix only. Give the preprocessor to the {type(dataset).__name__}."
             )
             raise InputError(message, self, "preprocessor")
-        if isinstance(dataset, TableDataset):
-            wholes = dict(zip(self._positions, dataset.divide(list(self._positions.values()), ignore), strict=True))
-        elif isinstance(dataset, _MATRICES) and preprocessor is not None:
-            wholes = {name: copy.copy(dataset) for name in self._positions}
-            for name, rows in self._positions.items():
-                wholes[name].keep_examples(rows)
-                run_preprocessor(preprocessor, wholes[name], can_fit=name == "train")
-        else:
-            if not isinstance(dataset.get_recipe(), Vocabulary | None):
-                log.warning(
-                    "Whatever is fitted before a Split sees the held-out rows. Give the Split the preprocessor."
-                )
-            return {name: Subset(dataset, rows) for name, rows in self._positions.items()}
-        return {name: Subset(whole, np.arange(len(whole))) for name, whole in wholes.items()}
+        cores: Sequence[Dataset] | None = None
+        if isinstance(core, TableDataset):
+            cores = core.divide(list(self._positions.values()), self._ignore)
+        elif isinstance(core, Matrix) and (self._preprocessor is not None or _has_learnt(core)):
+            cores = self._preprocess(core)
+        elif isinstance(find_core(core), TableDataset) or _has_learnt(find_core(core)):
+            log.warning("What is fitted within the %s sees the rows that this Split holds out.", type(core).__name__)
+        wholes = [core] * len(self._positions) if cores is None else list(cores)
+        for wrapper in reversed(wrappers):
+            training = _wrap(wholes[0], wrapper)
+            # Noise is for training alone, but a model of binary data must be shown no other.
+            is_noise = (
+                isinstance(training, TransformerDataset) and not isinstance(training, Binarizer) and training.is_noise()
+            )
+            wholes = [training, *(whole if is_noise else _wrap(whole, wrapper) for whole in wholes[1:])]
+        return {
+            name: Subset(whole, rows if cores is None else np.arange(len(whole)))
+            for (name, rows), whole in zip(self._positions.items(), wholes, strict=True)
+        }
+
+    def _preprocess(self, whole: Matrix) -> list[Matrix]:
+        steps: list[tuple[Any, bool]] = []
+        if _has_learnt(whole):
+            if (unprepared := whole.get_unprepared()) is None:
+                message = "The dataset's preprocessor has learnt from the held-out rows too. Give it to the Split."
+                raise InputError(message, self, "dataset")
+            earlier = take_apart(whole.recipe)[1]
+            whole, steps = (
+                unprepared,
+                [(copy.deepcopy(each._unfitted or each), bool(each._unfitted)) for each in earlier],
+            )
+        steps += [] if self._preprocessor is None else [(self._preprocessor, True)]
+        parts = [copy.copy(whole) for _ in self._positions]
+        for part, rows in zip(parts, self._positions.values(), strict=True):
+            part.keep_examples(rows)
+            for preprocessor, learns in steps:
+                run_preprocessor(preprocessor, part, can_fit=learns and part is parts[0])
+        return parts
 
     def _read_keys(self, dataset: Dataset, given: Any, argument: str) -> np.ndarray:
         import pandas as pd
@@ -209,9 +313,43 @@ class Split(Subset):
 class HeldOut(Subset):
     """The examples that ``split`` holds out, with whatever was fitted on its training part."""
 
+    _split: Split | None = None
+
     @checked
     def __init__(self, split: Split, which_set: Literal["valid", "test", "fold"] = "valid") -> None:
         if not isinstance(split, Split):
             raise InputError(f"HeldOut needs a Split, not a {type(split).__name__}.", self, "split")
         split.get_rows(which_set)
+        if isinstance(core := find_core(split), TorchDataset) and core.is_random():
+            raise InputError(
+                "The items of this dataset are random, so the held-out ones would be augmented too. Give the Split "
+                "plain items, and put the random transform in a TransformerDataset or an AugmentedDataset.",
+                self,
+                "split",
+            )
         super().__init__(split._parts[which_set].raw, split._parts[which_set].rows)
+        self._split = split
+        split._held_out.append((self, which_set))
+
+    def get_split(self) -> Split | None:
+        """The split that it is a part of, unless it was loaded from a file.
+
+        :meta private:
+        """
+        return self._split
+
+
+def _has_learnt(dataset: Any) -> bool:
+    """Whether a preprocessor was fitted on these very examples."""
+    return isinstance(dataset, Matrix) and any(
+        getattr(step, "_unfitted", None) for step in take_apart(dataset.recipe)[1]
+    )
+
+
+def _wrap(dataset: Dataset, like: DerivedDataset) -> Dataset:
+    """``dataset`` in a wrapper ``like`` that one."""
+    if like.raw is dataset or (isinstance(like.raw, ArraysInFile) and like.raw.raw is dataset):
+        return like
+    wrapper = copy.copy(like)
+    wrapper.raw = dataset
+    return wrapper

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from learnkit.arguments import Count, checked
 from learnkit.datasets.base import Dataset
+from learnkit.datasets.derived import find_core
 from learnkit.datasets.sequences import SequenceDataset
 from learnkit.engine import Seed
 from learnkit.errors import InputError
@@ -75,6 +76,7 @@ class TextDataset(SequenceDataset):
 
     _text: str
     _vocabulary: Vocabulary
+    _is_fitted: bool
 
     @checked
     def __init__(
@@ -97,6 +99,7 @@ class TextDataset(SequenceDataset):
         self._text = text if which_set is None else self._take_part(text, which_set, split)
         if len(self._text) < 2:
             raise InputError(f"The {which_set or 'whole'} text needs 2 characters, but has {len(self._text)}.", self)
+        self._is_fitted = vocabulary is None
         if isinstance(vocabulary, Vocabulary):
             unknown, vocabulary = unknown or vocabulary.unknown, vocabulary.characters
         try:
@@ -116,12 +119,18 @@ class TextDataset(SequenceDataset):
 
     def follow(self, training_set: Dataset) -> None:
         """As a monitoring set, give the characters the labels that they have in the training set."""
-        theirs = training_set.get_recipe()
-        if isinstance(theirs, Vocabulary) and theirs.characters != self._vocabulary.characters:
-            self._vocabulary = theirs
+        self._use_vocabulary(find_core(training_set).get_recipe())
+        super().follow(training_set)
+
+    def take_recipe(self, recipe: Any, extend: bool = False) -> None:
+        if self._is_fitted:
+            self._use_vocabulary(recipe)
+
+    def _use_vocabulary(self, recipe: Any) -> None:
+        if isinstance(recipe, Vocabulary) and recipe.characters != self._vocabulary.characters:
+            self._vocabulary = Vocabulary(recipe.characters, recipe.unknown, self.sequence_length)
             sequences, labels = self._encode()
             self._store(sequences, {}, labels)
-        super().follow(training_set)
 
     def _encode(self) -> tuple[dict[str, list[np.ndarray]], dict[str, int]]:
         try:

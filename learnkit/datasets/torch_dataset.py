@@ -11,8 +11,10 @@ from torch.utils import data
 from learnkit.arguments import Count, checked
 from learnkit.datasets.base import Dataset
 from learnkit.datasets.conversion import find_converter, infer_labels
-from learnkit.datasets.derived import join_sources
+from learnkit.datasets.derived import find_core, join_sources
 from learnkit.datasets.iterator import present
+from learnkit.datasets.probing import draw_often, is_random, sparing_noise
+from learnkit.datasets.recipes import UnrecordedPreprocessor
 from learnkit.datasets.values import check_values, read_numbers
 from learnkit.engine import NoiseStream, Seed
 from learnkit.errors import InputError, suggest
@@ -21,6 +23,7 @@ from learnkit.spaces.arrays import as_array, as_tensor
 from learnkit.spaces.simple import CHANNELS_FIRST
 
 _STREAM_SAMPLE = 10_000
+_TRANSFORM = "the transform of a TorchDataset"
 
 
 class TorchDataset(Dataset):
@@ -98,6 +101,26 @@ class TorchDataset(Dataset):
                         break
             self._label_spaces[source] = infer_labels(np.array(values))
         return self._label_spaces[source]
+
+    def get_recipe(self) -> UnrecordedPreprocessor | None:
+        return UnrecordedPreprocessor(_TRANSFORM) if _has_transform(self.dataset) else None
+
+    def follow(self, training_set: Dataset) -> None:
+        """As a monitoring set, refuse to go without a transform that training always has."""
+        other = find_core(training_set)
+        if isinstance(other, TorchDataset) and other.get_recipe() and not (self.get_recipe() or other.is_random()):
+            raise InputError("The training set has a transform, but this one has none. Give it one too.", self)
+
+    def is_random(self) -> bool:
+        """Whether an item is different each time that it is fetched.
+
+        :meta private:
+        """
+        if self._is_stream():
+            return False
+        rows, source = np.arange(min(2, len(self))), next(iter(self.keys))
+        with sparing_noise(self):
+            return is_random(draw_often(lambda: self.get([source], rows)[0]))
 
     def iterator(
         self,
@@ -178,3 +201,15 @@ class TorchDataset(Dataset):
             raise InputError(message, self, "dataset")
         labels = space.max_labels if isinstance(space, IndexSpace) else None
         return np.asarray(check_values(batch, labels, source, self, "dataset", rows))
+
+
+def is_torch_transform(step: Any) -> bool:
+    return isinstance(step, UnrecordedPreprocessor) and step.name == _TRANSFORM
+
+
+def _has_transform(dataset: Any) -> bool:
+    """By torchvision's convention, also within a ``Subset`` or a ``ConcatDataset``."""
+    if any(callable(getattr(dataset, name, None)) for name in ("transform", "transforms")):
+        return True
+    inner = dataset.datasets if isinstance(dataset, data.ConcatDataset) else [getattr(dataset, "dataset", None)]
+    return any(_has_transform(each) for each in inner if isinstance(each, data.Dataset))

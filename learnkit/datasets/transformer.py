@@ -1,24 +1,37 @@
 """Datasets whose features pass through a function, batch by batch."""
 
+import contextlib
+import copy
+import functools
+import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learnkit.datasets.base import Dataset, take_sample
+from learnkit.datasets.base import Dataset, count_examples, take_sample
 from learnkit.datasets.conversion import Converter, find_converter
 from learnkit.datasets.derived import DerivedDataset, store_images
 from learnkit.datasets.iteration import is_stochastic
 from learnkit.datasets.iterator import present
+from learnkit.datasets.preprocessing import exceeds
+from learnkit.datasets.probing import SAMPLE, agree, draw_often, is_random, only_perturbs, sparing_noise
+from learnkit.datasets.recipes import Preprocessor, refuse_raw_rows, take_fingerprint
+from learnkit.datasets.steps import add_step, drop_step
 from learnkit.engine import NoiseStream, Seed, make_rng
 from learnkit.engine.modes import evaluating
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, CompositeSpace, Conv2DSpace, DataSpecs, DataSpecsMapping, Space, VectorSpace
 from learnkit.spaces.arrays import as_array, as_tensor, map_batch
-from learnkit.spaces.simple import CHANNELS_FIRST
+from learnkit.spaces.simple import CHANNELS_FIRST, CHANNELS_LAST, reorder_axes
+from learnkit.storage.allow_list import find_allowed_class
+from learnkit.storage.pickler import pack
+from learnkit.storage.unpickler import unpickle
+
+_ROWS_AT_A_TIME = 1000
 
 
 class TransformerDataset(DerivedDataset):
@@ -30,9 +43,13 @@ class TransformerDataset(DerivedDataset):
             on a tensor, without gradient. If it has ``get_input_space``, that is the space that it is given.
         space_preserving: The transformer keeps the shape of its batch, and is given it in the space that
             the iterator is asked for.
+
+    A model that is trained on it repeats the transformer at prediction, unless that only adds noise.
     """
 
     _output_space: Space | None = None
+    _nature: str | None = None
+    _has_long_numbers: bool | None = None
 
     def __init__(self, raw: Dataset, transformer: Any, space_preserving: bool = False) -> None:
         super().__init__(raw)
@@ -59,7 +76,19 @@ class TransformerDataset(DerivedDataset):
         return (Dataset if self._reshapes(source) else DerivedDataset).get_converter(self, source, space)
 
     def get_recipe(self) -> Any:
-        return super().get_recipe() if self.space_preserving else None
+        step = self._find_step()
+        return super().get_recipe() if step is None else add_step(super().get_recipe(), step)
+
+    def take_recipe(self, recipe: Any, extend: bool = False) -> None:
+        super().take_recipe(recipe if self.is_noise() else drop_step(recipe, StoredTransformer), extend)
+        self._output_space = None
+
+    def is_noise(self) -> bool:
+        """Whether the transformer only corrupts or augments examples, so that raw ones suit the model too.
+
+        :meta private:
+        """
+        return self._declares_noise() or self._probe() == "noise"
 
     def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
         batches = dict(zip(sources, self.raw.get(sources, indices), strict=True))
@@ -86,7 +115,7 @@ class TransformerDataset(DerivedDataset):
         mapping = DataSpecsMapping(data_specs or self.get_data_specs())
         others = [spec for spec in mapping.specs_to_index if spec[1] != "features"]
         wanted = [space for space, source in mapping.specs_to_index if source == "features"]
-        given = [wanted[0] if self.space_preserving else self._get_input_space()] if wanted else []
+        given = [self._widen(wanted[0]) if self.space_preserving else self._get_input_space()] if wanted else []
         converters = {space: self._convert_output(given[0], space) for space in wanted}
 
         def finish(batch: Sequence[Batch]) -> Batch:
@@ -107,12 +136,76 @@ class TransformerDataset(DerivedDataset):
         )
         return _MappedIterator(batches, finish)
 
+    def _declares_noise(self) -> bool:
+        return isinstance(self.transformer, BernoulliSampler) or hasattr(self.transformer, "corrupt")
+
+    def _find_step(self) -> "StoredTransformer | None":
+        """It is made anew each time, since an earlier phase of the config may have trained the transformer."""
+        if self.is_noise():
+            return None
+        step = StoredTransformer(self.transformer, self._get_input_space())
+        if self._probe() == "repeatable":
+            step.store(self.transformer)
+        return step
+
+    def _probe(self) -> str:
+        if self._nature is None:
+            try:
+                with sparing_noise(self):
+                    self._nature = self._find_nature()
+            except Exception:  # It is not built yet, or takes only the model's space. Training shows any real fault.
+                return "other"
+        return self._nature
+
+    def _find_nature(self) -> Literal["noise", "repeatable", "other"]:
+        """Whether it is noise, or does the same to a row in any batch and in any space that it may be given."""
+        if not (isinstance(self.raw, Dataset) and count_examples(self.raw)):
+            return "other"  # A stream may not be read twice.
+        own, images = self._get_input_space(), self.raw.get_image_space("features")
+        spaces = [own]
+        if self.space_preserving and images is not None:
+            spaces += [
+                Conv2DSpace(images.shape, images.num_channels, axes=axes) for axes in (CHANNELS_FIRST, CHANNELS_LAST)
+            ]
+        stored = as_tensor(self.raw.get(["features"], np.arange(min(SAMPLE, len(self.raw))))[0])
+        results = []
+        for space in spaces:
+            batch = find_converter(self.raw, "features", space)(stored)
+            try:
+                draws = draw_often(lambda: _flatten(self._transform(batch.clone()), space))  # noqa: B023
+            except Exception:
+                if len(spaces) == 1:
+                    raise
+                continue
+            if is_random(draws):
+                return "noise" if only_perturbs(_flatten(batch, space), draws) else "other"
+            results.append(draws[0])
+        # The predictor lays out colour images as the model's own dataset stored them, and not as ``raw`` did.
+        is_plain = (
+            images is None or images.num_channels == 1 or (self.space_preserving and isinstance(own, VectorSpace))
+        )
+        (step := StoredTransformer(self.transformer, own))._transformer = self.transformer
+        rows = as_array(stored).reshape(len(stored), -1)
+        found = np.concatenate([step.transform(part) for part in (rows[:1], rows[1:]) if len(part)])
+        is_same = len(results) == len(spaces) and all(agree(each, found) for each in results)
+        return "repeatable" if is_plain and is_same else "other"
+
     def _reshapes(self, source: str) -> bool:
         return source == "features" and not self.space_preserving
 
     def _get_input_space(self) -> Space:
         declared = None if self.space_preserving else _ask(self.transformer, "get_input_space")
-        return declared or self.raw.get_space("features")
+        return declared or self._widen(self.raw.get_space("features"))
+
+    def _widen(self, space: Space) -> Space:
+        """``space`` in double precision if the features have more digits than single holds, as time stamps do."""
+        storage = self.raw.get_storage("features") if isinstance(self.raw, Dataset) and self.raw.is_lookup() else None
+        if self._has_long_numbers is None and storage is not None and not self._declares_noise():
+            rows = as_array(storage.array[:: len(storage.array) // 100 + 1])
+            self._has_long_numbers = rows.dtype != np.float32 and exceeds(rows[rows % 1 == 0])
+        if self._has_long_numbers and isinstance(space, VectorSpace):
+            return VectorSpace(space.dim, dtype="float64")
+        return space
 
     def _find_output_space(self) -> Space:
         if declared := _ask(self.transformer, "get_output_space"):
@@ -139,16 +232,72 @@ class TransformerDataset(DerivedDataset):
         return convert
 
     def _transform(self, batch: Tensor) -> Batch:
-        with torch.no_grad():
-            if hasattr(self.transformer, "perform"):
-                output = map_batch(as_tensor, self.transformer.perform(as_array(batch)))
-            else:
-                output = map_batch(as_tensor, _call(self.transformer, batch))
+        output = _perform(self.transformer, batch)
         if output is None or (self.space_preserving and getattr(output, "shape", None) != batch.shape):
             found = "nothing" if output is None else f"shape {tuple(np.shape(output))}"
             message = f"The transformer was given a batch of shape {tuple(batch.shape)}, and returned {found}."
             raise InputError(message, self, "transformer")
         return output
+
+
+class StoredTransformer(Preprocessor):
+    """What a model keeps of the transformer of a :class:`TransformerDataset`, to repeat it on raw rows in ``space``.
+
+    The transformer is packed by itself, as ``content``, and opened only to predict. So a model file opens
+    whatever its transformer needs, and refuses raw rows if that is not at hand or cannot be repeated.
+    """
+
+    _transformer: Any = None
+
+    def __init__(self, transformer: Any, space: Space) -> None:
+        self.name = f"the transformer {getattr(transformer, '__name__', type(transformer).__name__)}"
+        self.space = copy.copy(space)
+        self.fingerprint = take_fingerprint(_find_state(transformer))
+        self.content: bytes | None = None
+
+    def store(self, transformer: Any) -> None:
+        """Keep ``transformer``, which has been found to treat each row by itself.
+
+        :meta private:
+        """
+        self._transformer = transformer
+        with contextlib.suppress(InputError):
+            packed = pack(transformer)
+            self.content = None if packed.hooks_left_out else packed.content
+
+    def transform(self, X: np.ndarray) -> np.ndarray:
+        transformer, space, X = self._open(), self.space, np.asarray(X)
+        if X.shape[1] != (width := space.get_total_dimension()):
+            raise refuse_raw_rows(self.name, f"takes {width:,} numbers for each example, not {X.shape[1]:,}")
+        layout: Any = space
+        if isinstance(space, Conv2DSpace):
+            layout = Conv2DSpace(space.shape, space.num_channels, axes=CHANNELS_FIRST)
+        blocks = (X[start : start + _ROWS_AT_A_TIME].copy() for start in range(0, len(X), _ROWS_AT_A_TIME))
+        batches = (layout.convert(as_tensor(rows.reshape(layout.get_batch_shape(len(rows)))), space) for rows in blocks)
+        return np.concatenate([_flatten(_perform(transformer, batch), space) for batch in batches])
+
+    def apply(self, dataset: Any, can_fit: bool = False) -> None:
+        super().apply(dataset, can_fit)
+        view = getattr(dataset, "view_converter", None)
+        if view is not None and np.prod(view.shape) != dataset.get_design_matrix().shape[1]:
+            dataset.view_converter = None
+
+    def _open(self) -> Any:
+        if self._transformer is None:
+            if self.content is None:
+                raise refuse_raw_rows(self.name, "its file cannot repeat")
+            try:
+                self._transformer = unpickle(self.content, "it", find_allowed_class)
+            except InputError:
+                reason = "is code that a model file may not load by itself (if it is a class, --import its file)"
+                raise refuse_raw_rows(self.name, reason) from None
+        return self._transformer
+
+    def _can_repeat(self) -> bool:
+        return self._transformer is not None
+
+    def _describe(self) -> str:
+        return f"{self.name} {self.fingerprint}"
 
 
 class Binarizer(TransformerDataset):
@@ -202,6 +351,32 @@ class _MappedIterator:
 
 def _ask(transformer: Any, method: str) -> Space | None:
     return getattr(transformer, method)() if hasattr(transformer, method) else None
+
+
+def _find_state(transformer: Any) -> Any:
+    """What tells it from another of its name."""
+    if isinstance(transformer, nn.Module):
+        return {name: each for name, each in transformer.state_dict().items() if isinstance(each, Tensor)}
+    if isinstance(transformer, functools.partial):
+        return [getattr(transformer.func, "__name__", ""), transformer.args, transformer.keywords]
+    if inspect.isfunction(transformer):
+        code, cells = transformer.__code__, transformer.__closure__ or ()
+        return [code.co_names, code.co_consts, transformer.__defaults__, [cell.cell_contents for cell in cells]]
+    return _find_state(transformer.__self__) if inspect.ismethod(transformer) else transformer
+
+
+def _flatten(batch: Tensor, space: Space) -> np.ndarray:
+    """Rows, with any images that are laid out as in ``space`` channel by channel."""
+    if batch.ndim == 4 and isinstance(space, Conv2DSpace):
+        batch = reorder_axes(batch, space.axes, CHANNELS_FIRST)
+    return as_array(batch.flatten(1))
+
+
+def _perform(transformer: Any, batch: Tensor) -> Batch:
+    with torch.no_grad():
+        if hasattr(transformer, "perform"):
+            return map_batch(as_tensor, transformer.perform(as_array(batch)))
+        return map_batch(as_tensor, _call(transformer, batch))
 
 
 def _call(transformer: Callable[[Tensor], Any], batch: Tensor) -> Any:

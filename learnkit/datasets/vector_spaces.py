@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from learnkit.datasets.base import DEFAULT_SEED, Dataset, keeps_methods
+from learnkit.datasets.base import DEFAULT_SEED, keeps_methods
 from learnkit.datasets.conversion import infer_labels
 from learnkit.datasets.file_arrays import Array, FileArray, select_rows
-from learnkit.datasets.recipes import AppliesToDataset, Preprocessor, run_preprocessor
+from learnkit.datasets.matrix import Matrix
+from learnkit.datasets.recipes import AppliesToDataset, run_preprocessor
 from learnkit.datasets.resident import Storage
 from learnkit.datasets.values import check_values, read_numbers
 from learnkit.engine import Seed, make_rng
@@ -18,7 +19,7 @@ from learnkit.spaces.arrays import as_array
 from learnkit.spaces.simple import ArraySpace
 
 
-class VectorSpacesDataset(Dataset):
+class VectorSpacesDataset(Matrix):
     """One array in ``data`` for each source of ``data_specs``, lying in that source's space.
 
     ``rng``, ``preprocessor`` and ``fit_preprocessor`` are as for :class:`DenseDesignMatrix`. ``data``
@@ -26,7 +27,6 @@ class VectorSpacesDataset(Dataset):
     """
 
     data: tuple[Any, ...]
-    recipe: Preprocessor | None = None
 
     def __init__(
         self,
@@ -86,11 +86,10 @@ class VectorSpacesDataset(Dataset):
         space = self.get_space(source)
         return infer_labels(as_array(self._get_array(source))) if space == VectorSpace(1) else space
 
-    def get_recipe(self) -> Any:
-        return self.recipe
+    def _list_arrays(self) -> Sequence[Any]:
+        return self.data
 
-    def keep_examples(self, rows: np.ndarray) -> None:
-        """Drop all but the examples at ``rows``, which come in that order."""
+    def _select(self, rows: np.ndarray) -> None:
         self.data = tuple(
             select_rows(array, rows) if isinstance(array, FileArray) else space.take(array, rows)
             for space, array in zip(self.data_specs[0].components, self.data, strict=True)

@@ -135,13 +135,15 @@ class Launch:
             return True
         rate = getattr(train.algorithm, "learning_rate", None)
         self.configured_rate = None if phase or rate is None else float(rate)
+        train.resume = self.resume or train.resume
+        if train.resume and (folder := self.run_dir or train.run_dir):  # Setting up takes the run's split and recipe.
+            self.run_dir, train.run_dir = folder, folder / name_phase(phase) if phase else folder
         train.setup()
         is_new = not (self.run_dir or train.run_dir)
         self.run_dir = (
             self.run_dir or train.run_dir or current_processes().lead(lambda: claim_new_folder(Path(self.config)))
         )
         train.run_dir = self.run_dir / name_phase(phase) if phase else self.run_dir
-        train.resume = self.resume or train.resume
         train.checkpoint_every = self.checkpoint_every or train.checkpoint_every
         self._add_observers(train, train.run_dir)
         log.info("Training %s on %s, in %s.", introduce_model(train), name_hardware(train), train.run_dir)

@@ -8,6 +8,7 @@ import collections
 import dataclasses
 import enum
 import inspect
+import io
 import logging
 import os
 import pathlib
@@ -76,6 +77,10 @@ class Snapshot:
         self._open: dict[int, object] = {}
         self.unsaved: dict[str, str] = {}
         self.kinds: dict[str, type] = {}
+        self.cursors: dict[str, str] = {}
+        """Those of the ``unsaved`` that are iterators, and so have a position."""
+        self.cells: dict[str, types.CellType] = {}
+        """The variables that the functions met close over."""
 
     def of_object(self, instance: Any) -> Part:
         """The state of ``instance``, even if it is shared."""
@@ -112,8 +117,13 @@ class Snapshot:
         if type(value) in GENERATORS or hasattr(value, "state_dict") or is_transparent:
             return self.of_object(value)
         is_code = inspect.isroutine(value) and (ours or name_library_function(value))
-        if not (is_code or isinstance(value, _STATELESS)):
+        if isinstance(value, types.FunctionType) and not is_code:
+            for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+                self.cells[f"{label} {len(self.cells)} {name}"] = cell
+        elif not (is_code or isinstance(value, _STATELESS)):
             self.unsaved.setdefault(label, type(value).__name__)
+            if isinstance(value, Iterator) and not isinstance(value, io.IOBase) and not ours:
+                self.cursors.setdefault(label, type(value).__name__)
         return Omitted
 
     def list_objects(self) -> list[object]:

@@ -3,10 +3,11 @@
 import collections
 import contextlib
 import enum
-import logging
 import operator
+import random
 import types
 from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +15,7 @@ import torch
 from torch import nn
 
 from learnkit.precision import place, widen
+from learnkit.storage.allow_list import is_allowed_plain_class
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.snapshot import (
     GENERATORS,
@@ -31,7 +33,7 @@ from learnkit.storage.snapshot import (
 from learnkit.storage.sparse import is_sparse
 from learnkit.torch_private import own_buffers, own_modules, own_parameters
 
-log = logging.getLogger(__name__)
+_losses: ContextVar[list[str] | None] = ContextVar("losses", default=None)
 
 
 class Stateful:
@@ -138,15 +140,14 @@ def _restore_tensor(current: Any, saved: torch.Tensor) -> Any:
 
 def _restore_part(current: Any, saved: Part, label: str) -> Any:
     instance = current.__self__ if isinstance(current, types.MethodType) else current
-    if saved.kind == "list" and isinstance(current, SEQUENCES):
-        labels = label_items(current)
-        items = [restore(item, saved.state.get(key, Omitted), label) for key, item in zip(labels, current, strict=True)]
-        if any(key not in labels for key in saved.state):
-            _report_lost(label)
-        return _put_items(current, items, current)
+    if saved.kind == "list":
+        old = current if isinstance(current, SEQUENCES) else []
+        known = dict(zip(label_items(old), old, strict=True))
+        items = [restore(known.get(key, Omitted), saved.state.get(key, Omitted), label) for key in known | saved.state]
+        return _put_items(old, [item for item in items if item is not Omitted], old)
     if type(instance).__name__ != saved.kind:
-        _report_lost(label)
-    elif isinstance(instance, enum.Flag):
+        return _rebuild(current, saved, label)
+    if isinstance(instance, enum.Flag):
         return type(instance)(saved.state["member"])
     elif isinstance(instance, enum.Enum):
         return type(instance).__members__.get(saved.state["member"], current)
@@ -177,8 +178,40 @@ def _has_markers(snapshot: Any) -> bool:
     return snapshot is Omitted or isinstance(snapshot, Part)
 
 
-def _report_lost(label: str) -> None:
-    log.warning("%s held an object that this run has not built, so that object's state is not restored.", label)
+@contextlib.contextmanager
+def noting_losses() -> Iterator[list[str]]:
+    """A list that gets the name of each attribute whose object could not be given its state in this block."""
+    losses: list[str] = []
+    token = _losses.set(losses)
+    try:
+        yield losses
+    finally:
+        _losses.reset(token)
+
+
+def _rebuild(current: Any, saved: Part, label: str) -> Any:
+    """An object that the program makes only at its first use, or at each. Of a plain one, the state is all there is."""
+    namesakes = {kind for kind in _list_classes(object) if kind.__name__ == saved.kind}
+    made = [kind() for kind in namesakes & {np.random.RandomState, random.Random, torch.Generator}]
+    for kind in filter(is_allowed_plain_class, namesakes):
+        if issubclass(kind, enum.Enum):
+            made += list(kind)[:1]
+        elif not hasattr(kind, "state_dict"):
+            made.append(object.__new__(kind))
+    if len(made) == 1 or len({(type(each).__module__, type(each).__qualname__) for each in made}) == 1:
+        return restore(made[-1], saved, label)
+    is_bare_module = any(issubclass(kind, nn.Module) for kind in namesakes) and not any(
+        map(torch.is_tensor, walk(saved))
+    )
+    if not is_bare_module and (losses := _losses.get()) is not None:
+        losses.append(f"{label} (a {saved.kind})")
+    return current
+
+
+def _list_classes(base: type) -> Iterator[type]:
+    for kind in type.__subclasses__(base):
+        yield kind
+        yield from _list_classes(kind)
 
 
 def _put_items(current: Any, items: list[Any], like: Any) -> Any:

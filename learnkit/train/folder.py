@@ -4,7 +4,6 @@ import contextlib
 import csv
 import io
 import json
-import logging
 import os
 import platform
 from collections.abc import Iterator, Mapping
@@ -37,8 +36,6 @@ from learnkit.storage.run_files import (
     read_summary,
 )
 
-log = logging.getLogger(__name__)
-
 ALWAYS_WRITTEN = (CHECKPOINT, PREVIOUS_CHECKPOINT, CONFIG, COST, MODEL, RECORDS, SUMMARY)
 KEPT_BY_EXTENSIONS = (BEST_MODEL, AVERAGED_MODEL)
 
@@ -50,7 +47,7 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.checkpoint, self.model = self.path / CHECKPOINT, self.path / MODEL
         self._previous = self.path / PREVIOUS_CHECKPOINT
-        self._is_checkpoint_sound = True
+        self.is_checkpoint_sound = True
 
     def holds_run(self) -> bool:
         return self.has_checkpoint() or "status" in self.read_summary()
@@ -81,8 +78,7 @@ class RunFolder:
         except DamagedCheckpointError as error:
             if self._previous.exists():
                 with contextlib.suppress(DamagedCheckpointError):
-                    saved, self._is_checkpoint_sound = read_checkpoint(self._previous), False
-                    log.warning("%s The run goes on from the one before it.", error)
+                    saved, self.is_checkpoint_sound = read_checkpoint(self._previous), False
                     return saved
             raise InputError(f"Cannot resume: {error} {self.advise_new_run()}") from None
 
@@ -92,8 +88,8 @@ class RunFolder:
         return "Choose another folder to start afresh."
 
     def write_checkpoint(self, snapshot: Mapping[str, Any]) -> None:
-        write_checkpoint(self.checkpoint, snapshot, self._previous if self._is_checkpoint_sound else None)
-        self._is_checkpoint_sound = True
+        write_checkpoint(self.checkpoint, snapshot, self._previous if self.is_checkpoint_sound else None)
+        self.is_checkpoint_sound = True
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

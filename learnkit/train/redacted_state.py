@@ -21,12 +21,11 @@ def mark_values(state: State) -> State:
     return marked
 
 
-def reveal_values(state: State) -> State:
+def reveal_values(state: Any) -> Any:
     try:
-        revealed: State = map_texts(state, lambda text, key: redactor.reveal(text))
+        return map_texts(state, lambda text, key: redactor.reveal(text))
     except KeyError as error:
         raise InputError(f"Cannot resume: the run needs ${{{error.args[0]}}}. Set it in the environment.") from None
-    return revealed
 
 
 def redact_old_checkpoint(
@@ -50,7 +49,7 @@ def redact_old_checkpoint(
 
     # An outline has long texts cut short, so a value in one is found only by making that outline again.
     as_it_began = Outliner().outline(map_texts(parts, recall))
-    return {"parts": mark(saved), "baseline": align(mark(outline), baseline, mark(as_it_began))}
+    return {"parts": mark(saved), "baseline": align(mark(outline), baseline, mark(as_it_began), ())}
 
 
 def _drop_sources(tree: Any) -> Any:

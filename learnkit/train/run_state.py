@@ -1,12 +1,16 @@
 """All that changes during a run, gathered for a checkpoint and put back from one."""
 
+import collections
+import contextlib
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from learnkit.algorithms import TrainingAlgorithm
+from learnkit.datasets import Dataset
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.monitoring import Monitor
@@ -14,12 +18,15 @@ from learnkit.precision import place
 from learnkit.redaction import redactor
 from learnkit.storage.migrations import FORMAT
 from learnkit.storage.outline import Edit, Outliner, align, find_edits, merge
-from learnkit.storage.snapshot import Snapshot, label_items, migrate_parts, resolve, walk
+from learnkit.storage.snapshot import GENERATORS, Snapshot, label_items, migrate_parts, resolve, walk
 from learnkit.storage.sparse import is_sparse
-from learnkit.storage.state import restore, set_attributes
+from learnkit.storage.state import Stateful, noting_losses, restore, set_attributes
+from learnkit.train.data_state import TRAINING, DataState
 from learnkit.train.redacted_state import mark_values, redact_old_checkpoint, reveal_values
 
 log = logging.getLogger(__name__)
+
+_CLOSED_OVER = (int, float, list, dict, set, collections.deque, np.ndarray, torch.Tensor, *GENERATORS)
 
 
 class RunState:
@@ -32,7 +39,7 @@ class RunState:
         model, dataset = algorithm.model, train.dataset
         self._train, self._loop, self._monitor = train, loop, model.monitor
         self._parameters = algorithm.get_named_params()
-        self._datasets: dict[str, Any] = {} if dataset is None else {"dataset": dataset}
+        self._datasets: dict[str, Any] = {} if dataset is None else {TRAINING: dataset}
         for name, each in algorithm.get_monitoring_datasets().items():
             if not any(each is known for known in self._datasets.values()):
                 self._datasets[f"monitoring dataset {name}".strip()] = each
@@ -43,14 +50,21 @@ class RunState:
         self._shared |= {f"parameter {name}": parameter for name, parameter in self._parameters.items()}
         self._named: set[str] = set()
         self._kinds: dict[str, type] = {}
+        self._latest: Snapshot
         self._device = find_device(model)
+        self._data = DataState(self._datasets)
         self._outliner = Outliner()
         self._baseline = self._outliner.outline(self._take_parts())
+        self._closures_at_first = self._outliner.outline(self._take_closures())
 
     def capture(self) -> dict[str, Any]:
         parts = self._take_parts()
         parts |= {name: self._outliner.omit_unchanged(parts[name], self._baseline[name]) for name in self._datasets}
         notes = {name: vars(parameter) for name, parameter in self._parameters.items() if vars(parameter)}
+        closures = self._take_closures()
+        changed = [
+            name for name, each in closures.items() if self._outliner.outline(each) != self._closures_at_first.get(name)
+        ]
         is_elsewhere = self._device is not None and self._device.type != "cpu"
         return {
             "format": FORMAT,
@@ -61,12 +75,17 @@ class RunState:
             "monitor": self._monitor.state_dict(),
             "loop": mark_values(self._loop.state_dict()),
             "parts": parts,
+            "closures": {name: closures[name] for name in changed},
+            "cursors": self._latest.cursors,
             "baseline": self._baseline,
+            "data": mark_values(self._data.state_dict()),
         }
 
     def migrate(self, saved: Mapping[str, Any], seeds_apart: bool) -> dict[str, Any]:
         """A checkpoint of any format, as today's. If its seeds were apart, its generators started out otherwise."""
         trees = {key: migrate_parts(saved[key], self._kinds, saved.get("format", 1)) for key in ("parts", "baseline")}
+        for tree in trees.values():
+            tree["model"].state.pop("recipe", None)
         if "fingerprints" not in saved:
             trees = redact_old_checkpoint({**saved, **trees}, self._train.origin, self._take_parts(), self._baseline)
         if trees["baseline"] != self._baseline:
@@ -74,17 +93,25 @@ class RunState:
             recast = self._baseline | Outliner(recasts=True).outline(parts)
             overlooked = {"Engine", "RandomState"} if seeds_apart else {"Engine"}
             trees["baseline"] = align(trees["baseline"], self._baseline, recast, overlooked)
-        return {"parameter_attributes": {}, "kept_on_cpu": None, **saved, **trees}
+        lacking: dict[str, Any] = {"parameter_attributes": {}, "closures": {}, "kept_on_cpu": None, "data": None}
+        return {**lacking, "cursors": {}, **saved, **trees}
 
     def find_edits(self, saved: Mapping[str, Any]) -> tuple[list[str], list[str]]:
-        """A sentence for each setting that starts out differently from the ``saved`` run's, and for each dataset."""
-        settings, data = [], []
+        """A sentence for each setting that starts out differently from the ``saved`` run's, and for each dataset.
+
+        A change of the data that would spoil the run is refused.
+        """
+        settings, data, changes = [], [], {}
         for name in saved["baseline"] | self._baseline:
             edits = list(find_edits(saved["baseline"].get(name, "nothing"), self._baseline.get(name, "nothing"), ""))
             if name in self._datasets and name in saved["baseline"]:
+                edits = [edit for edit in edits if not _is_saved_elsewhere(edit)]
                 data += [f"the {name} has changed: {_describe(edit)}" for edit in edits[:1]]
+                if any(map(_changes_examples, edits)):
+                    changes[name] = f"the {name} has changed"
             else:
                 settings += [_describe(edit._replace(path=f"{name}.{edit.path}".rstrip("."))) for edit in edits]
+        self._data.check(reveal_values(saved["data"]), changes)
         return settings, data
 
     def restore(self, saved: Mapping[str, Any]) -> None:
@@ -94,9 +121,36 @@ class RunState:
             set_attributes(self._parameters[name], resolve(notes, self._shared))
         self._monitor.load_state_dict(saved["monitor"])
         merged = reveal_values(merge(saved["parts"], self._take_parts(), saved["baseline"], self._baseline))
-        for name, part in self._parts.items():
-            restore(part, resolve(merged[name], self._shared), name)
+        if self._monitor.get_batches_seen():
+            self._refuse_to_rewind(saved["cursors"])
+        with noting_losses() as losses:
+            for name, part in self._parts.items():
+                restore(part, resolve(merged[name], self._shared), name)
+            for name, value in reveal_values(saved["closures"]).items():
+                if cell := self._latest.cells.get(name):
+                    cell.cell_contents = restore(cell.cell_contents, resolve(value, self._shared), name)
+        for lost in losses:
+            advice = "Make it in the constructor or in setup, and resume again."
+            raise InputError(f"Cannot resume: {lost} does not exist yet, so it cannot be given its state. {advice}")
         self._loop.load_state_dict(reveal_values(saved["loop"]))
+
+    def _refuse_to_rewind(self, cursors: Mapping[str, str]) -> None:
+        for label, kind in cursors.items():
+            owner = self._kinds.get(label.partition(".")[0])
+            if owner and getattr(owner, "state_dict", None) in (None, Stateful.state_dict, torch.nn.Module.state_dict):
+                raise InputError(
+                    f"Cannot resume: {label} (a {kind}) would start again, since no checkpoint can hold its position. "
+                    "Count with a number instead, or define state_dict and load_state_dict to say what is kept."
+                )
+
+    def _take_closures(self) -> dict[str, Any]:
+        """The numbers and arrays, and containers of those, that the functions among the parts close over."""
+        taken = {}
+        for name, cell in self._latest.cells.items():
+            with contextlib.suppress(ValueError):  # The variable has no value yet.
+                if isinstance(value := cell.cell_contents, _CLOSED_OVER):
+                    taken[name] = Snapshot(self._shared, ignored=(Monitor, Dataset)).of(value)
+        return mark_values(taken)
 
     def _place_tensors(self, saved: Mapping[str, Any]) -> None:
         """Put them where they were, since state that is made at its first use has no tensor yet to be copied into."""
@@ -112,13 +166,18 @@ class RunState:
     def _take_parts(self) -> dict[str, Any]:
         snapshot = Snapshot(self._shared, ignored=(Monitor,))  # A pretrained model's records belong to its own run.
         parts = {name: snapshot.of_object(part) for name, part in self._parts.items()}
-        if self._train.dataset is not self._datasets.get("dataset"):
+        parts["model"].state.pop("recipe", None)  # It is the training set's, which `DataState` answers for.
+        if self._train.dataset is not self._datasets.get(TRAINING):
             snapshot.unsaved["The dataset that replaced the first"] = type(self._train.dataset).__name__
         for label in sorted(snapshot.unsaved.keys() - self._named):
             kind = snapshot.unsaved[label]
-            log.warning("%s (a %s) is not saved in checkpoints: a resumed run will have it as it starts.", label, kind)
+            effect = (
+                "this run cannot be resumed" if label in snapshot.cursors else "a resumed run will have it as it starts"
+            )
+            log.warning("%s (a %s) is not saved in checkpoints: %s.", label, kind, effect)
         self._named |= snapshot.unsaved.keys()
         self._kinds |= snapshot.kinds
+        self._latest = snapshot
         return mark_values(parts)
 
     def _restore_parameters(self, saved: Mapping[str, torch.Tensor], frozen: Sequence[str]) -> None:
@@ -133,6 +192,18 @@ class RunState:
 
 def _list_tensors(snapshot: Any) -> list[torch.Tensor]:
     return [leaf for leaf in walk(snapshot) if isinstance(leaf, torch.Tensor) and not is_sparse(leaf)]
+
+
+def _is_saved_elsewhere(edit: Edit) -> bool:
+    """An outline has an object only where it is first met, which for a step of the recipe may be in the model."""
+    is_step = "recipe" in edit.path.lower() or "preprocessor" in edit.path
+    return is_step and "nothing" in (edit.old, edit.new)
+
+
+def _changes_examples(edit: Edit) -> bool:
+    """A project that was copied has other paths and dates."""
+    are_paths = all("/" in text or "\\" in text for text in (edit.old, edit.new))
+    return not (are_paths or edit.path.endswith("modification_time"))
 
 
 def _describe(edit: Edit) -> str:

@@ -29,10 +29,12 @@ from learnkit.monitoring import Monitor
 from learnkit.terminal import outliving_output
 from learnkit.termination import TerminationCriterion
 from learnkit.termination.base import walk_criteria
+from learnkit.train.data_state import keep_data
 from learnkit.train.destinations import check_destinations
 from learnkit.train.folder import RunFolder, get_versions
 from learnkit.train.keeper import Keeper, Origin
 from learnkit.train.loop import Loop
+from learnkit.train.redacted_state import reveal_values
 from learnkit.train.run_state import RunState
 from learnkit.train.signals import Interrupted
 
@@ -184,6 +186,7 @@ class Train:
 
     def _set_up(self, algorithm: TrainingAlgorithm) -> Loop:
         extensions = self._gather_extensions(algorithm)
+        keep_data(self.dataset, current_processes().lead(self._read_data_state))
         Monitor.get_monitor(self.model).seed = self.seed
         algorithm.setup(self.model, self.dataset)
         if "engine" not in vars(algorithm):  # Its own setup does not call the base's.
@@ -202,6 +205,13 @@ class Train:
             if isinstance(part, TerminationCriterion | TrainExtension):
                 part.check_channels(self.model)
         return loop
+
+    def _read_data_state(self) -> Any:
+        """What the run to resume made of its data. Whatever is wrong with its checkpoint is said when it begins."""
+        if self.resume and self.run_dir is not None:
+            with contextlib.suppress(InputError):
+                return reveal_values(RunFolder(self.run_dir).read_checkpoint().get("data"))
+        return None
 
     def _gather_extensions(self, algorithm: TrainingAlgorithm) -> list[Any]:
         """Those that are listed, and any criterion that is an extension too."""

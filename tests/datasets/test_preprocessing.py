@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from scipy import linalg
 from sklearn import preprocessing as sk
 
@@ -149,7 +150,7 @@ def test_central_window_keeps_the_middle():
     np.testing.assert_array_equal(dataset.get_recipe().transform(DenseDesignMatrix(topo_view=images).X), dataset.X)
 
 
-def test_a_users_preprocessor_with_only_apply_stays_out_of_the_model_file(caplog):
+def test_a_users_preprocessor_with_only_apply_stays_out_of_the_model_file():
     class Doubling(Preprocessor):
         def apply(self, dataset, can_fit=False):
             self.seen = dataset
@@ -160,8 +161,10 @@ def test_a_users_preprocessor_with_only_apply_stays_out_of_the_model_file(caplog
     (run := small_run(dataset=dataset)).main_loop()
     learnkit.save("model.pkl", run.model)
 
-    np.testing.assert_allclose(learnkit.load("model.pkl").recipe.transform(2 * blobs().X), dataset.X)
-    assert "Doubling, which has no transform" in caplog.text
+    with pytest.raises(InputError, match="rows from Doubling"):
+        learnkit.predict("model.pkl", blobs().X)
+    prepared = learnkit.predict("model.pkl", dataset.X, preprocessing=False)
+    np.testing.assert_allclose(prepared, run.model(torch.tensor(dataset.X).float()).detach(), atol=1e-6)
 
 
 def test_an_old_zca_dataset_is_a_slice_of_the_whitened_one():

@@ -125,7 +125,7 @@ def test_a_regression_in_large_units_trains_at_a_usual_rate():
     np.testing.assert_allclose(learnkit.predict(run.model, frame).prediction, frame.label, rtol=0.01)
 
 
-def test_a_split_table_resumes_exactly_and_notices_a_changed_file(caplog):
+def test_a_split_table_resumes_exactly_and_refuses_another_file():
     def make_run():
         split = Split(TableDataset("people.csv", "label"))
         return small_run(2, MLP([Softmax()]), split, monitoring_dataset={"valid": HeldOut(split)})
@@ -135,8 +135,8 @@ def test_a_split_table_resumes_exactly_and_notices_a_changed_file(caplog):
     whole.main_loop()
     assert_same_run(run_in_pieces(make_run, [3, 5]).model, whole.model)
     people(seed=1).to_csv("people.csv", index=False)
-    run_in_pieces(make_run, [])
-    assert "the dataset has changed" in caplog.text
+    with pytest.raises(InputError, match="cannot keep each row in its part"):
+        run_in_pieces(make_run, [])
 
 
 def test_a_mistake_in_the_table_points_at_the_config(command):

@@ -104,7 +104,7 @@ def test_the_tables_are_complete():
 
     assert list_kinds(datasets.Dataset) - DATASETS.keys() == {"Dataset"}
     # The last two come with the datasets that make them.
-    untried = {"Preprocessor", "UnrecordedPreprocessor", "TableRecipe"}
+    untried = {"Preprocessor", "StoredTransformer", "UnrecordedPreprocessor", "TableRecipe"}
     assert list_kinds(datasets.Preprocessor) - PREPROCESSORS.keys() <= untried
 
 

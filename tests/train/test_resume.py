@@ -316,7 +316,7 @@ def test_an_extensions_attributes_come_back_and_what_cannot_is_named_once(caplog
     (whole := sgd(extensions=[Hoarder()])).main_loop()
     run = sgd(extensions=[Hoarder()], train={"run_dir": "often", "checkpoint_every": 1})
     run.main_loop()
-    assert [message.split()[0] for message in caplog.messages] == ["Hoarder.format", "Hoarder.log"]
+    assert [message.split()[0] for message in caplog.messages] == ["Hoarder.log"]
     expected, resumed = whole.extensions[0], run_in_pieces(lambda: sgd(extensions=[Hoarder()]), [9, 15]).extensions[0]
     for name in ("seen", "_private", "recent", "counts", "point", "tensors", "late"):
         assert getattr(resumed, name) == getattr(expected, name)

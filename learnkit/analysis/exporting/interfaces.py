@@ -11,6 +11,7 @@ from torch import Tensor
 
 from learnkit.analysis.exporting.preprocessing import LEAVE_OUT, encode_table, make_typical, transform
 from learnkit.analysis.predicting.predictor import Predictor, list_steps
+from learnkit.datasets import StoredTransformer, UnrecordedPreprocessor
 from learnkit.datasets.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, Surprises
 from learnkit.datasets.tables.conventions import ReadOptions
 from learnkit.datasets.tables.reading import stream_table
@@ -168,6 +169,9 @@ def choose_interface(predictor: Predictor, preprocessing: bool) -> Interface:
         if preprocessing and predictor.preprocessor is not None:
             raise InputError(f"A preprocessor of data in {predictor.space} cannot go into ONNX. {LEAVE_OUT}")
         return Interface(predictor)
+    for step in list_steps(predictor.preprocessor):
+        if isinstance(step, StoredTransformer) or (isinstance(step, UnrecordedPreprocessor) and not step.is_skipped):
+            raise InputError(f"The model was trained on rows from {step.name}, which cannot go into ONNX. {LEAVE_OUT}")
     return RowInterface(predictor) if predictor.recipe is None else TableInterface(predictor, predictor.recipe)
 
 

@@ -31,6 +31,8 @@ LEAVE_OUT = "Or give --no-preprocessing, and prepare the inputs yourself."
 
 def transform(step: Any, X: Tensor) -> Tensor:
     """What ``step.transform`` does to rows. A transform that is not one of ours is tried on the tensor itself."""
+    if getattr(step, "origin", None) is not None and type(step).transform in _TWINS:
+        raise InputError(f"{type(step).__name__} was fitted to integers too long for ONNX's floats. {LEAVE_OUT}")
     if (twin := _TWINS.get(type(step).transform)) is not None:
         return twin(step, X)
     step = copy.copy(step)

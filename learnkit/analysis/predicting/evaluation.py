@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from learnkit.analysis.predicting.examples import Examples, as_frame_if_named, describe_examples
-from learnkit.analysis.predicting.predictor import Predictor, as_probabilities
+from learnkit.analysis.predicting.predictor import Predictor, as_probabilities, choose_recipe
 from learnkit.analysis.runs import load_if_path
 from learnkit.errors import InputError, RunError
 from learnkit.models import Model
@@ -30,6 +30,7 @@ def evaluate(
     X: Any,
     target: Any = None,
     *,
+    preprocessing: bool = True,
     batch_size: int = 1000,
     from_logits: bool | None = None,
     **options: Any,
@@ -44,7 +45,7 @@ def evaluate(
     Where an example can have several labels, it has the number of ``labels`` instead. A model with an output for
     each step of a sequence is judged over all ``steps``.
     """
-    predictor = Predictor(load_if_path(model), batch_size, from_logits)
+    predictor = Predictor(choose_recipe(load_if_path(model), preprocessing), batch_size, from_logits)
     examples = describe_examples(as_frame_if_named(X) if predictor.recipe else X, target, **options)
     pieces = [
         (predictor.run_flat(each.inputs), each.targets, [len(each.inputs)])

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import numpy as np
 
 from learnkit.analysis.predicting.examples import Examples, as_frame_if_named, describe_examples
-from learnkit.analysis.predicting.predictor import Predictor, as_probabilities
+from learnkit.analysis.predicting.predictor import Predictor, as_probabilities, choose_recipe
 from learnkit.analysis.predicting.scales import check_arrays
 from learnkit.analysis.predicting.sequences import label_steps
 from learnkit.analysis.runs import load_if_path
@@ -37,6 +37,7 @@ def predict(
     X: Any,
     batch_size: int = 1000,
     *,
+    preprocessing: bool = True,
     from_logits: bool | None = None,
     any_scale: bool = False,
     **options: Any,
@@ -46,7 +47,8 @@ def predict(
     For a DataFrame or a file, and for any model that was trained on a table, the result is a DataFrame with the
     columns that ``learnkit predict`` writes; it keeps a DataFrame's index. An array must then have its columns in
     the order of ``model.recipe.feature_names``. For an array and any other model, it is the array of outputs.
-    Preprocessing that was fitted in training is repeated. ``from_logits`` turns logits into probabilities.
+    Preprocessing that was fitted in training is repeated; without ``preprocessing``, ``X`` and the outputs are as
+    the model itself takes and gives them. ``from_logits`` turns logits into probabilities.
     The model gets ``batch_size`` examples at a time.
 
     Named columns go by name, if they had names in training. Input that is plainly on another scale than it was then,
@@ -58,7 +60,7 @@ def predict(
 
     The ``options`` are ``id_column``, ``key``, ``split``, and those of ``TableDataset`` that say how to read a file.
     """
-    predictor = Predictor(load_if_path(model), batch_size, from_logits)
+    predictor = Predictor(choose_recipe(load_if_path(model), preprocessing), batch_size, from_logits)
     X = as_frame_if_named(X, predictor)
     if predictor.recipe is None and not is_frame(X) and not isinstance(X, str | os.PathLike):
         if given := [name for name, value in options.items() if value is not None]:
@@ -79,14 +81,16 @@ def write_predictions(
     suffix = Path(output.name.lower().removesuffix(".gz")).suffix if isinstance(output, Path) else ""
     if suffix not in _SEPARATORS:
         raise InputError(f"Predictions are written as .csv or .tsv, plain or .gz, and not as {suffix}.")
-    predictor = Predictor(load_if_path(model), batch_size, from_logits)
+    predictor = Predictor(
+        choose_recipe(load_if_path(model), options.pop("preprocessing", True)), batch_size, from_logits
+    )
     examples, rows = describe_examples(source, **options), 0
     with _open_output(output, examples.source) as write:
         for number, frame in enumerate(_stream(predictor, examples)):
             for name in frame.select_dtypes(exclude=["number", "bool"]):
                 frame[name] = frame[name].map(as_cell)
             header = list(map(as_cell, frame.columns)) if number == 0 else False
-            if header and isinstance(output, Path):
+            if isinstance(header, list) and isinstance(output, Path):
                 refuse_to_replace(output, "a table of predictions", functools.partial(_holds_predictions, header))
             write(frame.to_csv(sep=_SEPARATORS[suffix], header=header, index=False, lineterminator="\n"))
             rows += len(frame)

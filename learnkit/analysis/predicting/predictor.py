@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from learnkit.datasets.augmentation import CentralWindow
-from learnkit.datasets.recipes import Pipeline
+from learnkit.datasets.recipes import Pipeline, refuse_raw_rows
+from learnkit.datasets.steps import name_steps
 from learnkit.datasets.tables.columns import NumberColumn
 from learnkit.datasets.tables.recipe import TableRecipe
 from learnkit.datasets.text import Vocabulary
@@ -90,6 +91,8 @@ class Predictor:
 
     def run(self, X: Any) -> Any:
         """The model's outputs. ``X`` holds rows, images or sequences, or else is a batch in the input space."""
+        if self.preprocessor is not None and not self.takes_rows:
+            raise refuse_raw_rows(name_steps(list_steps(self.preprocessor)), f"cannot be repeated in {self.space}")
         if self.takes_sequences and not isinstance(X, tuple):
             outputs = self._run_sequences(X)
             are_alike = self.gives_steps and len({len(steps) for steps in outputs}) == 1
@@ -236,6 +239,15 @@ class Predictor:
                 return as_array(self.flatten_images(as_tensor(X), axes))
         wanted = ", ".join(map(str, images.get_batch_shape("examples")))
         raise InputError(f"The model takes images of shape ({wanted}), but the input has shape {X.shape}.")
+
+
+def choose_recipe(model: Model, preprocessing: bool) -> Model:
+    """``model``; or without ``preprocessing``, a view of it that knows nothing of raw rows."""
+    if preprocessing or not isinstance(model, Model):
+        return model
+    bare = object.__new__(type(model))
+    vars(bare).update(vars(model), recipe=None, input_names=None, input_ranges=None)
+    return bare
 
 
 def list_steps(preprocessor: Any) -> list[Any]:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import logging
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -14,11 +15,15 @@ from learnkit.arguments import checked
 from learnkit.datasets.base import Dataset, keeps_methods
 from learnkit.datasets.conversion import Converter
 from learnkit.datasets.dense import DenseDesignMatrix
-from learnkit.datasets.recipes import AppliesToDataset
+from learnkit.datasets.derived import find_core
+from learnkit.datasets.identity import hash_rows
+from learnkit.datasets.recipes import AppliesToDataset, find_recipe
 from learnkit.datasets.resident import Storage
-from learnkit.datasets.tables.columns import Surprises
+from learnkit.datasets.steps import can_repeat, could_become, take_apart
+from learnkit.datasets.tables.columns import CategoryColumn, DateColumn, Surprises
 from learnkit.datasets.tables.conventions import DateOrder, ReadOptions
 from learnkit.datasets.tables.fitting import Roles, Task, fit_recipe, holds_classes
+from learnkit.datasets.tables.notation import read_label
 from learnkit.datasets.tables.reading import read_table
 from learnkit.datasets.tables.recipe import TableRecipe, report_surprises
 from learnkit.datasets.tables.table import Table
@@ -64,7 +69,7 @@ class TableDataset(Dataset):
     _roles: Roles
     _origin: "TableDataset"
     _preprocessor: AppliesToDataset | None
-    _leader: Dataset | None = None
+    _leader: "TableDataset | TableRecipe | None" = None
 
     @checked
     def __init__(
@@ -147,9 +152,37 @@ class TableDataset(Dataset):
 
     def follow(self, training_set: Dataset) -> None:
         """Take the encodings of ``training_set``, if it is a table too, in place of fitting any."""
-        recipe = training_set.get_recipe() if isinstance(training_set, Dataset) else None
+        leader = find_core(training_set)
+        recipe = leader.get_recipe() if isinstance(leader, Dataset) else None
         if isinstance(recipe, TableRecipe) and (self.fitted is None or self.fitted[0] is not recipe):
-            self._leader, self.fitted = training_set, None
+            self._leader, self.fitted = leader, None
+
+    def take_recipe(self, recipe: Any, extend: bool = False) -> None:
+        if not isinstance(recipe, TableRecipe) or (self.fitted is not None and self.fitted[0] is recipe):
+            return
+        steps = take_apart(recipe)[1]
+        own = take_apart(self._preprocessor and find_recipe(self._preprocessor))[1]
+        if self._asks_for(recipe) and could_become(own, steps, extend) and can_repeat(steps):
+            if recipe.target is None and self._roles.target is not None:
+                recipe = copy.copy(recipe)
+                recipe.target = self.get_recipe().target
+            self._leader, self.fitted = recipe, None
+
+    def identify_rows(
+        self, recipe: Any = None, rows: np.ndarray | None = None, in_any_order: bool = False
+    ) -> np.ndarray | None:
+        recipe = recipe if isinstance(recipe, TableRecipe) else self.get_recipe()
+        table = self._table if rows is None else self._table.take(rows)
+        table.conventions.inherit(recipe.conventions, recipe.missing_values)
+        columns = {column.name: type(column) for column in recipe.features}
+        if recipe.target is not None and self._roles.target is not None:
+            columns[self._roles.target] = type(recipe.target)
+        if recipe.id_column is not None and table.find(recipe.id_column):
+            columns[recipe.id_column] = CategoryColumn
+        with self._taking_blame():
+            pairs = zip(table.require(list(columns)), columns.values(), strict=True)
+            # Columns go by name, so their order never counts.
+            return hash_rows([np.nan_to_num(_read_values(table, *pair), nan=np.inf) for pair in pairs])
 
     def divide(self, parts: Sequence[np.ndarray], ignore: Sequence[str] = ()) -> list[Self]:
         """A dataset for each array of rows. The first fits the encodings, without the columns in ``ignore``.
@@ -199,9 +232,33 @@ class TableDataset(Dataset):
             are_classes = holds_classes(self._table, name, self._roles)
             return self._table.read_labels(name) if are_classes else self._table.read_numbers(name)
 
+    def _asks_for(self, recipe: TableRecipe) -> bool:
+        """Whether ``recipe`` obeys all that was said of the columns."""
+
+        def spell(name: str) -> str:
+            return self._table.find(name) or name
+
+        roles = self._roles
+        kinds = {spell(column.name): type(column) for column in recipe.features}
+        ignored = {spell(name) for name, reason in recipe.left_out.items() if reason == "as asked"}
+        if roles.target is not None and recipe.target is not None:
+            task = "regression" if recipe.classes is None else "classification"
+            classes = roles.classes and [read_label(name, ".") for name in roles.classes]
+            if spell(recipe.target.name) != roles.target or roles.task not in ("auto", task):
+                return False
+            if classes and classes != recipe.classes:
+                return False
+        return (
+            (roles.features is None or {*roles.features} - {*roles.ignore} == kinds.keys())
+            and not kinds.keys() & {*roles.ignore, roles.target, roles.id_column}
+            and (roles.features is not None or ignored & {*self._table.columns} <= {*roles.ignore})
+            and all(kinds.get(name, CategoryColumn) is CategoryColumn for name in roles.categorical)
+        )
+
     def _fit(self) -> tuple[TableRecipe, DenseDesignMatrix]:
         if self.fitted is None:
-            self.fitted = self._fit_afresh() if self._leader is None else self._fit_like(self._leader.get_recipe())
+            recipe = self._leader.get_recipe() if isinstance(self._leader, Dataset) else self._leader
+            self.fitted = self._fit_afresh() if recipe is None else self._fit_like(recipe)
         return self.fitted
 
     def _fit_afresh(self) -> tuple[TableRecipe, DenseDesignMatrix]:
@@ -221,9 +278,15 @@ class TableDataset(Dataset):
     def _fit_like(self, recipe: TableRecipe) -> tuple[TableRecipe, DenseDesignMatrix]:
         matrix = self._encode(recipe, surprises := Surprises())
         report_surprises(self._table.name, surprises)
-        if recipe.preprocessor is not None:
+        if not can_repeat(take_apart(recipe)[1]):
+            matrix.apply_preprocessor(self._find_preprocessor())
+        elif recipe.preprocessor is not None:
             matrix.set_design_matrix(recipe.preprocessor.transform(matrix.X))
         return recipe, matrix
+
+    def _find_preprocessor(self) -> Any:
+        """The object that was fitted."""
+        return self._leader._find_preprocessor() if isinstance(self._leader, TableDataset) else self._preprocessor
 
     def _encode(self, recipe: TableRecipe, surprises: Surprises) -> DenseDesignMatrix:
         with self._taking_blame():
@@ -239,6 +302,13 @@ class TableDataset(Dataset):
         except InputError as error:
             error.culprit, error.argument = error.culprit or self._origin, error.argument or "path"
             raise
+
+
+def _read_values(table: Table, name: str, kind: type) -> np.ndarray:
+    """A number for each cell that does not depend on how the file spells it."""
+    if kind is not CategoryColumn:
+        return table.read_dates(name) if kind is DateColumn else table.read_numbers(name)
+    return np.array([zlib.crc32(label.encode(errors="replace")) for label in table.read_labels(name)], np.float64)
 
 
 def _as_texts(value: Any) -> list[str]:
