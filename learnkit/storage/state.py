@@ -149,9 +149,9 @@ def _restore_part(current: Any, saved: Part, label: str) -> Any:
         return _rebuild(current, saved, label)
     if isinstance(instance, enum.Flag):
         return type(instance)(saved.state["member"])
-    elif isinstance(instance, enum.Enum):
+    if isinstance(instance, enum.Enum):
         return type(instance).__members__.get(saved.state["member"], current)
-    elif type(instance) in GENERATORS:
+    if type(instance) in GENERATORS:
         GENERATORS[type(instance)][1](instance, saved.state["state"])
     elif isinstance(instance, nn.Module):
         members: dict[str, Any] = {**own_modules(instance), **own_parameters(instance), **own_buffers(instance)}
@@ -209,7 +209,8 @@ def _rebuild(current: Any, saved: Part, label: str) -> Any:
 
 
 def _list_classes(base: type) -> Iterator[type]:
-    for kind in type.__subclasses__(base):
+    kinds: list[type] = type.__subclasses__(base)
+    for kind in kinds:
         yield kind
         yield from _list_classes(kind)
 

@@ -26,6 +26,7 @@ from learnkit.train.redacted_state import mark_values, redact_old_checkpoint, re
 
 log = logging.getLogger(__name__)
 
+_OTHER_DATASET = "The dataset that replaced the first"
 _CLOSED_OVER = (int, float, list, dict, set, collections.deque, np.ndarray, torch.Tensor, *GENERATORS)
 
 
@@ -136,6 +137,8 @@ class RunState:
 
     def _refuse_to_rewind(self, cursors: Mapping[str, str]) -> None:
         for label, kind in cursors.items():
+            if label == _OTHER_DATASET:
+                raise InputError("Cannot resume: the training set was replaced during the run. Use phases for that.")
             owner = self._kinds.get(label.partition(".")[0])
             if owner and getattr(owner, "state_dict", None) in (None, Stateful.state_dict, torch.nn.Module.state_dict):
                 raise InputError(
@@ -168,7 +171,7 @@ class RunState:
         parts = {name: snapshot.of_object(part) for name, part in self._parts.items()}
         parts["model"].state.pop("recipe", None)  # It is the training set's, which `DataState` answers for.
         if self._train.dataset is not self._datasets.get(TRAINING):
-            snapshot.unsaved["The dataset that replaced the first"] = type(self._train.dataset).__name__
+            snapshot.unsaved[_OTHER_DATASET] = snapshot.cursors[_OTHER_DATASET] = type(self._train.dataset).__name__
         for label in sorted(snapshot.unsaved.keys() - self._named):
             kind = snapshot.unsaved[label]
             effect = (
