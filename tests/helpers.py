@@ -37,6 +37,13 @@ def blobs(rows=40, width=5, classes=3, seed=0):
     return DenseDesignMatrix(X=rng.randn(rows, width) + 2 * np.eye(classes, width)[labels], y=labels, y_labels=classes)
 
 
+def bits(rows=40):
+    """``blobs`` with features of 0 and 1, for binary visible units."""
+    dataset = blobs(rows)
+    dataset.X = (dataset.X > 0).astype(dataset.X.dtype)
+    return dataset
+
+
 def write_digits_as_fashion(root, side=8):
     """The bundled digits in Fashion-MNIST's files, so that nothing is downloaded."""
     (folder := root / "fashion_mnist").mkdir()

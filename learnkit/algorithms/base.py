@@ -12,7 +12,7 @@ from torch import Tensor
 
 from learnkit.algorithms.division import agree_on_work
 from learnkit.algorithms.epoch import Cursor, EmptyBatches
-from learnkit.algorithms.objective import Objective
+from learnkit.algorithms.objective import Objective, require_fit
 from learnkit.algorithms.preparation import agree_on_batch_size, bind_to_data, list_callbacks, name_datasets
 from learnkit.algorithms.update import Update
 from learnkit.arguments import Count, checked
@@ -194,6 +194,8 @@ class TrainingAlgorithm(Stateful):
             self.monitoring_every,
             at_most=inherited,
         )
+        for extra in (self.monitoring_costs or {}).values():
+            require_fit(extra, self.model, next(iter(datasets.values())), size or self.batch_size)
         self.monitor.add_channels(lambda _: own_channels())
 
     def step(self, *batch: Tensor) -> None:

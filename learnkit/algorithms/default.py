@@ -7,10 +7,12 @@ from torch import Tensor
 
 from learnkit.algorithms.base import NoBatchSizeError, TrainingAlgorithm
 from learnkit.algorithms.epoch import EmptyBatches
+from learnkit.algorithms.objective import require_fit
 from learnkit.arguments import Count
+from learnkit.costs import SML
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
-from learnkit.models import Model
+from learnkit.models import RBM, Model
 
 
 class DefaultTrainingAlgorithm(TrainingAlgorithm):
@@ -28,6 +30,8 @@ class DefaultTrainingAlgorithm(TrainingAlgorithm):
     def prepare(self, dataset: Dataset) -> None:
         if self.batch_size is None:
             raise NoBatchSizeError(self)
+        if type(self.model).train_batch is RBM.train_batch:  # Which takes the steps of this cost.
+            require_fit(SML(), self.model, dataset, self.batch_size)
         self.setup_monitor()
 
     def iterate(self, dataset: Dataset, epoch: Mapping[str, Any]) -> Iterable[Any]:

@@ -7,7 +7,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from learnkit.costs import Cost
-from learnkit.costs.base import differentiate_for
+from learnkit.costs.base import check_fit, differentiate_for
+from learnkit.costs.survey import Survey
 from learnkit.datasets import Dataset
 from learnkit.datasets.base import take_sample
 from learnkit.datasets.conversion import SourceError
@@ -15,6 +16,7 @@ from learnkit.engine import NoiseStream
 from learnkit.engine.devices import mixing_precision
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
+from learnkit.layers import Softmax
 from learnkit.models import Model
 from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
 from learnkit.monitoring.standard import as_prereqs
@@ -28,6 +30,7 @@ class Objective:
 
     def __init__(self, cost: Cost, model: Model, dataset: Dataset | None, batch_size: int | None) -> None:
         self.cost, self.model = cost, model
+        _require_choices(model)
         cost.setup(model, dataset)
         move_tensors(cost, device := find_device(model), besides=[model, dataset])
         self._device_type = "cpu" if device is None else device.type
@@ -41,6 +44,7 @@ class Objective:
             self.sample = to_device(take_sample(dataset, self.flat_specs, batch_size), device)
         self._dataset, self._batch_size = dataset, batch_size
         self.description = cost.get_fixed_var_descr(model, self.mapping.nest(self.sample))
+        require_fit(cost, model, dataset, batch_size, self.sample)
         move_tensors(self.description.fixed_vars, device)
         self.prereqs = as_prereqs(self.description.on_load_batch, specs)
         self.parameters = gather_parameters(model, {"cost": cost})
@@ -113,6 +117,23 @@ def blaming_model(model: Model) -> Iterator[None]:
         elif error.source in _as_tuple(model.get_target_source()):
             error.culprit, error.argument = (model, "target_source") if error.is_missing else (layers[-1], None)
         raise
+
+
+def require_fit(cost: Cost, model: Model, dataset: Dataset | None, batch_size: int | None, sample: Any = None) -> None:
+    """Refuse an output that cannot fit ``dataset`` under ``cost``. ``sample`` is a flat batch, if one is at hand."""
+    mapping = DataSpecsMapping(cost.get_data_specs(model))
+    with NoiseStream("trial").active(), rewinding_noise(dataset, capture_noise(dataset)):
+        sample = sample or to_device(take_sample(dataset, mapping.flat_specs, batch_size), find_device(model))
+        check_fit(cost, model, Survey(dataset, dict(zip(mapping.specs_to_index, sample, strict=True)), batch_size))
+
+
+def _require_choices(model: Model) -> None:
+    """A softmax of one unit passes nothing on, wherever it stands and whatever the cost."""
+    for layer in model.modules():
+        if isinstance(layer, Softmax) and layer.n_classes == 1:
+            message = f"{layer.describe()} has one unit, so its output is always 1."
+            advice = "It needs a unit for each of two classes or more. For two on one unit, use Sigmoid."
+            raise InputError(f"{message} {advice}", layer, "n_classes")
 
 
 def _as_tuple(sources: Any) -> tuple[Any, ...]:

@@ -3,15 +3,22 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import torch
+
 from learnkit.algorithms.objective import blaming_model
+from learnkit.classes import is_ours
 from learnkit.datasets import Dataset
 from learnkit.datasets.base import count_examples
 from learnkit.datasets.following import follow_model, follow_training_set
 from learnkit.datasets.iteration import has_uniform_batch_size
 from learnkit.datasets.origins import require_same_order
 from learnkit.datasets.steps import make_storable
+from learnkit.engine import NoiseStream
+from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
-from learnkit.models import Model
+from learnkit.models import MLP, Model
+from learnkit.spaces.arrays import to_device
+from learnkit.storage.state import preserving
 
 
 def list_callbacks(callbacks: Any, algorithm: object) -> list[Callable[[Any], object]]:
@@ -56,7 +63,7 @@ def bind_to_data(model: Model, dataset: Dataset, monitored: Iterable[Dataset]) -
 
 
 def agree_on_batch_size(algorithm: Any, dataset: Dataset | None) -> None:
-    """Where the model takes only one size of batch, see that the algorithm serves no other."""
+    """Train with the model's own batch size, if it has one, and see that it can take every batch that it will get."""
     forced = algorithm.model.force_batch_size
     if not forced or forced < 0:
         return
@@ -74,10 +81,24 @@ def agree_on_batch_size(algorithm: Any, dataset: Dataset | None) -> None:
     passes += [(each, "monitor_iteration_mode") for each in algorithm.get_monitoring_datasets().values()]
     for each, argument in passes:
         rows, mode = 0 if each is None else count_examples(each) or 0, getattr(algorithm, argument)
-        if rows % size and not has_uniform_batch_size(mode):
+        if rows % size and not has_uniform_batch_size(mode) and not _takes_batches_of(algorithm.model, rows % size):
             raise InputError(
                 f"The model takes batches of {size} only, which do not divide a dataset of {rows} examples. "
-                f"Set {argument} to even_{mode}, or give the batch size to the algorithm alone.",
+                f"Set {argument} to even_{mode}, which leaves out the short batch.",
                 algorithm,
                 argument,
             )
+
+
+def _takes_batches_of(model: Model, size: int) -> bool:
+    """Those of learnkit's parts take any. A user's layer is tried, and a user's own model is taken at its word."""
+    if all(is_ours(part) or type(part).__module__.startswith("torch.nn.") for part in model.modules()):
+        return True
+    if not is_ours(model) and not isinstance(model, MLP):
+        return False
+    X = to_device(model.get_input_space().get_origin_batch(size), find_device(model))
+    with torch.no_grad(), NoiseStream("trial").active(), preserving(model, [vars(model).get("monitor")]):
+        try:
+            return model.get_output_space().batch_size(model.fprop(X)) == size
+        except (RuntimeError, ValueError, TypeError, IndexError, AssertionError):
+            return False

@@ -35,7 +35,10 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         steps = f"{count(facts['steps'], 'step')} in " if "steps" in facts else ""
         print(f"{file} on {steps}{count(facts['examples'], 'example')} of {arguments.input}")
-        _show(facts)
+        for name, found in facts.get("heads", {"": facts}).items():
+            if name:
+                print(f"\nThe head {name!r}:")
+            _show(found)
 
 
 def _show(facts: dict[str, Any]) -> None:

@@ -55,7 +55,6 @@ def _show(facts: dict[str, Any]) -> None:
         "dates": "Dates cannot go in as text. For {}, give days since 1970.",
         "vocabulary": "Text cannot go in. Give each character's place in the metadata's vocabulary.",
         "preprocessing": "The graph applies {}.",
-        "preprocessing_left_out": "Apply {} yourself, as the model file does not say how.",
         "classes": "The classes are {}.",
     }
     names = {key: listing(list(facts["metadata"][key]), _MOST_NAMES) for key in sentences if key in facts["metadata"]}

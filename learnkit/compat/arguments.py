@@ -225,6 +225,8 @@ def _ignored_by_convolutions(arguments: Arguments) -> None:
     pools = arguments.get("pool_type", "nonlinearity" not in arguments)
     if not pools and arguments.pop("detector_normalization", None) is not None:
         log.warning("Pylearn2 ignored detector_normalization without a pool_type. Use output_normalization.")
+    if not pools:
+        Drop("pool_shape", "pool_stride").apply(arguments)
 
 
 def _usual_energy(arguments: Arguments) -> None:
@@ -240,7 +242,9 @@ _THEANO_ONLY = Drop("theano_function_mode")
 _ONE_HOT = Drop("one_hot")  # Labels are converted for whatever asks for them.
 _STOP = Rewrite(("stop",), "ignored without start", _stop_needs_start)
 _CONVOLUTION = Rewrite(
-    ("include_prob", "detector_normalization"), "ignored where Pylearn2 ignored them", _ignored_by_convolutions
+    ("include_prob", "detector_normalization", "pool_shape", "pool_stride"),
+    "ignored where Pylearn2 ignored them",
+    _ignored_by_convolutions,
 )
 _ACTIVATION = Rewrite(("act_enc", "act_dec"), "Theano's names for functions become today's", _rename_activations)
 _PLAIN_MATRIX = tuple(Only(name, None) for name in ("vis_space", "hid_space", "transformer"))

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from learnkit.arguments import checked
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin, differentiate
+from learnkit.costs.bounds import require_logits
+from learnkit.costs.survey import Survey
 from learnkit.errors import InputError
 from learnkit.spaces import Batch
 
@@ -24,6 +26,10 @@ class _Side(DefaultDataSpecsMixin, Cost):
     def setup(self, model: Any, dataset: Any = None) -> None:
         if not all(hasattr(model, name) for name in ("generator", "discriminator", "generate", "sample_noise")):
             raise InputError(f"{type(self).__name__} needs a GAN, not {type(model).__name__}.", self)
+
+    def check_fit(self, model: Any, survey: Survey) -> None:
+        remedy = "End the discriminator with a linear layer."
+        require_logits(survey.find_bounds(model), "sigmoid", type(self).__name__, remedy, model, "discriminator")
 
     def get_gradients(
         self, model: Any, data: Batch, **kwargs: Any

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from learnkit.classes import is_ours
+from learnkit.costs.survey import Survey
 from learnkit.engine import Hyperparameter
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, NullSpace
@@ -98,6 +99,12 @@ class Cost(Stateful):
         """Called once, with a sample batch."""
         return FixedVarDescr()
 
+    def check_fit(self, model: Any, survey: Survey) -> None:
+        """Raise ``InputError`` if the model's output cannot fit the data under this cost.
+
+        :meta private:
+        """
+
     def is_stochastic(self) -> bool:
         """Whether two calls on the same batch can give different values."""
         return any(cost.is_stochastic() for cost in self.get_inner_costs())
@@ -184,6 +191,22 @@ def shortcut(expr: Method) -> Method:
     """Marks an ``expr`` that does not call ``cost_per_example``, and so does not serve a subclass that changes that."""
     vars(expr)["is_shortcut"] = True
     return expr
+
+
+def check_fit(cost: Cost, model: Any, survey: Survey) -> None:
+    """:meth:`Cost.check_fit`, unless a subclass computes something else, which may suit other data."""
+    methods = (cost.get_data_specs, cost.expr, cost.cost_per_example, getattr(cost, "loss", None))
+    if all(is_ours(method) for method in methods if callable(method)):
+        cost.check_fit(model, survey)
+
+
+def check_last_layer(model: Any, survey: Survey) -> None:
+    """:meth:`Cost.check_fit` for a cost that the model's last layer defines."""
+    if hasattr(model, "check_targets"):
+        if any(getattr(layer, "no_affine", False) for layer in model.modules()):  # Any other makes its own logits.
+            survey.find_bounds(model)
+        for Y in survey.read((model.get_target_space(), model.get_target_source())):
+            model.check_targets(Y)
 
 
 def has_own_gradients(cost: Cost) -> bool:

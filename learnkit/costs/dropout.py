@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from learnkit.arguments import Fraction, checked, find_problem
-from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr, shortcut
+from learnkit.costs.base import Cost, DefaultDataSpecsMixin, check_last_layer, shortcut
+from learnkit.costs.survey import Survey
 from learnkit.errors import InputError, suggest
 from learnkit.spaces import Batch, CompositeSpace, Space
 from learnkit.spaces.simple import ArraySpace
@@ -55,10 +56,8 @@ class Dropout(DefaultDataSpecsMixin, Cost):
     def is_stochastic(self) -> bool:
         return True
 
-    def get_fixed_var_descr(self, model: Any, data: Batch) -> FixedVarDescr:
-        if type(self).expr is Dropout.expr and hasattr(model, "check_targets"):
-            model.check_targets(data[1])
-        return super().get_fixed_var_descr(model, data)
+    def check_fit(self, model: Any, survey: Survey) -> None:
+        check_last_layer(model, survey)
 
     @shortcut
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:

@@ -6,10 +6,13 @@ import torch
 from torch import Tensor
 
 from learnkit.arguments import Count, NonNegative, checked
+from learnkit.classes import is_ours
 from learnkit.costs.base import Cost, differentiate
 from learnkit.costs.reconstruction import UnsupervisedCost
+from learnkit.costs.survey import Survey
 from learnkit.engine import batch_mean
 from learnkit.errors import InputError
+from learnkit.logits import check_binary_targets
 
 TensorMap = dict[Tensor, Tensor]
 
@@ -22,10 +25,17 @@ def contrast(cost: Cost, model: Any, data_energy: Tensor, sample_energy: Tensor)
     return dict(differentiate(cost, data_energy.mean() - sample_energy.mean(), model))
 
 
-class CDk(UnsupervisedCost):
-    """Contrastive divergence: the samples are ``nsteps`` Gibbs steps from the batch. It has no value."""
-
+class _Contrastive(UnsupervisedCost):
     family, methods = "an RBM", ("free_energy", "gibbs")
+
+    def check_fit(self, model: Any, survey: Survey) -> None:
+        if is_ours(model.free_energy) and not getattr(model, "is_real_valued", False):
+            for X in survey.read(self.get_data_specs(model)):
+                check_binary_targets(f"A binary {type(model).__name__}", X, model, "use a GaussianBinaryRBM")
+
+
+class CDk(_Contrastive):
+    """Contrastive divergence: the samples are ``nsteps`` Gibbs steps from the batch. It has no value."""
 
     @checked
     def __init__(self, nsteps: Count = 1) -> None:
@@ -38,13 +48,12 @@ class CDk(UnsupervisedCost):
         return contrast(self, model, model.free_energy(data), model.free_energy(model.gibbs(data, self.nsteps))), {}
 
 
-class SML(UnsupervisedCost):
+class SML(_Contrastive):
     """Stochastic maximum likelihood, or persistent contrastive divergence. It has no value.
 
     The samples are ``batch_size`` chains that start at 0.5 and take ``nsteps`` Gibbs steps after each use.
     """
 
-    family, methods = "an RBM", ("free_energy", "gibbs")
     chains: Tensor
 
     @checked

@@ -1,14 +1,16 @@
 """Costs that compare a model's output with targets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr, shortcut
+from learnkit.costs.base import Cost, DefaultDataSpecsMixin, check_last_layer, shortcut
+from learnkit.costs.bounds import require_logits
 from learnkit.costs.dropout import Dropout
+from learnkit.costs.survey import Survey
 from learnkit.datasets.base import take_sample
 from learnkit.datasets.conversion import SourceError
 from learnkit.engine import NoiseStream
@@ -16,8 +18,9 @@ from learnkit.engine.settings import find_device
 from learnkit.engine.whole_batch import count_per_example
 from learnkit.errors import InputError
 from learnkit.logits import binary_cross_entropy, check_binary_targets, check_class_targets, log_probabilities
-from learnkit.spaces import Batch, CompositeSpace, DataSpecs, VectorSpace
+from learnkit.spaces import Batch, CompositeSpace, DataSpecs, SequenceSpace, VectorSpace
 from learnkit.spaces.arrays import to_device
+from learnkit.spaces.sequence import find_real_steps
 from learnkit.storage.state import preserving
 
 
@@ -31,10 +34,8 @@ class Default(DefaultDataSpecsMixin, Cost):
             message = f"{type(model).__name__} has no last layer to define a cost. Choose one such as SquaredError."
             raise InputError(message, self)
 
-    def get_fixed_var_descr(self, model: Any, data: Batch) -> FixedVarDescr:
-        if type(self).expr is Default.expr and hasattr(model, "check_targets"):
-            model.check_targets(data[1])
-        return super().get_fixed_var_descr(model, data)
+    def check_fit(self, model: Any, survey: Survey) -> None:
+        check_last_layer(model, survey)
 
     @shortcut
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
@@ -117,22 +118,43 @@ class OutputCost(Cost):
             return costs.mean()
         return costs.mean() / count_per_example((data[-1] != 0).any(1))
 
+    def _read_targets(self, model: Any, survey: Survey) -> Iterator[tuple[Tensor, Tensor]]:
+        """Rows of targets, and which of their units count. The others may have any value."""
+        specs, sources = self.get_data_specs(model)
+        assert isinstance(specs, CompositeSpace)
+        space = model.get_output_space()
+        for Y, *further in survey.read((CompositeSpace(specs.components[1:]), sources[1:])):
+            rows = space.get_rows(Y)
+            kept = torch.ones_like(rows, dtype=torch.bool)
+            for factors in further:  # Sequences have their rows step by step.
+                kept &= (factors != 0).repeat(len(rows) // len(factors), 1)
+            places = find_real_steps(Y) if isinstance(space, SequenceSpace) else slice(None)
+            yield rows[places], kept[places]
 
-class SquaredError(OutputCost):
+
+class _Distance(OutputCost):
+    def check_fit(self, model: Any, survey: Survey) -> None:
+        gives_steps = isinstance(model.get_output_space(), SequenceSpace)
+        for bound in survey.find_bounds(model, lambda X: model.fprop(X)[0] if gives_steps else model.fprop(X)):
+            targets = (bound.select(rows)[bound.select(kept)] for rows, kept in self._read_targets(model, survey))
+            survey.require_reach(bound, targets, self, 0.1)
+
+
+class SquaredError(_Distance):
     """``(output - target) ** 2``."""
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs - targets).square()
 
 
-class AbsoluteError(OutputCost):
+class AbsoluteError(_Distance):
     """``abs(output - target)``."""
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs - targets).abs()
 
 
-class PercentageError(OutputCost):
+class PercentageError(_Distance):
     """``100 * abs(output - target) / abs(target)``, with the divisor at least 1e-7."""
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -161,13 +183,11 @@ class _CrossEntropy(OutputCost):
             message = f"{type(self).__name__} needs probabilities, which the model does not give."
             raise InputError(f"{message} If its outputs are logits or logarithms, set from_logits.", self)
 
-    def get_fixed_var_descr(self, model: Any, data: Batch) -> FixedVarDescr:
-        if self.mask_source is None:  # A masked target may have any value.
-            self._check_targets(model.get_output_space().get_rows(data[1]))
-        return super().get_fixed_var_descr(model, data)
-
-    def _check_targets(self, rows: Tensor) -> None:
-        raise NotImplementedError
+    def _check_outputs(self, model: Any, survey: Survey, function: str) -> None:
+        bounds = survey.find_bounds(model)
+        if self.from_logits:
+            subject, remedy = f"With from_logits, {type(self).__name__}", "Leave one of the two out."
+            require_logits(bounds, function, subject, remedy, self, "from_logits")
 
 
 class BinaryCrossEntropy(_CrossEntropy):
@@ -187,9 +207,10 @@ class BinaryCrossEntropy(_CrossEntropy):
     def count_classes(self, units: int) -> int:
         return 2
 
-    def _check_targets(self, rows: Tensor) -> None:
-        if type(self) is BinaryCrossEntropy:  # A subclass may have another loss.
-            check_binary_targets(type(self).__name__, rows, "use SquaredError")
+    def check_fit(self, model: Any, survey: Survey) -> None:
+        self._check_outputs(model, survey, "sigmoid")
+        for rows, kept in self._read_targets(model, survey):
+            check_binary_targets(type(self).__name__, rows[kept], self, "use SquaredError")
 
 
 class CategoricalCrossEntropy(_CrossEntropy):
@@ -204,9 +225,16 @@ class CategoricalCrossEntropy(_CrossEntropy):
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return -targets * (outputs.log_softmax(-1) if self.from_logits else log_probabilities(outputs))
 
-    def _check_targets(self, rows: Tensor) -> None:
-        if type(self) is CategoricalCrossEntropy:  # A subclass may have another loss.
-            check_class_targets(type(self).__name__, rows, "use SquaredError")
+    def setup(self, model: Any, dataset: Any = None) -> None:
+        if model.get_output_space().get_total_dimension() == 1:
+            message = f"{type(self).__name__} needs an output for each class, but the model has one."
+            raise InputError(f"{message} For two classes on one output, use BinaryCrossEntropy.", self)
+        super().setup(model, dataset)
+
+    def check_fit(self, model: Any, survey: Survey) -> None:
+        self._check_outputs(model, survey, "softmax")
+        for rows, kept in self._read_targets(model, survey):
+            check_class_targets(type(self).__name__, rows[kept.all(1)], self, "use SquaredError")
 
 
 class MissingTargetCost(DefaultDataSpecsMixin, Cost):
@@ -219,6 +247,15 @@ class MissingTargetCost(DefaultDataSpecsMixin, Cost):
 
     def __init__(self, dropout_args: dict[str, Any] | None = None) -> None:
         self.dropout = None if dropout_args is None else Dropout(**dropout_args)
+
+    def check_fit(self, model: Any, survey: Survey) -> None:
+        space = model.get_target_space()
+        if not hasattr(model, "check_targets") or isinstance(space, CompositeSpace):
+            return
+        are_independent = [bound.function for bound in survey.find_bounds(model)] == ["sigmoid"]
+        for Y in survey.read((space, model.get_target_source())):
+            present = Y != -1
+            model.check_targets(Y * present if are_independent else Y[present.flatten(1).all(1)])
 
     def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
         X, Y = data

@@ -1,6 +1,5 @@
 """Costs of the parameters alone."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -13,8 +12,6 @@ from learnkit.costs.base import Cost, NullDataSpecsMixin
 from learnkit.errors import InputError, suggest
 from learnkit.parameters import select_parameters
 from learnkit.spaces import Batch
-
-log = logging.getLogger(__name__)
 
 
 class WeightDecay(NullDataSpecsMixin, Cost):
@@ -33,10 +30,6 @@ class WeightDecay(NullDataSpecsMixin, Cost):
         return weights.square().sum()
 
     def setup(self, model: Any, dataset: Any = None) -> None:
-        names = [layer.layer_name for layer in _sublayers(model)]
-        if isinstance(self.coeffs, Mapping):
-            for name in self.coeffs.keys() - set(names):
-                log.warning("%s ignores %r, which is no layer. %s", type(self).__name__, name, suggest(name, names))
         list(self._pair_up(model, self.coeffs))
 
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
@@ -51,6 +44,10 @@ class WeightDecay(NullDataSpecsMixin, Cost):
             return
         layers = _sublayers(part)
         if isinstance(coeffs, Mapping):
+            known = [layer.layer_name for layer in layers]
+            for name in (name for name in coeffs if name not in known):
+                message = f"{type(self).__name__}'s coeffs names no layer {name!r}."
+                raise InputError(f"{message} {suggest(name, known)}", self, "coeffs")
             coeffs = [coeffs.get(layer.layer_name, 0) for layer in layers]
         if not isinstance(coeffs, list | tuple) or len(coeffs) != len(layers):
             names = ", ".join(layer.layer_name for layer in layers) or "none"

@@ -7,7 +7,8 @@ from annotated_types import Interval
 from torch import Tensor
 
 from learnkit.arguments import NonNegative, checked
-from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr
+from learnkit.costs.base import Cost, DefaultDataSpecsMixin
+from learnkit.costs.survey import Survey
 from learnkit.engine import NoiseStream, batch_mean
 from learnkit.errors import InputError
 from learnkit.logits import binary_cross_entropy, check_binary_targets
@@ -42,6 +43,11 @@ class _ReconstructionCost(UnsupervisedCost):
 class MeanSquaredReconstructionError(_ReconstructionCost):
     """The squared difference between the input and ``model.reconstruct`` of it, summed over the features."""
 
+    def check_fit(self, model: Any, survey: Survey) -> None:
+        for bound in survey.find_bounds(model, model.reconstruct):
+            # Features are still learnt through a decoder that clips, unless it does worse than giving their mean.
+            survey.require_reach(bound, survey.read(self.get_data_specs(model)), self, 1.0)
+
     def cost_per_example(self, model: Any, data: Tensor, **kwargs: Any) -> Tensor:
         errors: Tensor = data - model.reconstruct(data)
         return errors.square().flatten(1).sum(1)
@@ -59,10 +65,9 @@ class MeanBinaryCrossEntropy(_ReconstructionCost):
         if getattr(model, "is_real_valued", False):
             raise InputError(f"{needs}, but the visible units are Gaussian. Use MeanSquaredReconstructionError.", self)
 
-    def get_fixed_var_descr(self, model: Any, data: Batch) -> FixedVarDescr:
-        if type(self) is MeanBinaryCrossEntropy:  # A subclass may have another loss.
-            check_binary_targets(type(self).__name__, data, "use MeanSquaredReconstructionError")
-        return super().get_fixed_var_descr(model, data)
+    def check_fit(self, model: Any, survey: Survey) -> None:
+        for X in survey.read(self.get_data_specs(model)):
+            check_binary_targets(type(self).__name__, X, self, "use MeanSquaredReconstructionError")
 
     def cost_per_example(self, model: Any, data: Tensor, **kwargs: Any) -> Tensor:
         return binary_cross_entropy(data, model.reconstruct(data)).flatten(1).sum(1)

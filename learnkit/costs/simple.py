@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from learnkit.costs.base import Cost
+from learnkit.costs.base import Cost, check_last_layer
+from learnkit.costs.survey import Survey
 from learnkit.errors import InputError, suggest
 from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping
 
@@ -30,6 +31,10 @@ class MethodCost(Cost):
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
         value: Tensor = getattr(model, self.method)(data, **kwargs)
         return value
+
+    def check_fit(self, model: Any, survey: Survey) -> None:
+        if self.method == "cost_from_X" and self.data_specs is None:
+            check_last_layer(model, survey)
 
     def can_share(self) -> bool:
         return super().can_share() and self.method == "cost_from_X"

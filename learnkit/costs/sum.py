@@ -8,7 +8,17 @@ from typing import Any
 from torch import Tensor
 
 from learnkit.classes import is_ours
-from learnkit.costs.base import Cost, FixedVarDescr, Gradients, differentiate, follows_own_value, require_cost, shortcut
+from learnkit.costs.base import (
+    Cost,
+    FixedVarDescr,
+    Gradients,
+    check_fit,
+    differentiate,
+    follows_own_value,
+    require_cost,
+    shortcut,
+)
+from learnkit.costs.survey import Survey
 from learnkit.engine.sharing import has_foreign_readers, is_sharing, read, reader
 from learnkit.errors import InputError
 from learnkit.nests import map_tensors
@@ -135,6 +145,10 @@ class SumOfCosts(Cost):
 
         merged.on_load_batch = [load] if callbacks else []
         return merged
+
+    def check_fit(self, model: Any, survey: Survey) -> None:
+        for cost in self.costs:
+            check_fit(cost, model, survey)
 
     def can_share(self) -> bool:
         return is_ours(self)  # It keeps its other terms apart.

@@ -10,7 +10,17 @@ from torch import Tensor, nn
 
 from learnkit.arguments import Count, NonNegative, Positive, checked
 from learnkit.classes import is_ours
-from learnkit.costs.base import Cost, FixedVarDescr, Gradients, differentiate, follows_own_value, require_cost, shortcut
+from learnkit.costs.base import (
+    Cost,
+    FixedVarDescr,
+    Gradients,
+    check_fit,
+    differentiate,
+    follows_own_value,
+    require_cost,
+    shortcut,
+)
+from learnkit.costs.survey import Survey
 from learnkit.engine import Hyperparameter
 from learnkit.engine.sharing import list_modules
 from learnkit.errors import InputError, suggest
@@ -61,6 +71,9 @@ class CostWrapper(Cost):
     def get_fixed_var_descr(self, model: Any, data: Batch) -> FixedVarDescr:
         return self.get_cost(model).get_fixed_var_descr(model, data)
 
+    def check_fit(self, model: Any, survey: Survey) -> None:
+        check_fit(self.get_cost(model), model, survey)
+
 
 class OnSources(CostWrapper):
     """``cost`` on other sources than its own: ``sources`` is as in ``{features: unlabelled_features}``."""
@@ -75,8 +88,13 @@ class OnSources(CostWrapper):
         own = mapping.flat_specs[1]
         for name in self.sources.keys() - set(own):
             raise InputError(f"The cost does not use a source {name!r}. {suggest(name, own)}", self, "sources")
-        masks = {old + MASK_SUFFIX: new + MASK_SUFFIX for old, new in self.sources.items()}
-        return space, mapping.nest([(masks | self.sources).get(name, name) for name in own])
+        return space, mapping.nest([self._with_masks().get(name, name) for name in own])
+
+    def check_fit(self, model: Any, survey: Survey) -> None:
+        super().check_fit(model, survey.with_sources(self._with_masks()))
+
+    def _with_masks(self) -> dict[str, str]:
+        return {old + MASK_SUFFIX: new + MASK_SUFFIX for old, new in self.sources.items()} | self.sources
 
 
 class WeightNoise(CostWrapper):

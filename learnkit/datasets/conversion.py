@@ -8,11 +8,16 @@ import torch
 
 from learnkit.errors import InputError
 from learnkit.spaces import Conv2DSpace, IndexSpace, Space, VectorSpace
+from learnkit.spaces.arrays import as_array
+from learnkit.spaces.sequence import MASK_SUFFIX, SequenceDataSpace, one_step
+from learnkit.wording import count
 
 if TYPE_CHECKING:
     from learnkit.datasets.base import Dataset
 
 Converter = Callable[[torch.Tensor], torch.Tensor]
+
+_ROWS_AT_ONCE = 256
 
 
 class SourceError(InputError):
@@ -43,10 +48,47 @@ def find_converter(dataset: "Dataset", source: str, space: Space) -> Converter:
     try:
         convert(stored.get_origin_batch(1, "int64"))
     except InputError:
-        found = dataset.get_label_space(source) if isinstance(stored, VectorSpace) else stored
-        shown = (dataset.get_image_space(source) if isinstance(space, Conv2DSpace) else None) or found
-        message = f"{type(dataset).__name__} has {source!r} in {shown}, but they are needed in {space}."
-        if isinstance(found, IndexSpace) and isinstance(space, VectorSpace):
-            message += f" That is, its labels run from 0 to {found.max_labels - 1}, but there are {space.dim} units."
+        are_alike = isinstance(stored, SequenceDataSpace) == isinstance(space, SequenceDataSpace)
+        message = _explain_labels(dataset, source, one_step(space)) if are_alike else None
+        if message is None:
+            shown = (dataset.get_image_space(source) if isinstance(space, Conv2DSpace) else None) or stored
+            message = f"{type(dataset).__name__} has {source!r} in {shown}, but they are needed in {space}."
         raise SourceError(message, dataset, source, is_missing=False) from None
     return convert
+
+
+def _explain_labels(dataset: "Dataset", source: str, space: Space) -> str | None:
+    """Why ``source`` does not give the classes of ``space``, if it has one whole number for each example or step."""
+    stored = dataset.get_space(source)
+    step = one_step(stored)
+    if not isinstance(step, VectorSpace | IndexSpace) or not isinstance(space, VectorSpace | IndexSpace):
+        return None
+    are_inputs = source == "features" and isinstance(step, VectorSpace)
+    if are_inputs or step.dim != 1 or not (labels := _list_labels(dataset, source)):
+        return None
+    units = space.max_labels if isinstance(space, IndexSpace) else space.dim
+    lowest, highest, classes = min(labels), max(labels), max(2, units)
+    if lowest >= 0 and highest < classes:
+        if not isinstance(step, IndexSpace):
+            return None
+        advice = f"The dataset declares {step.max_labels} classes, so give the model as many."
+    elif highest - lowest < classes:
+        advice = f"Number them from 0, by {'subtracting' if lowest > 0 else 'adding'} {abs(lowest)}."
+    else:
+        advice = f"Number the classes 0, 1, 2 and so on, with a unit for each: {len(labels)} occur."
+    return (
+        f"The labels in {type(dataset).__name__}'s {source!r} run from {lowest} to {highest}, but the model has "
+        f"{count(units, 'unit')}, for the labels 0 to {classes - 1}. {advice}"
+    )
+
+
+def _list_labels(dataset: "Dataset", source: str) -> set[int]:
+    """The values of ``source``, without any padding; none unless all are whole."""
+    sources = [source, *({source + MASK_SUFFIX} & dataset.get_sources().keys())]
+    rows, found = np.arange(dataset.get_num_examples()), set()
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        values, *masks = map(as_array, dataset.get(sources, rows[start : start + _ROWS_AT_ONCE]))
+        found.update(np.unique(values[masks[0] != 0] if masks else values).tolist())
+        if not all(float(value).is_integer() for value in found):
+            return set()
+    return set(map(int, found))

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import hashlib
-import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
@@ -17,8 +16,6 @@ from learnkit.datasets.ranges import note_raw_range
 from learnkit.errors import InputError
 from learnkit.storage.outline import Outliner
 from learnkit.storage.snapshot import GENERATORS, Snapshot
-
-log = logging.getLogger(__name__)
 
 
 class AppliesToDataset(Protocol):
@@ -82,25 +79,17 @@ class Preprocessor:
 class UnrecordedPreprocessor(Preprocessor):
     """Stands in a model file for a step, called ``name``, that cannot be repeated. It refuses to transform rows."""
 
-    _warned = False
     _learnt: str | None = None
     _step: Preprocessor | None = None
     """The step itself, if it works but cannot be stored."""
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.is_skipped = False
-        """Whether it lets rows pass, as in the model files of the first release, which expect them prepared."""
 
     def transform(self, X: np.ndarray) -> np.ndarray:
         if self._step is not None:
             return self._step.transform(X)
-        if not self.is_skipped:
-            raise refuse_raw_rows(self.name, "its file cannot repeat")
-        if not self._warned:
-            self._warned = True
-            log.warning("The model was trained on rows from %s, which has no transform to repeat here.", self.name)
-        return X
+        raise refuse_raw_rows(self.name, "its file cannot repeat")
 
     def _can_repeat(self) -> bool:
         return self._step is not None

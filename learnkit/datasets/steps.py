@@ -106,8 +106,6 @@ def _unwrap(step: Any) -> Any:
 
 
 def _make_storable(step: Any) -> Any:
-    if isinstance(step, UnrecordedPreprocessor) and step.is_skipped:  # From a dataset that the first release saved.
-        return UnrecordedPreprocessor(step.name)
     try:
         if not is_ours(type(step)):
             pack(step)

@@ -46,6 +46,8 @@ def check_values(
         if invalid.any():
             row, *rest = place = tuple(np.argwhere(invalid)[0])
             index = ", ".join(map(str, [row if rows is None else rows[row], *rest]))
+            if labels is not None and block is array:
+                problem += f": they run from {np.nanmin(block):g} to {np.nanmax(block):g}"
             raise InputError(f"{name}[{index}] is {block[place]}, which {problem}.", culprit, argument)
         return block if block.dtype.kind in "iu" else block.astype(np.int64)
 

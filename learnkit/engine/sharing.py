@@ -18,7 +18,7 @@ import torch
 from torch import nn
 
 from learnkit.classes import is_ours
-from learnkit.logits import attach_logits, find_logits
+from learnkit.logits import find_logits, with_logits
 from learnkit.nests import map_tensors
 from learnkit.torch_private import MISSING, count_changes, own_modules, own_parameters
 
@@ -116,8 +116,7 @@ def _reads_by_itself(kind: type) -> bool:
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
-    logits = find_logits(tensor)
-    return tensor.clone() if logits is None else attach_logits(tensor.clone(), logits.clone())
+    return with_logits(torch.Tensor.clone, tensor)
 
 
 def _contents(module: nn.Module) -> tuple[list[nn.Parameter], list[Any]]:

@@ -9,11 +9,15 @@ from torch import Tensor
 
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.arguments import Count, checked, find_problem
+from learnkit.costs.bounds import find_bounds, require_logits
 from learnkit.datasets import Dataset, TableRecipe
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError, suggest
 from learnkit.extensions.base import TrainExtension
+from learnkit.layers import Sigmoid, Softmax
+from learnkit.logits import attach_logits
 from learnkit.models import Model
+from learnkit.models.heads import list_heads
 from learnkit.monitoring import metrics
 from learnkit.monitoring.metrics import Average
 from learnkit.precision import place
@@ -23,6 +27,7 @@ from learnkit.spaces import Batch, CompositeSpace
 MetricName = Literal[
     "confusion_matrix", "precision", "recall", "f1", "roc_auc", "top_k_error", "perplexity", "mae", "mape", "r2"
 ]
+_FOR_VALUES = {"mae", "mape", "r2"}
 
 
 class Metrics(TrainExtension):
@@ -62,6 +67,7 @@ class Metrics(TrainExtension):
             raise InputError("Metrics needs the algorithm to have a monitoring_dataset.", self)
         if self.average == "binary" and model.get_output_space().get_total_dimension() > 2:
             raise InputError("The average 'binary' needs two classes, but the model has more.", self, "average")
+        self._require_one_head(model)
         functions = dict(map(self._look_up, self.names))
         space = CompositeSpace([model.get_input_space(), model.get_output_space()])
         specs = space, (model.get_input_source(), model.get_target_source())
@@ -79,6 +85,8 @@ class Metrics(TrainExtension):
                 )
             with model.monitor.evaluating(), torch.no_grad():
                 X, targets = model.monitor.take_sample(specs, name)
+                if self.from_logits:
+                    self._require_logits(model, X)
                 self._require_classes(self._predict(model, X), targets)
             model.monitor.add_channels(compute, specs, name, prefix=name and f"{name}_", every=self.every)
 
@@ -86,12 +94,27 @@ class Metrics(TrainExtension):
         outputs = model.fprop(X)
         if not self.from_logits:
             return outputs
-        return outputs.sigmoid() if outputs.shape[1] == 1 else outputs.softmax(1)
+        is_softmax = outputs.shape[1] > 1
+        return attach_logits(outputs.softmax(1) if is_softmax else outputs.sigmoid(), outputs, is_softmax)
+
+    def _require_one_head(self, model: Model) -> None:
+        """Only values can be joined, as their metrics are means over the outputs anyway."""
+        heads = list_heads(model)
+        are_values = set(self.names) <= _FOR_VALUES and not any(isinstance(h.layer, Softmax | Sigmoid) for h in heads)
+        is_one_array = not isinstance(model.get_output_space(), CompositeSpace)
+        if len(heads) > 1 and not (are_values and is_one_array):
+            message = f"Metrics needs a model whose output is one array, from one head, but this has {len(heads)}."
+            raise InputError(f"{message} Each has its own channels, and `learnkit evaluate` judges each.", self)
+        if not is_one_array:
+            raise InputError("Metrics needs a model whose output is one array.", self)
+
+    def _require_logits(self, model: Model, X: Batch) -> None:
+        function = "softmax" if model.get_output_space().get_total_dimension() > 1 else "sigmoid"
+        bounds, remedy = find_bounds(model, lambda: model.fprop(X)), "Leave from_logits out."
+        require_logits(bounds, function, "With from_logits, Metrics", remedy, self, "from_logits")
 
     def _require_classes(self, outputs: Any, targets: Any) -> None:
-        if not isinstance(outputs, Tensor):
-            raise InputError("Metrics needs a model whose output is one array.", self)
-        if set(self.names) <= {"mae", "mape", "r2"}:
+        if set(self.names) <= _FOR_VALUES:
             return
         if targets.ndim != 2 or not ((targets == 0) | (targets == 1)).all() or not _is_one_choice(targets):
             raise InputError("These metrics need exactly one class for each example, which the targets are not.", self)

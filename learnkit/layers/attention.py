@@ -15,6 +15,7 @@ from learnkit.layers.statistics import named_norm_channels
 from learnkit.layers.steps import get_step_vectors, require_sequences
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.vectors import count_inputs
+from learnkit.memory import claim_weights
 from learnkit.spaces import Batch, SequenceSpace, Space, VectorSpace
 
 
@@ -60,6 +61,7 @@ class Attention(Layer):
             raise InputError(f"{self.describe()} cannot share {dim} units among {self.heads} heads.", self, "heads")
         if self.residual and dim != inputs:
             raise InputError(f"{self.describe()} cannot add its {inputs} inputs to {dim} outputs.", self, "residual")
+        claim_weights((inputs + dim, 3 * dim), self)
         self.W, self.b = make_parameter(Glorot()(self.rng, inputs, 3 * dim)), make_parameter(np.zeros(3 * dim))
         self.W_out, self.b_out = make_parameter(Glorot()(self.rng, dim, dim)), make_parameter(np.zeros(dim))
         self.output_space = SequenceSpace(VectorSpace(dim))

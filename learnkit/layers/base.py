@@ -67,7 +67,7 @@ class Layer(Trainable):
         )
 
     def check_targets(self, Y: Batch) -> None:
-        """Log a warning if :meth:`cost` makes no sense for ``Y``, a sample of the training set's targets."""
+        """Raise ``InputError`` if :meth:`cost` makes no sense for ``Y``, a batch of the training set's targets."""
 
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None
@@ -93,6 +93,13 @@ class Layer(Trainable):
         """How messages name this layer."""
         return f"{type(self).__name__} {self.layer_name!r}" if self.layer_name else type(self).__name__
 
+    def get_culprit(self) -> nn.Module:
+        """The object in a config that an error about this layer points at.
+
+        :meta private:
+        """
+        return self
+
     def bind_input(self, space: Space, rng: np.random.RandomState) -> Space:
         """What a container does with each of its layers in turn. Returns the output space.
 
@@ -107,6 +114,12 @@ class Layer(Trainable):
         if self.input_space is None:
             self.input_space = space
         return self.get_output_space()
+
+
+def has_cost_of(layer: Layer, kind: type[Layer]) -> bool:
+    """Whether it keeps the cost of the class ``kind``. A subclass with another may suit other targets."""
+    names = ("cost", "cost_per_example", "cost_per_unit")
+    return all(getattr(type(layer), name) is getattr(kind, name) for name in names)
 
 
 def run_layer(layer: Any, batch: Batch) -> Batch:

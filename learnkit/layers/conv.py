@@ -1,6 +1,5 @@
 """Convolution with an elementwise nonlinearity and pooling, and its transpose."""
 
-import logging
 from typing import Any, Literal
 
 import torch.nn.functional as F
@@ -8,6 +7,7 @@ from torch import Tensor
 
 from learnkit.arguments import Count, Fraction, checked
 from learnkit.errors import InputError
+from learnkit.layers.base import has_cost_of
 from learnkit.layers.conv_base import Convolution
 from learnkit.layers.conv_nonlinearities import (
     ConvMonitorStyle,
@@ -21,8 +21,6 @@ from learnkit.layers.initializers import InitializerName
 from learnkit.layers.statistics import activity_channels
 from learnkit.logits import check_binary_targets
 from learnkit.spaces import Batch, Space
-
-log = logging.getLogger(__name__)
 
 BorderMode = Literal["valid", "same", "full"]
 
@@ -78,8 +76,10 @@ class ConvElemwise(Convolution):
             raise InputError("include_prob works with irange only.", self, "include_prob")
         if pool_shape is None and (pool_type or pool_stride):
             raise InputError(f"{self.describe()} needs a pool_shape to pool.", self, "pool_type")
-        if pool_shape is not None and pool_type is None:
-            log.warning("%s has a pool_shape but no pool_type, so it does not pool.", self.describe())
+        # ConvRectifiedLinear has no pool_type only where it was told so.
+        if pool_shape is not None and pool_type is None and not isinstance(self, ConvRectifiedLinear):
+            message = f"{self.describe()} has a pool_shape but no pool_type."
+            raise InputError(f"{message} Add pool_type: max or mean, or leave the shape out.", self, "pool_shape")
         self.output_channels, self.nonlinearity = output_channels, nonlinearity or IdentityConvNonlinearity()
         self.border_mode, self.include_prob, self.monitor_style = border_mode, include_prob, monitor_style
         self.pool_type = pool_type
@@ -129,8 +129,8 @@ class ConvElemwise(Convolution):
         return super().cost_per_unit(Y, Y_hat) if costs is None else costs
 
     def check_targets(self, Y: Tensor) -> None:
-        if type(self.nonlinearity) is SigmoidConvNonlinearity:
-            check_binary_targets(self.describe(), Y)
+        if has_cost_of(self, ConvElemwise) and type(self.nonlinearity) is SigmoidConvNonlinearity:
+            check_binary_targets(self.describe(), Y, self)
 
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None

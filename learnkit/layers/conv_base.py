@@ -16,6 +16,7 @@ from learnkit.layers.initializers import Initializer, InitializerName, as_number
 from learnkit.layers.statistics import limit_norms, summarise
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.weighted_base import Weighted
+from learnkit.memory import claim_weights
 from learnkit.spaces.arrays import as_array
 
 Normalization = Callable[[Tensor], Tensor]
@@ -72,6 +73,7 @@ class Convolution(Weighted):
     def _draw_kernels(self, outputs: int, inputs: int) -> np.ndarray:
         """Each output channel starts as a dense unit would, whose inputs are one patch."""
         rows, columns = self.kernel_shape
+        claim_weights((outputs, inputs, rows, columns), self)
         if self.irange is not None:
             return self.rng.uniform(-self.irange, self.irange, (outputs, inputs, rows, columns))
         patches = self._draw_weights(np.ones((rows * columns * inputs, outputs), bool))

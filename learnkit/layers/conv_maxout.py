@@ -14,6 +14,7 @@ from learnkit.errors import InputError
 from learnkit.layers.conv_base import Convolution, Normalization
 from learnkit.layers.images import Pair, Size, as_pair, count_pools, own_axes, pool, require_images, show
 from learnkit.layers.statistics import DOTTED, activity_channels, summarise
+from learnkit.memory import claim_weights
 from learnkit.spaces import Batch, Conv2DSpace, Space
 from learnkit.spaces.arrays import as_array
 
@@ -90,6 +91,7 @@ class MaxoutConvC01B(Convolution):
             return super()._draw_kernels(outputs, inputs)
         # The numbers that cuda-convnet's layout gets from a seed. It rounds more than 3 channels up to fours.
         drawn = inputs if inputs <= 3 else inputs + -inputs % 4
+        claim_weights((drawn, *self.kernel_shape, outputs), self)
         kernels = self.rng.uniform(-self.irange, self.irange, (drawn, *self.kernel_shape, outputs))
         return kernels[:inputs].transpose(3, 0, 1, 2)
 
@@ -166,6 +168,7 @@ class MaxoutLocalC01B(MaxoutConvC01B):
             raise InputError(message, self, "input_groups")
         positions: Sequence[int] = self._count_positions(require_images(self, self.get_input_space()).shape)
         inputs //= self.input_groups
+        claim_weights((*positions, inputs, *self.kernel_shape, outputs), self)
         if self.irange is not None:
             kernels = self.rng.uniform(-self.irange, self.irange, (*positions, inputs, *self.kernel_shape, outputs))
             return kernels.transpose(5, 2, 3, 4, 0, 1)

@@ -8,6 +8,7 @@ import numpy as np
 
 from learnkit.arguments import show
 from learnkit.errors import InputError, suggest
+from learnkit.memory import claim_weights
 from learnkit.spaces.arrays import as_array
 
 InitializerName = Literal["glorot", "he", "orthogonal", "identity"]
@@ -103,4 +104,5 @@ def spread(values: Any, units: int, owner: object, argument: str) -> np.ndarray:
     if array.size not in (1, units):
         message = f"{type(owner).__name__} has {units} units, but {argument} has {array.size} values."
         raise InputError(message, owner, argument)
+    claim_weights([units], owner)
     return np.full(units, array.ravel())

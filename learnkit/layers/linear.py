@@ -14,6 +14,7 @@ from learnkit.layers.dense_base import Dense
 from learnkit.layers.initializers import Initializer, InitializerName, as_numbers, spread
 from learnkit.layers.statistics import activity_channels
 from learnkit.layers.vectors import count_inputs
+from learnkit.memory import claim_weights
 from learnkit.spaces import Batch, Space, VectorSpace
 from learnkit.spaces.arrays import as_array
 from learnkit.torch_private import own_buffers
@@ -93,6 +94,7 @@ class Linear(Dense):
                 f"The weights of {self.describe()} have shape {shape}, but mask_weights has {tuple(self.mask.shape)}."
             )
             raise InputError(message, self, "mask_weights")
+        claim_weights(shape, self)
         allowed = np.ones(shape, bool) if self.mask is None else as_array(self.mask) != 0
         weights = self._draw_weights(allowed)
         if self.irange is not None:  # Drawn even when it keeps all, as the later layers' weights depend on it.

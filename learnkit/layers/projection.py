@@ -10,6 +10,7 @@ from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.statistics import norm_channels
 from learnkit.layers.trainable import make_parameter
+from learnkit.memory import claim_weights
 from learnkit.spaces import Batch, CompositeSpace, IndexSpace, Space, VectorSpace
 from learnkit.spaces.arrays import map_batch
 
@@ -47,6 +48,7 @@ class ProjectionLayer(Layer):
         if len(sizes) != 1:
             raise InputError(f"The inputs of {self.describe()} share a table, but have {sorted(sizes)} labels.", self)
         shape = (sizes.pop(), self.dim)
+        claim_weights(shape, self)
         if self.irange is not None:
             self.W = make_parameter(self.rng.uniform(-self.irange, self.irange, shape))
         else:

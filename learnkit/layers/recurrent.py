@@ -17,6 +17,7 @@ from learnkit.layers.statistics import activity_channels, named_norm_channels
 from learnkit.layers.steps import get_step_vectors, require_sequences, weigh_by_steps
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.vectors import count_inputs
+from learnkit.memory import claim_weights
 from learnkit.spaces import Batch, SequenceSpace, Space, VectorSpace
 from learnkit.spaces.sequence import find_real_steps
 
@@ -96,6 +97,7 @@ class Recurrent(Layer):
     def set_input_space(self, space: Space) -> None:
         self.input_space = require_sequences(self, space)
         shape = (count_inputs(self.input_space.space), self._blocks * self.dim)
+        claim_weights((shape[0] + self.dim, shape[1]), self)
         for suffix in self._suffixes():
             if self.irange is None:
                 W = Glorot()(self.rng, *shape)

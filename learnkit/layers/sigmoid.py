@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from learnkit.arguments import Count, checked
+from learnkit.layers.base import has_cost_of
 from learnkit.layers.linear import Linear
 from learnkit.layers.statistics import summarise
 from learnkit.logits import attach_logits, binary_cross_entropy, check_binary_targets
@@ -50,8 +51,8 @@ class Sigmoid(Linear):
         return binary_cross_entropy(Y, Y_hat) / Y.shape[-1]
 
     def check_targets(self, Y: Tensor) -> None:
-        if type(self) is Sigmoid:  # A subclass may have another cost.
-            check_binary_targets(self.describe(), Y)
+        if has_cost_of(self, Sigmoid):
+            check_binary_targets(self.describe(), Y, self)
 
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None

@@ -9,10 +9,12 @@ from torch import Tensor
 from learnkit.arguments import Count, Natural, NonNegative, Positive, checked
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
+from learnkit.layers.base import has_cost_of
 from learnkit.layers.dense_base import Dense
 from learnkit.layers.initializers import Initializer, InitializerName, spread
 from learnkit.layers.vectors import count_inputs
 from learnkit.logits import attach_logits, check_class_targets, log_probabilities
+from learnkit.memory import claim_weights
 from learnkit.spaces import Batch, IndexSpace, Space, VectorSpace
 
 
@@ -69,6 +71,7 @@ class Softmax(Dense):
             raise self._missing_size("n_classes")
         inputs, columns = count_inputs(space), self.n_classes - bool(self.non_redundant)
         if not self.no_affine:
+            claim_weights((inputs, columns), self)
             biases = spread(0 if self.init_bias is None else self.init_bias, self.n_classes, self, "init_bias")
             biases = biases[1:] - biases[0] if self.non_redundant else biases
             self._make_parameters(self._draw_weights(np.ones((inputs, columns), bool)), biases)
@@ -85,7 +88,7 @@ class Softmax(Dense):
     def fprop(self, state_below: Batch) -> Tensor:
         z = self._flatten_input(state_below) if self.no_affine else self.affine(state_below)
         z = F.pad(z, (1, 0)) if self.non_redundant else z
-        return attach_logits(z.softmax(-1), z)
+        return attach_logits(z.softmax(-1), z, is_softmax=True)
 
     def cost(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
         if type(self) is not Softmax or self.binary_target_dim or Y.ndim != 2 or Y.shape != Y_hat.shape:
@@ -98,8 +101,8 @@ class Softmax(Dense):
         return logs.gather(-1, Y).neg() if self.binary_target_dim else logs * Y.neg()
 
     def check_targets(self, Y: Tensor) -> None:
-        if type(self) is Softmax:  # A subclass may have another cost.
-            check_class_targets(self.describe(), Y)
+        if has_cost_of(self, Softmax) and not self.binary_target_dim:
+            check_class_targets(self.describe(), Y, self)
 
     def enforce_constraints(self) -> None:
         if not self.no_affine:

@@ -75,21 +75,23 @@ class TorchLayer(Layer):
                 raise InputError(f"It has {rows} examples for {_TRIAL_ROWS}.")
         except (TypeError, InputError) as error:
             message = f"The output of {self.describe()} is not a batch in {found}. {error}"
-            raise InputError(message, self._culprit(), "output_space") from None
+            raise InputError(message, self.get_culprit(), "output_space") from None
         self.output_space = found
 
     def fprop(self, state_below: Batch) -> Batch:
         space, output = self.get_output_space(), self._call_module(state_below)
         if isinstance(space, ArraySpace) and not isinstance(output, Tensor):
             message = f"{self.describe()} returned a {type(output).__name__}, but in its trial a batch in {space}."
-            raise InputError(f"{message} It must return the same in training and in evaluation mode.", self._culprit())
+            raise InputError(
+                f"{message} It must return the same in training and in evaluation mode.", self.get_culprit()
+            )
         return _unsqueeze(space, output, lambda: self.get_input_space().count_examples(state_below))
 
     def cost_per_unit(self, Y: Batch, Y_hat: Batch) -> Tensor:
         raise InputError(
             f"The last layer, {self.describe()}, has no cost, as it is a plain module. After logits, add "
             "learnkit's Softmax {no_affine: true}. Or give the algorithm a cost such as learnkit.costs.SquaredError.",
-            self._culprit(),
+            self.get_culprit(),
         )
 
     def get_parameter_channels(self) -> dict[str, Any]:
@@ -150,7 +152,7 @@ class TorchLayer(Layer):
         if arose_in_user_code(first):
             first.add_note(f"{message} It was tried on {_TRIAL_ROWS} examples of zeros.")
             raise first
-        raise InputError(f"{message} {str(first).rstrip('.')}.", self._culprit())
+        raise InputError(f"{message} {str(first).rstrip('.')}.", self.get_culprit())
 
     def _try(self, space: Space) -> Batch:
         kinds = BatchNorm | nn.RNNBase | nn.MultiheadAttention
@@ -177,12 +179,12 @@ class TorchLayer(Layer):
         if not isinstance(output, Tensor) or output.ndim == 0:
             kind = "a single number" if isinstance(output, Tensor) else f"a {type(output).__name__}"
             message = f"{self.describe()} must return a tensor or a tuple of them, one row to an example, not {kind}."
-            raise InputError(message, self._culprit())
+            raise InputError(message, self.get_culprit())
         if output.ndim <= 2:
             return VectorSpace(output.shape[1:].numel())
         return feature_maps(output.shape[2:], output.shape[1]) if output.ndim == 4 else TensorSpace(output.shape[1:])
 
-    def _culprit(self) -> nn.Module:
+    def get_culprit(self) -> nn.Module:
         """A config knows nothing of a wrapper that an MLP made."""
         return self if "yaml_src" in vars(self) else self.module
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from learnkit.engine.sharing import list_parameters
 from learnkit.errors import InputError
+from learnkit.memory import claim_weights
 from learnkit.spaces import Batch, Space
 from learnkit.spaces.arrays import as_array, as_tensor
 from learnkit.spaces.brief import abbreviate
@@ -175,4 +176,5 @@ def defines_fprop(module: Trainable) -> bool:
 
 def make_parameter(values: Any) -> nn.Parameter:
     """A new parameter in the working precision."""
+    claim_weights(np.shape(values))
     return nn.Parameter(torch.tensor(np.array(as_array(values), order="C"), dtype=torch.get_default_dtype()))

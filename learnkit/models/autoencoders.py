@@ -13,6 +13,7 @@ from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.vectors import count_inputs
+from learnkit.memory import claim_weights
 from learnkit.models.activations import Activation, activate, find_activation, find_slope
 from learnkit.models.blocks import Block, chain_spaces, require_size
 from learnkit.models.corruptors import Corruptor, require_corruptor
@@ -87,6 +88,7 @@ class Autoencoder(AbstractAutoencoder):
     def set_input_space(self, space: Space) -> None:
         self.nvis = count_inputs(space)
         rng, shape, istdev = self.rng, (self.nvis, self.nhid), self.istdev
+        claim_weights(shape, self)
         self.vb, self.hb = make_parameter(np.zeros(self.nvis)), make_parameter(np.zeros(self.nhid))
         self.W = make_parameter(
             rng.uniform(-self.irange, self.irange, shape) if istdev is None else rng.randn(*shape) * istdev

@@ -48,7 +48,7 @@ class Model(Trainable):
     :meta private:
     """
     force_batch_size: int | None = None
-    """The only batch size that it accepts, if there is one."""
+    """The batch size that it asks for, if any. A model that can take no shorter batch needs it to divide the data."""
     input_source: Any = "features"
     target_source: Any = "targets"
 

@@ -13,6 +13,7 @@ from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.vectors import as_vectors, count_inputs
+from learnkit.memory import claim_weights
 from learnkit.models.activations import Activation, activate, find_activation
 from learnkit.models.autoencoders import DEFAULT_SEED
 from learnkit.models.blocks import Block
@@ -82,6 +83,7 @@ class FactoredGatedAutoencoder(Block):
             raise InputError(f"{type(self).__name__} takes a pair of inputs, not {space}.", self, "input_space")
         self.nvisx, self.nvisy = map(count_inputs, space.components)
         self.rng.randint(2**30)  # Unused, but the weights for a given seed depend on it.
+        claim_weights((self.nvisx + self.nvisy + 2 * self.nmap, self.nfac), self)
         self.wxf, self.wyf, whf, whf_in = (
             make_parameter(self.rng.randn(rows, self.nfac) * self.irange)
             for rows in (self.nvisx, self.nvisy, self.nmap, self.nmap)

@@ -7,13 +7,14 @@ from typing import Any
 from torch import Tensor, nn
 
 from learnkit.arguments import Count, Natural, NonNegative, Positive, checked
+from learnkit.classes import is_ours
 from learnkit.costs import Cost, Default
 from learnkit.datasets import Dataset
 from learnkit.engine import Seed, make_rng
 from learnkit.engine.sharing import reader
 from learnkit.errors import InputError, suggest
 from learnkit.layers import Initializer, Layer, Softmax
-from learnkit.layers.base import adopt_layers, ask_for_channels, first_preference, run_layer
+from learnkit.layers.base import adopt_layers, ask_for_channels, first_preference, has_cost_of, run_layer
 from learnkit.layers.containers import bind_in_turn
 from learnkit.layers.initializers import InitializerName
 from learnkit.models.base import Model
@@ -28,7 +29,7 @@ class MLP(Layer, Model):
 
     Args:
         layers: The layers, among which may be plain PyTorch modules. The default cost is that of the last.
-        batch_size: The only batch size to accept.
+        batch_size: The batch size to train with, in place of the algorithm's.
         input_space: The space of the input. By default it comes from the dataset, or the layer below.
         input_source: The name of the input in the dataset; a tuple of names for several inputs.
         target_source: The name of the targets.
@@ -69,7 +70,7 @@ class MLP(Layer, Model):
 
     @property
     def batch_size(self) -> int | None:
-        """The only batch size that it accepts, if there is one."""
+        """The batch size that it trains with, if it was given one."""
         return self.force_batch_size
 
     def bind(self, dataset: Dataset) -> None:
@@ -133,7 +134,7 @@ class MLP(Layer, Model):
         return self.layers[-1].cost_per_unit(Y, Y_hat)
 
     def check_targets(self, Y: Batch) -> None:
-        if type(self).cost is MLP.cost:
+        if has_cost_of(self, MLP) and is_ours(self.cost_from_X):
             self.layers[-1].check_targets(Y)
 
     def cost_from_X(self, data: Batch) -> Tensor:

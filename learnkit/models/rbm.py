@@ -15,6 +15,7 @@ from learnkit.layers.initializers import spread
 from learnkit.layers.statistics import summarise
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.vectors import count_inputs
+from learnkit.memory import claim_weights
 from learnkit.models.blocks import Block, require_size
 from learnkit.models.draws import sample_bits
 from learnkit.models.inputs import find_marginals
@@ -84,6 +85,7 @@ class RBM(Block):
             self.set_input_space(VectorSpace(nvis))
 
     def set_input_space(self, space: Space) -> None:
+        claim_weights((count_inputs(space), self.nhid), self)
         self._make_parameters(self.rng.uniform(-self.irange, self.irange, (count_inputs(space), self.nhid)))
 
     def input_to_h_from_v(self, v: Batch) -> Tensor:

@@ -2,15 +2,18 @@
 
 Each takes a batch of a model's ``outputs`` and the ``targets``, and returns a value for a channel.
 For classes, outputs are probabilities: a column for each class, or one column for the second of two
-classes. Targets are one-hot rows, or one column of labels.
+classes. Targets are one-hot rows, or one column of labels. The output of a Softmax or Sigmoid layer is
+ranked by its logits, so probabilities that round to 0 or 1 do no harm.
 """
 
 import functools
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from learnkit.logits import find_logits, is_softmax, log_odds
 from learnkit.monitoring.reducers import Collect, Reduced, Sum
 from learnkit.precision import widen
 
@@ -46,12 +49,12 @@ def f1(outputs: Tensor, targets: Tensor, average: Average = "auto") -> Reduced:
 
 def roc_auc(outputs: Tensor, targets: Tensor) -> Reduced:
     """The area under the ROC curve; for more than two classes, the mean of each against the rest."""
-    return Reduced((_probabilities(outputs), _labels(targets)), Collect(_area_under_roc), higher_is_better=True)
+    return Reduced((_scores(outputs), _labels(targets)), Collect(_area_under_roc), higher_is_better=True)
 
 
 def top_k_error(outputs: Tensor, targets: Tensor, k: int = 5) -> Reduced:
     """The share of examples whose class is not among the ``k`` most probable. Earlier classes win ties."""
-    scores, labels = _probabilities(outputs), _labels(targets).unsqueeze(1)
+    scores, labels = _scores(outputs), _labels(targets).unsqueeze(1)
     own = scores.gather(1, labels)
     earlier = torch.arange(scores.shape[1], device=scores.device) < labels
     ahead = ((scores > own) | ((scores == own) & earlier)).sum(1)
@@ -60,8 +63,9 @@ def top_k_error(outputs: Tensor, targets: Tensor, k: int = 5) -> Reduced:
 
 def perplexity(outputs: Tensor, targets: Tensor) -> Reduced:
     """The exponential of the mean negative log probability of the right class."""
-    right = _probabilities(outputs).gather(1, _labels(targets).unsqueeze(1))
-    return Reduced((-widen(right).log().sum(), len(right)), Sum(_exp_of_ratio))
+    right = widen(_scores(outputs).gather(1, _labels(targets).unsqueeze(1)))
+    logs = right.log() if find_logits(outputs) is None else F.logsigmoid(right)
+    return Reduced((-logs.sum(), len(right)), Sum(_exp_of_ratio))
 
 
 def mae(outputs: Tensor, targets: Tensor) -> Reduced:
@@ -80,8 +84,12 @@ def r2(outputs: Tensor, targets: Tensor) -> Reduced:
     return Reduced((outputs, targets), Collect(_explained_variance), higher_is_better=True)
 
 
-def _probabilities(outputs: Tensor) -> Tensor:
-    return torch.cat([1 - outputs, outputs], dim=1) if outputs.shape[1] == 1 else outputs
+def _scores(outputs: Tensor) -> Tensor:
+    """A column for each class: its log odds where the logits are known, or else its probability."""
+    if (logits := find_logits(outputs)) is None:
+        return torch.cat([1 - outputs, outputs], dim=1) if outputs.shape[1] == 1 else outputs
+    odds = log_odds(widen(logits), is_softmax(outputs))
+    return torch.cat([-odds, odds], dim=1) if odds.shape[1] == 1 else odds
 
 
 def _labels(targets: Tensor) -> Tensor:
@@ -89,7 +97,7 @@ def _labels(targets: Tensor) -> Tensor:
 
 
 def _count_confusions(outputs: Tensor, targets: Tensor) -> Tensor:
-    scores = _probabilities(outputs)
+    scores = _scores(outputs)
     classes = scores.shape[1]
     cells = _labels(targets) * classes + scores.argmax(1)
     return cells.new_zeros(classes * classes).index_add_(0, cells, torch.ones_like(cells)).view(classes, classes)

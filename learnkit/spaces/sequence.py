@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from learnkit.errors import InputError
-from learnkit.logits import attach_logits, find_logits
+from learnkit.logits import with_logits
 from learnkit.spaces.arrays import WORKING_PRECISION, as_tensor, name_dtype, torch_dtype
 from learnkit.spaces.base import Batch, Space
 from learnkit.spaces.composite import CompositeSpace
@@ -173,7 +173,7 @@ class SequenceSpace(CompositeSpace):
             real = mask.flatten() != 0
             places = torch.where(real, torch.arange(real.shape[0], device=real.device), real.int().argmax())
         axis = self.space.get_batch_axis()
-        return _with_logits(lambda values: self.data_space.merge_time(values).index_select(axis, places), data)
+        return with_logits(lambda values: self.data_space.merge_time(values).index_select(axis, places), data)
 
     def from_steps(self, steps: Tensor, mask: Tensor, places: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Undo :meth:`get_steps`. The padding is zero."""
@@ -187,7 +187,7 @@ class SequenceSpace(CompositeSpace):
                 values = values.new_zeros(shape).index_copy(axis, places, values)
             return self.data_space.split_time(values, mask.shape[0])
 
-        return _with_logits(spread, steps), mask
+        return with_logits(spread, steps), mask
 
     def get_rows(self, batch: Batch) -> Tensor:
         return self.space.get_rows(self.get_steps(batch))
@@ -252,11 +252,6 @@ def as_steps(sequence: Any, name: str) -> np.ndarray:
     if steps.dtype.kind not in "biuf" or not steps.ndim or not steps.size:
         raise InputError(f"{name} should be a list of at least one step of numbers, but it is {sequence!r:.60}.")
     return steps[:, np.newaxis] if steps.ndim == 1 else steps
-
-
-def _with_logits(rearrange: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
-    logits = find_logits(values)
-    return rearrange(values) if logits is None else attach_logits(rearrange(values), rearrange(logits))
 
 
 def _require_array(space: Space, batch: Batch) -> None:

@@ -138,8 +138,9 @@ class IndexSpace(ArraySpace):
             raise TypeError(f"A batch in {self} holds integers, not {batch.dtype}.")
         # Reading a tensor's values would keep a step from compiling; PyTorch checks indices itself.
         if isinstance(batch, np.ndarray) and batch.size and not 0 <= batch.min() <= batch.max() < self.max_labels:
-            label = batch.min() if batch.min() < 0 else batch.max()
-            raise InputError(f"Labels in {self} run from 0 to {self.max_labels - 1}, but one is {label}.")
+            label, found = batch.min() if batch.min() < 0 else batch.max(), f"{batch.min()} to {batch.max()}"
+            message = f"Labels in {self} must be from 0 to {self.max_labels - 1}, but one is {label}."
+            raise InputError(message if batch.size == 1 else f"{message} These run from {found}.")
 
     def convert(self, batch: Tensor, space: Space) -> Batch:
         if isinstance(space, IndexSpace) and space.dim == self.dim and space.max_labels >= self.max_labels:

@@ -98,8 +98,6 @@ class TestSGD:
             small_run(batch_size=None).main_loop()
         with pytest.raises(InputError, match="batch_size is 10, but the model's is 20"):
             small_run(model=small_mlp(batch_size=20)).main_loop()
-        with pytest.raises(InputError, match="Set monitor_iteration_mode to even_sequential"):
-            small_run(model=small_mlp(batch_size=10), monitoring_dataset=blobs(23)).main_loop()
 
     def test_a_parameter_that_stops_being_finite_ends_the_run(self):
         def spoil(algorithm):

@@ -88,7 +88,7 @@ COSTS = {
     "SquaredError": lambda: SquaredError(class_weights=[1, 2, 3]),
     "AbsoluteError": AbsoluteError,
     "CategoricalCrossEntropy": CategoricalCrossEntropy,
-    "BinaryCrossEntropy": lambda: BinaryCrossEntropy(from_logits=True),
+    "BinaryCrossEntropy": BinaryCrossEntropy,
     "MissingTargetCost": lambda: MissingTargetCost({"default_input_include_prob": 0.9}),
     "WeightNoise": lambda: WeightNoise(Dropout(), 0.3),
     "AdaptiveWeightNoise": lambda: AdaptiveWeightNoise(Temperature(), 0.3),

@@ -55,7 +55,7 @@ def test_flat_targets_and_a_column_mean_the_same(labels, dtype):
 def test_a_set_may_lack_the_last_class_but_not_have_one_too_many():
     dataset = DenseDesignMatrix(np.zeros((2, 1)), y=[0, 2])
     assert whole(dataset, VectorSpace(4), "targets").tolist() == [[1, 0, 0, 0], [0, 0, 1, 0]]
-    with pytest.raises(InputError, match=r"IndexSpace\(max_labels=3, dim=1\), but .* VectorSpace\(dim=2\)"):
+    with pytest.raises(InputError, match="run from 0 to 2, but the model has 2 units"):
         whole(dataset, VectorSpace(2), "targets")
 
 

@@ -10,7 +10,7 @@ from learnkit import InputError, layers
 from learnkit.datasets import DenseDesignMatrix
 from learnkit.models import DBM, RBM, dbm
 from learnkit.models.dbm import BinaryVector, BinaryVectorMaxPool, GaussianVisLayer, Softmax
-from tests.helpers import blobs, small_run
+from tests.helpers import bits, blobs, small_run
 
 pytestmark = pytest.mark.usefixtures("float64")
 CHAINS = 20_000
@@ -212,7 +212,7 @@ def test_costs_and_channels_share_one_inference():
 
     calls = []
     model = DBM(hidden_layers=[BinaryVectorMaxPool(4), Softmax()], inference_procedure=Counting())
-    run = small_run(1, model, cost=dbm.VariationalPCD(5, supervised=True), monitoring_dataset=blobs(10))
+    run = small_run(1, model, bits(), cost=dbm.VariationalPCD(5, supervised=True), monitoring_dataset=bits(10))
     run.main_loop()
     calls.clear()
     model.monitor()

@@ -11,7 +11,7 @@ from learnkit.algorithms import DefaultTrainingAlgorithm
 from learnkit.datasets import DenseDesignMatrix
 from learnkit.models import RBM, BinomialCorruptor, GaussianBinaryRBM
 from learnkit.termination import EpochCounter
-from tests.helpers import assert_same_run, blobs, run_in_pieces, small_run
+from tests.helpers import assert_same_run, bits, blobs, run_in_pieces, small_run
 
 pytestmark = pytest.mark.usefixtures("float64")
 CHAINS = 40_000
@@ -120,7 +120,7 @@ def test_sigma_stays_within_its_limits():
 
 
 def test_monitoring_leaves_the_chains_alone():
-    runs = [small_run(model=RBM(nhid=3), cost=costs.SML(9), monitoring_dataset=each) for each in (None, blobs())]
+    runs = [small_run(2, RBM(nhid=3), bits(), cost=costs.SML(9), monitoring_dataset=each) for each in (None, bits())]
     for run in runs:
         run.main_loop()
     assert torch.equal(*(run.algorithm.cost.chains for run in runs))

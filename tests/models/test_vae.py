@@ -11,7 +11,7 @@ from learnkit.costs import SumOfCosts, WeightDecay
 from learnkit.datasets import DenseDesignMatrix, VectorSpacesDataset
 from learnkit.errors import InputError
 from learnkit.extensions import Interpolate, Schedule
-from learnkit.layers import CompositeLayer, ConvElemwise, Linear, Sigmoid, SpaceConverter, Tanh
+from learnkit.layers import CompositeLayer, ConvElemwise, Linear, SpaceConverter, Tanh
 from learnkit.models import MLP, VAE
 from learnkit.models.vae import (
     BernoulliVector,
@@ -240,13 +240,6 @@ def test_monitoring_includes_the_noise():
     channels = train(scrambled(small_vae()), learning_rate=0.0).model.monitor.channels
     assert len(set(channels["kl_divergence_term"].val_record)) == 1
     assert len(set(channels["objective"].val_record)) == len(set(channels["reconstruction_mse"].val_record)) == 3
-
-
-def test_bernoulli_warns_of_what_it_would_misread(caplog):
-    train(small_vae(), epochs=0)
-    assert "BernoulliVector" not in caplog.text
-    train(small_vae(conditional=BernoulliVector(MLP([Sigmoid()]), output_layer_required=False)), BITS - 0.5, epochs=0)
-    assert "has -0.5 to 0.5" in caplog.text and "not Sigmoid" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,9 @@ def observe_model(file):
             "sample": model.sample(12, "a dog", temperature=0),
             "context": model.recipe.context,
         }
-    return {"outputs": learnkit.predict(model, np.load("images.npy")[:5])}
+    # The release passed rows through a step that it could not repeat. That is now asked for, or else refused.
+    options = {"preprocessing": False} if file.stem == "recipe_unrecorded" else {}
+    return {"outputs": learnkit.predict(model, np.load("images.npy")[:5], **options)}
 
 
 def observe_preprocessor(file):

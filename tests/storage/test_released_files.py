@@ -73,6 +73,11 @@ def test_a_table_model_predicts_the_same_from_raw_rows(command, name):
     assert_same_table("out.csv", name)
 
 
+def test_raw_rows_are_refused_after_a_step_that_the_file_cannot_repeat(command):
+    outcome = command("predict", "models/recipe_unrecorded.pkl", "images.npy")
+    assert outcome.status == 2 and "Halve" in outcome.err and "--no-preprocessing" in outcome.err
+
+
 def test_a_users_module_needs_its_file(command):
     arguments = "predict", "models/torch_own_class.pkl", "images.npy", "-o", "out.csv"
     assert "own_parts.Gate" in command(*arguments).err

@@ -13,7 +13,6 @@ import learnkit
 from learnkit.analysis.exporting.interfaces import Interface, TableInterface, choose_interface
 from learnkit.analysis.predicting.predictor import Predictor, list_steps
 from learnkit.analysis.runs import load_if_path
-from learnkit.datasets.recipes import UnrecordedPreprocessor
 from learnkit.datasets.tables.columns import CategoryColumn, DateColumn, NumberColumn
 from learnkit.engine import NoiseStream
 from learnkit.errors import InputError, RunError, suggest
@@ -186,10 +185,7 @@ def _describe(interface: Interface, preprocessing: bool) -> dict[str, Any]:
     """All that it takes to feed the graph and to read its outputs."""
     predictor = interface.predictor
     steps = list_steps(predictor.preprocessor) if preprocessing else []
-    facts: dict[str, Any] = {
-        "preprocessing": [type(step).__name__ for step in steps if not isinstance(step, UnrecordedPreprocessor)],
-        "preprocessing_left_out": [step.name for step in steps if isinstance(step, UnrecordedPreprocessor)],
-    }
+    facts: dict[str, Any] = {"preprocessing": [type(step).__name__ for step in steps]}
     if isinstance(interface, TableInterface):
         recipe = interface.recipe
         facts |= {

@@ -170,7 +170,7 @@ def choose_interface(predictor: Predictor, preprocessing: bool) -> Interface:
             raise InputError(f"A preprocessor of data in {predictor.space} cannot go into ONNX. {LEAVE_OUT}")
         return Interface(predictor)
     for step in list_steps(predictor.preprocessor):
-        if isinstance(step, StoredTransformer) or (isinstance(step, UnrecordedPreprocessor) and not step.is_skipped):
+        if isinstance(step, StoredTransformer | UnrecordedPreprocessor):
             raise InputError(f"The model was trained on rows from {step.name}, which cannot go into ONNX. {LEAVE_OUT}")
     return RowInterface(predictor) if predictor.recipe is None else TableInterface(predictor, predictor.recipe)
 

@@ -20,7 +20,6 @@ from learnkit.datasets.preprocessing import (
     RemoveMean,
     Standardize,
 )
-from learnkit.datasets.recipes import UnrecordedPreprocessor
 from learnkit.datasets.tables.columns import CategoryColumn, DateColumn, NumberColumn
 from learnkit.datasets.tables.notation import read_number
 from learnkit.datasets.tables.recipe import TableRecipe
@@ -159,5 +158,4 @@ _TWINS: dict[Any, Callable[[Any, Tensor], Tensor]] = {
     RemapInterval.transform: _remap,
     LeCunLCN.transform: _normalise_locally,
     CentralWindow.transform: _cut_window,
-    UnrecordedPreprocessor.transform: lambda step, X: X,
 }

@@ -51,6 +51,7 @@ class Examples:
         split: The named split of an HDF5 file in Fuel's layout.
         options: How to read a table.
         any_scale: Whether to take examples that are plainly on another scale than those of training.
+        other_targets: The columns that hold the targets of the model's other heads, and so are no inputs.
     """
 
     source: Any
@@ -60,6 +61,7 @@ class Examples:
     split: str | None = None
     options: ReadOptions = dataclasses.field(default_factory=ReadOptions)
     any_scale: bool = False
+    other_targets: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -151,7 +153,7 @@ class Examples:
         others = list(filter(None, [id_column, target]))
         for table in stream_table(self.source, [*(predictor.names or ()), *others], self.options):
             if recipe is None:
-                inputs = _read_numbers(table, others, predictor.names)
+                inputs = _read_numbers(table, [*others, *self.other_targets], predictor.names)
             else:
                 inputs = self._encode(recipe, table, surprises)
             if id_column and not self.id_column and table.find(id_column) is None:

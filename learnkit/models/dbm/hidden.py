@@ -199,7 +199,7 @@ class Softmax(HiddenLayer, layers.Softmax):
 
     def activate(self, z: Tensor, message: Tensor | None = None) -> State:
         z = z if message is None else z + message
-        return attach_logits(z.softmax(-1), z)
+        return attach_logits(z.softmax(-1), z, is_softmax=True)
 
     def draw(self, means: State) -> State:
         return sample_one_hot(means)

@@ -8,10 +8,13 @@ from torch import Tensor
 from learnkit.arguments import Count, checked
 from learnkit.costs import Cost, DefaultDataSpecsMixin
 from learnkit.costs.energy import TensorMap, contrast
+from learnkit.costs.survey import Survey
 from learnkit.engine import NoiseStream
 from learnkit.errors import InputError
+from learnkit.logits import check_binary_targets
 from learnkit.models.dbm.hidden import Softmax, State
 from learnkit.models.dbm.model import DBM, flatten
+from learnkit.models.dbm.visible import BinaryVector
 from learnkit.spaces import Batch
 from learnkit.spaces.arrays import map_batch
 
@@ -42,6 +45,14 @@ class BaseCD(DBMCost):
         super().setup(model, dataset)
         if self.toronto_neg and [isinstance(layer, Softmax) for layer in model.hidden_layers] != [False, False, True]:
             raise InputError("toronto_neg needs two binary hidden layers under a Softmax.", self, "toronto_neg")
+
+    def check_fit(self, model: Any, survey: Survey) -> None:
+        visible, top = model.visible_layer, model.hidden_layers[-1]
+        for X, Y in map(self._split, survey.read(self.get_data_specs(model))):
+            if type(visible) is BinaryVector:
+                check_binary_targets("A DBM's BinaryVector", X, visible, "use a GaussianVisLayer")
+            if Y is not None:
+                top.check_targets(Y)
 
     def is_stochastic(self) -> bool:
         return True

@@ -26,7 +26,7 @@ class DBM(Block):
     """Layers of random units, each tied to its two neighbours. Its output is the top layer's mean-field state.
 
     Args:
-        batch_size: The only batch size to accept.
+        batch_size: The batch size to train with, in place of the algorithm's.
         visible_layer: The layer that holds the data; by default a :class:`BinaryVector`.
         hidden_layers: The layers above it, bottom first. One makes an RBM.
         niter: The number of mean-field passes.
@@ -61,7 +61,7 @@ class DBM(Block):
 
     @property
     def batch_size(self) -> int | None:
-        """The only batch size that it accepts, if there is one."""
+        """The batch size that it trains with, if it was given one."""
         return self.force_batch_size
 
     @property

@@ -1,6 +1,5 @@
 """Distributions whose parameters an MLP computes: a VAE's encoder and decoder."""
 
-import logging
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,16 +9,15 @@ from torch import Tensor
 
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
-from learnkit.layers import CompositeLayer, Layer, Linear, Sigmoid
+from learnkit.layers import CompositeLayer, Layer, Linear
 from learnkit.layers.images import channels_first, own_axes
 from learnkit.layers.trainable import Trainable
+from learnkit.logits import check_binary_targets
 from learnkit.models.draws import sample_bits
 from learnkit.models.generative import bind_to_spaces
 from learnkit.models.mlp import MLP
 from learnkit.models.vae.priors import log_normal
 from learnkit.spaces import Batch, CompositeSpace, Conv2DSpace, Space, VectorSpace
-
-log = logging.getLogger(__name__)
 
 Parameters = tuple[Tensor, ...]
 """A distribution for each example: one tensor for each of its ``parameter_names``."""
@@ -96,7 +94,7 @@ class Conditional(Trainable):
         raise NotImplementedError(f"{type(self).__name__} must define sample_from_epsilon.")
 
     def check_examples(self, X: Tensor) -> None:
-        """Warn if this distribution does not suit ``X``, some rows of the training set."""
+        """Raise ``InputError`` if this distribution does not suit ``X``, some rows of the training set."""
 
     def monitoring_channels_from_conditional_params(self, conditional_params: Parameters) -> dict[str, Any]:
         """Values to record for a batch."""
@@ -141,11 +139,8 @@ class BernoulliVector(Conditional):
         return sample_bits(self.conditional_expectation(conditional_params))
 
     def check_examples(self, X: Tensor) -> None:
-        if X.min() < 0 or X.max() > 1:
-            message = "BernoulliVector needs values from 0 to 1, but the data has %.3g to %.3g. Try DiagonalGaussian."
-            log.warning(message, X.min(), X.max())
-        if isinstance(self.mlp.layers[-1], Sigmoid):
-            log.warning("BernoulliVector takes the output of its mlp for logits, so end that with Linear, not Sigmoid.")
+        if type(self).log_conditional is BernoulliVector.log_conditional:
+            check_binary_targets(type(self).__name__, X, self, "use DiagonalGaussian")
 
 
 class DiagonalGaussian(Conditional):

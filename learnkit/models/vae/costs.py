@@ -6,8 +6,11 @@ from torch import Tensor
 
 from learnkit.arguments import Count, NonNegative, checked
 from learnkit.costs import Cost, DefaultDataSpecsMixin
+from learnkit.costs.bounds import require_logits
+from learnkit.costs.survey import Survey
 from learnkit.engine import Hyperparameter
 from learnkit.errors import InputError
+from learnkit.models.vae.conditionals import BernoulliVector, Conditional
 from learnkit.spaces import Batch
 
 
@@ -19,6 +22,15 @@ class _Bound(DefaultDataSpecsMixin, Cost):
     def setup(self, model: Any, dataset: Any = None) -> None:
         if not hasattr(model, "log_likelihood_lower_bound"):
             raise InputError(f"{type(self).__name__} needs a VAE, not {type(model).__name__}.", self)
+
+    def check_fit(self, model: Any, survey: Survey) -> None:
+        if isinstance(decoder := getattr(model, "conditional", None), Conditional):
+            for X in survey.read(self.get_data_specs(model)):
+                decoder.check_examples(X)
+            if type(decoder).log_conditional is BernoulliVector.log_conditional:
+                bounds = survey.find_bounds(model, lambda X: model.decode_theta(model.fprop(X)))
+                remedy = "End its mlp with a linear layer."
+                require_logits(bounds, "sigmoid", type(decoder).__name__, remedy, decoder, "mlp")
 
     def is_stochastic(self) -> bool:
         return True

@@ -9,7 +9,6 @@ from torch import Tensor
 from learnkit.arguments import Count, checked
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset
-from learnkit.datasets.base import take_sample
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.models.base import Model
@@ -37,7 +36,7 @@ class VAE(Model):
         learn_prior: Whether the prior's parameters are trained.
         nvis: The width of an example. By default it comes from the dataset.
         kl_integrator: A closed form for the divergence of your own posterior or prior. With none, it is sampled.
-        batch_size: The only batch size to accept.
+        batch_size: The batch size to train with, in place of the algorithm's.
         seed: The seed for the initial weights of both networks.
     """
 
@@ -76,7 +75,6 @@ class VAE(Model):
             self._build(width, images)
         elif width != self.nvis:
             raise InputError(f"The VAE's nvis is {self.nvis}, but an example has {width} numbers.", self, "nvis")
-        self.conditional.check_examples(take_sample(dataset, self.get_monitoring_data_specs(), None))
 
     def fprop(self, state_below: Batch) -> Tensor:
         return self.posterior.conditional_expectation(self.encode_phi(state_below))

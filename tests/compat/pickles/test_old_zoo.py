@@ -81,7 +81,9 @@ def test_a_model_trains_further(name):
     cost, before = choose_cost(model), model.get_param_vector()
     space, sources = DataSpecsMapping(cost.get_data_specs(model)).flat_specs
     arrays = list_expected(name, "in")
-    arrays += [np.eye(4, part.dim) for part in space.components[len(arrays) :]]
+    if name == "centred_dbm":  # Its visible units are binary.
+        arrays = [np.abs(each) for each in arrays]
+    arrays += [np.eye(part.dim)[np.arange(4) % part.dim] for part in space.components[len(arrays) :]]
     dataset = VectorSpacesDataset(arrays, (CompositeSpace(space.components), sources))
     learnkit.Train(dataset, model, SGD(0.01, cost, 4, termination_criterion=EpochCounter(1))).main_loop()
     assert 0 < np.abs(model.get_param_vector() - before).max() < 1
