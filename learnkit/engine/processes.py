@@ -170,6 +170,7 @@ def leave() -> None:
             abort_process_group(_joined._group)
         else:
             dist.destroy_process_group(_joined._group)
+        _joined._group = None  # Its threads end with the last reference, and would abort a Python that is exiting.
     _joined = None
 
 

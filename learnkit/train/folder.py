@@ -47,7 +47,8 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.checkpoint, self.model = self.path / CHECKPOINT, self.path / MODEL
         self._previous = self.path / PREVIOUS_CHECKPOINT
-        self.is_checkpoint_sound = True
+        self.is_worth_keeping = True
+        """Whether the checkpoint that is there should live on as the previous one."""
 
     def holds_run(self) -> bool:
         return self.has_checkpoint() or "status" in self.read_summary()
@@ -78,7 +79,7 @@ class RunFolder:
         except DamagedCheckpointError as error:
             if self._previous.exists():
                 with contextlib.suppress(DamagedCheckpointError):
-                    saved, self.is_checkpoint_sound = read_checkpoint(self._previous), False
+                    saved, self.is_worth_keeping = read_checkpoint(self._previous), False
                     return saved
             raise InputError(f"Cannot resume: {error} {self.advise_new_run()}") from None
 
@@ -88,8 +89,8 @@ class RunFolder:
         return "Choose another folder to start afresh."
 
     def write_checkpoint(self, snapshot: Mapping[str, Any]) -> None:
-        write_checkpoint(self.checkpoint, snapshot, self._previous if self.is_checkpoint_sound else None)
-        self.is_checkpoint_sound = True
+        write_checkpoint(self.checkpoint, snapshot, self._previous if self.is_worth_keeping else None)
+        self.is_worth_keeping = True
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

@@ -79,8 +79,10 @@ class Keeper:
         folder, summary = self._folder, self._folder.read_summary()
         if resume and folder.has_checkpoint():
             saved = folder.read_checkpoint()
-            if not folder.is_checkpoint_sound:
+            if not folder.is_worth_keeping:
                 log.warning("%s is damaged or gone, so the run goes on from the one before it.", folder.checkpoint)
+            if redactor and "fingerprints" not in saved:  # Format 1 has the values of the environment in it.
+                folder.is_worth_keeping = False
             if self._origin is not None and saved["config"] is not None:  # First, since it shows no variable's value.
                 self._config_edits = review_edits(saved, self._origin.node)
             self._require_same_seed(saved)

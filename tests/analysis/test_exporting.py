@@ -189,7 +189,10 @@ def test_every_built_in_transform_has_a_twin():
     exported = [getattr(datasets, name) for name in datasets.__all__]
     kinds = [each for each in exported if isinstance(each, type) and issubclass(each, datasets.Preprocessor)]
     lacking = {kind.transform for kind in kinds} - preprocessing._TWINS.keys()
-    assert lacking == {kind.transform for kind in (datasets.Preprocessor, datasets.Pipeline, datasets.ShuffleAndSplit)}
+    refused = datasets.StoredTransformer, datasets.UnrecordedPreprocessor
+    assert lacking == {
+        kind.transform for kind in (datasets.Preprocessor, datasets.Pipeline, datasets.ShuffleAndSplit, *refused)
+    }
 
 
 @slow
@@ -246,11 +249,11 @@ def applying(function):
     ],
 )
 def test_a_failed_export_leaves_the_old_file_and_nothing_else(model, error, message):
-    Path("out").mkdir()
-    Path("out/model.onnx").write_text("old")
+    export(small_mlp(), "out/model.safetensors")  # Any export may replace another, and this kind is quick.
+    old = Path("out/model.safetensors").rename("out/model.onnx").read_bytes()
     with pytest.raises(error, match=message):
         export(model, "out/model.onnx")
-    assert [path.read_text() for path in Path("out").iterdir()] == ["old"]
+    assert [path.read_bytes() for path in Path("out").iterdir()] == [old]
 
 
 def test_mistakes_on_the_command_line(command, monkeypatch):
@@ -259,7 +262,7 @@ def test_mistakes_on_the_command_line(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     for arguments, message in [
         (["model.pkl"], "ends in neither"),
-        (["checkpoint.safetensors"], "a run's checkpoint"),
+        (["checkpoint.safetensors"], "not an exported model"),
         (["model.pkl/inside.onnx"], "a file is in the way"),
         (["model.onnx", "--part", "generator"], "no model called 'generator'"),
         (["model.onnx"], "needs onnxruntime, of the extra 'export'"),

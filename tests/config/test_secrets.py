@@ -234,10 +234,12 @@ def test_a_loaded_model_needs_no_variable_and_computes_the_same():
     assert (stored.token, stored.source, live.token) == ("${DB_PASSWORD}", "${PLACE}", MARKER)
 
 
-def test_a_recipe_that_works_with_a_credential_is_refused_before_training(run):
+def test_a_recipe_that_works_with_a_credential_is_not_stored_and_so_refuses_raw_rows(run):
     split = "!obj:learnkit.datasets.Split {dataset: *data, preprocessor: !obj:secretive.Scramble {secret: ${PLACE}}}"
     Path("m.yaml").write_text(re.sub(r"!obj:secretive.Table .*", lambda m: split.replace("*data", m[0]), CONFIG))
-    assert "--var" in run("train", "m.yaml", "--set", "extensions=[]", status=2)
+    run("train", "m.yaml", "--set", "extensions=[]")
+    with pytest.raises(learnkit.InputError, match="Scramble"):
+        learnkit.predict(RUN, torch.eye(4).numpy())
     assert find_leaks() == {}
 
 

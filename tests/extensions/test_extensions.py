@@ -305,7 +305,7 @@ TYPO = "valid_y_missclass"
         ({"extensions": [Metrics(["f1"], ["test"])]}, "no monitoring dataset 'test'"),
         (
             {"extensions": [EarlyStopping("valid_y_nll", save_path="a"), MonitorBasedSaveBest("valid_y_nll", "./a")]},
-            "Two",
+            "another save_path",
         ),
         ({"monitoring_every": {"vaild": 2}}, "Did you mean 'valid'"),
         (

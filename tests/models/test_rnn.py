@@ -104,7 +104,7 @@ def test_a_config_may_put_a_pytorch_module_in_an_rnn(command):
 @pytest.mark.parametrize("kind", [RNN, MLP])
 def test_further_training_needs_the_same_vocabulary(kind):
     model = text_model([], kind)
-    with pytest.raises(InputError, match="another vocabulary"):
+    with pytest.raises(InputError, match="is not in the vocabulary"):
         small_run(1, model, TextDataset(text=TEXT.upper())).main_loop()
     small_run(1, model, TextDataset(text="a hat", vocabulary=model.recipe)).main_loop()
 

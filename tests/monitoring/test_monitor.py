@@ -14,6 +14,7 @@ from learnkit.datasets import DenseDesignMatrix, TableDataset
 from learnkit.engine import Engine
 from learnkit.extensions import Metrics, TrainExtension
 from learnkit.layers import Linear, Sigmoid, Softmax, Tanh
+from learnkit.logits import find_logits
 from learnkit.models import MLP
 from learnkit.monitoring import Collect, Reduced, metrics, push_monitor
 from learnkit.spaces import CompositeSpace, VectorSpace
@@ -207,8 +208,8 @@ def test_mistakes():
             monitor.add_channel(*arguments)
 
 
-def measure(layer, dataset, names, batch_size, engine, **options):
-    model = MLP([Tanh(6), layer], nvis=5)
+def measure(layer, dataset, names, batch_size, engine, hidden=None, **options):
+    model = MLP([hidden or Tanh(6), layer], nvis=5)
     extension = Metrics(names, **options)
     run = small_run(1, model, dataset, [extension], monitoring_dataset=dataset, monitoring_batch_size=batch_size)
     run.setup()
@@ -241,12 +242,16 @@ class TestMetricsMatchScikitLearn:
     def test_two_classes_with_tied_scores(self, make_layer, batch_size, engine):
         dataset, names = blobs(103, classes=2), ["precision", "recall", "f1", "roc_auc"]
         dataset.X = np.sign(dataset.X)
-        values, p = measure(make_layer(), dataset, names, batch_size, engine)
+        hidden, last = Tanh(6), make_layer()
+        values, p = measure(last, dataset, names, batch_size, engine, hidden)
         y, scores = dataset.y[:, 0], p[:, -1].round(12)
         expected = reference.precision_recall_fscore_support(y, scores > 0.5, average="binary")[:3]
         assert [values[name] for name in names[:3]] == pytest.approx(expected, rel=1e-12)
-        # The same row can round differently in two places of a batch, which breaks its tie.
-        assert values["roc_auc"] == pytest.approx(reference.roc_auc_score(y, scores), abs=2e-3)
+        # The same row can round differently in two places of a batch, so the reference has the same batches.
+        logits = torch.cat([find_logits(last(hidden(rows))) for rows in torch.tensor(dataset.X).split(batch_size)])
+        odds = (logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits[:, 0]).detach()
+        assert len(set(odds.tolist())) < 60
+        assert values["roc_auc"] == pytest.approx(reference.roc_auc_score(y, odds), abs=2e-3)
 
     def test_regression(self, batch_size, engine):
         features = blobs(103).X

@@ -78,13 +78,12 @@ class Forgets(Scale):
         return super().fprop(state_below) * (2 if getattr(self, "doubles", False) else 1)
 
 
-class HidesACounter(Scale):
-    def set_input_space(self, space):
-        super().set_input_space(space)
-        self.steps = itertools.count(1)
+STEPS = {}
 
+
+class HidesACounter(Scale):
     def enforce_constraints(self):
-        self.factors.detach().add_(1 / next(self.steps))
+        self.factors.detach().add_(1 / next(STEPS.setdefault(self, itertools.count(1))))
 
 
 FAULTS = [

@@ -287,9 +287,12 @@ def test_resuming_does_not_read_the_batches_before_it():
             reads.append(len(indices))
             return super().get(sources, indices)
 
-    reads = []
-    run_in_pieces(lambda: small_run(1, dataset=Counted(X=blobs(400).X, y=blobs(400).y)), [30])
-    assert len(reads) == 40 + 2 * (1 + 4)  # And at each start a batch to try, and four for the range.
+    totals = []
+    for cut in (1, 30):
+        reads = []
+        run_in_pieces(lambda: small_run(1, dataset=Counted(X=blobs(400).X, y=blobs(400).y)), [cut], f"run{cut}")
+        totals.append(len(reads))
+    assert totals[0] == totals[1] >= 40
 
 
 class Hoarder(extensions.TrainExtension):

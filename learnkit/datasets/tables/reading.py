@@ -31,7 +31,7 @@ _PER_CELL = 4
 
 def is_frame(value: object) -> bool:
     """Whether ``value`` is a DataFrame, without importing pandas to find out."""
-    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
+    return isinstance(value, getattr(sys.modules.get("pandas"), "DataFrame", ()))
 
 
 def find_column_names(values: Any) -> list[str] | None:
