@@ -1,6 +1,7 @@
 """Errors that are the user's to mend. The command prints them as a sentence, with no traceback."""
 
 import difflib
+import functools
 import os
 import sysconfig
 import traceback
@@ -45,6 +46,7 @@ def arose_in_user_code(error: BaseException) -> bool:
     return any(map(is_user_file, files))
 
 
+@functools.cache
 def is_user_file(file: str) -> bool:
     libraries = (os.path.dirname(__file__) + os.sep, *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
     return os.path.isabs(file) and not file.startswith(libraries) and "-packages" not in file

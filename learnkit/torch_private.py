@@ -58,6 +58,10 @@ def is_call_plain(module: nn.Module) -> bool:
     return is_usual and not (hooks or any(GLOBAL_HOOKS))
 
 
+def has_accumulation_hooks(parameter: Tensor) -> bool:
+    return bool(getattr(parameter, "_post_accumulate_grad_hooks", None))
+
+
 def list_forward_hooks(module: nn.Module) -> list[tuple[str, Any, bool]]:
     """Each hook, in order: whether it runs ``before`` or ``after``, the hook, and whether it takes keywords."""
     before, after = module._forward_pre_hooks.items(), module._forward_hooks.items()

@@ -1,7 +1,7 @@
 """The base of all training algorithms: batches, counting, callbacks and monitoring."""
 
+import cmath
 import contextlib
-import math
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -206,7 +206,7 @@ class TrainingAlgorithm(Stateful):
         """Train for one epoch, or for the rest of one that was cut short."""
         if "engine" not in vars(self):
             raise InputError(f"Call {type(self).__name__}.setup(model, dataset) before train.")
-        self.check_finite()
+        self._check_parameters()
         self._frozen.before_step()
         for update in self.get_updates().values():
             update.refresh()
@@ -240,7 +240,7 @@ class TrainingAlgorithm(Stateful):
             paused = self._after_batch is not None and not self._after_batch(batch)
             if is_unwatched and not paused and self.engine.has_compiled:
                 self._hurry(cursor, epoch)
-        self.check_finite()
+        self._check_parameters()
         self.epoch = None
 
     def continue_learning(self, model: Model) -> bool:
@@ -319,7 +319,7 @@ class TrainingAlgorithm(Stateful):
     def check_finite(self) -> None:
         """Raise ``RunError`` if a parameter holds NaN or an infinity."""
         for name, parameter in self.get_named_params().items():
-            if not math.isfinite(parameter.detach().sum()) and not parameter.isfinite().all():
+            if not cmath.isfinite(parameter.detach().sum().item()) and not parameter.isfinite().all():
                 epoch = Monitor.get_monitor(self.model).get_epochs_seen() + (self.epoch is not None)
                 raise RunError(
                     f"The parameter {name} is no longer finite, in epoch {epoch}. "
@@ -332,6 +332,11 @@ class TrainingAlgorithm(Stateful):
         :meta private:
         """
         return self.batch_size
+
+    def _check_parameters(self) -> None:
+        self.check_finite()
+        for objective in self.get_objectives():
+            objective.require_all_trained()
 
     def _step_quickly(self, batches: Sequence[Sequence[Tensor]]) -> int:
         """Learn from the first of some like batches, if there is a quicker way than :meth:`step`. Says how many."""

@@ -53,7 +53,7 @@ class Division:
         self._is_declared = _is_declared_mean(objective.cost)
         is_built_in = all(map(is_ours, costs)) and all(map(_is_known, objective.model.modules()))
         self._checks_batches = not (self._is_declared or is_built_in)
-        self._checks_gradients = has_own_gradients(objective.cost)
+        self._checks_gradients, self._epoch_checked = has_own_gradients(objective.cost), -1
 
         def count(*piece: Tensor) -> None:
             with tally.counting(), torch.enable_grad():
@@ -176,9 +176,12 @@ class Division:
 
     def _check(self, batch: FlatBatch, parts: list[FlatBatch], share: float) -> None:
         cuts = (parts, share), self._cut_otherwise(batch)
-        trials = [self._try(*cut, self._checks_gradients) for cut in cuts]
+        # Gradients once an epoch too, since a schedule may switch on a hook that no value shows.
+        with_gradients = self._checks_gradients or self._epoch_checked != self._monitor.get_epochs_seen()
+        trials = [self._try(*cut, with_gradients) for cut in cuts]
         self.tally.clear()
         self._compare(*trials)
+        self._epoch_checked = self._monitor.get_epochs_seen()
 
     def _try(self, parts: list[FlatBatch], share: float, gradient: bool) -> Trial:
         """A trial of all the processes' parts."""

@@ -4,8 +4,10 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from learnkit.classes import is_ours
 from learnkit.costs import Cost
 from learnkit.costs.base import check_fit, differentiate_for
 from learnkit.costs.survey import Survey
@@ -14,15 +16,19 @@ from learnkit.datasets.base import take_sample
 from learnkit.datasets.conversion import SourceError
 from learnkit.engine import NoiseStream
 from learnkit.engine.devices import mixing_precision
+from learnkit.engine.modes import evaluating
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.layers import Softmax
 from learnkit.models import Model
+from learnkit.monitoring import Monitor
 from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
 from learnkit.monitoring.standard import as_prereqs
 from learnkit.spaces import DataSpecsMapping
 from learnkit.spaces.arrays import to_device
-from learnkit.storage.state import move_tensors
+from learnkit.storage.snapshot import Snapshot, walk
+from learnkit.storage.state import move_tensors, preserving
+from learnkit.torch_private import has_accumulation_hooks
 
 
 class Objective:
@@ -44,11 +50,45 @@ class Objective:
             self.sample = to_device(take_sample(dataset, self.flat_specs, batch_size), device)
         self._dataset, self._batch_size = dataset, batch_size
         self.description = cost.get_fixed_var_descr(model, self.mapping.nest(self.sample))
-        require_fit(cost, model, dataset, batch_size, self.sample)
         move_tensors(self.description.fixed_vars, device)
         self.prereqs = as_prereqs(self.description.on_load_batch, specs)
+        if any(map(nn.parameter.is_lazy, cost.get_params())):
+            with evaluating(model), torch.no_grad():
+                self.load_and_evaluate(*self.sample)
+        require_fit(cost, model, dataset, batch_size, self.sample)
         self.parameters = gather_parameters(model, {"cost": cost})
+        for name in (name for name, each in self.parameters.items() if each.is_complex() and each.requires_grad):
+            advice = "Keep it as real numbers with a last axis of 2, and use it through torch.view_as_complex."
+            raise InputError(f"The parameter {name} is complex, which the step rules cannot train. {advice}", model)
         self._trainable = set(self.parameters.values())
+        self._bystanders: set[Tensor] = set()
+
+    def require_all_trained(self) -> None:
+        """Refuse a parameter that the cost depends on but no step moves, as one that was made after the setup."""
+        found = set(self.model.get_params())
+        if not is_ours(self.cost) or self.cost.get_inner_costs():
+            held = Snapshot({"model": self.model}, ignored=(Dataset, Monitor)).of_object(self.cost)
+            found |= {leaf for leaf in walk(held) if isinstance(leaf, nn.Parameter)}
+        if any(map(has_accumulation_hooks, found)):
+            advice = "learnkit fills in no .grad, so it would never run. Use register_hook, or a step rule."
+            raise InputError(f"A parameter has a hook from register_post_accumulate_grad_hook. {advice}", self.model)
+        if not (strays := [each for each in found - self._trainable - self._bystanders if each.requires_grad]):
+            return
+        model, others = self.model, [vars(self.model).get("monitor"), *found]
+        with NoiseStream("trial").active(), preserving(model, others), preserving(self.cost, [model, *others]):
+            with torch.enable_grad():
+                value = self.load_and_evaluate(*self.sample)
+            gradients: Sequence[Tensor | None] = ()
+            if value is not None and value.requires_grad:
+                gradients = torch.autograd.grad(value, strays, allow_unused=True)
+        for stray in (each for each, gradient in zip(strays, gradients, strict=False) if gradient is not None):
+            raise InputError(
+                f"{type(self.cost).__name__} depends on a parameter of shape {tuple(stray.shape)} that is not trained. "
+                "Make it before training, as an attribute of the model or the cost or in a list there; "
+                "or freeze it with requires_grad_(False).",
+                self.cost,
+            )
+        self._bystanders |= set(strays)
 
     def draw_scattered_sample(self) -> Sequence[Tensor]:
         """A flat batch from all over the dataset; always the same one."""

@@ -10,6 +10,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 
 from learnkit.engine import NoiseStream
 from learnkit.engine.modes import evaluating
+from learnkit.engine.noise import get_noise_position
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError, arose_in_user_code
 from learnkit.layers.base import Layer
@@ -20,9 +21,16 @@ from learnkit.spaces.arrays import map_batch
 from learnkit.spaces.sequence import SequenceSpace
 from learnkit.spaces.simple import CHANNELS_FIRST, ArraySpace
 from learnkit.spaces.tensor import TensorSpace
+from learnkit.storage.outline import Outliner
+from learnkit.storage.snapshot import Snapshot
+from learnkit.storage.state import remember
 from learnkit.torch_private import BatchNorm
 
 _TRIAL_ROWS = 3
+
+
+class _DrawsOnce(Exception):
+    """A module has filled a global cache at random."""
 
 
 class TorchLayer(Layer):
@@ -142,7 +150,10 @@ class TorchLayer(Layer):
         errors = []
         for self.flattens_images in choices:
             try:
-                return self._try(space)
+                return self._try_without_trace(space)
+            except _DrawsOnce:
+                draws = f"{self.describe()} draws random numbers at its first call, and keeps them outside itself"
+                raise InputError(f"{draws}, where no file has them. Use a buffer.", self.get_culprit()) from None
             except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
                 errors.append(error)
         first, wanted = errors[0], self.module_input_space or space
@@ -153,6 +164,20 @@ class TorchLayer(Layer):
             first.add_note(f"{message} It was tried on {_TRIAL_ROWS} examples of zeros.")
             raise first
         raise InputError(f"{message} {str(first).rstrip('.')}.", self.get_culprit())
+
+    def _try_without_trace(self, space: Space) -> Batch:
+        """A module may set itself up from its first input, which must not be zeros. What it builds has to stay."""
+        if any(map(nn.parameter.is_lazy, [*self.module.parameters(), *self.module.buffers()])):
+            self._try(space)
+        before, undo, noise = _outline(self.module), remember(self.module), get_noise_position()
+        output, after = self._try(space), _outline(self.module)
+        if after == before and noise != (noise := get_noise_position()):
+            self._try(space)
+            if noise == get_noise_position():
+                raise _DrawsOnce
+        if after.count("an array") == before.count("an array"):
+            undo()
+        return output
 
     def _try(self, space: Space) -> Batch:
         kinds = BatchNorm | nn.RNNBase | nn.MultiheadAttention
@@ -187,6 +212,10 @@ class TorchLayer(Layer):
     def get_culprit(self) -> nn.Module:
         """A config knows nothing of a wrapper that an MLP made."""
         return self if "yaml_src" in vars(self) else self.module
+
+
+def _outline(module: nn.Module) -> str:
+    return repr(Outliner().outline(Snapshot({}).of_object(module)))
 
 
 def _takes_images(module: nn.Module) -> bool | None:

@@ -127,6 +127,8 @@ def align(old: Any, new: Any, recast: Any, overlooked: Collection[str]) -> Any:
         now, other = _items(new), _items(recast)
         items = {key: align(value, now.get(key), other.get(key), overlooked) for key, value in _items(old).items()}
         return Part(old.kind, items) if isinstance(old, Part) else items
+    if old == "nothing" and getattr(new, "kind", None) in ("function", "partial"):  # Format 1 left them out.
+        return new
     with contextlib.suppress(TypeError, ValueError):
         narrowed = torch.tensor(numbers := [float(old), float(new)], dtype=torch.float32).tolist()
         if not old.isdigit() and narrowed[0] == narrowed[1] and narrowed[0] in numbers:

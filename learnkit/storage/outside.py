@@ -26,7 +26,7 @@ _PROGRAM = (
 
 def get_class_values(kind: type) -> dict[str, Any]:
     """The numbers and arrays of the user's classes, which are stored with the instance, as if they were its own."""
-    values = {name: value for base in reversed(_list_users_bases(kind)) for name, value in vars(base).items()}
+    values = {name: value for base in reversed(list_users_bases(kind)) for name, value in vars(base).items()}
     return {
         name: value for name, value in values.items() if isinstance(value, (*_ARRAYS, int, float)) and name[:2] != "__"
     }
@@ -34,7 +34,7 @@ def get_class_values(kind: type) -> dict[str, Any]:
 
 def list_globals(kind: type) -> list[Global]:
     """The global arrays that the user's methods mention, other than the constructor."""
-    members = [member for base in _list_users_bases(kind) for name, member in vars(base).items() if name != "__init__"]
+    members = [member for base in list_users_bases(kind) for name, member in vars(base).items() if name != "__init__"]
     found = {pair for member in members for pair in _find_arrays(member, set())}
     return [(module, name, _sample(look_up(module, name))) for module, name in sorted(found)]
 
@@ -64,7 +64,7 @@ def require_repeatable(wanted: list[Global]) -> None:
             raise InputError(f"It uses the global {path}, which differs in another process. Make that a buffer.")
 
 
-def _list_users_bases(kind: type) -> list[type]:
+def list_users_bases(kind: type) -> list[type]:
     homes = {base: sys.modules.get(base.__module__) for base in kind.__mro__}
     return [base for base, home in homes.items() if home is not None and is_users(vars(home))]
 

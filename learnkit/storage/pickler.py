@@ -1,5 +1,6 @@
 """Write model files: real pickles that hold each object as it is, and name learnkit's classes by their public paths."""
 
+import contextlib
 import copyreg
 import enum
 import functools
@@ -199,7 +200,7 @@ class _Pickler(pickle._Pickler):
         if parametrize.is_parametrized(module):
             state["parametrized"] = list(own_modules(module)["parametrizations"])
         for moment, hook, with_kwargs in list_forward_hooks(module):
-            if _can_be_loaded(hook):
+            if _can_be_loaded(hook) or _is_from_library_of(kind, hook):
                 state.setdefault("hooks", []).append((moment, hook, with_kwargs))
             else:
                 name = getattr(hook, "__qualname__", type(hook).__name__)
@@ -233,6 +234,8 @@ class _Pickler(pickle._Pickler):
             return builders.restore_partial, (function.func, function.args, function.keywords)
         if isinstance(function, types.MethodType):
             owner, name = function.__self__, function.__name__
+            if isinstance(owner, type):  # A class method, such as the apply of an autograd function.
+                return NotImplemented
             is_usual = inspect.getattr_static(type(owner), name, None) is function.__func__
             return builders.restore_method, (owner, name if is_usual else function.__func__)
         if (is_ours(function) and find_public_home(function)) or name_library_function(function):
@@ -277,6 +280,19 @@ def _can_be_loaded(part: object) -> bool:
     except InputError:
         return False
     return True
+
+
+def _is_from_library_of(kind: type, hook: object) -> bool:
+    """Such a hook is part of how the module works, and worth a file that needs trust."""
+    package = kind.__module__.partition(".")[0]
+    if (
+        package in ("torch", "learnkit", kind.__module__)
+        or str(getattr(hook, "__module__", "")).partition(".")[0] != package
+    ):
+        return False
+    with contextlib.suppress(InputError):
+        return isinstance(hook, types.FunctionType) and bool(_TrialPickler().pack(hook))
+    return False
 
 
 def _reduce_generator(generator: Any) -> Any:

@@ -7,6 +7,7 @@ so it can be written without pickling.
 import collections
 import dataclasses
 import enum
+import functools
 import inspect
 import io
 import logging
@@ -23,9 +24,10 @@ import torch
 from torch import nn
 
 from learnkit.classes import has_hidden_state, is_ours
-from learnkit.storage.allow_list import name_library_function
+from learnkit.storage.allow_list import is_users, name_library_function
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.migrations import migrate
+from learnkit.storage.outside import get_class_values, list_users_bases
 from learnkit.torch_private import own_buffers, own_modules, own_parameters
 
 RESTORED_INTO = "restored_into"
@@ -35,6 +37,8 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.number, np.bool_
 _UNCHANGING = (type, types.ModuleType, logging.Logger, range, slice, torch.dtype, torch.device, np.dtype)
 _STATELESS = (np.ufunc, weakref.ref, torch.memory_format)
 _CONTAINERS = (collections.Counter, collections.OrderedDict, dict, *SEQUENCES, set, frozenset)
+CLASS_VALUES = "its class"
+"""The key of the numbers and arrays of a user's class, in the state of an instance."""
 _ID_OF = "id of "
 
 # How to read and to set each kind of random generator.
@@ -79,8 +83,6 @@ class Snapshot:
         self.kinds: dict[str, type] = {}
         self.cursors: dict[str, str] = {}
         """Those of the ``unsaved`` that are iterators, and so have a position."""
-        self.cells: dict[str, types.CellType] = {}
-        """The variables that the functions met close over."""
 
     def of_object(self, instance: Any) -> Part:
         """The state of ``instance``, even if it is shared."""
@@ -88,10 +90,12 @@ class Snapshot:
         if kind in GENERATORS:
             state = {"state": GENERATORS[kind][0](instance)}
         elif isinstance(instance, nn.Module):
-            tensors = own_parameters(instance) | own_buffers(instance)
-            state = {**get_attributes(instance), **own_modules(instance), **tensors}
+            tables = own_modules(instance), own_parameters(instance), own_buffers(instance)
+            state = get_attributes(instance) | {name: each for table in tables for name, each in table.items()}
         else:
             state = instance.state_dict() if hasattr(instance, "state_dict") else get_attributes(instance)
+        if class_values := get_class_values(kind):
+            state = {**state, CLASS_VALUES: class_values}
         self._open[id(instance)] = instance  # It stays here, since an object is restored in place and so only once.
         parts = {key: self.of(value, f"{kind.__name__}.{key}", is_ours(kind)) for key, value in state.items()}
         return Part(kind.__name__, {self.of(key): value for key, value in parts.items()})
@@ -116,11 +120,12 @@ class Snapshot:
         is_transparent = hasattr(value, "__dict__") and not has_hidden_state(type(value))
         if type(value) in GENERATORS or hasattr(value, "state_dict") or is_transparent:
             return self.of_object(value)
+        if (cells := list_cells(value)) is not None and not (ours and callable(value)):
+            self._open[id(value)] = value
+            state = {name: self.of(each, label, ours) for name, each in cells.items()}
+            return Part(type(value).__name__, state) if state else Omitted
         is_code = inspect.isroutine(value) and (ours or name_library_function(value))
-        if isinstance(value, types.FunctionType) and not is_code:
-            for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
-                self.cells[f"{label} {len(self.cells)} {name}"] = cell
-        elif not (is_code or isinstance(value, _STATELESS)):
+        if not (is_code or isinstance(value, _STATELESS)):
             self.unsaved.setdefault(label, type(value).__name__)
             if isinstance(value, Iterator) and not isinstance(value, io.IOBase) and not ours:
                 self.cursors.setdefault(label, type(value).__name__)
@@ -149,13 +154,27 @@ class Snapshot:
         return refill(container, items)
 
 
+def list_cells(value: Any) -> dict[str, Any] | None:
+    """What a user's function closes over, a ``partial`` has bound, or a user's object holds in slots. Else ``None``."""
+    if isinstance(value, functools.partial):
+        return {"func": value.func, "args": value.args, "keywords": value.keywords}
+    if isinstance(value, types.FunctionType) and is_users(value.__globals__):
+        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        return {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}  # Some have no value yet.
+    bases = type(value).__mro__[:-1]
+    if bases and all("__slots__" in vars(base) and base in list_users_bases(type(value)) for base in bases):
+        names = [name for base in bases for name, each in vars(base).items() if inspect.ismemberdescriptor(each)]
+        return {name: getattr(value, name) for name in names if hasattr(value, name)}
+    return None
+
+
 def refill(like: Any, items: dict[Any, Any]) -> Any:
     """A new container of the same standard kind as ``like``. Unless it is a dict, the keys of ``items`` are dropped."""
     if isinstance(like, collections.defaultdict):
         return collections.defaultdict(like.default_factory, items)
     if isinstance(like, collections.deque):
         return collections.deque(items.values(), like.maxlen)
-    if hasattr(like, "_fields"):
+    if hasattr(type(like), "_fields"):
         return like._make(items.values())
     kind = next(kind for kind in _CONTAINERS if isinstance(like, kind))
     return kind(items if isinstance(like, dict) else items.values())

@@ -3,10 +3,11 @@
 import collections
 import contextlib
 import enum
+import functools
 import operator
 import random
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, cast
 
@@ -18,6 +19,7 @@ from learnkit.precision import place, widen
 from learnkit.storage.allow_list import is_allowed_plain_class
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.snapshot import (
+    CLASS_VALUES,
     GENERATORS,
     RESTORED_INTO,
     SEQUENCES,
@@ -25,6 +27,7 @@ from learnkit.storage.snapshot import (
     Part,
     Snapshot,
     label_items,
+    list_cells,
     list_items,
     refill,
     resolve,
@@ -71,20 +74,30 @@ def move_tensors(owner: object, device: torch.device | None, besides: Iterable[o
 @contextlib.contextmanager
 def preserving(owner: object, besides: Iterable[object] = ()) -> Iterator[None]:
     """Undo what this block does to the state of ``owner``, as for a call that only tries something out."""
+    undo = remember(owner, besides)
+    try:
+        yield
+    finally:
+        undo()
+
+
+def remember(owner: object, besides: Iterable[object] = ()) -> Callable[[], None]:
+    """A function that gives ``owner`` the state that it has now."""
     shared = {str(index): other for index, other in enumerate(besides)}
     snapshot = (taker := Snapshot(shared)).of_object(owner)
     names = [(each, set(vars(each))) for each in taker.list_objects() if hasattr(each, "__dict__")]
     arrays = [leaf for leaf in walk(snapshot) if isinstance(leaf, torch.Tensor | np.ndarray)]
     copies = [array.detach().clone() if isinstance(array, torch.Tensor) else array.copy() for array in arrays]
-    try:
-        yield
-    finally:
+
+    def undo() -> None:
         for instance, known in names:
             for name in get_attributes(instance).keys() - known:
                 del vars(instance)[name]
         for array, values in zip(arrays, copies, strict=True):
             restore(array, values, "")
         restore(owner, resolve(snapshot, shared), type(owner).__name__)
+
+    return undo
 
 
 def restore(current: Any, saved: Any, label: str) -> Any:
@@ -151,10 +164,16 @@ def _restore_part(current: Any, saved: Part, label: str) -> Any:
         return type(instance)(saved.state["member"])
     if isinstance(instance, enum.Enum):
         return type(instance).__members__.get(saved.state["member"], current)
+    if CLASS_VALUES in saved.state:
+        _restore_class_values(type(instance), saved.state[CLASS_VALUES])
+        saved = Part(saved.kind, {name: each for name, each in saved.state.items() if name != CLASS_VALUES})
     if type(instance) in GENERATORS:
         GENERATORS[type(instance)][1](instance, saved.state["state"])
+    elif not hasattr(instance, "state_dict") and (cells := list_cells(instance)) is not None:
+        _restore_cells(instance, cells, saved.state, label)
     elif isinstance(instance, nn.Module):
-        members: dict[str, Any] = {**own_modules(instance), **own_parameters(instance), **own_buffers(instance)}
+        tables = own_modules(instance), own_parameters(instance), own_buffers(instance)
+        members: dict[str, Any] = {name: each for table in tables for name, each in table.items()}
         for name in saved.state.keys() & members.keys():
             if (member := restore(members[name], saved.state[name], f"{saved.kind}.{name}")) is not members[name]:
                 setattr(instance, name, member)
@@ -170,6 +189,24 @@ def _restore_part(current: Any, saved: Part, label: str) -> Any:
     else:
         set_attributes(instance, saved.state)
     return current
+
+
+def _restore_class_values(kind: type, saved: Any) -> None:
+    for name, value in saved.items() if isinstance(saved, dict) else ():
+        for base in [base for base in kind.__mro__ if name in vars(base)][:1]:
+            if (restored := restore(vars(base)[name], value, name)) is not vars(base)[name]:
+                setattr(base, name, restored)
+
+
+def _restore_cells(instance: Any, cells: Mapping[str, Any], saved: Mapping[str, Any], label: str) -> None:
+    for name, value in saved.items():
+        restored = restore(old := cells.get(name, Omitted), value, label)
+        if restored is old or isinstance(instance, functools.partial):  # What that has bound changes only in place.
+            continue
+        if not isinstance(instance, types.FunctionType):
+            object.__setattr__(instance, name, restored)
+        elif name in (names := instance.__code__.co_freevars) and instance.__closure__:
+            instance.__closure__[names.index(name)].cell_contents = restored
 
 
 def _has_markers(snapshot: Any) -> bool:
@@ -192,20 +229,32 @@ def noting_losses() -> Iterator[list[str]]:
 def _rebuild(current: Any, saved: Part, label: str) -> Any:
     """An object that the program makes only at its first use, or at each. Of a plain one, the state is all there is."""
     namesakes = {kind for kind in _list_classes(object) if kind.__name__ == saved.kind}
-    made = [kind() for kind in namesakes & {np.random.RandomState, random.Random, torch.Generator}]
-    for kind in filter(is_allowed_plain_class, namesakes):
+    made: list[Any] = []
+    if namesakes & GENERATORS.keys() and saved.state.keys() == {"state"}:
+        made = [_make_generator(saved.kind, saved.state["state"])]
+    for kind in [] if made else filter(is_allowed_plain_class, namesakes):
         if issubclass(kind, enum.Enum):
             made += list(kind)[:1]
         elif not hasattr(kind, "state_dict"):
             made.append(object.__new__(kind))
-    if len(made) == 1 or len({(type(each).__module__, type(each).__qualname__) for each in made}) == 1:
+    if len({(type(each).__module__, type(each).__qualname__) for each in made}) == 1:
         return restore(made[-1], saved, label)
-    is_bare_module = any(issubclass(kind, nn.Module) for kind in namesakes) and not any(
-        map(torch.is_tensor, walk(saved))
-    )
-    if not is_bare_module and (losses := _losses.get()) is not None:
+    # The program makes these again, and loses nothing if they had only settings.
+    is_remade = saved.kind == "partial" or any(issubclass(kind, nn.Module) for kind in namesakes)
+    kinds = (torch.Tensor, np.ndarray) if is_remade else (torch.Tensor, np.ndarray, int, float)
+    has_state = any(isinstance(leaf, kinds) and not isinstance(leaf, nn.Parameter) for leaf in walk(saved))
+    if has_state and (losses := _losses.get()) is not None:
         losses.append(f"{label} (a {saved.kind})")
     return current
+
+
+def _make_generator(kind: str, state: Any) -> Any:
+    if kind != "Generator":
+        return np.random.RandomState() if kind == "RandomState" else random.Random()
+    if isinstance(state, torch.Tensor):
+        return torch.Generator()
+    kinds = {each.__name__: each for each in np.random.BitGenerator.__subclasses__()}
+    return np.random.Generator(kinds[state["bit_generator"]]())
 
 
 def _list_classes(base: type) -> Iterator[type]:
@@ -223,4 +272,4 @@ def _put_items(current: Any, items: list[Any], like: Any) -> Any:
     fits = isinstance(current, tuple) and isinstance(like, tuple) and len(current) == len(items)
     if fits and all(map(operator.is_, current, items)):
         return current
-    return refill(current if fits and hasattr(current, "_fields") else like, dict(enumerate(items)))
+    return refill(current if fits and hasattr(type(current), "_fields") else like, dict(enumerate(items)))

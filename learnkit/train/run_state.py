@@ -1,16 +1,12 @@
 """All that changes during a run, gathered for a checkpoint and put back from one."""
 
-import collections
-import contextlib
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from learnkit.algorithms import TrainingAlgorithm
-from learnkit.datasets import Dataset
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.monitoring import Monitor
@@ -18,7 +14,7 @@ from learnkit.precision import place
 from learnkit.redaction import redactor
 from learnkit.storage.migrations import FORMAT
 from learnkit.storage.outline import Edit, Outliner, align, find_edits, merge
-from learnkit.storage.snapshot import GENERATORS, Snapshot, label_items, migrate_parts, resolve, walk
+from learnkit.storage.snapshot import Snapshot, label_items, migrate_parts, resolve, walk
 from learnkit.storage.sparse import is_sparse
 from learnkit.storage.state import Stateful, noting_losses, restore, set_attributes
 from learnkit.train.data_state import TRAINING, DataState
@@ -27,7 +23,6 @@ from learnkit.train.redacted_state import mark_values, redact_old_checkpoint, re
 log = logging.getLogger(__name__)
 
 _OTHER_DATASET = "The dataset that replaced the first"
-_CLOSED_OVER = (int, float, list, dict, set, collections.deque, np.ndarray, torch.Tensor, *GENERATORS)
 
 
 class RunState:
@@ -51,21 +46,16 @@ class RunState:
         self._shared |= {f"parameter {name}": parameter for name, parameter in self._parameters.items()}
         self._named: set[str] = set()
         self._kinds: dict[str, type] = {}
-        self._latest: Snapshot
+        self._cursors: dict[str, str] = {}
         self._device = find_device(model)
         self._data = DataState(self._datasets)
         self._outliner = Outliner()
         self._baseline = self._outliner.outline(self._take_parts())
-        self._closures_at_first = self._outliner.outline(self._take_closures())
 
     def capture(self) -> dict[str, Any]:
         parts = self._take_parts()
         parts |= {name: self._outliner.omit_unchanged(parts[name], self._baseline[name]) for name in self._datasets}
         notes = {name: vars(parameter) for name, parameter in self._parameters.items() if vars(parameter)}
-        closures = self._take_closures()
-        changed = [
-            name for name, each in closures.items() if self._outliner.outline(each) != self._closures_at_first.get(name)
-        ]
         is_elsewhere = self._device is not None and self._device.type != "cpu"
         return {
             "format": FORMAT,
@@ -76,8 +66,7 @@ class RunState:
             "monitor": self._monitor.state_dict(),
             "loop": mark_values(self._loop.state_dict()),
             "parts": parts,
-            "closures": {name: closures[name] for name in changed},
-            "cursors": self._latest.cursors,
+            "cursors": self._cursors,
             "baseline": self._baseline,
             "data": mark_values(self._data.state_dict()),
         }
@@ -89,12 +78,14 @@ class RunState:
             tree["model"].state.pop("recipe", None)
         if "fingerprints" not in saved:
             trees = redact_old_checkpoint({**saved, **trees}, self._train.origin, self._take_parts(), self._baseline)
+        if saved.get("format", 1) == 1 and self._train.origin:  # Its model began with the traces of a trial batch.
+            trees["baseline"]["model"] = self._baseline["model"]
         if trees["baseline"] != self._baseline:
             parts = {name: part for name, part in self._take_parts().items() if name not in self._datasets}
             recast = self._baseline | Outliner(recasts=True).outline(parts)
             overlooked = {"Engine", "RandomState"} if seeds_apart else {"Engine"}
             trees["baseline"] = align(trees["baseline"], self._baseline, recast, overlooked)
-        lacking: dict[str, Any] = {"parameter_attributes": {}, "closures": {}, "kept_on_cpu": None, "data": None}
+        lacking: dict[str, Any] = {"parameter_attributes": {}, "kept_on_cpu": None, "data": None}
         return {**lacking, "cursors": {}, **saved, **trees}
 
     def find_edits(self, saved: Mapping[str, Any]) -> tuple[list[str], list[str]]:
@@ -127,9 +118,6 @@ class RunState:
         with noting_losses() as losses:
             for name, part in self._parts.items():
                 restore(part, resolve(merged[name], self._shared), name)
-            for name, value in reveal_values(saved["closures"]).items():
-                if cell := self._latest.cells.get(name):
-                    cell.cell_contents = restore(cell.cell_contents, resolve(value, self._shared), name)
         for lost in losses:
             advice = "Make it in the constructor or in setup, and resume again."
             raise InputError(f"Cannot resume: {lost} does not exist yet, so it cannot be given its state. {advice}")
@@ -145,15 +133,6 @@ class RunState:
                     f"Cannot resume: {label} (a {kind}) would start again, since no checkpoint can hold its position. "
                     "Count with a number instead, or define state_dict and load_state_dict to say what is kept."
                 )
-
-    def _take_closures(self) -> dict[str, Any]:
-        """The numbers and arrays, and containers of those, that the functions among the parts close over."""
-        taken = {}
-        for name, cell in self._latest.cells.items():
-            with contextlib.suppress(ValueError):  # The variable has no value yet.
-                if isinstance(value := cell.cell_contents, _CLOSED_OVER):
-                    taken[name] = Snapshot(self._shared, ignored=(Monitor, Dataset)).of(value)
-        return mark_values(taken)
 
     def _place_tensors(self, saved: Mapping[str, Any]) -> None:
         """Put them where they were, since state that is made at its first use has no tensor yet to be copied into."""
@@ -180,7 +159,7 @@ class RunState:
             log.warning("%s (a %s) is not saved in checkpoints: %s.", label, kind, effect)
         self._named |= snapshot.unsaved.keys()
         self._kinds |= snapshot.kinds
-        self._latest = snapshot
+        self._cursors = snapshot.cursors
         return mark_values(parts)
 
     def _restore_parameters(self, saved: Mapping[str, torch.Tensor], frozen: Sequence[str]) -> None:

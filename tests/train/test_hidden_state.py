@@ -1,6 +1,7 @@
 """State that is no plain attribute from the start comes back too, or the run is not resumed."""
 
 import dataclasses
+import functools
 import itertools
 
 import numpy as np
@@ -46,7 +47,30 @@ class Lazy(Steering):
         return sum(each.total for each in self.history)
 
 
-@pytest.mark.parametrize("kind", [Closure, Lazy])
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    total: float = 0.0
+
+
+class Indirect(Steering):
+    """Its state is in an object that a lambda closes over, in slots, in a partial, in its class and in a generator."""
+
+    calls, rng = 0, None
+
+    def __init__(self):
+        tally, self.slotted, type(self).calls = Tally(), Slotted(), 0
+        self.get_tally, self.note = lambda: tally, functools.partial(list.append, [])
+
+    def advance(self):
+        self.rng = self.rng or np.random.default_rng(0)
+        self.get_tally().total += self.rng.random()
+        self.slotted.total += 0.5
+        self.note(0)
+        type(self).calls += 1
+        return self.get_tally().total + self.slotted.total + len(self.note.args[0]) + self.calls
+
+
+@pytest.mark.parametrize("kind", [Closure, Lazy, Indirect])
 def test_it_resumes_exactly(kind):
     (whole := small_run(extensions=kind())).main_loop()
     assert_same_run(run_in_pieces(lambda: small_run(extensions=kind()), [2, 5]).model, whole.model)
@@ -68,7 +92,18 @@ class LateOptimizer(Steering):
         return 1
 
 
-@pytest.mark.parametrize(("kind", "name"), [(Counting, "Counting.steps"), (LateOptimizer, "LateOptimizer.optimizer")])
+class LateClosure(Steering):
+    inner = None
+
+    def advance(self):
+        self.inner = self.inner or Closure().advance
+        return self.inner()
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [(Counting, "Counting.steps"), (LateClosure, "LateClosure.inner"), (LateOptimizer, "LateOptimizer.optimizer")],
+)
 def test_what_cannot_come_back_is_refused_by_name(kind, name):
     with pytest.raises(InputError, match=f"Cannot resume: {name}"):
         run_in_pieces(lambda: small_run(extensions=kind()), [2])
