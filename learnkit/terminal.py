@@ -12,8 +12,8 @@ def outliving_output() -> Iterator[None]:
     """In this block no ``print`` fails, though the terminal is closed, the reader gone or the log's disk full."""
     with contextlib.ExitStack() as stack:
         for stream, redirect in ((sys.stdout, contextlib.redirect_stdout), (sys.stderr, contextlib.redirect_stderr)):
-            if stream is not None and not isinstance(stream, _Tolerant):
-                tolerant: Any = _Tolerant(stream)
+            if not isinstance(stream, _Tolerant):
+                tolerant: Any = _Tolerant(stream or stack.enter_context(open(os.devnull, "w")))
                 stack.enter_context(redirect(tolerant))
                 stack.callback(tolerant.flush)
         yield

@@ -71,7 +71,8 @@ def write_starter_config(
     train = Split(TableDataset(table, target, **options), **split)
     recipe = train.get_recipe()
     HeldOut(train).get_data_specs()  # A mistake among the held-out rows should show now too.
-    place = table if table.is_absolute() else Path(os.path.relpath(table, path.parent))
+    is_apart = table.is_absolute() and not table.is_relative_to(path.absolute().parent)
+    place = table if is_apart else Path(os.path.relpath(table, path.parent))
     # A relative path is tried from the working directory first, where it might mean another file.
     place = table.absolute() if place.exists() and not place.samefile(table) else place
     text = _CONFIG.format(

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import errno
 import logging
 import os
 import signal
@@ -60,6 +61,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + _SIGPIPE
     except Exception as error:
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            with outliving_output():
+                say("error: The disk is full, so the output is not complete.", sys.stderr)
+            return FAILED
         from learnkit.memory import is_out_of_memory
 
         if not is_out_of_memory(error):

@@ -71,6 +71,10 @@ class MonitorBasedSaveBest(TrainExtension, ChannelJudge):
         model.monitor.load_state_dict(self.best_state["monitor"])
         return model
 
+    def forget(self) -> None:
+        """Take the next record for the best so far."""
+        self.best_cost, self.best_epoch, self.best_state, self.records_since_best = math.inf, None, None, 0
+
     def get_path(self) -> str | Path | None:
         """Where the best model is saved."""
         folder = self.main_loop.run_dir if "main_loop" in vars(self) else None

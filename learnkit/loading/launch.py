@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from yaml import Node
 
 from learnkit.compat.environment import describe_phase
 from learnkit.config.build import Resolver
+from learnkit.config.paths import find_read_paths
 from learnkit.config.problems import error_at
 from learnkit.config.syntax import TEXT, entries
 from learnkit.engine import Settings, current_processes, use_settings
@@ -54,6 +56,8 @@ class Launch:
     """Further extensions that look on in each phase."""
     resolver: Resolver | None = None
     """What gives the config's names their meaning, if not the usual."""
+    seeds_apart: bool = False
+    """For a new trial of a sweep that began in format 1."""
     channels: Sequence[str] | None = None
     tensorboard: bool = False
     trains: list[Train] = dataclasses.field(default_factory=list, init=False)
@@ -82,7 +86,7 @@ class Launch:
             if not self.trains or not all(isinstance(train, Train) for train in self.trains):
                 raise error_at(config.root, "A config to train is an !obj:learnkit.Train, or a list of them.")
             self._require_same_layout(has_phases=isinstance(built, list))
-            self._spare_original(earlier)
+            self._spare_original(earlier, config.root)
             for number, train in enumerate(self.trains, start=1):
                 if not self._run_phase(train, number if isinstance(built, list) else None, deadline):
                     return False
@@ -111,19 +115,26 @@ class Launch:
             held = f"a run with {count(len(begun), 'phase')}" if begun else "a single experiment"
             raise InputError(f"Cannot resume: {self.run_dir} holds {held}, unlike this config. Choose another folder.")
 
-    def _spare_original(self, earlier: Mapping[str, Any]) -> None:
+    def _spare_original(self, earlier: Mapping[str, Any], root: Node) -> None:
         """In a copy of a project, an absolute path in the config may still lead into the original."""
         original, here = Path(earlier.get("working_directory") or ".").resolve(), Path.cwd().resolve()
+
+        def find_twin(path: Any) -> Path | None:
+            """The copy's own place for a file of the original."""
+            if original == here or not isinstance(path, str | Path):
+                return None
+            file = Path(os.path.abspath(path))
+            is_ours = here.is_relative_to(original) and file.is_relative_to(here)
+            return here / file.relative_to(original) if file.is_relative_to(original) and not is_ours else None
+
         for owner in (each for train in self.trains for each in (train, *train.extensions)):
-            path = getattr(owner, "save_path", None)
-            if (
-                isinstance(path, str | Path)
-                and original != here
-                and (file := Path(path).resolve()).is_relative_to(original)
-            ):
-                if not (here.is_relative_to(original) and file.is_relative_to(here)):
-                    advice = "Give a save_path within this one."
-                    raise InputError(f"This run would save to {path}, in the project that it was copied from. {advice}")
+            if find_twin(path := getattr(owner, "save_path", None)):
+                advice = "Give a save_path within this one."
+                raise InputError(f"This run would save to {path}, in the project that it was copied from. {advice}")
+        for node in find_read_paths(root):
+            if (twin := find_twin(node.value)) and twin.exists() and not is_same_file(twin, node.value):
+                reads = f"This leads into the project that this one was copied from, not to {twin}."
+                raise error_at(node, f"{reads} Make the path relative, or give --remap {original}={here}.")
 
     def _run_phase(self, train: Train, phase: int | None, deadline: float | None) -> bool:
         """``phase`` counts from 1, and is ``None`` for a single experiment."""
@@ -177,7 +188,10 @@ class Launch:
         engine = self.engine or os.environ.get("LEARNKIT_ENGINE") or earlier.get("engine_setting")
         seed = earlier.get("seed") if self.seed is None else self.seed
         device = self.device or os.environ.get("LEARNKIT_DEVICE") or _keep_device(earlier.get("device"))
-        dtype, seeds_apart = self.dtype or earlier.get("dtype"), earlier.get("seeds_apart", bool(earlier))
+        dtype, seeds_apart = (
+            self.dtype or earlier.get("dtype"),
+            earlier.get("seeds_apart", bool(earlier) or self.seeds_apart),
+        )
         settings = Settings(engine, device, seed, dtype == "bfloat16", seeds_apart)
         with contextlib.ExitStack() as stack:
             working = getattr(torch, dtype) if dtype else torch.get_default_dtype()

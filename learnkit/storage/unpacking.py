@@ -16,6 +16,8 @@ from learnkit.wording import show_size
 
 _ALWAYS_ALLOWED = 256_000_000
 _MOST_TIMES = 100
+_AS_TEXT = 16
+"""The cells of a table take many times the memory of their text."""
 _BLOCK = 1 << 20
 _OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _ZLIB = b"x"
@@ -26,13 +28,14 @@ def find_limit(size: int) -> int:
     return max(_ALWAYS_ALLOWED, _MOST_TIMES * size)
 
 
-def require_modest(path: str | os.PathLike[str], unpacked: int | None = None) -> None:
+def require_modest(path: str | os.PathLike[str], unpacked: int | None = None, is_text: bool = False) -> None:
     """Raise if the file unpacks to more than the limit. Damage is left for whoever reads it to report.
 
     It knows zip, gzip, bzip2, xz and zlib. For another format, give the ``unpacked`` size.
     """
     with contextlib.suppress(OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile):
-        limit = find_limit(size := os.path.getsize(path))
+        size = os.path.getsize(path)
+        limit = max(_ALWAYS_ALLOWED // _AS_TEXT, _MOST_TIMES * size) if is_text else find_limit(size)
         total = 0
         for part in _measure(path) if unpacked is None else [unpacked]:
             if (total := total + part) > limit:

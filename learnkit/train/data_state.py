@@ -1,6 +1,7 @@
 """What a run has fitted on its data and how it has divided it, which a resumed run keeps or else refuses to go on."""
 
 import contextlib
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,8 +9,11 @@ import numpy as np
 
 from learnkit.datasets import CombinedDataset, Dataset, HeldOut, Split
 from learnkit.datasets.derived import list_layers
+from learnkit.datasets.origins import find_names
+from learnkit.datasets.ranges import spread_rows
 from learnkit.datasets.steps import describe, make_storable
 from learnkit.errors import InputError
+from learnkit.spaces.arrays import as_array
 from learnkit.storage.allow_list import find_allowed_class
 from learnkit.storage.pickler import pack
 from learnkit.storage.unpickler import unpickle
@@ -18,6 +22,7 @@ TRAINING = "dataset"
 """The name of the training set among a run's datasets."""
 _ADVICE = "Put the data back as it was, or start a new run."
 _SAMPLE = 100
+_MOST_ROWS, _MOST_COLUMNS, _OTHER_SCALE = 400, 1000, 20
 
 
 def keep_data(dataset: Any, saved: Mapping[str, Any] | None) -> None:
@@ -49,11 +54,17 @@ class DataState:
         self._records = [_record(member) for member in self._members]
         self._shared = {name: self._find_shared(rows) for name, rows in self._monitored.items()}
         self._sample = None if training is None or self._trained is None else _take_sample(training, self._trained)
+        self._spreads = None if training is None or self._trained is None else _measure_spreads(training)
+        self._digests = {name: _digest(self._monitored.get(name), each) for name, each in known.items()}
 
     def state_dict(self) -> dict[str, Any]:
         sizes = {name: 0 if rows is None else len(np.unique(rows)) for name, rows in self._monitored.items()}
         rows = {"trained": self._trained, "sample": self._sample, "shared": self._shared, "sizes": sizes}
-        return {"members": self._records, **rows}
+        return {"members": self._records, "spreads": self._spreads, "digests": self._digests, **rows}
+
+    def has_other_rows(self, name: str, saved: Mapping[str, Any]) -> bool:
+        """Whether a monitoring set that seems changed has other examples, and not just the same in another order."""
+        return self._digests.get(name) is None or self._digests[name] != saved["digests"].get(name)
 
     def check(self, saved: Mapping[str, Any] | None, changes: Mapping[str, str]) -> None:
         """Refuse to go on from ``saved`` unless that is safe. ``changes`` has a sentence for each changed dataset."""
@@ -69,6 +80,8 @@ class DataState:
             yield "this checkpoint, of an earlier release, does not say which rows were trained on"
             return
         for now, then in zip(self._records, saved["members"], strict=False):
+            if now["names"] and then["names"] and _are_moved(now["names"], then["names"]):
+                yield "its columns are in another order"
             if len(now["splits"]) != len(then["splits"]):
                 yield "a Split has been added or removed"
             for own, old in zip(now["splits"], then["splits"], strict=True):
@@ -78,6 +91,8 @@ class DataState:
                 yield "it is no longer encoded or preprocessed as the weights were trained for"
         if TRAINING in changes and self._has_other_columns(saved):
             yield "its columns are in another order"
+        if TRAINING in changes and _is_rescaled(self._spreads, saved["spreads"]):
+            yield "a column is on another scale than before, or has other categories"
         for name in self._monitored.keys() & saved["shared"].keys():
             rows, shared = self._monitored[name], saved["shared"][name]
             if rows is None or shared is None or self._trained is None or saved["trained"] is None:
@@ -85,7 +100,10 @@ class DataState:
                     yield f"rows that were trained on may now be in the {name}"
             elif 2 * len(shared) <= saved["sizes"][name]:  # Otherwise it is there to watch training rows.
                 seen = np.union1d(self._trained, saved["trained"])
-                if leaked := len(np.setdiff1d(np.intersect1d(rows, seen), shared)):
+                leaked = len(np.setdiff1d(np.intersect1d(rows, seen), shared))
+                # Where few rows are possible, some were shared by chance all along, and new ones will be as often.
+                expected = len(shared) * (len(seen) / len(np.unique(saved["trained"])) - 1) * (name not in changes)
+                if leaked > (expected + 3 * expected**0.5 + 1 if expected > 0 else 0):
                     yield f"the {name} now shares {leaked:,} of its rows with training"
 
     def _find_shared(self, rows: np.ndarray | None) -> np.ndarray | None:
@@ -107,8 +125,35 @@ def _record(dataset: Dataset) -> dict[str, Any]:
     return {
         "recipe": np.frombuffer(pack(make_storable(recipe)).content, np.uint8),
         "description": describe(recipe),
+        "names": find_names(dataset),
         "splits": [split.describe_division() for split in _list_splits(dataset)],
     }
+
+
+def _are_moved(names: list[str], before: list[str]) -> bool:
+    return any(name in before and before.index(name) != place for place, name in enumerate(names))
+
+
+def _digest(rows: np.ndarray | None, dataset: Dataset) -> int | None:
+    rows = dataset.identify_rows() if rows is None else rows
+    return None if rows is None else zlib.crc32(np.sort(rows).tobytes())
+
+
+def _measure_spreads(dataset: Dataset) -> np.ndarray | None:
+    """For columns as the model gets them, the width of the middle half of the values, over that of nearly all."""
+    if not dataset.is_lookup() or len(dataset) < _SAMPLE // 5:
+        return None
+    rows = spread_rows(len(dataset), _MOST_ROWS)
+    parts = [as_array(part).reshape(len(rows), -1) for part in dataset.get(list(dataset.get_sources()), rows)]
+    columns = np.hstack([part[:, :: part.shape[1] // _MOST_COLUMNS + 1] for part in parts if part.dtype.kind in "biuf"])
+    least, low, high, most = np.quantile(columns.astype(np.float64), [0.01, 0.25, 0.75, 0.99], axis=0)
+    return np.stack([high - low, most - least])
+
+
+def _is_rescaled(now: np.ndarray | None, before: np.ndarray | None) -> bool:
+    if now is None or before is None or now.shape != before.shape:
+        return False
+    return bool(((before[0] > _OTHER_SCALE * now[1]) | ((now[0] > _OTHER_SCALE * before[1]) & (before[1] > 0))).any())
 
 
 def _take_sample(dataset: Dataset, hashes: np.ndarray) -> np.ndarray | None:

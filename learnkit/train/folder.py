@@ -85,7 +85,8 @@ class RunFolder:
 
     def advise_new_run(self) -> str:
         if read_if_whole(self.model):
-            return f"To go on from the weights, start a new run with model: !pkl: {self.model} in its config."
+            model = f"!obj:learnkit.monitoring.push_monitor {{model: !pkl: '{self.model}', name: before}}"
+            return f"To go on from the weights, start a new run with this in its config:\n  model: {model}"
         return "Choose another folder to start afresh."
 
     def write_checkpoint(self, snapshot: Mapping[str, Any]) -> None:

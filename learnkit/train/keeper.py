@@ -18,6 +18,7 @@ from learnkit.config.syntax import dump, parse
 from learnkit.engine.processes import current_processes, leader_only
 from learnkit.engine.settings import current_settings, find_device
 from learnkit.errors import InputError, RunError
+from learnkit.extensions import MonitorBasedSaveBest
 from learnkit.redaction import redactor
 from learnkit.storage.ownership import is_same_file, read_if_whole, set_aside
 from learnkit.storage.run_files import CONFIG, COST, RECORDS, SUMMARY
@@ -139,6 +140,13 @@ class Keeper:
     def restore_kept_models(self, saved: Mapping[str, Any], only_damaged: bool) -> None:
         """The best model on disk may be from after the checkpoint, which is a past that the run may not repeat."""
         self._files.restore_kept(saved.get("kept_models"), self._folder.path, only_damaged)
+
+    def forget_outdated_best(self) -> None:
+        for best in self._files.keepers:
+            if isinstance(best, MonitorBasedSaveBest) and self._state.is_judged_anew(best.channel_name):
+                best.forget()
+                if (path := best.get_path()) and current_processes().is_leader:
+                    set_aside(path, "it was the best on data that has changed")
 
     @leader_only
     def begin(self) -> None:

@@ -22,6 +22,7 @@ from learnkit.train.redacted_state import mark_values, redact_old_checkpoint, re
 
 log = logging.getLogger(__name__)
 
+_MONITORED = "monitoring dataset"
 _OTHER_DATASET = "The dataset that replaced the first"
 
 
@@ -38,7 +39,7 @@ class RunState:
         self._datasets: dict[str, Any] = {} if dataset is None else {TRAINING: dataset}
         for name, each in algorithm.get_monitoring_datasets().items():
             if not any(each is known for known in self._datasets.values()):
-                self._datasets[f"monitoring dataset {name}".strip()] = each
+                self._datasets[f"{_MONITORED} {name}".strip()] = each
         self._parts = {"model": model, "algorithm": algorithm, **self._datasets}
         self._parts |= dict(zip(label_items(extensions), extensions, strict=True))
         monitors = {name: value for name, value in vars(model).items() if isinstance(value, Monitor)}
@@ -46,6 +47,7 @@ class RunState:
         self._shared |= {f"parameter {name}": parameter for name, parameter in self._parameters.items()}
         self._named: set[str] = set()
         self._kinds: dict[str, type] = {}
+        self._renewed: list[str] = []
         self._cursors: dict[str, str] = {}
         self._device = find_device(model)
         self._data = DataState(self._datasets)
@@ -104,6 +106,8 @@ class RunState:
             else:
                 settings += [_describe(edit._replace(path=f"{name}.{edit.path}".rstrip("."))) for edit in edits]
         self._data.check(reveal_values(saved["data"]), changes)
+        renewed = [name for name in changes if name != TRAINING and self._data.has_other_rows(name, saved["data"])]
+        self._renewed = [name.removeprefix(_MONITORED).strip() for name in renewed]
         return settings, data
 
     def restore(self, saved: Mapping[str, Any]) -> None:
@@ -122,6 +126,10 @@ class RunState:
             advice = "Make it in the constructor or in setup, and resume again."
             raise InputError(f"Cannot resume: {lost} does not exist yet, so it cannot be given its state. {advice}")
         self._loop.load_state_dict(reveal_values(saved["loop"]))
+
+    def is_judged_anew(self, channel: str) -> bool:
+        """Whether its dataset has other examples than it had, so that earlier values say nothing of later ones."""
+        return any(channel.startswith(f"{name}_") or not name for name in self._renewed)
 
     def _refuse_to_rewind(self, cursors: Mapping[str, str]) -> None:
         for label, kind in cursors.items():

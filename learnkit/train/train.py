@@ -258,6 +258,7 @@ class Train:
             if self.edits:
                 loop.reconsider(self.edits)
             keeper.restore_kept_models(saved, only_damaged=loop.stop_reason is not None)
+            keeper.forget_outdated_best()
             if loop.stop_reason and keeper.has_finished(self.save_path):
                 log.info("This run has already finished.")
                 return False

@@ -327,3 +327,21 @@ def test_one_damaged_file_does_not_hide_the_others(command, name):
     if name == "best.pkl":
         with pytest.raises(InputError, match=r"name runs/net/model\.pkl"):
             learnkit.load("runs/net")
+
+
+def test_a_copy_does_not_follow_an_absolute_path_to_the_originals_data(command, monkeypatch, tmp_path):
+    monkeypatch.chdir(make_project(tmp_path / "original"))
+    Path("net.yaml").write_text(CONFIG.replace("data.npz", f"{tmp_path}/original/data.npz"))
+    command("train", "net.yaml")
+    monkeypatch.chdir(shutil.copytree(tmp_path / "original", tmp_path / "copy"))
+    refused = command("train", "net.yaml", "--resume", *LONGER)
+    assert refused.status == 2 and "copied from" in refused.err
+    remap = f"{tmp_path}/original={tmp_path}/copy"
+    assert command("train", "net.yaml", "--resume", *LONGER, "--remap", remap).status == 0
+
+
+def test_a_run_needs_no_standard_output(command, monkeypatch):
+    make_project()
+    with monkeypatch.context() as closed:
+        closed.setattr(sys, "stdout", None)
+        assert command("train", "net.yaml").status == 0

@@ -61,8 +61,8 @@ def evaluate(
     chosen = _choose_targets(model, names, target)
     first, *others = chosen.values()
     examples = describe_examples(as_frame_if_named(X, predictor), first, **options)
-    named = tuple(each for each in chosen.values() if isinstance(each, str))
-    examples = dataclasses.replace(examples, other_targets=named if others else ())
+    named = tuple(each for each in (*chosen.values(), *names) if isinstance(each, str))
+    examples = dataclasses.replace(examples, other_targets=named if len(names) > 1 else ())
     pieces = [
         (scorer.run_flat(each.inputs), each.targets, [len(each.inputs)])
         for each in examples.read(predictor, with_targets=True)

@@ -153,7 +153,7 @@ class Examples:
         others = list(filter(None, [id_column, target]))
         for table in stream_table(self.source, [*(predictor.names or ()), *others], self.options):
             if recipe is None:
-                inputs = _read_numbers(table, [*others, *self.other_targets], predictor.names)
+                inputs = _read_numbers(table, [*others, *filter(table.find, self.other_targets)], predictor.names)
             else:
                 inputs = self._encode(recipe, table, surprises)
             if id_column and not self.id_column and table.find(id_column) is None:

@@ -246,7 +246,9 @@ def choose_recipe(model: Model, preprocessing: bool) -> Model:
     if preprocessing or not isinstance(model, Model):
         return model
     bare = object.__new__(type(model))
-    vars(bare).update(vars(model), recipe=None, input_names=None, input_ranges=None)
+    keeps_columns = model.input_names and len(model.input_names) == model.get_input_space().get_total_dimension()
+    vars(bare).update(vars(model), recipe=None, input_names=model.input_names if keeps_columns else None)
+    bare.input_ranges = None
     return bare
 
 

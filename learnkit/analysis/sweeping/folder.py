@@ -43,10 +43,13 @@ class Options:
     engine: str | None = None
     device: str | None = None
     checkpoint_every: int | None = None
+    seeds_apart: bool | None = None
+    """Whether it began in format 1, where the config's seed was for the noise alone."""
 
     def get_run_seed(self) -> int | None:
         """``--seed`` would override the seeds of a sweep that varies them, so there it serves the search alone."""
-        return None if any(re.fullmatch(r"(\d+\.)?seed", axis.partition("=")[0]) for axis in self.vary) else self.seed
+        is_varied = any(re.fullmatch(r"(\d+\.)?seed", axis.partition("=")[0]) for axis in self.vary)
+        return None if is_varied and not self.seeds_apart else self.seed
 
     def make_settings(self) -> Settings:
         """As ``learnkit train`` makes them."""
@@ -66,6 +69,8 @@ class Plan:
     is_search: bool
     fingerprints: Mapping[str, str] | None = None
     """Those of the values from the environment. Format 1 has none, but the values themselves in ``resolved``."""
+    data: Sequence[str | None] = ()
+    """A checksum of each file that the config reads."""
 
 
 @dataclasses.dataclass(frozen=True)

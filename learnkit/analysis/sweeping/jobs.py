@@ -135,6 +135,7 @@ class Training:
             resume=True,
             checkpoint_every=options.checkpoint_every,
             seed=options.get_run_seed(),
+            seeds_apart=bool(options.seeds_apart),
             engine=options.engine,
             device=options.device,
             dtype=options.dtype,

@@ -97,9 +97,12 @@ def write_best_config(folder: SweepFolder, experiment: Experiment, best: Trial) 
 
 
 def _link(target: Path, link: Path) -> None:
+    """A relative one, so that in a copy of the project it leads to the copy's code."""
+    if link.is_symlink():
+        link.unlink()
     with contextlib.suppress(FileExistsError):
         try:
-            link.symlink_to(target)
-        except OSError:  # Not every file system has links.
+            link.symlink_to(os.path.relpath(target.resolve(), link.parent.resolve()))
+        except (OSError, ValueError):  # Not every file system has links.
             if not os.path.lexists(link):
                 (shutil.copytree if target.is_dir() else shutil.copyfile)(target, link)

@@ -5,6 +5,7 @@ import dataclasses
 import glob
 import logging
 import os
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from learnkit.analysis.sweeping.search import Grid, Search
 from learnkit.config import ConfigError
 from learnkit.config.compare import compare
 from learnkit.config.environment import find_changes, take_fingerprints
-from learnkit.config.paths import move
+from learnkit.config.paths import find_read_paths, move
 from learnkit.config.problems import collecting
 from learnkit.config.source import Source
 from learnkit.config.syntax import entries, parse
@@ -36,6 +37,7 @@ from learnkit.wording import count, printable
 log = logging.getLogger(__name__)
 
 _USUAL_MOST_JOBS = 4
+_MOST_COMPARED = 256 << 20
 _FIXED = {
     **{name: f"--{name}" for name in ("vary", "remap", "folds", "channel", "seed", "dtype")},
     "overrides": "--set",
@@ -69,10 +71,13 @@ class Sweep:
 
     def _run_from(self, path: str, earlier: Plan | None) -> list[Trial]:
         options = self._agree_with(earlier) if earlier else self.options
+        if earlier and earlier.fingerprints is None:
+            options = dataclasses.replace(options, seeds_apart=True)
         experiment = Experiment(path, Source.read(path).text, options.overrides, options.variables, options.remap)
         resolved = experiment.write({})
         if earlier:
             _refuse_edits(earlier, experiment)
+        data = _identify_data(experiment, earlier)
         axes = _read_axes(experiment, options)
         fingerprints = _take_fingerprints(experiment, axes, resolved, earlier)
         chooser = _make_chooser(axes, options, earlier)
@@ -82,7 +87,7 @@ class Sweep:
                 pool.fill()
             judge = earlier.judge if earlier else rehearse(experiment, axes, options, pool)
             self.plan = Plan(os.path.abspath(path), os.getcwd(), resolved, options, judge, isinstance(chooser, Search))
-            self.plan = dataclasses.replace(self.plan, fingerprints=fingerprints)
+            self.plan = dataclasses.replace(self.plan, fingerprints=fingerprints, data=data)
             _describe(self.plan, axes, chooser.size, jobs)
             if self.dry_run:
                 return []
@@ -197,6 +202,19 @@ def _refuse_edits(earlier: Plan, experiment: Experiment) -> None:
             was.value = now.value
     for change in find_changes(old, earlier.fingerprints, earlier.resolved, new):
         raise InputError(f"Cannot resume: in {experiment.path}, {change}. Undo that, or start a new sweep.")
+
+
+def _identify_data(experiment: Experiment, earlier: Plan | None) -> list[str | None]:
+    """Trials on other data could not be ranked with the ``earlier`` ones."""
+    found: list[str | None] = []
+    for index, node in enumerate(find_read_paths(experiment.resolve({}))):
+        found.append(None)
+        if os.path.isfile(node.value):
+            with open(node.value, "rb") as file:
+                found[-1] = f"{os.path.getsize(node.value)} {zlib.crc32(file.read(_MOST_COMPARED)):08x}"
+        if earlier and index < len(earlier.data) and earlier.data[index] != found[-1]:
+            raise InputError(f"Cannot resume: {node.value} has changed. Put it back as it was, or start a new sweep.")
+    return found
 
 
 def _take_fingerprints(experiment: Experiment, axes: list[Axis], salt: str, earlier: Plan | None) -> dict[str, str]:

@@ -58,7 +58,7 @@ def stream_table(source: Any, wanted: Sequence[str], options: ReadOptions, cells
     elif isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         name, start = str(path), read_start(path)
-        require_modest(path)
+        require_modest(path, is_text=True)
         if start.startswith(b"PAR1"):
             frames = _read_parquet(path, cells)
         elif start.startswith(b"PK\x03\x04"):
