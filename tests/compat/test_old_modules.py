@@ -297,7 +297,8 @@ DATASET = "class It(Dense):\n  def __init__(self):\n    %s  # here\n"
 EXTENSION = "class It(TrainExtension):\n  def on_monitor(self, model, *rest):\n    %s  # here\n"
 TO_PORT = [
     ("check", "dataset", "print 'hello'  # here", "Python 2"),
-    ("check", "dataset", "try: pass\nexcept IOError, e: pass  # here", "Python 2"),
+    # From Python 3.14 on, this is a list of exceptions.
+    *[("check", "dataset", "try: pass\nexcept IOError, e: pass  # here", "Python 2")] * (sys.version_info < (3, 14)),
     ("check", "dataset", "raise ValueError, 'no'  # here", "Python 2"),
     ("check", "dataset", "import cPickle  # here", "Python 2.*pickle in place of cPickle"),
     ("check", "dataset", "from itertools import izip  # here", "Python 2.*zip in place of izip"),
