@@ -214,7 +214,7 @@ def test_a_resumed_run_judges_as_it_began_though_the_channel_now_declares(format
     caplog.set_level("INFO")
     resumed, unbroken = sit(True, 7, "run"), sit(None, 7, "unbroken")
     assert "The lowest mark was 0.3, in epoch 3." in caplog.text
-    assert len(resumed.edits) == 1  # The number of epochs.
+    assert len(resumed.edits) == 2  # The number of epochs, and the variable by which this test declares.
     assert (count_epochs(resumed), learnkit.load("run").monitor.get_epochs_seen()) == (5, 3)
     np.testing.assert_equal(resumed.model.get_param_vector(), unbroken.model.get_param_vector())
 
