@@ -55,6 +55,7 @@ def is_gone(rank):
     return not status.exists()
 
 
+@pytest.mark.slow
 def test_a_killed_follower_stops_the_rest_and_the_run_resumes_under_another_number(command):
     done = train_apart("run", "--nproc", "2", meddle="1 SIGKILL")
     assert done.returncode == 1

@@ -45,7 +45,8 @@ def run_nodes(count, *arguments, folders=None):
             node.terminate()
 
 
-@pytest.mark.parametrize("count", [2, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [2, 3])
 def test_several_nodes_match_one_process(count, tmp_path, float64, subtests):
     for status, output in run_nodes(count, "-m", "tests.processes.scenarios", tmp_path):
         assert status == 0, output
