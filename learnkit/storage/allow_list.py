@@ -91,7 +91,7 @@ def is_allowed_plain_class(kind: Any) -> bool:
     if is_users(vars(sys.modules[kind.__module__])):
         return True
     is_callable = any("__call__" in vars(base) for base in kind.__mro__)
-    return not is_callable and any(each.__module__.partition(".")[0] == package for each in _list_kinds(nn.Module))
+    return not is_callable and any(each.__module__.partition(".")[0] == package for each in list_subclasses(nn.Module))
 
 
 def look_up(module: str, name: str) -> Any:
@@ -143,8 +143,8 @@ def _is_main(kind: type) -> bool:
     return kind.__module__ == "__main__"
 
 
-def _list_kinds(base: type) -> Iterator[type]:
+def list_subclasses(base: type) -> Iterator[type]:
     kinds: list[type] = type.__subclasses__(base)
     for kind in kinds:
         yield kind
-        yield from _list_kinds(kind)
+        yield from list_subclasses(kind)

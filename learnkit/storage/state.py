@@ -16,7 +16,7 @@ import torch
 from torch import nn
 
 from learnkit.precision import place, widen
-from learnkit.storage.allow_list import is_allowed_plain_class
+from learnkit.storage.allow_list import is_allowed_plain_class, list_subclasses
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.snapshot import (
     CLASS_VALUES,
@@ -228,7 +228,7 @@ def noting_losses() -> Iterator[list[str]]:
 
 def _rebuild(current: Any, saved: Part, label: str) -> Any:
     """An object that the program makes only at its first use, or at each. Of a plain one, the state is all there is."""
-    namesakes = {kind for kind in _list_classes(object) if kind.__name__ == saved.kind}
+    namesakes = {kind for kind in list_subclasses(object) if kind.__name__ == saved.kind}
     made: list[Any] = []
     if namesakes & GENERATORS.keys() and saved.state.keys() == {"state"}:
         made = [_make_generator(saved.kind, saved.state["state"])]
@@ -255,13 +255,6 @@ def _make_generator(kind: str, state: Any) -> Any:
         return torch.Generator()
     kinds = {each.__name__: each for each in np.random.BitGenerator.__subclasses__()}
     return np.random.Generator(kinds[state["bit_generator"]]())
-
-
-def _list_classes(base: type) -> Iterator[type]:
-    kinds: list[type] = type.__subclasses__(base)
-    for kind in kinds:
-        yield kind
-        yield from _list_classes(kind)
 
 
 def _put_items(current: Any, items: list[Any], like: Any) -> Any:

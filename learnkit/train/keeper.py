@@ -64,7 +64,7 @@ class Keeper:
         self._seeds_apart = self._settings.seeds_apart
         self._config_text = origin and dump(origin.node)
         self._earlier_config_text: str | None = None
-        self._fingerprints = take_fingerprints(origin.node, dump(origin.node)) if origin else {}
+        self._fingerprints = take_fingerprints(origin.node, self._config_text) if origin and self._config_text else {}
         self._checkpoint_due = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
         self._results_due = 0.0
         self._config_edits: list[str] | None = None
