@@ -251,7 +251,9 @@ class Split(Subset):
         elif isinstance(core, Matrix) and (self._preprocessor is not None or _has_learnt(core)):
             cores = self._preprocess(core)
         elif isinstance(find_core(core), TableDataset) or _has_learnt(find_core(core)):
-            log.warning("What is fitted within the %s sees the rows that this Split holds out.", type(core).__name__)
+            leak = f"What is fitted within the {type(core).__name__} would see the rows that this Split holds out."
+            advice = "Give the Split the table or matrix itself. One Split can hold out both valid and test."
+            raise InputError(f"{leak} {advice}", self, "dataset")
         wholes = [core] * len(self._positions) if cores is None else list(cores)
         for wrapper in reversed(wrappers):
             training = _wrap(wholes[0], wrapper)

@@ -92,3 +92,9 @@ def test_a_sweep_is_not_resumed_on_other_data(begin, command, monkeypatch):
     assert pd.read_csv("runs/net-sweep/results.csv").valid_objective.nunique() == 2
     make_table(5).to_csv("valid.csv", index=False)
     assert "valid.csv has changed" in command("sweep", "net.yaml", "--resume").err
+
+
+def test_a_split_that_cannot_keep_its_rows_out_of_a_fit_is_refused():
+    inner = learnkit.datasets.Split(learnkit.datasets.TableDataset(make_table(0), "y"))
+    with pytest.raises(learnkit.InputError, match="would see the rows"):
+        learnkit.datasets.Split(inner)
