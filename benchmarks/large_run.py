@@ -12,7 +12,7 @@ import numpy as np
 
 import learnkit
 from learnkit.monitoring.channel import Moment
-from learnkit.train.folder import RunFolder
+from learnkit.runs.folder import RunFolder
 
 RECORDS, CHANNELS, ROUNDS = 10_000, 200, 3
 CONFIG = Path(__file__).parent.parent / "configs" / "digits_mlp.yaml"

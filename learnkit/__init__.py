@@ -5,7 +5,7 @@ Names and subpackages load on first use, so importing this package does not impo
 
 from typing import TYPE_CHECKING
 
-from learnkit.lazy import load_on_use
+from learnkit._support.lazy import load_on_use
 
 if TYPE_CHECKING:
     from learnkit.analysis import predict
@@ -18,15 +18,15 @@ __version__ = "0.1.0"
 __all__ = ["InputError", "Monitor", "RunError", "Train", "load", "load_train_file", "load_yaml", "predict", "save"]
 
 _HOMES = {
-    "InputError": "errors",
-    "Monitor": "monitoring",
-    "RunError": "errors",
-    "Train": "train",
-    "load": "loading",
-    "load_train_file": "loading",
-    "load_yaml": "loading",
-    "predict": "analysis",
-    "save": "loading",
+    "InputError": ".errors",
+    "Monitor": ".monitoring",
+    "RunError": ".errors",
+    "Train": ".train",
+    "load": ".loading",
+    "load_train_file": ".loading",
+    "load_yaml": ".loading",
+    "predict": ".analysis",
+    "save": ".loading",
 }
 _SUBPACKAGES = (
     *("algorithms", "analysis", "compat", "config", "costs", "datasets", "engine", "extensions", "layers"),

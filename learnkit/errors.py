@@ -7,7 +7,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterable
 
-from learnkit.redaction import redactor
+from learnkit._support.redaction import redactor
 
 
 class InputError(ValueError):

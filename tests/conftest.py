@@ -5,9 +5,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from learnkit._support.redaction import redactor
 from learnkit.cli import main
 from learnkit.engine import compiler
-from learnkit.redaction import redactor
 from tests.helpers import CASE_DATA, Outcome
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)

@@ -11,7 +11,7 @@ from sphinx.util.inspect import signature, stringify_signature
 import learnkit
 from learnkit.config.signatures import get_parameters
 
-PLAIN_MODULES = ["learnkit.monitoring.metrics"]
+PLAIN_MODULES = ["learnkit.analysis.estimators", "learnkit.monitoring.metrics"]
 """Public, though not packages."""
 
 

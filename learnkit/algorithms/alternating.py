@@ -6,17 +6,17 @@ from typing import Any
 
 from torch import Tensor
 
+from learnkit._support.arguments import Count, NonNegative, checked
+from learnkit._support.parameters import select_parameters
 from learnkit.algorithms.base import NoBatchSizeError, TrainingAlgorithm
 from learnkit.algorithms.objective import Objective, gather_parameters
 from learnkit.algorithms.update import Update
-from learnkit.arguments import Count, NonNegative, checked
 from learnkit.costs import Cost
 from learnkit.costs.base import require_cost
 from learnkit.datasets import Dataset
 from learnkit.engine import Hyperparameter
 from learnkit.errors import InputError
 from learnkit.monitoring.standard import add_cost_channels
-from learnkit.parameters import select_parameters
 from learnkit.rules import StepRule
 from learnkit.rules.chain import as_rule
 from learnkit.spaces import CompositeSpace, DataSpecsMapping

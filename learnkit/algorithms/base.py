@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from learnkit.algorithms.division import agree_on_work
+from learnkit._support.arguments import Count, checked
+from learnkit._support.classes import is_ours
+from learnkit._support.precision import place_module
+from learnkit.algorithms.data_parallel import agree_on_work
 from learnkit.algorithms.epoch import Cursor, EmptyBatches
 from learnkit.algorithms.objective import Objective, require_fit
 from learnkit.algorithms.preparation import agree_on_batch_size, bind_to_data, list_callbacks, name_datasets
 from learnkit.algorithms.update import Update
-from learnkit.arguments import Count, checked
-from learnkit.classes import is_ours
 from learnkit.costs import Cost, FixedVarDescr
 from learnkit.costs.base import require_cost
 from learnkit.datasets import Dataset, IterationMode
@@ -32,7 +33,6 @@ from learnkit.models.frozen import FrozenParts
 from learnkit.monitoring import Monitor
 from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
 from learnkit.monitoring.standard import as_prereqs
-from learnkit.precision import place_module
 from learnkit.spaces import CompositeSpace
 from learnkit.storage import Stateful
 from learnkit.storage.state import move_tensors

@@ -8,11 +8,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from learnkit._support.arguments import Count, NonNegative, Positive, checked
 from learnkit.algorithms.base import TrainingAlgorithm
-from learnkit.algorithms.division import Averaged, Division
+from learnkit.algorithms.data_parallel import Averaged, Division
 from learnkit.algorithms.line_search import BatchGradientDescent
 from learnkit.algorithms.objective import Objective, apply_updates, copy_updates
-from learnkit.arguments import Count, NonNegative, Positive, checked
 from learnkit.costs import Cost
 from learnkit.costs.base import require_cost
 from learnkit.datasets import Dataset

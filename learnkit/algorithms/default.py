@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
+from learnkit._support.arguments import Count
 from learnkit.algorithms.base import NoBatchSizeError, TrainingAlgorithm
 from learnkit.algorithms.epoch import EmptyBatches
 from learnkit.algorithms.objective import require_fit
-from learnkit.arguments import Count
 from learnkit.costs import SML
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError

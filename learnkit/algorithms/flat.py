@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from learnkit._support.arguments import Count, checked
+from learnkit._support.precision import widen
 from learnkit.algorithms.objective import Objective
-from learnkit.arguments import Count, checked
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset
 from learnkit.engine import Engine
@@ -13,7 +14,6 @@ from learnkit.engine.settings import find_device
 from learnkit.engine.whole_batch import Tally
 from learnkit.errors import InputError
 from learnkit.models import Model
-from learnkit.precision import widen
 from learnkit.spaces.arrays import as_array, as_tensor, to_device
 
 

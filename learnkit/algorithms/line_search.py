@@ -11,7 +11,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from learnkit.arguments import Count, NonNegative, Positive, checked
+from learnkit._support.arguments import Count, NonNegative, Positive, checked
 from learnkit.engine import Engine, Function
 from learnkit.errors import InputError, RunError
 from learnkit.rules.base import total_norm

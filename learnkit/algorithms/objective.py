@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from learnkit.classes import is_ours
+from learnkit._support.classes import is_ours
+from learnkit._support.torch_private import has_accumulation_hooks
 from learnkit.costs import Cost
 from learnkit.costs.base import check_fit, differentiate_for
 from learnkit.costs.survey import Survey
@@ -28,7 +29,6 @@ from learnkit.spaces import DataSpecsMapping
 from learnkit.spaces.arrays import to_device
 from learnkit.storage.snapshot import Snapshot, walk
 from learnkit.storage.state import move_tensors, preserving
-from learnkit.torch_private import has_accumulation_hooks
 
 
 class Objective:

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from learnkit._support.classes import is_ours
 from learnkit.algorithms.objective import blaming_model
-from learnkit.classes import is_ours
 from learnkit.datasets import Dataset
 from learnkit.datasets.base import count_examples
 from learnkit.datasets.following import follow_model, follow_training_set

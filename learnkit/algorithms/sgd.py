@@ -5,11 +5,11 @@ from typing import Any
 
 from torch import Tensor
 
+from learnkit._support.arguments import Count, NonNegative, checked
 from learnkit.algorithms.base import NoBatchSizeError, TrainingAlgorithm
 from learnkit.algorithms.epoch import admit
 from learnkit.algorithms.objective import Objective
 from learnkit.algorithms.update import Update
-from learnkit.arguments import Count, NonNegative, checked
 from learnkit.costs import Cost
 from learnkit.costs.base import require_cost
 from learnkit.datasets import Dataset

@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from learnkit._support.precision import widen
+from learnkit._support.torch_private import DispatchMode
 from learnkit.algorithms.objective import Objective
 from learnkit.engine import NoiseStream
 from learnkit.engine.noise import get_noise_position, get_torch_state, set_torch_state
 from learnkit.engine.whole_batch import NeedsWholeBatch, Tally
 from learnkit.monitoring import Monitor
-from learnkit.precision import widen
 from learnkit.spaces.arrays import as_array
 from learnkit.storage.snapshot import Part, Snapshot, walk
 from learnkit.storage.sparse import list_parts
 from learnkit.storage.state import preserving
-from learnkit.torch_private import DispatchMode
 
 # What each draw gives in place of noise. Under these, dropout keeps its units.
 _STEADY_DRAWS = {"rand": 0.125, "uniform": 0.125, "randn": 0.125, "normal": 0.125, "bernoulli": 1}

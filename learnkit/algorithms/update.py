@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from learnkit.algorithms.division import Division
+from learnkit._support.precision import widen
+from learnkit._support.torch_private import foreach_sub_
+from learnkit.algorithms.data_parallel import Division
 from learnkit.algorithms.objective import Objective, apply_updates, copy_updates
 from learnkit.engine import Engine, current_processes, current_settings
 from learnkit.engine.whole_batch import NeedsWholeBatch
 from learnkit.errors import InputError
 from learnkit.layers.trainable import constrain
-from learnkit.precision import widen
 from learnkit.rules import RateRule, StepRule
 from learnkit.rules.base import Steps
 from learnkit.rules.chain import Chain, add_numbered
-from learnkit.torch_private import foreach_sub_
 
 StepObserver = Callable[[Tensor | None, Steps, Steps, int], None]
 """Sees the cost's value if it has one, the gradients, the steps and the number of examples."""

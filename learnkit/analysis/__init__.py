@@ -5,27 +5,27 @@ Names load on first use, so that reading a run's curves does not import PyTorch.
 
 from typing import TYPE_CHECKING
 
-from learnkit.lazy import load_on_use
+from learnkit._support.lazy import load_on_use
 
 if TYPE_CHECKING:
-    from learnkit.analysis.diagnosis.examination import diagnose
-    from learnkit.analysis.diagnosis.findings import Finding, Remedy
-    from learnkit.analysis.exporting.files import export
-    from learnkit.analysis.inspection import inspect_model
-    from learnkit.analysis.predicting.evaluation import evaluate
-    from learnkit.analysis.predicting.prediction import predict
-    from learnkit.analysis.report.page import write_report
+    from learnkit.inference.evaluation import evaluate
+    from learnkit.inference.exporting.files import export
+    from learnkit.inference.prediction import predict
+    from learnkit.reporting.diagnosis.examination import diagnose
+    from learnkit.reporting.diagnosis.findings import Finding, Remedy
+    from learnkit.reporting.inspection import inspect_model
+    from learnkit.reporting.report.page import write_report
 
 __all__ = ["Finding", "Remedy", "diagnose", "evaluate", "export", "inspect_model", "predict", "write_report"]
 
 _HOMES = {
-    "Finding": "diagnosis.findings",
-    "Remedy": "diagnosis.findings",
-    "diagnose": "diagnosis.examination",
-    "evaluate": "predicting.evaluation",
-    "export": "exporting.files",
-    "inspect_model": "inspection",
-    "predict": "predicting.prediction",
-    "write_report": "report.page",
+    "Finding": "..reporting.diagnosis.findings",
+    "Remedy": "..reporting.diagnosis.findings",
+    "diagnose": "..reporting.diagnosis.examination",
+    "evaluate": "..inference.evaluation",
+    "export": "..inference.exporting.files",
+    "inspect_model": "..reporting.inspection",
+    "predict": "..inference.prediction",
+    "write_report": "..reporting.report.page",
 }
 __getattr__, __dir__ = load_on_use(__name__, _HOMES)

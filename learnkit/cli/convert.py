@@ -26,6 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from learnkit.loading.conversion import convert_file
+    from learnkit.launching.conversion import convert_file
 
     say(f"Wrote {convert_file(arguments.input, arguments.output, arguments.force, arguments.dtype)}.")

@@ -4,10 +4,10 @@ import argparse
 import json
 from typing import Any
 
+from learnkit._support.wording import count
 from learnkit.cli.inputs import add_input_options, collect_input_options
 from learnkit.cli.options import add_model_options
 from learnkit.cli.printing import print_table, remarks_aside
-from learnkit.wording import count
 
 NAME = "evaluate"
 HELP = "print a model's metrics and confusion matrix on rows whose targets are known"
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from learnkit.analysis.predicting.evaluation import evaluate
+    from learnkit.inference.evaluation import evaluate
     from learnkit.loading.models import find_model_file
 
     file = find_model_file(arguments.model)

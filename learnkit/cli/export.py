@@ -3,9 +3,9 @@
 import argparse
 from typing import Any
 
+from learnkit._support.wording import count
 from learnkit.cli.options import add_model_options
 from learnkit.cli.printing import print_table, say
-from learnkit.wording import count
 
 NAME = "export"
 HELP = "write a model as ONNX, checked against the model itself, or its weights as safetensors"
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from learnkit.analysis.exporting.files import export
+    from learnkit.inference.exporting.files import export
     from learnkit.loading.models import find_model_file
 
     file = find_model_file(arguments.model)

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from learnkit.analysis.starter import write_starter_config
+    from learnkit.launching.starter import write_starter_config
 
     options = collect_table_options(arguments) | collect(arguments, "task", "categorical", "ignore")
     split = collect(arguments, "group_by", "order_by")

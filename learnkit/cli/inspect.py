@@ -5,9 +5,9 @@ import json
 import textwrap
 from typing import Any
 
+from learnkit._support.wording import count, printable
 from learnkit.cli.options import add_model_options
 from learnkit.cli.printing import print_table, remarks_aside
-from learnkit.wording import count, printable
 
 NAME = "inspect"
 HELP = "show a model's layers, parameters, channels and origin"
@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from learnkit.analysis.inspection import inspect_model
-    from learnkit.channel_names import is_statistic
+    from learnkit._support.channel_names import is_statistic
+    from learnkit.reporting.inspection import inspect_model
 
     with remarks_aside(arguments.json):
         facts = inspect_model(arguments.model, arguments.channels)

@@ -10,11 +10,11 @@ import sys
 from collections.abc import Sequence
 
 import learnkit
+from learnkit._support.redaction import redacting_output
+from learnkit._support.terminal import outliving_output
 from learnkit.cli import check, convert, evaluate, export, init, inspect, plot, predict, report, sweep, train
 from learnkit.cli.printing import remarks_aside, say
 from learnkit.errors import InputError, RunError
-from learnkit.redaction import redacting_output
-from learnkit.terminal import outliving_output
 
 DONE, FAILED, BAD_INPUT = 0, 1, 2
 _SIGPIPE = 13  # Windows has no name for it.
@@ -65,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             with outliving_output():
                 say("error: The disk is full, so the output is not complete.", sys.stderr)
             return FAILED
-        from learnkit.memory import is_out_of_memory
+        from learnkit._support.memory import is_out_of_memory
 
         if not is_out_of_memory(error):
             raise

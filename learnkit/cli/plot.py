@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from learnkit.analysis.plotting.plot import Plot
+    from learnkit.reporting.plotting.plot import Plot
 
     Plot(**vars(arguments)).draw()
 

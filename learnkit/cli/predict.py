@@ -3,10 +3,10 @@
 import argparse
 import sys
 
+from learnkit._support.wording import count
 from learnkit.cli.inputs import add_input_options, collect_input_options
 from learnkit.cli.options import add_model_options, read_path
 from learnkit.cli.printing import remarks_aside
-from learnkit.wording import count
 
 NAME = "predict"
 HELP = "write a model's prediction for each row of a file"
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from learnkit.analysis.predicting.prediction import write_predictions
+    from learnkit.inference.prediction import write_predictions
     from learnkit.loading.models import find_model_file
 
     file = find_model_file(arguments.model)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, TextIO
 
-from learnkit.wording import printable
+from learnkit._support.wording import printable
 
 
 def say(text: str = "", stream: TextIO | None = None) -> None:

@@ -2,8 +2,8 @@
 
 import argparse
 
+from learnkit._support.wording import count, printable
 from learnkit.cli.options import add_import_option
-from learnkit.wording import count, printable
 
 NAME = "report"
 HELP = "write one web page with a diagnosis, curves, layers and the config"
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from learnkit.analysis.report.page import write_report
+    from learnkit.reporting.report.page import write_report
 
     findings = write_report(arguments.runs, arguments.output)
     total = sum(map(len, findings.values()))

@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from learnkit.redaction import redactor
+from learnkit._support.redaction import redactor
 
 
 def spell_command(*arguments: object, **options: object) -> str:

@@ -4,15 +4,15 @@ import argparse
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
+from learnkit._support.wording import count
 from learnkit.cli.check import refuse_unreadable
 from learnkit.cli.options import add_config_options, add_run_options, at_least, read_path
 from learnkit.cli.printing import print_table, say
 from learnkit.cli.spelling import spell_command
 from learnkit.errors import RunError
-from learnkit.wording import count
 
 if TYPE_CHECKING:
-    from learnkit.analysis.sweeping.folder import Plan, SweepFolder, Trial
+    from learnkit.sweeps.folder import Plan, SweepFolder, Trial
 
 NAME = "sweep"
 HELP = "train a config under many settings or on many folds, and rank the results"
@@ -59,8 +59,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.resume:  # A resumed sweep has its own variables.
         refuse_unreadable(arguments)
-    from learnkit.analysis.sweeping.folder import Options, SweepFolder
-    from learnkit.analysis.sweeping.sweep import Sweep
+    from learnkit.sweeps.folder import Options, SweepFolder
+    from learnkit.sweeps.sweep import Sweep
     from learnkit.train import Interrupted
 
     given = {field.name: getattr(arguments, field.name, None) for field in dataclasses.fields(Options)}
@@ -94,7 +94,7 @@ def _show_folds(ranked: list["Trial"], plan: "Plan", folder: "SweepFolder") -> N
 
 
 def _show_ranking(ranked: list["Trial"], plan: "Plan", folder: "SweepFolder") -> None:
-    from learnkit.analysis.sweeping.results import BEST, RESULTS, abridge, shorten
+    from learnkit.sweeps.results import BEST, RESULTS, abridge, shorten
 
     best, options = ranked[0], plan.options
     headers = ["rank", "trial", plan.judge.channel, *(["std"] if options.folds else [])]

@@ -4,15 +4,15 @@ import argparse
 import logging
 from typing import TYPE_CHECKING
 
+from learnkit._support.wording import count
 from learnkit.cli.check import refuse_unreadable
 from learnkit.cli.options import add_config_options, add_run_options, at_least, read_path
 from learnkit.cli.printing import say
 from learnkit.cli.spelling import spell_command
 from learnkit.errors import RunError
-from learnkit.wording import count
 
 if TYPE_CHECKING:
-    from learnkit.loading.launch import Launch
+    from learnkit.launching.launch import Launch
 
 NAME = "train"
 HELP = "train the experiment in a config"
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     refuse_unreadable(arguments)
     from learnkit.engine import current_processes
-    from learnkit.loading.launch import Launch, introduce_model, name_hardware
+    from learnkit.launching.launch import Launch, introduce_model, name_hardware
     from learnkit.train import Interrupted
 
     arguments.variables, arguments.remap = dict(arguments.variables), dict(arguments.remap)
@@ -76,7 +76,7 @@ def _follow(launch: "Launch") -> int:
 
 def _say_findings(launch: "Launch") -> bool:
     """Whether there were any."""
-    from learnkit.analysis.diagnosis.review import review
+    from learnkit.reporting.diagnosis.review import review
 
     findings = review(launch.trains)
     print(findings, end="", flush=True)

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from learnkit.arguments import Count, Natural, checked
+from learnkit._support.arguments import Count, Natural, checked
+from learnkit._support.extras import import_extra
 from learnkit.datasets import CIFAR10, DefaultViewConverter, DenseDesignMatrix, SequenceDataset
 from learnkit.datasets.cifar import read_batch, shift_and_scale
 from learnkit.datasets.files import choose_rows, data_folders, find_file
@@ -14,7 +15,6 @@ from learnkit.datasets.preprocessing import shuffle_by_swaps
 from learnkit.datasets.recipes import AppliesToDataset
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
-from learnkit.extras import import_extra
 from learnkit.spaces.simple import CHANNELS_LAST
 
 _Part = Literal["train", "valid", "test"]

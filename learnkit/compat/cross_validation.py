@@ -7,16 +7,16 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from learnkit._support.arguments import Count, Natural, checked
+from learnkit._support.atomic import prepare_to_write
+from learnkit._support.extras import import_extra
 from learnkit.algorithms import TrainingAlgorithm
-from learnkit.arguments import Count, Natural, checked
 from learnkit.datasets import Dataset, DenseDesignMatrix
 from learnkit.datasets.recipes import AppliesToDataset
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.extensions import MonitorBasedSaveBest, TrainExtension
-from learnkit.extras import import_extra
 from learnkit.models import Model
-from learnkit.storage.atomic import prepare_to_write
 from learnkit.storage.ownership import refuse_to_replace
 from learnkit.storage.pickler import save_model
 from learnkit.train import Train

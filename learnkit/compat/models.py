@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from learnkit.arguments import Fraction, checked, find_problem
+from learnkit._support.arguments import Fraction, checked, find_problem
 from learnkit.costs import Dropout
 from learnkit.errors import InputError
 from learnkit.models import MLP

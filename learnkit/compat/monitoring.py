@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from learnkit._support.arguments import Natural, checked
 from learnkit.algorithms import TrainingAlgorithm
-from learnkit.arguments import Natural, checked
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError

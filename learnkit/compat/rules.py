@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from learnkit import rules
-from learnkit.arguments import BelowOne, Positive, checked
+from learnkit._support.arguments import BelowOne, Positive, checked
 from learnkit.compat.parameters import name_parameters
 from learnkit.engine import Hyperparameter
 from learnkit.layers.statistics import summarise

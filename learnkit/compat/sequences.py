@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from learnkit import layers
-from learnkit.arguments import Positive, checked
+from learnkit._support.arguments import Positive, checked
 from learnkit.compat.parameters import name_parameters
 from learnkit.costs import Cost
 from learnkit.costs.wrappers import CostWrapper

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from learnkit.arguments import Natural, checked
+from learnkit._support.arguments import Natural, checked
+from learnkit._support.atomic import write_atomically
 from learnkit.compat.corpora import prepare_pixels, read_matlab, require_file
 from learnkit.datasets import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.file_arrays import Array, iterate_blocks, map_rows, select_rows
@@ -16,7 +17,6 @@ from learnkit.datasets.hdf5 import OpenFile
 from learnkit.datasets.recipes import AppliesToDataset
 from learnkit.errors import InputError
 from learnkit.spaces.simple import CHANNELS_LAST
-from learnkit.storage.atomic import write_atomically
 from learnkit.storage.ownership import set_aside
 
 log = logging.getLogger(__name__)

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from yaml import MappingNode, Node, ScalarNode
 
+from learnkit._support.redaction import VARIABLE
 from learnkit.config.build import Builder, Resolver
 from learnkit.config.check import Checker, find_repeated_keys
 from learnkit.config.environment import anchor_path, set_path
@@ -42,7 +43,6 @@ from learnkit.config.syntax import (
 )
 from learnkit.config.variables import ItemVariables, expand, is_used
 from learnkit.errors import InputError
-from learnkit.redaction import VARIABLE
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from yaml import MappingNode, Node, ScalarNode
 
+from learnkit._support.redaction import URL_PASSWORD, VARIABLE, Redactor, redactor
 from learnkit.config.compare import Change, compare
 from learnkit.config.problems import collecting
 from learnkit.config.syntax import TEXT, get_unexpanded, read_scalar, spell, walk
-from learnkit.redaction import URL_PASSWORD, VARIABLE, Redactor, redactor
 
 _CREDENTIAL = re.compile(
     r"(.*_)?(password|passphrase|passwd|secret)(_.*)?|(.*_)?(pass|pwd?|pin|auth|credentials?|apikey)"

@@ -12,8 +12,8 @@ import os
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
-from learnkit.arguments import explain, get_options, show
-from learnkit.classes import is_ours
+from learnkit._support.arguments import explain, get_options, show
+from learnkit._support.classes import is_ours
 
 _SCALARS = (bool, int, float, str, type(None))
 _OUT_OF_RANGE = ("greater_than", "less_than")

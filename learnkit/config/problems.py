@@ -6,9 +6,9 @@ from typing import NamedTuple, cast
 
 from yaml import Node
 
+from learnkit._support.redaction import redactor
 from learnkit.config.source import Place
 from learnkit.errors import InputError
-from learnkit.redaction import redactor
 
 _LONGEST_EXCERPT = 200
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from inspect import Parameter
 from typing import Any
 
-from learnkit.arguments import resolve_hint
+from learnkit._support.arguments import resolve_hint
 from learnkit.errors import suggest
 
 _NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)

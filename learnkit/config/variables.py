@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
+from learnkit._support.redaction import VARIABLE, published
 from learnkit.config.environment import note_origin
 from learnkit.config.problems import Problem
 from learnkit.config.source import Draft, Edit, Place, Source
 from learnkit.config.syntax import LIST, TEXT, UNKNOWN, tag_for, walk
-from learnkit.redaction import VARIABLE, published
 
 ItemVariables = Callable[[int], Mapping[str, str]]
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from learnkit.arguments import checked
+from learnkit._support.arguments import checked
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin, differentiate
 from learnkit.costs.bounds import require_logits
 from learnkit.costs.survey import Survey

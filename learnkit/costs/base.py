@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from learnkit.classes import is_ours
+from learnkit._support.classes import is_ours
 from learnkit.costs.survey import Survey
 from learnkit.engine import Hyperparameter
 from learnkit.errors import InputError

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from learnkit._support.nests import list_tensors
+from learnkit._support.torch_private import DispatchMode
 from learnkit.engine import NoiseStream
 from learnkit.engine.modes import evaluating
 from learnkit.errors import InputError
-from learnkit.nests import list_tensors
 from learnkit.spaces import Batch
 from learnkit.storage.state import preserving
-from learnkit.torch_private import DispatchMode
 
 _LIMITS = {
     "softmax": (0.0, 1.0),

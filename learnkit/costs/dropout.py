@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from learnkit.arguments import Fraction, checked, find_problem
+from learnkit._support.arguments import Fraction, checked, find_problem
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin, check_last_layer, shortcut
 from learnkit.costs.survey import Survey
 from learnkit.errors import InputError, suggest

@@ -5,14 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from learnkit.arguments import Count, NonNegative, checked
-from learnkit.classes import is_ours
+from learnkit._support.arguments import Count, NonNegative, checked
+from learnkit._support.classes import is_ours
+from learnkit._support.logits import check_binary_targets
 from learnkit.costs.base import Cost, differentiate
 from learnkit.costs.reconstruction import UnsupervisedCost
 from learnkit.costs.survey import Survey
 from learnkit.engine import batch_mean
 from learnkit.errors import InputError
-from learnkit.logits import check_binary_targets
 
 TensorMap = dict[Tensor, Tensor]
 

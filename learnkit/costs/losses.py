@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from learnkit._support.logits import binary_cross_entropy, check_binary_targets, check_class_targets, log_probabilities
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin, check_last_layer, shortcut
 from learnkit.costs.bounds import require_logits
 from learnkit.costs.dropout import Dropout
@@ -17,7 +18,6 @@ from learnkit.engine import NoiseStream
 from learnkit.engine.settings import find_device
 from learnkit.engine.whole_batch import count_per_example
 from learnkit.errors import InputError
-from learnkit.logits import binary_cross_entropy, check_binary_targets, check_class_targets, log_probabilities
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, SequenceSpace, VectorSpace
 from learnkit.spaces.arrays import to_device
 from learnkit.spaces.sequence import find_real_steps

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from learnkit.arguments import Positive, checked
+from learnkit._support.arguments import Positive, checked
+from learnkit._support.parameters import select_parameters
 from learnkit.costs.base import Cost, NullDataSpecsMixin
 from learnkit.errors import InputError, suggest
-from learnkit.parameters import select_parameters
 from learnkit.spaces import Batch
 
 

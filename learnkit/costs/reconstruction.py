@@ -6,12 +6,12 @@ import torch
 from annotated_types import Interval
 from torch import Tensor
 
-from learnkit.arguments import NonNegative, checked
+from learnkit._support.arguments import NonNegative, checked
+from learnkit._support.logits import binary_cross_entropy, check_binary_targets
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin
 from learnkit.costs.survey import Survey
 from learnkit.engine import NoiseStream, batch_mean
 from learnkit.errors import InputError
-from learnkit.logits import binary_cross_entropy, check_binary_targets
 from learnkit.spaces import Batch
 
 

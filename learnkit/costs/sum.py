@@ -7,7 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from learnkit.classes import is_ours
+from learnkit._support.classes import is_ours
+from learnkit._support.nests import map_tensors
 from learnkit.costs.base import (
     Cost,
     FixedVarDescr,
@@ -21,7 +22,6 @@ from learnkit.costs.base import (
 from learnkit.costs.survey import Survey
 from learnkit.engine.sharing import has_foreign_readers, is_sharing, read, reader
 from learnkit.errors import InputError
-from learnkit.nests import map_tensors
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
 
 _NO_CHANNELS = Cost.get_monitoring_channels

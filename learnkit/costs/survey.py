@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from learnkit.classes import is_ours
+from learnkit._support.classes import is_ours
 from learnkit.costs.bounds import Bound, find_bounds
 from learnkit.datasets import CombinedDataset, Dataset, TableRecipe, TorchDataset
 from learnkit.datasets.base import count_examples

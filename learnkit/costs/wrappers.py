@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from learnkit.arguments import Count, NonNegative, Positive, checked
-from learnkit.classes import is_ours
+from learnkit._support.arguments import Count, NonNegative, Positive, checked
+from learnkit._support.classes import is_ours
+from learnkit._support.parameters import select_parameters
+from learnkit._support.torch_private import own_parameters
 from learnkit.costs.base import (
     Cost,
     FixedVarDescr,
@@ -24,10 +26,8 @@ from learnkit.costs.survey import Survey
 from learnkit.engine import Hyperparameter
 from learnkit.engine.sharing import list_modules
 from learnkit.errors import InputError, suggest
-from learnkit.parameters import select_parameters
 from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping
 from learnkit.spaces.sequence import MASK_SUFFIX
-from learnkit.torch_private import own_parameters
 
 
 class CostWrapper(Cost):

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from learnkit.arguments import Natural, checked
+from learnkit._support.arguments import Natural, checked
 from learnkit.datasets.base import Dataset
 from learnkit.datasets.conversion import Converter
 from learnkit.datasets.dense import DefaultViewConverter

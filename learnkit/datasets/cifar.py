@@ -8,7 +8,7 @@ from typing import IO, Any, ClassVar, Literal
 
 import numpy as np
 
-from learnkit.arguments import Natural, Positive, checked
+from learnkit._support.arguments import Natural, Positive, checked
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.files import choose_rows, data_folders, download, find_file
 from learnkit.datasets.preprocessing import GlobalContrastNormalization, Standardize

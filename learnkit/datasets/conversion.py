@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from learnkit._support.wording import count
 from learnkit.errors import InputError
 from learnkit.spaces import Conv2DSpace, IndexSpace, Space, VectorSpace
 from learnkit.spaces.arrays import as_array
 from learnkit.spaces.sequence import MASK_SUFFIX, SequenceDataSpace, one_step
-from learnkit.wording import count
 
 if TYPE_CHECKING:
     from learnkit.datasets.base import Dataset

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from annotated_types import Interval
 
-from learnkit.arguments import Count, checked
+from learnkit._support.arguments import Count, checked
 from learnkit.datasets.base import keeps_methods
 from learnkit.datasets.conversion import Converter, convert_labels
 from learnkit.datasets.dense import DenseDesignMatrix

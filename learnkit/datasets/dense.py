@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from learnkit.arguments import Count, checked
+from learnkit._support.arguments import Count, checked
 from learnkit.datasets.base import DEFAULT_SEED, Dataset, keeps_methods
 from learnkit.datasets.conversion import Converter, infer_labels
 from learnkit.datasets.derived import join_sources

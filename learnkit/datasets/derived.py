@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
-from learnkit.classes import is_ours
+from learnkit._support.classes import is_ours
 from learnkit.datasets.base import DEFAULT_SEED, Dataset, keeps_methods
 from learnkit.datasets.conversion import Converter
 from learnkit.datasets.resident import Storage

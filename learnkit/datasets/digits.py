@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from learnkit.arguments import checked
+from learnkit._support.arguments import checked
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.recipes import AppliesToDataset
 from learnkit.spaces.simple import CHANNELS_LAST

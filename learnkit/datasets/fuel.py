@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from learnkit.arguments import Count, checked
+from learnkit._support.arguments import Count, checked
 from learnkit.datasets.dense import DenseDesignMatrix
 from learnkit.datasets.file_arrays import map_rows
 from learnkit.datasets.hdf5 import ArraysInFile, OpenFile, guess_space

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from learnkit.arguments import Count, Natural, checked
+from learnkit._support.arguments import Count, Natural, checked
+from learnkit._support.extras import import_extra
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.derived import DerivedDataset
 from learnkit.datasets.file_arrays import Array, FileArray, RawReader, SlicingReader
@@ -19,7 +20,6 @@ from learnkit.datasets.values import check_axes
 from learnkit.datasets.vector_spaces import VectorSpacesDataset
 from learnkit.engine import Seed
 from learnkit.errors import InputError, suggest
-from learnkit.extras import import_extra
 from learnkit.spaces import CompositeSpace, Conv2DSpace, Space, VectorSpace
 from learnkit.spaces.simple import CHANNELS_LAST
 

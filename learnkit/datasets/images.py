@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from learnkit.arguments import Count, Natural, Positive, checked
+from learnkit._support.arguments import Count, Natural, Positive, checked
 from learnkit.datasets.augmentation import check_window, find_images
 from learnkit.datasets.dense import DefaultViewConverter
 from learnkit.datasets.preprocessing import as_floats

@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from learnkit.arguments import Natural, checked
+from learnkit._support.arguments import Natural, checked
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.files import choose_rows, data_folders, download, find_file
 from learnkit.datasets.preprocessing import RemoveMean, shuffle_by_swaps

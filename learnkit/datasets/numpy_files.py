@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from learnkit.arguments import checked
+from learnkit._support.arguments import checked
 from learnkit.datasets.dense import DenseDesignMatrix
 from learnkit.datasets.file_arrays import Array, FileArray, RawReader, SlicingReader
 from learnkit.datasets.files import find_input

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from learnkit.classes import is_ours
+from learnkit._support.classes import is_ours
 from learnkit.datasets.base import Dataset, count_examples
 from learnkit.datasets.derived import list_layers
 from learnkit.datasets.ranges import MOST_NUMBERS, MOST_ROWS, measure, spread_rows

@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from learnkit.wording import count
+from learnkit._support.wording import count
 
 log = logging.getLogger(__name__)
 

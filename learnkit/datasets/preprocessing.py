@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 
-from learnkit.arguments import Count, Natural, NonNegative, Positive, checked
+from learnkit._support.arguments import Count, Natural, NonNegative, Positive, checked
 from learnkit.datasets.file_arrays import Array, iterate_blocks, map_rows
 from learnkit.datasets.recipes import (
     Preprocessor,

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from learnkit.classes import is_ours
+from learnkit._support.classes import is_ours
 from learnkit.datasets.base import Dataset
 from learnkit.datasets.file_arrays import Array, map_rows
 from learnkit.datasets.identity import hash_rows

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from learnkit._support.precision import place
 from learnkit.engine.devices import send
-from learnkit.precision import place
 from learnkit.spaces.arrays import as_tensor
 
 _SHARE_OF_FREE_MEMORY = 0.5

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learnkit.arguments import Count, checked, find_problem
+from learnkit._support.arguments import Count, checked, find_problem
 from learnkit.datasets.base import DEFAULT_SEED, Dataset
 from learnkit.datasets.conversion import Converter, convert_labels, infer_labels
 from learnkit.datasets.derived import find_core, join_sources

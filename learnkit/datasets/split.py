@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from learnkit.arguments import BelowOne, Count, checked
+from learnkit._support.arguments import BelowOne, Count, checked
 from learnkit.datasets.augmentation import AugmentedDataset
 from learnkit.datasets.base import Dataset, count_examples, keeps_methods
 from learnkit.datasets.derived import DerivedDataset, find_core

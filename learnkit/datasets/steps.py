@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from learnkit.classes import is_ours
+from learnkit._support.classes import is_ours
 from learnkit.datasets.recipes import Pipeline, Preprocessor, UnrecordedPreprocessor, chain_recipes, take_fingerprint
 from learnkit.datasets.tables.recipe import TableRecipe
 from learnkit.datasets.text import Vocabulary

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from learnkit.arguments import Count, checked
+from learnkit._support.arguments import Count, checked
 from learnkit.datasets.base import Dataset
 from learnkit.datasets.derived import find_core
 from learnkit.datasets.sequences import SequenceDataset

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils import data
 
-from learnkit.arguments import Count, checked
+from learnkit._support.arguments import Count, checked
 from learnkit.datasets.base import Dataset
 from learnkit.datasets.conversion import find_converter, infer_labels
 from learnkit.datasets.derived import find_core, join_sources

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from learnkit._support.nests import list_leaves
+from learnkit._support.torch_private import import_inductor
 from learnkit.engine.noise import NoiseStream
 from learnkit.engine.rewrites import KEPT_KERNELS, rewrite
-from learnkit.nests import list_leaves
-from learnkit.torch_private import import_inductor
 
 Program = Callable[[list[Tensor]], Sequence[Tensor]]
 """Takes a list of the graph's inputs, which it may empty. Call it with gradients off."""

@@ -14,9 +14,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from learnkit._support.precision import place
+from learnkit._support.torch_private import onednn_has_bfloat16
 from learnkit.errors import InputError
-from learnkit.precision import place
-from learnkit.torch_private import onednn_has_bfloat16
 
 log = logging.getLogger(__name__)
 

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from learnkit._support.torch_private import MISSING
+from learnkit._support.wording import count
 from learnkit.engine.audit import Audit, Exposure
 from learnkit.engine.compiler import CompileError, Program, compile_graph, is_compiled
 from learnkit.engine.cuda_graph import Captured, suits_cuda_graph
+from learnkit.engine.guards import PythonState, describe_layout
 from learnkit.engine.payoff import MEASURED_CALL, Payoff
-from learnkit.engine.python_state import PythonState, describe_layout
 from learnkit.engine.recording import Recording
 from learnkit.engine.settings import Settings, current_settings
 from learnkit.errors import RunError
-from learnkit.torch_private import MISSING
-from learnkit.wording import count
 
 log = logging.getLogger(__name__)
 

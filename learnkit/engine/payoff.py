@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from learnkit.nests import list_tensors
-from learnkit.torch_private import DispatchMode
+from learnkit._support.nests import list_tensors
+from learnkit._support.torch_private import DispatchMode
 
 MEASURED_CALL = 200
 """No function gains from being compiled before this call, so a short run is not even measured."""

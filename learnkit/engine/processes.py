@@ -12,10 +12,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from learnkit._support.nests import map_tensors
+from learnkit._support.torch_private import abort_process_group
 from learnkit.engine.noise import NoiseStream
 from learnkit.errors import RunError
-from learnkit.nests import map_tensors
-from learnkit.torch_private import abort_process_group
 
 T = TypeVar("T")
 Arguments = ParamSpec("Arguments")

@@ -11,10 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor, fx
 from torch.overrides import TorchFunctionMode
 
+from learnkit._support.nests import list_leaves, list_tensors, map_tensors
+from learnkit._support.torch_private import GRADIENT_HOOKS, VERSION, DispatchMode
+from learnkit.engine.guards import PythonState, describe_layout
 from learnkit.engine.noise import get_torch_state, set_torch_state
-from learnkit.engine.python_state import PythonState, describe_layout
-from learnkit.nests import list_leaves, list_tensors, map_tensors
-from learnkit.torch_private import GRADIENT_HOOKS, VERSION, DispatchMode
 
 aten = torch.ops.aten
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from learnkit.torch_private import import_inductor
+from learnkit._support.torch_private import import_inductor
 
 aten = torch.ops.aten
 

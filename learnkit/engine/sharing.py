@@ -17,10 +17,10 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import nn
 
-from learnkit.classes import is_ours
-from learnkit.logits import find_logits, with_logits
-from learnkit.nests import map_tensors
-from learnkit.torch_private import MISSING, count_changes, own_modules, own_parameters
+from learnkit._support.classes import is_ours
+from learnkit._support.logits import find_logits, with_logits
+from learnkit._support.nests import map_tensors
+from learnkit._support.torch_private import MISSING, count_changes, own_modules, own_parameters
 
 T = TypeVar("T")
 

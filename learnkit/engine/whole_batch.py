@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from learnkit._support.precision import widen
 from learnkit.engine.processes import current_processes
 from learnkit.errors import InputError
-from learnkit.precision import widen
 
 
 class NeedsWholeBatch(Exception):

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from learnkit._support.arguments import Count, Natural, checked
+from learnkit._support.torch_private import BatchNorm, foreach_lerp_
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.algorithms.epoch import admit
-from learnkit.arguments import Count, Natural, checked
 from learnkit.datasets import Dataset
 from learnkit.datasets.iteration import is_stochastic
 from learnkit.engine.settings import find_device
@@ -21,11 +22,10 @@ from learnkit.layers import BatchNormalization
 from learnkit.models import Model
 from learnkit.models.frozen import list_learning_buffers
 from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
+from learnkit.runs.files import AVERAGED_MODEL
 from learnkit.spaces import DataSpecsMapping
-from learnkit.storage.run_files import AVERAGED_MODEL
 from learnkit.storage.sparse import is_sparse
 from learnkit.storage.state import preserving
-from learnkit.torch_private import BatchNorm, foreach_lerp_
 
 _BATCHES_MEASURED = 100
 

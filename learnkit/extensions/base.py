@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+from learnkit._support.arguments import Natural, checked
 from learnkit.algorithms import TrainingAlgorithm
-from learnkit.arguments import Natural, checked
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError, suggest
 from learnkit.models import Model

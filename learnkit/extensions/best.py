@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from learnkit._support.arguments import Count, Natural, NonNegative, checked
+from learnkit._support.nests import map_tensors
+from learnkit._support.torch_private import own_buffers, transient_buffers
+from learnkit._support.wording import count
 from learnkit.algorithms import TrainingAlgorithm
-from learnkit.arguments import Count, Natural, NonNegative, checked
 from learnkit.datasets import Dataset
 from learnkit.engine.processes import leader_only
 from learnkit.extensions.base import TrainExtension
 from learnkit.models import Model
 from learnkit.monitoring.judge import ChannelJudge, name_best
-from learnkit.nests import map_tensors
+from learnkit.runs.files import BEST_MODEL
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.pickler import save_model
-from learnkit.storage.run_files import BEST_MODEL
 from learnkit.termination import TerminationCriterion
-from learnkit.torch_private import own_buffers, transient_buffers
-from learnkit.wording import count
 
 
 class MonitorBasedSaveBest(TrainExtension, ChannelJudge):

@@ -7,20 +7,20 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from learnkit._support.arguments import Count, checked, find_problem
+from learnkit._support.logits import attach_logits
+from learnkit._support.precision import place
 from learnkit.algorithms import TrainingAlgorithm
-from learnkit.arguments import Count, checked, find_problem
 from learnkit.costs.bounds import find_bounds, require_logits
 from learnkit.datasets import Dataset, TableRecipe
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError, suggest
 from learnkit.extensions.base import TrainExtension
 from learnkit.layers import Sigmoid, Softmax
-from learnkit.logits import attach_logits
 from learnkit.models import Model
 from learnkit.models.heads import list_heads
 from learnkit.monitoring import metrics
 from learnkit.monitoring.metrics import Average
-from learnkit.precision import place
 from learnkit.rules.base import Steps
 from learnkit.spaces import Batch, CompositeSpace
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from learnkit.arguments import Count, checked
+from learnkit._support.arguments import Count, checked
 from learnkit.errors import InputError
 
 

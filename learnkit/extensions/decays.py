@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+from learnkit._support.arguments import Fraction, Natural, NonNegative, Positive, checked
 from learnkit.algorithms import TrainingAlgorithm
-from learnkit.arguments import Fraction, Natural, NonNegative, Positive, checked
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
 from learnkit.extensions.base import TrainExtension, is_between_epochs

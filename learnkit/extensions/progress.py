@@ -8,8 +8,8 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from learnkit._support.channel_names import choose_channels
 from learnkit.algorithms import TrainingAlgorithm
-from learnkit.channel_names import choose_channels
 from learnkit.datasets import Dataset
 from learnkit.extensions.base import TrainExtension, is_between_epochs
 from learnkit.extensions.record_text import RecordText

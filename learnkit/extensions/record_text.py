@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from learnkit.wording import printable
+from learnkit._support.wording import printable
 
 _MOST_IN_LINE = 12
 _MOMENT = 9

@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
+from learnkit._support.arguments import checked
+from learnkit._support.precision import place
 from learnkit.algorithms import Player, TrainingAlgorithm
-from learnkit.arguments import checked
 from learnkit.config.signatures import get_parameters
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset
@@ -16,7 +17,6 @@ from learnkit.errors import InputError, suggest
 from learnkit.extensions.base import TrainExtension
 from learnkit.extensions.curves import Curve, follow
 from learnkit.models import Model
-from learnkit.precision import place
 from learnkit.rules import StepRule
 from learnkit.storage.attributes import get_attributes
 

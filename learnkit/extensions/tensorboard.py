@@ -10,15 +10,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from learnkit._support.arguments import checked
+from learnkit._support.atomic import prepare_to_write
+from learnkit._support.extras import import_extra
 from learnkit.algorithms import TrainingAlgorithm
-from learnkit.arguments import checked
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
 from learnkit.extensions.base import TrainExtension
-from learnkit.extras import import_extra
 from learnkit.models import Model
 from learnkit.monitoring import Monitor
-from learnkit.storage.atomic import prepare_to_write
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from learnkit.arguments import Natural, checked
+from learnkit._support.arguments import Natural, checked
 from learnkit.datasets import Dataset
 from learnkit.datasets.augmentation import AugmentedDataset, CentralWindow, check_window, find_images
 from learnkit.datasets.derived import DerivedDataset

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from learnkit.arguments import Count, checked
+from learnkit._support.arguments import Count, checked
+from learnkit._support.memory import claim_weights
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.initializers import Glorot
@@ -15,7 +16,6 @@ from learnkit.layers.statistics import named_norm_channels
 from learnkit.layers.steps import get_step_vectors, require_sequences
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.vectors import count_inputs
-from learnkit.memory import claim_weights
 from learnkit.spaces import Batch, SequenceSpace, Space, VectorSpace
 
 

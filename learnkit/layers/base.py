@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
+from learnkit._support.torch_private import is_call_plain, own_modules
 from learnkit.engine.sharing import has_foreign_readers, is_sharing, read, shared_call
 from learnkit.errors import InputError
 from learnkit.layers.statistics import prefixed
 from learnkit.layers.trainable import Trainable
 from learnkit.spaces import Batch, Space
-from learnkit.torch_private import is_call_plain, own_modules
 
 # A layer is an attribute of its container, so it would get in the way of these.
 _ATTRIBUTES = ("layers", "monitor", "rng", "recipe", "training", "input_space", "output_space", "layer_name")

@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learnkit.errors import InputError
-from learnkit.layers.base import Layer, adopt_layers, as_layer, ask_for_channels, run_layer
-from learnkit.layers.steps import suit_to
-from learnkit.layers.vectors import as_vectors, count_inputs
-from learnkit.spaces import Batch, CompositeSpace, IndexSpace, Space, VectorSpace
-from learnkit.torch_private import (
+from learnkit._support.torch_private import (
     RenamesStateKeys,
     is_built_module,
     own_buffers,
     own_modules,
     own_parameters,
 )
+from learnkit.errors import InputError
+from learnkit.layers.base import Layer, adopt_layers, as_layer, ask_for_channels, run_layer
+from learnkit.layers.steps import suit_to
+from learnkit.layers.vectors import as_vectors, count_inputs
+from learnkit.spaces import Batch, CompositeSpace, IndexSpace, Space, VectorSpace
 
 
 class CompositeLayer(Layer):

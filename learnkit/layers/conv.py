@@ -5,7 +5,8 @@ from typing import Any, Literal
 import torch.nn.functional as F
 from torch import Tensor
 
-from learnkit.arguments import Count, Fraction, checked
+from learnkit._support.arguments import Count, Fraction, checked
+from learnkit._support.logits import check_binary_targets
 from learnkit.errors import InputError
 from learnkit.layers.base import has_cost_of
 from learnkit.layers.conv_base import Convolution
@@ -19,7 +20,6 @@ from learnkit.layers.conv_nonlinearities import (
 from learnkit.layers.images import Pair, PoolType, Size, as_pair, count_pools, feature_maps, pool, require_images, show
 from learnkit.layers.initializers import InitializerName
 from learnkit.layers.statistics import activity_channels
-from learnkit.logits import check_binary_targets
 from learnkit.spaces import Batch, Space
 
 BorderMode = Literal["valid", "same", "full"]

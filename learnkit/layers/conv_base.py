@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from learnkit.arguments import Natural, NonNegative, Positive, checked
+from learnkit._support.arguments import Natural, NonNegative, Positive, checked
+from learnkit._support.memory import claim_weights
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer, as_layer
 from learnkit.layers.images import Pair, Size, as_pair, channels_first, feature_maps, own_axes, show
@@ -16,7 +17,6 @@ from learnkit.layers.initializers import Initializer, InitializerName, as_number
 from learnkit.layers.statistics import limit_norms, summarise
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.weighted_base import Weighted
-from learnkit.memory import claim_weights
 from learnkit.spaces.arrays import as_array
 
 Normalization = Callable[[Tensor], Tensor]

@@ -9,12 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from learnkit.arguments import Count, checked
+from learnkit._support.arguments import Count, checked
+from learnkit._support.memory import claim_weights
 from learnkit.errors import InputError
 from learnkit.layers.conv_base import Convolution, Normalization
 from learnkit.layers.images import Pair, Size, as_pair, count_pools, own_axes, pool, require_images, show
 from learnkit.layers.statistics import DOTTED, activity_channels, summarise
-from learnkit.memory import claim_weights
 from learnkit.spaces import Batch, Conv2DSpace, Space
 from learnkit.spaces.arrays import as_array
 

@@ -5,10 +5,10 @@ from typing import Literal
 import torch.nn.functional as F
 from torch import Tensor
 
-from learnkit.arguments import checked
+from learnkit._support.arguments import checked
+from learnkit._support.logits import attach_logits, binary_cross_entropy
 from learnkit.layers.initializers import InitializerName
 from learnkit.layers.sigmoid import compare_bits
-from learnkit.logits import attach_logits, binary_cross_entropy
 
 ConvMonitorStyle = Literal["classification", "detection"]
 

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from learnkit.arguments import Natural, NonNegative, Positive, checked
+from learnkit._support.arguments import Natural, NonNegative, Positive, checked
+from learnkit._support.torch_private import own_parameters
 from learnkit.errors import InputError
 from learnkit.layers.initializers import Initializer, InitializerName
 from learnkit.layers.statistics import limit_norms, norm_channels
@@ -14,7 +15,6 @@ from learnkit.layers.trainable import make_parameter
 from learnkit.layers.vectors import as_vectors
 from learnkit.layers.weighted_base import Weighted
 from learnkit.spaces import Batch, VectorSpace
-from learnkit.torch_private import own_parameters
 
 
 class Dense(Weighted):

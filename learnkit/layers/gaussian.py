@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from learnkit.arguments import Count, NonNegative, Positive, checked
+from learnkit._support.arguments import Count, NonNegative, Positive, checked
 from learnkit.datasets import DenseDesignMatrix
 from learnkit.errors import InputError
 from learnkit.layers.initializers import as_numbers, spread

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from learnkit.arguments import show
+from learnkit._support.arguments import show
+from learnkit._support.memory import claim_weights
 from learnkit.errors import InputError, suggest
-from learnkit.memory import claim_weights
 from learnkit.spaces.arrays import as_array
 
 InitializerName = Literal["glorot", "he", "orthogonal", "identity"]

@@ -7,17 +7,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from learnkit.arguments import Count, Fraction, Natural, NonNegative, Positive, checked
+from learnkit._support.arguments import Count, Fraction, Natural, NonNegative, Positive, checked
+from learnkit._support.memory import claim_weights
+from learnkit._support.torch_private import own_buffers
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.dense_base import Dense
 from learnkit.layers.initializers import Initializer, InitializerName, as_numbers, spread
 from learnkit.layers.statistics import activity_channels
 from learnkit.layers.vectors import count_inputs
-from learnkit.memory import claim_weights
 from learnkit.spaces import Batch, Space, VectorSpace
 from learnkit.spaces.arrays import as_array
-from learnkit.torch_private import own_buffers
 
 
 class Linear(Dense):

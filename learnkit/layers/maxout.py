@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from learnkit.arguments import Count, checked
+from learnkit._support.arguments import Count, checked
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.linear import Linear

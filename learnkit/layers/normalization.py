@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from learnkit.arguments import Count, Fraction, NonNegative, Positive, checked
+from learnkit._support.arguments import Count, Fraction, NonNegative, Positive, checked
 from learnkit.engine.whole_batch import batch_sum, is_batch_divided
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer

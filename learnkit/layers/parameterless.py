@@ -6,7 +6,7 @@ import torch
 from annotated_types import Interval
 from torch import Tensor
 
-from learnkit.arguments import checked
+from learnkit._support.arguments import checked
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.images import PoolType, channels_first, require_images

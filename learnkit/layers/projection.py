@@ -5,12 +5,12 @@ from typing import Any
 import torch.nn.functional as F
 from torch import nn
 
-from learnkit.arguments import Count, NonNegative, checked
+from learnkit._support.arguments import Count, NonNegative, checked
+from learnkit._support.memory import claim_weights
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.statistics import norm_channels
 from learnkit.layers.trainable import make_parameter
-from learnkit.memory import claim_weights
 from learnkit.spaces import Batch, CompositeSpace, IndexSpace, Space, VectorSpace
 from learnkit.spaces.arrays import map_batch
 

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learnkit.arguments import Count, NonNegative, checked
+from learnkit._support.arguments import Count, NonNegative, checked
+from learnkit._support.memory import claim_weights
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.initializers import Glorot
@@ -17,7 +18,6 @@ from learnkit.layers.statistics import activity_channels, named_norm_channels
 from learnkit.layers.steps import get_step_vectors, require_sequences, weigh_by_steps
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.vectors import count_inputs
-from learnkit.memory import claim_weights
 from learnkit.spaces import Batch, SequenceSpace, Space, VectorSpace
 from learnkit.spaces.sequence import find_real_steps
 

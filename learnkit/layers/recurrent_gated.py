@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from learnkit.arguments import Count
+from learnkit._support.arguments import Count
 from learnkit.layers.recurrent import Recurrent, Weights, call_kernel
 
 # Added to a gate's input, this opens or shuts it exactly, in any precision.

@@ -5,11 +5,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from learnkit.arguments import Count, checked
+from learnkit._support.arguments import Count, checked
+from learnkit._support.logits import attach_logits, binary_cross_entropy, check_binary_targets
 from learnkit.layers.base import has_cost_of
 from learnkit.layers.linear import Linear
 from learnkit.layers.statistics import summarise
-from learnkit.logits import attach_logits, binary_cross_entropy, check_binary_targets
 from learnkit.monitoring.reducers import as_scores
 from learnkit.spaces import Batch, IndexSpace, Space
 

@@ -6,15 +6,15 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from learnkit.arguments import Count, Natural, NonNegative, Positive, checked
+from learnkit._support.arguments import Count, Natural, NonNegative, Positive, checked
+from learnkit._support.logits import attach_logits, check_class_targets, log_probabilities
+from learnkit._support.memory import claim_weights
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
 from learnkit.layers.base import has_cost_of
 from learnkit.layers.dense_base import Dense
 from learnkit.layers.initializers import Initializer, InitializerName, spread
 from learnkit.layers.vectors import count_inputs
-from learnkit.logits import attach_logits, check_class_targets, log_probabilities
-from learnkit.memory import claim_weights
 from learnkit.spaces import Batch, IndexSpace, Space, VectorSpace
 
 

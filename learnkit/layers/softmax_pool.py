@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from learnkit.arguments import Count, checked
+from learnkit._support.arguments import Count, checked
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.linear import Linear

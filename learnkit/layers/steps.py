@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from learnkit._support.precision import widen
+from learnkit._support.torch_private import BatchNorm
 from learnkit.engine.sharing import list_modules
 from learnkit.engine.whole_batch import count_per_example
 from learnkit.errors import InputError
@@ -13,11 +15,9 @@ from learnkit.layers.base import Layer, as_layer, run_layer
 from learnkit.layers.vectors import as_vectors
 from learnkit.monitoring import Reduced
 from learnkit.monitoring.reducers import Sum, get_direction
-from learnkit.precision import widen
 from learnkit.spaces import Batch, Space
 from learnkit.spaces.sequence import SequenceDataSpace, SequenceSpace, common_mask, find_real_steps, require_aligned
 from learnkit.spaces.simple import ArraySpace
-from learnkit.torch_private import BatchNorm
 
 
 class EachStep(Layer):

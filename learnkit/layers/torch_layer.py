@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
+from learnkit._support.torch_private import BatchNorm
 from learnkit.engine import NoiseStream
 from learnkit.engine.modes import evaluating
 from learnkit.engine.noise import get_noise_position
@@ -24,7 +25,6 @@ from learnkit.spaces.tensor import TensorSpace
 from learnkit.storage.outline import Outliner
 from learnkit.storage.snapshot import Snapshot
 from learnkit.storage.state import remember
-from learnkit.torch_private import BatchNorm
 
 _TRIAL_ROWS = 3
 

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from learnkit._support.memory import claim_weights
+from learnkit._support.torch_private import own_modules, own_parameters
 from learnkit.engine.sharing import list_parameters
 from learnkit.errors import InputError
-from learnkit.memory import claim_weights
 from learnkit.spaces import Batch, Space
 from learnkit.spaces.arrays import as_array, as_tensor
 from learnkit.spaces.brief import abbreviate
-from learnkit.torch_private import own_modules, own_parameters
 
 
 class Trainable(nn.Module):

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learnkit.arguments import Natural, NonNegative, checked
+from learnkit._support.arguments import Natural, NonNegative, checked
+from learnkit._support.torch_private import own_parameters
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.initializers import Initializer, InitializerName, draw_sparse, find_initializer
 from learnkit.spaces.arrays import as_array, as_tensor
-from learnkit.torch_private import own_parameters
 
 
 class Weighted(Layer):

@@ -10,6 +10,7 @@ from typing import Any
 
 from yaml import Node, ScalarNode
 
+from learnkit._support.redaction import publish
 from learnkit.compat.environment import describe_phase, describe_train_file
 from learnkit.compat.modules.diagnosis import explaining_old_code
 from learnkit.config import Problem
@@ -19,10 +20,9 @@ from learnkit.config.problems import error_at
 from learnkit.config.syntax import LIST, MAPPING, STANDARD, children, entries, read_scalar
 from learnkit.engine import NoiseStream, current_settings, use_settings
 from learnkit.loading.resolver import NameResolver
-from learnkit.redaction import publish
 from learnkit.storage.ownership import noting_reads
 from learnkit.train import Train
-from learnkit.train.keeper import Origin
+from learnkit.train.checkpointer import Origin
 
 log = logging.getLogger(__name__)
 

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from learnkit._support.atomic import write_atomically
 from learnkit.compat.pickles.opening import is_old_pickle, read_old_pickle
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
 from learnkit.models.saving import make_up_inputs, verify
+from learnkit.runs.files import find_model, find_spare, list_phases
 from learnkit.spaces.arrays import as_array
 from learnkit.storage.allow_list import find_allowed_class
-from learnkit.storage.atomic import write_atomically
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.ownership import is_model_file, note_read, refuse_to_replace
 from learnkit.storage.pickler import Packed, pack, write_packed
-from learnkit.storage.run_files import find_model, find_spare, list_phases
 from learnkit.storage.unpickler import explaining_failure, read_content, unpickle
 
 

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 
 import learnkit
+from learnkit._support.extras import import_extra
+from learnkit._support.memory import ClaimingTensors
 from learnkit.compat.arguments import find_dropped, translate
 from learnkit.compat.lacking import explain_lack
 from learnkit.compat.modules.diagnosis import explaining_old_code, refuse_theano
@@ -22,10 +24,8 @@ from learnkit.compat.names import is_old
 from learnkit.config.build import Call
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError, suggest
-from learnkit.extras import import_extra
 from learnkit.loading.importing import LIBRARIES, import_module, importing_from
 from learnkit.loading.models import load
-from learnkit.memory import ClaimingTensors
 from learnkit.storage.unpacking import require_modest
 
 

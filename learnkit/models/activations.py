@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from learnkit._support.logits import attach_logits
 from learnkit.errors import InputError, suggest
-from learnkit.logits import attach_logits
 
 Function = Callable[[Tensor], Tensor]
 Activation = str | Function | None

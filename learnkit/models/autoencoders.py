@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learnkit.arguments import Count, NonNegative, checked
+from learnkit._support.arguments import Count, NonNegative, checked
+from learnkit._support.memory import claim_weights
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.vectors import count_inputs
-from learnkit.memory import claim_weights
 from learnkit.models.activations import Activation, activate, find_activation, find_slope
 from learnkit.models.blocks import Block, chain_spaces, require_size
 from learnkit.models.corruptors import Corruptor, require_corruptor

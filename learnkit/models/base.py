@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from learnkit._support.logits import find_logits
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset, TableRecipe, Vocabulary
 from learnkit.datasets.origins import as_matrix, find_names, find_range, require_same_order
@@ -15,7 +16,6 @@ from learnkit.datasets.ranges import measure, merge
 from learnkit.engine.sharing import shared_call
 from learnkit.errors import InputError
 from learnkit.layers.trainable import Trainable
-from learnkit.logits import find_logits
 from learnkit.monitoring import Monitor
 from learnkit.spaces import Batch, Conv2DSpace, DataSpecs, DataSpecsMapping, NullSpace, Space, VectorSpace
 from learnkit.spaces.arrays import map_batch

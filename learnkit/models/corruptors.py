@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from learnkit.arguments import BelowOne, Fraction, NonNegative, checked
+from learnkit._support.arguments import BelowOne, Fraction, NonNegative, checked
 from learnkit.errors import InputError
 from learnkit.models.draws import sample_bits, sample_one_hot
 from learnkit.spaces import Batch

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor, nn
 
-from learnkit.torch_private import own_buffers
+from learnkit._support.torch_private import own_buffers
 
 
 class FrozenParts:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from learnkit.arguments import Count, checked
+from learnkit._support.arguments import Count, checked
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset
 from learnkit.engine.settings import find_device

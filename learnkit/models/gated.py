@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learnkit.arguments import Count, NonNegative, checked
+from learnkit._support.arguments import Count, NonNegative, checked
+from learnkit._support.memory import claim_weights
 from learnkit.datasets import Dataset
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.vectors import as_vectors, count_inputs
-from learnkit.memory import claim_weights
 from learnkit.models.activations import Activation, activate, find_activation
 from learnkit.models.autoencoders import DEFAULT_SEED
 from learnkit.models.blocks import Block

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from learnkit.arguments import Count, Natural, NonNegative, Positive, checked
-from learnkit.classes import is_ours
+from learnkit._support.arguments import Count, Natural, NonNegative, Positive, checked
+from learnkit._support.classes import is_ours
 from learnkit.costs import Cost, Default
 from learnkit.datasets import Dataset
 from learnkit.engine import Seed, make_rng

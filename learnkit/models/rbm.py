@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from learnkit.arguments import Count, Natural, NonNegative, Positive, checked
+from learnkit._support.arguments import Count, Natural, NonNegative, Positive, checked
+from learnkit._support.memory import claim_weights
 from learnkit.datasets import Dataset
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
@@ -15,7 +16,6 @@ from learnkit.layers.initializers import spread
 from learnkit.layers.statistics import summarise
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.vectors import count_inputs
-from learnkit.memory import claim_weights
 from learnkit.models.blocks import Block, require_size
 from learnkit.models.draws import sample_bits
 from learnkit.models.inputs import find_marginals

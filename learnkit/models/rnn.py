@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from learnkit.arguments import Natural, NonNegative, find_problem
+from learnkit._support.arguments import Natural, NonNegative, find_problem
+from learnkit._support.logits import log_probabilities
 from learnkit.datasets.text import Vocabulary
 from learnkit.engine import Seed, make_rng
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.layers import EachStep, Recurrent, Residual
-from learnkit.logits import log_probabilities
 from learnkit.models.base import Model
 from learnkit.models.generative import sampling
 from learnkit.models.mlp import MLP

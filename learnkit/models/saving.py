@@ -7,20 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from learnkit._support.nests import list_tensors, map_tensors
+from learnkit._support.precision import place_module
+from learnkit._support.torch_private import own_buffers, own_parameters
 from learnkit.engine import NoiseStream
 from learnkit.engine.modes import evaluating
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.layers.trainable import Trainable
-from learnkit.nests import list_tensors, map_tensors
-from learnkit.precision import place_module
 from learnkit.spaces import Batch
 from learnkit.storage.allow_list import find_allowed_class
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.pickler import Packed
 from learnkit.storage.state import move_tensors, preserving
 from learnkit.storage.unpickler import unpickle
-from learnkit.torch_private import own_buffers, own_parameters
 
 SAMPLE_SIZE = 8
 _MEND_HOOK = "Make it part of a module, or a function in the file that defines one of your modules."

@@ -8,6 +8,7 @@ from typing import Any, Protocol, cast
 import torch
 from torch import Tensor
 
+from learnkit._support.precision import place, widen
 from learnkit.engine import Engine, Seed, current_processes
 from learnkit.engine.devices import send
 from learnkit.engine.sharing import read, reader
@@ -15,7 +16,6 @@ from learnkit.engine.whole_batch import Tally
 from learnkit.errors import InputError
 from learnkit.monitoring.reducers import Max, Mean, Min, Reduced, Reducer, find_reducer, get_direction
 from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
-from learnkit.precision import place, widen
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
 from learnkit.spaces.arrays import to_device
 from learnkit.spaces.simple import conform

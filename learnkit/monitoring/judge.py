@@ -2,7 +2,7 @@
 
 import logging
 
-from learnkit.channel_names import sounds_like_score
+from learnkit._support.channel_names import sounds_like_score
 from learnkit.monitoring.channel import Channel
 
 log = logging.getLogger(__name__)

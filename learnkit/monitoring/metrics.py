@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from learnkit.logits import find_logits, is_softmax, log_odds
+from learnkit._support.logits import find_logits, is_softmax, log_odds
+from learnkit._support.precision import widen
 from learnkit.monitoring.reducers import Collect, Reduced, Sum
-from learnkit.precision import widen
 
 Average = Literal["auto", "binary", "macro", "micro", "weighted"]
 """How to join the scores of the classes, as in scikit-learn. ``auto`` is ``binary`` for two, else ``macro``."""

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import nn
 
-from learnkit.channel_names import guess_directions
-from learnkit.classes import is_ours
+from learnkit._support.channel_names import guess_directions
+from learnkit._support.classes import is_ours
 from learnkit.engine import Engine, NoiseStream, Seed
 from learnkit.engine.modes import evaluating
 from learnkit.engine.settings import find_device

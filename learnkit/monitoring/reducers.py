@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from learnkit._support.precision import widen
 from learnkit.errors import InputError, suggest
-from learnkit.precision import widen
 
 
 class Reducer:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from learnkit.monitoring.channel import Channel
-from learnkit.storage.run_files import COUNTERS
+from learnkit.runs.files import COUNTERS
 
 
 def tabulate(channels: Mapping[str, Channel]) -> tuple[list[str], list[list[float | None]]]:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from learnkit.arguments import BelowOne, Fraction, NonNegative, Positive, checked
+from learnkit._support.arguments import BelowOne, Fraction, NonNegative, Positive, checked
 from learnkit.engine import Hyperparameter
 from learnkit.rules.base import RateRule, StepRule, Steps
 

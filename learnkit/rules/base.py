@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from learnkit.arguments import NonNegative, checked
+from learnkit._support.arguments import NonNegative, checked
+from learnkit._support.precision import place
 from learnkit.engine import Hyperparameter
 from learnkit.engine.hyperparameter import scalar
-from learnkit.precision import place
 from learnkit.storage import Stateful
 
 Steps = dict[Tensor, Tensor]

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
+from learnkit._support.parameters import select_parameters
 from learnkit.errors import InputError
-from learnkit.parameters import select_parameters
 from learnkit.rules.base import RateRule, StepRule, Steps
 from learnkit.rules.momentum import Scale
 

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from learnkit.arguments import BelowOne, Count, Natural, NonNegative, Positive, checked
+from learnkit._support.arguments import BelowOne, Count, Natural, NonNegative, Positive, checked
+from learnkit._support.precision import widen
 from learnkit.engine import Hyperparameter
 from learnkit.errors import InputError
-from learnkit.precision import widen
 from learnkit.rules.base import StepRule, Steps, total_norm
 
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
-from learnkit.arguments import Fraction, NonNegative, checked
+from learnkit._support.arguments import Fraction, NonNegative, checked
+from learnkit._support.torch_private import foreach_addcmul, foreach_addcmul_, foreach_mul, foreach_mul_
 from learnkit.engine import Hyperparameter
 from learnkit.errors import InputError
 from learnkit.rules.base import RateRule, StepRule, Steps
-from learnkit.torch_private import foreach_addcmul, foreach_addcmul_, foreach_mul, foreach_mul_
 
 
 class Scale(RateRule):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from learnkit.arguments import NonNegative
+from learnkit._support.arguments import NonNegative
 from learnkit.errors import InputError, suggest
 from learnkit.rules.base import RateRule, Steps
 

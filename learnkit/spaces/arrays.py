@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from learnkit._support.precision import place
 from learnkit.errors import InputError
-from learnkit.precision import place
 
 WORKING_PRECISION = "floatX"
 

@@ -1,11 +1,11 @@
 """A space in a few characters."""
 
+from learnkit._support.wording import count
 from learnkit.spaces.base import Space
 from learnkit.spaces.composite import CompositeSpace
 from learnkit.spaces.sequence import SequenceDataSpace, SequenceSpace
 from learnkit.spaces.simple import Conv2DSpace, IndexSpace, VectorSpace
 from learnkit.spaces.tensor import TensorSpace
-from learnkit.wording import count
 
 
 def abbreviate(space: Space) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from learnkit._support.logits import with_logits
 from learnkit.errors import InputError
-from learnkit.logits import with_logits
 from learnkit.spaces.arrays import WORKING_PRECISION, as_tensor, name_dtype, torch_dtype
 from learnkit.spaces.base import Batch, Space
 from learnkit.spaces.composite import CompositeSpace

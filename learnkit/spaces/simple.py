@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from learnkit.arguments import Count, Natural, checked
+from learnkit._support.arguments import Count, Natural, checked
 from learnkit.errors import InputError
 from learnkit.spaces.arrays import WORKING_PRECISION, as_tensor, name_dtype, torch_dtype
 from learnkit.spaces.base import Batch, Space

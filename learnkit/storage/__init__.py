@@ -5,7 +5,7 @@ The functions other than ``read_checkpoint`` are public because model files name
 
 from typing import TYPE_CHECKING
 
-from learnkit.lazy import load_on_use
+from learnkit._support.lazy import load_on_use
 
 if TYPE_CHECKING:
     from learnkit.storage.builders import (
@@ -44,10 +44,10 @@ __all__ = [
     "restore_value",
 ]
 
-_HOMES = dict.fromkeys(__all__, "builders") | {
-    "restore_sparse_tensor": "sparse",
-    "read_checkpoint": "checkpoint",
-    "Stateful": "state",
+_HOMES = dict.fromkeys(__all__, ".builders") | {
+    "restore_sparse_tensor": ".sparse",
+    "read_checkpoint": ".checkpoint",
+    "Stateful": ".state",
 }
 # So that writing a file atomically does not import PyTorch.
 __getattr__, __dir__ = load_on_use(__name__, _HOMES)

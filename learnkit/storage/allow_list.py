@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from learnkit.classes import has_hidden_state, is_ours
+from learnkit._support.classes import has_hidden_state, is_ours
 from learnkit.errors import is_user_file
 
 _PACKAGES = ("spaces", "datasets", "monitoring", "costs", "rules", "layers", "termination", "models", "compat")

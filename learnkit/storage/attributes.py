@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from learnkit.classes import is_ours
+from learnkit._support.classes import is_ours
 
 SAVED_ORIGINS = ("yaml_src", "trained_with")
 """Where an object came from, which is no part of its state, but is kept in a model file."""

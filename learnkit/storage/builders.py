@@ -13,10 +13,10 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
+from learnkit._support.torch_private import own_buffers, own_modules, own_parameters, transient_buffers
 from learnkit.errors import InputError
 from learnkit.storage.allow_list import look_up
 from learnkit.storage.migrations import FORMAT, migrate
-from learnkit.torch_private import own_buffers, own_modules, own_parameters, transient_buffers
 
 
 def require_format(version: int) -> None:

@@ -14,8 +14,8 @@ from typing import Any, BinaryIO
 import numpy as np
 import torch
 
+from learnkit._support.atomic import write_atomically
 from learnkit.errors import InputError, RunError
-from learnkit.storage.atomic import write_atomically
 from learnkit.storage.migrations import FORMAT
 from learnkit.storage.snapshot import RESTORED_INTO, Omitted, Part, Shared
 from learnkit.storage.sparse import is_sparse, restore_sparse_tensor, take_apart

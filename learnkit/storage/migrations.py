@@ -9,7 +9,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from learnkit.classes import is_ours
+from learnkit._support.classes import is_ours
 
 FORMAT = 2
 """The format that is written. The first change after a release raises it."""

@@ -17,7 +17,16 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
-from learnkit.classes import is_ours
+from learnkit._support.atomic import write_atomically
+from learnkit._support.classes import is_ours
+from learnkit._support.torch_private import (
+    MEMBER_TABLES,
+    list_forward_hooks,
+    own_buffers,
+    own_modules,
+    own_parameters,
+    transient_buffers,
+)
 from learnkit.errors import InputError
 from learnkit.storage import builders
 from learnkit.storage.allow_list import (
@@ -27,7 +36,6 @@ from learnkit.storage.allow_list import (
     look_up,
     name_library_function,
 )
-from learnkit.storage.atomic import write_atomically
 from learnkit.storage.attributes import SAVED_ORIGINS, get_attributes
 from learnkit.storage.migrations import FORMAT
 from learnkit.storage.outside import Global, get_class_values, list_globals
@@ -37,14 +45,6 @@ from learnkit.storage.sparse import is_sparse, restore_sparse_tensor, take_apart
 from learnkit.storage.state import Stateful
 from learnkit.storage.unpickler import unpickle
 from learnkit.storage.withholding import Withholder
-from learnkit.torch_private import (
-    MEMBER_TABLES,
-    list_forward_hooks,
-    own_buffers,
-    own_modules,
-    own_parameters,
-    transient_buffers,
-)
 
 _BUILT_IN = frozenset({str, int, float, bool, type(None), bytes, tuple, list, dict})
 _NUMPY_GENERATORS = (np.random.RandomState, np.random.Generator, np.random.BitGenerator)

@@ -23,12 +23,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from learnkit.classes import has_hidden_state, is_ours
+from learnkit._support.classes import has_hidden_state, is_ours
+from learnkit._support.torch_private import own_buffers, own_modules, own_parameters
 from learnkit.storage.allow_list import is_users, name_library_function
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.migrations import migrate
 from learnkit.storage.outside import get_class_values, list_users_bases
-from learnkit.torch_private import own_buffers, own_modules, own_parameters
 
 RESTORED_INTO = "restored_into"
 """Where a tensor that was read from a checkpoint notes its new home, so that attributes which shared it do so again."""

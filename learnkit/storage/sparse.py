@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from learnkit._support.torch_private import UNCOALESCED_PARTS
 from learnkit.errors import InputError
-from learnkit.torch_private import UNCOALESCED_PARTS
 
 _BY_ROWS, _BY_COLUMNS = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")
 _PARTS = {

@@ -15,7 +15,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from learnkit.precision import place, widen
+from learnkit._support.precision import place, widen
+from learnkit._support.torch_private import own_buffers, own_modules, own_parameters
 from learnkit.storage.allow_list import is_allowed_plain_class, list_subclasses
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.snapshot import (
@@ -34,7 +35,6 @@ from learnkit.storage.snapshot import (
     walk,
 )
 from learnkit.storage.sparse import is_sparse
-from learnkit.torch_private import own_buffers, own_modules, own_parameters
 
 _losses: ContextVar[list[str] | None] = ContextVar("losses", default=None)
 

@@ -11,8 +11,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
+from learnkit._support.wording import show_size
 from learnkit.errors import InputError
-from learnkit.wording import show_size
 
 _ALWAYS_ALLOWED = 256_000_000
 _MOST_TIMES = 100

@@ -24,14 +24,14 @@ import torch
 from torch import nn
 
 from learnkit import storage
+from learnkit._support.memory import ClaimingTensors, allowing, claim
+from learnkit._support.torch_private import own_parameters
+from learnkit._support.wording import show_size
 from learnkit.errors import InputError
-from learnkit.memory import ClaimingTensors, allowing, claim
 from learnkit.storage import allow_list
 from learnkit.storage.outside import Global, find_changed
 from learnkit.storage.ownership import has_checksum, is_model_file, is_whole
 from learnkit.storage.unpacking import find_limit, read_unpacked, require_modest
-from learnkit.torch_private import own_parameters
-from learnkit.wording import show_size
 
 FindClass = Callable[[str, str], type | None]
 """Gives the class with this module and name if it is allowed. It must not import anything untrusted."""

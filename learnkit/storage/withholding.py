@@ -12,8 +12,8 @@ from typing import Any
 
 from torch import nn
 
-from learnkit.classes import is_ours
-from learnkit.redaction import redactor
+from learnkit._support.classes import is_ours
+from learnkit._support.redaction import redactor
 from learnkit.storage.snapshot import map_texts
 
 _NOT_FOR_PREDICTING = frozenset({"__init__", "__post_init__", "fit", "__repr__", "__str__", "extra_repr"})

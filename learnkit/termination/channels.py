@@ -4,12 +4,12 @@ import itertools
 import math
 from typing import Any
 
-from learnkit.arguments import Count, Fraction, checked
+from learnkit._support.arguments import Count, Fraction, checked
+from learnkit._support.wording import count
 from learnkit.errors import InputError
 from learnkit.monitoring import Channel, read_channel
 from learnkit.monitoring.judge import ChannelJudge, scale_loss
 from learnkit.termination.base import TerminationCriterion
-from learnkit.wording import count
 
 
 class _ChannelCriterion(TerminationCriterion):

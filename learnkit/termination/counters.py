@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from learnkit.arguments import Natural, NonNegative, checked
+from learnkit._support.arguments import Natural, NonNegative, checked
+from learnkit._support.wording import count
 from learnkit.termination.base import TerminationCriterion
-from learnkit.wording import count
 
 
 class EpochCounter(TerminationCriterion):

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from learnkit._support.nests import list_leaves
+from learnkit._support.torch_private import READ_VERSION
 from learnkit.algorithms.objective import Objective
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset
 from learnkit.engine import NoiseStream
 from learnkit.models import Model
-from learnkit.nests import list_leaves
 from learnkit.testing.failures import failing_as, require
 from learnkit.testing.gradients import check_gradient, double_precision, repeatably
-from learnkit.torch_private import READ_VERSION
 
 
 def check_cost(cost: Cost, model: Model, dataset: Dataset, batch_size: int = 7) -> None:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, nn
 
+from learnkit._support.precision import place, using_dtype
+from learnkit._support.torch_private import own_buffers
 from learnkit.engine import NoiseStream, current_settings, use_settings
-from learnkit.precision import place, using_dtype
 from learnkit.storage.snapshot import Snapshot, walk
 from learnkit.testing.failures import require
-from learnkit.torch_private import own_buffers
 
 _STEPS = (1e-6, 1e-8, 1e-4)
 _TOLERANCE = 1e-4

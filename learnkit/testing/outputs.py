@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from learnkit._support.nests import list_leaves
 from learnkit.engine.noise import get_noise_position
 from learnkit.engine.settings import find_device
 from learnkit.layers.trainable import Trainable
 from learnkit.loading import load, save
-from learnkit.nests import list_leaves
 from learnkit.spaces import Batch
 from learnkit.spaces.arrays import map_batch
 from learnkit.testing.failures import failing_as, require

@@ -4,12 +4,12 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from learnkit._support.atomic import prepare_to_write
 from learnkit.engine.processes import leader_only
 from learnkit.errors import InputError
-from learnkit.storage.atomic import prepare_to_write
+from learnkit.runs.files import MODEL
+from learnkit.runs.folder import ALWAYS_WRITTEN
 from learnkit.storage.ownership import is_same_file, list_sources, refuse_to_replace
-from learnkit.storage.run_files import MODEL
-from learnkit.train.folder import ALWAYS_WRITTEN
 
 if TYPE_CHECKING:
     from learnkit.train.train import Train

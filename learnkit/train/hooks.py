@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from learnkit.classes import is_ours
+from learnkit._support.classes import is_ours
 from learnkit.engine import current_processes
 from learnkit.extensions.base import HOOKS, get_handlers
 from learnkit.monitoring import Monitor

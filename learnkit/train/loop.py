@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from torch import Tensor
 
+from learnkit._support.precision import sum_bits
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.engine import NoiseStream, current_processes
 from learnkit.extensions import TrainExtension
 from learnkit.extensions.verdict import describe_kept_model
-from learnkit.precision import sum_bits
 from learnkit.storage.checkpoint import UnreadableStateError
 from learnkit.termination import TerminationCriterion
 from learnkit.termination.base import walk_criteria
+from learnkit.train.checkpointer import Keeper
 from learnkit.train.hooks import Hooks
-from learnkit.train.keeper import Keeper
 from learnkit.train.model_files import ModelFiles
 from learnkit.train.signals import StopRequest
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from learnkit._support.atomic import write_atomically
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.datasets.base import take_sample
 from learnkit.engine import NoiseStream
@@ -21,7 +22,6 @@ from learnkit.models.saving import SAMPLE_SIZE, make_up_inputs, verify
 from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
 from learnkit.spaces import Batch, DataSpecsMapping
 from learnkit.spaces.arrays import to_device
-from learnkit.storage.atomic import write_atomically
 from learnkit.storage.checkpoint import as_bytes
 from learnkit.storage.outside import require_repeatable
 from learnkit.storage.ownership import read_if_whole, set_aside

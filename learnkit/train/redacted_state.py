@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from learnkit._support.redaction import redactor
 from learnkit.config.environment import recall_values
 from learnkit.config.syntax import parse
 from learnkit.errors import InputError
-from learnkit.redaction import redactor
 from learnkit.storage.outline import Outliner, align
 from learnkit.storage.snapshot import Part, map_texts
 
 if TYPE_CHECKING:
-    from learnkit.train.keeper import Origin
+    from learnkit.train.checkpointer import Origin
 
 State = dict[str, Any]
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
+from learnkit._support.precision import place
+from learnkit._support.redaction import redactor
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.monitoring import Monitor
-from learnkit.precision import place
-from learnkit.redaction import redactor
 from learnkit.storage.migrations import FORMAT
 from learnkit.storage.outline import Edit, Outliner, align, find_edits, merge
 from learnkit.storage.snapshot import Snapshot, label_items, migrate_parts, resolve, walk

@@ -12,9 +12,10 @@ from typing import Any
 
 import torch
 
+from learnkit._support.arguments import Count, Natural, checked
+from learnkit._support.terminal import outliving_output
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.algorithms.default import TrainAll
-from learnkit.arguments import Count, Natural, checked
 from learnkit.datasets import Dataset
 from learnkit.engine import NoiseStream, current_processes, current_settings, use_settings
 from learnkit.engine.devices import prepare_device
@@ -26,13 +27,12 @@ from learnkit.layers.trainable import constrain
 from learnkit.models import Model
 from learnkit.models.base import require_model
 from learnkit.monitoring import Monitor
-from learnkit.terminal import outliving_output
+from learnkit.runs.folder import RunFolder, get_versions
 from learnkit.termination import TerminationCriterion
 from learnkit.termination.base import walk_criteria
+from learnkit.train.checkpointer import Keeper, Origin
 from learnkit.train.data_state import keep_data
 from learnkit.train.destinations import check_destinations
-from learnkit.train.folder import RunFolder, get_versions
-from learnkit.train.keeper import Keeper, Origin
 from learnkit.train.loop import Loop
 from learnkit.train.redacted_state import reveal_values
 from learnkit.train.run_state import RunState

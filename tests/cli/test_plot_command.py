@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from learnkit.analysis.plotting.drawings import COLOURS
-from learnkit.train.folder import RunFolder
+from learnkit.reporting.plotting.drawings import COLOURS
+from learnkit.runs.folder import RunFolder
 from tests.helpers import CONFIGS, ROOT
 
 ODD = ["$\\frac{$", "_hidden", "[bold]x[/red]", ":smile:", "<b>&"]

@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Optional, TypedDict
 import numpy as np
 from annotated_types import MinLen
 from pydantic import Field, FilePath, PositiveInt
-from learnkit.arguments import Count, checked
+from learnkit._support.arguments import Count, checked
 from learnkit.costs import Cost
 from learnkit.datasets import DenseDesignMatrix
 if TYPE_CHECKING:

@@ -17,12 +17,12 @@ import pytest
 import torch
 
 import learnkit
-from learnkit.analysis.sweeping import sharing, sweep
+from learnkit._support.redaction import redactor
 from learnkit.cli.spelling import spell_command
-from learnkit.redaction import redactor
 from learnkit.storage.checkpoint import read_checkpoint, write_checkpoint
-from tests.analysis.test_sweep_command import InlinePool
+from learnkit.sweeps import sharing, sweep
 from tests.helpers import assert_same_run
+from tests.sweeps.test_sweep_command import InlinePool
 
 MARKER, OTHER = "zq7-made-up-marker", "kx9-second-marker"
 MODULE = """\

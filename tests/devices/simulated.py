@@ -18,7 +18,7 @@ from filelock import FileLock
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _DummyBackendModule
 
-from learnkit import precision
+from learnkit._support import precision
 from learnkit.datasets import resident
 from learnkit.engine import devices, noise
 

@@ -9,13 +9,13 @@ import torch
 from torch import nn
 
 from learnkit import Train, costs, datasets, extensions
+from learnkit._support.precision import place
 from learnkit.algorithms import BGD, SGD, Alternating, Player
 from learnkit.datasets import DenseDesignMatrix, resident
 from learnkit.engine import NoiseStream, Settings, use_settings
 from learnkit.extensions.channels import MetricName
 from learnkit.layers import Linear, Softmax, Tanh
 from learnkit.models import MLP
-from learnkit.precision import place
 from learnkit.rules import Adam, Momentum
 from learnkit.termination import EpochCounter
 from learnkit.train import Interrupted

@@ -23,7 +23,8 @@ from torch import nn
 
 from learnkit import RunError
 from learnkit.costs import Default
-from learnkit.engine import Engine, python_state
+from learnkit.engine import Engine
+from learnkit.engine import guards as python_state
 from learnkit.extensions import TrainExtension
 from learnkit.layers import Softmax, Tanh
 from learnkit.models import MLP

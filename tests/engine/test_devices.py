@@ -10,13 +10,13 @@ import torch
 
 import learnkit
 from learnkit import InputError
+from learnkit._support.torch_private import DispatchMode
 from learnkit.costs import Default, Dropout
 from learnkit.datasets import resident
 from learnkit.datasets.split import Subset
 from learnkit.engine import Settings, cuda_graph, devices, use_settings
 from learnkit.extensions import Cosine, Schedule
 from learnkit.rules import Adam, Momentum, StepClipping
-from learnkit.torch_private import DispatchMode
 from tests.helpers import CONFIGS, assert_close_records, assert_same_run, blobs, records, run_in_pieces, small_run
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")

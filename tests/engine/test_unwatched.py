@@ -70,7 +70,7 @@ def test_only_a_schedule_by_batches_needs_to_see_them(by, repeated):
 def test_no_checkpoint_is_skipped(repeated, monkeypatch):
     saved_at = []
     monkeypatch.setattr(
-        "learnkit.train.folder.RunFolder.write_checkpoint",
+        "learnkit.runs.folder.RunFolder.write_checkpoint",
         lambda folder, state: saved_at.append(state["monitor"]["counters"][1]),
     )
     train("compiled", train={"checkpoint_every": 45, "run_dir": Path("run")})

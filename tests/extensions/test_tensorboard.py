@@ -13,9 +13,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from learnkit import InputError
-from learnkit.analysis.curves import get_curves
-from learnkit.analysis.runs import open_run
 from learnkit.extensions import TensorBoard, TrainExtension
+from learnkit.reporting.runs import open_run
+from learnkit.runs.curves import get_curves
 from tests.helpers import CONFIGS, blobs, run_in_pieces, small_run
 
 KILLER = """

@@ -11,8 +11,6 @@ import torch
 
 import learnkit
 from learnkit.analysis import inspect_model
-from learnkit.analysis.runs import open_run
-from learnkit.analysis.sweeping.judging import Judge, Offer, choose_judge
 from learnkit.compat import RocAucChannel
 from learnkit.costs import Cost, DefaultDataSpecsMixin
 from learnkit.engine import Settings, use_settings
@@ -23,8 +21,10 @@ from learnkit.layers.sigmoid import compare_bits
 from learnkit.layers.steps import weigh_by_steps
 from learnkit.models import MLP
 from learnkit.monitoring import Reduced, push_monitor
+from learnkit.reporting.runs import open_run
 from learnkit.storage.checkpoint import read_checkpoint, write_checkpoint
 from learnkit.storage.snapshot import Part
+from learnkit.sweeps.judging import Judge, Offer, choose_judge
 from learnkit.termination import And, ChannelInf, ChannelTarget, EpochCounter, MatchChannel, MonitorBased
 from tests.helpers import blobs, small_run
 from tests.storage.released import PROJECT

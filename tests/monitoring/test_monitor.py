@@ -9,12 +9,12 @@ from sklearn import metrics as reference
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from learnkit import InputError, Monitor
+from learnkit._support.logits import find_logits
 from learnkit.costs import Default, Dropout, SumOfCosts, WeightDecay
 from learnkit.datasets import DenseDesignMatrix, TableDataset
 from learnkit.engine import Engine
 from learnkit.extensions import Metrics, TrainExtension
 from learnkit.layers import Linear, Sigmoid, Softmax, Tanh
-from learnkit.logits import find_logits
 from learnkit.models import MLP
 from learnkit.monitoring import Collect, Reduced, metrics, push_monitor
 from learnkit.spaces import CompositeSpace, VectorSpace

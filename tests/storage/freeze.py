@@ -22,8 +22,8 @@ import torch
 import learnkit
 from learnkit import compat, datasets
 from learnkit.cli import main
+from learnkit.launching.launch import Launch
 from learnkit.layers import Softmax
-from learnkit.loading.launch import Launch
 from learnkit.models import MLP, Autoencoder
 from learnkit.spaces import CompositeSpace, IndexSpace, VectorSpace
 from learnkit.train import Interrupted

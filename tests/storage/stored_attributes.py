@@ -15,7 +15,7 @@ from pathlib import Path
 from torch import nn
 
 import learnkit
-from learnkit.classes import is_ours
+from learnkit._support.classes import is_ours
 from learnkit.storage import Stateful
 
 LIST = Path(__file__).with_suffix(".txt")

@@ -165,7 +165,7 @@ def call(module, name, *arguments):
         ("torch.fx", "GraphModule"),
         ("numpy", "load"),
         ("numpy", "ndarray.tofile"),
-        ("learnkit.storage.atomic", "os.mkdir"),
+        ("learnkit._support.atomic", "os.mkdir"),
         ("learnkit.storage", "prepare_to_write"),
         ("learnkit", "load_yaml"),
         ("learnkit.models", "MLP.__init__.__globals__"),

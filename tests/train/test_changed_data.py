@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import learnkit
-from tests.analysis.test_sweep_command import InlinePool
+from tests.sweeps.test_sweep_command import InlinePool
 
 CONFIG = """\
 !obj:learnkit.Train
@@ -86,7 +86,7 @@ def test_prepared_rows_go_by_name_too(begin):
 
 
 def test_a_sweep_is_not_resumed_on_other_data(begin, command, monkeypatch):
-    monkeypatch.setattr("learnkit.analysis.sweeping.sweep.Pool", InlinePool)
+    monkeypatch.setattr("learnkit.sweeps.sweep.Pool", InlinePool)
     begin()
     assert command("sweep", "net.yaml", "--vary", "seed=0,1", "--channel", "valid_objective").status == 0
     assert pd.read_csv("runs/net-sweep/results.csv").valid_objective.nunique() == 2

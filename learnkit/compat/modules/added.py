@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
+from learnkit._support.torch_private import own_modules, own_parameters
 from learnkit.compat.modules import helpers, shared
 from learnkit.compat.modules.callers import Method, SeenByOldCode
 from learnkit.compat.modules.iteration import ArrayIterator, SequentialSubsetIterator, resolve_iterator_class
@@ -17,7 +18,6 @@ from learnkit.monitoring import Channel, Monitor
 from learnkit.spaces import Batch, Conv2DSpace, DataSpecs, Space, VectorSpace
 from learnkit.spaces.arrays import as_array
 from learnkit.spaces.simple import CHANNELS_LAST
-from learnkit.torch_private import own_modules, own_parameters
 
 
 class _Derived:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from learnkit.classes import is_ours
+from learnkit._support.classes import is_ours
 from learnkit.compat.modules.added import ViewConverter
 from learnkit.compat.modules.callers import Method, is_old_class, is_old_function
 from learnkit.datasets import Dataset, DenseDesignMatrix, Preprocessor, UnrecordedPreprocessor

@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learnkit.classes import is_ours
+from learnkit._support.classes import is_ours
+from learnkit._support.torch_private import own_buffers, own_modules, own_parameters
 from learnkit.compat.lacking import explain_lack
 from learnkit.compat.pickles import sources
 from learnkit.compat.pickles.accounting import list_saved_parameters, list_variables
@@ -31,7 +32,6 @@ from learnkit.models import MLP
 from learnkit.monitoring import Channel, Monitor
 from learnkit.storage.snapshot import refill
 from learnkit.storage.unpickler import FindClass, StandIn, refuse
-from learnkit.torch_private import own_buffers, own_modules, own_parameters
 
 _NOTES = ("yaml_src", "dataset_yaml_src")
 _UNFINISHED = object()

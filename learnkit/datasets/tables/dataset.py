@@ -11,7 +11,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from learnkit.arguments import checked
+from learnkit._support.arguments import checked
+from learnkit._support.wording import count
 from learnkit.datasets.base import Dataset, keeps_methods
 from learnkit.datasets.conversion import Converter
 from learnkit.datasets.dense import DenseDesignMatrix
@@ -29,7 +30,6 @@ from learnkit.datasets.tables.recipe import TableRecipe, report_surprises
 from learnkit.datasets.tables.table import Table
 from learnkit.errors import InputError
 from learnkit.spaces import DataSpecs, Space
-from learnkit.wording import count
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from learnkit._support.wording import count
 from learnkit.datasets.tables.notation import BLANKS, is_number, name_key, tidy
 from learnkit.datasets.tables.text import Row
 from learnkit.errors import InputError
-from learnkit.wording import count
 
 log = logging.getLogger(__name__)
 

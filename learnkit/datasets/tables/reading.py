@@ -11,13 +11,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from learnkit._support.extras import import_extra
 from learnkit.datasets.tables.conventions import Conventions, ReadOptions
 from learnkit.datasets.tables.header import Header, name_columns
 from learnkit.datasets.tables.notation import KnownNumber
 from learnkit.datasets.tables.table import Table, as_text, listing
 from learnkit.datasets.tables.text import SAMPLE_ROWS, Row, read_text_rows
 from learnkit.errors import InputError, suggest
-from learnkit.extras import import_extra
 from learnkit.storage.unpacking import require_modest
 
 if TYPE_CHECKING:

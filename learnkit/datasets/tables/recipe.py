@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from learnkit._support.wording import count
 from learnkit.datasets.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, Surprises
 from learnkit.datasets.tables.table import Table, listing
-from learnkit.wording import count
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from learnkit import layers
-from learnkit.arguments import Count, Fraction, Natural, NonNegative, Positive, checked
+from learnkit._support.arguments import Count, Fraction, Natural, NonNegative, Positive, checked
+from learnkit._support.logits import attach_logits
 from learnkit.errors import InputError
 from learnkit.layers.dense_base import Dense
 from learnkit.layers.statistics import DOTTED, activity_channels
-from learnkit.logits import attach_logits
 from learnkit.models.draws import sample_bits, sample_one_hot
 from learnkit.spaces import Batch, Space, VectorSpace
 

@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from learnkit.arguments import Count, checked
+from learnkit._support.arguments import Count, checked
+from learnkit._support.logits import check_binary_targets
 from learnkit.costs import Cost, DefaultDataSpecsMixin
 from learnkit.costs.energy import TensorMap, contrast
 from learnkit.costs.survey import Survey
 from learnkit.engine import NoiseStream
 from learnkit.errors import InputError
-from learnkit.logits import check_binary_targets
 from learnkit.models.dbm.hidden import Softmax, State
 from learnkit.models.dbm.model import DBM, flatten
 from learnkit.models.dbm.visible import BinaryVector

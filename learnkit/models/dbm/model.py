@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from learnkit.arguments import Count, Natural, checked
+from learnkit._support.arguments import Count, Natural, checked
 from learnkit.datasets import Dataset
 from learnkit.engine import Seed, make_rng
 from learnkit.engine.sharing import shared_call

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learnkit.arguments import Count, NonNegative, Positive, checked, find_problem
+from learnkit._support.arguments import Count, NonNegative, Positive, checked, find_problem
+from learnkit._support.logits import attach_logits
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
 from learnkit.layers.initializers import spread
 from learnkit.layers.statistics import summarise
 from learnkit.layers.trainable import Trainable, make_parameter
 from learnkit.layers.vectors import as_vectors, count_inputs
-from learnkit.logits import attach_logits
 from learnkit.models.draws import sample_bits
 from learnkit.models.inputs import find_marginals
 from learnkit.spaces import Conv2DSpace, Space, VectorSpace

@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from learnkit._support.logits import check_binary_targets
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.layers import CompositeLayer, Layer, Linear
 from learnkit.layers.images import channels_first, own_axes
 from learnkit.layers.trainable import Trainable
-from learnkit.logits import check_binary_targets
 from learnkit.models.draws import sample_bits
 from learnkit.models.generative import bind_to_spaces
 from learnkit.models.mlp import MLP

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from learnkit.arguments import Count, NonNegative, checked
+from learnkit._support.arguments import Count, NonNegative, checked
 from learnkit.costs import Cost, DefaultDataSpecsMixin
 from learnkit.costs.bounds import require_logits
 from learnkit.costs.survey import Survey

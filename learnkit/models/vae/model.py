@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from learnkit.arguments import Count, checked
+from learnkit._support.arguments import Count, checked
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset
 from learnkit.engine import Seed, make_rng

@@ -1,0 +1,20 @@
+"""Let a package's names load on first use, so that importing it does not import PyTorch."""
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+
+def load_on_use(
+    package: str, homes: Mapping[str, str], subpackages: Sequence[str] = ()
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """The ``__getattr__`` and ``__dir__`` of ``package``. ``homes`` gives each name's module, as a relative import."""
+
+    def find(name: str) -> Any:
+        if name in homes:
+            return getattr(importlib.import_module(homes[name], package), name)
+        if name in subpackages:
+            return importlib.import_module(f"{package}.{name}")
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return find, lambda: [*homes, *subpackages]

@@ -1,0 +1,288 @@
+"""Divide the work on a batch into pieces, or among several processes, without changing what it computes."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from learnkit._support.classes import is_ours
+from learnkit._support.torch_private import BatchNorm, foreach_div_, list_forward_hooks
+from learnkit.algorithms.objective import Objective
+from learnkit.algorithms.trial import Trial, take_checksum, try_parts
+from learnkit.costs import Cost
+from learnkit.costs.base import has_own_gradients
+from learnkit.datasets.base import Dataset, count_examples
+from learnkit.engine import Engine, NoiseStream, current_processes
+from learnkit.engine.noise import get_global_state, set_global_state
+from learnkit.engine.whole_batch import NeedsWholeBatch, Tally, having_share
+from learnkit.errors import InputError
+from learnkit.models import Model
+from learnkit.monitoring import Monitor
+from learnkit.storage.sparse import is_sparse
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+FlatBatch = Sequence[Tensor]
+
+# Fewer would leave a process no variance for a normalisation, and would gain nothing.
+_FEWEST_ROWS_EACH = 2
+
+
+class Division:
+    """Cuts each batch into parts, if the ``objective`` on it is the weighted mean of that on the parts.
+
+    Each process takes a share of the rows, and with ``piece_size`` it takes that in pieces, one after another. A trial
+    before training rules out most other costs. Where there is code that is not learnkit's or PyTorch's, and the cost
+    does not declare ``is_mean``, each batch is tried as well. A batch that cannot be divided is computed whole by all.
+    """
+
+    def __init__(self, objective: Objective, engine: Engine, name: str, piece_size: int | None = None) -> None:
+        self.objective, self._processes, self._name = objective, current_processes(), name
+        self._monitor, self._turn = Monitor.get_monitor(objective.model), (-1, 0)
+        self._piece_size = piece_size and -(-piece_size // self._processes.size)
+        self.tally = tally = Tally()
+        """The counts of the masked means, for a function that is given pieces."""
+        self._said: set[str] = set()
+        costs = _list_costs(objective.cost)
+        self._is_declared = _is_declared_mean(objective.cost)
+        is_built_in = all(map(is_ours, costs)) and all(map(_is_known, objective.model.modules()))
+        self._checks_batches = not (self._is_declared or is_built_in)
+        self._checks_gradients, self._epoch_checked = has_own_gradients(objective.cost), -1
+
+        def count(*piece: Tensor) -> None:
+            with tally.counting(), torch.enable_grad():
+                objective.value(*piece)
+
+        self._count = engine.function(count, f"the counts of {name}") if piece_size else count
+        self._processes.copy_from_leader(list(objective.parameters.values()))
+        self.is_possible = self._try_first()
+        if not self.is_possible and self._piece_size and self._processes.size > 1:
+            self._piece_size = None
+            self.is_possible = self._try_first()
+        if self.is_possible and self._checks_batches and self._processes.is_leader:
+            advice = "If it always is, is_mean = True in its class saves that time."
+            log.info("Checking on each batch that %s is a mean. %s", type(objective.cost).__name__, advice)
+
+    @property
+    def is_in_pieces(self) -> bool:
+        return self._piece_size is not None
+
+    def run(self, function: Callable[..., T], batch: FlatBatch) -> list[T] | None:
+        """``function`` of each of this process's parts of ``batch``; ``None`` if it has to be computed whole."""
+        examples, size = self.objective.count_examples(batch), self._processes.size
+        is_small = examples < _FEWEST_ROWS_EACH * size if size > 1 else examples <= (self._piece_size or examples)
+        if not self.is_possible or is_small:
+            return None
+        parts, share = self._cut(batch, self._piece_size)
+        try:
+            if self._checks_batches:
+                self._check(batch, parts, share)
+            with self._drawing_own_noise(), having_share(share, self.is_in_pieces):
+                if self.tally.means:
+                    noise = get_global_state()
+                    self._map(self._count, parts)
+                    self.tally.settle()
+                    set_global_state(noise)
+                results = self._map(function, parts)
+            if self.is_in_pieces and self.tally.settle():
+                raise NeedsWholeBatch("has a mask that differs from call to call")
+        except NeedsWholeBatch as need:
+            self._say("some batches", str(need))
+            self.tally.clear()
+            return None
+        return results
+
+    def _map(self, function: Callable[..., T], parts: Sequence[FlatBatch]) -> list[T]:
+        return self._agreeing(lambda: [function(*part) for part in parts])
+
+    def _agreeing(self, work: Callable[[], T]) -> T:
+        """Do ``work``. If it needs the whole batch in any process, that is raised in all."""
+        need = None
+        try:
+            result = work()
+        except NeedsWholeBatch as error:
+            need = str(error)
+        if self._processes.find_highest(need is not None):
+            raise NeedsWholeBatch(next(filter(None, self._processes.gather(need))))
+        return result
+
+    def _cut(self, batch: FlatBatch, piece_size: int | None) -> tuple[list[FlatBatch], float]:
+        """This process's parts, and its share of the rows."""
+        rank, size, examples = self._processes.rank, self._processes.size, self.objective.count_examples(batch)
+        start, stop = examples * rank // size, examples * (rank + 1) // size
+        step, space = piece_size or stop - start, self.objective.flat_specs[0]
+        parts = [space.take(batch, slice(first, min(first + step, stop))) for first in range(start, stop, step)]
+        return parts, (stop - start) / examples
+
+    def _cut_otherwise(self, batch: FlatBatch) -> tuple[list[FlatBatch], float]:
+        """As :meth:`_cut`, but with other rows together, in parts of other sizes."""
+        rank, size, examples = self._processes.rank, self._processes.size, self.objective.count_examples(batch)
+        order = np.random.RandomState(0).permutation(examples)
+        # Beyond its first row, the first process has a third less than its usual share, and the last a third more.
+        weights = np.cumsum(np.linspace(2, 4, size))
+        ends = np.arange(1, size + 1) + ((examples - size) * weights / weights[-1]).round().astype(int)
+        rows = np.split(order, ends[:-1])[rank]
+        step = len(rows) if self._piece_size is None else 2 * self._piece_size // 3 or 2
+        space = self.objective.flat_specs[0]
+        parts = [space.take(batch, torch.from_numpy(rows[first : first + step])) for first in range(0, len(rows), step)]
+        return parts, len(rows) / examples
+
+    @contextlib.contextmanager
+    def _drawing_own_noise(self) -> Iterator[None]:
+        """For this process's rows, so that the common generators stay alike in all."""
+        batches = self._monitor.get_batches_seen()
+        self._turn = batches, self._turn[1] + 1 if self._turn[0] == batches else 0
+        noise = NoiseStream(f"a share of {self._name}", *self._turn, self._processes.rank, seed=self._monitor.seed)
+        with noise.active() if self._processes.size > 1 else contextlib.nullcontext():
+            yield
+
+    def _try_first(self) -> bool:
+        """Compare the gradient on a sample with that on its parts. The sample is as small as a part of a batch."""
+        objective, size = self.objective, self._processes.size
+        sample = self._draw_common_sample()
+        examples = objective.count_examples(sample)
+        try:
+            if objective.prereqs:
+                raise NeedsWholeBatch("has on_load_batch callbacks")
+            if any(cost.is_mean is False for cost in _list_costs(objective.cost)):
+                raise NeedsWholeBatch("is no mean over the examples")
+            if size > 1 and examples < _FEWEST_ROWS_EACH * size:
+                raise NeedsWholeBatch(f"has batches of {examples}, too small for {size} processes")
+            if self._is_declared and size == 1:
+                self._try(*self._cut(sample, self._piece_size), gradient=True)
+                return True
+            rows = min(examples, max(2 * _FEWEST_ROWS_EACH * size, self._piece_size or examples // size))
+            batch = objective.flat_specs[0].take(sample, slice(rows))
+            whole = self._agreeing(lambda: try_parts(objective, [batch], None, gradient=True))
+            cut = self._cut(batch, self._piece_size and -(-rows // (2 * size)))
+            divided = self._try(*cut, gradient=True)
+            if self.is_in_pieces and self.tally.settle():
+                divided = self._try(*cut, gradient=True)
+            self._compare(whole, divided)
+        except NeedsWholeBatch as need:
+            self._say("each batch", str(need))
+            self.tally.means.clear()
+            self.tally.totals.clear()
+            return False
+        finally:
+            self.tally.clear()
+        return True
+
+    def _check(self, batch: FlatBatch, parts: list[FlatBatch], share: float) -> None:
+        cuts = (parts, share), self._cut_otherwise(batch)
+        # Gradients once an epoch too, since a schedule may switch on a hook that no value shows.
+        with_gradients = self._checks_gradients or self._epoch_checked != self._monitor.get_epochs_seen()
+        trials = [self._try(*cut, with_gradients) for cut in cuts]
+        self.tally.clear()
+        self._compare(*trials)
+        self._epoch_checked = self._monitor.get_epochs_seen()
+
+    def _try(self, parts: list[FlatBatch], share: float, gradient: bool) -> Trial:
+        """A trial of all the processes' parts."""
+        with having_share(share, self.is_in_pieces):
+            tally = self.tally if self.is_in_pieces else None
+            trial = self._agreeing(lambda: try_parts(self.objective, parts, tally, gradient))
+        self._processes.add_up([trial.value, trial.gradient, trial.size])
+        return trial
+
+    def _compare(self, one: Trial, other: Trial) -> None:
+        findings = self._processes.gather((other.states, other.has_noise, one.agrees_with(other)))
+        states, noises, agreements = zip(*findings, strict=True)
+        if len({state for pair in states for state in pair}) > 1:
+            raise NeedsWholeBatch("or the model keeps state that changes with each call, as nn.BatchNorm2d does")
+        if any(noises):
+            if self._checks_batches:
+                raise NeedsWholeBatch("draws noise under which it cannot be checked, and does not declare is_mean")
+        elif not all(agreements):
+            raise NeedsWholeBatch("on this model is no mean over the examples (see masked_mean and batch_mean)")
+
+    def _say(self, batches: str, reason: str) -> None:
+        if self._processes.is_leader and reason not in self._said:
+            self._said.add(reason)
+            how = "in one piece, in spite of accumulate" if self.is_in_pieces else "whole in every process"
+            log.warning("Computing %s %s, because %s %s.", batches, how, type(self.objective.cost).__name__, reason)
+
+    def _draw_common_sample(self) -> FlatBatch:
+        """A batch from all over the dataset. Unless that has noise of its own, it must be the same in all processes."""
+        draws = [self.objective.draw_scattered_sample() for _ in range(min(2, self._processes.size))]
+        sample, is_repeatable = draws[0], take_checksum(draws[0]) == take_checksum(draws[-1])
+        leaders = self._processes.lead(lambda: [part.cpu() for part in sample])
+        differs = not all(map(_is_nearly_equal, sample, leaders))
+        if not self._processes.find_highest(not is_repeatable) and self._processes.find_highest(differs):
+            raise InputError(
+                "The processes read different examples. Give every machine the same data, seed the dataset, "
+                "and do not let it rely on the order of a set or of a folder's files."
+            )
+        return sample
+
+
+class Averaged:
+    """``function(*rows)``, which returns a mean over the examples or a tuple of such, on all the processes' rows."""
+
+    def __init__(self, division: Division, engine: Engine, function: Callable[..., Any], name: str) -> None:
+        objective = division.objective  # The step must not reach the division, whose state cannot be watched.
+
+        def weigh(weight: float, *rows: Tensor) -> Any:
+            means, examples = function(*rows), weight * objective.count_examples(rows)
+            return means * examples if isinstance(means, Tensor) else tuple(mean * examples for mean in means)
+
+        self._division = division
+        # Apart, since a program that is right for a whole batch may be wrong for a share of one.
+        self._on_whole = self._latest = engine.function(functools.partial(weigh, 1 / current_processes().size), name)
+        self._on_share = engine.function(functools.partial(weigh, 1.0), f"a share of {name}")
+
+    @property
+    def ran_compiled(self) -> bool:
+        return self._latest.ran_compiled
+
+    def __call__(self, *batch: Tensor) -> Any:
+        results = self._division.run(self._on_share, batch)
+        self._latest = self._on_share if results else self._on_whole
+        result = results[0] if results else self._on_whole(*batch)
+        totals = [result] if isinstance(result, Tensor) else list(result)
+        current_processes().add_up(totals)
+        foreach_div_(totals, self._division.objective.count_examples(batch))
+        return result
+
+
+def agree_on_work(model: Model, dataset: Dataset | None) -> None:
+    """Each machine reads its own config and data, which may have drifted apart. All start from the leader's weights."""
+    if (processes := current_processes()).size > 1:
+        sizes = [tuple(parameter.shape) for parameter in model.get_params()]
+        work = processes.gather((sizes, None if dataset is None else count_examples(dataset)))
+        for rank, (own_sizes, examples) in enumerate(work):
+            if (own_sizes, examples) != work[0]:
+                difference = f"{examples} examples, not {work[0][1]}" if own_sizes == work[0][0] else "another model"
+                raise InputError(f"Process {rank} has {difference}. Give every machine the same config and data.")
+        processes.copy_from_leader([*model.parameters(), *(each for each in model.buffers() if not is_sparse(each))])
+
+
+def _list_costs(cost: Cost) -> list[Cost]:
+    return [cost, *(each for inner in cost.get_inner_costs() for each in _list_costs(inner))]
+
+
+def _is_known(module: nn.Module) -> bool:
+    """Whether the first trial says all there is to say of it. PyTorch's normalisation may yet be thawed."""
+    is_torchs = type(module).__module__.startswith("torch.nn.") and not isinstance(module, BatchNorm)
+    return (is_ours(module) or is_torchs) and not list_forward_hooks(module)
+
+
+def _is_declared_mean(cost: Cost) -> bool:
+    """Whether the user has said so: of this cost, or of some within it while the others are learnkit's own."""
+    if cost.declares_mean():
+        return True
+    foreign = [inner for inner in cost.get_inner_costs() if not all(map(is_ours, _list_costs(inner)))]
+    return is_ours(cost) and bool(foreign) and all(map(_is_declared_mean, foreign))
+
+
+def _is_nearly_equal(own: Tensor, other: Tensor) -> bool:
+    """Machines of different kinds may round a preprocessing differently."""
+    if own.shape != other.shape or not own.is_floating_point():
+        return torch.equal(own.cpu(), other)
+    return torch.allclose(own.cpu(), other, rtol=1e-3, atol=1e-3, equal_nan=True)

@@ -1,0 +1,213 @@
+"""A model and an algorithm as a scikit-learn estimator. Only this package needs scikit-learn."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from learnkit._support.arguments import BelowOne, find_problem
+from learnkit._support.extras import import_extra
+from learnkit.algorithms import SGD, TrainingAlgorithm
+from learnkit.datasets import Dataset, DenseDesignMatrix, HeldOut, Split
+from learnkit.datasets.tables.reading import is_frame
+from learnkit.errors import InputError, suggest
+from learnkit.extensions import MonitorBasedSaveBest, TrainExtension
+from learnkit.inference.estimators.nested_settings import change_setting, list_settings
+from learnkit.inference.predictor import Predictor, as_probabilities, for_each_class
+from learnkit.inference.scales import check_arrays
+from learnkit.layers import Layer, Linear, RectifiedLinear, Softmax
+from learnkit.models import MLP, Model
+from learnkit.models.base import require_model
+from learnkit.rules import Adam
+from learnkit.termination import EpochCounter
+from learnkit.train import Train
+
+import_extra("sklearn", "sklearn", "An estimator")
+
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
+from sklearn.metrics import mean_squared_error  # noqa: E402
+from sklearn.utils import check_random_state  # noqa: E402
+from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
+
+_FLOATS = [np.float64, np.float32]
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    _last_layer: type[Layer]
+    model_: Model
+
+    def __init__(
+        self,
+        model: Model | None = None,
+        algorithm: TrainingAlgorithm | None = None,
+        *,
+        extensions: Sequence[TrainExtension] | None = None,
+        validation_fraction: float = 0.0,
+        random_state: int | np.random.RandomState | None = None,
+        any_scale: bool = False,
+    ) -> None:
+        self.model = model
+        self.algorithm = algorithm
+        self.extensions = extensions
+        self.validation_fraction = validation_fraction
+        self.random_state = random_state
+        self.any_scale = any_scale
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The arguments, and if ``deep`` the settings inside them, such as ``model__layers__0__dim``."""
+        params: dict[str, Any] = super().get_params(deep=False)
+        for name in list(params) if deep else ():
+            params.update(list_settings(params[name], name))
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Change arguments, or settings inside them. The objects that were given stay as they are."""
+        for key, value in sorted(params.items(), key=lambda item: item[0].count("__")):
+            name, *path = key.split("__")
+            if name not in (known := self.get_params(deep=False)):
+                raise InputError(f"{type(self).__name__} has no parameter {name!r}. {suggest(name, known)}")
+            try:
+                setattr(self, name, change_setting(copy.deepcopy(self._get_part(name)), path, value) if path else value)
+            except InputError as error:
+                raise InputError(f"Cannot set {key}. {error}") from None
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def _get_part(self, name: str) -> Any:
+        """An argument, or what ``None`` stands for."""
+        if name == "model" and self.model is None:
+            return MLP([RectifiedLinear(100), self._last_layer()])
+        if name == "algorithm" and self.algorithm is None:
+            return SGD(0.01, batch_size=64, learning_rule=Adam(), termination_criterion=EpochCounter(30))
+        return getattr(self, name)
+
+    def _train(self, dataset: Dataset, widths: Sequence[int]) -> None:
+        """Train copies of the parts. The model must have one of these numbers of outputs."""
+        self.__dict__.pop("model_", None)
+        model, algorithm, extensions = copy.deepcopy([*map(self._get_part, ("model", "algorithm", "extensions"))])
+        require_model(model, self)
+        if problem := find_problem(BelowOne, self.validation_fraction):
+            raise InputError(f"validation_fraction {problem}")
+        dataset.column_names = list(getattr(self, "feature_names_in_", ())) or None
+        seed = None if self.random_state is None else int(check_random_state(self.random_state).randint(2**31))
+        if self.validation_fraction:
+            dataset = Split(dataset, valid=self.validation_fraction, seed=seed or 0)
+        run = Train(dataset, model, self._require_algorithm(algorithm), extensions=extensions, seed=seed)
+        if isinstance(dataset, Split):
+            algorithm.monitoring_dataset = algorithm.get_monitoring_datasets() | {"valid": HeldOut(dataset)}
+        if seed is not None:
+            model.rng, algorithm.rng = (np.random.RandomState([seed, stream]) for stream in range(2))
+        model.bind(dataset)
+        if (width := model.get_output_space().get_total_dimension()) not in widths:
+            raise InputError(
+                f"The model has {width} outputs, but y needs {widths[0]}. Leave out its last layer's size."
+            )
+        run.main_loop()
+        kept = (each.best_model for each in run.extensions if isinstance(each, MonitorBasedSaveBest))
+        self.model_ = next((each for each in kept if each is not None), model).eval()
+
+    def _require_algorithm(self, algorithm: Any) -> TrainingAlgorithm:
+        if not isinstance(algorithm, TrainingAlgorithm):
+            raise InputError(f"{type(self).__name__} needs a TrainingAlgorithm, not {type(algorithm).__name__}.")
+        never_stops = type(algorithm).continue_learning is TrainingAlgorithm.continue_learning and not self.extensions
+        if algorithm.termination_criterion is None and never_stops:
+            raise InputError("Give the algorithm a termination_criterion, or fit would never return.")
+        return algorithm
+
+    def _run(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        predictor = Predictor(self.model_)
+        if predictor.names and is_frame(X) and set(predictor.names) <= set(X.columns):
+            X = X[predictor.names]
+        X = validate_data(self, X, dtype=_FLOATS, reset=False)
+        if not self.any_scale:
+            check_arrays(predictor, X, "X")
+        return predictor.run_flat(X)
+
+
+class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    """A scikit-learn classifier. Each ``fit`` trains fresh copies of ``model`` and ``algorithm``.
+
+    Settings inside those have names such as ``model__layers__0__dim`` and ``algorithm__learning_rate``.
+
+    Args:
+        model: A model with an output for each class, or for two classes with one. Outputs that go beyond 0 to 1
+            are read as logits or as scores fitted to 0 and 1, whichever suits the training rows better.
+            By default, 100 rectifiers and a softmax.
+        algorithm: How to train it. By default, 30 epochs of Adam.
+        extensions: As for :class:`~learnkit.Train`. With a ``MonitorBasedSaveBest`` that has no ``save_path``, the
+            best model is the one that is kept.
+        validation_fraction: Hold out this share of the rows, as the monitoring dataset ``valid``.
+        random_state: Seeds the weights that are yet to be drawn, the batches, the noise and that share. With
+            ``None`` the model's and the algorithm's own seeds hold, so a fit still repeats exactly.
+        any_scale: Predict for rows that are plainly on another scale than those of ``fit``, which are else refused.
+
+    Attributes:
+        model_: The trained model, with its ``monitor``. Its outputs are in the order of ``classes_``.
+        classes_: The labels, sorted.
+    """
+
+    _last_layer = Softmax
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Train on the rows of ``X``, with labels of any type in ``y``."""
+        X, y = validate_data(self, X, y, dtype=_FLOATS)
+        check_classification_targets(y)
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        if (size := len(self.classes_)) < 2:
+            raise InputError("A classifier needs two classes or more, but y has only one class.")
+        self._train(DenseDesignMatrix(X=X, y=labels, y_labels=size), [2, 1] if size == 2 else [size])
+        outputs = Predictor(self.model_).run_flat(X)
+        errors = [mean_squared_error(np.eye(size)[labels], _read_scores(outputs, each)) for each in (False, True)]
+        self._gives_logits = bool((outputs.min() < 0 or outputs.max() > 1) and errors[1] < errors[0])
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of ``classes_``, for each row."""
+        outputs = self._run(X)
+        return _read_scores(outputs, self._gives_logits)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row."""
+        best = self.predict_proba(X).argmax(1)
+        return np.asarray(self.classes_[best])
+
+
+class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    """A scikit-learn regressor, for one target or several. The targets are learnt as they are, unscaled.
+
+    The arguments are those of :class:`Classifier`, but the default model ends in a linear layer.
+
+    Attributes:
+        model_: The trained model, with its ``monitor``.
+    """
+
+    _last_layer = Linear
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Train on the rows of ``X``, with a value or a row of values for each in ``y``."""
+        X, y = validate_data(self, X, y, dtype=_FLOATS, multi_output=True, y_numeric=True)
+        self._target_shape = y.shape[1:]
+        targets = y.reshape(len(y), -1).astype(np.float64)
+        self._train(DenseDesignMatrix(X=X, y=targets), [targets.shape[1]])
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The values for each row, shaped as ``y`` was."""
+        return self._run(X).astype(np.float64).reshape(-1, *self._target_shape)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def _read_scores(outputs: np.ndarray, are_logits: bool) -> np.ndarray:
+    """The probability of each class."""
+    scores = for_each_class((as_probabilities(outputs) if are_logits else outputs).astype(outputs.dtype))
+    scores = scores.clip(np.finfo(scores.dtype).tiny)
+    return np.asarray(scores / scores.sum(1, keepdims=True))  # Sigmoids, one for each class, add up to anything.

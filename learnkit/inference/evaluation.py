@@ -1,0 +1,211 @@
+"""How good a model's answers are, on raw rows whose targets are known."""
+
+import dataclasses
+import logging
+import math
+import os
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from learnkit._support.nests import list_leaves
+from learnkit._support.wording import count
+from learnkit.errors import InputError, RunError
+from learnkit.inference.answers import Answers, OddsPredictor, name_heads
+from learnkit.inference.examples import Examples, as_frame_if_named, describe_examples
+from learnkit.inference.predictor import Predictor, choose_recipe
+from learnkit.models import Model
+from learnkit.monitoring import metrics
+from learnkit.monitoring.reducers import Reduced, reduce_alone
+from learnkit.reporting.runs import load_if_path
+from learnkit.spaces.arrays import map_batch
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+"""The version of the result, which ``--json`` prints."""
+
+_LOGITS_ADVICE = "Give --from-logits if they are logits, or --no-from-logits if they were fitted to 0 and 1 themselves."
+
+
+def evaluate(
+    model: Model | str | os.PathLike[str],
+    X: Any,
+    target: Any = None,
+    *,
+    preprocessing: bool = True,
+    batch_size: int = 1000,
+    from_logits: bool | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """The metrics of ``model`` on ``X``, ready for JSON. The other arguments are as for :func:`predict`.
+
+    ``target`` is the name of a column or an array in ``X``, an ``.npy`` file or an array; a model that was trained
+    on a table knows its column, and a text needs none, as its target is each next character.
+
+    The result has its ``format`` (1), the number of ``examples``, and the ``metrics``, with ``None`` for one that is
+    not finite. For a classifier it has the ``classes`` and a ``confusion_matrix``, in which a row is a true class.
+    Where an example can have several labels, it has the number of ``labels`` instead. A model with an output for
+    each step of a sequence is judged over all ``steps``.
+
+    Each head of a model that has several is judged by itself, under ``heads``, and the ``metrics`` have its name in
+    front. A head is named after its source of targets, and by default an array of that name in ``X`` holds them.
+    ``target`` can instead name one head, whose result is then the whole; or be a tuple with a target for each; or
+    hold them all side by side.
+    """
+    model = choose_recipe(load_if_path(model), preprocessing)
+    predictor, scorer = Predictor(model, batch_size, from_logits), OddsPredictor(model, batch_size)
+    names = name_heads(model)
+    chosen = _choose_targets(model, names, target)
+    first, *others = chosen.values()
+    examples = describe_examples(as_frame_if_named(X, predictor), first, **options)
+    named = tuple(each for each in (*chosen.values(), *names) if isinstance(each, str))
+    examples = dataclasses.replace(examples, other_targets=named if len(names) > 1 else ())
+    pieces = [
+        (scorer.run_flat(each.inputs), each.targets, [len(each.inputs)])
+        for each in examples.read(predictor, with_targets=True)
+    ]
+    rows, targets, sizes = (np.concatenate(parts) for parts in zip(*pieces, strict=True))
+    if not len(rows):
+        raise InputError(f"{examples.name} has no rows to evaluate on.")
+    heads = dict(zip(names, scorer.split(rows), strict=True))
+    if not all(each.outputs.isfinite().all() for each in heads.values()):
+        raise RunError("Some of the model's outputs are not finite. Is an input huge?")
+    columns = [_as_rows(each, len(rows)) for each in (targets, *(_read(examples, predictor, own) for own in others))]
+    paired = dict(zip(chosen, columns, strict=True)) if None not in chosen else _share_out(columns[0], heads)
+    judged = {name: _judge(predictor, examples, heads[name], own, len(heads) == 1) for name, own in paired.items()}
+    for found in judged.values():
+        found["metrics"] = {name: value if math.isfinite(value) else None for name, value in found["metrics"].items()}
+    result = {"format": FORMAT, "examples": int(sizes.sum())} | ({"steps": len(rows)} if predictor.gives_steps else {})
+    if len(judged) == 1:
+        return result | judged.popitem()[1]
+    joined = {f"{head}_{name}": value for head, found in judged.items() for name, value in found["metrics"].items()}
+    return result | {"metrics": joined, "heads": judged}
+
+
+def _choose_targets(model: Model, names: list[str], target: Any) -> dict[Any, Any]:
+    """Where the targets of each head to judge are. Under ``None`` are those of all, side by side."""
+    if len(names) == 1:
+        return {names[0]: target}
+    if target is None and list_leaves(model.get_target_source()) == names:
+        return dict(zip(names, names, strict=True))
+    if isinstance(target, str) and "," in target and not os.path.exists(target):
+        target = tuple(target.split(","))
+    if isinstance(target, tuple) and len(target) == len(names):
+        are_heads = all(isinstance(each, str) and each in names for each in target)
+        return dict(zip(target if are_heads else names, target, strict=True))
+    return {target if isinstance(target, str) and target in names else None: target}
+
+
+def _read(examples: Examples, predictor: Predictor, target: Any) -> np.ndarray:
+    pieces = dataclasses.replace(examples, targets=target).read(predictor, with_targets=True)
+    return np.concatenate([np.asarray(each.targets) for each in pieces])
+
+
+def _as_rows(targets: np.ndarray, outputs: int) -> Tensor:
+    if len(targets) != outputs:
+        message = f"The model gives {outputs:,} steps for {len(targets):,} targets, so they cannot be paired."
+        raise InputError(f"{message} Measure it with a channel of its own.")
+    if targets.dtype.kind not in "biuf":
+        raise InputError(f"The targets must be numbers, as they were in training, but they are {targets.dtype}.")
+    return torch.from_numpy(targets.reshape(len(targets), -1).astype(np.float64))
+
+
+def _share_out(targets: Tensor, heads: dict[str, Answers]) -> dict[Any, Tensor]:
+    """Targets that stand side by side have a column for each output, or one for each head."""
+    widths = [each.scores.shape[1] for each in heads.values()]
+    if targets.shape[1] not in (sum(widths), len(widths)):
+        raise InputError(
+            f"The model has the heads {', '.join(map(repr, heads))}, but each example has "
+            f"{count(targets.shape[1], 'target')}. Name one head with --target, or a target for each, as in a,b."
+        )
+    return dict(zip(heads, targets.split(widths if targets.shape[1] == sum(widths) else 1, 1), strict=True))
+
+
+def _judge(
+    predictor: Predictor, examples: Examples, answers: Answers, targets: Tensor, is_whole: bool
+) -> dict[str, Any]:
+    """The targets tell the task, since the same last layer may serve for classes, labels or values."""
+    outputs, from_logits = answers.outputs, predictor.from_logits
+    if targets.shape[1] not in (width := outputs.shape[1], 1):
+        raise InputError(f"The model has {width} outputs, but each example has {targets.shape[1]} targets.")
+    if is_whole:
+        chooses, classes = predictor.gives_probabilities, predictor.find_classes(outputs.numpy())
+    else:
+        chooses = _are_distributions(outputs) if width > 1 else answers.function is not None
+        classes = list(range(max(2, width))) if chooses else None
+    are_binary = bool(((targets == 0) | (targets == 1)).all())
+    if targets.shape[1] > 1:
+        is_choice = _are_distributions(targets) and bool(are_binary or classes)
+        if not is_choice and chooses:
+            raise InputError("The model chooses one class for each example, but the targets do not have exactly one.")
+    else:  # One output may also stand for a share, or for any value.
+        is_choice = width > 1 or are_binary or (classes is not None and torch.equal(targets, targets.round()))
+    if from_logits and is_whole and answers.function:
+        raise InputError("The model's outputs are probabilities already, not logits. Leave out --from-logits.")
+    if from_logits and (is_whole or ((is_choice or are_binary) and not (chooses or answers.function))):
+        answers, chooses = answers.apply("softmax" if is_choice and width > 1 else "sigmoid"), True
+        outputs = answers.outputs
+    if (predictor.gives_values and width == 1) or not (is_choice or are_binary):
+        return _judge_values(*(torch.as_tensor(predictor.restore_units(each.numpy())) for each in (outputs, targets)))
+    if predictor.gives_values:
+        raise InputError(f"The model has {width} outputs, but its target is one value.")
+    is_in_doubt = from_logits is None and (outputs.min() < 0 or outputs.max() > 1)
+    if is_in_doubt and (width == 1 or not is_choice):
+        raise InputError(f"The targets are 0 and 1, but the outputs are no probabilities. {_LOGITS_ADVICE}")
+    if not is_choice:
+        return _judge_labels(answers, targets)
+    classes = classes or list(range(max(2, width)))
+    found = _judge_classes(outputs, _read_labels(examples, targets, len(classes)), chooses)
+    if is_in_doubt:  # The best class is the same either way, but the order of the examples is not.
+        del found["metrics"]["roc_auc"]
+        log.warning("ROC AUC is left out, as the outputs are no probabilities. %s", _LOGITS_ADVICE)
+    return found | {"classes": list(map(str, classes))}
+
+
+def _are_distributions(rows: Tensor) -> bool:
+    return bool(rows.min() >= 0 and ((rows.sum(1) - 1).abs() <= 1e-3).all())
+
+
+def _read_labels(examples: Examples, targets: Tensor, classes: int) -> Tensor:
+    labels = targets[:, 0] if targets.shape[1] == 1 else targets.argmax(1)
+    if (wrong := np.flatnonzero(~np.isin(labels.numpy(), range(classes)))).size:
+        raise InputError(
+            f"{examples.name}: the target of example {wrong[0] + 1} is {labels[wrong[0]]:g}, but the model's classes "
+            f"are 0 to {classes - 1}. The targets run from {labels.min():g} to {labels.max():g}."
+        )
+    return labels.long()
+
+
+def _judge_classes(outputs: Tensor, labels: Tensor, are_probabilities: bool) -> dict[str, Any]:
+    confusions = _finish(metrics.confusion_matrix(outputs, labels))
+    found = {"accuracy": float(confusions.trace()) / len(labels)}
+    for name in ("precision", "recall", "f1", "roc_auc"):
+        found[name] = float(_finish(getattr(metrics, name)(outputs, labels)))
+    if are_probabilities:
+        total, examples = metrics.perplexity(outputs, labels).value  # Its logarithm, which cannot overflow.
+        found["nll"] = float(total) / examples
+    return {"metrics": found, "confusion_matrix": confusions.tolist()}
+
+
+def _judge_labels(answers: Answers, targets: Tensor) -> dict[str, Any]:
+    """Each column is a choice of its own between 0 and 1."""
+    each = [
+        _judge_classes(Answers(scores, answers.function).outputs, target.long(), are_probabilities=False)["metrics"]
+        for scores, target in zip(answers.scores.split(1, 1), targets.T, strict=True)
+    ]
+    found = {name: float(np.mean([label[name] for label in each])) for name in each[0]}
+    exact_match = float(((answers.outputs > 0.5) == targets).all(1).double().mean())
+    return {"metrics": {"exact_match": exact_match} | found, "labels": len(each)}
+
+
+def _judge_values(outputs: Tensor, targets: Tensor) -> dict[str, Any]:
+    found = {name: float(_finish(getattr(metrics, name)(outputs, targets))) for name in ("r2", "mae")}
+    return {"metrics": found | {"rmse": float((outputs - targets).square().mean().sqrt())}}
+
+
+def _finish(metric: Reduced) -> torch.Tensor:
+    """The value of a metric that has seen all the examples as one batch."""
+    return torch.as_tensor(reduce_alone(Reduced(map_batch(torch.as_tensor, metric.value), metric.reducer)))

@@ -1,0 +1,1 @@
+"""Look at runs and their models: inspect, plot, diagnose and report."""

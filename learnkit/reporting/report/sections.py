@@ -1,0 +1,179 @@
+"""What the page says of each run, besides its curves."""
+
+import base64
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from learnkit._support.channel_names import is_statistic
+from learnkit.config.compare import compare
+from learnkit.config.nodes import follow, show
+from learnkit.errors import InputError
+from learnkit.reporting.channels import rank_dataset
+from learnkit.reporting.diagnosis.case import Case
+from learnkit.reporting.diagnosis.examination import examine
+from learnkit.reporting.diagnosis.parts import Part
+from learnkit.reporting.inspection import count_parameters
+from learnkit.reporting.plotting.drawings import Matrix
+from learnkit.reporting.plotting.filters import find_filters
+from learnkit.reporting.report.charts import choose_colour
+from learnkit.reporting.runs import Run, choose_main_channels, is_higher_better
+from learnkit.runs.curves import Curve
+
+_MOST_CLASSES_IN_TABLE, _MOST_RESULTS, _MOST_PIXELS, _BINS = 40, 6, 500, 41
+
+
+@dataclasses.dataclass
+class Confusions:
+    """``counts`` has a row for each true class."""
+
+    dataset: str
+    epoch: int
+    classes: list[str]
+    counts: np.ndarray
+
+    @property
+    def fits_table(self) -> bool:
+        return len(self.classes) <= _MOST_CLASSES_IN_TABLE
+
+    @property
+    def mistakes(self) -> list[tuple[str, str, int]]:
+        """The commonest, each as the true class, the predicted one and a count."""
+        wrong = self.counts - np.diag(self.counts.diagonal())
+        order = np.argsort(-wrong, axis=None, kind="stable")[: 3 if self.fits_table else 20]
+        cells = zip(*np.unravel_index(order, wrong.shape), strict=True)
+        return [
+            (self.classes[row], self.classes[column], int(wrong[row, column]))
+            for row, column in cells
+            if wrong[row, column]
+        ]
+
+
+class Subject:
+    """One run of the report."""
+
+    def __init__(self, run: Run, number: int) -> None:
+        self.run, self.name, self.number, self.colour = run, run.name, number, choose_colour(number)
+        self.case = Case(run)
+        self.findings = examine(self.case)
+
+    @property
+    def epochs(self) -> int:
+        recorded = max((curve.get_epoch(-1) for curve in self.case.records.values()), default=0)
+        return recorded or int(self.run.summary.get("epochs") or 0)
+
+    @property
+    def parameters(self) -> int | None:
+        return None if self.case.model is None else count_parameters(self.case.model)
+
+    @functools.cached_property
+    def filters(self) -> dict[str, Any] | None:
+        if self.case.model is None:
+            return None
+        try:
+            found = find_filters(self.case.model)
+        except InputError:  # It has no weights.
+            return None
+        title, is_matrix = found.title, isinstance(found, Matrix)
+        if isinstance(found, Matrix):
+            corner = found.values[:_MOST_PIXELS, :_MOST_PIXELS]
+            title += "" if corner.shape == found.values.shape else f" (the first {_MOST_PIXELS} of each at most)"
+            found = Matrix(title, corner).as_grid()
+        return {"title": title, "png": base64.b64encode(found.to_png()).decode(), "is_matrix": is_matrix}
+
+    @functools.cached_property
+    def confusions(self) -> Confusions | None:
+        """As recorded if it was, for held-out data if possible; or else from the survey."""
+        arrays = getattr(getattr(self.case.model, "monitor", None), "arrays", {})
+        names = [name for name, each in arrays.items() if name.endswith("confusion_matrix") and each.array_record]
+        if names:
+            name = min(names, key=rank_dataset)
+            dataset, epoch = name.removesuffix("confusion_matrix").rstrip("_"), arrays[name].epoch_record[-1]
+            counts = np.asarray(arrays[name].array_record[-1])
+        elif surveyed := self.case.survey.get("confusions"):
+            dataset, epoch = surveyed["dataset"], self.epochs
+            counts = np.array([row.split() for row in surveyed["rows"]], dtype=int)
+        else:
+            return None
+        if counts.ndim != 2 or len(counts) != counts.shape[1] or not counts.sum() > 0:
+            return None
+        classes = getattr(getattr(self.case.model, "recipe", None), "classes", None) or ()
+        labels = classes if len(classes) == len(counts) else range(len(counts))
+        return Confusions(dataset, epoch, list(map(str, labels)), counts)
+
+
+def compare_results(subjects: Sequence[Subject]) -> list[dict[str, Any]]:
+    """For the main channels, each run's last and best value. Held-out data comes first."""
+    runs = [subject.run for subject in subjects]
+    chosen = [name for name in choose_main_channels(runs) if not (name.endswith("learning_rate") or is_statistic(name))]
+    rows = []
+    for name in sorted(chosen, key=rank_dataset)[:_MOST_RESULTS]:
+        rises = is_higher_better(name, runs)
+        cells = [_summarise(run.records.get(name), rises) for run in runs]
+        finals = [cell["last"] for cell in cells if cell and math.isfinite(cell["last"])]
+        rows.append({"name": name, "cells": cells, "lead": (max if rises else min)(finals) if finals[1:] else None})
+    return rows
+
+
+def _summarise(curve: Curve | None, rises: bool) -> dict[str, Any] | None:
+    if curve is None or (best := curve.find_best(rises)) is None:
+        return None
+    return {"last": curve.values[-1], "best": curve.values[best], "epoch": curve.get_epoch(best)}
+
+
+def compare_settings(subjects: Sequence[Subject]) -> dict[str, list[str | None]]:
+    """The settings in which the runs differ, by the path that ``--set`` takes, or else by the flag of ``train``."""
+    roots = [subject.run.root for subject in subjects]
+    known = [root for root in roots if root is not None]
+    changed = {change.path for root in known[1:] for change in compare(known[0], root)}
+    outermost = [path for path in changed if not any(path[:length] in changed for length in range(len(path)))]
+    order = list(dict.fromkeys(path for subject in subjects for path in subject.case.settings))
+    rows = {}
+    for steps in sorted(outermost):
+        nodes = [follow(root, steps) for root in roots]
+        rows[".".join(steps) or "the config"] = [None if node is None else show(node) for node in nodes]
+    rows = {path: rows[path] for path in order if path in rows} | rows
+    for flag in ("seed", "dtype", "device"):
+        values = [subject.run.summary.get(flag) for subject in subjects]
+        if len({str(value) for value, each in zip(values, subjects, strict=True) if each.run.summary}) > 1:
+            rows[f"--{flag}"] = [None if value is None else str(value) for value in values]
+    return rows
+
+
+def gather_layers(subjects: Sequence[Subject]) -> list[dict[str, Any]]:
+    """A panel for each name of a layer, with that layer of each run that has one."""
+    panels: dict[str, dict[str, Any]] = {}
+    for subject in subjects:
+        for part in subject.case.parts:
+            is_container = any(part.module.children()) and not list(part.module.parameters(recurse=False))
+            if not is_container or part.activation or subject.case.find_channel(f"{part.stem}mean_x_mean_u"):
+                panel = panels.setdefault(part.name, {"name": part.name or "model", "stem": part.stem, "runs": []})
+                panel["runs"].append(_describe_layer(subject, part))
+    return list(panels.values())
+
+
+def _describe_layer(subject: Subject, part: Part) -> dict[str, Any]:
+    matrices = [each for each in part.module.parameters() if each.ndim > 1 and each.numel()]
+    return {
+        "run": subject,
+        "kind": type(part.module).__name__,
+        "output": vars(part.module).get("output_space"),
+        "parameters": count_parameters(part.module),
+        "activation": part.activation,
+        "units": subject.case.survey.get("layers", {}).get(part.name) if part.activation else None,
+        "histogram": _count_weights(matrices[0]) if matrices else None,
+    }
+
+
+def _count_weights(weights: torch.Tensor) -> dict[str, Any] | None:
+    values = weights.detach().flatten()[:: 1 + weights.numel() // 1_000_000].double().numpy()
+    if not (values := values[np.isfinite(values)]).size:
+        return None
+    reach = float(np.abs(values).max()) or 1.0
+    counts = np.histogram(values / reach, _BINS, (-1, 1))[0]
+    return {"reach": reach, "deviation": float(values.std()), "heights": (counts / counts.max()).tolist()}

@@ -1,0 +1,268 @@
+"""Open a run, from its folder or from a model file.
+
+Nothing is read until it is asked for. Only the model, and the records inside a model file, need PyTorch.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from yaml import Node
+
+from learnkit._support.channel_names import choose_channels, guess_directions
+from learnkit.config import ConfigError
+from learnkit.config.nodes import read_plain
+from learnkit.config.syntax import entries, parse, walk
+from learnkit.errors import InputError
+from learnkit.runs.curves import Curve, get_curves, read_curves
+from learnkit.runs.files import (
+    BEST_MODEL,
+    CHECKPOINT,
+    CONFIG,
+    MODEL,
+    RECORDS,
+    SUMMARY,
+    find_model,
+    find_spare,
+    is_phase,
+    list_phases,
+    read_summary,
+)
+from learnkit.storage.ownership import read_if_whole
+
+log = logging.getLogger(__name__)
+
+
+class Run:
+    """One run of training, as it stood when each part was first asked for. :func:`open_run` makes one.
+
+    ``path`` is the folder or the model file, and ``folder`` the run folder, if there is one.
+    """
+
+    def __init__(self, path: Path, name: str) -> None:
+        self.path, self.name = path, name
+        self.folder = path if path.is_dir() else path.parent if _is_kept_by_run(path) else None
+
+    @functools.cached_property
+    def summary(self) -> dict[str, Any]:
+        """What is in ``run.json``; nothing if that is missing or unreadable."""
+        return {} if self.folder is None else read_summary(self.folder)
+
+    @functools.cached_property
+    def status(self) -> str | None:
+        """The status in the summary, but ``killed`` for a ``running`` one that no process on this machine holds."""
+        status: str | None = self.summary.get("status")
+        return "killed" if status == "running" and self.folder and not _is_locked(self.folder) else status
+
+    @functools.cached_property
+    def config(self) -> str | None:
+        """The YAML of the experiment with its overrides, from the run folder or else the model file."""
+        text = self._read_config()
+        return text if text or self.summary else self._get_origin("config")
+
+    @functools.cached_property
+    def root(self) -> Node | None:
+        """That config's nodes, if it can be parsed. Nothing in it is built."""
+        try:
+            return None if self.config is None else parse(self.config, CONFIG)
+        except ConfigError:
+            return None
+
+    @functools.cached_property
+    def judged_channels(self) -> dict[str, bool]:
+        """The channels by which the config stops, saves or schedules, and for each whether higher is better."""
+        return {
+            name: name in self.records and self.records[name].higher_is_better if setting is None else setting
+            for name, setting in self._direction_settings.items()
+        }
+
+    @functools.cached_property
+    def _direction_settings(self) -> dict[str, bool | None]:
+        judged: dict[str, bool | None] = {}
+        for arguments in map(entries, [] if self.root is None else walk(self.root)):
+            name, rises = read_plain(arguments.get("channel_name")), read_plain(arguments.get("higher_is_better"))
+            if isinstance(name, str):
+                judged[name] = judged.get(name) if rises is None else bool(rises)
+        return judged
+
+    @functools.cached_property
+    def versions(self) -> dict[str, str]:
+        """Those of learnkit and what it ran on."""
+        return dict(self.summary.get("versions") or self._get_origin("versions") or {})
+
+    @functools.cached_property
+    def records(self) -> dict[str, Curve]:
+        """The curve of each channel that has a record: those of the whole run, or those in the model file."""
+        curves = self._read_curves()
+        rises = self._find_directions(curves) if curves else {}
+        return {name: dataclasses.replace(it, higher_is_better=bool(rises.get(name))) for name, it in curves.items()}
+
+    @functools.cached_property
+    def model_file(self) -> Path | None:
+        """The best model's, or else the last one's. A run that has only just begun has none."""
+        if not self.path.is_dir():
+            return self.path
+        if (file := find_model(self.path)) and (spare := find_spare(file)):
+            log.warning("%s is damaged, so this shows %s. --resume writes it again.", file, spare.name)
+            return spare
+        return file
+
+    @functools.cached_property
+    def saved(self) -> Any:
+        """What the model file holds. In place of a class that has not been imported it has a ``StandIn``."""
+        from learnkit.loading.models import load_with_stand_ins
+
+        if self.model_file is None:
+            raise InputError(f"{self.path} has no model yet.")
+        return load_with_stand_ins(self.model_file)
+
+    @functools.cached_property
+    def model(self) -> Any:
+        """That model, in evaluation mode."""
+        from torch import nn
+
+        if not isinstance(self.saved, nn.Module):
+            raise InputError(f"{self.model_file} holds a {type(self.saved).__name__}, not a model.")
+        return self.saved.eval()
+
+    def find_missing_classes(self) -> list[str]:
+        """The paths of the classes for which the model has a ``StandIn``."""
+        from learnkit.storage.unpickler import StandIn
+
+        holders = list(self.model.modules())
+        parts = [*holders, *(value for holder in holders for value in vars(holder).values())]
+        return sorted({part.path for part in parts if isinstance(part, StandIn)})
+
+    def _read_curves(self) -> dict[str, Curve]:
+        if self.path.is_dir() and (self.path / RECORDS).exists():
+            try:
+                return read_curves(self.path / RECORDS)
+            except InputError as error:
+                if not read_if_whole(self.path / MODEL):
+                    raise
+                log.warning("%s The records are taken from %s instead.", error, MODEL)
+                return Run(self.path / MODEL, self.name).records
+        return {} if self.model_file is None else get_curves(getattr(self.model, "monitor", None))
+
+    def _find_directions(self, names: Iterable[str]) -> dict[str, bool]:
+        """Whether higher is better, by channel. Format 1 does not say, so its config and the names must tell."""
+        if isinstance(stored := self.summary.get("higher_is_better"), dict):
+            return stored
+        directions = guess_directions(names)
+        with contextlib.suppress(InputError):  # The records have much to tell without the model.
+            if self.model_file and not self.summary and (monitor := getattr(self.model, "monitor", None)):
+                directions = monitor.get_directions()
+            directions |= {name: told for name, told in self._direction_settings.items() if told is not None}
+        return directions
+
+    def _get_origin(self, key: str) -> Any:
+        return self.model_file and (getattr(self.model, "trained_with", None) or {}).get(key)
+
+    def _read_config(self) -> str | None:
+        try:
+            return None if self.folder is None else (self.folder / CONFIG).read_text("utf-8", errors="replace")
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name}>"
+
+
+def open_run(path: str | os.PathLike[str]) -> Run:
+    """The run in a folder or a model file. Of several phases it is the last that has begun."""
+    return open_runs([path])[-1]
+
+
+def open_runs(paths: Iterable[str | os.PathLike[str]]) -> list[Run]:
+    """The runs in these folders and model files, each phase as one, under the shortest names that tell them apart."""
+    found = {os.path.abspath(each): each for path in paths for each in _find_runs(Path(path).expanduser())}
+    parts = {place: Path(place).parts for place in found}
+    depths = {place: _count_naming_parts(Path(place)) for place in found}
+    while True:
+        names = {place: Path(*parts[place][-depth:]).as_posix() for place, depth in depths.items()}
+        uses = Counter(names.values())
+        if len(uses) == len(names):
+            return [Run(path, names[place]) for place, path in found.items()]
+        depths = {place: depth + (uses[names[place]] > 1) for place, depth in depths.items()}
+
+
+def list_channels(runs: Iterable[Run]) -> list[str]:
+    """The names of those that any of the ``runs`` has recorded."""
+    return list(dict.fromkeys(name for run in runs for name in run.records))
+
+
+def choose_main_channels(runs: Sequence[Run]) -> list[str]:
+    """Those to show unasked."""
+    return choose_channels(list_channels(runs), (name for run in runs for name in run.judged_channels))
+
+
+def is_higher_better(name: str, runs: Iterable[Run]) -> bool:
+    """Whether any of the ``runs`` knows this channel for a score."""
+    return any(run.records[name].higher_is_better for run in runs if name in run.records)
+
+
+def load_if_path(model: object) -> Any:
+    """The model to use, given itself, its file or its run folder. One whose run did not finish gets a note."""
+    from learnkit.loading.models import find_model_file, load
+
+    if not isinstance(model, str | os.PathLike):
+        return model
+    loaded = load(file := find_model_file(model))
+    if (status := Run(file, file.name).status) not in (None, "finished"):
+        log.warning("%s comes from a run that did not reach its end: its status is %r.", file, status)
+    return loaded
+
+
+def _find_runs(path: Path) -> list[Path]:
+    try:
+        path.stat()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if path.name in (CONFIG, RECORDS, SUMMARY, CHECKPOINT) and _holds_run(path.parent):
+        return [path.parent]
+    if path.suffix in (".yaml", ".yml") and path.is_file():
+        raise InputError(f"{path} is a config. Name the folder of its run, such as {Path('runs', path.stem)}.")
+    if not path.is_dir() or _holds_run(path):
+        return [path]
+    if phases := list(filter(_holds_run, list_phases(path))):
+        return phases
+    inside = sorted(filter(_holds_run, path.glob("*")))
+    advice = f" Name one of the runs in it, such as {inside[0]}." if inside else ""
+    raise InputError(f"{path} is not a run folder: it has no {RECORDS} and no {MODEL}.{advice}")
+
+
+def _holds_run(folder: Path) -> bool:
+    return any(os.path.isfile(folder / name) for name in (SUMMARY, RECORDS, MODEL, BEST_MODEL))
+
+
+def _is_kept_by_run(file: Path) -> bool:
+    return file.name in (MODEL, BEST_MODEL) and os.path.isfile(file.parent / SUMMARY)
+
+
+def _count_naming_parts(path: Path) -> int:
+    """``best.pkl`` and ``phase1`` say little without the folder that they are in."""
+    return 1 + _count_naming_parts(path.parent) if is_phase(path) or _is_kept_by_run(path) else 1
+
+
+def _is_locked(folder: Path) -> bool:
+    """Whether a process may be training there."""
+    if os.name != "posix":
+        return True
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False

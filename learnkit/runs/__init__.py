@@ -1,0 +1,1 @@
+"""The run folder: its files, lock, status and records. Nothing here imports PyTorch."""
