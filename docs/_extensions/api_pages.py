@@ -9,7 +9,6 @@ from pathlib import Path
 from sphinx.util.inspect import signature, stringify_signature
 
 import learnkit
-from learnkit.config.signatures import get_parameters
 
 PLAIN_MODULES = ["learnkit.analysis.estimators", "learnkit.monitoring.metrics"]
 """Public, though not packages."""
@@ -104,14 +103,6 @@ def name_public_bases(app, name, kind, options, bases):
     bases[:] = [f":class:`~{home}`" if (home := find_home(base)) else base for base in nearest]
 
 
-def spell_out_keywords(app, what, name, subject, options, lines):
-    """Say what ``**kwargs`` stands for, as ``learnkit check`` does."""
-    if what == "class" and is_ours(subject):
-        own = inspect.signature(subject.__init__).parameters
-        if further := [f"``{key}``" for key in get_parameters(subject)[0] if key not in own and "kwargs" in own]:
-            lines += ["", f":Further keywords: {', '.join(further)}", ""]
-
-
 def tidy_signature(app, what, name, subject, options, arguments, returned):
     """Show ``__init__`` where a ``__new__`` hides it, and leave out the ranges, which would bury the names."""
     if what == "class" and inspect.isfunction(subject.__init__) and is_ours(subject.__init__):
@@ -124,6 +115,5 @@ def tidy_signature(app, what, name, subject, options, arguments, returned):
 def setup(app):
     app.connect("builder-inited", write_pages)
     app.connect("autodoc-process-bases", name_public_bases)
-    app.connect("autodoc-process-docstring", spell_out_keywords, priority=600)
     app.connect("autodoc-process-signature", tidy_signature)
     return {"parallel_read_safe": True}

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from types import NoneType, SimpleNamespace, UnionType
-from typing import Annotated, Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ForwardRef, Literal, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from annotated_types import Interval
 
@@ -42,6 +42,7 @@ R = TypeVar("R")
 def checked(method: Callable[P, R]) -> Callable[P, R]:
     """Make a constructor refuse values outside the ranges and ``Literal`` choices of its type hints."""
     parameters = inspect.signature(method).parameters
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters.values()]
 
     @functools.cache
     def get_hint(name: str) -> Any:
@@ -55,6 +56,7 @@ def checked(method: Callable[P, R]) -> Callable[P, R]:
                 raise InputError(f"{type(owner).__name__}'s {name} {problem}", owner, name)
         return method(*args, **kwargs)
 
+    vars(checking)["__signature__"] = inspect.Signature(bare)  # The docstring gives the types, more readably.
     return checking
 
 
@@ -84,7 +86,7 @@ def describe(hint: Any) -> str:
         return " or ".join(dict.fromkeys(describe(option) for option in options if option is not NoneType))
     origin, parts = get_origin(options[0]) or options[0], get_args(options[0])
     if origin is Annotated:
-        limits = " and ".join(f"{_BOUNDS[bound]} {limit}" for bound, limit in _get_limits(parts[1:]).items())
+        limits = " and ".join(f"{_BOUNDS[bound]} {limit}" for bound, limit in get_limits(parts[1:]).items())
         return f"{describe(parts[0])} {limits}".rstrip()
     if origin is Literal:
         return f"one of {', '.join(map(repr, parts))}"
@@ -113,6 +115,8 @@ def get_options(hint: Any) -> list[Any]:
 
 def resolve_hint(annotation: Any, function: Any) -> Any:
     """An annotation of ``function`` with the names in any strings looked up, or ``Any`` if they cannot be."""
+    if not _has_strings(annotation):
+        return annotation
     module = sys.modules.get(getattr(function, "__module__", None) or "")
     names = getattr(inspect.unwrap(function), "__globals__", None) or (vars(module) if module else {})
     try:
@@ -121,7 +125,13 @@ def resolve_hint(annotation: Any, function: Any) -> Any:
         return Any
 
 
-def _get_limits(constraints: Iterable[Any]) -> dict[str, Any]:
+def _has_strings(hint: Any) -> bool:
+    return isinstance(hint, str | ForwardRef) or any(
+        map(_has_strings, hint if isinstance(hint, list) else get_args(hint))
+    )
+
+
+def get_limits(constraints: Iterable[Any]) -> dict[str, Any]:
     """The bounds in ``Interval``, ``Gt`` and the like, and in pydantic's ``Field``, which keeps them in a list."""
     flat = [part for each in constraints for part in getattr(each, "metadata", [each])]
     return {bound: limit for bound in _BOUNDS for each in flat if (limit := getattr(each, bound, None)) is not None}
@@ -131,7 +141,7 @@ def _rules_out(hint: Any, value: Any) -> bool:
     origin, parts = get_origin(hint), get_args(hint)
     if origin is Literal:
         return value not in parts
-    if origin is not Annotated or parts[0] not in (int, float) or not (limits := _get_limits(parts[1:])):
+    if origin is not Annotated or parts[0] not in (int, float) or not (limits := get_limits(parts[1:])):
         return False
     if not isinstance(value, Integral if parts[0] is int else Real) or math.isnan(value):
         return True

@@ -12,7 +12,11 @@ def load_on_use(
 
     def find(name: str) -> Any:
         if name in homes:
-            return getattr(importlib.import_module(homes[name], package), name)
+            from learnkit._support.docstrings import complete_help
+
+            complete_help(found := getattr(importlib.import_module(homes[name], package), name))
+            vars(importlib.import_module(package))[name] = found
+            return found
         if name in subpackages:
             return importlib.import_module(f"{package}.{name}")
         raise AttributeError(f"module {package!r} has no attribute {name!r}")

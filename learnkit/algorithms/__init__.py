@@ -1,5 +1,6 @@
 """Ways to train a model."""
 
+from learnkit._support.docstrings import complete_all
 from learnkit.algorithms.alternating import Alternating, Player
 from learnkit.algorithms.base import NoBatchSizeError, TrainingAlgorithm
 from learnkit.algorithms.bgd import BGD
@@ -19,3 +20,5 @@ __all__ = [
     "Player",
     "TrainingAlgorithm",
 ]
+
+complete_all(globals())

@@ -63,6 +63,7 @@ class Alternating(TrainingAlgorithm):
     _updates: dict[str, Update]
     _mapping: DataSpecsMapping
 
+    @checked
     def __init__(self, players: Mapping[str, Player], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if not (isinstance(players, Mapping) and players and all(isinstance(p, Player) for p in players.values())):

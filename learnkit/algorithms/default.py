@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from learnkit._support.arguments import Count
+from learnkit._support.arguments import Count, checked
 from learnkit.algorithms.base import NoBatchSizeError, TrainingAlgorithm
 from learnkit.algorithms.epoch import EmptyBatches
 from learnkit.algorithms.objective import require_fit
@@ -23,6 +23,7 @@ class DefaultTrainingAlgorithm(TrainingAlgorithm):
 
     _dataset: Dataset
 
+    @checked
     def __init__(self, batch_size: Count | None = None, batches_per_iter: Count = 1000, **kwargs: Any) -> None:
         super().__init__(batch_size=batch_size, batches_per_iter=batches_per_iter, **kwargs)
         self.learn_more = True

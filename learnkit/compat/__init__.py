@@ -4,6 +4,7 @@ Its public classes are those that an old config or pickle needs and that today's
 another meaning. ``learnkit convert`` writes their names.
 """
 
+from learnkit._support.docstrings import complete_all
 from learnkit.compat.corpora import CIFAR100, TFD, BinarizedMNIST, PennTreebankNGrams, PennTreebankSequences
 from learnkit.compat.cross_validation import (
     DatasetCV,
@@ -56,3 +57,5 @@ __all__ = [
     "get_channel",
     "install",
 ]
+
+complete_all(globals())

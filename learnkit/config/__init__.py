@@ -4,6 +4,9 @@ This package is handed a resolver for names, and knows none of learnkit's classe
 to build a config, call ``learnkit.load_train_file`` or ``learnkit.load_yaml``.
 """
 
+from learnkit._support.docstrings import complete_all
 from learnkit.config.problems import ConfigError, Problem
 
 __all__ = ["ConfigError", "Problem"]
+
+complete_all(globals())

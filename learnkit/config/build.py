@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
+from learnkit._support.signatures import find_argument_problems, get_parameters
 from learnkit.config.hints import conform
 from learnkit.config.problems import ConfigError, Problem, error_at
-from learnkit.config.signatures import find_argument_problems, get_parameters
 from learnkit.config.syntax import APPLY, NAME, OBJECT, TUPLE, entries, pairs, place_of, read_scalar
 from learnkit.errors import InputError, arose_in_user_code
 

@@ -11,11 +11,11 @@ from typing import Any
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
+from learnkit._support.signatures import find_argument_problems, get_parameters
 from learnkit.config.build import Call, Resolver, blaming, find_argument, name_in, names_code
 from learnkit.config.hints import Unbuilt, find_mismatches
 from learnkit.config.paths import explain_missing, read_by
 from learnkit.config.problems import ConfigError, Problem, collecting, error_at
-from learnkit.config.signatures import find_argument_problems, get_parameters
 from learnkit.config.syntax import (
     APPLY,
     LIST,

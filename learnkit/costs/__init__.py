@@ -1,5 +1,6 @@
 """What training minimises."""
 
+from learnkit._support.docstrings import complete_all
 from learnkit.costs.adversarial import DiscriminatorCost, GeneratorCost
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr, NullDataSpecsMixin, compute_gradients
 from learnkit.costs.carry import CarryState
@@ -66,3 +67,5 @@ __all__ = [
     "WeightNoise",
     "compute_gradients",
 ]
+
+complete_all(globals())

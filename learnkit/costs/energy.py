@@ -92,6 +92,7 @@ class SMD(UnsupervisedCost):
 
     family, methods = "a GaussianBinaryRBM", ("score",)
 
+    @checked
     def __init__(self, corruptor: Any) -> None:
         if not hasattr(corruptor, "score") or not corruptor.corruption_level > 0:
             raise InputError("SMD needs a GaussianCorruptor whose stdev is above 0.", self, "corruptor")

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from learnkit._support.arguments import checked
 from learnkit._support.logits import binary_cross_entropy, check_binary_targets, check_class_targets, log_probabilities
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin, check_last_layer, shortcut
 from learnkit.costs.bounds import require_logits
@@ -60,6 +61,7 @@ class OutputCost(Cost):
     supervised = True
     _mask_width = 1
 
+    @checked
     def __init__(
         self,
         weights_source: str | None = None,
@@ -162,6 +164,7 @@ class PercentageError(_Distance):
 
 
 class _CrossEntropy(OutputCost):
+    @checked
     def __init__(self, from_logits: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.from_logits = from_logits
@@ -245,6 +248,7 @@ class MissingTargetCost(DefaultDataSpecsMixin, Cost):
 
     supervised = True
 
+    @checked
     def __init__(self, dropout_args: dict[str, Any] | None = None) -> None:
         self.dropout = None if dropout_args is None else Dropout(**dropout_args)
 

@@ -23,6 +23,7 @@ class WeightDecay(NullDataSpecsMixin, Cost):
 
     term_name = "weight_decay"
 
+    @checked
     def __init__(self, coeffs: float | Sequence[Any] | Mapping[str, Any]) -> None:
         self.coeffs = coeffs
 

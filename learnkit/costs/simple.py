@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from learnkit._support.arguments import checked
 from learnkit.costs.base import Cost, check_last_layer
 from learnkit.costs.survey import Survey
 from learnkit.errors import InputError, suggest
@@ -18,6 +19,7 @@ class MethodCost(Cost):
     default it is ``<method>_data_specs``.
     """
 
+    @checked
     def __init__(self, method: str, data_specs: str | None = None) -> None:
         self.method = method
         self.data_specs = data_specs
@@ -56,6 +58,7 @@ class CallbackCost(Cost):
     _mapping: DataSpecsMapping
     _callbacks: tuple[Any, ...]
 
+    @checked
     def __init__(self, data_callbacks: Any, data_specs: DataSpecs) -> None:
         self.data_callbacks = data_callbacks
         self.data_specs = data_specs

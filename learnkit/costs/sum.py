@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from learnkit._support.arguments import checked
 from learnkit._support.classes import is_ours
 from learnkit._support.nests import map_tensors
 from learnkit.costs.base import (
@@ -39,6 +40,7 @@ class SumOfCosts(Cost):
     _mapping: tuple[int, DataSpecsMapping] | None = None
     _owners: dict[str, tuple[int, str]] | None = None
 
+    @checked
     def __init__(self, costs: Sequence[Cost | Sequence[Any]]) -> None:
         if not isinstance(costs, list | tuple) or not costs:
             raise InputError("SumOfCosts needs a list of at least one cost.", self, "costs")

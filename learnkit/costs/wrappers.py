@@ -35,6 +35,7 @@ class CostWrapper(Cost):
 
     _is_autograd = True
 
+    @checked
     def __init__(self, cost: Cost | None = None) -> None:
         self.cost = None if cost is None else require_cost(cost, self, "cost")
         self.supervised = cost is None or cost.supervised
@@ -78,6 +79,7 @@ class CostWrapper(Cost):
 class OnSources(CostWrapper):
     """``cost`` on other sources than its own: ``sources`` is as in ``{features: unlabelled_features}``."""
 
+    @checked
     def __init__(self, cost: Cost | None = None, *, sources: Mapping[str, str]) -> None:
         super().__init__(cost)
         self.sources = dict(sources)

@@ -1,5 +1,6 @@
 """Sources of examples, and the orders in which they are visited."""
 
+from learnkit._support.docstrings import complete_all
 from learnkit.datasets.augmentation import AugmentedDataset, CentralWindow
 from learnkit.datasets.base import Dataset
 from learnkit.datasets.cifar import CIFAR10
@@ -82,3 +83,5 @@ __all__ = [
     "Vocabulary",
     "python_reference",
 ]
+
+complete_all(globals())

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from learnkit._support.arguments import checked
 from learnkit.datasets.base import Dataset, keeps_methods
 from learnkit.datasets.conversion import Converter
 from learnkit.errors import InputError
@@ -22,6 +23,7 @@ class CombinedDataset(Dataset):
 
     _origins: dict[str, tuple[Dataset, str]]
 
+    @checked
     def __init__(self, datasets: Mapping[str, Dataset]) -> None:
         if not isinstance(datasets, Mapping) or not datasets:
             raise InputError("CombinedDataset needs a mapping from names to datasets.", self, "datasets")

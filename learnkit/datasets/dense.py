@@ -27,6 +27,7 @@ _USUAL_SOURCES = ["features", "targets"]
 class DefaultViewConverter:
     """Reads rows as images of ``shape`` (rows, columns, channels), stored channel by channel."""
 
+    @checked
     def __init__(self, shape: Sequence[int], axes: Sequence[str | int] = CHANNELS_LAST) -> None:
         if len(shape) != 3:
             raise InputError(f"A view's shape is [rows, columns, channels], not {shape!r}.", self, "shape")

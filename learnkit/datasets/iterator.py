@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
+from learnkit._support.arguments import checked
 from learnkit.datasets.conversion import find_converter
 from learnkit.datasets.iteration import BatchPlan
 from learnkit.datasets.resident import Resident, keep_on_device
@@ -40,6 +41,7 @@ class DatasetIterator:
         stochastic: Whether their order is random.
     """
 
+    @checked
     def __init__(
         self, dataset: "Dataset", plan: BatchPlan, data_specs: DataSpecs, return_tuple: bool, stochastic: bool
     ) -> None:

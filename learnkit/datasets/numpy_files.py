@@ -60,6 +60,7 @@ class NpzDataset(DenseDesignMatrix):
     The other arguments are those of :class:`DenseDesignMatrix`.
     """
 
+    @checked
     def __init__(self, file: str | Path, key: str, target_key: str | None = None, **kwargs: Any) -> None:
         path = find_input(file, self, "file")
         if not zipfile.is_zipfile(path):

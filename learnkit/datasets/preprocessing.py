@@ -130,6 +130,7 @@ class MakeUnitNorm(Preprocessor):
 class RemapInterval(Preprocessor):
     """Shifts and scales the features so that the two ends ``map_from`` go to ``map_to``."""
 
+    @checked
     def __init__(self, map_from: tuple[float, float], map_to: tuple[float, float]) -> None:
         for argument, ends in {"map_from": map_from, "map_to": map_to}.items():
             if np.shape(ends) != (2,) or ends[0] == ends[1]:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from learnkit._support.arguments import checked
 from learnkit._support.classes import is_ours
 from learnkit.datasets.base import Dataset
 from learnkit.datasets.file_arrays import Array, map_rows
@@ -83,6 +84,7 @@ class UnrecordedPreprocessor(Preprocessor):
     _step: Preprocessor | None = None
     """The step itself, if it works but cannot be stored."""
 
+    @checked
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -101,6 +103,7 @@ class UnrecordedPreprocessor(Preprocessor):
 class Pipeline(Preprocessor):
     """Applies the ``items`` in turn."""
 
+    @checked
     def __init__(self, items: Sequence[AppliesToDataset] | None = None) -> None:
         self.items: list[Any] = list(items or ())
         for item in self.items:

@@ -1,11 +1,11 @@
 """Take recipes apart, and compare them. A recipe is an *encoding* of a table or a text, if any, and then *steps*."""
 
 import copy
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
 from learnkit._support.classes import is_ours
+from learnkit._support.signatures import read_signature
 from learnkit.datasets.recipes import Pipeline, Preprocessor, UnrecordedPreprocessor, chain_recipes, take_fingerprint
 from learnkit.datasets.tables.recipe import TableRecipe
 from learnkit.datasets.text import Vocabulary
@@ -93,7 +93,7 @@ def _describe_step(step: Any) -> str:
 
 def _list_settings(step: Any) -> tuple[str, str]:
     step = _unwrap(step)
-    names = inspect.signature(type(step).__init__).parameters.keys() - {"pad"}  # It does not move a central window.
+    names = read_signature(type(step).__init__).parameters.keys() - {"pad"}  # It does not move a central window.
     return _name(step), take_fingerprint({name: vars(step)[name] for name in sorted(names & vars(step).keys())})
 
 

@@ -28,6 +28,7 @@ class Vocabulary:
     ([2, 0, 1, 3], 'cab?')
     """
 
+    @checked
     def __init__(self, characters: str, unknown: str | None = None, context: int | None = None) -> None:
         if not isinstance(characters, str) or not 0 < len(characters) == len(set(characters)):
             raise InputError(f"A vocabulary is a string with each character once, not {characters!r:.60}.")

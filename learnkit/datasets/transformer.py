@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from learnkit._support.arguments import checked
 from learnkit.datasets.base import Dataset, count_examples, take_sample
 from learnkit.datasets.conversion import Converter, find_converter
 from learnkit.datasets.derived import DerivedDataset, store_images
@@ -51,6 +52,7 @@ class TransformerDataset(DerivedDataset):
     _nature: str | None = None
     _has_long_numbers: bool | None = None
 
+    @checked
     def __init__(self, raw: Dataset, transformer: Any, space_preserving: bool = False) -> None:
         super().__init__(raw)
         if not (hasattr(transformer, "perform") or callable(transformer)):
@@ -249,6 +251,7 @@ class StoredTransformer(Preprocessor):
 
     _transformer: Any = None
 
+    @checked
     def __init__(self, transformer: Any, space: Space) -> None:
         self.name = f"the transformer {getattr(transformer, '__name__', type(transformer).__name__)}"
         self.space = copy.copy(space)
@@ -303,6 +306,7 @@ class StoredTransformer(Preprocessor):
 class Binarizer(TransformerDataset):
     """Draws each feature of ``raw`` afresh for every batch: 1 with the feature's value as its probability, else 0."""
 
+    @checked
     def __init__(self, raw: Dataset, seed: Seed | None = None) -> None:
         rng = make_rng(seed, 2045)
         # Training has a stream of its own, so that monitoring the same dataset does not disturb it.
@@ -318,6 +322,7 @@ class Binarizer(TransformerDataset):
 class BernoulliSampler:
     """The transformer of a :class:`Binarizer`."""
 
+    @checked
     def __init__(self, rng: np.random.RandomState) -> None:
         self.rng = rng
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from learnkit._support.arguments import checked
 from learnkit.datasets.base import DEFAULT_SEED, keeps_methods
 from learnkit.datasets.conversion import infer_labels
 from learnkit.datasets.file_arrays import Array, FileArray, select_rows
@@ -28,6 +29,7 @@ class VectorSpacesDataset(Matrix):
 
     data: tuple[Any, ...]
 
+    @checked
     def __init__(
         self,
         data: Any,

@@ -1,5 +1,6 @@
 """Run a function of tensors fast, on the right device and with its own noise. Knows no model or cost."""
 
+from learnkit._support.docstrings import complete_all
 from learnkit.engine.function import Engine, Function
 from learnkit.engine.hyperparameter import Hyperparameter
 from learnkit.engine.noise import NoiseStream, Seed, make_rng
@@ -22,3 +23,5 @@ __all__ = [
     "masked_mean",
     "use_settings",
 ]
+
+complete_all(globals())

@@ -1,5 +1,6 @@
 """What runs beside training: schedules, saving the best model, further channels, and users' own hooks."""
 
+from learnkit._support.docstrings import complete_all
 from learnkit.extensions.averaging import PolyakAveraging
 from learnkit.extensions.base import TrainExtension
 from learnkit.extensions.best import EarlyStopping, MonitorBasedSaveBest
@@ -45,3 +46,5 @@ __all__ = [
     "WarmUp",
     "WindowAndFlip",
 ]
+
+complete_all(globals())

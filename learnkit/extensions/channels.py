@@ -142,6 +142,7 @@ class TrainingDataMonitoring(TrainExtension):
     ``h0.W_step_norm`` and so on. These channels have no record before the first step.
     """
 
+    @checked
     def __init__(self, per_parameter: bool = False) -> None:
         self.per_parameter = per_parameter
         self.totals: dict[str, _Totals] = {}

@@ -20,6 +20,7 @@ class Curve:
 class Piecewise(Curve):
     """Jumps to each of the ``values`` at its time, as in ``{10: 0.01, 20: 0.001}``. It starts as configured."""
 
+    @checked
     def __init__(self, values: Mapping[int, float]) -> None:
         numeric = isinstance(values, Mapping) and all(
             isinstance(n, int | float) for pair in values.items() for n in pair

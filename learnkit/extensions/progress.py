@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from learnkit._support.arguments import checked
 from learnkit._support.channel_names import choose_channels
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.datasets import Dataset
@@ -36,6 +37,7 @@ class Printing(TrainExtension):
     _drawings: collections.deque[tuple[float, int]]
     """The time of each recent one, and the examples seen by then."""
 
+    @checked
     def __init__(self, channels: Sequence[str] | str | None = None) -> None:
         self.channels = [channels] if isinstance(channels, str) else channels
 

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from learnkit._support.arguments import checked
 from learnkit._support.precision import place
+from learnkit._support.signatures import get_parameters
 from learnkit.algorithms import Player, TrainingAlgorithm
-from learnkit.config.signatures import get_parameters
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset
 from learnkit.engine.hyperparameter import scalar

@@ -8,6 +8,7 @@
 #       Dense (dense_base.py): Linear and its subclasses, Softmax
 #       Convolution (conv_base.py): the layers of conv.py and conv_maxout.py
 
+from learnkit._support.docstrings import complete_all
 from learnkit.layers.attention import Attention, PositionalEncoding, SequencePooling
 from learnkit.layers.base import Layer
 from learnkit.layers.containers import CompositeLayer, FlattenerLayer
@@ -93,3 +94,5 @@ __all__ = [
     "beta_from_targets",
     "mean_of_targets",
 ]
+
+complete_all(globals())

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
+from learnkit._support.arguments import checked
 from learnkit._support.torch_private import is_call_plain, own_modules
 from learnkit.engine.sharing import has_foreign_readers, is_sharing, read, shared_call
 from learnkit.errors import InputError
@@ -36,6 +37,7 @@ class Layer(Trainable):
     mixes_examples: ClassVar[bool] = False
     """Whether its output for one example depends on the others in the batch, so that it must not see padding."""
 
+    @checked
     def __init__(self, layer_name: str | None = None) -> None:
         self.layer_name = layer_name
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from learnkit._support.arguments import checked
 from learnkit._support.torch_private import (
     RenamesStateKeys,
     is_built_module,
@@ -29,6 +30,7 @@ class CompositeLayer(Layer):
     ``{0: [1], 1: [0]}``: input 0 goes to layer 1 only. An input that is not listed goes to all.
     """
 
+    @checked
     def __init__(
         self,
         layer_name: str | None = None,
@@ -115,6 +117,7 @@ class CompositeLayer(Layer):
 class FlattenerLayer(RenamesStateKeys, Layer):
     """Outputs what ``raw_layer`` does, flattened and joined into one vector. It takes over that layer's name."""
 
+    @checked
     def __init__(self, raw_layer: nn.Module) -> None:
         self.raw_layer = as_layer(raw_layer, self, "raw_layer")
         self.layer_name, self.takes_images = self.raw_layer.layer_name, bool(self.raw_layer.takes_images)

@@ -152,6 +152,7 @@ class ConvElemwise(Convolution):
 class ConvRectifiedLinear(ConvElemwise):
     """A :class:`ConvElemwise` with a rectifier of ``left_slope``. Given a ``pool_shape``, it pools by the maximum."""
 
+    @checked
     def __init__(
         self,
         output_channels: Count,
@@ -186,6 +187,7 @@ class ConvTranspose(ConvElemwise):
     :class:`ConvElemwise` makes in that mode. The arguments are that layer's, but biases are tied by default.
     """
 
+    @checked
     def __init__(
         self,
         output_channels: Count,

@@ -53,6 +53,7 @@ class RectifierConvNonlinearity(ConvNonlinearity):
 
     usual_init = "he"
 
+    @checked
     def __init__(self, left_slope: float = 0.0) -> None:
         self.left_slope = left_slope
         self.is_increasing = left_slope >= 0

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from learnkit._support.arguments import show
+from learnkit._support.arguments import checked, show
 from learnkit._support.memory import claim_weights
 from learnkit.errors import InputError, suggest
 from learnkit.spaces.arrays import as_array
@@ -17,6 +17,7 @@ InitializerName = Literal["glorot", "he", "orthogonal", "identity"]
 class Initializer:
     """Draws a matrix of weights, multiplied by ``scale``."""
 
+    @checked
     def __init__(self, scale: float = 1.0) -> None:
         self.scale = scale
 

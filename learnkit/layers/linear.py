@@ -152,6 +152,7 @@ class RectifiedLinear(Linear):
     usual_init = "he"
     cost_per_unit = Layer.cost_per_unit
 
+    @checked
     def __init__(
         self, dim: Count | None = None, layer_name: str | None = None, *, left_slope: float = 0.0, **kwargs: Any
     ) -> None:

@@ -18,6 +18,7 @@ from learnkit.spaces.sequence import SequenceMaskSpace
 class SpaceConverter(Layer):
     """Lays its input out as ``output_space`` describes, as from vectors to images."""
 
+    @checked
     def __init__(self, layer_name: str | None = None, output_space: Space | None = None) -> None:
         super().__init__(layer_name)
         if not isinstance(output_space, Space):

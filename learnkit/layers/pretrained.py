@@ -4,6 +4,7 @@ from typing import Self
 
 from torch import Tensor, nn
 
+from learnkit._support.arguments import checked
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.trainable import Trainable
@@ -22,6 +23,7 @@ class PretrainedLayer(Layer):
         freeze_params: Leave the content as it is, and in evaluation mode, while the other layers train.
     """
 
+    @checked
     def __init__(
         self, layer_name: str | None = None, layer_content: Trainable | None = None, freeze_params: bool = False
     ) -> None:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from learnkit._support.arguments import Count
+from learnkit._support.arguments import Count, checked
 from learnkit.layers.recurrent import Recurrent, Weights, call_kernel
 
 # Added to a gate's input, this opens or shuts it exactly, in any precision.
@@ -24,6 +24,7 @@ class LSTM(Recurrent):
 
     _blocks = 4
 
+    @checked
     def __init__(
         self,
         dim: Count,
@@ -70,6 +71,7 @@ class GRU(Recurrent):
 
     _blocks = 3
 
+    @checked
     def __init__(
         self,
         dim: Count,

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from learnkit._support.arguments import checked
 from learnkit.engine.sharing import reader
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer, adopt_layers, ask_for_channels, first_preference, run_layer
@@ -28,6 +29,7 @@ class Residual(Layer):
         layer_name: The prefix of its channels and parameters.
     """
 
+    @checked
     def __init__(
         self, layers: Sequence[nn.Module], shortcut: nn.Module | None = None, layer_name: str | None = None
     ) -> None:

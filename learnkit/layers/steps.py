@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from learnkit._support.arguments import checked
 from learnkit._support.precision import widen
 from learnkit._support.torch_private import BatchNorm
 from learnkit.engine.sharing import list_modules
@@ -33,6 +34,7 @@ class EachStep(Layer):
     input_space: SequenceSpace
     output_space: SequenceSpace
 
+    @checked
     def __init__(self, layer: nn.Module) -> None:
         self.layer = layer = as_layer(layer, self, "layer")
         self.layer_name, self.dropout_input_mask_value = layer.layer_name, layer.dropout_input_mask_value

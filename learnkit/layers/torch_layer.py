@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
+from learnkit._support.arguments import checked
 from learnkit._support.torch_private import BatchNorm
 from learnkit.engine import NoiseStream
 from learnkit.engine.modes import evaluating
@@ -46,6 +47,7 @@ class TorchLayer(Layer):
         output_space: The space of what it returns, for where the shape does not say, as with other axes.
     """
 
+    @checked
     def __init__(
         self,
         module: nn.Module,

@@ -1,5 +1,6 @@
 """Things that can be trained."""
 
+from learnkit._support.docstrings import complete_all
 from learnkit.models.autoencoders import (
     AbstractAutoencoder,
     Autoencoder,
@@ -68,3 +69,5 @@ __all__ = [
     "UntiedAutoencoder",
     "sample_text",
 ]
+
+complete_all(globals())

@@ -136,6 +136,7 @@ class Autoencoder(AbstractAutoencoder):
 class UntiedAutoencoder(Autoencoder):
     """A copy of the autoencoder ``base`` whose decoder has weights of its own from now on."""
 
+    @checked
     def __init__(self, base: Autoencoder) -> None:
         if not isinstance(base, Autoencoder) or not base.tied_weights:
             raise InputError("UntiedAutoencoder needs an Autoencoder with tied_weights.", self, "base")
@@ -148,6 +149,7 @@ class UntiedAutoencoder(Autoencoder):
 class DenoisingAutoencoder(Autoencoder):
     """An :class:`Autoencoder` that reconstructs from input that ``corruptor`` has spoilt. It encodes cleanly."""
 
+    @checked
     def __init__(self, corruptor: Corruptor, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.corruptor = require_corruptor(corruptor, self)
@@ -162,6 +164,7 @@ class ContractiveAutoencoder(Autoencoder):
     Add it to the cost as ``MethodCost(method="contraction_penalty")``. ``act_enc`` must be elementwise.
     """
 
+    @checked
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if self.act_enc == "softmax" or isinstance(self.act_enc, nn.Softmax | nn.LogSoftmax):
@@ -205,6 +208,7 @@ class HigherOrderContractiveAutoencoder(ContractiveAutoencoder):
 class DeepComposedAutoencoder(AbstractAutoencoder):
     """Encodes through all of ``autoencoders`` in turn, and decodes through them in reverse."""
 
+    @checked
     def __init__(self, autoencoders: Sequence[AbstractAutoencoder]) -> None:
         listed = autoencoders if isinstance(autoencoders, list | tuple) else []
         if not listed or not all(isinstance(each, AbstractAutoencoder) for each in listed):
@@ -240,6 +244,7 @@ class DeepComposedAutoencoder(AbstractAutoencoder):
 class StackedDenoisingAutoencoder(DeepComposedAutoencoder):
     """A :class:`DeepComposedAutoencoder` that reconstructs from input that ``corruptor`` has spoilt, once."""
 
+    @checked
     def __init__(self, autoencoders: Sequence[AbstractAutoencoder], corruptor: Corruptor) -> None:
         super().__init__(autoencoders)
         self.corruptor = require_corruptor(corruptor, self)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from learnkit._support.arguments import checked
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
 from learnkit.layers.trainable import Trainable
@@ -54,6 +55,7 @@ class StackedBlocks(Block):
     Calling it returns the input and every stage's output. ``fprop`` and ``perform`` return the last.
     """
 
+    @checked
     def __init__(self, layers: Sequence[Any]) -> None:
         if not isinstance(layers, list | tuple) or not layers:
             raise InputError("StackedBlocks needs a list of at least one model.", self, "layers")

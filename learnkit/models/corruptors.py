@@ -40,6 +40,7 @@ class Corruptor:
 class DummyCorruptor(Corruptor):
     """Changes nothing."""
 
+    @checked
     def __init__(self, corruption_level: Fraction = 0.0) -> None:
         super().__init__(corruption_level)
 
@@ -119,6 +120,7 @@ class MultinomialSampler(Corruptor):
 class ComposedCorruptor(Corruptor):
     """Applies several corruptors, the last one first. In a config, list them under ``corruptors``."""
 
+    @checked
     def __init__(self, *parts: Corruptor, corruptors: list[Corruptor] | None = None) -> None:
         if not isinstance(corruptors, list | tuple | None) or not (parts or corruptors):
             raise InputError("ComposedCorruptor needs a list of at least one corruptor.", self, "corruptors")

@@ -141,6 +141,7 @@ class FactoredGatedAutoencoder(Block):
 class DenoisingFactoredGatedAutoencoder(FactoredGatedAutoencoder):
     """A :class:`FactoredGatedAutoencoder` that reconstructs from inputs that ``corruptor`` has spoilt."""
 
+    @checked
     def __init__(self, corruptor: Corruptor, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.corruptor = require_corruptor(corruptor, self)

@@ -177,6 +177,7 @@ class SoftmaxRegression(MLP):
     The further arguments go to that layer.
     """
 
+    @checked
     def __init__(
         self,
         n_classes: Count | None = None,

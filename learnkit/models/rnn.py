@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from learnkit._support.arguments import Natural, NonNegative, find_problem
+from learnkit._support.arguments import Natural, NonNegative, checked, find_problem
 from learnkit._support.logits import log_probabilities
 from learnkit.datasets.text import Vocabulary
 from learnkit.engine import Seed, make_rng
@@ -26,6 +26,7 @@ class RNN(MLP):
     ``use_monitoring_channels`` says whether to record the layers' channels on data. The other arguments are the MLP's.
     """
 
+    @checked
     def __init__(
         self, layers: Sequence[nn.Module], *args: Any, use_monitoring_channels: bool = True, **kwargs: Any
     ) -> None:

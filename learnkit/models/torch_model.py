@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import nn
 
+from learnkit._support.arguments import checked
 from learnkit.datasets import Dataset
 from learnkit.engine import make_rng
 from learnkit.layers.torch_layer import TorchLayer
@@ -27,6 +28,7 @@ class TorchModel(TorchLayer, Model):
         target_source: The name of the targets.
     """
 
+    @checked
     def __init__(
         self,
         module: nn.Module,

@@ -1,5 +1,6 @@
 """Channels, how they reduce over a dataset, and their records."""
 
+from learnkit._support.docstrings import complete_all
 from learnkit.monitoring import metrics
 from learnkit.monitoring.channel import Channel
 from learnkit.monitoring.history import push_monitor, read_channel
@@ -22,3 +23,5 @@ __all__ = [
     "push_monitor",
     "read_channel",
 ]
+
+complete_all(globals())

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import nn
 
+from learnkit._support.arguments import checked
 from learnkit._support.channel_names import guess_directions
 from learnkit._support.classes import is_ours
 from learnkit.engine import Engine, NoiseStream, Seed
@@ -40,6 +41,7 @@ class Monitor:
     monitor keeps its records and counters, but neither data nor functions.
     """
 
+    @checked
     def __init__(self, model: Any) -> None:
         self.model = model
         self.channels: dict[str, Channel] = {}

@@ -1,5 +1,6 @@
 """Step rules: each turns proposed steps, at first the gradients, into new ones. They chain."""
 
+from learnkit._support.docstrings import complete_all
 from learnkit.rules.adaptive import AdaDelta, AdaGrad, Adam, AdamW, BasicRMSProp, RMSProp
 from learnkit.rules.base import RateRule, StepRule
 from learnkit.rules.chain import CompositeRule, Restrict
@@ -28,3 +29,5 @@ __all__ = [
     "TorchOptimizer",
     "VariableClipping",
 ]
+
+complete_all(globals())

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from learnkit._support.arguments import checked
 from learnkit._support.parameters import select_parameters
 from learnkit.errors import InputError
 from learnkit.rules.base import RateRule, StepRule, Steps
@@ -17,6 +18,7 @@ Stage = tuple[StepRule, Mapping[str, Tensor]]
 class CompositeRule(StepRule):
     """Passes the steps through each of ``components`` in turn. A list of rules means the same."""
 
+    @checked
     def __init__(self, components: Sequence[Any]) -> None:
         self.components = [as_rule(rule, self, "components") for rule in components]
 
@@ -37,6 +39,7 @@ class Restrict(StepRule):
 
     _chosen: set[Tensor] | None = None
 
+    @checked
     def __init__(self, *, step_rule: StepRule | Sequence[Any], variables: Sequence[str | Tensor] | str) -> None:
         self.step_rule = as_rule(step_rule, self, "step_rule")
         self.variables = variables

@@ -122,6 +122,7 @@ class RemoveNotFinite(StepRule):
     limits_parameter = True
     scaler = Hyperparameter()
 
+    @checked
     def __init__(self, *, scaler: float = 1.0) -> None:
         self.scaler = scaler
 

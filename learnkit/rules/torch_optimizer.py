@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from learnkit._support.arguments import NonNegative
+from learnkit._support.arguments import NonNegative, checked
 from learnkit.errors import InputError, suggest
 from learnkit.rules.base import RateRule, Steps
 
@@ -23,6 +23,7 @@ class TorchOptimizer(RateRule):
     _optimizer: torch.optim.Optimizer | None = None
     _groups: dict[Tensor, dict[str, Any]]
 
+    @checked
     def __init__(self, *, optimizer: str | type, learning_rate: NonNegative | None = None, **options: Any) -> None:
         super().__init__(learning_rate=options.pop("lr", learning_rate))
         self._kind = self._find(optimizer)

@@ -6,7 +6,7 @@ import io
 import json
 import os
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,6 @@ import learnkit
 from learnkit._support.atomic import prepare_to_write, write_atomically
 from learnkit._support.cells import as_cell
 from learnkit.errors import InputError
-from learnkit.monitoring import Monitor
-from learnkit.monitoring.table import tabulate
 from learnkit.runs.files import (
     AVERAGED_MODEL,
     BEST_MODEL,
@@ -126,9 +124,8 @@ class RunFolder:
         content = (self.path / RECORDS).read_bytes() if (self.path / RECORDS).is_file() else b""
         return content.startswith(COUNTERS[0].encode()) and content.endswith(b"\n")
 
-    def write_records(self, monitor: Monitor) -> None:
+    def write_records(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         """``monitor.csv``: a row for each record, and a column for each channel."""
-        header, rows = tabulate(monitor.channels)
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows([map(as_cell, header), *rows])
         self.write_text(RECORDS, text.getvalue())

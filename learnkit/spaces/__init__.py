@@ -1,5 +1,6 @@
 """What a batch looks like, how it converts, and how nested requests for data flatten."""
 
+from learnkit._support.docstrings import complete_all
 from learnkit.spaces.base import Batch, DataSpecs, Space
 from learnkit.spaces.composite import CompositeSpace, NullSpace
 from learnkit.spaces.mapping import DataSpecsMapping
@@ -22,3 +23,5 @@ __all__ = [
     "TensorSpace",
     "VectorSpace",
 ]
+
+complete_all(globals())

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from learnkit._support.arguments import checked
 from learnkit.errors import InputError
 from learnkit.spaces.base import Batch, Space
 
@@ -45,6 +46,7 @@ class NullSpace(Space):
 class CompositeSpace(Space):
     """A tuple of batches, one in each of the ``components``. As a vector, they lie side by side."""
 
+    @checked
     def __init__(self, components: Sequence[Space]) -> None:
         if not isinstance(components, Iterable):
             raise InputError(f"CompositeSpace takes a list of spaces, not {components!r}.", self, "components")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from learnkit._support.arguments import checked
 from learnkit.errors import InputError
 from learnkit.spaces.arrays import as_array
 from learnkit.spaces.base import DataSpecs, Space
@@ -28,6 +29,7 @@ class DataSpecsMapping:
     (('X', 'y'), None, 'X')
     """
 
+    @checked
     def __init__(self, data_specs: DataSpecs) -> None:
         if not (isinstance(data_specs, tuple | list) and len(data_specs) == 2 and isinstance(data_specs[0], Space)):
             raise InputError(f"Data specs are a pair (space, source), not {data_specs!r}.")

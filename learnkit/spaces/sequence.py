@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from learnkit._support.arguments import checked
 from learnkit._support.logits import with_logits
 from learnkit.errors import InputError
 from learnkit.spaces.arrays import WORKING_PRECISION, as_tensor, name_dtype, torch_dtype
@@ -22,6 +23,7 @@ STREAM_SPECS = (CompositeSpace([VectorSpace(1, dtype="int64")] * 2), ("streams",
 class SequenceDataSpace(ArraySpace):
     """A batch in ``space`` for each of any number of steps, as one array such as (time, examples, dim)."""
 
+    @checked
     def __init__(self, space: Space) -> None:
         if not isinstance(space, ArraySpace) or isinstance(space, SequenceDataSpace):
             raise InputError(f"A step of a sequence is a vector, labels or an image, not {space!r}.", self, "space")
@@ -81,6 +83,7 @@ class SequenceMaskSpace(Space):
     It holds no values of the examples, so it has no dimension and dropout leaves it alone.
     """
 
+    @checked
     def __init__(self, dtype: Any = WORKING_PRECISION) -> None:
         self.dtype = name_dtype(dtype)
 
@@ -129,6 +132,7 @@ class SequenceSpace(CompositeSpace):
     ([[1.0, 4.0], [2.0, 0.0], [3.0, 0.0]], [[1.0, 1.0], [1.0, 0.0], [1.0, 0.0]])
     """
 
+    @checked
     def __init__(self, space: Space) -> None:
         try:
             self.data_space = SequenceDataSpace(space)

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from learnkit._support.arguments import checked
 from learnkit.errors import InputError
 from learnkit.spaces.arrays import WORKING_PRECISION, name_dtype
 from learnkit.spaces.base import Batch, Space
@@ -15,6 +16,7 @@ from learnkit.spaces.simple import ArraySpace, VectorSpace
 class TensorSpace(ArraySpace):
     """Each example is an array of ``shape``, as between two ``nn.Conv1d``. As a vector, its last axis runs fastest."""
 
+    @checked
     def __init__(self, shape: Sequence[int], dtype: Any = WORKING_PRECISION) -> None:
         if not isinstance(shape, list | tuple) or not all(
             isinstance(size, Integral) and int(size) > 0 for size in shape

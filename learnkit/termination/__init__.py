@@ -1,5 +1,6 @@
 """When to stop training."""
 
+from learnkit._support.docstrings import complete_all
 from learnkit.termination.base import And, Or, TerminationCriterion
 from learnkit.termination.channels import ChannelInf, ChannelTarget, MatchChannel, MonitorBased
 from learnkit.termination.counters import BatchCounter, EpochCounter, TimeLimit
@@ -16,3 +17,5 @@ __all__ = [
     "TerminationCriterion",
     "TimeLimit",
 ]
+
+complete_all(globals())

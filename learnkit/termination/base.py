@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from learnkit._support.arguments import checked
 from learnkit.errors import InputError
 from learnkit.storage import Stateful
 
@@ -31,6 +32,7 @@ class TerminationCriterion(Stateful):
 
 
 class _Combination(TerminationCriterion):
+    @checked
     def __init__(self, criteria: Sequence[TerminationCriterion]) -> None:
         if not isinstance(criteria, list | tuple) or not criteria:
             raise InputError(f"{type(self).__name__} needs a list of at least one criterion.", self, "criteria")

@@ -13,6 +13,7 @@ from learnkit.termination.base import TerminationCriterion
 
 
 class _ChannelCriterion(TerminationCriterion):
+    @checked
     def __init__(self, channel_name: str) -> None:
         self.channel_name = channel_name
 
@@ -94,6 +95,7 @@ class ChannelTarget(_Comparison):
     The channel says which way is better, unless ``higher_is_better`` is given.
     """
 
+    @checked
     def __init__(self, channel_name: str, target: float, higher_is_better: bool | None = None) -> None:
         super().__init__(channel_name, higher_is_better)
         self.target = target
@@ -124,6 +126,7 @@ class MatchChannel(_Comparison):
     The channel says which way is better, unless ``higher_is_better`` is given.
     """
 
+    @checked
     def __init__(
         self, channel_name: str, prev_channel_name: str, prev_monitor_name: str, higher_is_better: bool | None = None
     ) -> None:

@@ -21,6 +21,7 @@ from learnkit.engine.processes import current_processes, leader_only
 from learnkit.engine.settings import current_settings, find_device
 from learnkit.errors import InputError, RunError
 from learnkit.extensions import MonitorBasedSaveBest
+from learnkit.monitoring.table import tabulate
 from learnkit.runs.files import CONFIG, COST, RECORDS, SUMMARY
 from learnkit.runs.folder import KEPT_BY_EXTENSIONS, RunFolder
 from learnkit.storage.ownership import is_same_file, read_if_whole, set_aside
@@ -206,7 +207,7 @@ class Keeper:
     @leader_only
     def write_records(self) -> None:
         with self._or_later(RECORDS):
-            self._folder.write_records(self._model.monitor)
+            self._folder.write_records(*tabulate(self._model.monitor.channels))
 
     @leader_only
     def write_model(self, is_checked: bool = True) -> None:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from learnkit._support.signatures import get_parameters
 from learnkit.compat.arguments import RULES
 from learnkit.compat.lacking import LACKING
 from learnkit.compat.names import NAMES
-from learnkit.config.signatures import get_parameters
 
 # What public configs name, with the arguments beyond the obvious ones that they give.
 IN_THE_WILD = {

@@ -1,6 +1,5 @@
 """The manual builds, covers all that is public, reads on GitHub, and names nothing that is gone."""
 
-import inspect
 import pkgutil
 import re
 import runpy
@@ -14,12 +13,10 @@ from docutils import nodes
 from sphinx.util.inventory import InventoryFile
 
 from learnkit.cli.main import make_parser
-from learnkit.config.signatures import get_parameters
 from tests.manual.pages import DOCS, GENERATED, PAGES, read_page
 
 API = runpy.run_path(str(DOCS / "_extensions" / "api_pages.py"))
 PUBLIC = API["find_public"]()
-DEFINED = {path: each for path, each in PUBLIC.items() if API["is_defined"](each)}
 COMMANDS = next(action.choices for action in make_parser()._actions if action.choices)
 OTHER_FLAGS = {"--version", "--node-rank"}
 """The command's own, and those of other programs that a page mentions."""
@@ -46,50 +43,6 @@ def test_it_builds_with_no_warning_and_has_every_public_name_and_option():
     tutorial = Path("html/tutorial.html").read_text(encoding="utf-8")
     assert 'href="runs.html#the-run-folder"' in tutorial
     assert 'href="api/learnkit.html#learnkit.predict"' in tutorial
-
-
-def test_every_public_name_has_a_docstring_of_its_own():
-    assert [path for path, each in DEFINED.items() if not (each.__doc__ or "").strip()] == []
-
-
-def list_documented_arguments(subject):
-    section = re.search(r"^Args:\n((?: .*\n?)+)", inspect.cleandoc(subject.__doc__ or ""), re.MULTILINE)
-    entries = re.findall(r"^    (\S[^:]*):", section[1] if section else "", re.MULTILINE)
-    return {name.strip("* ") for entry in entries for name in entry.split(",")}
-
-
-def find_disagreements(subject):
-    """Names under ``Args`` that it does not take, and arguments that neither it nor a class that it cites describes."""
-    documented = list_documented_arguments(subject)
-    own = inspect.signature(subject.__init__ if inspect.isclass(subject) else subject).parameters
-    unknown = documented - {*own, *get_parameters(subject)[0]}
-    cited = [each for each in DEFINED.values() if f":class:`{each.__name__}`" in subject.__doc__]
-    described = {name for each in cited for name in list_documented_arguments(each)}
-    named = {name for name, each in own.items() if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
-    left_out = named - described - {"self", *re.findall(r"\w+", subject.__doc__)}
-    return unknown | left_out
-
-
-def test_docstrings_agree_with_signatures():
-    subjects = dict(DEFINED)
-    for path, each in DEFINED.items():
-        members = inspect.getmembers(each, inspect.isfunction) if inspect.isclass(each) else []
-        subjects |= {f"{path}.{name}": member for name, member in members if API["is_ours"](member)}
-    with_args = {path: each for path, each in subjects.items() if list_documented_arguments(each)}
-    assert len(with_args) > 20
-    assert {path: names for path, each in with_args.items() if (names := find_disagreements(each))} == {}
-
-
-def test_a_docstring_that_disagrees_is_found():
-    def scale(values, factor):
-        """Multiply.
-
-        Args:
-            values: What to scale.
-            amount: By how much.
-        """
-
-    assert find_disagreements(scale) == {"amount", "factor"}
 
 
 @pytest.mark.parametrize("page", sorted(PAGES.keys() - GENERATED))

@@ -4,7 +4,6 @@ Most of it needs no telling: an argument ``x`` was kept as ``x`` or ``_x``, and 
 """
 
 import dataclasses
-import inspect
 import pkgutil
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from learnkit import datasets, layers, models, spaces
+from learnkit._support.signatures import read_signature
 from learnkit.compat.models import DropoutMLP
 from learnkit.compat.names import NAMES
 from learnkit.compat.pickles import sources
@@ -171,7 +171,7 @@ def _list_arguments(kind: type) -> Iterator[str]:
     """Those of its constructor, and of the bases' to which that passes the rest on."""
     for base in kind.__mro__[:-1]:
         if "__init__" in vars(base):
-            _, *parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+            _, *parameters = read_signature(vars(base)["__init__"]).parameters.values()
             yield from (each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
             if not any(each.kind is each.VAR_KEYWORD for each in parameters):
                 return

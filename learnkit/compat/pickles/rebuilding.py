@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from learnkit._support.classes import is_ours
+from learnkit._support.signatures import read_signature
 from learnkit._support.torch_private import own_buffers, own_modules, own_parameters
 from learnkit.compat.lacking import explain_lack
 from learnkit.compat.pickles import sources
@@ -161,7 +162,7 @@ class Rebuilder:
         maker: Any = layout.maker or next(filter(is_ours, kind.__mro__))
         arguments = layout.gather_arguments(saved, maker)
         try:
-            inspect.signature(maker.__init__).bind(instance, **arguments)
+            read_signature(maker.__init__).bind(instance, **arguments)
         except TypeError as error:
             raise Unreadable(f"Its {record.name} is not laid out as expected: {error}.", record.path) from None
         maker.__init__(instance, **arguments)

@@ -10,6 +10,7 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 import learnkit
+from learnkit._support.signatures import get_parameters
 from learnkit.compat.arguments import Rename, find_dropped, find_own_rules, translate
 from learnkit.compat.lacking import explain_lack
 from learnkit.compat.modules.members import HELPERS
@@ -18,7 +19,6 @@ from learnkit.compat.rewriting.layout import ALIAS, Layout, follow, list_entries
 from learnkit.config import ConfigError, Problem
 from learnkit.config.build import Call, name_in, names_code
 from learnkit.config.hints import find_mismatches
-from learnkit.config.signatures import get_parameters
 from learnkit.config.source import Source
 from learnkit.config.syntax import LIST, MAPPING, MERGE, OBJECT, STANDARD, TEXT, children, read_scalar, tag_for, walk
 from learnkit.errors import InputError

@@ -11,6 +11,7 @@ from typing import Self
 
 import numpy as np
 
+from learnkit._support.arguments import checked
 from learnkit.datasets.ranges import measure_all
 from learnkit.datasets.tables.notation import is_case_meant, label_key, read_number
 from learnkit.datasets.tables.table import Table, listing
@@ -35,6 +36,7 @@ class NumberColumn:
     range: list[float] | None = None
     """What its values were like, by which predictions know a column that is on another scale."""
 
+    @checked
     def __init__(self, name: str, values: np.ndarray) -> None:
         present = values[~np.isnan(values)]
         self.name, self.marks_gaps = name, len(present) < len(values)
@@ -65,6 +67,7 @@ class NumberColumn:
 class DateColumn(NumberColumn):
     """Dates as numbers of days, and as a sine and a cosine for each of the ``periods`` that training spanned."""
 
+    @checked
     def __init__(self, name: str, values: np.ndarray) -> None:
         super().__init__(name, values)
         days = np.nan_to_num(values, nan=self.fill)
@@ -89,6 +92,7 @@ class CategoryColumn:
     the categories had in training.
     """
 
+    @checked
     def __init__(self, name: str, categories: Sequence[str], shares: Sequence[float]) -> None:
         self.name, self.categories, self.shares = name, list(categories), list(shares)
 

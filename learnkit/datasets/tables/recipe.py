@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from learnkit._support.arguments import checked
 from learnkit._support.wording import count
 from learnkit.datasets.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, Surprises
 from learnkit.datasets.tables.table import Table, listing
@@ -26,6 +27,7 @@ class TableRecipe:
         preprocessor: Applied to the encoded inputs.
     """
 
+    @checked
     def __init__(
         self,
         features: Sequence[Column],

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from learnkit.config.signatures import get_parameters
+from learnkit._support.signatures import get_parameters
 from learnkit.datasets import Dataset
 from learnkit.engine import NoiseStream
 from learnkit.errors import InputError, suggest

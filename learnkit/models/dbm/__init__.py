@@ -1,5 +1,6 @@
 """Deep Boltzmann machines, with their own layers and costs."""
 
+from learnkit._support.docstrings import complete_all
 from learnkit.costs import WeightDecay
 from learnkit.models.dbm.hidden import BinaryVectorMaxPool, HiddenLayer, Softmax
 from learnkit.models.dbm.likelihood import PCD, VariationalCD, VariationalPCD
@@ -28,3 +29,5 @@ __all__ = [
     "WeightDecay",
     "WeightDoubling",
 ]
+
+complete_all(globals())

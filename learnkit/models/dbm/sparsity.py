@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from learnkit._support.arguments import checked
 from learnkit.costs.base import differentiate
 from learnkit.costs.energy import TensorMap, excess_distance
 from learnkit.engine import batch_mean
@@ -37,6 +38,7 @@ class MF_L2_ActCost(DBMCost):
 
     eps: PerLayer | None = None
 
+    @checked
     def __init__(self, targets: PerLayer, coeffs: PerLayer, supervised: bool = False) -> None:
         self.targets, self.coeffs, self.supervised = targets, coeffs, supervised
 
@@ -82,6 +84,7 @@ class MF_L1_ActCost(MF_L2_ActCost):
 
     term_name = "MF_L1_ActCost"
 
+    @checked
     def __init__(
         self, targets: PerLayer, coeffs: PerLayer, eps: PerLayer | None = None, supervised: bool = False
     ) -> None:

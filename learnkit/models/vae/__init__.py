@@ -1,5 +1,6 @@
 """The variational autoencoder, with its priors, conditionals and costs."""
 
+from learnkit._support.docstrings import complete_all
 from learnkit.models.vae.conditionals import BernoulliVector, Conditional, DiagonalGaussian
 from learnkit.models.vae.costs import ImportanceSamplingCriterion, VAECriterion
 from learnkit.models.vae.kl import DiagonalGaussianPriorPosteriorKL, KLIntegrator, find_integrator_for
@@ -19,3 +20,5 @@ __all__ = [
     "VAECriterion",
     "find_integrator_for",
 ]
+
+complete_all(globals())

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from learnkit._support.arguments import checked
 from learnkit._support.logits import check_binary_targets
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
@@ -42,6 +43,7 @@ class Conditional(Trainable):
     rows_by_channel = False
     """Whether a row holds an image one channel after another, as a dataset's rows do, or else pixel by pixel."""
 
+    @checked
     def __init__(self, mlp: MLP, name: str | None = None, output_layer_required: bool = True) -> None:
         if not isinstance(mlp, MLP):
             raise InputError(f"{type(self).__name__}'s mlp must be an MLP, not {type(mlp).__name__}.", self, "mlp")

@@ -10,9 +10,17 @@ from inspect import Parameter
 from typing import Any
 
 from learnkit._support.arguments import resolve_hint
+from learnkit._support.classes import is_ours
 from learnkit.errors import suggest
 
 _NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+
+
+def read_signature(function: Callable[..., Any]) -> inspect.Signature:
+    """The signature as it was written, and not as ``help()`` shows it."""
+    return inspect.signature(
+        inspect.unwrap(function) if inspect.isfunction(function) and is_ours(function) else function
+    )
 
 
 def get_parameters(function: Callable[..., Any]) -> tuple[dict[str, Parameter], bool]:
@@ -27,7 +35,7 @@ def get_parameters(function: Callable[..., Any]) -> tuple[dict[str, Parameter], 
     found: dict[str, Parameter] = {}
     for depth, layer in enumerate(layers):
         try:
-            parameters = list(inspect.signature(layer).parameters.values())[layer is not function :]
+            parameters = list(read_signature(layer).parameters.values())[layer is not function :]
         except (TypeError, ValueError):  # Written in C.
             return found, True
         for parameter in parameters:
