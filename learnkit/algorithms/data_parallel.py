@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from learnkit._support.classes import is_ours
 from learnkit._support.torch_private import BatchNorm, foreach_div_, list_forward_hooks
-from learnkit.algorithms.objective import Objective
+from learnkit.algorithms.objective import Objective, list_costs
 from learnkit.algorithms.trial import Trial, take_checksum, try_parts
 from learnkit.costs import Cost
 from learnkit.costs.base import has_own_gradients
@@ -49,7 +49,7 @@ class Division:
         self.tally = tally = Tally()
         """The counts of the masked means, for a function that is given pieces."""
         self._said: set[str] = set()
-        costs = _list_costs(objective.cost)
+        costs = list_costs(objective.cost)
         self._is_declared = _is_declared_mean(objective.cost)
         is_built_in = all(map(is_ours, costs)) and all(map(_is_known, objective.model.modules()))
         self._checks_batches = not (self._is_declared or is_built_in)
@@ -150,7 +150,7 @@ class Division:
         try:
             if objective.prereqs:
                 raise NeedsWholeBatch("has on_load_batch callbacks")
-            if any(cost.is_mean is False for cost in _list_costs(objective.cost)):
+            if any(cost.is_mean is False for cost in list_costs(objective.cost)):
                 raise NeedsWholeBatch("is no mean over the examples")
             if size > 1 and examples < _FEWEST_ROWS_EACH * size:
                 raise NeedsWholeBatch(f"has batches of {examples}, too small for {size} processes")
@@ -263,10 +263,6 @@ def agree_on_work(model: Model, dataset: Dataset | None) -> None:
         processes.copy_from_leader([*model.parameters(), *(each for each in model.buffers() if not is_sparse(each))])
 
 
-def _list_costs(cost: Cost) -> list[Cost]:
-    return [cost, *(each for inner in cost.get_inner_costs() for each in _list_costs(inner))]
-
-
 def _is_known(module: nn.Module) -> bool:
     """Whether the first trial says all there is to say of it. PyTorch's normalisation may yet be thawed."""
     is_torchs = type(module).__module__.startswith("torch.nn.") and not isinstance(module, BatchNorm)
@@ -277,7 +273,7 @@ def _is_declared_mean(cost: Cost) -> bool:
     """Whether the user has said so: of this cost, or of some within it while the others are learnkit's own."""
     if cost.declares_mean():
         return True
-    foreign = [inner for inner in cost.get_inner_costs() if not all(map(is_ours, _list_costs(inner)))]
+    foreign = [inner for inner in cost.get_inner_costs() if not all(map(is_ours, list_costs(inner)))]
     return is_ours(cost) and bool(foreign) and all(map(_is_declared_mean, foreign))
 
 

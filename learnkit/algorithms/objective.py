@@ -61,6 +61,7 @@ class Objective:
             advice = "Keep it as real numbers with a last axis of 2, and use it through torch.view_as_complex."
             raise InputError(f"The parameter {name} is complex, which the step rules cannot train. {advice}", model)
         self._trainable = set(self.parameters.values())
+        self._knows_unused = all(is_ours(each.get_gradients) for each in list_costs(cost))  # Others may fill them in.
         self._bystanders: set[Tensor] = set()
 
     def require_all_trained(self) -> None:
@@ -117,13 +118,13 @@ class Objective:
         cost, data = self.cost, self.mapping.nest(batch)
         if getattr(cost.get_gradients, "__func__", None) is Cost.get_gradients:  # Autograd's own need no checking.
             value = cost.expr(self.model, data, **self.description.fixed_vars)
-            return value, differentiate_for(cost, value, self.parameters.values()), {}
+            return value, _drop_unused(differentiate_for(cost, value, self.parameters.values())), {}
         result = cost.get_gradients(self.model, data, **self.description.fixed_vars)
         if not (isinstance(result, tuple) and len(result) == 2 and all(isinstance(part, Mapping) for part in result)):
             raise self._fault("must return two dicts: the gradients, and the updates")
         found, updates = result
         gradients = {}
-        for parameter, gradient in found.items():
+        for parameter, gradient in (_drop_unused(found) if self._knows_unused else found).items():
             if parameter not in self._trainable:
                 raise self._fault("gives a gradient for something that is no parameter of the model or the cost")
             if gradient is not None and parameter.requires_grad:
@@ -165,6 +166,18 @@ def require_fit(cost: Cost, model: Model, dataset: Dataset | None, batch_size: i
     with NoiseStream("trial").active(), rewinding_noise(dataset, capture_noise(dataset)):
         sample = sample or to_device(take_sample(dataset, mapping.flat_specs, batch_size), find_device(model))
         check_fit(cost, model, Survey(dataset, dict(zip(mapping.specs_to_index, sample, strict=True)), batch_size))
+
+
+def list_costs(cost: Cost) -> list[Cost]:
+    """The ``cost``, and all that are within it."""
+    return [cost, *(each for inner in cost.get_inner_costs() for each in list_costs(inner))]
+
+
+def _drop_unused(gradients: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+    """As in PyTorch, a parameter that a batch does not use is left alone: it neither decays nor coasts."""
+    for parameter in getattr(gradients, "unused", ()):
+        del gradients[parameter]
+    return gradients
 
 
 def _require_choices(model: Model) -> None:

@@ -1,7 +1,7 @@
 """The base of all costs."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -34,6 +34,8 @@ class Gradients(dict[Tensor, Tensor]):
     """Gradients by parameter that remember the value of their cost, so that none need compute it again."""
 
     value: Tensor | None = None
+    unused: frozenset[Tensor] = frozenset()
+    """The parameters that the value does not depend on. Their zeros are for users' code, and are no step's input."""
 
 
 class Cost(Stateful):
@@ -226,7 +228,7 @@ def follows_own_value(cost: Cost) -> bool:
     return False
 
 
-def compute_gradients(value: Tensor, parameters: Iterable[Tensor], keep_graph: bool = True) -> dict[Tensor, Tensor]:
+def compute_gradients(value: Tensor, parameters: Iterable[Tensor], keep_graph: bool = True) -> Gradients:
     """The gradient of a scalar ``value`` for each of the ``parameters``, as :meth:`Cost.get_gradients` returns them.
 
     Frozen ones are left out, those that it does not depend on get zeros, and none is sparse. With ``keep_graph``,
@@ -234,13 +236,16 @@ def compute_gradients(value: Tensor, parameters: Iterable[Tensor], keep_graph: b
     """
     if value.numel() != 1:
         raise InputError(f"A gradient is that of one number, not of shape {tuple(value.shape)}. Take the mean.")
-    if not (moving := tuple([each for each in parameters if each.requires_grad])):
-        return {}
-    found: Sequence[Tensor | None] = torch.autograd.grad(value, moving, retain_graph=keep_graph, allow_unused=True)
-    return {
-        each: torch.zeros_like(each) if gradient is None else gradient.to_dense() if gradient.is_sparse else gradient
-        for each, gradient in zip(moving, found, strict=True)
-    }
+    moving = [each for each in parameters if each.requires_grad]
+    found = torch.autograd.grad(value, moving, retain_graph=keep_graph, allow_unused=True) if moving else ()
+    gradients = Gradients()
+    for parameter, gradient in zip(moving, found, strict=True):
+        if gradient is None:
+            gradients[parameter] = torch.zeros_like(parameter)
+            gradients.unused |= {parameter}
+        else:
+            gradients[parameter] = gradient.to_dense() if gradient.is_sparse else gradient
+    return gradients
 
 
 def differentiate(cost: Cost, value: Any, model: Any) -> Gradients:
@@ -253,9 +258,15 @@ def differentiate_for(cost: Cost, value: Any, candidates: Iterable[Tensor]) -> G
     parameters = [each for each in candidates if each.requires_grad]
     if not (isinstance(value, Tensor) and value.numel() == 1 and value.requires_grad and parameters):
         raise InputError(f"{type(cost).__name__}{_find_fault(value)}", cost)
-    gradients = Gradients(compute_gradients(value, parameters, keep_graph=False))
+    gradients = compute_gradients(value, parameters, keep_graph=False)
     gradients.value = value
     return gradients
+
+
+def find_unused(*terms: Mapping[Tensor, Tensor]) -> frozenset[Tensor]:
+    """The parameters that the gradients of the ``terms`` of a sum hold, but that none of the terms depends on."""
+    held = {parameter for term in terms for parameter in term}
+    return frozenset(held.difference(*(term.keys() - getattr(term, "unused", ()) for term in terms)))
 
 
 def unique(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -16,6 +16,7 @@ from learnkit.costs.base import (
     Gradients,
     check_fit,
     differentiate,
+    find_unused,
     follows_own_value,
     require_cost,
     shortcut,
@@ -101,6 +102,7 @@ class SumOfCosts(Cost):
         for index, (cost, part, own) in enumerate(terms):
             if index not in plain:
                 gradients, own_updates = cost.get_gradients(model, _lend(cost, part), **own)
+                total.unused = find_unused(total, gradients)
                 for parameter, gradient in gradients.items():
                     weighted = self.coeffs[index] * gradient
                     total[parameter] = total[parameter] + weighted if parameter in total else weighted

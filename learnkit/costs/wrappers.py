@@ -18,6 +18,7 @@ from learnkit.costs.base import (
     Gradients,
     check_fit,
     differentiate,
+    find_unused,
     follows_own_value,
     require_cost,
     shortcut,
@@ -148,6 +149,7 @@ class WeightNoise(CostWrapper):
             found, updates = CostWrapper.get_gradients(self, model, data, **kwargs)
         gradients = Gradients({originals.get(tensor, tensor): gradient for tensor, gradient in found.items()})
         gradients.value = getattr(found, "value", None)
+        gradients.unused = frozenset(originals.get(tensor, tensor) for tensor in find_unused(found))
         return gradients, updates
 
     @contextlib.contextmanager
@@ -221,6 +223,7 @@ class AdaptiveWeightNoise(WeightNoise):
         for (name, weights), extra in zip(self._targets.items(), noise, strict=True):
             if weights in noisy and (log_stdev := self.log_stdevs[name]) in total:
                 total[log_stdev] = total[log_stdev] + noisy[weights] * extra
+        total.unused = find_unused(total, noisy)
         total.update({parameter: total[parameter] + gradient for parameter, gradient in noisy.items()})
         total.value = None if noisy.value is None else noisy.value + penalty
         return total, updates

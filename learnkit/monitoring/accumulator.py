@@ -43,6 +43,8 @@ class Group:
     needs_grad: bool = False
     shares: bool = False
     """Whether it may have the same forward pass as other groups."""
+    largest_batch: int | None = None
+    """If it is set, the dataset is taken in batches of up to this size, and not of the usual one."""
     reducers: dict[str, Reducer] = dataclasses.field(default_factory=dict)
     higher_is_better: dict[str, bool | None] = dataclasses.field(default_factory=dict)
 
@@ -89,6 +91,28 @@ class Accumulator:
         self, groups: Sequence[Group], engine: Engine, device: torch.device | None, limit: int | None = None
     ) -> dict[str, Any]:
         """The value of each channel in ``groups``, over all batches or the first ``limit``."""
+        values: dict[str, Any] = {}
+        for largest in dict.fromkeys(group.largest_batch for group in groups):
+            alike = [group for group in groups if group.largest_batch == largest]
+            values |= self._join_batches(largest)._run(alike, engine, device, limit)
+        return values
+
+    def _join_batches(self, largest: int | None) -> "Accumulator":
+        """One that visits the same examples in batches of up to ``largest``, if that can be done."""
+        rows = largest and _count_rows(self.dataset)
+        if not (largest and rows and self.mode in ("sequential", "shuffled_sequential")):
+            return self
+        if self.batch_size and self.num_batches and self.batch_size * self.num_batches < rows:
+            divisors = [each for each in range(1, self.num_batches + 1) if self.num_batches % each == 0]
+            joined = max((each for each in divisors if each * self.batch_size <= largest), default=1)
+            return dataclasses.replace(
+                self, batch_size=joined * self.batch_size, num_batches=self.num_batches // joined
+            )
+        return dataclasses.replace(self, batch_size=min(rows, max(largest, self.batch_size or 1)), num_batches=None)
+
+    def _run(
+        self, groups: Sequence[Group], engine: Engine, device: torch.device | None, limit: int | None
+    ) -> dict[str, Any]:
         current, noise = self._find_pass(tuple(groups), engine), capture_noise(self.dataset)
         results = self._run_once(current, device, limit)
         if current.tally.settle():  # A masked mean divided by another count than that of the whole dataset.
@@ -187,6 +211,13 @@ class _Pass:
             if means:
                 results[tuple(means)] = widen(torch.stack(list(means.values())))
         return results
+
+
+def _count_rows(dataset: Any) -> int | None:
+    try:
+        return int(dataset.get_num_examples())
+    except (AttributeError, NotImplementedError):  # It is a stream.
+        return None
 
 
 def require_channels(values: object, owner: object) -> None:

@@ -176,12 +176,15 @@ class Monitor:
         prereqs: Sequence[Callable[..., object]] = (),
         prefix: str = "",
         every: int = 1,
+        largest_batch: int | None = None,
     ) -> None:
         """Record all that ``compute(batch)`` returns: a dict of tensors, or of :class:`Reduced` values.
 
-        It is called once now, to learn the names. The other arguments are as for :meth:`add_channel`.
+        It is called once now, to learn the names. With ``largest_batch`` it gets batches of up to that size in place of
+        the usual ones. The other arguments are as for :meth:`add_channel`.
         """
         group = Group(compute, data_specs, tuple(prereqs), prefix, _count(every), shares=self._can_share(compute))
+        group.largest_batch = largest_batch
         with self.evaluating():
             group.discover(self.take_sample(data_specs, dataset))
         if group.reducers:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from learnkit.engine.sharing import read
 from learnkit.errors import InputError
 from learnkit.monitoring.accumulator import require_channels
+from learnkit.monitoring.joining import find_largest_batch, may_be_weighted
 from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping
 from learnkit.storage.state import preserving
 
@@ -24,6 +25,8 @@ class MonitoredCost(Protocol):
     def get_data_specs(self, model: Any) -> DataSpecs: ...
 
     def can_share(self) -> bool: ...
+
+    def get_inner_costs(self) -> Sequence[Any]: ...
 
     def get_modules(self) -> Sequence[Any]: ...
 
@@ -83,18 +86,43 @@ def add_cost_channels(
 
     shares = cost.can_share()
 
-    def compute(data: Batch) -> dict[str, Any]:
+    def compute_value(data: Batch) -> dict[str, Any]:
         value = read(functools.partial(cost.expr, model, **keywords), data, shares)
         if value is not None and math.prod(getattr(value, "shape", ())) != 1:
             raise InputError(
                 f"{type(cost).__name__}.expr must return one number, not shape {tuple(value.shape)}.", cost
             )
+        return {name: value}
+
+    def compute_own(data: Batch) -> dict[str, Any]:
         own = read(functools.partial(cost.get_monitoring_channels, model, **keywords), data, shares)
         require_channels(own, cost)
-        return {name: value} | {prefix + key: channel for key, channel in own.items()}
+        return {prefix + key: channel for key, channel in own.items()}
 
-    with preserving(cost, besides=[model, *model.get_params(), *monitor.get_datasets().values()]):
-        monitor.add_channels(compute, specs, dataset, prereqs)
+    def compute(data: Batch) -> dict[str, Any]:
+        return compute_value(data) | compute_own(data)
+
+    def select(channels: dict[str, Any], are_terms: bool) -> dict[str, Any]:
+        return {key: value for key, value in channels.items() if key.startswith(f"{prefix}term_") == are_terms}
+
+    def compute_with_terms(data: Batch) -> dict[str, Any]:
+        return compute_value(data) | (select(compute_own(data), are_terms=True) if cost.get_inner_costs() else {})
+
+    def compute_others(data: Batch) -> dict[str, Any]:
+        return select(compute_own(data), are_terms=False) if cost.get_inner_costs() else compute_own(data)
+
+    besides = [model, *model.get_params(), *monitor.get_datasets().values()]
+    largest = None
+    if may_be_weighted(cost, model) and not (prereqs or keywords or getattr(model, "force_batch_size", None)):
+        with preserving(cost, besides), monitor.evaluating():
+            sample = monitor.take_sample(specs, dataset)
+            largest = find_largest_batch(lambda data: compute_value(data)[name], specs[0], sample)
+    with preserving(cost, besides):
+        if largest is None:
+            monitor.add_channels(compute, specs, dataset, prereqs)
+        else:
+            monitor.add_channels(compute_with_terms, specs, dataset, largest_batch=largest)
+            monitor.add_channels(compute_others, specs, dataset)
 
 
 def as_prereqs(callbacks: Sequence[Callable[[Batch], object]], data_specs: DataSpecs) -> list[Callable[..., object]]:

@@ -120,7 +120,7 @@ class AdamW(Adam):
     """Adam with decoupled weight decay (Loshchilov and Hutter, 2019), which takes the steps of ``torch.optim.AdamW``.
 
     It adds ``learning_rate * weight_decay * parameter`` to each step. Unlike :class:`Adam`, it adds ``epsilon`` after
-    the correction for the first steps, and counts those for each parameter from when that is not frozen.
+    the correction for the first steps, and counts those for each parameter only when that has a gradient.
     """
 
     weight_decay = Hyperparameter()

@@ -10,10 +10,12 @@ from torch import nn
 
 import learnkit
 from learnkit import InputError
-from learnkit.costs import Cost, DefaultDataSpecsMixin
+from learnkit.costs import Cost, CostWrapper, DefaultDataSpecsMixin, SquaredError, SumOfCosts
 from learnkit.extensions import TrainExtension
 from learnkit.layers import Softmax
-from learnkit.models import MLP
+from learnkit.models import MLP, TorchModel
+from learnkit.rules import AdamW, Momentum
+from learnkit.spaces import VectorSpace
 from tests.helpers import blobs, small_run
 
 
@@ -171,3 +173,32 @@ def test_a_dict_of_attributes_and_an_autograd_function_are_stored():
     (run := small_run(1, around(Configured()), train={"run_dir": "run"})).main_loop()
     X = torch.randn(4, 5)
     assert torch.equal(learnkit.load("run", trusted=True)(X), run.model(X))
+
+
+class Experts(torch.nn.Module):
+    """One expert is used by some batches, and one by none."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.usual, self.rare, self.idle = (torch.nn.Linear(5, 3) for _ in range(3))
+
+    def forward(self, X):
+        return self.usual(X) + (self.rare(X) if X[0, 0] > 0.5 else 0)
+
+
+@pytest.mark.parametrize("wrap", [lambda cost: cost, lambda cost: SumOfCosts([cost]), CostWrapper])
+@pytest.mark.parametrize("rule", ["AdamW", "SGD"])
+def test_a_parameter_that_a_batch_does_not_use_is_left_alone_as_in_pytorch(rule, wrap, float64):
+    data, plain = blobs(), Experts()
+    options = {"weight_decay": 0.3} if rule == "AdamW" else {"momentum": 0.9}
+    optimizer = getattr(torch.optim, rule)(plain.parameters(), lr=0.1, **options)
+    for X, Y in list(zip(torch.tensor(data.X).split(5), torch.eye(3)[data.y.ravel()].split(5), strict=True)) * 2:
+        optimizer.zero_grad()
+        (plain(X) - Y).square().sum(1).mean().backward()
+        optimizer.step()
+    ours = AdamW(**options) if rule == "AdamW" else Momentum(momentum=0.9)
+    model = TorchModel(module := Experts(), VectorSpace(5), VectorSpace(3))
+    sgd = {"learning_rule": ours, "batch_size": 5, "train_iteration_mode": "sequential"}
+    small_run(2, model, cost=wrap(SquaredError()), **sgd).main_loop()
+    torch.testing.assert_close(module.state_dict(), plain.state_dict(), rtol=0, atol=1e-10)

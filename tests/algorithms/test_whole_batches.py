@@ -12,7 +12,9 @@ from learnkit.datasets import SequenceDataset, VectorSpacesDataset
 from learnkit.engine import batch_mean, masked_mean
 from learnkit.layers import GRU, BatchNormalization, Linear, Softmax, Tanh
 from learnkit.models import MLP
+from learnkit.monitoring import joining
 from learnkit.spaces import CompositeSpace, VectorSpace
+from learnkit.spaces.arrays import to_device
 from tests.helpers import assert_same_run, blobs, records, run_in_pieces, small_run
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -177,6 +179,52 @@ def test_the_objective_is_the_same_at_any_monitoring_batch_size(name, graphs):
 
     for size, engine in [(1, "eager"), (4, "compiled"), (17, "eager")]:
         np.testing.assert_allclose(observe(size, engine), observe(40, "eager"), rtol=1e-10)
+
+
+def weigh(probabilities, X):
+    weights = X[:, 0].relu()
+    return (probabilities[:, 0] * weights).sum() / weights.sum().clamp(min=1)
+
+
+class ClassWeighted(Softmax):
+    def cost(self, Y, Y_hat):
+        return nn.functional.nll_loss(Y_hat.log(), Y.argmax(1), weight=Y.new_tensor([1, 5, 0.2]))
+
+
+WEIGHTED = {
+    "by hand": lambda: {"cost": Of(weigh)},
+    "in a sum": lambda: {"cost": SumOfCosts([WeightDecay(0.1), [2.0, Of(weigh)]])},
+    "in a layer": lambda: {"model": MLP([Tanh(6), ClassWeighted(3)], nvis=5)},
+}
+
+
+@pytest.mark.parametrize(("size", "batches", "rows"), [(1, None, 40), (7, None, 40), (None, 3, 40), (4, 5, 20)])
+@pytest.mark.parametrize("name", WEIGHTED)
+def test_a_cost_that_weighs_by_itself_is_recorded_as_on_one_whole_batch(name, size, batches, rows):
+    monitoring = {"monitoring_dataset": blobs(), "monitoring_batch_size": size, "monitoring_batches": batches}
+    (run := small_run(2, **WEIGHTED[name](), **monitoring)).main_loop()
+    cost, channels = run.algorithm.cost, run.model.monitor.channels
+    whole = to_device(next(blobs().iterator("sequential", rows, data_specs=cost.get_data_specs(run.model))), None)
+    expected = {"objective": cost.expr(run.model, whole)} | cost.get_monitoring_channels(run.model, whole)
+    for key, value in expected.items():
+        assert channels[key].val_record[-1] == pytest.approx(value.item(), rel=1e-10)
+
+
+@pytest.mark.parametrize("term", [lambda p, X: p[:, 0].sum(), lambda p, X: (p @ p.T).logsumexp(1).mean()])
+def test_a_cost_whose_meaning_has_the_batch_size_in_it_is_recorded_batch_by_batch(term):
+    (run := small_run(1, cost=Of(term), monitoring_dataset=blobs(), monitoring_batch_size=5)).main_loop()
+    batches = blobs().iterator("sequential", 5, data_specs=run.algorithm.cost.get_data_specs(run.model))
+    expected = np.mean([run.algorithm.cost.expr(run.model, to_device(batch, None)).item() for batch in batches])
+    assert run.model.monitor.channels["objective"].val_record[-1] == pytest.approx(expected, rel=1e-10)
+
+
+def test_joined_monitoring_batches_stay_within_their_memory(monkeypatch):
+    monkeypatch.setattr(joining, "_MOST_BYTES", 200_000)
+    sizes = []
+    run = small_run(0, cost=Of(weigh), monitoring_dataset=blobs(5000), monitoring_batch_size=5)
+    run.model.h0.register_forward_pre_hook(lambda module, inputs: sizes.append(len(inputs[0])))
+    run.main_loop()
+    assert 5 < max(sizes) < 200_000 / (5 * 8)
 
 
 def test_the_masked_cost_is_the_mean_over_the_rows_that_are_known():
