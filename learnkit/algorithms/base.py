@@ -2,7 +2,6 @@
 
 import cmath
 import contextlib
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from learnkit._support.arguments import Count, checked
 from learnkit._support.classes import is_ours
 from learnkit._support.precision import place_module
 from learnkit.algorithms.data_parallel import agree_on_work
-from learnkit.algorithms.epoch import Cursor, EmptyBatches
+from learnkit.algorithms.epoch import BatchObserver, Cursor, EmptyBatches
 from learnkit.algorithms.objective import Objective, require_fit
 from learnkit.algorithms.preparation import agree_on_batch_size, bind_to_data, list_callbacks, name_datasets
 from learnkit.algorithms.update import Update
@@ -96,9 +95,8 @@ class TrainingAlgorithm(Stateful):
     _frozen: FrozenParts
     _engine_choice: Engine | str | None = None
     _device: torch.device | None = None
-    _before_batch: Callable[[Sequence[Tensor]], None] | None = None
-    _after_batch: Callable[[Sequence[Tensor]], bool] | None = None
-    _count_unwatched: Callable[[], int] | None = None
+    _observer = BatchObserver()
+    _is_set_up = False
 
     @checked
     def __init__(
@@ -136,6 +134,11 @@ class TrainingAlgorithm(Stateful):
                 raise InputError(f"{argument} has no effect without a monitoring_dataset.", self, argument)
         self._engine_choice = engine
 
+    @property
+    def is_set_up(self) -> bool:
+        """Whether :meth:`setup` has been called."""
+        return self._is_set_up
+
     def setup(self, model: Model, dataset: Dataset) -> None:
         """Get ready to train ``model``: bind it to ``dataset``, move it to its device, and add its channels."""
         require_model(model, self)
@@ -152,6 +155,7 @@ class TrainingAlgorithm(Stateful):
         move_tensors(self, self._device, besides=[model, *self.get_monitoring_datasets().values()])
         choice = self._engine_choice
         self.engine = choice if isinstance(choice, Engine) else Engine(choice)
+        self._is_set_up = True
         self.monitor = Monitor.get_monitor(model)
         self.monitor.engine = self.engine
         agree_on_batch_size(self, dataset)
@@ -204,7 +208,7 @@ class TrainingAlgorithm(Stateful):
 
     def train(self, dataset: Dataset) -> None:
         """Train for one epoch, or for the rest of one that was cut short."""
-        if "engine" not in vars(self):
+        if not self.is_set_up:
             raise InputError(f"Call {type(self).__name__}.setup(model, dataset) before train.")
         self._check_parameters()
         self._frozen.before_step()
@@ -212,10 +216,9 @@ class TrainingAlgorithm(Stateful):
             update.refresh()
         cursor, epoch = self._open_epoch(dataset)
         can_stop_within = self._can_stop_within_epoch()
-        is_unwatched = not (
-            can_stop_within or self.update_callbacks or self._before_batch or self._frozen.needs_every_batch
-        )
-        is_exposed, paused = self._runs_foreign_code(dataset), False
+        needs_every_batch = can_stop_within or self.update_callbacks or self._frozen.needs_every_batch
+        is_exposed = self._runs_foreign_code(dataset)
+        observer, paused = self._observer, False
         shows_range = dataset is not None and self.model.recipe is None and is_stream(dataset)
         self.engine.exposure.note_pause()
         while epoch["position"] != cursor.length:
@@ -226,8 +229,7 @@ class TrainingAlgorithm(Stateful):
                 break
             if shows_range and self.monitor.get_batches_seen().bit_count() <= 2:  # Ever more seldom.
                 self.model.note_batch(batch, self.data_specs)
-            if self._before_batch is not None:
-                self._before_batch(batch)
+            observer.before_batch(batch)
             if is_exposed:
                 self.engine.exposure.note_foreign_code()
             self._frozen.before_step()
@@ -237,9 +239,9 @@ class TrainingAlgorithm(Stateful):
             self.monitor.report_batch(examples or epoch["batch_size"] or 0)
             for callback in self.update_callbacks:
                 callback(self)
-            paused = self._after_batch is not None and not self._after_batch(batch)
-            if is_unwatched and not paused and self.engine.has_compiled:
-                self._hurry(cursor, epoch)
+            paused = not observer.after_batch(batch)
+            if self.engine.has_compiled and not (paused or needs_every_batch):
+                self._run_back_to_back(cursor, epoch, observer.count_unwatched())
         self._check_parameters()
         self.epoch = None
 
@@ -268,19 +270,12 @@ class TrainingAlgorithm(Stateful):
             else f"{type(self).__name__} said so"
         )
 
-    def attach(
-        self,
-        before_batch: Callable[[Sequence[Tensor]], None] | None,
-        after_batch: Callable[[Sequence[Tensor]], bool],
-        count_unwatched: Callable[[], int] = lambda: 0,
-    ) -> None:
-        """Let a main loop see each batch. When ``after_batch`` returns false, :meth:`train` returns early.
-
-        ``count_unwatched`` says for how many of the next batches ``after_batch`` may be left out.
+    def attach(self, observer: BatchObserver) -> None:
+        """Let a main loop see each batch that :meth:`train` takes.
 
         :meta private:
         """
-        self._before_batch, self._after_batch, self._count_unwatched = before_batch, after_batch, count_unwatched
+        self._observer = observer
 
     def get_monitoring_datasets(self) -> dict[str, Dataset]:
         return name_datasets(self.monitoring_dataset, self) or {}
@@ -342,9 +337,8 @@ class TrainingAlgorithm(Stateful):
         """Learn from the first of some like batches, if there is a quicker way than :meth:`step`. Says how many."""
         return 0
 
-    def _hurry(self, cursor: Cursor, epoch: dict[str, Any]) -> None:
-        """Run through batches that nobody looks at, since the Python around a small step takes a third of its time."""
-        limit = sys.maxsize if self._count_unwatched is None else self._count_unwatched()
+    def _run_back_to_back(self, cursor: Cursor, epoch: dict[str, Any], limit: int) -> None:
+        """Take up to ``limit`` steps that nobody looks at. The Python around a small one is a third of its time."""
         batches, size = cursor.pass_on(self._step_quickly, limit) if limit else (0, 0)
         epoch["position"] += batches
         self.monitor.report_batch(batches * size, batches)

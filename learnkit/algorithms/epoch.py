@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import logging
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
@@ -15,6 +16,21 @@ from learnkit.spaces import CompositeSpace
 from learnkit.spaces.simple import conform
 
 log = logging.getLogger(__name__)
+
+
+class BatchObserver:
+    """Is told of each batch that an algorithm trains on. This base class lets them all pass."""
+
+    def before_batch(self, batch: Sequence[Tensor]) -> None:
+        """Called with the flat batch, before the step."""
+
+    def after_batch(self, batch: Sequence[Tensor]) -> bool:
+        """Called after the step. If it returns false, the algorithm pauses within its epoch."""
+        return True
+
+    def count_unwatched(self) -> int:
+        """The number of batches from now that it need not be told of."""
+        return sys.maxsize
 
 
 class Cursor:

@@ -73,7 +73,7 @@ class SGD(TrainingAlgorithm):
 
         This is for callers who bring their own batches. It neither counts the batch nor runs callbacks.
         """
-        if "_update" not in vars(self):
+        if not self.is_set_up:
             raise InputError("Call SGD.setup(model, dataset) before sgd_update.")
         space, sources = self._update.objective.flat_specs
         if len(flat_batch) != len(sources):

@@ -24,7 +24,7 @@ class MainLoop(Protocol):
     model: Model
     dataset: Dataset
     algorithm: Any
-    edits: list[str]
+    edits: list[Any]
     """What was found changed in the settings when the run was resumed."""
 
     @property

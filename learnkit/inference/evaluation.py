@@ -15,11 +15,11 @@ from learnkit._support.wording import count
 from learnkit.errors import InputError, RunError
 from learnkit.inference.answers import Answers, OddsPredictor, name_heads
 from learnkit.inference.examples import Examples, as_frame_if_named, describe_examples
+from learnkit.inference.opening import load_if_path
 from learnkit.inference.predictor import Predictor, choose_recipe
 from learnkit.models import Model
 from learnkit.monitoring import metrics
 from learnkit.monitoring.reducers import Reduced, reduce_alone
-from learnkit.reporting.runs import load_if_path
 from learnkit.spaces.arrays import map_batch
 
 log = logging.getLogger(__name__)

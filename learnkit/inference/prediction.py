@@ -18,11 +18,11 @@ from learnkit._support.cells import as_cell
 from learnkit.datasets.tables.reading import is_frame
 from learnkit.errors import InputError, RunError
 from learnkit.inference.examples import Examples, as_frame_if_named, describe_examples
+from learnkit.inference.opening import load_if_path
 from learnkit.inference.predictor import Predictor, as_probabilities, choose_recipe
 from learnkit.inference.scales import check_arrays
 from learnkit.inference.sequences import label_steps
 from learnkit.models import Model
-from learnkit.reporting.runs import load_if_path
 from learnkit.storage.ownership import refuse_to_replace
 
 if TYPE_CHECKING:

@@ -25,7 +25,7 @@ from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.extensions import Printing, TensorBoard, TrainExtension, tensorboard
 from learnkit.loading.configs import build, read_config
-from learnkit.runs.files import list_phases, name_phase
+from learnkit.runs.files import name_phase
 from learnkit.runs.folder import RunFolder
 from learnkit.runs.places import claim_new_folder, find_home, find_newest_run, read_first_summary
 from learnkit.storage.ownership import is_same_file
@@ -110,8 +110,9 @@ class Launch:
         """Or else one run's files would lie beside another's, and stand for them."""
         if self.run_dir is None:
             return
-        begun = [phase for phase in list_phases(self.run_dir) if RunFolder(phase).holds_run()]
-        if len(begun) > len(self.trains) * has_phases or (has_phases and RunFolder(self.run_dir).holds_run()):
+        folder = RunFolder(self.run_dir)
+        begun = folder.list_phases()
+        if len(begun) > (len(self.trains) if has_phases else 0) or (has_phases and folder.holds_run() and not begun):
             held = f"a run with {count(len(begun), 'phase')}" if begun else "a single experiment"
             raise InputError(f"Cannot resume: {self.run_dir} holds {held}, unlike this config. Choose another folder.")
 
@@ -146,38 +147,36 @@ class Launch:
             return True
         rate = getattr(train.algorithm, "learning_rate", None)
         self.configured_rate = None if phase or rate is None else float(rate)
-        train.resume = self.resume or train.resume
-        if train.resume and (folder := self.run_dir or train.run_dir):  # Setting up takes the run's split and recipe.
-            self.run_dir, train.run_dir = folder, folder / name_phase(phase) if phase else folder
-        train.setup()
         is_new = not (self.run_dir or train.run_dir)
-        self.run_dir = (
-            self.run_dir or train.run_dir or current_processes().lead(lambda: claim_new_folder(Path(self.config)))
-        )
-        train.run_dir = self.run_dir / name_phase(phase) if phase else self.run_dir
-        train.checkpoint_every = self.checkpoint_every or train.checkpoint_every
-        self._add_observers(train, train.run_dir)
-        log.info("Training %s on %s, in %s.", introduce_model(train), name_hardware(train), train.run_dir)
+        self.run_dir = self.run_dir or train.run_dir or current_processes().lead(self._claim_folder)
+        folder = self.run_dir / name_phase(phase) if phase else self.run_dir
+        observers = self._list_observers(train, folder)
         try:
+            train.setup(run_dir=folder, resume=self.resume, checkpoint_every=self.checkpoint_every, observers=observers)
+            log.info("Training %s on %s, in %s.", introduce_model(train), name_hardware(train), folder)
             train.main_loop(None if deadline is None else deadline - time.monotonic())
-        except InputError:
+        except BaseException:
             if is_new:  # If it is still empty, its name need not be used up.
                 with contextlib.suppress(OSError):
-                    train.run_dir.rmdir()
+                    os.removedirs(folder if folder.exists() else self.run_dir)
             raise
         return train.stop_reason is not None
 
-    def _add_observers(self, train: Train, folder: Path) -> None:
-        train.observers += self.observers
+    def _claim_folder(self) -> Path:
+        return claim_new_folder(Path(self.config))
+
+    def _list_observers(self, train: Train, folder: Path) -> list[TrainExtension]:
+        observers = list(self.observers)
         printers = [extension for extension in train.extensions if isinstance(extension, Printing)]
         for printer in printers:
             printer.channels = self.channels or printer.channels
         if not printers:
-            train.observers.append(Printing(self.channels))
+            observers.append(Printing(self.channels))
         # A resumed run continues its curves unasked, as they would otherwise keep steps that were lost.
-        wants_curves = self.tensorboard or (train.resume and (folder / tensorboard.FOLDER).is_dir())
-        if wants_curves and not any(isinstance(extension, TensorBoard) for extension in train.extensions):
-            train.observers.append(TensorBoard())
+        had_curves = (self.resume or train.resume) and (folder / tensorboard.FOLDER).is_dir()
+        if (self.tensorboard or had_curves) and not any(isinstance(each, TensorBoard) for each in train.extensions):
+            observers.append(TensorBoard())
+        return observers
 
     @contextlib.contextmanager
     def _as_it_began(self, earlier: Mapping[str, Any]) -> Iterator[str]:

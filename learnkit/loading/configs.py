@@ -22,7 +22,7 @@ from learnkit.engine import NoiseStream, current_settings, use_settings
 from learnkit.loading.resolver import NameResolver
 from learnkit.storage.ownership import noting_reads
 from learnkit.train import Train
-from learnkit.train.checkpointer import Origin
+from learnkit.train.origin import Origin
 
 log = logging.getLogger(__name__)
 
@@ -91,12 +91,11 @@ def build(config: Config, path: str | None, resolver: Resolver | None = None) ->
     for number, (train, node) in enumerate(zip(phases, nodes, strict=False), start=1):
         if isinstance(train, Train):
             item = number - 1 if config.root.tag == LIST else None
-            train.origin = Origin(node, path, functools.partial(_locating_errors, config), item, loaded)
-            if settings.seed is not None and not settings.seeds_apart:
-                train.seed = settings.seed
-            if train.save_path is None and train.saves and path is not None:
-                phase = f".phase{number}" if isinstance(built, list) else ""
-                train.save_path = f"{os.path.splitext(path)[0]}{phase}.pkl"
+            phase = f".phase{number}" if isinstance(built, list) else ""
+            save_path = None if path is None else f"{os.path.splitext(path)[0]}{phase}.pkl"
+            seed = None if settings.seeds_apart else settings.seed
+            locating_errors = functools.partial(_locating_errors, config)
+            train.note_origin(Origin(node, path, locating_errors, item, loaded, seed, save_path))
     return built
 
 

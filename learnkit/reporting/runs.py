@@ -8,7 +8,6 @@ import dataclasses
 import functools
 import logging
 import os
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,18 +21,14 @@ from learnkit.config.syntax import entries, parse, walk
 from learnkit.errors import InputError
 from learnkit.runs.curves import Curve, get_curves, read_curves
 from learnkit.runs.files import (
-    BEST_MODEL,
-    CHECKPOINT,
     CONFIG,
     MODEL,
     RECORDS,
-    SUMMARY,
     find_model,
     find_spare,
-    is_phase,
-    list_phases,
     read_summary,
 )
+from learnkit.runs.finding import find_folder, find_runs
 from learnkit.storage.ownership import read_if_whole
 
 log = logging.getLogger(__name__)
@@ -47,7 +42,8 @@ class Run:
 
     def __init__(self, path: Path, name: str) -> None:
         self.path, self.name = path, name
-        self.folder = path if path.is_dir() else path.parent if _is_kept_by_run(path) else None
+        self._folder = find_folder(path)
+        self.folder = self._folder.path if self._folder else None
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
@@ -57,8 +53,7 @@ class Run:
     @functools.cached_property
     def status(self) -> str | None:
         """The status in the summary, but ``killed`` for a ``running`` one that no process on this machine holds."""
-        status: str | None = self.summary.get("status")
-        return "killed" if status == "running" and self.folder and not _is_locked(self.folder) else status
+        return self._folder.read_status() if self._folder else None
 
     @functools.cached_property
     def config(self) -> str | None:
@@ -183,15 +178,7 @@ def open_run(path: str | os.PathLike[str]) -> Run:
 
 def open_runs(paths: Iterable[str | os.PathLike[str]]) -> list[Run]:
     """The runs in these folders and model files, each phase as one, under the shortest names that tell them apart."""
-    found = {os.path.abspath(each): each for path in paths for each in _find_runs(Path(path).expanduser())}
-    parts = {place: Path(place).parts for place in found}
-    depths = {place: _count_naming_parts(Path(place)) for place in found}
-    while True:
-        names = {place: Path(*parts[place][-depth:]).as_posix() for place, depth in depths.items()}
-        uses = Counter(names.values())
-        if len(uses) == len(names):
-            return [Run(path, names[place]) for place, path in found.items()]
-        depths = {place: depth + (uses[names[place]] > 1) for place, depth in depths.items()}
+    return [Run(path, name) for name, path in find_runs(paths).items()]
 
 
 def list_channels(runs: Iterable[Run]) -> list[str]:
@@ -207,62 +194,3 @@ def choose_main_channels(runs: Sequence[Run]) -> list[str]:
 def is_higher_better(name: str, runs: Iterable[Run]) -> bool:
     """Whether any of the ``runs`` knows this channel for a score."""
     return any(run.records[name].higher_is_better for run in runs if name in run.records)
-
-
-def load_if_path(model: object) -> Any:
-    """The model to use, given itself, its file or its run folder. One whose run did not finish gets a note."""
-    from learnkit.loading.models import find_model_file, load
-
-    if not isinstance(model, str | os.PathLike):
-        return model
-    loaded = load(file := find_model_file(model))
-    if (status := Run(file, file.name).status) not in (None, "finished"):
-        log.warning("%s comes from a run that did not reach its end: its status is %r.", file, status)
-    return loaded
-
-
-def _find_runs(path: Path) -> list[Path]:
-    try:
-        path.stat()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if path.name in (CONFIG, RECORDS, SUMMARY, CHECKPOINT) and _holds_run(path.parent):
-        return [path.parent]
-    if path.suffix in (".yaml", ".yml") and path.is_file():
-        raise InputError(f"{path} is a config. Name the folder of its run, such as {Path('runs', path.stem)}.")
-    if not path.is_dir() or _holds_run(path):
-        return [path]
-    if phases := list(filter(_holds_run, list_phases(path))):
-        return phases
-    inside = sorted(filter(_holds_run, path.glob("*")))
-    advice = f" Name one of the runs in it, such as {inside[0]}." if inside else ""
-    raise InputError(f"{path} is not a run folder: it has no {RECORDS} and no {MODEL}.{advice}")
-
-
-def _holds_run(folder: Path) -> bool:
-    return any(os.path.isfile(folder / name) for name in (SUMMARY, RECORDS, MODEL, BEST_MODEL))
-
-
-def _is_kept_by_run(file: Path) -> bool:
-    return file.name in (MODEL, BEST_MODEL) and os.path.isfile(file.parent / SUMMARY)
-
-
-def _count_naming_parts(path: Path) -> int:
-    """``best.pkl`` and ``phase1`` say little without the folder that they are in."""
-    return 1 + _count_naming_parts(path.parent) if is_phase(path) or _is_kept_by_run(path) else 1
-
-
-def _is_locked(folder: Path) -> bool:
-    """Whether a process may be training there."""
-    if os.name != "posix":
-        return True
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError:
-        return True
-    finally:
-        os.close(descriptor)
-    return False

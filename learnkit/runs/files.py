@@ -1,4 +1,4 @@
-"""Where things are in a run folder. Those who write runs and those who read them share it, so it needs no PyTorch."""
+"""Where things are in a run folder."""
 
 import json
 import os
@@ -17,6 +17,9 @@ BEST_MODEL = "best.pkl"
 AVERAGED_MODEL = "averaged.pkl"
 RECORDS = "monitor.csv"
 SUMMARY = "run.json"
+
+ALWAYS_WRITTEN = (CHECKPOINT, PREVIOUS_CHECKPOINT, CONFIG, COST, MODEL, RECORDS, SUMMARY)
+KEPT_BY_EXTENSIONS = (BEST_MODEL, AVERAGED_MODEL)
 
 COUNTERS = ("epoch", "batches", "examples", "seconds")
 """The columns of the records that come before the channels."""

@@ -1,29 +1,27 @@
-"""The files of a run."""
+"""One run's folder: what it holds, who may write to it, and the writing of its text files."""
 
 import contextlib
 import csv
 import io
 import json
 import os
-import platform
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
-import learnkit
 from learnkit._support.atomic import prepare_to_write, write_atomically
 from learnkit._support.cells import as_cell
+from learnkit._support.lock import locking
+from learnkit.config.compare import compare
+from learnkit.config.syntax import parse
 from learnkit.errors import InputError
 from learnkit.runs.files import (
-    AVERAGED_MODEL,
-    BEST_MODEL,
+    ALWAYS_WRITTEN,
     CHECKPOINT,
     CONFIG,
     COST,
     COUNTERS,
+    KEPT_BY_EXTENSIONS,
     MODEL,
     PREVIOUS_CHECKPOINT,
     RECORDS,
@@ -31,36 +29,66 @@ from learnkit.runs.files import (
     list_phases,
     read_summary,
 )
-from learnkit.storage.checkpoint import DamagedCheckpointError, read_checkpoint, write_checkpoint
-from learnkit.storage.ownership import read_if_whole
-
-ALWAYS_WRITTEN = (CHECKPOINT, PREVIOUS_CHECKPOINT, CONFIG, COST, MODEL, RECORDS, SUMMARY)
-KEPT_BY_EXTENSIONS = (BEST_MODEL, AVERAGED_MODEL)
+from learnkit.storage.ownership import read_if_whole, set_aside
 
 
 class RunFolder:
-    """A folder that one process at a time writes a run to."""
+    """The folder of one run, or of one phase of it. It need not exist yet."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
-        self.checkpoint, self.model = self.path / CHECKPOINT, self.path / MODEL
-        self._previous = self.path / PREVIOUS_CHECKPOINT
-        self.is_worth_keeping = True
-        """Whether the checkpoint that is there should live on as the previous one."""
+        self.checkpoint = self.path / CHECKPOINT
+        self.previous_checkpoint = self.path / PREVIOUS_CHECKPOINT
+        self.config = self.path / CONFIG
+        self.cost = self.path / COST
+        self.model = self.path / MODEL
 
     def holds_run(self) -> bool:
-        return self.has_checkpoint() or "status" in self.read_summary()
+        """Whether it has any of the files that only a run makes. A config may be there beforehand."""
+        return bool(self._list_run_files())
+
+    def list_phases(self) -> list["RunFolder"]:
+        """The phases that have begun in it, in order."""
+        return [phase for phase in map(RunFolder, list_phases(self.path)) if phase.holds_run()]
 
     def has_checkpoint(self) -> bool:
-        return os.path.exists(self.checkpoint) or os.path.exists(self._previous)
+        return os.path.exists(self.checkpoint) or os.path.exists(self.previous_checkpoint)
+
+    def has_config(self, text: str | None) -> bool:
+        """Whether its ``config.yaml`` says the same as ``text``, whatever the layout."""
+        try:
+            written = parse(self.config.read_text("utf-8-sig"), CONFIG)
+        except (OSError, ValueError):
+            return False
+        return text is not None and not any(compare(written, parse(text, CONFIG)))
+
+    def is_finished(self) -> bool:
+        """Whether the last of the run's files was written, and all are still whole."""
+        summary = self.read_summary()
+        if summary.get("status") != "finished" or not summary.get("has_records", True):
+            return False
+        records = (self.path / RECORDS).read_bytes() if (self.path / RECORDS).is_file() else b""
+        has_records = records.startswith(COUNTERS[0].encode()) and records.endswith(b"\n")
+        models = [self.model, self.cost] if self.cost.exists() else [self.model]
+        return has_records and all(map(read_if_whole, models))
+
+    def read_summary(self) -> dict[str, Any]:
+        return read_summary(self.path)
+
+    def read_status(self) -> str | None:
+        """The status in the summary, but ``killed`` for a ``running`` one that no process on this machine holds."""
+        status: str | None = self.read_summary().get("status")
+        if status != "running":
+            return status
+        with locking(self.path) as is_free:
+            return "killed" if is_free else status
 
     def refuse_to_overwrite(self) -> None:
         """Raise unless a new run can begin here. Whether a ``config.yaml`` is that run's own is left to the caller."""
-        if self.holds_run() or any(RunFolder(phase).holds_run() for phase in list_phases(self.path)):
+        if self.has_checkpoint() or self.read_summary().get("status") or self.list_phases():
             raise InputError(f"{self.path} already holds a run. Continue it with --resume, or choose another folder.")
-        for name in (*ALWAYS_WRITTEN, *KEPT_BY_EXTENSIONS):
-            if name != CONFIG and os.path.isfile(self.path / name):
-                raise self.refuse(name)
+        if self.holds_run():
+            raise self.refuse(self._list_run_files()[0])
 
     def refuse(self, name: str) -> InputError:
         return InputError(
@@ -68,44 +96,25 @@ class RunFolder:
             "Choose another folder, or move the file."
         )
 
-    def read_checkpoint(self) -> dict[str, Any]:
-        """The newest that is whole."""
-        try:
-            if not self.checkpoint.exists():
-                raise DamagedCheckpointError(f"{self.checkpoint} is gone.")
-            return read_checkpoint(self.checkpoint)
-        except DamagedCheckpointError as error:
-            if self._previous.exists():
-                with contextlib.suppress(DamagedCheckpointError):
-                    saved, self.is_worth_keeping = read_checkpoint(self._previous), False
-                    return saved
-            raise InputError(f"Cannot resume: {error} {self.advise_new_run()}") from None
-
     def advise_new_run(self) -> str:
+        """What to do with a run that cannot be resumed."""
         if read_if_whole(self.model):
             model = f"!obj:learnkit.monitoring.push_monitor {{model: !pkl: '{self.model}', name: before}}"
             return f"To go on from the weights, start a new run with this in its config:\n  model: {model}"
         return "Choose another folder to start afresh."
 
-    def write_checkpoint(self, snapshot: Mapping[str, Any]) -> None:
-        write_checkpoint(self.checkpoint, snapshot, self._previous if self.is_worth_keeping else None)
-        self.is_worth_keeping = True
-
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Make the folder and own it. The lock is the system's, so it ends with the process however that ends."""
+        """Make the folder, and keep other processes out of it in this block."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            reason = (
-                "a file is in the way" if isinstance(error, FileExistsError | NotADirectoryError) else error.strerror
-            )
+            is_blocked = isinstance(error, FileExistsError | NotADirectoryError)
+            reason = "a file is in the way" if is_blocked else error.strerror
             raise InputError(f"Cannot make the run folder {self.path}: {reason}. Choose another place.") from None
-        with contextlib.ExitStack() as stack:
-            if os.name == "posix":
-                stack.callback(os.close, descriptor := os.open(self.path, os.O_RDONLY))
-                if not lock(descriptor, waits=False):
-                    raise InputError(f"Another process is training in {self.path}. Stop it, or choose another folder.")
+        with locking(self.path) as is_free:
+            if not is_free:
+                raise InputError(f"Another process is training in {self.path}. Stop it, or choose another folder.")
             yield
 
     def prepare(self) -> None:
@@ -113,19 +122,19 @@ class RunFolder:
         for name in ALWAYS_WRITTEN:
             prepare_to_write(self.path / name)
 
-    def read_summary(self) -> dict[str, Any]:
-        return read_summary(self.path)
+    def write_config(self, text: str, earlier: str | None) -> None:
+        """Write ``config.yaml``. One that is not the ``earlier`` text has been edited by someone, and is kept."""
+        if self.has_config(text):
+            return
+        if self.config.is_file() and self.config.read_bytes() != (earlier or "").encode():
+            set_aside(self.config, "it is not the config of the run as it stands")
+        self.write_text(CONFIG, text)
 
     def write_summary(self, facts: Mapping[str, Any]) -> None:
-        self.write_text(SUMMARY, json.dumps({"format": 1, **facts, "versions": get_versions()}, indent=2) + "\n")
-
-    def has_records(self) -> bool:
-        """Whether ``monitor.csv`` is there, and looks whole."""
-        content = (self.path / RECORDS).read_bytes() if (self.path / RECORDS).is_file() else b""
-        return content.startswith(COUNTERS[0].encode()) and content.endswith(b"\n")
+        self.write_text(SUMMARY, json.dumps({"format": 1, **facts}, indent=2) + "\n")
 
     def write_records(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        """``monitor.csv``: a row for each record, and a column for each channel."""
+        """Write ``monitor.csv``, which has a row for each record and a column for each channel."""
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows([map(as_cell, header), *rows])
         self.write_text(RECORDS, text.getvalue())
@@ -134,22 +143,6 @@ class RunFolder:
         with write_atomically(self.path / name) as file:
             file.write(text.encode())
 
-
-def get_versions() -> dict[str, str]:
-    return {
-        "learnkit": learnkit.__version__,
-        "python": platform.python_version(),
-        "torch": str(torch.__version__),
-        "numpy": np.__version__,
-    }
-
-
-def lock(descriptor: int, waits: bool) -> bool:
-    """Lock an open file or folder, on POSIX. False if another process has it; true if the file system has no locks."""
-    import fcntl
-
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
-    except OSError as error:
-        return not isinstance(error, BlockingIOError)
-    return True
+    def _list_run_files(self) -> list[str]:
+        names = (*ALWAYS_WRITTEN, *KEPT_BY_EXTENSIONS)
+        return [name for name in names if name != CONFIG and os.path.isfile(self.path / name)]

@@ -69,6 +69,14 @@ def find_home(folder: Path, summary: Mapping[str, Any], config: Path | None = No
     return home if home.is_dir() and Path(os.path.abspath(config or home)).is_relative_to(home) else here
 
 
+def find_way_home(folder: Path) -> str | None:
+    """The relative path from a run folder to the working directory, which still holds in a copy of the project."""
+    try:
+        return Path(os.path.relpath(Path.cwd(), folder)).as_posix()
+    except ValueError:  # They are on two drives.
+        return None
+
+
 def _find_first_phase(folder: Path) -> Path:
     return folder / name_phase(1) if not read_summary(folder) and read_summary(folder / name_phase(1)) else folder
 

@@ -7,25 +7,21 @@ state before training began. Where the resumed program's own starts out differen
 import contextlib
 import zlib
 from collections import deque
-from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import torch
 
 from learnkit.storage.checkpoint import as_bytes
-from learnkit.storage.snapshot import Omitted, Part, Shared, refill
+from learnkit.storage.snapshot import Omitted, Part, refill
 from learnkit.storage.sparse import list_parts
 
+NOTHING = "nothing"
+"""The outline of what is not saved."""
 _LARGE = 16 << 20
 _MOST_READ = 256 << 20
 _OTHER_WIDTH = {torch.float32: torch.float64, torch.float64: torch.float32}
-
-
-class Edit(NamedTuple):
-    path: str
-    old: str
-    new: str
 
 
 class Outliner:
@@ -48,8 +44,8 @@ class Outliner:
         holds_objects = isinstance(snapshot, dict) and any(isinstance(item, Part) for item in snapshot.values())
         if not (_are_alike(snapshot, baseline) and (isinstance(snapshot, Part) or holds_objects)):
             return Omitted if self.outline(snapshot) == baseline else snapshot
-        was = _items(baseline)
-        kept = {key: self.omit_unchanged(value, was.get(key)) for key, value in _items(snapshot).items()}
+        was = get_state(baseline)
+        kept = {key: self.omit_unchanged(value, was.get(key)) for key, value in get_state(snapshot).items()}
         if all(value is Omitted for value in kept.values()):
             return Omitted
         return Part(snapshot.kind, kept) if isinstance(snapshot, Part) else kept
@@ -64,7 +60,7 @@ class Outliner:
             return f"[{', '.join(sorted(items) if isinstance(value, set | frozenset) else items)}]"
         if isinstance(value, Part | dict):
             return repr(self.outline(value))
-        return "nothing" if value is Omitted else repr(value)
+        return NOTHING if value is Omitted else repr(value)
 
     def _describe_array(self, array: Any) -> str:
         parts, shape = list_parts(array), tuple(array.shape)
@@ -102,7 +98,7 @@ def merge(saved: Any, fresh: Any, old: Any, new: Any) -> Any:
         return saved
     if not _are_alike(saved, fresh, old, new):
         return fresh
-    then, now, was, is_now = map(_items, (saved, fresh, old, new))
+    then, now, was, is_now = map(get_state, (saved, fresh, old, new))
     # An attribute that is not there yet may be made at its first use. A missing item has been edited out.
     has_attributes = isinstance(saved, Part) and saved.kind != "list"
     merged = {
@@ -124,10 +120,10 @@ def align(old: Any, new: Any, recast: Any, overlooked: Collection[str]) -> Any:
     if _are_alike(old, new, recast):
         if getattr(old, "kind", None) in overlooked:
             return new
-        now, other = _items(new), _items(recast)
-        items = {key: align(value, now.get(key), other.get(key), overlooked) for key, value in _items(old).items()}
+        now, other = get_state(new), get_state(recast)
+        items = {key: align(value, now.get(key), other.get(key), overlooked) for key, value in get_state(old).items()}
         return Part(old.kind, items) if isinstance(old, Part) else items
-    if old == "nothing" and getattr(new, "kind", None) in ("function", "partial"):  # Format 1 left them out.
+    if old == NOTHING and getattr(new, "kind", None) in ("function", "partial"):  # Format 1 left them out.
         return new
     with contextlib.suppress(TypeError, ValueError):
         narrowed = torch.tensor(numbers := [float(old), float(new)], dtype=torch.float32).tolist()
@@ -136,28 +132,11 @@ def align(old: Any, new: Any, recast: Any, overlooked: Collection[str]) -> Any:
     return new if old == recast else old
 
 
-def find_edits(old: Any, new: Any, path: str) -> Iterator[Edit]:
-    """The places where two outlines differ."""
-    if old == new:
-        return
-    if not _are_alike(old, new):
-        yield Edit(
-            path, *(getattr(each, "kind", each if isinstance(each, str) else "a mapping") for each in (old, new))
-        )
-        return
-    was, is_now = _items(old), _items(new)
-    for key in was | is_now:
-        is_attribute = isinstance(old, Part) and old.kind != "list"
-        if is_attribute and not (key in was and key in is_now) and not isinstance((was | is_now)[key], Part):
-            continue  # Another version of the class has other attributes, which is nobody's edit.
-        name = key.name if isinstance(key, Shared) else key
-        yield from find_edits(was.get(key, "nothing"), is_now.get(key, "nothing"), f"{path}.{name}" if path else name)
-
-
 def _are_alike(*trees: Any) -> bool:
     return all(isinstance(tree, Part | dict) for tree in trees) and len({getattr(t, "kind", None) for t in trees}) == 1
 
 
-def _items(tree: Any) -> dict[Any, Any]:
+def get_state(tree: Any) -> dict[Any, Any]:
+    """The entries of a ``Part`` or of a dict."""
     items: dict[Any, Any] = tree.state if isinstance(tree, Part) else tree
     return items

@@ -9,7 +9,6 @@ import dataclasses
 import enum
 import functools
 import inspect
-import io
 import logging
 import os
 import pathlib
@@ -72,17 +71,15 @@ class Omitted:
 class Snapshot:
     """Takes snapshots, in which the ``shared`` objects appear by name, and those of the ``ignored`` types not at all.
 
-    ``unsaved`` gathers the names of the attributes whose state could not be taken, and ``kinds`` the classes met.
+    ``unsaved`` gathers the attributes whose state could not be taken, by name, and ``kinds`` the classes met.
     """
 
     def __init__(self, shared: Mapping[str, object], ignored: tuple[type, ...] = ()) -> None:
         self._ignored = (*_UNCHANGING, *ignored)
         self._names = {id(value): name for name, value in reversed(list(shared.items()))}
         self._open: dict[int, object] = {}
-        self.unsaved: dict[str, str] = {}
+        self.unsaved: dict[str, Any] = {}
         self.kinds: dict[str, type] = {}
-        self.cursors: dict[str, str] = {}
-        """Those of the ``unsaved`` that are iterators, and so have a position."""
 
     def of_object(self, instance: Any) -> Part:
         """The state of ``instance``, even if it is shared."""
@@ -126,9 +123,7 @@ class Snapshot:
             return Part(type(value).__name__, state) if state else Omitted
         is_code = inspect.isroutine(value) and (ours or name_library_function(value))
         if not (is_code or isinstance(value, _STATELESS)):
-            self.unsaved.setdefault(label, type(value).__name__)
-            if isinstance(value, Iterator) and not isinstance(value, io.IOBase) and not ours:
-                self.cursors.setdefault(label, type(value).__name__)
+            self.unsaved.setdefault(label, value)
         return Omitted
 
     def list_objects(self) -> list[object]:
@@ -145,7 +140,7 @@ class Snapshot:
             del self._open[id(container)]
         if Omitted in items:
             if not ours:  # Such as a DataSpecsMapping's, which never changes.
-                self.unsaved.setdefault(label, type(container).__name__)
+                self.unsaved.setdefault(label, container)
             return Omitted
         if not isinstance(container, dict) and any(
             isinstance(item, Part) or item is Omitted for item in items.values()
@@ -190,49 +185,64 @@ def walk(snapshot: Any) -> Iterator[Any]:
         yield snapshot
 
 
-def map_texts(value: Any, change: Callable[[Any, Any], Any], key: Any = None) -> Any:
-    """``value`` with each text in it changed, those in paths, bytes and keys too. ``change`` also gets the text's key.
+def map_snapshot(change: Callable[[Any, Any], Any], value: Any, key: Any = None) -> Any:
+    """``value`` with ``change(item, its key)`` for each item and key in it, the innermost first.
 
-    A long whole number counts as a text, since it may be a PIN. Whatever has no change in it is returned itself.
+    A container that has no change in it stays the same object. An entry whose key becomes ``Omitted`` is dropped.
     """
-    if type(value) is str or (type(value) is int and value > 99_999):
-        return change(value, key)
-    if isinstance(value, pathlib.PurePath) or type(value) is bytes:
-        text = change(old := os.fsdecode(value), key)
-        return value if text == old else os.fsencode(text) if isinstance(value, bytes) else type(value)(text)
     if isinstance(value, Part):
-        return Part(value.kind, map_texts(value.state, change, key))
-    if not isinstance(value, _CONTAINERS):
-        return value
-    has_keys, items = isinstance(value, dict), list(list_items(value))
-    changed = [
-        (map_texts(name, change, key), map_texts(item, change, name if has_keys else key)) for name, item in items
-    ]
-    is_same = all(new[0] is old[0] and new[1] is old[1] for new, old in zip(changed, items, strict=True))
-    return value if is_same else refill(value, dict(changed))
+        value = Part(value.kind, map_snapshot(change, value.state, key))
+    elif isinstance(value, _CONTAINERS):
+        has_keys, items, is_same = isinstance(value, dict), {}, True
+        for name, item in list_items(value):
+            new_name = map_snapshot(change, name, key) if has_keys else name
+            items[new_name] = map_snapshot(change, item, name if has_keys else key)
+            is_same = is_same and new_name is name and items[new_name] is item
+        items.pop(Omitted, None)
+        value = value if is_same else refill(value, items)
+    return change(value, key)
+
+
+def map_texts(value: Any, change: Callable[[Any, Any], Any]) -> Any:
+    """:func:`map_snapshot` for the texts alone, those in paths and bytes too.
+
+    A long whole number counts as a text, since it may be a PIN.
+    """
+
+    def change_text(item: Any, key: Any) -> Any:
+        if type(item) is str or (type(item) is int and item > 99_999):
+            return change(item, key)
+        if not (isinstance(item, pathlib.PurePath) or type(item) is bytes):
+            return item
+        text = change(os.fsdecode(item), key)
+        if text == os.fsdecode(item):
+            return item
+        return os.fsencode(text) if isinstance(item, bytes) else type(item)(text)
+
+    return map_snapshot(change_text, value)
 
 
 def resolve(snapshot: Any, shared: Mapping[str, object]) -> Any:
     """``snapshot`` with the ``shared`` objects in place of their names."""
-    if isinstance(snapshot, Shared):
-        found = shared.get(snapshot.name.removeprefix(_ID_OF), Omitted)
-        return id(found) if snapshot.name.startswith(_ID_OF) and found is not Omitted else found
-    if isinstance(snapshot, Part):
-        return Part(snapshot.kind, resolve(snapshot.state, shared))
-    if isinstance(snapshot, _CONTAINERS):
-        items = {resolve(key, shared): resolve(value, shared) for key, value in list_items(snapshot)}
-        return refill(snapshot, {key: value for key, value in items.items() if key is not Omitted})
-    return snapshot
+
+    def look_up(item: Any, key: Any) -> Any:
+        if not isinstance(item, Shared):
+            return item
+        found = shared.get(item.name.removeprefix(_ID_OF), Omitted)
+        return id(found) if item.name.startswith(_ID_OF) and found is not Omitted else found
+
+    return map_snapshot(look_up, snapshot)
 
 
 def migrate_parts(snapshot: Any, kinds: Mapping[str, type], format: int) -> Any:
     """A ``snapshot`` from a file of this ``format``, with the attributes of the ``kinds`` as they are today."""
-    if isinstance(snapshot, Part):
-        state = migrate_parts(snapshot.state, kinds, format)
-        return Part(snapshot.kind, migrate(kinds.get(snapshot.kind, object), state, format, adding=False))
-    if isinstance(snapshot, dict):
-        return refill(snapshot, {key: migrate_parts(value, kinds, format) for key, value in snapshot.items()})
-    return snapshot
+
+    def update(item: Any, key: Any) -> Any:
+        if not isinstance(item, Part):
+            return item
+        return Part(item.kind, migrate(kinds.get(item.kind, object), item.state, format, adding=False))
+
+    return map_snapshot(update, snapshot)
 
 
 def list_items(container: Any) -> Iterable[tuple[Any, Any]]:

@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 
 from learnkit._support.classes import is_ours
+from learnkit._support.lock import locking
 from learnkit._support.redaction import redacting_output, redactor
 from learnkit._support.terminal import outliving_output
 from learnkit.algorithms import TrainingAlgorithm
@@ -27,7 +28,7 @@ from learnkit.loading.configs import build
 from learnkit.loading.models import load
 from learnkit.models import Model
 from learnkit.runs.files import CONFIG
-from learnkit.runs.folder import RunFolder, lock
+from learnkit.runs.folder import RunFolder
 from learnkit.sweeps.experiment import Experiment, Point, blaming_axes
 from learnkit.sweeps.folder import Options, Result
 from learnkit.sweeps.judging import Offer
@@ -217,8 +218,8 @@ def _logging_to(handler: logging.Handler) -> Iterator[None]:
 def _writing_to(path: Path) -> Iterator[None]:
     """Send all output there, that of native code too. It first waits for a killed sweep's worker to finish saving."""
     with open(path, "a", 1, "utf-8", "backslashreplace") as file, contextlib.ExitStack() as stack:
-        if os.name == "posix" and path.is_file():
-            lock(file.fileno(), waits=True)
+        if path.is_file():
+            stack.enter_context(locking(path, waits=True))
         for descriptor in (1, 2):
             stack.callback(os.close, saved := os.dup(descriptor))
             stack.callback(os.dup2, saved, descriptor)

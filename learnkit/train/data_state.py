@@ -2,7 +2,7 @@
 
 import contextlib
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -66,16 +66,16 @@ class DataState:
         """Whether a monitoring set that seems changed has other examples, and not just the same in another order."""
         return self._digests.get(name) is None or self._digests[name] != saved["digests"].get(name)
 
-    def check(self, saved: Mapping[str, Any] | None, changes: Mapping[str, str]) -> None:
-        """Refuse to go on from ``saved`` unless that is safe. ``changes`` has a sentence for each changed dataset."""
+    def check(self, saved: Mapping[str, Any] | None, changes: Sequence[str]) -> None:
+        """Refuse to go on from ``saved`` unless that is safe. ``changes`` names the datasets that differ."""
         if changes and (objection := next(self._find_objections(saved, changes), None)):
-            raise InputError(f"Cannot resume: {next(iter(changes.values()))}, and {objection}. {_ADVICE}")
+            raise InputError(f"Cannot resume: the {changes[0]} has changed, and {objection}. {_ADVICE}")
         if saved is not None:
             self._shared |= {name: rows for name, rows in saved["shared"].items() if name in self._shared}
             if self._trained is not None and saved["trained"] is not None:
                 self._trained = np.union1d(self._trained, saved["trained"])
 
-    def _find_objections(self, saved: Mapping[str, Any] | None, changes: Mapping[str, str]) -> Iterator[str]:
+    def _find_objections(self, saved: Mapping[str, Any] | None, changes: Sequence[str]) -> Iterator[str]:
         if saved is None:
             yield "this checkpoint, of an earlier release, does not say which rows were trained on"
             return

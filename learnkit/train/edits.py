@@ -1,56 +1,68 @@
-"""Which edits of a config a resumed run can take on."""
+"""What has been edited since a checkpoint, and whether a resumed run can take that on.
 
-from collections.abc import Mapping, Sequence
+The settings of a run are trees: its config, if it has one, and the outline of each object as it starts out.
+``config.compare`` finds the edits in any of them, as ``Change`` records.
+"""
+
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from yaml import Node
+from yaml import MappingNode, Node, ScalarNode
 
+from learnkit._support.redaction import redactor
 from learnkit.config import ConfigError, Problem
-from learnkit.config.compare import Change
+from learnkit.config.compare import Change, compare
 from learnkit.config.environment import find_changes
-from learnkit.config.syntax import parse
+from learnkit.config.syntax import MAPPING, OBJECT, TEXT, parse
 from learnkit.errors import InputError
+from learnkit.storage.outline import NOTHING, get_state
+from learnkit.storage.snapshot import Part, Shared
 
 _ORDER_OF_BATCHES = ("batch_size", "batches_per_iter", "train_iteration_mode", "accumulate")
 _WHAT_IS_JUDGED = ("channel_name", "dataset_name", "higher_is_better")
 _OTHER_MEASURE = "the best value so far was judged by the old measure"
 
 
-def review_edits(saved: Mapping[str, Any], new: Node) -> list[str]:
-    """A sentence for each change since the checkpoint. Changes that cannot take effect are refused, all at once."""
-    old, within_epoch = parse(saved["config"], "the checkpoint's config"), saved["loop"]["stage"] == "training"
-    changes = find_changes(old, saved.get("fingerprints"), saved["config"], new)
-    problems = [
-        Problem.at(change.new or new, f"Cannot resume: {change}, but {reason}. Undo that, or start a new run.")
-        for change in changes
-        if (reason := _find_objection(change))
-    ]
-    if problems:
-        raise ConfigError(problems)
-    return [f"{change}{_qualify(change, within_epoch)}" for change in changes]
+def compare_configs(saved: Mapping[str, Any], config: Node) -> list[Change]:
+    """The edits of the config since the ``saved`` checkpoint. Any that cannot take effect are refused together."""
+    old = parse(saved["config"], "the checkpoint's config")
+    edits = find_changes(old, saved.get("fingerprints"), saved["config"], config)
+    objections = [(edit, reason) for edit in edits if (reason := _find_objection(edit))]
+    if objections:
+        raise ConfigError(Problem.at(edit.new or config, _refuse(edit, reason)) for edit, reason in objections)
+    return edits
 
 
-def review_settings(edits: Sequence[str]) -> None:
-    """The same for a run with no config, given a sentence for each attribute that starts out differently."""
+def compare_outlines(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Change]:
+    """The attributes that start out differently from how they did, whether by the config or by the user's code."""
+    edits = list(compare(_as_node(old, new), _as_node(new, old)))
     for edit in edits:
-        if edit.partition(" is now ")[0].rpartition(".")[2] in _WHAT_IS_JUDGED:
-            raise InputError(f"Cannot resume: {edit}, but {_OTHER_MEASURE}. Undo that, or start a new run.")
+        if edit.path[-1] in _WHAT_IS_JUDGED:
+            raise InputError(_refuse(edit, _OTHER_MEASURE))
+    return edits
 
 
-def _qualify(change: Change, within_epoch: bool) -> str:
-    if within_epoch and change.path[-1] in _ORDER_OF_BATCHES:
-        return ", from the next epoch on"
-    if change.old is not None and _is_hook(change.path) and (change.involves_object or change.new is None):
-        return "; whatever the old one has set, such as a rate, keeps its present value"
-    return ""
+def concern_extension(edits: Iterable[Change], kind: str) -> bool:
+    """Whether any may be an edit of an extension of this class."""
+    return any(edit.path[0] == "extensions" or edit.path[0].partition(" ")[0] == kind for edit in edits)
 
 
-def _is_hook(path: tuple[str, ...]) -> bool:
-    return path[0] == "extensions" or path[:2] == ("algorithm", "update_callbacks")
+def describe_effect(edit: Change, within_epoch: bool) -> str:
+    """The edit as part of a sentence, with what its effect has to wait for or leaves as it is."""
+    if within_epoch and edit.path[-1] in _ORDER_OF_BATCHES:
+        return f"{edit}, from the next epoch on"
+    is_hook = edit.path[0] == "extensions" or edit.path[:2] == ("algorithm", "update_callbacks")
+    if is_hook and edit.old is not None and (edit.involves_object or edit.new is None):
+        return f"{edit}; whatever the old one has set, such as a rate, keeps its present value"
+    return str(edit)
 
 
-def _find_objection(change: Change) -> str | None:
-    path = change.path
+def _refuse(edit: Change, reason: str) -> str:
+    return f"Cannot resume: {edit}, but {reason}. Undo that, or start a new run."
+
+
+def _find_objection(edit: Change) -> str | None:
+    path = edit.path
     if path[:1] == ("model",):
         return "the saved weights belong to the model as it was"
     if path[-1:] in (("seed",), ("rng",)):
@@ -59,6 +71,28 @@ def _find_objection(change: Change) -> str | None:
         return _OTHER_MEASURE
     if path in ((), ("algorithm",)):
         return "the saved state belongs to the old algorithm"
-    if path[:2] == ("algorithm", "termination_criterion") and change.involves_object and change.new is not None:
+    if path[:2] == ("algorithm", "termination_criterion") and edit.involves_object and edit.new is not None:
         return "a new criterion would not know the run so far; the numbers in the old one can be changed"
     return None
+
+
+def _as_node(outline: Any, other: Any) -> Node | None:
+    """An ``outline`` in the form of a config, less what needs no comparing with the ``other``."""
+    if not isinstance(outline, Part | dict):
+        return None if outline == NOTHING else _as_scalar(outline, redactor.find_origin(outline))
+    is_object = isinstance(outline, Part) and outline.kind != "list"
+    others = get_state(other) if isinstance(other, Part | dict) else {}
+    pairs = []
+    for key, value in get_state(outline).items():
+        # Another version of a class has other attributes, which is nobody's edit.
+        is_of_version = is_object and key not in others and not isinstance(value, Part)
+        if not is_of_version and value != others.get(key) and (node := _as_node(value, others.get(key))):
+            pairs.append((_as_scalar(key.name if isinstance(key, Shared) else str(key)), node))
+    return MappingNode(OBJECT + outline.kind if isinstance(outline, Part) and is_object else MAPPING, pairs)
+
+
+def _as_scalar(text: str, unexpanded: str | None = None) -> ScalarNode:
+    node = ScalarNode(TEXT, text)
+    if unexpanded:
+        vars(node)["unexpanded"] = ScalarNode(TEXT, unexpanded)
+    return node

@@ -1,42 +1,46 @@
 """Call the extensions, in order."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from learnkit._support.classes import is_ours
+from learnkit.algorithms import TrainingAlgorithm
 from learnkit.engine import current_processes
-from learnkit.extensions.base import HOOKS, get_handlers
+from learnkit.errors import InputError
+from learnkit.extensions.base import HOOKS, MainLoop, TrainExtension, get_handlers
 from learnkit.monitoring import Monitor
+from learnkit.termination.base import walk_criteria
 
 
 class Hooks:
-    """``stop_request`` says why, once an extension has raised ``StopIteration``."""
+    """Calls the ``extensions`` at each hook. Once one has raised ``StopIteration``, ``stop_request`` says why."""
 
     def __init__(self, extensions: Sequence[Any], monitor: Monitor) -> None:
-        self._monitor = monitor
+        self.extensions = extensions
         self.stop_request: str | None = None
         self.stopped_by = ""
+        """The name of the class of the extension that made that request."""
+        self.sees_every_batch = False
+        self._monitor = monitor
+        self._called: list[Any] = []
         self._handlers: dict[str, list[tuple[Any, Callable[..., object]]]] = {}
-        self.use(extensions)
+        self.watch(())
 
-    def use(self, extensions: Sequence[Any]) -> None:
+    def watch(self, observers: Sequence[Any]) -> None:
+        """Call the ``observers`` too, after the extensions."""
         is_leader = current_processes().is_leader
-        self._extensions = [each for each in extensions if is_leader or getattr(each, "needs_every_process", True)]
+        everyone = [*self.extensions, *observers]
+        self._called = [each for each in everyone if is_leader or getattr(each, "needs_every_process", True)]
         self.refresh()
 
     def refresh(self) -> None:
         """Look again at which extensions want which hooks."""
         self._handlers = {
-            hook: [(each, handler) for each in self._extensions for handler in get_handlers(each, hook, self._monitor)]
+            hook: [(each, handler) for each in self._called for handler in get_handlers(each, hook, self._monitor)]
             for hook in HOOKS
         }
         watchers = [extension for extension, _ in self._handlers["after_batch"]]
-        self.sees_every_batch = any(map(_needs_every_batch, watchers))
-
-    def get_caller(self, hook: str) -> Callable[..., None] | None:
-        """:meth:`fire` for one hook, or ``None`` if no extension wants it."""
-        return functools.partial(self.fire, hook) if self._handlers[hook] else None
+        self.sees_every_batch = bool(self._handlers["before_batch"]) or any(map(_needs_every_batch, watchers))
 
     def fire(self, hook: str, *args: Any) -> None:
         for extension, handler in self._handlers[hook]:
@@ -48,6 +52,21 @@ class Hooks:
                 if self.stop_request is None:
                     self.stopped_by = type(extension).__name__
                     self.stop_request = str(request) or f"{self.stopped_by} asked for it"
+
+
+def gather_extensions(owner: MainLoop, listed: Sequence[Any], algorithm: TrainingAlgorithm) -> list[Any]:
+    """The ``listed`` extensions, and any of the algorithm's criteria that is one too. All are told their ``owner``."""
+    for index, extension in enumerate(listed):
+        if not hasattr(extension, "on_monitor") or isinstance(extension, type):
+            raise InputError(f"Item {index} of extensions is {extension!r}, not an extension.", owner, "extensions")
+        if any(id(extension) == id(callback) for callback in algorithm.update_callbacks):
+            raise InputError(f"Item {index} of extensions is an update callback too, so it would run twice.", owner)
+    criteria = walk_criteria(algorithm.termination_criterion)
+    adopted = [each for each in criteria if isinstance(each, TrainExtension) and each not in listed]
+    for each in [*listed, *adopted, *algorithm.update_callbacks]:
+        if isinstance(each, TrainExtension):
+            each.main_loop = owner
+    return [*listed, *adopted]
 
 
 def _needs_every_batch(extension: Any) -> bool:

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch import nn
 from learnkit._support.atomic import write_atomically
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.datasets.base import take_sample
-from learnkit.engine import NoiseStream
+from learnkit.engine import NoiseStream, current_processes
 from learnkit.engine.processes import leader_only
 from learnkit.errors import InputError, RunError
 from learnkit.extensions import MonitorBasedSaveBest, PolyakAveraging
@@ -34,9 +34,10 @@ class ModelFiles:
     """Saves the model that ``algorithm`` trains on ``dataset``. Some ``extensions`` *keep* a model of their own."""
 
     def __init__(self, algorithm: TrainingAlgorithm, dataset: Any, extensions: Sequence[Any]) -> None:
-        self._model, self._objectives, self._dataset = algorithm.model, algorithm.get_objectives(), dataset
         self._algorithm = algorithm
-        self.keepers = [each for each in extensions if isinstance(each, MonitorBasedSaveBest | PolyakAveraging)]
+        self._model = algorithm.model
+        self._dataset = dataset
+        self.savers = [each for each in extensions if isinstance(each, MonitorBasedSaveBest | PolyakAveraging)]
         self._found: dict[Path, tuple[int, int] | None] = {}
         self._harmless_hooks: list[str] = []
         self._distrust: str | None = None
@@ -72,7 +73,7 @@ class ModelFiles:
                 weights.unlink(missing_ok=True)
 
     def list_kept(self) -> list[Path]:
-        return [Path(path) for each in self.keepers if (path := each.get_path())]
+        return [Path(path) for each in self.savers if (path := each.get_path())]
 
     def note_earlier_files(self) -> None:
         """Whatever is already where a model will be kept is not this run's."""
@@ -86,8 +87,12 @@ class ModelFiles:
             if not self._is_earlier(path) and (content := read_if_whole(path))
         }
 
+    @leader_only
     def restore_kept(self, saved: Mapping[str, torch.Tensor] | None, folder: Path, only_damaged: bool) -> None:
-        """``saved`` is what :meth:`read_kept` gave, or ``None`` for a checkpoint of format 1."""
+        """Put back what :meth:`read_kept` gave, of which a checkpoint of format 1 has ``None``.
+
+        The best model on disk may be from after the checkpoint, which is a past that the run may not repeat.
+        """
         for path in self.list_kept():
             found, copy = read_if_whole(path), (saved or {}).get(_name_kept(path, folder))
             if saved is None or copy is not None:
@@ -98,6 +103,14 @@ class ModelFiles:
                 with write_atomically(path) as stream:
                     stream.write(as_bytes(copy))
                 log.info("%s was written again from the checkpoint.", path)
+
+    def forget_best(self, is_judged_anew: Callable[[str], bool]) -> None:
+        """Set aside each best model whose channel is now measured on other examples."""
+        for best in self.savers:
+            if isinstance(best, MonitorBasedSaveBest) and is_judged_anew(best.channel_name):
+                best.forget()
+                if (path := best.get_path()) and current_processes().is_leader:
+                    set_aside(path, "it was the best on data that has changed")
 
     def _is_earlier(self, path: Path) -> bool:
         return self._found.get(path) == _identify(path)
@@ -146,7 +159,7 @@ class ModelFiles:
         model, dataset = self._model, self._dataset
         space, size = model.get_input_space(), model.force_batch_size or SAMPLE_SIZE
         mapping = DataSpecsMapping(specs := (space, model.get_input_source()))
-        for objective in self._objectives:
+        for objective in self._algorithm.get_objectives():
             slots = [objective.mapping.specs_to_index.get(each) for each in mapping.specs_to_index]
             if None not in slots:
                 return space.take(mapping.nest(tuple(objective.sample[slot] for slot in slots)), slice(size))

@@ -1,40 +1,42 @@
 """All that changes during a run, gathered for a checkpoint and put back from one."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from yaml import ScalarNode
 
 from learnkit._support.precision import place
 from learnkit._support.redaction import redactor
 from learnkit.algorithms import TrainingAlgorithm
+from learnkit.config.compare import Change
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
+from learnkit.extensions.base import MainLoop
 from learnkit.monitoring import Monitor
 from learnkit.storage.migrations import FORMAT
-from learnkit.storage.outline import Edit, Outliner, align, find_edits, merge
-from learnkit.storage.snapshot import Snapshot, label_items, migrate_parts, resolve, walk
+from learnkit.storage.outline import Outliner, align, merge
+from learnkit.storage.snapshot import Snapshot, label_items, map_texts, migrate_parts, resolve, walk
 from learnkit.storage.sparse import is_sparse
-from learnkit.storage.state import Stateful, noting_losses, restore, set_attributes
+from learnkit.storage.state import noting_losses, restore, set_attributes
 from learnkit.train.data_state import TRAINING, DataState
-from learnkit.train.redacted_state import mark_values, redact_old_checkpoint, reveal_values
-
-log = logging.getLogger(__name__)
+from learnkit.train.edits import compare_outlines
+from learnkit.train.origin import Origin
+from learnkit.train.unsaved import Unsaved, refuse_losses
 
 _MONITORED = "monitoring dataset"
-_OTHER_DATASET = "The dataset that replaced the first"
 
 
 class RunState:
-    """Make this when the run is set up but has not begun, since it notes how everything starts.
+    """The state of the objects of ``main_loop``, which is a ``Train``.
 
-    ``loop`` is the main loop of ``train``; its own ``state_dict`` is saved too.
+    Make this when the run is set up but has not begun, since it notes how everything starts.
     """
 
-    def __init__(self, train: Any, loop: Any, algorithm: TrainingAlgorithm, extensions: Sequence[Any]) -> None:
-        model, dataset = algorithm.model, train.dataset
-        self._train, self._loop, self._monitor = train, loop, model.monitor
+    def __init__(self, main_loop: MainLoop, algorithm: TrainingAlgorithm, extensions: Sequence[Any]) -> None:
+        model, dataset = algorithm.model, main_loop.dataset
+        self.monitor = model.monitor
+        self._main_loop = main_loop
         self._parameters = algorithm.get_named_params()
         self._datasets: dict[str, Any] = {} if dataset is None else {TRAINING: dataset}
         for name, each in algorithm.get_monitoring_datasets().items():
@@ -43,18 +45,19 @@ class RunState:
         self._parts = {"model": model, "algorithm": algorithm, **self._datasets}
         self._parts |= dict(zip(label_items(extensions), extensions, strict=True))
         monitors = {name: value for name, value in vars(model).items() if isinstance(value, Monitor)}
-        self._shared = {"main loop": train, **monitors, **self._parts}
+        self._shared = {"main loop": main_loop, **monitors, **self._parts}
         self._shared |= {f"parameter {name}": parameter for name, parameter in self._parameters.items()}
-        self._named: set[str] = set()
         self._kinds: dict[str, type] = {}
+        self._unsaved = Unsaved()
         self._renewed: list[str] = []
-        self._cursors: dict[str, str] = {}
+        """The monitoring datasets that have other examples than in the checkpoint."""
         self._device = find_device(model)
         self._data = DataState(self._datasets)
         self._outliner = Outliner()
         self._baseline = self._outliner.outline(self._take_parts())
 
-    def capture(self) -> dict[str, Any]:
+    def capture(self, loop: Mapping[str, Any]) -> dict[str, Any]:
+        """All that a checkpoint holds of the objects, with the state of the ``loop``."""
         parts = self._take_parts()
         parts |= {name: self._outliner.omit_unchanged(parts[name], self._baseline[name]) for name in self._datasets}
         notes = {name: vars(parameter) for name, parameter in self._parameters.items() if vars(parameter)}
@@ -65,82 +68,69 @@ class RunState:
             "parameter_attributes": Snapshot(self._shared).of(notes),
             "kept_on_cpu": [each for each in _list_tensors(parts) if each.is_cpu] if is_elsewhere else None,
             "frozen": [name for name, parameter in self._parameters.items() if not parameter.requires_grad],
-            "monitor": self._monitor.state_dict(),
-            "loop": mark_values(self._loop.state_dict()),
+            "monitor": self.monitor.state_dict(),
+            "loop": mark_values(loop),
             "parts": parts,
-            "cursors": self._cursors,
+            "lost": self._unsaved.lost,
             "baseline": self._baseline,
             "data": mark_values(self._data.state_dict()),
         }
 
-    def migrate(self, saved: Mapping[str, Any], seeds_apart: bool) -> dict[str, Any]:
+    def migrate(self, saved: Mapping[str, Any], origin: Origin | None, seeds_apart: bool) -> dict[str, Any]:
         """A checkpoint of any format, as today's. If its seeds were apart, its generators started out otherwise."""
-        trees = {key: migrate_parts(saved[key], self._kinds, saved.get("format", 1)) for key in ("parts", "baseline")}
-        for tree in trees.values():
-            tree["model"].state.pop("recipe", None)
-        if "fingerprints" not in saved:
-            trees = redact_old_checkpoint({**saved, **trees}, self._train.origin, self._take_parts(), self._baseline)
-        if saved.get("format", 1) == 1 and self._train.origin:  # Its model began with the traces of a trial batch.
-            trees["baseline"]["model"] = self._baseline["model"]
-        if trees["baseline"] != self._baseline:
+        checkpoint = dict(saved)
+        for key in ("parts", "baseline"):
+            checkpoint[key] = migrate_parts(saved[key], self._kinds, saved.get("format", 1))
+        if saved.get("format", 1) == 1:
+            from learnkit.train.old_checkpoints import upgrade
+
+            checkpoint = upgrade(checkpoint, origin, self._take_parts(), self._baseline)
+        if checkpoint["baseline"] != self._baseline:
             parts = {name: part for name, part in self._take_parts().items() if name not in self._datasets}
             recast = self._baseline | Outliner(recasts=True).outline(parts)
             overlooked = {"Engine", "RandomState"} if seeds_apart else {"Engine"}
-            trees["baseline"] = align(trees["baseline"], self._baseline, recast, overlooked)
-        lacking: dict[str, Any] = {"parameter_attributes": {}, "kept_on_cpu": None, "data": None}
-        return {**lacking, "cursors": {}, **saved, **trees}
+            checkpoint["baseline"] = align(checkpoint["baseline"], self._baseline, recast, overlooked)
+        return checkpoint
 
-    def find_edits(self, saved: Mapping[str, Any]) -> tuple[list[str], list[str]]:
-        """A sentence for each setting that starts out differently from the ``saved`` run's, and for each dataset.
+    def find_edits(self, saved: Mapping[str, Any]) -> tuple[list[Change], list[Change]]:
+        """The settings that start out differently from the ``saved`` run's, and the first change in each dataset.
 
-        A change of the data that would spoil the run is refused.
+        A change that would spoil the run is refused.
         """
-        settings, data, changes = [], [], {}
-        for name in saved["baseline"] | self._baseline:
-            edits = list(find_edits(saved["baseline"].get(name, "nothing"), self._baseline.get(name, "nothing"), ""))
-            if name in self._datasets and name in saved["baseline"]:
-                edits = [edit for edit in edits if not _is_saved_elsewhere(edit)]
-                data += [f"the {name} has changed: {_describe(edit)}" for edit in edits[:1]]
-                if any(map(_changes_examples, edits)):
-                    changes[name] = f"the {name} has changed"
-            else:
-                settings += [_describe(edit._replace(path=f"{name}.{edit.path}".rstrip("."))) for edit in edits]
-        self._data.check(reveal_values(saved["data"]), changes)
-        renewed = [name for name in changes if name != TRAINING and self._data.has_other_rows(name, saved["data"])]
+        settings: list[Change] = []
+        data: dict[str, list[Change]] = {}
+        for edit in compare_outlines(saved["baseline"], self._baseline):
+            name = edit.path[0]
+            if name not in self._datasets or name not in saved["baseline"]:
+                settings.append(edit)
+            elif not _is_saved_elsewhere(edit):
+                data.setdefault(name, []).append(edit)
+        changed = [name for name, edits in data.items() if any(map(_changes_examples, edits))]
+        self._data.check(reveal_values(saved["data"]), changed)
+        renewed = [name for name in changed if name != TRAINING and self._data.has_other_rows(name, saved["data"])]
         self._renewed = [name.removeprefix(_MONITORED).strip() for name in renewed]
-        return settings, data
+        return settings, [edits[0] for edits in data.values()]
 
     def restore(self, saved: Mapping[str, Any]) -> None:
+        """Give the objects their ``saved`` state, in place. An attribute that was edited keeps its new value."""
         self._restore_parameters(saved["parameters"], saved["frozen"])
         self._place_tensors(saved)
         for name, notes in saved["parameter_attributes"].items():
             set_attributes(self._parameters[name], resolve(notes, self._shared))
-        self._monitor.load_state_dict(saved["monitor"])
+        self.monitor.load_state_dict(saved["monitor"])
         merged = reveal_values(merge(saved["parts"], self._take_parts(), saved["baseline"], self._baseline))
-        if self._monitor.get_batches_seen():
-            self._refuse_to_rewind(saved["cursors"])
+        if self.monitor.get_batches_seen():
+            refuse_losses(saved.get("lost", {}), self._kinds)
         with noting_losses() as losses:
             for name, part in self._parts.items():
                 restore(part, resolve(merged[name], self._shared), name)
         for lost in losses:
             advice = "Make it in the constructor or in setup, and resume again."
             raise InputError(f"Cannot resume: {lost} does not exist yet, so it cannot be given its state. {advice}")
-        self._loop.load_state_dict(reveal_values(saved["loop"]))
 
     def is_judged_anew(self, channel: str) -> bool:
         """Whether its dataset has other examples than it had, so that earlier values say nothing of later ones."""
         return any(channel.startswith(f"{name}_") or not name for name in self._renewed)
-
-    def _refuse_to_rewind(self, cursors: Mapping[str, str]) -> None:
-        for label, kind in cursors.items():
-            if label == _OTHER_DATASET:
-                raise InputError("Cannot resume: the training set was replaced during the run. Use phases for that.")
-            owner = self._kinds.get(label.partition(".")[0])
-            if owner and getattr(owner, "state_dict", None) in (None, Stateful.state_dict, torch.nn.Module.state_dict):
-                raise InputError(
-                    f"Cannot resume: {label} (a {kind}) would start again, since no checkpoint can hold its position. "
-                    "Count with a number instead, or define state_dict and load_state_dict to say what is kept."
-                )
 
     def _place_tensors(self, saved: Mapping[str, Any]) -> None:
         """Put them where they were, since state that is made at its first use has no tensor yet to be copied into."""
@@ -157,18 +147,9 @@ class RunState:
         snapshot = Snapshot(self._shared, ignored=(Monitor,))  # A pretrained model's records belong to its own run.
         parts = {name: snapshot.of_object(part) for name, part in self._parts.items()}
         parts["model"].state.pop("recipe", None)  # It is the training set's, which `DataState` answers for.
-        if self._train.dataset is not self._datasets.get(TRAINING):
-            snapshot.unsaved[_OTHER_DATASET] = snapshot.cursors[_OTHER_DATASET] = type(self._train.dataset).__name__
-        for label in sorted(snapshot.unsaved.keys() - self._named):
-            kind = snapshot.unsaved[label]
-            effect = (
-                "this run cannot be resumed" if label in snapshot.cursors else "a resumed run will have it as it starts"
-            )
-            log.warning("%s (a %s) is not saved in checkpoints: %s.", label, kind, effect)
-        self._named |= snapshot.unsaved.keys()
         self._kinds |= snapshot.kinds
-        self._cursors = snapshot.cursors
-        return mark_values(parts)
+        self._unsaved.note(snapshot.unsaved, self._kinds, self._main_loop.dataset is not self._datasets.get(TRAINING))
+        return dict(mark_values(parts))
 
     def _restore_parameters(self, saved: Mapping[str, torch.Tensor], frozen: Sequence[str]) -> None:
         for name in {**saved, **self._parameters}:
@@ -180,26 +161,34 @@ class RunState:
             parameter.requires_grad_(name not in frozen)
 
 
+def mark_values(state: Any) -> Any:
+    """``state`` with marks in place of the texts that came from the environment."""
+    return map_texts(state, lambda text, key: redactor.mark(text)) if redactor else state
+
+
+def reveal_values(state: Any) -> Any:
+    """``state`` with today's values from the environment in place of those marks."""
+    try:
+        return map_texts(state, lambda text, key: redactor.reveal(text))
+    except KeyError as error:
+        raise InputError(f"Cannot resume: the run needs ${{{error.args[0]}}}. Set it in the environment.") from None
+
+
 def _list_tensors(snapshot: Any) -> list[torch.Tensor]:
     return [leaf for leaf in walk(snapshot) if isinstance(leaf, torch.Tensor) and not is_sparse(leaf)]
 
 
-def _is_saved_elsewhere(edit: Edit) -> bool:
+def _is_saved_elsewhere(edit: Change) -> bool:
     """An outline has an object only where it is first met, which for a step of the recipe may be in the model."""
-    is_step = "recipe" in edit.path.lower() or "preprocessor" in edit.path
-    return is_step and "nothing" in (edit.old, edit.new)
+    is_step = any("recipe" in name.lower() or "preprocessor" in name for name in edit.path)
+    return is_step and (edit.old is None or edit.new is None)
 
 
-def _changes_examples(edit: Edit) -> bool:
+def _changes_examples(edit: Change) -> bool:
     """A project that was copied has other paths and dates."""
-    are_paths = all("/" in text or "\\" in text for text in (edit.old, edit.new))
-    return not (are_paths or edit.path.endswith("modification_time"))
-
-
-def _describe(edit: Edit) -> str:
-    if written := redactor.find_origin(edit.new):
-        return f"{edit.path or 'it'} is now {written}"
-    return f"{edit.path or 'it'} is now {edit.new} (it was {edit.old})"
+    texts = [node.value if isinstance(node, ScalarNode) else "" for node in (edit.old, edit.new)]
+    are_paths = all("/" in text or "\\" in text for text in texts)
+    return not (are_paths or edit.path[-1].endswith("modification_time"))
 
 
 def _describe_tensor(tensor: torch.Tensor | None) -> str:

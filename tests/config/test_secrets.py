@@ -310,3 +310,32 @@ def test_a_suggested_command_gets_the_value_from_the_shell():
     line = spell_command("inspect", *words).partition(" inspect ")[2]
     assert not find_secrets(line.encode())
     assert subprocess.check_output(f"printf '%s\\n' {line}", shell=True, text=True).splitlines() == words
+
+
+def test_a_seed_and_an_ignored_column_are_in_no_file(run, monkeypatch):
+    monkeypatch.setenv("SEED", "1987654321")
+    monkeypatch.setenv("COLUMN", MARKER)
+    Path("data").mkdir()
+    rows = [f"{index},{index % 7},{index % 5},{'ab'[index % 2]}" for index in range(40)]
+    Path("data/t.csv").write_text("\n".join([f"x,{MARKER},group of {OTHER},y", *rows]))
+    monkeypatch.setenv("GROUP", f"group of {OTHER}")
+    Path("t.yaml").write_text("""
+        !obj:learnkit.Train
+        seed: ${SEED}
+        dataset: !obj:learnkit.datasets.Split
+          dataset: !obj:learnkit.datasets.TableDataset {path: data/t.csv, target: y, ignore: ["${COLUMN}"]}
+          valid: 0.2
+          group_by: ${GROUP}
+        model: !obj:learnkit.models.SoftmaxRegression {}
+        algorithm: !obj:learnkit.algorithms.SGD
+          learning_rate: 0.1
+          batch_size: 8
+          termination_criterion: !obj:learnkit.termination.EpochCounter {max_epochs: 1}
+    """)
+    said = run("train", "t.yaml") + run("train", "t.yaml", "--resume", "--set", "algorithm.batch_size=4")
+    assert "Since the checkpoint" not in said
+    files = b"".join(file.read_bytes() for file in Path("runs/t").iterdir()) + said.encode()
+    values = [b"1987654321", (1987654321).to_bytes(4, "little"), MARKER.encode(), OTHER.encode()]
+    assert [value for value in values if value in files] == []
+    monkeypatch.setenv("SEED", "5")
+    assert "Cannot resume" in run("train", "t.yaml", "--resume", status=2)

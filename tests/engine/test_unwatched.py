@@ -70,8 +70,8 @@ def test_only_a_schedule_by_batches_needs_to_see_them(by, repeated):
 def test_no_checkpoint_is_skipped(repeated, monkeypatch):
     saved_at = []
     monkeypatch.setattr(
-        "learnkit.runs.folder.RunFolder.write_checkpoint",
-        lambda folder, state: saved_at.append(state["monitor"]["counters"][1]),
+        "learnkit.train.checkpointer.Checkpointer.write",
+        lambda checkpointer, state: saved_at.append(state["monitor"]["counters"][1]),
     )
     train("compiled", train={"checkpoint_every": 45, "run_dir": Path("run")})
     assert repeated and saved_at == [45, 90, 135, 180, 202]

@@ -16,7 +16,7 @@ import learnkit
 from learnkit import InputError
 from learnkit.extensions import MonitorBasedSaveBest, PolyakAveraging
 from learnkit.storage import read_checkpoint
-from learnkit.train import checkpointer as keeper
+from learnkit.train import results
 from tests.helpers import assert_same_run, blobs, run_in_pieces, small_mlp, small_run
 
 CONFIG = """\
@@ -267,7 +267,7 @@ def test_a_locked_view_costs_nothing_and_is_written_on_resuming(monkeypatch, nam
             raise PermissionError(errno.EACCES, "Access is denied")
         replace(source, target)
 
-    monkeypatch.setattr(keeper, "_TRAINING_PER_WRITING", 0)
+    monkeypatch.setattr(results, "_TRAINING_PER_WRITING", 0)
     with monkeypatch.context() as locking:
         locking.setattr(os, "replace", replace)
         run = run_in_pieces(lambda: small_run(monitoring_dataset=blobs()), [])

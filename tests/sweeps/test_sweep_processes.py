@@ -34,7 +34,7 @@ class Trouble(TrainExtension):
                 1 / 0
             if self.kind in ("wait", "linger"):
                 open(self.kind, "w").close()
-                loop = self.main_loop._loop
+                loop = self.main_loop._parts.loop
                 while not loop.signals.signal_number:
                     time.sleep(0.02)
 """

@@ -1,8 +1,14 @@
 """State that is no plain attribute from the start comes back too, or the run is not resumed."""
 
+import array
 import dataclasses
+import datetime
+import fractions
 import functools
+import hashlib
 import itertools
+import re
+import threading
 
 import numpy as np
 import pytest
@@ -84,6 +90,41 @@ class Counting(Steering):
         return next(self.steps)
 
 
+class Native(Steering):
+    def __init__(self):
+        self.steps = array.array("d", [0])
+
+    def advance(self):
+        self.steps[0] += 1
+        return self.steps[0]
+
+
+class Opaque(Steering):
+    def __init__(self):
+        self.digest = hashlib.sha256()
+
+    def advance(self):
+        self.digest.update(b"step")
+        return self.digest.digest()[0]
+
+
+class Equipped(Closure):
+    """What it cannot save is no state."""
+
+    def __init__(self):
+        super().__init__()
+        self.pattern, self.lock, self.share = re.compile("a"), threading.Lock(), fractions.Fraction(1, 3)
+
+    def after_epoch(self):
+        self.last_seen = datetime.datetime.now()
+
+
+def test_what_has_no_state_to_lose_is_made_anew(caplog):
+    (whole := small_run(extensions=Equipped())).main_loop()
+    assert_same_run(run_in_pieces(lambda: small_run(extensions=Equipped()), [2, 5]).model, whole.model)
+    assert {message.split()[0] for message in caplog.messages if "not saved" in message} == {"Equipped.lock"}
+
+
 class LateOptimizer(Steering):
     optimizer = None
 
@@ -102,7 +143,13 @@ class LateClosure(Steering):
 
 @pytest.mark.parametrize(
     ("kind", "name"),
-    [(Counting, "Counting.steps"), (LateClosure, "LateClosure.inner"), (LateOptimizer, "LateOptimizer.optimizer")],
+    [
+        (Counting, "Counting.steps"),
+        (Native, "Native.steps"),
+        (Opaque, "Opaque.digest"),
+        (LateClosure, "LateClosure.inner"),
+        (LateOptimizer, "LateOptimizer.optimizer"),
+    ],
 )
 def test_what_cannot_come_back_is_refused_by_name(kind, name):
     with pytest.raises(InputError, match=f"Cannot resume: {name}"):

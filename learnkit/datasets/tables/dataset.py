@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from learnkit._support.arguments import checked
+from learnkit._support.redaction import redactor
 from learnkit._support.wording import count
 from learnkit.datasets.base import Dataset, keeps_methods
 from learnkit.datasets.conversion import Converter
@@ -241,6 +242,7 @@ class TableDataset(Dataset):
         roles = self._roles
         kinds = {spell(column.name): type(column) for column in recipe.features}
         ignored = {spell(name) for name, reason in recipe.left_out.items() if reason == "as asked"}
+        ignored |= {name for name in self._table.columns if redactor.hide(name) in ignored}
         if roles.target is not None and recipe.target is not None:
             task = "regression" if recipe.classes is None else "classification"
             classes = roles.classes and [read_label(name, ".") for name in roles.classes]

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from learnkit._support.redaction import redactor
 from learnkit.datasets.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn
 from learnkit.datasets.tables.notation import BLANKS, name_key, read_label
 from learnkit.datasets.tables.recipe import TableRecipe, require_targets
@@ -41,7 +42,7 @@ def fit_recipe(table: Table, roles: Roles) -> TableRecipe:
     features, left_out = [], {}
     for name in table.columns if roles.features is None else roles.features:
         if name in roles.ignore:
-            left_out[name] = "as asked"
+            left_out[redactor.hide(name)] = "as asked"  # The name may be from the environment.
         elif name not in (roles.target, id_column):
             kind = "category" if name in roles.categorical else table.guess_kind(name)
             if name in free and (reason := _find_fault(table, name, is_text=kind == "category")):

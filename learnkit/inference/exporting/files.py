@@ -16,10 +16,10 @@ from learnkit.datasets.tables.columns import CategoryColumn, DateColumn, NumberC
 from learnkit.engine import NoiseStream
 from learnkit.errors import InputError, RunError, suggest
 from learnkit.inference.exporting.interfaces import Interface, TableInterface, choose_interface
+from learnkit.inference.opening import load_if_path
 from learnkit.inference.predictor import Predictor, list_steps
 from learnkit.layers.trainable import defines_fprop
 from learnkit.models import Model
-from learnkit.reporting.runs import load_if_path
 from learnkit.spaces import VectorSpace
 from learnkit.spaces.sequence import one_step
 from learnkit.storage.ownership import refuse_to_replace
