@@ -11,10 +11,15 @@ from learnkit._support.redaction import redactor
 
 
 class InputError(ValueError):
-    """Something that the user gave cannot work.
+    """The error for something that the user gave and that cannot work.
 
-    ``culprit`` is the object that was set up wrongly and ``argument`` the name of its bad argument.
-    With them, the command can point at the line of the config.
+    The command prints it as a sentence, with no traceback, and exits with 2. Raise it in your own classes to have the
+    same, with the line of the config.
+
+    Args:
+        message: What is wrong and what to do, in whole sentences.
+        culprit: The object that was set up wrongly.
+        argument: The name of its bad argument.
     """
 
     def __init__(self, message: str, culprit: object = None, argument: str | None = None) -> None:
@@ -24,7 +29,7 @@ class InputError(ValueError):
 
 
 class RunError(RuntimeError):
-    """The input was sound but the work cannot go on, as when training diverges or the disk is full."""
+    """The error for sound input with which the work cannot go on, as when training diverges or the disk is full."""
 
 
 def suggest(name: object, known: Iterable[object]) -> str:

@@ -24,15 +24,24 @@ from learnkit.storage import Stateful
 
 
 class Player(Stateful):
-    """One side of :class:`Alternating`.
+    """One side of ``Alternating`` training: a cost, the parameters that it moves, and how it moves them.
 
     Args:
         cost: What this player minimises.
-        parameters: Names or globs of the parameters that it moves; by default, all.
-        learning_rate: As for :class:`SGD`.
-        learning_rule: As for :class:`SGD`.
+        parameters: The names of the parameters that it moves, or globs such as ``generator.*``. By default it moves
+            all.
+        learning_rate: Its step size, for every rule in its ``learning_rule`` that has no rate of its own.
+        learning_rule: A rule that turns its gradients into steps, or a list of them to apply in turn.
         steps: How many steps it takes in a turn, all on the same batch.
-        every: It has a turn on every n-th batch only, so the others take n steps on fresh batches to its one.
+        every: It has a turn on every n-th batch only, so that the others take n steps on fresh batches to its one.
+
+    Example:
+        >>> from learnkit.algorithms import Player
+        >>> from learnkit.costs import GeneratorCost
+        >>> from learnkit.rules import Adam
+        >>> player = Player(GeneratorCost(), "generator.*", learning_rate=2e-4, learning_rule=Adam(beta1=0.5), every=5)
+        >>> float(player.learning_rate)
+        0.0002
     """
 
     learning_rate = Hyperparameter()
@@ -54,10 +63,31 @@ class Player(Stateful):
 
 
 class Alternating(TrainingAlgorithm):
-    """On each batch the ``players``, a dict by name, take their turns in order.
+    """An algorithm in which several players take turns to train parts of one model, as in a GAN.
 
-    A player's cost is recorded as ``<dataset>_<player>_objective``, and its rate as ``<player>_learning_rate``.
-    The other arguments are those of :class:`TrainingAlgorithm`.
+    On each batch the players take their turns in order. A player's cost is recorded as
+    ``<dataset>_<player>_objective``, and its rate as ``<player>_learning_rate``.
+
+    Args:
+        players: The :class:`Player` objects by name, in the order of their turns.
+
+    Example:
+        Here one player moves the weights, and another the biases at every second batch.
+
+        >>> from learnkit.algorithms import Alternating, Player
+        >>> from learnkit.costs import Default
+        >>> from learnkit.datasets import Digits
+        >>> from learnkit.models import SoftmaxRegression
+        >>> players = {"weights": Player(Default(), "*.W", 0.5), "biases": Player(Default(), "*.b", 0.1, every=2)}
+        >>> digits, model = Digits("train"), SoftmaxRegression()
+        >>> algorithm = Alternating(players, batch_size=100, batches_per_iter=1)
+        >>> algorithm.setup(model, digits)
+        >>> algorithm.train(digits)
+        >>> bool(model.layers[0].b.any())
+        False
+        >>> algorithm.train(digits)
+        >>> bool(model.layers[0].b.any())
+        True
     """
 
     _updates: dict[str, Update]

@@ -40,34 +40,49 @@ from learnkit.termination.base import as_criterion, walk_criteria
 
 
 class NoBatchSizeError(InputError):
-    """Neither the algorithm nor the model was given a batch size."""
+    """The error for a run in which neither the algorithm nor the model was given a batch size.
+
+    Args:
+        algorithm: The algorithm that lacks it, by which the command finds the line of the config.
+    """
 
     def __init__(self, algorithm: object = None) -> None:
         super().__init__("Give the algorithm a batch_size.", algorithm)
 
 
 class TrainingAlgorithm(Stateful):
-    """Trains a model an epoch at a time. It works with or without ``Train``.
+    """The base class of the ways to train a model, an epoch at a time.
 
-    A subclass either defines :meth:`train` whole, or sets ``data_specs`` in :meth:`prepare` and defines
-    :meth:`step`; then it has callbacks, extensions' batch hooks and resuming within an epoch for free.
+    It fetches and counts the batches, calls the callbacks, and sets up the monitor. ``Train`` drives it, but you can
+    also call :meth:`setup` once and then :meth:`train` for each epoch.
+
+    To write your own, set ``data_specs`` in :meth:`prepare` and define :meth:`step`. It then has callbacks, the
+    extensions' batch hooks and resuming within an epoch for free. Or define :meth:`train` whole.
 
     Args:
-        batch_size: The number of examples in a batch; by default, the model's.
-        batches_per_iter: The number of batches in an epoch; by default, one pass over the data.
-        train_iteration_mode: The order of the examples.
-        seed: The seed of that order.
-        set_batch_size: Overrule the model's own batch size.
-        termination_criterion: When to stop. With none, training goes on until it is interrupted.
-        update_callbacks: A function, or a list of them, called with the algorithm after each batch.
-        monitoring_dataset: A dataset, or several by name, on which to record channels.
-        monitoring_batch_size: The size of their batches.
-        monitoring_batches: The number of their batches. With neither, those of training are used.
-        monitor_iteration_mode: The order of their examples.
-        monitoring_costs: Further costs to record, by name.
-        monitoring_every: For the name of a costly dataset, n to visit it at every n-th record only.
-        engine: ``eager``, ``compiled``, ``auto`` or an :class:`~learnkit.engine.Engine`. By default,
-            what ``--engine`` or ``$LEARNKIT_ENGINE`` says.
+        batch_size: The number of examples in a batch. By default it is the model's.
+        batches_per_iter: The number of batches in an epoch. By default an epoch is one pass over the data.
+        train_iteration_mode: The order of the examples. ``shuffled_sequential`` shuffles them for each epoch,
+            ``batchwise_shuffled_sequential`` shuffles whole batches, and ``sequential`` keeps the dataset's order.
+            ``even_`` before any of those leaves out a short last batch. ``random_uniform`` draws examples with
+            replacement, and ``random_slice`` draws runs of neighbours; both need ``batches_per_iter``.
+        seed: The seed of that order. By default it follows the run's seed.
+        set_batch_size: Whether ``batch_size`` overrules that of a model which has one. If not, the two must agree.
+        termination_criterion: When to stop, such as ``EpochCounter(20)``. With none, training goes on until an
+            extension or a signal stops it.
+        update_callbacks: A function, or a list of them, to call with the algorithm after each batch.
+        monitoring_dataset: The dataset on which to record the channels after each epoch, or a dict of several. A name
+            becomes the prefix of its channels, as in ``valid_objective``.
+        monitoring_batch_size: The number of examples in a batch of a monitoring dataset. Without this and
+            ``monitoring_batches``, the size and number of the training batches are used.
+        monitoring_batches: The number of batches to take from each monitoring dataset. With a
+            ``monitoring_batch_size`` and without this, all are taken.
+        monitor_iteration_mode: The order of the monitoring examples, with the choices of ``train_iteration_mode``.
+        monitoring_costs: Further costs to record on the monitoring datasets, by the names of their channels.
+        monitoring_every: For costly monitoring datasets, by name, the n with which each is visited at every n-th
+            record only.
+        engine: How a step is run: ``eager``, ``compiled``, ``auto`` or an :class:`~learnkit.engine.Engine`. By default
+            it is what ``--engine`` or ``$LEARNKIT_ENGINE`` says, and else ``auto``.
     """
 
     default_seed: Sequence[int] = (2012, 10, 5)
@@ -203,7 +218,7 @@ class TrainingAlgorithm(Stateful):
         self.monitor.add_channels(lambda _: own_channels())
 
     def step(self, *batch: Tensor) -> None:
-        """Learn from one flat batch."""
+        """Learn from one batch, which comes as a tensor for each source in ``data_specs``."""
         raise NotImplementedError(f"{type(self).__name__} must define step or train.")
 
     def train(self, dataset: Dataset) -> None:
@@ -278,6 +293,7 @@ class TrainingAlgorithm(Stateful):
         self._observer = observer
 
     def get_monitoring_datasets(self) -> dict[str, Dataset]:
+        """The monitoring datasets by name. A lone one has the empty name."""
         return name_datasets(self.monitoring_dataset, self) or {}
 
     def get_updates(self) -> dict[str, Update]:

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from learnkit._support.arguments import Count, NonNegative, Positive, checked
 from learnkit.algorithms.base import TrainingAlgorithm
-from learnkit.algorithms.data_parallel import Averaged, Division
+from learnkit.algorithms.data_parallel import Averaged, BatchSplitter
 from learnkit.algorithms.line_search import BatchGradientDescent
 from learnkit.algorithms.objective import Objective, apply_updates, copy_updates
 from learnkit.costs import Cost
 from learnkit.costs.base import require_cost
 from learnkit.datasets import Dataset
 from learnkit.engine import NoiseStream, current_processes, current_settings
-from learnkit.engine.noise import get_noise_position
+from learnkit.engine.noise import fingerprint_rng_state
 from learnkit.errors import InputError
 from learnkit.layers.trainable import constrain
 from learnkit.models import Model
@@ -27,17 +27,29 @@ log = logging.getLogger(__name__)
 
 
 class BGD(TrainingAlgorithm):
-    """Runs ``updates_per_batch`` line searches on each batch. It needs no learning rate.
+    """Batch gradient descent, which finds its step sizes by line searches on large batches.
+
+    It needs no learning rate, and suits small, smooth problems such as logistic regression. The cost must have a value
+    and no noise, since the searches compare its values along a line.
 
     Args:
-        cost: What to minimise; by default, the model's own cost. It must have a value, and no noise.
-        batch_size: The number of examples in a batch; by default the model's, or else all of them.
+        cost: What to minimise. By default it is the model's own cost.
+        batch_size: The number of examples in a batch. By default it is the model's, or else the whole dataset.
         updates_per_batch: The number of line searches on each batch.
         scale_step: The share of each batch's whole move to keep.
-        verbose_optimization: Log each line search.
+        verbose_optimization: Whether to log each line search.
 
-    ``conjugate``, ``line_search_mode``, ``init_alpha``, ``min_init_alpha``, ``reset_alpha`` and
-    ``reset_conjugate`` are as for :class:`BatchGradientDescent`, the rest as for :class:`TrainingAlgorithm`.
+    Example:
+        >>> from learnkit.algorithms import BGD
+        >>> from learnkit.datasets import Digits
+        >>> from learnkit.models import SoftmaxRegression
+        >>> digits, model = Digits("train"), SoftmaxRegression()
+        >>> algorithm = BGD(conjugate=True, line_search_mode="exhaustive", monitoring_dataset=digits)
+        >>> algorithm.setup(model, digits)
+        >>> algorithm.train(digits)
+        >>> model.monitor()
+        >>> model.monitor.channels["y_misclass"].val_record[-1] < 0.1
+        True
     """
 
     default_seed = (2012, 10, 16)
@@ -96,7 +108,7 @@ class BGD(TrainingAlgorithm):
         )
         if current_processes().size > 1:
             self.optimizer.run_with(
-                functools.partial(Averaged, Division(objective, self.engine, "the search"), self.engine)
+                functools.partial(Averaged, BatchSplitter(objective, self.engine, "the search"), self.engine)
             )
         if current_settings().mixed_precision:
             log.warning("BGD stays in float32, since its line searches compare values that bfloat16 cannot tell apart.")
@@ -148,11 +160,11 @@ class BGD(TrainingAlgorithm):
                 preserving(self.model, [self.monitor]),
                 preserving(objective.cost, [self.model]),
             ):
-                before = get_noise_position()
+                before = fingerprint_rng_state()
                 if objective.value(*objective.sample) is None:
                     message = f"BGD compares values of the cost along a line, but {name} has no value. Use SGD."
                     raise InputError(message, self, "cost")
-                if get_noise_position() == before:
+                if fingerprint_rng_state() == before:
                     return
         raise InputError(
             f"BGD compares values of the cost along a line, which noise would upset, and {name} is stochastic. "

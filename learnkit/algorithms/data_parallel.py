@@ -18,7 +18,7 @@ from learnkit.costs import Cost
 from learnkit.costs.base import has_own_gradients
 from learnkit.datasets.base import Dataset, count_examples
 from learnkit.engine import Engine, NoiseStream, current_processes
-from learnkit.engine.noise import get_global_state, set_global_state
+from learnkit.engine.noise import get_rng_state, set_rng_state
 from learnkit.engine.whole_batch import NeedsWholeBatch, Tally, having_share
 from learnkit.errors import InputError
 from learnkit.models import Model
@@ -34,7 +34,7 @@ FlatBatch = Sequence[Tensor]
 _FEWEST_ROWS_EACH = 2
 
 
-class Division:
+class BatchSplitter:
     """Cuts each batch into parts, if the ``objective`` on it is the weighted mean of that on the parts.
 
     Each process takes a share of the rows, and with ``piece_size`` it takes that in pieces, one after another. A trial
@@ -85,10 +85,10 @@ class Division:
                 self._check(batch, parts, share)
             with self._drawing_own_noise(), having_share(share, self.is_in_pieces):
                 if self.tally.means:
-                    noise = get_global_state()
+                    noise = get_rng_state()
                     self._map(self._count, parts)
                     self.tally.settle()
-                    set_global_state(noise)
+                    set_rng_state(noise)
                 results = self._map(function, parts)
             if self.is_in_pieces and self.tally.settle():
                 raise NeedsWholeBatch("has a mask that differs from call to call")
@@ -225,14 +225,14 @@ class Division:
 class Averaged:
     """``function(*rows)``, which returns a mean over the examples or a tuple of such, on all the processes' rows."""
 
-    def __init__(self, division: Division, engine: Engine, function: Callable[..., Any], name: str) -> None:
-        objective = division.objective  # The step must not reach the division, whose state cannot be watched.
+    def __init__(self, splitter: BatchSplitter, engine: Engine, function: Callable[..., Any], name: str) -> None:
+        objective = splitter.objective  # The step must not reach the splitter, whose state cannot be watched.
 
         def weigh(weight: float, *rows: Tensor) -> Any:
             means, examples = function(*rows), weight * objective.count_examples(rows)
             return means * examples if isinstance(means, Tensor) else tuple(mean * examples for mean in means)
 
-        self._division = division
+        self._splitter = splitter
         # Apart, since a program that is right for a whole batch may be wrong for a share of one.
         self._on_whole = self._latest = engine.function(functools.partial(weigh, 1 / current_processes().size), name)
         self._on_share = engine.function(functools.partial(weigh, 1.0), f"a share of {name}")
@@ -242,12 +242,12 @@ class Averaged:
         return self._latest.ran_compiled
 
     def __call__(self, *batch: Tensor) -> Any:
-        results = self._division.run(self._on_share, batch)
+        results = self._splitter.run(self._on_share, batch)
         self._latest = self._on_share if results else self._on_whole
         result = results[0] if results else self._on_whole(*batch)
         totals = [result] if isinstance(result, Tensor) else list(result)
         current_processes().add_up(totals)
-        foreach_div_(totals, self._division.objective.count_examples(batch))
+        foreach_div_(totals, self._splitter.objective.count_examples(batch))
         return result
 
 

@@ -16,9 +16,13 @@ from learnkit.models import RBM, Model
 
 
 class DefaultTrainingAlgorithm(TrainingAlgorithm):
-    """Calls ``model.train_batch(dataset, batch_size)`` ``batches_per_iter`` times an epoch, until it returns false.
+    """An algorithm for a model that trains itself, a batch at a time.
 
-    The other arguments are those of :class:`TrainingAlgorithm`.
+    It calls ``model.train_batch(dataset, batch_size)`` again and again, until that returns false.
+
+    Args:
+        batch_size: The number that is passed to ``train_batch``. By default it is the model's.
+        batches_per_iter: The number of calls in an epoch.
     """
 
     _dataset: Dataset

@@ -18,14 +18,28 @@ from learnkit.spaces.arrays import as_array, as_tensor, to_device
 
 
 class FlatObjective:
-    """A function from a vector of parameters to the cost on all of ``dataset`` and its gradient.
+    """A model's cost on a whole dataset as a function of one vector, for optimisers such as SciPy's.
 
-    The vector is that of ``model.get_param_vector``, followed by any parameters of the cost. Each call
-    leaves the model at that vector; constraints are not applied. ``batch_size`` limits the memory used::
+    Calling it with a vector gives the value and the gradient, and leaves the model at that vector. The vector is that
+    of ``model.get_param_vector``, followed by any parameters of the cost. The model's constraints are not applied.
 
-        objective = FlatObjective(model, dataset)
-        result = scipy.optimize.minimize(objective, objective.get_vector(), jac=True, method="L-BFGS-B")
-        objective.set_vector(result.x)
+    Args:
+        model: The model whose parameters the vector holds.
+        dataset: The examples on which the cost is computed.
+        cost: What to compute. By default it is the model's own cost.
+        batch_size: How many examples to take at a time. It limits the memory, and does not change the result.
+
+    Example:
+        >>> import scipy.optimize
+        >>> from learnkit.algorithms import FlatObjective
+        >>> from learnkit.datasets import Digits
+        >>> from learnkit.models import SoftmaxRegression
+        >>> objective = FlatObjective(SoftmaxRegression(), Digits("train"))
+        >>> start = objective.get_vector()
+        >>> result = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 20})
+        >>> objective.set_vector(result.x)
+        >>> bool(result.fun < 0.1)
+        True
     """
 
     @checked

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from learnkit._support.arguments import Count, NonNegative, Positive, checked
-from learnkit.engine import Engine, Function
+from learnkit.engine import Engine
+from learnkit.engine.function import Function
 from learnkit.errors import InputError, RunError
 from learnkit.rules.base import total_norm
 from learnkit.storage import Stateful
@@ -24,24 +25,21 @@ Line = Callable[[float], float]
 
 
 class BatchGradientDescent(Stateful):
-    """Minimises ``objective(*inputs)`` over ``params``, which it changes in place.
+    """An optimiser that minimises any function of tensors by line searches, changing them in place.
+
+    ``BGD`` uses it on each batch. By itself it suits a small problem that has no dataset.
 
     Args:
-        objective: A function of the tensors given to :meth:`minimize`, which returns a scalar.
+        objective: A function of the tensors that are given to :meth:`minimize`, which returns a scalar.
         params: The tensors to change.
-        param_constrainers: Functions of nothing that bring the parameters within limits after each move.
-        max_iter: The number of line searches in a call; by default, until there is no more progress.
+        param_constrainers: Functions with no arguments that bring the parameters within their limits after each move.
+        max_iter: The number of line searches in a call. By default they go on until there is no more progress.
         lr_scalers: Factors for the steps of some parameters.
-        verbose: Log each line search.
+        verbose: Whether to log each line search.
         tol: The step size below which the default search no longer shrinks its steps.
-        init_alpha: The step sizes to try first, in increasing order.
-        min_init_alpha: The least step size with which an exhaustive search starts.
-        reset_alpha: Start each call from ``init_alpha``, not from the sizes that the last one ended with.
-        conjugate: Search along conjugate directions.
-        reset_conjugate: Start each call along the plain gradient.
-        gradients: A function like ``objective`` that returns a dict of gradients; by default, autograd.
-        line_search_mode: ``exhaustive`` refines the step size; the default tries a fixed list of them.
-        engine: What runs the objective and its gradient.
+        gradients: A function like ``objective`` that returns a dict of gradients by parameter. By default autograd
+            gives them.
+        engine: What runs the objective and its gradient. By default it is a new one, with the run's settings.
     """
 
     _objective: Callable[..., Any]

@@ -20,18 +20,35 @@ from learnkit.rules.chain import as_rule
 
 
 class SGD(TrainingAlgorithm):
-    """For each batch: the gradients of the cost, through the step rules, then the model's constraints.
+    """Stochastic gradient descent, with any step rule such as momentum or Adam.
+
+    For each batch it takes the gradients of the cost, passes them through the ``learning_rule`` to get a step for each
+    parameter, subtracts the steps, and then enforces the model's constraints. As in PyTorch, a parameter that is
+    frozen, or that the batch does not use, is left alone.
 
     Args:
-        learning_rate: The rate for rules that have none of their own; with no such rule it comes last.
-        cost: What to minimise; by default, the model's own cost.
-        batch_size: The number of examples in a batch; by default the model's, or the one it was last trained with.
-        learning_rule: A step rule, or a list of them to chain.
-        accumulate: Take one step for this many batches, equal to the step for one batch of them all.
-            A cost that is no mean over the examples is given that whole batch at once.
-            Counters, callbacks and ``batches_per_iter`` see that one large batch.
+        learning_rate: The step size. It is used by every rule in ``learning_rule`` that has no rate of its own. With no
+            rule, a step is the gradient times this number.
+        cost: What to minimise. By default it is the model's own cost, which for an ``MLP`` is that of its last layer.
+        batch_size: The number of examples in a batch. By default it is the model's, or the one it was last trained
+            with.
+        learning_rule: A rule from ``learnkit.rules`` that turns gradients into steps, or a list of them to apply in
+            turn.
+        accumulate: Take one step for this many batches, equal to the step for one batch of them all, in less memory.
+            A cost that is no mean over the examples is given that whole batch at once. Counters, callbacks and
+            ``batches_per_iter`` see the one large batch.
 
-    The other arguments are those of :class:`TrainingAlgorithm`.
+    Example:
+        >>> from learnkit.algorithms import SGD
+        >>> from learnkit.datasets import Digits
+        >>> from learnkit.models import SoftmaxRegression
+        >>> from learnkit.rules import Momentum
+        >>> digits, model = Digits("train"), SoftmaxRegression()
+        >>> algorithm = SGD(learning_rate=0.1, batch_size=100, learning_rule=Momentum(momentum=0.9))
+        >>> algorithm.setup(model, digits)
+        >>> algorithm.train(digits)
+        >>> model.monitor.get_examples_seen() == len(digits)
+        True
     """
 
     learning_rate = Hyperparameter()
@@ -60,7 +77,8 @@ class SGD(TrainingAlgorithm):
             raise NoBatchSizeError(self)
         self.cost = self.cost or self.model.get_default_cost()
         objective = Objective(self.cost, self.model, dataset, self.get_fetch_size())
-        self.data_specs, self.fixed_vars = objective.flat_specs, objective.description.fixed_vars
+        self.data_specs = objective.flat_specs
+        self.fixed_vars = objective.description.fixed_vars
         piece_size = self.batch_size if self.accumulate > 1 else None
         self._update = Update(self, objective, objective.parameters, self.engine, "the training step", piece_size)
         self.setup_monitor(self.cost, self._update.get_monitoring_channels, objective.description)

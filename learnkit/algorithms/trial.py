@@ -13,7 +13,7 @@ from learnkit._support.precision import widen
 from learnkit._support.torch_private import DispatchMode
 from learnkit.algorithms.objective import Objective
 from learnkit.engine import NoiseStream
-from learnkit.engine.noise import get_noise_position, get_torch_state, set_torch_state
+from learnkit.engine.noise import fingerprint_rng_state, get_torch_rng_state, set_torch_rng_state
 from learnkit.engine.whole_batch import NeedsWholeBatch, Tally
 from learnkit.monitoring import Monitor
 from learnkit.spaces.arrays import as_array
@@ -54,7 +54,7 @@ def try_parts(objective: Objective, parts: Sequence[Sequence[Tensor]], tally: Ta
     total, size, states = zero.clone(), zero.clone(), []
     gradients = parameters[0].new_zeros(sum(each.numel() for each in parameters) if gradient else 0)
     with NoiseStream("trial").active(), preserving(model, others), preserving(cost, [model, *others]):
-        before = get_noise_position()
+        before = fingerprint_rng_state()
         for index, part in enumerate(parts):
             with tally.counting() if tally else contextlib.nullcontext():
                 value, found = _evaluate(objective, [each.clone() for each in part], gradient)
@@ -68,7 +68,7 @@ def try_parts(objective: Objective, parts: Sequence[Sequence[Tensor]], tally: Ta
             if index in (0, len(parts) - 1):
                 snapshot = Snapshot({str(index): other for index, other in enumerate([model, *others])})
                 states.append(take_checksum(list(_list_state([snapshot.of_object(model), snapshot.of_object(cost)]))))
-        return Trial(total, gradients, size, (states[0], states[-1]), get_noise_position() != before)
+        return Trial(total, gradients, size, (states[0], states[-1]), fingerprint_rng_state() != before)
 
 
 def take_checksum(values: Sequence[Any]) -> int:
@@ -106,9 +106,9 @@ class _SteadyNoise(DispatchMode):
         name = func.overloadpacket.__name__.removesuffix("_").removesuffix("_like")
         if name not in _STEADY_DRAWS and name != "native_dropout":
             return func(*args, **kwargs or {})
-        state = get_torch_state()
+        state = get_torch_rng_state()
         result = func(*args, **kwargs or {})
-        set_torch_state(state)
+        set_torch_rng_state(state)
         if name == "native_dropout":
             return result[0].copy_(args[0]), result[1].fill_(True)
         return result.fill_(_STEADY_DRAWS[name])

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from learnkit._support.precision import widen
 from learnkit._support.torch_private import foreach_sub_
-from learnkit.algorithms.data_parallel import Division
+from learnkit.algorithms.data_parallel import BatchSplitter
 from learnkit.algorithms.objective import Objective, apply_updates, copy_updates
 from learnkit.engine import Engine, current_processes, current_settings
 from learnkit.engine.whole_batch import NeedsWholeBatch
@@ -49,11 +49,11 @@ class Update:
         self._rate: Tensor | None = owner.learning_rate
         self._own = set(parameters.values()) if len(parameters) < len(objective.parameters) else None
         self._take_gradients = objective.mixed_gradients if current_settings().mixed_precision else objective.gradients
-        division = None
+        splitter = None
         if piece_size is not None or current_processes().size > 1:
-            division = Division(objective, engine, f"the gradients of {name}", piece_size)
-        self._is_direct = division is None or (not division.is_possible and current_processes().size == 1)
-        if division is None or self._is_direct:
+            splitter = BatchSplitter(objective, engine, f"the gradients of {name}", piece_size)
+        self._is_direct = splitter is None or (not splitter.is_possible and current_processes().size == 1)
+        if splitter is None or self._is_direct:
             self.function = engine.function(self._step, name)
         else:
             self._sums = {parameter: torch.zeros_like(parameter) for parameter in parameters.values()}
@@ -61,7 +61,7 @@ class Update:
             self._size = current_processes().size
             self._moved: list[Tensor] = []
             self._total = widen(next(iter(self._sums)).new_zeros(()))
-            self._division, self._tally = division, division.tally if division.is_in_pieces else None
+            self._splitter, self._tally = splitter, splitter.tally if splitter.is_in_pieces else None
             # Apart, since a program that is right for a whole batch may be wrong for a part of one.
             self._on_whole = self._latest = engine.function(self._add_whole, f"the gradients of {name}")
             self._on_part = engine.function(self._add_part, f"a share of the gradients of {name}")
@@ -72,7 +72,7 @@ class Update:
             self.objective.load(batch)
             self.function(*batch)
             return
-        results, self._latest = self._division.run(self._on_part, batch), self._on_part
+        results, self._latest = self._splitter.run(self._on_part, batch), self._on_part
         if results is None:
             self._clear_sums()
             self.objective.load(batch)

@@ -13,7 +13,7 @@ from learnkit._support.wording import count
 from learnkit.engine.audit import Audit, Exposure
 from learnkit.engine.compiler import CompileError, Program, compile_graph, is_compiled
 from learnkit.engine.cuda_graph import Captured, suits_cuda_graph
-from learnkit.engine.guards import PythonState, describe_layout
+from learnkit.engine.guards import Guards, describe_layout
 from learnkit.engine.payoff import MEASURED_CALL, Payoff
 from learnkit.engine.recording import Recording
 from learnkit.engine.settings import Settings, current_settings
@@ -29,12 +29,15 @@ _MOST_NUMBERS_REPEATED = 1 << 28
 
 
 class Engine:
-    """Makes :class:`Function` objects, and keeps their state together.
+    """An engine runs functions of tensors, such as a training step, either as written or as compiled code.
 
-    ``mode`` is ``eager``, ``compiled`` or ``auto``; by default what ``--engine`` or
-    ``$LEARNKIT_ENGINE`` says. ``auto`` compiles a function for a batch shape once it has been called
-    ``compile_after`` times with that shape. By default that number is estimated from the function's
-    operations, so the switch never depends on a clock.
+    Both give the same results, up to rounding. Give one to an algorithm to choose when it compiles.
+
+    Args:
+        mode: ``eager`` never compiles, ``compiled`` does at once, and ``auto`` does once that will pay. By default it
+            is what ``--engine`` or ``$LEARNKIT_ENGINE`` says, and else ``auto``.
+        compile_after: The number of calls with one batch shape after which ``auto`` compiles a function. By default it
+            is estimated from the function's operations, so that the switch never depends on a clock.
     """
 
     def __init__(self, mode: str | None = None, compile_after: int | None = None) -> None:
@@ -62,10 +65,10 @@ class Engine:
             self.functions[name].load_state_dict(self._saved.pop(name))
 
 
-class _Replay(NamedTuple):
+class _Compiled(NamedTuple):
     program: Program
     state: list[Tensor]
-    python_state: PythonState
+    guards: Guards
     is_unchanged: Callable[[], bool]
     pack: Callable[[Sequence[Tensor]], Any]
     numbers: int
@@ -102,7 +105,7 @@ class Function:
         self._last_change = "something that it reads keeps changing"
         self._histories: dict[str, _History] = {}
         self._by_shape: dict[tuple[Any, ...], _History] = {}
-        self._replays: dict[tuple[Any, ...], _Replay] = {}
+        self._compiled: dict[tuple[Any, ...], _Compiled] = {}
 
     @property
     def compilations(self) -> int:
@@ -119,25 +122,26 @@ class Function:
         history = self._by_shape.get(shape) or self._begin_history(shape)
         history.calls += 1
         change = None
-        if replay := self._replays.get(shape):
-            if replay.is_unchanged() or (change := replay.python_state.find_change()) is None:
+        if compiled := self._compiled.get(shape):
+            if compiled.is_unchanged() or (change := compiled.guards.find_change()) is None:
                 history.unsettled_calls = 0
-                return self._audit(replay, arguments) if replay.audit.is_due() else self._run(replay, arguments)
-            del self._replays[shape]
+                return self._audit(compiled, arguments) if compiled.audit.is_due() else self._run(compiled, arguments)
+            del self._compiled[shape]
         if not self._is_worth_compiling(history):
             return self._run_eagerly(history, arguments)
-        python_state = PythonState(self._function)
-        recording = Recording(self._function, _distinct(arguments), python_state)
+        guards = Guards(self._function)
+        recording = Recording(self._function, _distinct(arguments), guards)
         try:
-            replay = self._compile(recording, python_state, history, change)
+            compiled = self._compile(recording, guards, history, change)
         except CompileError as error:
             self._give_up(str(error))
             return recording.result
-        if replay is None:
+        if compiled is None:
             return recording.result
-        self._replays[shape], self._engine.has_compiled = replay, True
+        self._compiled[shape] = compiled
+        self._engine.has_compiled = True
         recording.undo()
-        return self._run(replay, arguments)
+        return self._run(compiled, arguments)
 
     def repeat(self, batches: Sequence[Sequence[Tensor]]) -> int:
         """Call it on the first of the ``batches``, which are laid out alike, if that takes no Python. Says how many.
@@ -146,15 +150,15 @@ class Function:
 
         :meta private:
         """
-        replay = self._replays.get(_describe(batches[0]))
-        if replay is None or not replay.is_unchanged() or replay.audit.is_due():
+        compiled = self._compiled.get(_describe(batches[0]))
+        if compiled is None or not compiled.is_unchanged() or compiled.audit.is_due():
             return 0
-        batches = batches[: _MOST_NUMBERS_REPEATED // replay.numbers]
+        batches = batches[: _MOST_NUMBERS_REPEATED // compiled.numbers]
         with torch.no_grad():
             for batch in batches:
-                replay.program([*replay.state, *batch])
+                compiled.program([*compiled.state, *batch])
                 self.ran_compiled = True
-        replay.audit.count(len(batches))
+        compiled.audit.count(len(batches))
         return len(batches)
 
     def state_dict(self) -> dict[str, Any]:
@@ -178,14 +182,12 @@ class Function:
             return False
         return bool(history.versions) or sum(bool(other.versions) for other in self._histories.values()) < MAX_SHAPES
 
-    def _compile(
-        self, recording: Recording, watched: PythonState, history: _History, change: str | None
-    ) -> _Replay | None:
+    def _compile(self, recording: Recording, guards: Guards, history: _History, change: str | None) -> _Compiled | None:
         """A stand-in for the recorded call; ``None`` if a later call may yet give one."""
-        if obstacle := watched.obstacle or recording.find_obstacle():
-            raise CompileError(obstacle)
+        if graph_break := guards.graph_break or recording.find_graph_break():
+            raise CompileError(graph_break)
         # A first call may set something up, so a side effect counts only if it keeps happening.
-        side_effect = recording.find_side_effect(watched)
+        side_effect = recording.find_side_effect(guards)
         history.unsettled_calls += 1
         self._last_change = f"{change} keeps changing" if change else self._last_change
         if history.unsettled_calls > MAX_UNSETTLED_CALLS:
@@ -201,33 +203,33 @@ class Function:
                 history.candidate = fingerprint
                 return None
         if not is_compiled(fingerprint):
-            log.log(logging.DEBUG if self._replays else logging.INFO, "Compiling %s.", self.name)
+            log.log(logging.DEBUG if self._compiled else logging.INFO, "Compiling %s.", self.name)
         program = compile_graph(graph, [*recording.state, *recording.arguments], fingerprint)
         if suits_cuda_graph(recording):
             program = Captured(program, len(recording.state))
         if fingerprint not in history.versions:
             history.versions.append(fingerprint)
-        audit = Audit(recording.describe(), self._engine.exposure, watched.has_foreign_code)
+        audit = Audit(recording.describe(), self._engine.exposure, guards.has_foreign_code)
         pack, numbers = recording.make_packer(), max(1, recording.count_numbers())
-        return _Replay(program, recording.state, watched, watched.make_quick_check(), pack, numbers, audit)
+        return _Compiled(program, recording.state, guards, guards.make_quick_check(), pack, numbers, audit)
 
-    def _audit(self, replay: _Replay, arguments: tuple[Tensor, ...]) -> Any:
+    def _audit(self, compiled: _Compiled, arguments: tuple[Tensor, ...]) -> Any:
         """Make the call for real. If the program does the same, that serves, so that audits change no number."""
         recording = Recording(self._function, _distinct(arguments))
-        if replay.audit.passes(recording.describe()):
+        if compiled.audit.passes(recording.describe()):
             recording.undo()
-            return self._run(replay, arguments)
-        if replay.audit.unchecked_calls:
+            return self._run(compiled, arguments)
+        if unchecked := compiled.audit.unchecked_calls:
             raise RunError(
                 f"Something that {self.name} reads has changed where learnkit cannot see it, and up to "
-                f"{count(replay.audit.unchecked_calls, 'compiled call')} used the old value. Train with --engine eager."
+                f"{count(unchecked, 'compiled call')} used the old value. Train with --engine eager."
             )
         self._give_up("it depends on something that cannot be watched")
         return recording.result
 
     def _give_up(self, reason: str) -> None:
         self.why_eager = reason
-        self._replays.clear()
+        self._compiled.clear()
         level = logging.WARNING if self._engine.mode == "compiled" else logging.INFO
         log.log(level, "Running %s eagerly, because %s.", self.name, reason)
 
@@ -239,12 +241,12 @@ class Function:
         history.compile_after = payoff.count_calls()
         return result
 
-    def _run(self, replay: _Replay, arguments: tuple[Tensor, ...]) -> Any:
+    def _run(self, compiled: _Compiled, arguments: tuple[Tensor, ...]) -> Any:
         with torch.set_grad_enabled(False):
-            outputs = replay.program([*replay.state, *arguments])
+            outputs = compiled.program([*compiled.state, *arguments])
         self.ran_compiled = True
-        replay.audit.count(1)
-        return replay.pack(outputs)
+        compiled.audit.count(1)
+        return compiled.pack(outputs)
 
 
 def _describe(arguments: Sequence[Tensor]) -> tuple[Any, ...]:

@@ -7,7 +7,7 @@ the same after the call as before, the call left no trace; while they stay so, i
 itself.
 
 The burden is on the guard. A value of a kind that is not listed here, a built-in that is not known to be pure, and a
-function that runs without having been reached are each an *obstacle*, and keep the call eager.
+function that runs without having been reached are each an *graph_break*, and keep the call eager.
 """
 
 import builtins
@@ -45,11 +45,11 @@ _WATCHERS = tuple(f"learnkit.engine.{name}" for name in ("bytecode", "guards", "
 _LARGEST_WATCHED_ARRAY = 16_384
 
 
-class PythonState:
+class Guards:
     """The values that ``function`` can read, gathered while it runs inside ``watching()``."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.obstacle: str | None = None
+        self.graph_break: str | None = None
         self.has_foreign_code = False
         self._names = set(MEMBER_TABLES)
         self._foreign_names: set[str] = set()
@@ -323,7 +323,7 @@ class PythonState:
             self._reach(getattr(owner, name), label)
 
     def _refuse(self, reason: str) -> None:
-        self.obstacle = self.obstacle or reason
+        self.graph_break = self.graph_break or reason
 
 
 def describe_layout(tensor: torch.Tensor) -> tuple[Any, ...]:

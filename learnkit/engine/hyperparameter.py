@@ -11,9 +11,21 @@ def scalar(value: SupportsFloat) -> torch.Tensor:
 
 
 class Hyperparameter:
-    """An attribute that holds a 0-d tensor; assigning a number to it changes that tensor in place.
+    """An attribute for a number that can change during training without the step being compiled again.
 
-    Declare it in the class, as in ``delta = Hyperparameter()``. It can also hold ``None``.
+    Declare it in the class of a cost, a layer or a rule. It holds a 0-d tensor, or ``None``, and assigning a number to
+    it changes that tensor in place. A ``Schedule`` can then drive it.
+
+    Example:
+        >>> from learnkit.engine import Hyperparameter
+        >>> class Huber:
+        ...     delta = Hyperparameter()
+        >>> cost = Huber()
+        >>> cost.delta = 1.0
+        >>> seen_by_the_step = cost.delta
+        >>> cost.delta = 0.5
+        >>> float(seen_by_the_step)
+        0.5
     """
 
     def __set_name__(self, owner: type, name: str) -> None:

@@ -22,7 +22,12 @@ _unseeded: collections.deque[tuple[np.random.RandomState, Any, int | None]] = co
 
 
 def make_rng(seed: Seed | None, default: int | Sequence[int]) -> np.random.RandomState:
-    """A generator from ``seed``; with none, from ``default`` varied by the run's seed."""
+    """Make a NumPy generator that follows the run's seed, unless it is given one of its own.
+
+    Args:
+        seed: The user's own seed, or a generator to use as it is, or ``None``.
+        default: The seed to use if there is none, which the run's ``--seed`` then varies.
+    """
     if isinstance(seed, np.random.RandomState):
         return seed
     run_seed = current_settings().seed
@@ -48,22 +53,22 @@ def _vary(default: int | Sequence[int], seed: int | None) -> Any:
     return default if seed is None else [*np.atleast_1d(default), seed]
 
 
-def get_torch_state() -> list[torch.Tensor]:
+def get_torch_rng_state() -> list[torch.Tensor]:
     """The state of PyTorch's generators: the CPU's, then that of the GPU in use."""
     return [torch.get_rng_state(), *(gpu.get_rng_state() for gpu in _list_gpus())]
 
 
-def set_torch_state(state: Sequence[torch.Tensor]) -> None:
+def set_torch_rng_state(state: Sequence[torch.Tensor]) -> None:
     torch.set_rng_state(state[0])
     for gpu, own in zip(_list_gpus(), state[1:], strict=False):
         if own.shape == gpu.get_rng_state().shape:  # Otherwise it was saved on another kind of GPU.
             gpu.set_rng_state(own)
 
 
-def get_noise_position() -> bytes:
+def fingerprint_rng_state() -> bytes:
     """A value that changes whenever anything draws from a global generator."""
     _, words, position, *_ = np.random.get_state()
-    states = [state.numpy().tobytes() for state in get_torch_state()]
+    states = [state.numpy().tobytes() for state in get_torch_rng_state()]
     return b"".join([*states, np.asarray(words).tobytes(), repr((position, random.getstate())).encode()])
 
 
@@ -89,18 +94,18 @@ class NoiseStream:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        callers = get_global_state()
+        callers = get_rng_state()
         self._install()
         self._active = True
         try:
             yield
         finally:
             self._active = False
-            self._state = get_global_state()
-            set_global_state(callers)
+            self._state = get_rng_state()
+            set_rng_state(callers)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"generators": get_global_state() if self._active else self._state}
+        return {"generators": get_rng_state() if self._active else self._state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._state = state["generators"]
@@ -114,20 +119,20 @@ class NoiseStream:
         np.random.seed(self._seed)
         random.seed(self._seed)
         if self._state is not None:
-            set_global_state(self._state)
+            set_rng_state(self._state)
 
 
-def get_global_state() -> dict[str, Any]:
+def get_rng_state() -> dict[str, Any]:
     version, words, gaussian = random.getstate()
     return {
-        "torch": get_torch_state(),
+        "torch": get_torch_rng_state(),
         "numpy": np.random.get_state(),
         "python": (version, np.array(words, dtype=np.int64), gaussian),
     }
 
 
-def set_global_state(state: dict[str, Any]) -> None:
+def set_rng_state(state: dict[str, Any]) -> None:
     version, words, gaussian = state["python"]
-    set_torch_state(state["torch"])
+    set_torch_rng_state(state["torch"])
     np.random.set_state(state["numpy"])
     random.setstate((version, tuple(words.tolist()), gaussian))

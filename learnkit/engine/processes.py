@@ -29,9 +29,13 @@ class ProcessLostError(RunError):
 
 
 class Processes:
-    """This process is number ``rank`` of ``size``. The first is the *leader*, which writes the files.
+    """The group of processes that train one model together, under ``--nproc`` or ``torchrun``.
 
-    All must make the same calls of these methods, in the same order. For a lone process each returns at once.
+    This process is number ``rank`` of ``size``. Rank 0 is the *leader*, which writes the files. All must make the same
+    calls of these methods, in the same order. For a lone process each returns at once.
+
+    Args:
+        group: The process group of ``torch.distributed``, or ``None`` for a lone process.
     """
 
     def __init__(self, group: Any = None) -> None:
@@ -78,6 +82,7 @@ class Processes:
         self._exchange(tensors, lambda flat: dist.all_reduce(flat, group=self._group, async_op=True))
 
     def copy_from_leader(self, tensors: Sequence[Tensor]) -> None:
+        """Give each of the ``tensors``, in place, the values that it has at rank 0."""
         self._exchange(tensors, lambda flat: dist.broadcast(flat, 0, self._group, async_op=True))
 
     def _deal_out(self, function: Callable[[Any], T], items: Iterator[Any]) -> Iterator[T]:
@@ -141,7 +146,10 @@ _joined: Processes | None = None
 
 
 def current_processes() -> Processes:
-    """Those of ``--nproc`` or ``torchrun``, which the first call joins; otherwise this one alone."""
+    """Get the processes of ``--nproc`` or ``torchrun``, or else this one alone.
+
+    Under ``torchrun``, the first call waits for the others.
+    """
     if _joined is None and "MASTER_ADDR" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         join()
         atexit.register(leave)
@@ -174,7 +182,7 @@ def leave() -> None:
     _joined = None
 
 
-def leader_only(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
+def rank_zero_only(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
     """``function``, which does nothing in any other process."""
 
     @functools.wraps(function)

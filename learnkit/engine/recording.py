@@ -13,8 +13,8 @@ from torch.overrides import TorchFunctionMode
 
 from learnkit._support.nests import list_leaves, list_tensors, map_tensors
 from learnkit._support.torch_private import GRADIENT_HOOKS, VERSION, DispatchMode
-from learnkit.engine.guards import PythonState, describe_layout
-from learnkit.engine.noise import get_torch_state, set_torch_state
+from learnkit.engine.guards import Guards, describe_layout
+from learnkit.engine.noise import get_torch_rng_state, set_torch_rng_state
 
 aten = torch.ops.aten
 
@@ -36,38 +36,36 @@ class Recording:
     """Call ``function(*arguments)`` for real, and keep what is needed to repeat or undo the call.
 
     ``state`` lists every tensor that the function used without being given it: parameters,
-    velocities, hyperparameters. The graph takes those first, then the arguments. With a ``python_state``, that
+    velocities, hyperparameters. The graph takes those first, then the arguments. With ``guards``, that
     watches the call.
     """
 
-    def __init__(
-        self, function: Callable[..., Any], arguments: Sequence[Tensor], python_state: PythonState | None = None
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], arguments: Sequence[Tensor], guards: Guards | None = None) -> None:
         self.arguments = arguments
-        self._noise = get_torch_state()
+        self._noise = get_torch_rng_state()
         self._operations = _Operations(arguments)
         self._calls = _Calls()
         # On one thread, so that Python code in the backward pass is watched too.
         with torch.autograd.set_multithreading_enabled(False), self._calls, self._operations:
-            with python_state.watching() if python_state else contextlib.nullcontext():
+            with guards.watching() if guards else contextlib.nullcontext():
                 self.result = function(*arguments)
         self.outputs: list[Tensor] = list_tensors(self.result)
         self._operations.note_inputs(self.outputs)
         self.state = [*self._operations.state, *self._operations.constants.values()]
 
-    def find_obstacle(self) -> str | None:
+    def find_graph_break(self) -> str | None:
         """Why no graph can stand in for this function, if that is so."""
         if any(tensor.is_mps for tensor in self.state):
             return "steps are not compiled for Apple's GPUs"
         if any(tensor.layout != torch.strided for tensor in self.list_tensors()):
             return "it uses a sparse tensor"
-        return self._calls.obstacle or self._operations.obstacle
+        return self._calls.graph_break or self._operations.graph_break
 
-    def find_side_effect(self, python_state: PythonState) -> str | None:
+    def find_side_effect(self, guards: Guards) -> str | None:
         """What this call did that repeating its operations would not do, if anything."""
-        if change := python_state.find_change():
+        if change := guards.find_change():
             return f"it changes {change}"
-        if not all(map(python_state.has_reached, self._operations.state)):
+        if not all(map(guards.has_reached, self._operations.state)):
             return "it uses a tensor whose origin cannot be traced"
         return None
 
@@ -103,7 +101,7 @@ class Recording:
         for tensor, before in reversed(self._operations.originals):
             if not torch.equal(tensor, before):
                 tensor.detach().copy_(before)
-        set_torch_state(self._noise)
+        set_torch_rng_state(self._noise)
 
     def build_graph(self) -> fx.GraphModule:
         graph = fx.Graph()
@@ -152,7 +150,7 @@ class _Operations(DispatchMode):
         self.state: list[Tensor] = []
         self.constants: dict[int, Tensor] = {}
         self.originals = [(tensor, tensor.detach().clone()) for tensor in arguments]
-        self.obstacle: str | None = None
+        self.graph_break: str | None = None
         self._known = set(map(id, arguments))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -165,7 +163,7 @@ class _Operations(DispatchMode):
         else:
             leaves = list_leaves((args, kwargs))
             self.note_inputs(leaves)
-            self.obstacle = self.obstacle or _find_obstacle(func, leaves)
+            self.graph_break = self.graph_break or _find_graph_break(func, leaves)
             entry = (func, args, kwargs)
         result = func(*args, **kwargs)
         self._known.update(map(id, list_leaves(result)))
@@ -180,7 +178,7 @@ class _Operations(DispatchMode):
                 self.originals.append((value, value.detach().clone()))
 
 
-def _find_obstacle(operation: Any, inputs: list[Any]) -> str | None:
+def _find_graph_break(operation: Any, inputs: list[Any]) -> str | None:
     name = operation.overloadpacket.__name__
     if torch.Tag.data_dependent_output in operation.tags:
         return _READS_VALUES
@@ -200,24 +198,24 @@ def _find_obstacle(operation: Any, inputs: list[Any]) -> str | None:
 class _Calls(TorchFunctionMode):
     """Sees the calls that reach a tensor's values or attributes without an operation."""
 
-    obstacle: str | None = None
+    graph_break: str | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
         if name in _VALUE_READERS or (name in _FROM_PYTHON and _lists_tensors((*args, *kwargs.values()))):
-            self.obstacle = self.obstacle or _READS_VALUES
+            self.graph_break = self.graph_break or _READS_VALUES
         elif name == "backward" or func in _WATCHED_PROPERTIES:
-            self.obstacle = self.obstacle or f"it uses {_WATCHED_PROPERTIES.get(func, '.backward()')}"
+            self.graph_break = self.graph_break or f"it uses {_WATCHED_PROPERTIES.get(func, '.backward()')}"
         elif name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):  # Some are unrolled before they become operations.
-            self.obstacle = self.obstacle or _RECURRENT
+            self.graph_break = self.graph_break or _RECURRENT
         elif func is F.one_hot:
             return _one_hot(*args, **kwargs)
         result = func(*args, **kwargs)
         name = getattr(func.__self__, "__name__", "") if name == "__get__" else name
         tells = result is not None and result is not NotImplemented and not list_tensors(result)
         if tells and list_tensors(args) and not (name in _FACTS or name.startswith("is_")):
-            self.obstacle = self.obstacle or _READS_VALUES
+            self.graph_break = self.graph_break or _READS_VALUES
         return result
 
 

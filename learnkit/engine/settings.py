@@ -16,20 +16,33 @@ ENGINES = ("auto", "eager", "compiled")
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """What ``--engine``, ``--device`` and ``--seed`` say. ``None`` leaves the choice open."""
+    """The choices that belong to a run rather than to its config, as the command's options give them.
+
+    From Python, build and train inside :func:`use_settings`.
+
+    Args:
+        engine: ``eager``, ``compiled`` or ``auto``. By default it is ``$LEARNKIT_ENGINE``, and else ``auto``.
+        device: A device such as ``cuda:1``, or ``auto`` for the best one. By default it is ``$LEARNKIT_DEVICE``, and
+            else a model stays where it is.
+        seed: The seed of all that has none of its own: first weights, the order of examples, and noise.
+        mixed_precision: Whether to take the gradients under bfloat16 autocast, and keep all else in float32.
+        seeds_apart: Whether ``Train``'s own seed is for the noise alone. A run from the first release is resumed so.
+
+    Example:
+        >>> from learnkit.engine import Settings, current_settings, use_settings
+        >>> with use_settings(Settings(engine="eager", seed=3)):
+        ...     current_settings().seed
+        3
+    """
 
     engine: str | None = None
     device: str | None = None
     seed: int | None = None
     mixed_precision: bool = False
-    """What ``--dtype bfloat16`` says: take gradients under autocast, and keep all else in float32."""
     seeds_apart: bool = False
-    """Whether ``Train``'s own seed is for the noise alone, as it was in the runs of format 1.
-
-    :meta private:
-    """
 
     def choose_engine(self) -> str:
+        """The engine's mode, with the default filled in."""
         engine = self.engine or os.environ.get("LEARNKIT_ENGINE") or "auto"
         if engine not in ENGINES:
             origin = "" if self.engine else " (from $LEARNKIT_ENGINE)"
@@ -46,13 +59,17 @@ _settings: ContextVar[Settings | None] = ContextVar("settings", default=None)
 
 
 def current_settings() -> Settings:
-    """The settings in force."""
+    """Get the :class:`Settings` that are in force."""
     return _settings.get() or Settings()
 
 
 @contextlib.contextmanager
 def use_settings(settings: Settings) -> Iterator[None]:
-    """Objects built and trained inside this block follow ``settings``."""
+    """Put some settings in force for a ``with`` block.
+
+    Args:
+        settings: What the objects that are built and trained in the block follow.
+    """
     token = _settings.set(settings)
     try:
         yield

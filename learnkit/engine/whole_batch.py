@@ -82,18 +82,33 @@ def is_batch_divided() -> bool:
 
 
 def batch_mean(values: Tensor) -> Tensor:
-    """``values.mean(0)``, over the rows of all processes if the batch is divided among several. It has a gradient."""
+    """Take the mean over the examples of a whole batch, even if several processes each have a share of it.
+
+    It is ``values.mean(0)``, with a gradient. Use it for a statistic of the batch, such as each unit's mean activation.
+
+    Args:
+        values: A tensor of shape (examples, ...). The result has the shape (...).
+    """
     if not is_batch_divided():
         return values.mean(0)
     return batch_sum(values.sum(0)) / batch_sum(values.new_full((), len(values)))
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """``(values * mask).sum() / mask.sum()``, for a cost over some of the examples, or with weights for them.
+    """Take a weighted mean, for a cost that covers only some of the examples or weighs them.
 
-    The first axis is that of the examples. Where ``mask`` is 0 a value may be anything, and with no other the result
-    is 0. A cost that uses this has the value and gradient of one whole batch under ``accumulate``, with several
-    processes, and at any monitoring batch size. The ``mask`` must not depend on the parameters.
+    It is ``(values * mask).sum() / mask.sum()``, or 0 if the whole mask is 0. A cost that uses it has the value and
+    gradient of one whole batch under ``accumulate``, with several processes, and at any monitoring batch size.
+
+    Args:
+        values: A tensor of shape (examples, ...). Where the mask is 0 a value may be anything, even NaN.
+        mask: The weights, in a shape that broadcasts with the values. They must not depend on the parameters.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.engine import masked_mean
+        >>> masked_mean(torch.tensor([1.0, 4.0, torch.nan]), torch.tensor([2, 1, 0]))
+        tensor(2.)
     """
     values, mask = torch.broadcast_tensors(values, mask.detach().to(values.dtype))
     total = (values.masked_fill(mask == 0, 0) * mask).sum() / len(values)

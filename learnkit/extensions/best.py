@@ -14,7 +14,7 @@ from learnkit._support.torch_private import own_buffers, transient_buffers
 from learnkit._support.wording import count
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.datasets import Dataset
-from learnkit.engine.processes import leader_only
+from learnkit.engine.processes import rank_zero_only
 from learnkit.extensions.base import TrainExtension
 from learnkit.models import Model
 from learnkit.monitoring.judge import ChannelJudge, name_best
@@ -115,7 +115,7 @@ class MonitorBasedSaveBest(TrainExtension, ChannelJudge):
             if "main_loop" in vars(self):
                 self.main_loop.write_model(path)
             else:
-                leader_only(save_model)(path, model)
+                rank_zero_only(save_model)(path, model)
         if self.store_best_model or not path:
             attributes = {path: _get_numbers(module) for path, module in model.named_modules()}
             state = {"model": dict(model.state_dict()), "monitor": model.monitor.state_dict(), "attributes": attributes}

@@ -72,9 +72,9 @@ class Launch:
         deadline = None if self.time_budget is None else time.monotonic() + self.time_budget
         if self.nproc == 1:
             return self._run_phases(deadline)
-        from learnkit.launching.ranks import with_followers
+        from learnkit.launching.ranks import with_ranks
 
-        with with_followers(dataclasses.replace(self, nproc=1, time_budget=None, observers=()).run, self.nproc):
+        with with_ranks(dataclasses.replace(self, nproc=1, time_budget=None, observers=()).run, self.nproc):
             return self._run_phases(deadline)
 
     def _run_phases(self, deadline: float | None) -> bool:

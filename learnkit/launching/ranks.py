@@ -27,7 +27,7 @@ _MOST_TOLD = 8000
 
 
 @contextlib.contextmanager
-def with_followers(work: Callable[[], object], size: int) -> Iterator[None]:
+def with_ranks(work: Callable[[], object], size: int) -> Iterator[None]:
     """Within this block ``size - 1`` further processes do the ``work``, which must be picklable."""
     if processes.current_processes().size > 1:
         raise InputError("torchrun has started the processes already. Leave out --nproc, and give it --nproc-per-node.")
@@ -36,7 +36,7 @@ def with_followers(work: Callable[[], object], size: int) -> Iterator[None]:
     store = TCPStore(_LOOPBACK, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
     own_threads = threads if "OMP_NUM_THREADS" in os.environ else max(1, threads // size)
     shared = {"LOCAL_WORLD_SIZE": str(size), "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    followers: list[subprocess.Popen[bytes]] = []
+    workers: list[subprocess.Popen[bytes]] = []
     with contextlib.ExitStack() as stack:
         for name in shared.keys() - os.environ.keys():
             os.environ[name] = shared[name]
@@ -44,62 +44,62 @@ def with_followers(work: Callable[[], object], size: int) -> Iterator[None]:
         torch.set_num_threads(own_threads)
         stack.callback(torch.set_num_threads, threads)
         stack.callback(processes.leave)
-        stack.callback(_kill, followers)  # Before leaving, or they would report the loss of their leader.
-        followers += [_start(rank, pickle.dumps((work, size, port, own_threads))) for rank in range(1, size)]
+        stack.callback(_kill, workers)  # Before leaving, or they would report the loss of their leader.
+        workers += [_start(rank, pickle.dumps((work, size, port, own_threads))) for rank in range(1, size)]
         try:
-            _wait_for_arrival(store, followers)
+            _wait_for_arrival(store, workers)
             processes.join(store=store, rank=0, world_size=size)
             yield
         except ProcessLostError as error:
-            raise _explain_loss(followers) or error from None
+            raise _explain_loss(workers) or error from None
 
 
 def _start(rank: int, orders: bytes) -> subprocess.Popen[bytes]:
     environment = os.environ | {"LOCAL_RANK": str(rank), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     # In a session of its own, so that Ctrl-C reaches only the leader, which then stops all at the same batch.
-    follower = subprocess.Popen(
-        [sys.executable, "-P", "-c", f"import {__name__} as module, os; os._exit(module.follow())"],
+    worker = subprocess.Popen(
+        [sys.executable, "-P", "-c", f"import {__name__} as module, os; os._exit(module.run_rank())"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=environment,
         start_new_session=True,
     )
-    if follower.stdin:
-        follower.stdin.write(orders)
-        follower.stdin.flush()
-    return follower
+    if worker.stdin:
+        worker.stdin.write(orders)
+        worker.stdin.flush()
+    return worker
 
 
-def _wait_for_arrival(store: TCPStore, followers: Sequence[subprocess.Popen[bytes]]) -> None:
-    while store.add("arrived", 0) < len(followers):
-        if any(follower.poll() is not None for follower in followers):
+def _wait_for_arrival(store: TCPStore, workers: Sequence[subprocess.Popen[bytes]]) -> None:
+    while store.add("arrived", 0) < len(workers):
+        if any(worker.poll() is not None for worker in workers):
             raise ProcessLostError("A process could not start.")
         time.sleep(0.02)
 
 
-def _explain_loss(followers: Sequence[subprocess.Popen[bytes]]) -> RunError | None:
+def _explain_loss(workers: Sequence[subprocess.Popen[bytes]]) -> RunError | None:
     """The first that was killed or has an error to tell. The others only lost touch, and wait for their leader."""
     deadline = time.monotonic() + _SECONDS_TO_EXIT
     while time.monotonic() < deadline:
-        for rank, follower in enumerate(followers, start=1):
-            if (status := follower.poll()) is not None:
-                told = follower.stdout.read().decode(errors="replace").strip() if follower.stdout else ""
+        for rank, worker in enumerate(workers, start=1):
+            if (status := worker.poll()) is not None:
+                told = worker.stdout.read().decode(errors="replace").strip() if worker.stdout else ""
                 end = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
                 return RunError(
-                    f"Process {rank} of {len(followers) + 1} {f'failed: {told}' if told else f'{end}.'}\n"
+                    f"Process {rank} of {len(workers) + 1} {f'failed: {told}' if told else f'{end}.'}\n"
                     "The others have stopped too. If the run has a checkpoint, --resume goes on from there."
                 )
         time.sleep(0.02)
     return None
 
 
-def _kill(followers: Sequence[subprocess.Popen[bytes]]) -> None:
-    for follower in followers:
-        with follower:
-            follower.kill()
+def _kill(workers: Sequence[subprocess.Popen[bytes]]) -> None:
+    for worker in workers:
+        with worker:
+            worker.kill()
 
 
-def follow() -> int:
+def run_rank() -> int:
     """Do the work that comes on standard input. An error goes to the leader, on standard output."""
     to_leader = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -127,7 +127,7 @@ def follow() -> int:
 
 
 def _exit_with_leader(lifeline: int, rank: int, size: int) -> None:
-    """A leader that ends in good order kills its followers first, so the pipe closes only if it was killed itself."""
+    """A leader that ends in good order kills its workers first, so the pipe closes only if it was killed itself."""
     os.read(lifeline, 1)
     with contextlib.suppress(OSError):
         os.write(2, f"error: Process {rank} of {size} stops, because the first process has been killed.\n".encode())

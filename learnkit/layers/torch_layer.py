@@ -12,7 +12,7 @@ from learnkit._support.arguments import checked
 from learnkit._support.torch_private import BatchNorm
 from learnkit.engine import NoiseStream
 from learnkit.engine.modes import evaluating
-from learnkit.engine.noise import get_noise_position
+from learnkit.engine.noise import fingerprint_rng_state
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError, arose_in_user_code
 from learnkit.layers.base import Layer
@@ -171,11 +171,11 @@ class TorchLayer(Layer):
         """A module may set itself up from its first input, which must not be zeros. What it builds has to stay."""
         if any(map(nn.parameter.is_lazy, [*self.module.parameters(), *self.module.buffers()])):
             self._try(space)
-        before, undo, noise = _outline(self.module), remember(self.module), get_noise_position()
+        before, undo, noise = _outline(self.module), remember(self.module), fingerprint_rng_state()
         output, after = self._try(space), _outline(self.module)
-        if after == before and noise != (noise := get_noise_position()):
+        if after == before and noise != (noise := fingerprint_rng_state()):
             self._try(space)
-            if noise == get_noise_position():
+            if noise == fingerprint_rng_state():
                 raise _DrawsOnce
         if after.count("an array") == before.count("an array"):
             undo()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from learnkit.engine.noise import get_global_state, set_global_state
+from learnkit.engine.noise import get_rng_state, set_rng_state
 from learnkit.storage.snapshot import GENERATORS
 
 _MOST_PARTS = 100
@@ -15,7 +15,7 @@ _MOST_PARTS = 100
 def capture_noise(dataset: object) -> dict[str, Any]:
     """The generators from which a dataset's iterator may draw an epoch: the global ones, and its own."""
     own = {path: GENERATORS[type(rng)][0](rng) for path, rng in _find_generators(dataset)}
-    return {"global": get_global_state(), "own": own}
+    return {"global": get_rng_state(), "own": own}
 
 
 @contextlib.contextmanager
@@ -23,7 +23,7 @@ def rewinding_noise(dataset: object, earlier: dict[str, Any]) -> Iterator[None]:
     """Within this block those generators are as they were, so that the same epoch is drawn again."""
 
     def install(noise: dict[str, Any]) -> None:
-        set_global_state(noise["global"])
+        set_rng_state(noise["global"])
         for path, rng in _find_generators(dataset):
             if path in noise["own"]:
                 GENERATORS[type(rng)][1](rng, noise["own"][path])

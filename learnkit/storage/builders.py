@@ -20,22 +20,41 @@ from learnkit.storage.migrations import FORMAT, migrate
 
 
 def require_format(version: int) -> None:
-    """The first call in every model file."""
+    """Refuse a model file from a newer learnkit. It is the first call in every model file.
+
+    Args:
+        version: The format of the file.
+    """
     if version > FORMAT:
         raise InputError(f"It has format {version}, from a newer learnkit. This one reads {FORMAT}: please upgrade.")
 
 
 def refuse_to_open(reason: str) -> None:
-    """All that a model file holds if the model could not be saved, so that no older one is taken for it."""
+    """Refuse a file that stands for a model which could not be saved, so that no older one is taken for it.
+
+    Args:
+        reason: Why it could not be saved, and where its weights are.
+    """
     raise InputError(reason)
 
 
 def require_globals(wanted: Sequence[Any]) -> None:
-    """Notes the global arrays that a module uses. Unless the file is trusted, they must have the same values still."""
+    """Note the global arrays that a module uses. Unless the file is trusted, they must have the same values still.
+
+    Args:
+        wanted: For each, its Python module, its name and a sample of its values.
+    """
 
 
 def restore_tensor(values: np.ndarray, dtype: str, is_parameter: bool, requires_grad: bool) -> torch.Tensor:
-    """A tensor on the CPU. ``values`` are in float32 if NumPy lacks the ``dtype``."""
+    """Make a tensor of a model file, on the CPU.
+
+    Args:
+        values: Its values, in float32 if NumPy lacks its dtype.
+        dtype: The name of its dtype in ``torch``.
+        is_parameter: Whether it is an ``nn.Parameter``.
+        requires_grad: Whether it takes gradients.
+    """
     kind = getattr(torch, dtype, None) if dtype in vars(torch) else None
     if not isinstance(kind, torch.dtype):
         raise InputError(f"{dtype!r} is not a dtype.")
@@ -44,7 +63,12 @@ def restore_tensor(values: np.ndarray, dtype: str, is_parameter: bool, requires_
 
 
 def restore_object(instance: Any, state: Mapping[str, Any]) -> None:
-    """Fill a new, empty object with the attributes that it had, under the names that they have today."""
+    """Fill a new, empty object with the attributes that it had, under the names that they have today.
+
+    Args:
+        instance: The object.
+        state: Its attributes and their format, and for a PyTorch module its members and hooks.
+    """
     if isinstance(instance, type | enum.Enum) or inspect.isroutine(instance):
         raise InputError("It tries to change a class or a function.")
     attributes = migrate(type(instance), state["attributes"], state["format"])
@@ -55,7 +79,13 @@ def restore_object(instance: Any, state: Mapping[str, Any]) -> None:
 
 
 def restore_value(module: str, name: str, *content: Any) -> Any:
-    """An instance of a plain class, made with none of its code. ``content`` is an enum's value, or a tuple's items."""
+    """Make an instance of a plain class, with none of its code.
+
+    Args:
+        module: The Python module of the class.
+        name: The name of the class.
+        *content: An enum's value, or a tuple's items.
+    """
     importlib.import_module(module)
     if not isinstance(kind := look_up(module, name), type):
         raise InputError(f"It needs the class {name}, which {module} no longer has.")
@@ -66,9 +96,13 @@ def restore_value(module: str, name: str, *content: Any) -> Any:
 
 
 def restore_function(module: str, name: str, place: Sequence[int], variables: Sequence[str]) -> types.FunctionType:
-    """A lambda or an inner function, from the code that ``module`` has for it. The file holds no code.
+    """Make a lambda or an inner function from the code that its module has, since the file holds none.
 
-    ``place`` is its index among the functions with that ``name``, and their number. It closes over the ``variables``.
+    Args:
+        module: The Python module.
+        name: The qualified name of the function.
+        place: Its index among the functions with that name, and their number.
+        variables: The names of the variables that it closes over.
     """
     home = importlib.import_module(module)
     codes, (index, count) = find_inner_codes(module, name), place
@@ -78,7 +112,12 @@ def restore_function(module: str, name: str, place: Sequence[int], variables: Se
 
 
 def restore_closure(function: Any, state: Mapping[str, Any]) -> None:
-    """Give a function from :func:`restore_function` the values of its variables and its defaults."""
+    """Give a function from :func:`restore_function` the values of its variables and its defaults.
+
+    Args:
+        function: The function.
+        state: Those values.
+    """
     if isinstance(function, types.FunctionType) and "<locals>" in function.__code__.co_qualname:
         for cell, value in zip(function.__closure__ or (), state["variables"], strict=True):
             cell.cell_contents = value
@@ -86,17 +125,34 @@ def restore_closure(function: Any, state: Mapping[str, Any]) -> None:
 
 
 def restore_method(owner: object, function: str | Callable[..., Any]) -> types.MethodType:
-    """The ``function``, or the method with that name, bound to ``owner``."""
+    """Make a bound method of a model file.
+
+    Args:
+        owner: The object that it is bound to.
+        function: The function, or the name of the method.
+    """
     return types.MethodType(getattr(type(owner), function) if isinstance(function, str) else function, owner)
 
 
 def restore_partial(function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    """The ``functools.partial`` of these."""
+    """Make a ``functools.partial`` of a model file.
+
+    Args:
+        function: The function that it calls.
+        args: The positional arguments that it has bound.
+        keywords: The keyword arguments that it has bound.
+    """
     return functools.partial(function, *args, **keywords)
 
 
 def restore_module(kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> nn.Module:
-    """Call the constructor of a PyTorch module, which is how format 1 holds one that a config built."""
+    """Call the constructor of a PyTorch module, which is how format 1 holds one that a config built.
+
+    Args:
+        kind: The class of the module.
+        args: The positional arguments.
+        kwargs: The keyword arguments.
+    """
     if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
         raise InputError("It calls something that is no PyTorch module.")
     with torch.random.fork_rng(devices=[]):
@@ -104,7 +160,12 @@ def restore_module(kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -
 
 
 def restore_members(module: nn.Module, state: Mapping[str, Any]) -> None:
-    """Give a module from :func:`restore_module` its ``state_dict``."""
+    """Give a module from :func:`restore_module` its weights.
+
+    Args:
+        module: The module.
+        state: Its ``state_dict``, and whether it was in training mode.
+    """
     members = state["state_dict"]
     trainable = {name: member.requires_grad for name, member in members.items() if isinstance(member, nn.Parameter)}
     module.load_state_dict(members, assign=True)

@@ -94,7 +94,11 @@ def _write(file: BinaryIO, snapshot: Mapping[str, Any]) -> None:
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The snapshot in a checkpoint, on the CPU. Reading one runs no code from it."""
+    """Read a checkpoint into a dict of plain values and tensors on the CPU. Reading one runs no code from it.
+
+    Args:
+        path: The file, such as ``runs/digits/checkpoint.safetensors``.
+    """
     import safetensors
 
     damaged = DamagedCheckpointError(f"{path} is damaged, cut short or not a learnkit checkpoint.")

@@ -36,7 +36,14 @@ def take_apart(tensor: Tensor) -> tuple[str, list[int], list[Tensor], bool]:
 
 
 def restore_sparse_tensor(layout: str, shape: list[int], parts: Sequence[Tensor], is_coalesced: bool) -> Tensor:
-    """``parts`` are its indices, then its values. PyTorch would read outside its memory if they went unchecked."""
+    """Make a sparse tensor of a stored file, checking its indices so that PyTorch reads nothing outside it.
+
+    Args:
+        layout: The name of its layout in ``torch``.
+        shape: Its shape.
+        parts: Its indices, then its values.
+        is_coalesced: Whether no index occurs twice.
+    """
     if layout not in _PARTS:
         raise InputError(f"{layout!r} is not a sparse layout.")
     if layout == "sparse_coo":

@@ -40,10 +40,10 @@ _losses: ContextVar[list[str] | None] = ContextVar("losses", default=None)
 
 
 class Stateful:
-    """Gives a class the default ``state_dict``, which covers its attributes.
+    """A base class whose attributes are saved in checkpoints, and put back when a run is resumed.
 
-    Numbers, text, enums, arrays, tensors, random generators, containers of those and objects made of them
-    all come back as they were. Override both methods for anything else.
+    Costs, rules, algorithms, criteria and extensions have it. Numbers, text, enums, arrays, tensors, random generators,
+    containers of those and objects made of them all come back as they were. Override both methods for anything else.
     """
 
     def state_dict(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import torch
 
 from learnkit.datasets import Dataset
 from learnkit.engine import current_settings
-from learnkit.engine.noise import get_noise_position
+from learnkit.engine.noise import fingerprint_rng_state
 from learnkit.loading.resolver import NameResolver
 from learnkit.sweeps.experiment import find_own_modules
 
@@ -74,7 +74,7 @@ class SharingResolver(NameResolver):
         modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] in own]
         values = [value for module in modules for name, value in vars(module).items() if not name.startswith("__")]
         marks = [(id(value), isinstance(value, list | dict | set) and len(value)) for value in values]
-        return get_noise_position(), marks, _freeze([value for value in values if isinstance(value, _GENERATORS)])
+        return fingerprint_rng_state(), marks, _freeze([value for value in values if isinstance(value, _GENERATORS)])
 
 
 def _is_plain(value: Any) -> bool:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from learnkit._support.nests import list_leaves
-from learnkit.engine.noise import get_noise_position
+from learnkit.engine.noise import fingerprint_rng_state
 from learnkit.engine.settings import find_device
 from learnkit.layers.trainable import Trainable
 from learnkit.loading import load, save
@@ -80,9 +80,9 @@ def run_once(model: Trainable, inputs: Batch, training: bool = False) -> tuple[B
     """The output under fixed noise, and whether any noise was drawn. Only the model's mode is changed."""
     device = find_device(model)
     with repeatably(model.train(training)), torch.no_grad():
-        position = get_noise_position()
+        position = fingerprint_rng_state()
         output = model.fprop(map_batch(lambda part: part.to(device, copy=True), inputs))
-        return map_batch(torch.clone, output), get_noise_position() != position
+        return map_batch(torch.clone, output), fingerprint_rng_state() != position
 
 
 def project(output: Batch) -> Tensor:

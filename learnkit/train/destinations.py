@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from learnkit._support.atomic import prepare_to_write
-from learnkit.engine.processes import leader_only
+from learnkit.engine.processes import rank_zero_only
 from learnkit.errors import InputError
 from learnkit.runs.files import ALWAYS_WRITTEN, MODEL
 from learnkit.storage.ownership import is_same_file, list_sources, refuse_to_replace
 
 
-@leader_only
+@rank_zero_only
 def check_destinations(train: Any, savers: Sequence[Any], loaded: Sequence[str], is_resuming: bool) -> None:
     """Check where ``train`` and the extensions that are ``savers`` would write a model.
 

@@ -15,7 +15,7 @@ from learnkit._support.atomic import write_atomically
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.datasets.base import take_sample
 from learnkit.engine import NoiseStream, current_processes
-from learnkit.engine.processes import leader_only
+from learnkit.engine.processes import rank_zero_only
 from learnkit.errors import InputError, RunError
 from learnkit.extensions import MonitorBasedSaveBest, PolyakAveraging
 from learnkit.models.saving import SAMPLE_SIZE, make_up_inputs, verify
@@ -87,7 +87,7 @@ class ModelFiles:
             if not self._is_earlier(path) and (content := read_if_whole(path))
         }
 
-    @leader_only
+    @rank_zero_only
     def restore_kept(self, saved: Mapping[str, torch.Tensor] | None, folder: Path, only_damaged: bool) -> None:
         """Put back what :meth:`read_kept` gave, of which a checkpoint of format 1 has ``None``.
 
@@ -134,7 +134,7 @@ class ModelFiles:
             packed = pack({name: _get_weights(each) for name, each in members.items()})
         write_packed(path, packed)
 
-    @leader_only
+    @rank_zero_only
     def clear_stale(self) -> None:
         """At the end of a run, move what earlier work left where this run has kept nothing."""
         for path in filter(self._is_earlier, self.list_kept()):

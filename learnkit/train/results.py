@@ -13,7 +13,7 @@ import torch
 import learnkit
 from learnkit._support.redaction import redactor
 from learnkit.algorithms import TrainingAlgorithm
-from learnkit.engine.processes import current_processes, leader_only
+from learnkit.engine.processes import current_processes, rank_zero_only
 from learnkit.engine.settings import Settings, find_device
 from learnkit.errors import RunError
 from learnkit.monitoring.table import tabulate
@@ -51,7 +51,7 @@ class ResultWriter:
         self._due = 0.0
         self._postponed: set[str] = set()
 
-    @leader_only
+    @rank_zero_only
     def begin(self) -> None:
         """Make the folder this run's."""
         folder, origin = self._folder, self._origin
@@ -68,7 +68,7 @@ class ResultWriter:
         """Let the next record be written, whatever that takes, so that the files never lag far behind."""
         self._due = 0.0
 
-    @leader_only
+    @rank_zero_only
     def note_record(self, is_current: bool) -> None:
         """Write the model and the records, unless epochs are so short that this would slow them noticeably.
 
@@ -84,17 +84,17 @@ class ResultWriter:
         self.write_summary("running")
         self._due = start + _TRAINING_PER_WRITING * (time.monotonic() - start)
 
-    @leader_only
+    @rank_zero_only
     def write_records(self) -> None:
         with self._or_later(RECORDS):
             self._folder.write_records(*tabulate(self._algorithm.model.monitor.channels))
 
-    @leader_only
+    @rank_zero_only
     def write_model(self, is_checked: bool = True) -> None:
         self._files.write(self._folder.model, is_checked)
         self._files.write_cost_members(self._folder.cost)
 
-    @leader_only
+    @rank_zero_only
     def write_summary(self, status: str, reason: str | None = None) -> None:
         model = self._algorithm.model
         dtype = str(torch.get_default_dtype()).removeprefix("torch.")

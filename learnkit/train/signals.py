@@ -14,7 +14,11 @@ _CLEAR_LINE = b"\r\x1b[2K"
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped the run, which was saved first. ``signal_number`` says which."""
+    """The exception with which ``Train.main_loop`` ends when a signal has stopped the run, once that is saved.
+
+    Args:
+        signal_number: The signal, such as 2 for Ctrl-C. It is kept as an attribute.
+    """
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(f"Stopped by {signal.Signals(signal_number).name}.")

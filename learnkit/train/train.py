@@ -22,7 +22,7 @@ from learnkit.datasets import Dataset
 from learnkit.engine import NoiseStream, Settings, current_processes, current_settings, use_settings
 from learnkit.engine.devices import prepare_device
 from learnkit.engine.noise import reseed
-from learnkit.engine.processes import leader_only
+from learnkit.engine.processes import rank_zero_only
 from learnkit.errors import InputError
 from learnkit.extensions import TrainExtension
 from learnkit.layers.trainable import constrain
@@ -224,7 +224,7 @@ class Train:
         if self.save_path is not None:
             self.write_model(self.save_path)
 
-    @leader_only
+    @rank_zero_only
     def write_model(self, path: str | Path) -> None:
         """Write the model as it is now, having checked that it comes back from the file.
 

@@ -285,7 +285,7 @@ def test_a_checkpoint_with_the_values_in_it_resumes_and_loses_them(command, run,
     given = [word for pair in VALUES.items() for word in ("--var", "=".join(pair))]  # These are written out.
     assert command("train", "m.yaml", *given).status == 0
     saved = read_checkpoint(RUN / "checkpoint.safetensors")
-    del saved["fingerprints"]
+    del saved["fingerprints"], saved["format"]  # As in format 1.
     write_checkpoint(RUN / "checkpoint.safetensors", saved)
     assert find_leaks()
     os.environ["DB_PASSWORD"] = password

@@ -23,8 +23,7 @@ from torch import nn
 
 from learnkit import RunError
 from learnkit.costs import Default
-from learnkit.engine import Engine
-from learnkit.engine import guards as python_state
+from learnkit.engine import Engine, guards
 from learnkit.extensions import TrainExtension
 from learnkit.layers import Softmax, Tanh
 from learnkit.models import MLP
@@ -318,9 +317,9 @@ def test_so_it_does_for_every_holder_with_every_reader(monkeypatch, subtests):
 
 @pytest.fixture
 def blind_guard(monkeypatch):
-    monkeypatch.setattr(python_state.PythonState, "_refuse", lambda self, reason: None)
-    monkeypatch.setattr(python_state.PythonState, "has_reached", lambda self, value: True)
-    monkeypatch.setattr(python_state.Watchlist, "_add", lambda *arguments: None)
+    monkeypatch.setattr(guards.Guards, "_refuse", lambda self, reason: None)
+    monkeypatch.setattr(guards.Guards, "has_reached", lambda self, value: True)
+    monkeypatch.setattr(guards.Watchlist, "_add", lambda *arguments: None)
 
 
 @pytest.mark.usefixtures("blind_guard")
