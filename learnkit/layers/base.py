@@ -1,21 +1,18 @@
 """The base of all layers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor, nn
 
 from learnkit._support.arguments import checked
-from learnkit._support.torch_private import is_call_plain, own_modules
+from learnkit._support.torch_private import is_call_plain
 from learnkit.engine.sharing import has_foreign_readers, is_sharing, read, shared_call
 from learnkit.errors import InputError
 from learnkit.layers.statistics import prefixed
 from learnkit.layers.trainable import Trainable
 from learnkit.spaces import Batch, Space
-
-# A layer is an attribute of its container, so it would get in the way of these.
-_ATTRIBUTES = ("layers", "monitor", "rng", "recipe", "training", "input_space", "output_space", "layer_name")
 
 
 class Layer(Trainable):
@@ -141,45 +138,6 @@ def ask_for_channels(layer: Layer, state_below: Batch, state: Batch, targets: Ba
 
     given = state_below, state, targets
     return with_prefix(layer, read(ask, given, shares=False) if has_foreign_readers(layer) else ask(given))
-
-
-def as_layer(item: object, owner: Trainable, argument: str, label: str | None = None) -> Layer:
-    """``item``, which ``owner`` was given in ``argument``, as a layer. A plain PyTorch module is wrapped."""
-    from learnkit.layers.torch_layer import TorchLayer
-
-    if isinstance(item, Layer):
-        return item
-    if isinstance(item, nn.Module) and not isinstance(item, Trainable):
-        return TorchLayer(item)
-    kind = f"the class {item.__name__} itself" if isinstance(item, type) else f"a {type(item).__name__}"
-    advice = " Put a model in a PretrainedLayer." if isinstance(item, Trainable) else ""
-    raise InputError(f"{label or argument} is {kind}, not a Layer or a PyTorch module.{advice}", owner, argument)
-
-
-def adopt_layers(container: Trainable, items: Iterable[nn.Module], default_names: Iterable[str]) -> list[Layer]:
-    """Make ``items`` children of ``container``, under their names, so that parameters are ``<layer>.W``."""
-    from learnkit.layers.steps import EachStep
-
-    if not isinstance(items, list | tuple | nn.ModuleList) or not items:
-        raise InputError(f"{type(container).__name__} needs a list of at least one layer.", container, "layers")
-    layers = [as_layer(item, container, "layers", f"Item {index} of layers") for index, item in enumerate(items)]
-    for layer, name in zip(layers, default_names, strict=False):
-        taken = {other.layer_name for other in layers} | own_modules(container).keys()
-        while layer.layer_name is None and name in taken:
-            name += "_"
-        layer.layer_name = name = name if layer.layer_name is None else str(layer.layer_name)
-        if not name or "." in name or name in _ATTRIBUTES:
-            raise InputError(f"A layer cannot be named {name!r}. Choose a plain name with no dot.", layer, "layer_name")
-        if name in own_modules(container):
-            raise InputError(f"Two layers are named {name!r}. Each needs a name of its own.", layer, "layer_name")
-        child = own_modules(container)[name] = layer.layer if isinstance(layer, EachStep) else layer
-        child.layer_name = name
-    return layers
-
-
-def first_preference(layers: Iterable[Layer]) -> bool | None:
-    """Whether layers that run one after another take images."""
-    return next((layer.takes_images for layer in layers if layer.takes_images is not None), None)
 
 
 def with_prefix(layer: Layer, channels: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,8 +16,10 @@ from learnkit._support.torch_private import (
     own_parameters,
 )
 from learnkit.errors import InputError
-from learnkit.layers.base import Layer, adopt_layers, as_layer, ask_for_channels, run_layer
+from learnkit.layers.base import Layer, ask_for_channels, run_layer
 from learnkit.layers.steps import suit_to
+from learnkit.layers.sublayers import adopt_layers
+from learnkit.layers.torch_layer import as_layer
 from learnkit.layers.vectors import as_vectors, count_inputs
 from learnkit.spaces import Batch, CompositeSpace, IndexSpace, Space, VectorSpace
 
@@ -211,14 +212,3 @@ class FlattenerLayer(RenamesStateKeys, Layer):
 
     def _unflatten_targets(self, targets: Tensor) -> Batch:
         return self.get_target_space().convert(targets, self.raw_layer.get_target_space())
-
-
-def bind_in_turn(layers: list[Layer], space: Space, rng: np.random.RandomState) -> Space:
-    """Give each of ``layers`` the output of the one before, and return the space of the last one's.
-
-    A layer that has to be applied to each step of a sequence is replaced in the list by one that does so.
-    """
-    for index, layer in enumerate(layers):
-        layers[index] = suit_to(layer, space)
-        space = layers[index].bind_input(space, rng)
-    return space

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from learnkit._support.arguments import Natural, NonNegative, Positive, checked
 from learnkit._support.memory import claim_weights
 from learnkit.errors import InputError
-from learnkit.layers.base import Layer, as_layer
+from learnkit.layers.base import Layer
 from learnkit.layers.images import Pair, Size, as_pair, channels_first, feature_maps, own_axes, show
 from learnkit.layers.initializers import Initializer, InitializerName, as_numbers
 from learnkit.layers.statistics import limit_norms, summarise
+from learnkit.layers.torch_layer import as_layer
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.weighted_base import Weighted
 from learnkit.spaces.arrays import as_array

@@ -9,11 +9,11 @@ from torch import nn
 from learnkit._support.arguments import checked
 from learnkit.engine.sharing import reader
 from learnkit.errors import InputError
-from learnkit.layers.base import Layer, adopt_layers, ask_for_channels, first_preference, run_layer
-from learnkit.layers.containers import bind_in_turn
+from learnkit.layers.base import Layer, ask_for_channels, run_layer
 from learnkit.layers.conv import ConvElemwise
 from learnkit.layers.images import ceil_divide
 from learnkit.layers.linear import Linear
+from learnkit.layers.sublayers import adopt_layers, bind_in_turn, first_preference
 from learnkit.spaces import Batch, Conv2DSpace, Space, VectorSpace
 from learnkit.spaces.sequence import SequenceSpace
 from learnkit.spaces.simple import ArraySpace

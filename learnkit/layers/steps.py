@@ -12,7 +12,8 @@ from learnkit._support.torch_private import BatchNorm
 from learnkit.engine.sharing import list_modules
 from learnkit.engine.whole_batch import count_per_example
 from learnkit.errors import InputError
-from learnkit.layers.base import Layer, as_layer, run_layer
+from learnkit.layers.base import Layer, run_layer
+from learnkit.layers.torch_layer import as_layer
 from learnkit.layers.vectors import as_vectors
 from learnkit.monitoring import Reduced
 from learnkit.monitoring.reducers import Sum, get_direction

@@ -18,6 +18,7 @@ from learnkit.errors import InputError, arose_in_user_code
 from learnkit.layers.base import Layer
 from learnkit.layers.images import channels_first, feature_maps
 from learnkit.layers.statistics import activity_channels, summarise
+from learnkit.layers.trainable import Trainable
 from learnkit.spaces import Batch, CompositeSpace, Conv2DSpace, Space, VectorSpace
 from learnkit.spaces.arrays import map_batch
 from learnkit.spaces.sequence import SequenceSpace
@@ -214,6 +215,17 @@ class TorchLayer(Layer):
     def get_culprit(self) -> nn.Module:
         """A config knows nothing of a wrapper that an MLP made."""
         return self if "yaml_src" in vars(self) else self.module
+
+
+def as_layer(item: object, owner: Trainable, argument: str, label: str | None = None) -> Layer:
+    """``item``, which ``owner`` was given in ``argument``, as a layer. A plain PyTorch module is wrapped."""
+    if isinstance(item, Layer):
+        return item
+    if isinstance(item, nn.Module) and not isinstance(item, Trainable):
+        return TorchLayer(item)
+    kind = f"the class {item.__name__} itself" if isinstance(item, type) else f"a {type(item).__name__}"
+    advice = " Put a model in a PretrainedLayer." if isinstance(item, Trainable) else ""
+    raise InputError(f"{label or argument} is {kind}, not a Layer or a PyTorch module.{advice}", owner, argument)
 
 
 def _outline(module: nn.Module) -> str:

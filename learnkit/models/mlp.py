@@ -14,9 +14,9 @@ from learnkit.engine import Seed, make_rng
 from learnkit.engine.sharing import reader
 from learnkit.errors import InputError, suggest
 from learnkit.layers import Initializer, Layer, Softmax
-from learnkit.layers.base import adopt_layers, ask_for_channels, first_preference, has_cost_of, run_layer
-from learnkit.layers.containers import bind_in_turn
+from learnkit.layers.base import ask_for_channels, has_cost_of, run_layer
 from learnkit.layers.initializers import InitializerName
+from learnkit.layers.sublayers import adopt_layers, bind_in_turn, first_preference
 from learnkit.models.base import Model
 from learnkit.models.inputs import as_sources, find_input_space, find_target_space, read_arrays
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, Space, VectorSpace

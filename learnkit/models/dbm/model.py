@@ -11,8 +11,9 @@ from learnkit.datasets import Dataset
 from learnkit.engine import Seed, make_rng
 from learnkit.engine.sharing import shared_call
 from learnkit.errors import InputError
-from learnkit.layers.base import adopt_layers, with_prefix
+from learnkit.layers.base import with_prefix
 from learnkit.layers.statistics import prefixed
+from learnkit.layers.sublayers import adopt_layers
 from learnkit.models.blocks import Block
 from learnkit.models.dbm.hidden import HiddenLayer, Softmax, State
 from learnkit.models.dbm.procedures import GibbsEvenOdd, InferenceProcedure, SamplingProcedure, WeightDoubling
