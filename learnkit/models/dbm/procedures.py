@@ -4,20 +4,25 @@
 """
 
 from collections.abc import Container, Sequence
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from torch import Tensor
 
 from learnkit.models.dbm.hidden import State
 
-if TYPE_CHECKING:
-    from learnkit.models.dbm.model import DBM
+
+class LayerStack(Protocol):
+    """What a procedure needs of a DBM."""
+
+    def get_all_layers(self) -> list[Any]: ...
+
+    def get_inputs(self, states: Sequence[State], index: int) -> list[Tensor]: ...
 
 
 class InferenceProcedure:
     """The base of ways to find the mean-field state."""
 
-    def infer(self, model: "DBM", V: Tensor, Y: Tensor | None, niter: int) -> list[list[State]]:
+    def infer(self, model: LayerStack, V: Tensor, Y: Tensor | None, niter: int) -> list[list[State]]:
         """The hidden layers' means after each pass, with the top layer held at ``Y`` if that is given."""
         raise NotImplementedError
 
@@ -28,8 +33,9 @@ class WeightDoubling(InferenceProcedure):
     Each further pass updates the hidden layers 0, 2, … and then 1, 3, ….
     """
 
-    def infer(self, model: "DBM", V: Tensor, Y: Tensor | None, niter: int) -> list[list[State]]:
-        layers, top = model.get_all_layers(), len(model.hidden_layers)
+    def infer(self, model: LayerStack, V: Tensor, Y: Tensor | None, niter: int) -> list[list[State]]:
+        layers = model.get_all_layers()
+        top = len(layers) - 1
         states = [V]
         for index in range(1, top + 1):
             below = layers[index - 1].upward_state(states[-1])
@@ -50,7 +56,7 @@ class WeightDoubling(InferenceProcedure):
 class SamplingProcedure:
     """The base of Markov chains over all of a DBM's layers."""
 
-    def step(self, model: "DBM", states: Sequence[State], clamped: Container[int]) -> list[State]:
+    def step(self, model: LayerStack, states: Sequence[State], clamped: Container[int]) -> list[State]:
         """The next states. The layers whose indices are ``clamped`` keep theirs."""
         raise NotImplementedError
 
@@ -58,7 +64,7 @@ class SamplingProcedure:
 class GibbsEvenOdd(SamplingProcedure):
     """Draws the hidden layers 0, 2, …, then the visible layer, then the hidden layers 1, 3, …."""
 
-    def step(self, model: "DBM", states: Sequence[State], clamped: Container[int]) -> list[State]:
+    def step(self, model: LayerStack, states: Sequence[State], clamped: Container[int]) -> list[State]:
         layers, states = model.get_all_layers(), list(states)
         for index in _alternate(len(layers)):
             if index not in clamped:
