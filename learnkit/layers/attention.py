@@ -51,25 +51,32 @@ class Attention(Layer):
         residual: bool = False,
     ) -> None:
         super().__init__(layer_name)
-        self.dim, self.heads, self.causal, self.residual = dim, heads, causal, residual
+        self.dim = dim
+        self.heads = heads
+        self.causal = causal
+        self.residual = residual
 
     def set_input_space(self, space: Space) -> None:
         self.input_space = require_sequences(self, space)
         inputs = count_inputs(self.input_space.space)
-        dim = self.dim = self.dim or inputs
+        dim = self.dim or inputs
+        self.dim = dim
         if dim % self.heads:
             raise InputError(f"{self.describe()} cannot share {dim} units among {self.heads} heads.", self, "heads")
         if self.residual and dim != inputs:
             raise InputError(f"{self.describe()} cannot add its {inputs} inputs to {dim} outputs.", self, "residual")
         claim_weights((inputs + dim, 3 * dim), self)
-        self.W, self.b = make_parameter(Glorot()(self.rng, inputs, 3 * dim)), make_parameter(np.zeros(3 * dim))
-        self.W_out, self.b_out = make_parameter(Glorot()(self.rng, dim, dim)), make_parameter(np.zeros(dim))
+        self.W = make_parameter(Glorot()(self.rng, inputs, 3 * dim))
+        self.b = make_parameter(np.zeros(3 * dim))
+        self.W_out = make_parameter(Glorot()(self.rng, dim, dim))
+        self.b_out = make_parameter(np.zeros(dim))
         self.output_space = SequenceSpace(VectorSpace(dim))
 
     def fprop(self, state_below: Batch) -> Batch:
-        inputs, mask = get_step_vectors(self.input_space, state_below), state_below[1]
-        # Each is (examples, heads, time, width).
-        queries, keys, values = (inputs @ self.W + self.b).unflatten(-1, (3, self.heads, -1)).permute(2, 1, 3, 0, 4)
+        inputs = get_step_vectors(self.input_space, state_below)
+        mask = state_below[1]
+        projected = (inputs @ self.W + self.b).unflatten(-1, (3, self.heads, -1))
+        queries, keys, values = projected.permute(2, 1, 3, 0, 4)  # Each is (batch, heads, time, width).
         # Padding sees itself, so that no softmax is over nothing.
         visible = (mask != 0).t()[:, None, None] | torch.eye(mask.shape[0], dtype=torch.bool, device=mask.device)
         mixed = F.scaled_dot_product_attention(queries, keys, values, visible.tril() if self.causal else visible)
@@ -94,9 +101,13 @@ class PositionalEncoding(Layer):
         self.output_space = SequenceSpace(VectorSpace(count_inputs(self.input_space.space)))
 
     def fprop(self, state_below: Batch) -> Batch:
-        inputs, mask = get_step_vectors(self.input_space, state_below), state_below[1]
-        dim, real = inputs.shape[-1], mask[..., None] != 0
-        angles = (real.cumsum(0) - 1) / 10000 ** (torch.arange(0, dim, 2, dtype=inputs.dtype, device=mask.device) / dim)
+        inputs = get_step_vectors(self.input_space, state_below)
+        mask = state_below[1]
+        dim = inputs.shape[-1]
+        real = mask[..., None] != 0
+        positions = real.cumsum(0) - 1
+        exponents = torch.arange(0, dim, 2, dtype=inputs.dtype, device=mask.device) / dim
+        angles = positions / 10000**exponents
         waves = torch.stack([angles.sin(), angles.cos()], -1).flatten(2)[..., :dim]
         return (inputs + waves).masked_fill(~real, 0), mask
 
@@ -121,12 +132,14 @@ class SequencePooling(Layer):
 
     def set_input_space(self, space: Space) -> None:
         self.input_space = require_sequences(self, space)
-        self.output_space = VectorSpace(dim := count_inputs(self.input_space.space))
+        dim = count_inputs(self.input_space.space)
+        self.output_space = VectorSpace(dim)
         if self.mode == "attention":
             self.query = make_parameter(np.zeros(dim))
 
     def fprop(self, state_below: Batch) -> Tensor:
-        inputs, real = get_step_vectors(self.input_space, state_below), state_below[1][..., None] != 0
+        inputs = get_step_vectors(self.input_space, state_below)
+        real = state_below[1][..., None] != 0
         lowest = torch.finfo(inputs.dtype).min
         if self.mode == "max":
             return inputs.masked_fill(~real, lowest).amax(0).masked_fill(~real.any(0), 0)

@@ -125,9 +125,9 @@ def run_layer(layer: Any, batch: Batch) -> Batch:
     """The layer's output, computed once for all costs and channels that want it."""
     if is_sharing():
         return shared_call(nn.Module.__call__, layer, batch)
-    # Where calling it would only lead to fprop. The way there takes a twentieth of a small model's step.
-    is_usual = getattr(layer.forward, "__func__", None) is Trainable.forward
-    return layer.fprop(batch) if is_usual and is_call_plain(layer) else layer(batch)
+    # With no hooks, nn.Module.__call__ only leads to fprop, and takes a twentieth of a small model's step to get there.
+    has_default_forward = getattr(layer.forward, "__func__", None) is Trainable.forward
+    return layer.fprop(batch) if has_default_forward and is_call_plain(layer) else layer(batch)
 
 
 def ask_for_channels(layer: Layer, state_below: Batch, state: Batch, targets: Batch = None) -> dict[str, Any]:

@@ -49,11 +49,12 @@ class CompositeLayer(Layer):
         return any(layer.needs_target_size() for layer in self.layers)
 
     def size_to_targets(self, values: Space, classes: Space) -> None:
-        parts = [space.components if isinstance(space, CompositeSpace) else [space] for space in (values, classes)]
-        if len(parts[0]) != len(self.layers):
+        value_spaces = values.components if isinstance(values, CompositeSpace) else [values]
+        class_spaces = classes.components if isinstance(classes, CompositeSpace) else [classes]
+        if len(value_spaces) != len(self.layers):
             message = f"{self.describe()} has {len(self.layers)} layers, so it needs as many target sources"
-            raise InputError(f"{message} to take their sizes from, not {len(parts[0])}.", self)
-        for layer, own_values, own_classes in zip(self.layers, *parts, strict=True):
+            raise InputError(f"{message} to take their sizes from, not {len(value_spaces)}.", self)
+        for layer, own_values, own_classes in zip(self.layers, value_spaces, class_spaces, strict=True):
             if layer.needs_target_size():
                 layer.size_to_targets(own_values, own_classes)
 
@@ -66,7 +67,8 @@ class CompositeLayer(Layer):
             spaces = [space.restrict(route) for route in self.routes]
         self.layers = list(map(suit_to, self.layers, spaces))
         outputs = [layer.bind_input(part, self.rng) for layer, part in zip(self.layers, spaces, strict=True)]
-        self.input_space, self.output_space = space, CompositeSpace(outputs)
+        self.input_space = space
+        self.output_space = CompositeSpace(outputs)
 
     def get_target_space(self) -> Space:
         return CompositeSpace([layer.get_target_space() for layer in self.layers])
@@ -121,7 +123,8 @@ class FlattenerLayer(RenamesStateKeys, Layer):
     @checked
     def __init__(self, raw_layer: nn.Module) -> None:
         self.raw_layer = as_layer(raw_layer, self, "raw_layer")
-        self.layer_name, self.takes_images = self.raw_layer.layer_name, bool(self.raw_layer.takes_images)
+        self.layer_name = self.raw_layer.layer_name
+        self.takes_images = bool(self.raw_layer.takes_images)
 
     def needs_target_size(self) -> bool:
         return self.raw_layer.needs_target_size()

@@ -80,8 +80,11 @@ class ConvElemwise(Convolution):
         if pool_shape is not None and pool_type is None and not isinstance(self, ConvRectifiedLinear):
             message = f"{self.describe()} has a pool_shape but no pool_type."
             raise InputError(f"{message} Add pool_type: max or mean, or leave the shape out.", self, "pool_shape")
-        self.output_channels, self.nonlinearity = output_channels, nonlinearity or IdentityConvNonlinearity()
-        self.border_mode, self.include_prob, self.monitor_style = border_mode, include_prob, monitor_style
+        self.output_channels = output_channels
+        self.nonlinearity = nonlinearity or IdentityConvNonlinearity()
+        self.border_mode = border_mode
+        self.include_prob = include_prob
+        self.monitor_style = monitor_style
         self.pool_type = pool_type
         self.pool_shape = as_pair(1 if pool_shape is None else pool_shape, self, "pool_shape")
         self.pool_stride = self.pool_shape if pool_stride is None else as_pair(pool_stride, self, "pool_stride")
@@ -107,14 +110,16 @@ class ConvElemwise(Convolution):
         self._make_parameters(kernels, positions)
         self._bind_normalization(self.detector_normalization, positions, self.output_channels)
         self._bind_normalization(self.output_normalization, pooled, self.output_channels)
-        self.input_space, self.output_space = space, feature_maps(pooled, self.output_channels)
+        self.input_space = space
+        self.output_space = feature_maps(pooled, self.output_channels)
 
     def convolve(self, images: Tensor) -> Tensor:
         """The maps before the nonlinearity."""
         return self._correlate(images, self.W.flip(2, 3))
 
     def fprop(self, state_below: Tensor) -> Tensor:
-        images, function = self._read_images(state_below), self.nonlinearity
+        images = self._read_images(state_below)
+        function = self.nonlinearity
         if self.pool_type == "max" and function.is_increasing and self.detector_normalization is None:
             maps = function.apply(self._convolve_and_pool(images))
         else:
@@ -151,6 +156,8 @@ class ConvElemwise(Convolution):
 
 class ConvRectifiedLinear(ConvElemwise):
     """A :class:`ConvElemwise` with a rectifier of ``left_slope``. Given a ``pool_shape``, it pools by the maximum."""
+
+    _inapplicable = ("nonlinearity", "monitor_style")
 
     @checked
     def __init__(

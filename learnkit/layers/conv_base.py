@@ -55,7 +55,9 @@ class Convolution(Weighted):
         super().__init__(layer_name, irange, istdev, sparse_init, weights_init, W_lr_scale, b_lr_scale)
         self.kernel_shape = as_pair(kernel_shape, self, "kernel_shape")
         self.kernel_stride = as_pair(kernel_stride, self, "kernel_stride")
-        self.init_bias, self.use_bias, self.tied_b = init_bias, use_bias, bool(tied_b)
+        self.init_bias = init_bias
+        self.use_bias = use_bias
+        self.tied_b = bool(tied_b)
         self.max_kernel_norm = max_kernel_norm
         self.detector_normalization = self._adopt_normalization(detector_normalization, "detector_normalization")
         self.output_normalization = self._adopt_normalization(output_normalization, "output_normalization")
@@ -83,7 +85,8 @@ class Convolution(Weighted):
         return centred.transpose(3, 2, 0, 1)
 
     def _make_parameters(self, kernels: np.ndarray, positions: Pair) -> None:
-        self.W, self.b = make_parameter(kernels), None
+        self.W = make_parameter(kernels)
+        self.b = None
         if self.use_bias:
             shape = (len(kernels),) if self.tied_b else (len(kernels), *positions)
             values = as_numbers(self.init_bias, self, "init_bias")
@@ -103,11 +106,14 @@ class Convolution(Weighted):
         """Slide ``kernels`` over the padded ``images``, and add the biases."""
         (top, bottom), (left, right) = self.padding
         if (top, left) != (bottom, right):
-            images, top, left = F.pad(images, (left, right, top, bottom)), 0, 0
-        biases, stride = self.b if with_biases else None, self.kernel_stride
+            images = F.pad(images, (left, right, top, bottom))
+            top = left = 0
+        biases = self.b if with_biases else None
+        stride = self.kernel_stride
         if (self.kernel_shape, top, left) == ((1, 1), 0, 0):
             # With a stride and few channels, oneDNN's gradient of such a kernel writes outside its memory.
-            images, stride = images[:, :, :: stride[0], :: stride[1]], (1, 1)
+            images = images[:, :, :: stride[0], :: stride[1]]
+            stride = (1, 1)
         maps = F.conv2d(images, kernels, biases if self.tied_b else None, stride, (top, left))
         return maps if self.tied_b or biases is None else maps + biases
 
@@ -118,8 +124,10 @@ class Convolution(Weighted):
 
     def _bind_normalization(self, normalization: Normalization | None, shape: Pair, channels: int) -> None:
         space = feature_maps(shape, channels)
-        if isinstance(normalization, Layer) and (found := normalization.bind_input(space, self.rng)) != space:
-            raise InputError(f"A normalization of {self.describe()} turns {space} into {found}.", self)
+        if isinstance(normalization, Layer):
+            found = normalization.bind_input(space, self.rng)
+            if found != space:
+                raise InputError(f"A normalization of {self.describe()} turns {space} into {found}.", self)
 
     def _normalize(self, normalization: Normalization | None, images: Tensor) -> Tensor:
         if normalization is None:

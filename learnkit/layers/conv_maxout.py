@@ -64,10 +64,14 @@ class MaxoutConvC01B(Convolution):
         **kwargs: Any,
     ) -> None:
         super().__init__(kernel_shape, layer_name, **kwargs)
-        self.num_channels, self.num_pieces, self.min_zero = num_channels, num_pieces, min_zero
-        self.pad, self.pool_shape = as_pair(pad, self, "pad", least=0), as_pair(pool_shape, self, "pool_shape")
+        self.num_channels = num_channels
+        self.num_pieces = num_pieces
+        self.min_zero = min_zero
+        self.pad = as_pair(pad, self, "pad", least=0)
+        self.pool_shape = as_pair(pool_shape, self, "pool_shape")
         self.pool_stride = self.pool_shape if pool_stride is None else as_pair(pool_stride, self, "pool_stride")
-        self.fix_kernel_shape, self.fix_pool_shape = fix_kernel_shape, fix_pool_shape
+        self.fix_kernel_shape = fix_kernel_shape
+        self.fix_pool_shape = fix_pool_shape
         self.fix_pool_stride = fix_pool_stride
         self.input_normalization = self._adopt_normalization(input_normalization, "input_normalization")
 

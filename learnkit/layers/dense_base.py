@@ -37,10 +37,13 @@ class Dense(Weighted):
         super().__init__(layer_name, irange, istdev, sparse_init, weights_init, W_lr_scale, b_lr_scale)
         if min_col_norm is not None and max_col_norm is not None and min_col_norm > max_col_norm:
             raise InputError(f"min_col_norm {min_col_norm} is above max_col_norm {max_col_norm}.", self, "min_col_norm")
-        self.max_row_norm, self.max_col_norm, self.min_col_norm = max_row_norm, max_col_norm, min_col_norm
+        self.max_row_norm = max_row_norm
+        self.max_col_norm = max_col_norm
+        self.min_col_norm = min_col_norm
 
     def _make_parameters(self, weights: np.ndarray, biases: np.ndarray | None) -> None:
-        self.W, self.b = make_parameter(weights), None if biases is None else make_parameter(biases)
+        self.W = make_parameter(weights)
+        self.b = None if biases is None else make_parameter(biases)
 
     def _flatten_input(self, state_below: Batch) -> Tensor:
         return as_vectors(self.get_input_space(), state_below)
@@ -48,10 +51,12 @@ class Dense(Weighted):
     def affine(self, state_below: Batch) -> Tensor:
         """``xW + b``."""
         # Not as attributes, since a small model's step notices how slowly a module finds those.
-        weights, biases = own_parameters(self).get("W"), own_parameters(self).get("b")
+        weights = own_parameters(self).get("W")
+        biases = own_parameters(self).get("b")
         if weights is None or "b" not in own_parameters(self):  # It has no biases, is parametrised, or is not built.
             self.get_output_space()
-            weights, biases = self.W, self.b
+            weights = self.W
+            biases = self.b
         is_flat = type(self.input_space) is VectorSpace and state_below.dtype is weights.dtype
         inputs = state_below if is_flat else self._flatten_input(state_below)
         return inputs @ weights if biases is None else torch.addmm(biases, inputs, weights)

@@ -23,6 +23,7 @@ class LinearGaussian(Linear):
     arguments are those of :class:`Linear`.
     """
 
+    _inapplicable = ("use_abs_loss",)
     beta: nn.Parameter
 
     @checked
@@ -42,7 +43,10 @@ class LinearGaussian(Linear):
             raise InputError(f"min_beta {min_beta} is above max_beta {max_beta}.", self, "min_beta")
         if not np.all(as_numbers(init_beta, self, "init_beta") > 0):
             raise InputError("init_beta is a precision, so it must be above 0.", self, "init_beta")
-        self.init_beta, self.min_beta, self.max_beta, self.beta_lr_scale = init_beta, min_beta, max_beta, beta_lr_scale
+        self.init_beta = init_beta
+        self.min_beta = min_beta
+        self.max_beta = max_beta
+        self.beta_lr_scale = beta_lr_scale
 
     def set_input_space(self, space: Space) -> None:
         super().set_input_space(space)

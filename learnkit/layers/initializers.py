@@ -77,7 +77,8 @@ def find_initializer(initializer: Initializer | str, culprit: object) -> Initial
 def draw_sparse(rng: np.random.RandomState, allowed: np.ndarray, count: int, culprit: object) -> np.ndarray:
     """Standard normal values at ``count`` random ``allowed`` places in each column, and zeros elsewhere."""
     inputs, outputs = allowed.shape
-    if count > (available := int(allowed.sum(axis=0).min())):
+    available = int(allowed.sum(axis=0).min())
+    if count > available:
         raise InputError(f"sparse_init is {count}, but a unit has only {available} inputs.", culprit, "sparse_init")
     weights = np.zeros((inputs, outputs))
     for column in range(outputs):

@@ -68,14 +68,25 @@ class Linear(Dense):
         weights_init: Initializer | InitializerName | None = None,
     ) -> None:
         super().__init__(
-            layer_name, irange, istdev, sparse_init, weights_init,
-            W_lr_scale, b_lr_scale, max_row_norm, max_col_norm, min_col_norm,
-        )  # fmt: skip
+            layer_name,
+            irange=irange,
+            istdev=istdev,
+            sparse_init=sparse_init,
+            weights_init=weights_init,
+            W_lr_scale=W_lr_scale,
+            b_lr_scale=b_lr_scale,
+            max_row_norm=max_row_norm,
+            max_col_norm=max_col_norm,
+            min_col_norm=min_col_norm,
+        )
         if include_prob != 1 and irange is None:
             raise InputError("include_prob works with irange only.", self, "include_prob")
         self.dim = dim
-        self.sparse_stdev, self.include_prob, self.init_bias = sparse_stdev, include_prob, init_bias
-        self.use_abs_loss, self.use_bias = use_abs_loss, use_bias
+        self.sparse_stdev = sparse_stdev
+        self.include_prob = include_prob
+        self.init_bias = init_bias
+        self.use_abs_loss = use_abs_loss
+        self.use_bias = use_bias
         mask = None if mask_weights is None else as_numbers(mask_weights, self, "mask_weights")
         self.register_buffer("mask", None if mask is None else torch.tensor(mask, dtype=torch.get_default_dtype()))
 
@@ -104,7 +115,8 @@ class Linear(Dense):
         if self.mask is not None:
             weights = np.where(allowed, weights, 0)
         self._make_parameters(weights, spread(self.init_bias, self.dim, self, "init_bias") if self.use_bias else None)
-        self.input_space, self.output_space = space, VectorSpace(self.dim)
+        self.input_space = space
+        self.output_space = VectorSpace(self.dim)
 
     def fprop(self, state_below: Batch) -> Tensor:
         return self.affine(state_below)
@@ -114,7 +126,8 @@ class Linear(Dense):
         return errors.abs() if self.use_abs_loss else errors.square()
 
     def enforce_constraints(self) -> None:
-        if (mask := own_buffers(self)["mask"]) is not None and self.W.requires_grad:
+        mask = own_buffers(self)["mask"]
+        if mask is not None and self.W.requires_grad:
             self.W.detach().mul_(mask)
         super().enforce_constraints()
 
@@ -151,6 +164,7 @@ class RectifiedLinear(Linear):
 
     usual_init = "he"
     cost_per_unit = Layer.cost_per_unit
+    _inapplicable = ("use_abs_loss",)
 
     @checked
     def __init__(

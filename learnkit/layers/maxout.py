@@ -29,6 +29,7 @@ class Maxout(Linear):
     """
 
     cost_per_unit = Layer.cost_per_unit
+    _inapplicable = ("dim", "use_abs_loss")
     columns: Tensor | None
 
     @checked
@@ -46,8 +47,11 @@ class Maxout(Linear):
         if num_units is None or "dim" in kwargs:
             raise InputError("Maxout needs its size as num_units.", self, "dim")
         super().__init__(num_units * num_pieces, layer_name, **kwargs)
-        self.num_units, self.num_pieces, self.pool_stride = num_units, num_pieces, pool_stride or num_pieces
-        self.randomize_pools, self.min_zero = randomize_pools, min_zero
+        self.num_units = num_units
+        self.num_pieces = num_pieces
+        self.pool_stride = pool_stride or num_pieces
+        self.randomize_pools = randomize_pools
+        self.min_zero = min_zero
         self.register_buffer("columns", None)
         if (num_units - 1) * num_pieces % self.pool_stride:
             pools = f"pools of {num_pieces} that start {self.pool_stride} apart"

@@ -27,13 +27,15 @@ class _Standardization(Layer):
     @checked
     def __init__(self, layer_name: str | None = None, epsilon: Positive = 1e-5, init_gamma: float = 1.0) -> None:
         super().__init__(layer_name)
-        self.epsilon, self.init_gamma = epsilon, init_gamma
+        self.epsilon = epsilon
+        self.init_gamma = init_gamma
 
     def set_input_space(self, space: Space) -> None:
         if not isinstance(space, VectorSpace | Conv2DSpace):
             raise InputError(f"{self.describe()} takes vectors or images, but its input is in {space}.", self)
         width = space.dim if isinstance(space, VectorSpace) else space.num_channels
-        self.gamma, self.beta = make_parameter(np.full(width, self.init_gamma)), make_parameter(np.zeros(width))
+        self.gamma = make_parameter(np.full(width, self.init_gamma))
+        self.beta = make_parameter(np.zeros(width))
         super().set_input_space(space)
 
     def fprop(self, state_below: Tensor) -> Tensor:
@@ -93,7 +95,8 @@ class BatchNormalization(_Standardization):
 
     def _standardize_together(self, batch: Tensor) -> Tensor:
         """By the statistics of the rows of all processes."""
-        cells, axes = batch.movedim(1, -1), tuple(range(batch.ndim - 1))
+        cells = batch.movedim(1, -1)
+        axes = tuple(range(batch.ndim - 1))
         count = batch_sum(batch.new_full((), cells[..., 0].numel()))
         mean = batch_sum(cells.sum(axes)) / count
         variance = batch_sum((cells - mean).square().sum(axes)) / count
@@ -139,7 +142,10 @@ class CrossChannelNormalization(Layer):
         super().__init__(layer_name)
         if n % 2 == 0:
             raise InputError(f"n counts a channel and as many on each side, so it must be odd, not {n}.", self, "n")
-        self.alpha, self.k, self.beta, self.n = alpha, k, beta, n
+        self.alpha = alpha
+        self.k = k
+        self.beta = beta
+        self.n = n
 
     def set_input_space(self, space: Space) -> None:
         super().set_input_space(require_images(self, space))

@@ -48,7 +48,8 @@ class GlobalPooling(Layer):
         self.pool_type = pool_type
 
     def set_input_space(self, space: Space) -> None:
-        self.input_space, self.output_space = space, VectorSpace(require_images(self, space).num_channels)
+        self.input_space = space
+        self.output_space = VectorSpace(require_images(self, space).num_channels)
 
     def fprop(self, state_below: Tensor) -> Tensor:
         images = channels_first(self.get_input_space(), state_below)

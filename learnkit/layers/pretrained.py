@@ -31,7 +31,8 @@ class PretrainedLayer(Layer):
         if not isinstance(layer_content, Trainable):
             message = f"{self.describe()} needs a learnkit model in layer_content, not {type(layer_content).__name__}."
             raise InputError(f"{message} Read a saved one with !pkl:.", self, "layer_content")
-        self.layer_content, self.freeze_params = layer_content, freeze_params
+        self.layer_content = layer_content
+        self.freeze_params = freeze_params
 
     @property
     def takes_images(self) -> bool | None:  # type: ignore[override]
@@ -49,12 +50,14 @@ class PretrainedLayer(Layer):
         if count_inputs(wanted) != count_inputs(space):
             message = f"The content of {self.describe()} was trained on {wanted}, but is given {space}."
             raise InputError(message, self, "layer_content")
-        self.input_space, self.output_space = space, self.layer_content.get_output_space()
+        self.input_space = space
+        self.output_space = self.layer_content.get_output_space()
         if self.freeze_params:
             self.layer_content.requires_grad_(False).eval()
 
     def fprop(self, state_below: Batch) -> Batch:
-        content, space = self.layer_content, self.get_input_space()
+        content = self.layer_content
+        space = self.get_input_space()
         inputs = state_below if space == content.input_space else space.convert(state_below, content.get_input_space())
         return getattr(content, "upward_pass", content)(inputs)
 

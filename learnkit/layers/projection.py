@@ -40,11 +40,14 @@ class ProjectionLayer(Layer):
         super().__init__(layer_name)
         if irange is not None and istdev is not None:
             raise InputError(f"Give {self.describe()} only one of irange and istdev.", self, "istdev")
-        self.dim, self.irange, self.istdev = dim, irange, istdev
+        self.dim = dim
+        self.irange = irange
+        self.istdev = istdev
 
     def set_input_space(self, space: Space) -> None:
         sizes: set[int] = set()
-        self.input_space, self.output_space = space, self._embed_space(space, sizes)
+        self.input_space = space
+        self.output_space = self._embed_space(space, sizes)
         if len(sizes) != 1:
             raise InputError(f"The inputs of {self.describe()} share a table, but have {sorted(sizes)} labels.", self)
         shape = (sizes.pop(), self.dim)

@@ -77,9 +77,14 @@ class Recurrent(Layer):
             raise InputError(f"indices can only be [-1], for the last state, but it is {indices!r}.", self, "indices")
         if self._blocks > 1 and nonlinearity != "tanh":
             raise InputError(f"{type(self).__name__}'s nonlinearity is always tanh.", self, "nonlinearity")
-        self.dim, self.irange, self.init_bias, self.nonlinearity = dim, irange, init_bias, nonlinearity
+        self.dim = dim
+        self.irange = irange
+        self.init_bias = init_bias
+        self.nonlinearity = nonlinearity
         self.indices = None if indices is None else list(indices)
-        self.weight_noise, self.noise_std_dev, self.bidirectional = weight_noise, noise_std_dev, bidirectional
+        self.weight_noise = weight_noise
+        self.noise_std_dev = noise_std_dev
+        self.bidirectional = bidirectional
 
     def get_zero_state(self, examples: int) -> Tensor:
         """All that it keeps from one step to the next, as it is at the start of a sequence."""
@@ -88,9 +93,9 @@ class Recurrent(Layer):
     @contextlib.contextmanager
     def starting_from(self, state: Tensor) -> Iterator[Memory]:
         """Within this block it starts from ``state``, in place of zero, and leaves its last state in the memory."""
-        self._memory = memory = Memory(state)
+        self._memory = Memory(state)
         try:
-            yield memory
+            yield self._memory
         finally:
             del self._memory
 
@@ -112,7 +117,8 @@ class Recurrent(Layer):
 
     def fprop(self, state_below: Batch) -> Batch:
         mask = state_below[1]
-        real, memory = mask != 0, self._memory
+        real = mask != 0
+        memory = self._memory
         inputs = get_step_vectors(self.input_space, state_below)
         start = self.get_zero_state(mask.shape[1]) if memory is None else memory.start
         states, end = self._run_masked(inputs, real, start, self._get_weights(""))

@@ -23,6 +23,7 @@ class LSTM(Recurrent):
     """
 
     _blocks = 4
+    _inapplicable = ("nonlinearity",)
 
     @checked
     def __init__(
@@ -70,6 +71,7 @@ class GRU(Recurrent):
     """
 
     _blocks = 3
+    _inapplicable = ("nonlinearity",)
 
     @checked
     def __init__(
@@ -83,7 +85,8 @@ class GRU(Recurrent):
         **kwargs: Any,
     ) -> None:
         super().__init__(dim, layer_name, **kwargs)
-        self.reset_gate_init_bias, self.update_gate_init_bias = reset_gate_init_bias, update_gate_init_bias
+        self.reset_gate_init_bias = reset_gate_init_bias
+        self.update_gate_init_bias = update_gate_init_bias
         self.reset_after = reset_after
 
     def _run(self, inputs: Tensor, real: Tensor, start: Tensor, weights: Weights) -> tuple[Tensor, list[Tensor]]:
@@ -91,13 +94,16 @@ class GRU(Recurrent):
             return call_kernel(torch.gru, inputs, start[None], weights, [1, 2, 0])[0], []
         W, U, b = weights
         widths = [self.dim, 2 * self.dim]
-        (to_candidate, to_gates), (U_candidate, U_gates) = (inputs @ W + b).split(widths, -1), U.split(widths, -1)
-        states = [state := start]
+        to_candidate, to_gates = (inputs @ W + b).split(widths, -1)
+        U_candidate, U_gates = U.split(widths, -1)
+        state = start
+        states = []
         for below_candidate, below_gates in zip(to_candidate.unbind(), to_gates.unbind(), strict=True):
             reset, update = torch.addmm(below_gates, state, U_gates).sigmoid().chunk(2, 1)
             candidate = torch.addmm(below_candidate, reset * state, U_candidate).tanh()
-            states.append(state := torch.lerp(candidate.to(state.dtype), state, update.to(state.dtype)))
-        return torch.stack(states[1:]), []
+            state = torch.lerp(candidate.to(state.dtype), state, update.to(state.dtype))
+            states.append(state)
+        return torch.stack(states), []
 
     def _gate_biases(self) -> list[float | None]:
         return [None, self.reset_gate_init_bias, self.update_gate_init_bias]

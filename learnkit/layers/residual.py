@@ -41,13 +41,16 @@ class Residual(Layer):
 
     def set_input_space(self, space: Space) -> None:
         output = bind_in_turn(self.layers, space, self.rng)
-        if not self.shortcuts and not _can_add(space, output) and (projection := _project(space, output)):
-            self.shortcuts = adopt_layers(self, [projection], ["shortcut"])
+        if not self.shortcuts and not _can_add(space, output):
+            projection = _make_projection(space, output)
+            if projection is not None:
+                self.shortcuts = adopt_layers(self, [projection], ["shortcut"])
         self.shortcut_space = bind_in_turn(self.shortcuts, space, self.rng)
         if not _can_add(self.shortcut_space, output):
             message = f"{self.describe()} cannot add its shortcut, in {self.shortcut_space}, to its layers' {output}."
             raise InputError(f"{message} Does a convolution need border_mode: same?", self, "shortcut")
-        self.input_space, self.output_space = space, output
+        self.input_space = space
+        self.output_space = output
 
     def fprop(self, state_below: Batch) -> Batch:
         state = state_below
@@ -86,9 +89,9 @@ def _can_add(space: Space, other: Space) -> bool:
     return False
 
 
-def _project(space: Space, output: Space) -> Layer | None:
+def _make_projection(space: Space, output: Space) -> Layer | None:
     if isinstance(space, SequenceSpace):
-        return _project(space.space, output.space) if isinstance(output, SequenceSpace) else None
+        return _make_projection(space.space, output.space) if isinstance(output, SequenceSpace) else None
     if isinstance(output, VectorSpace):
         return Linear(output.dim, use_bias=False)
     if isinstance(space, Conv2DSpace) and isinstance(output, Conv2DSpace):

@@ -25,6 +25,8 @@ class Sigmoid(Linear):
     are those of :class:`Linear`.
     """
 
+    _inapplicable = ("use_abs_loss",)
+
     @checked
     def __init__(
         self,
@@ -66,11 +68,13 @@ def compare_bits(targets: Tensor, state: Tensor, style: MonitorStyle) -> dict[st
     """The channels of a ``monitor_style``."""
     if style == "one_hot_class":
         return {"misclass": (targets.argmax(1) != state.argmax(1)).to(state.dtype).mean()}
-    actual, predicted = (targets > 0.5).to(state.dtype), (state > 0.5).to(state.dtype)
+    actual = (targets > 0.5).to(state.dtype)
+    predicted = (state > 0.5).to(state.dtype)
     wrong = (actual - predicted).abs()
     if style != "detection":
         return {"misclass": wrong.amax(1).mean()}
-    counts = (actual * predicted).sum(0), predicted.sum(0), actual.sum(0)
+    hits = (actual * predicted).sum(0)
+    counts = hits, predicted.sum(0), actual.sum(0)
     channels = {"01_loss": wrong.mean(), "kl": binary_cross_entropy(targets, state).mean()}
     for name, scores in _detection_scores(*counts).items():
         channels |= as_scores(summarise(f"per_output_{name}", scores))

@@ -52,8 +52,10 @@ class Softmax(Dense):
         super().__init__(
             layer_name, irange, istdev, sparse_init, weights_init, W_lr_scale, b_lr_scale, max_row_norm, max_col_norm
         )
-        self.n_classes, self.no_affine = n_classes, no_affine
-        self.binary_target_dim, self.non_redundant = binary_target_dim, non_redundant
+        self.n_classes = n_classes
+        self.no_affine = no_affine
+        self.binary_target_dim = binary_target_dim
+        self.non_redundant = non_redundant
         self.init_bias = None
         if init_bias_target_marginals is not None:
             self.init_bias = self._log_marginals(init_bias_target_marginals)
@@ -69,7 +71,8 @@ class Softmax(Dense):
     def set_input_space(self, space: Space) -> None:
         if self.n_classes is None:
             raise self._missing_size("n_classes")
-        inputs, columns = count_inputs(space), self.n_classes - bool(self.non_redundant)
+        inputs = count_inputs(space)
+        columns = self.n_classes - bool(self.non_redundant)
         if not self.no_affine:
             claim_weights((inputs, columns), self)
             biases = spread(0 if self.init_bias is None else self.init_bias, self.n_classes, self, "init_bias")
@@ -79,7 +82,8 @@ class Softmax(Dense):
             raise InputError(
                 f"With no_affine, {self.describe()} needs {columns} inputs, not {inputs}.", self, "no_affine"
             )
-        self.input_space, self.output_space = space, VectorSpace(self.n_classes)
+        self.input_space = space
+        self.output_space = VectorSpace(self.n_classes)
 
     def get_target_space(self) -> Space:
         space = self.get_output_space()

@@ -20,6 +20,7 @@ class SoftmaxPool(Linear):
     """
 
     cost_per_unit = Layer.cost_per_unit
+    _inapplicable = ("dim", "use_abs_loss")
 
     @checked
     def __init__(

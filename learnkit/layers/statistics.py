@@ -35,7 +35,8 @@ def named_norm_channels(module: torch.nn.Module, names: Iterable[str]) -> dict[s
 
 def activity_channels(state: Tensor, pattern: str = "{x}_x_{u}_u", axes: tuple[int, ...] = (0,)) -> dict[str, Tensor]:
     """Twelve channels: a statistic ``x`` for each unit, over the examples on ``axes``, then ``u`` over the units."""
-    highest, lowest = state.amax(axes), state.amin(axes)
+    highest = state.amax(axes)
+    lowest = state.amin(axes)
     units = torch.stack([highest, lowest, state.mean(axes), highest - lowest]).flatten(1)
     over_units = {"max": units.amax(1), "mean": units.mean(1), "min": units.amin(1)}
     return {

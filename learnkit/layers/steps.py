@@ -37,8 +37,10 @@ class EachStep(Layer):
 
     @checked
     def __init__(self, layer: nn.Module) -> None:
-        self.layer = layer = as_layer(layer, self, "layer")
-        self.layer_name, self.dropout_input_mask_value = layer.layer_name, layer.dropout_input_mask_value
+        layer = as_layer(layer, self, "layer")
+        self.layer = layer
+        self.layer_name = layer.layer_name
+        self.dropout_input_mask_value = layer.dropout_input_mask_value
         self.skips_padding = any(map(_mixes_examples, layer.modules()))
 
     def __getattr__(self, name: str) -> Any:
@@ -82,7 +84,8 @@ class EachStep(Layer):
     def cost(self, Y: Batch, Y_hat: Batch) -> Tensor:
         if self._is_mean_cost():
             return super().cost(Y, Y_hat)
-        value, steps = self.layer.cost(*self._pair_steps(Y, Y_hat, find_real_steps(Y, Y_hat))), common_mask(Y, Y_hat)
+        value = self.layer.cost(*self._pair_steps(Y, Y_hat, find_real_steps(Y, Y_hat)))
+        steps = common_mask(Y, Y_hat)
         return value * (steps.sum() / steps.shape[1] / count_per_example(steps.sum(0)))  # 1, if this is a whole batch.
 
     def cost_per_example(self, Y: Batch, Y_hat: Batch) -> Tensor:
@@ -94,7 +97,8 @@ class EachStep(Layer):
         raise InputError(f"{message} To leave out a step's target, make the targets' mask 0 there.", self.layer)
 
     def check_targets(self, Y: Batch) -> None:
-        if len(places := find_real_steps(Y)):
+        places = find_real_steps(Y)
+        if len(places):
             self.layer.check_targets(self.get_target_space().get_steps(Y, places))
 
     def get_layer_monitoring_channels(
@@ -108,7 +112,8 @@ class EachStep(Layer):
             targets=None if targets is None else self.get_target_space().get_steps(targets, places),
         )
         channels = weigh_by_steps(own, len(places))
-        if isinstance(nll := own.get("nll"), Tensor):
+        nll = own.get("nll")
+        if isinstance(nll, Tensor):
             totals = (widen(nll) * len(places), len(places))
             channels |= {"bpc": Reduced(totals, Sum(_bits)), "perplexity": Reduced(totals, Sum(_perplexity))}
         return channels

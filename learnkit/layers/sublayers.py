@@ -14,7 +14,7 @@ from learnkit.layers.trainable import Trainable
 from learnkit.spaces import Space
 
 # A layer is an attribute of its container, so it would get in the way of these.
-_ATTRIBUTES = ("layers", "monitor", "rng", "recipe", "training", "input_space", "output_space", "layer_name")
+_RESERVED = ("layers", "monitor", "rng", "recipe", "training", "input_space", "output_space", "layer_name")
 
 
 def adopt_layers(container: Trainable, items: Iterable[nn.Module], default_names: Iterable[str]) -> list[Layer]:
@@ -26,13 +26,16 @@ def adopt_layers(container: Trainable, items: Iterable[nn.Module], default_names
         taken = {other.layer_name for other in layers} | own_modules(container).keys()
         while layer.layer_name is None and name in taken:
             name += "_"
-        layer.layer_name = name = name if layer.layer_name is None else str(layer.layer_name)
-        if not name or "." in name or name in _ATTRIBUTES:
+        if layer.layer_name is not None:
+            name = str(layer.layer_name)
+        layer.layer_name = name
+        if not name or "." in name or name in _RESERVED:
             raise InputError(f"A layer cannot be named {name!r}. Choose a plain name with no dot.", layer, "layer_name")
         if name in own_modules(container):
             raise InputError(f"Two layers are named {name!r}. Each needs a name of its own.", layer, "layer_name")
-        child = own_modules(container)[name] = layer.layer if isinstance(layer, EachStep) else layer
+        child = layer.layer if isinstance(layer, EachStep) else layer
         child.layer_name = name
+        own_modules(container)[name] = child
     return layers
 
 

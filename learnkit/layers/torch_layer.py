@@ -62,7 +62,9 @@ class TorchLayer(Layer):
         for argument, space in {"input_space": input_space, "output_space": output_space}.items():
             if not isinstance(space, Space | None):
                 raise InputError(f"{argument} must be a space such as VectorSpace, not {space!r}.", self, argument)
-        self.module, self.module_input_space, self.module_output_space = module, input_space, output_space
+        self.module = module
+        self.module_input_space = input_space
+        self.module_output_space = output_space
         self.takes_images = _takes_images(module) if input_space is None else isinstance(input_space, Conv2DSpace)
         self.takes_sequences = isinstance(input_space, SequenceSpace)
         # Other people's code may write to its input, or take a view that needs it contiguous.
@@ -82,7 +84,8 @@ class TorchLayer(Layer):
         found = self.module_output_space or self._find_space(output)
         length = len(output) if isinstance(output, Tensor) and output.ndim == 1 else _TRIAL_ROWS
         try:
-            if (rows := found.batch_size(_unsqueeze(found, output, lambda: length))) != _TRIAL_ROWS:
+            rows = found.batch_size(_unsqueeze(found, output, lambda: length))
+            if rows != _TRIAL_ROWS:
                 raise InputError(f"It has {rows} examples for {_TRIAL_ROWS}.")
         except (TypeError, InputError) as error:
             message = f"The output of {self.describe()} is not a batch in {found}. {error}"
@@ -90,7 +93,8 @@ class TorchLayer(Layer):
         self.output_space = found
 
     def fprop(self, state_below: Batch) -> Batch:
-        space, output = self.get_output_space(), self._call_module(state_below)
+        space = self.get_output_space()
+        output = self._call_module(state_below)
         if isinstance(space, ArraySpace) and not isinstance(output, Tensor):
             message = f"{self.describe()} returned a {type(output).__name__}, but in its trial a batch in {space}."
             raise InputError(
@@ -121,7 +125,8 @@ class TorchLayer(Layer):
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None
     ) -> dict[str, Any]:
-        state, space = self.fprop(state_below) if state is None else state, self.get_output_space()
+        state = self.fprop(state_below) if state is None else state
+        space = self.get_output_space()
         if not isinstance(space, ArraySpace) or not state.is_floating_point():
             return {}
         return activity_channels(channels_first(space, state).unsqueeze(1))
@@ -151,15 +156,17 @@ class TorchLayer(Layer):
         if isinstance(space, Conv2DSpace) and self.module_input_space is None and not self.takes_images:
             choices = [False, True] if self.takes_images is None else [True, False]
         errors = []
-        for self.flattens_images in choices:
+        for flattens in choices:
+            self.flattens_images = flattens
             try:
-                return self._try_without_trace(space)
+                return self._try_and_restore(space)
             except _DrawsOnce:
                 draws = f"{self.describe()} draws random numbers at its first call, and keeps them outside itself"
                 raise InputError(f"{draws}, where no file has them. Use a buffer.", self.get_culprit()) from None
             except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
                 errors.append(error)
-        first, wanted = errors[0], self.module_input_space or space
+        first = errors[0]
+        wanted = self.module_input_space or space
         message = f"{self.describe()} cannot take its input, in {wanted}."
         if isinstance(self.module_input_space, Conv2DSpace) and self.module_input_space.axes != CHANNELS_FIRST:
             message += " PyTorch's own modules need axes: [b, c, 0, 1]."
@@ -168,17 +175,21 @@ class TorchLayer(Layer):
             raise first
         raise InputError(f"{message} {str(first).rstrip('.')}.", self.get_culprit())
 
-    def _try_without_trace(self, space: Space) -> Batch:
+    def _try_and_restore(self, space: Space) -> Batch:
         """A module may set itself up from its first input, which must not be zeros. What it builds has to stay."""
         if any(map(nn.parameter.is_lazy, [*self.module.parameters(), *self.module.buffers()])):
             self._try(space)
-        before, undo, noise = _outline(self.module), remember(self.module), fingerprint_rng_state()
-        output, after = self._try(space), _outline(self.module)
-        if after == before and noise != (noise := fingerprint_rng_state()):
+        before = _outline(self.module)
+        undo = remember(self.module)
+        rng_before = fingerprint_rng_state()
+        output = self._try(space)
+        after = _outline(self.module)
+        rng_after = fingerprint_rng_state()
+        if after == before and rng_after != rng_before:  # It drew numbers and stored none. Does it at every call?
             self._try(space)
-            if noise == fingerprint_rng_state():
+            if fingerprint_rng_state() == rng_after:
                 raise _DrawsOnce
-        if after.count("an array") == before.count("an array"):
+        if after.count("an array") == before.count("an array"):  # It has built no tensor.
             undo()
         return output
 
@@ -190,7 +201,8 @@ class TorchLayer(Layer):
         def note(part: Any, inputs: tuple[Any, ...]) -> None:
             shape = inputs[0].shape if inputs and isinstance(inputs[0], Tensor) else torch.Size()
             if isinstance(part, BatchNorm):
-                self.vector_batch_norms += [watched[part]] if shape[0] * shape[2:].numel() == _TRIAL_ROWS else []
+                if shape[0] * shape[2:].numel() == _TRIAL_ROWS:
+                    self.vector_batch_norms.append(watched[part])
             elif len(shape) == 2 and shape[0] == _TRIAL_ROWS:
                 advice = "For sequences, use learnkit's own layers, or a TorchLayer with a SequenceSpace as input_space"
                 raise InputError(f"{type(part).__name__} would read a batch of vectors as one sequence. {advice}")

@@ -39,11 +39,11 @@ class Trainable(nn.Module):
 
     def get_input_space(self) -> Space:
         """The space of the batches that it takes."""
-        return self._known(self.input_space, "input_space")
+        return self._require_space(self.input_space, "input_space")
 
     def get_output_space(self) -> Space:
         """The space of the batches that it gives."""
-        return self._known(self.output_space, "output_space")
+        return self._require_space(self.output_space, "output_space")
 
     def get_target_space(self) -> Space:
         """The space in which costs want the targets; by default, the output space."""
@@ -64,7 +64,8 @@ class Trainable(nn.Module):
 
     def set_param_values(self, values: Sequence[Any]) -> None:
         """Copy arrays into the parameters, in the order of :meth:`get_params`."""
-        wanted, given = [tuple(parameter.shape) for parameter in self.get_params()], [np.shape(v) for v in values]
+        wanted = [tuple(parameter.shape) for parameter in self.get_params()]
+        given = [np.shape(v) for v in values]
         if wanted != [tuple(shape) for shape in given]:
             raise InputError(f"The parameters have shapes {wanted}, but the values have {given}.")
         with torch.no_grad():
@@ -77,7 +78,8 @@ class Trainable(nn.Module):
 
     def set_param_vector(self, vector: Any) -> None:
         """Undo :meth:`get_param_vector`."""
-        parameters, values = self.get_params(), as_tensor(vector)
+        parameters = self.get_params()
+        values = as_tensor(vector)
         sizes = [parameter.numel() for parameter in parameters]
         if values.shape != (sum(sizes),):
             raise InputError(f"There are {sum(sizes)} parameters, but the vector has shape {tuple(values.shape)}.")
@@ -124,7 +126,7 @@ class Trainable(nn.Module):
         """Without this, scikit-learn takes whatever has ``get_params`` for an estimator, and fails to copy it."""
         return copy.deepcopy(self)
 
-    def _known(self, space: Space | None, name: str) -> Space:
+    def _require_space(self, space: Space | None, name: str) -> Space:
         if space is None:
             raise InputError(
                 f"{type(self).__name__} has no {name} yet. Set one, or let an algorithm's setup bind it to a dataset.",
@@ -143,11 +145,16 @@ def _is_learning(module: nn.Module) -> bool | None:
     """Whether any of its parameters is not frozen; ``None`` if it has none. It looks no further than it must."""
     found = None
     for parameter in own_parameters(module).values():
-        if parameter is not None and (found := parameter.requires_grad):
-            return True
+        if parameter is not None:
+            if parameter.requires_grad:
+                return True
+            found = False
     for child in own_modules(module).values():
-        if child is not None and (inner := _is_learning(child)) is not None and (found := inner):
+        inner = None if child is None else _is_learning(child)
+        if inner:
             return True
+        if inner is False:
+            found = False
     return found
 
 

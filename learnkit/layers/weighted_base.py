@@ -34,11 +34,15 @@ class Weighted(Layer):
     ) -> None:
         super().__init__(layer_name)
         schemes = {"irange": irange, "istdev": istdev, "sparse_init": sparse_init, "weights_init": weights_init}
-        if len(given := [name for name, value in schemes.items() if value is not None]) > 1:
+        given = [name for name, value in schemes.items() if value is not None]
+        if len(given) > 1:
             raise InputError(f"Give {self.describe()} only one of {' and '.join(given)}.", self, given[1])
-        self.irange, self.istdev, self.sparse_init = irange, istdev, sparse_init
+        self.irange = irange
+        self.istdev = istdev
+        self.sparse_init = sparse_init
         self.weights_init = None if weights_init is None else find_initializer(weights_init, self)
-        self.W_lr_scale, self.b_lr_scale = W_lr_scale, b_lr_scale
+        self.W_lr_scale = W_lr_scale
+        self.b_lr_scale = b_lr_scale
 
     def _draw_weights(self, allowed: np.ndarray) -> np.ndarray:
         """Initial weights in the shape of the boolean matrix ``allowed``, which is (inputs, outputs)."""
@@ -82,10 +86,13 @@ class Weighted(Layer):
         self._assign("b", biases)
 
     def _assign(self, name: str, values: Any) -> None:
-        self.get_output_space()
-        if (parameter := own_parameters(self).get(name)) is None:
+        self.get_output_space()  # An unbuilt layer says so here.
+        parameter = own_parameters(self).get(name)
+        if parameter is None:
             raise InputError(f"{self.describe()} has no {name}.", self)
-        if (given := tuple(np.shape(values))) != (wanted := tuple(parameter.shape)):
+        given = tuple(np.shape(values))
+        wanted = tuple(parameter.shape)
+        if given != wanted:
             raise InputError(f"{name} of {self.describe()} has shape {wanted}, but the values have {given}.")
         with torch.no_grad():
             parameter.copy_(as_tensor(values))

@@ -76,29 +76,35 @@ class Autoencoder(AbstractAutoencoder):
     ) -> None:
         if irange is not None and istdev is not None:
             raise InputError(f"Give {type(self).__name__} only one of irange and istdev.", self, "istdev")
-        self.nvis, self.nhid = nvis, require_size(nhid, self, "nhid")
+        self.nvis = nvis
+        self.nhid = require_size(nhid, self, "nhid")
         self.act_enc = find_activation(act_enc, self, "act_enc")
         self.act_dec = find_activation(act_dec, self, "act_dec")
         self.tied_weights = tied_weights
-        self.irange, self.istdev = 1e-3 if irange is None else irange, istdev
+        self.irange = 1e-3 if irange is None else irange
+        self.istdev = istdev
         self.rng = make_rng(rng, DEFAULT_SEED)
         if nvis is not None:
             self.set_input_space(VectorSpace(nvis))
 
     def set_input_space(self, space: Space) -> None:
         self.nvis = count_inputs(space)
-        rng, shape, istdev = self.rng, (self.nvis, self.nhid), self.istdev
+        shape = (self.nvis, self.nhid)
         claim_weights(shape, self)
-        self.vb, self.hb = make_parameter(np.zeros(self.nvis)), make_parameter(np.zeros(self.nhid))
-        self.W = make_parameter(
-            rng.uniform(-self.irange, self.irange, shape) if istdev is None else rng.randn(*shape) * istdev
-        )
-        rng.randint(2**30)  # Unused, but what is drawn next for a given seed depends on it.
+        self.vb = make_parameter(np.zeros(self.nvis))
+        self.hb = make_parameter(np.zeros(self.nhid))
+        if self.istdev is None:
+            self.W = make_parameter(self.rng.uniform(-self.irange, self.irange, shape))
+        else:
+            self.W = make_parameter(self.rng.randn(*shape) * self.istdev)
+        self.rng.randint(2**30)  # Unused, but what is drawn next for a given seed depends on it.
         if not self.tied_weights:
-            self.Wprime = make_parameter(
-                (0.5 - rng.rand(*shape[::-1])) * self.irange if istdev is None else rng.randn(*shape[::-1]) * istdev
-            )
-        self.input_space, self.output_space = VectorSpace(self.nvis), VectorSpace(self.nhid)
+            if self.istdev is None:
+                self.Wprime = make_parameter((0.5 - self.rng.rand(self.nhid, self.nvis)) * self.irange)
+            else:
+                self.Wprime = make_parameter(self.rng.randn(self.nhid, self.nvis) * self.istdev)
+        self.input_space = VectorSpace(self.nvis)
+        self.output_space = VectorSpace(self.nhid)
 
     @property
     def weights(self) -> Tensor:
@@ -192,7 +198,8 @@ class HigherOrderContractiveAutoencoder(ContractiveAutoencoder):
     @checked
     def __init__(self, corruptor: Corruptor, num_corruptions: Count, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.corruptor, self.num_corruptions = require_corruptor(corruptor, self), num_corruptions
+        self.corruptor = require_corruptor(corruptor, self)
+        self.num_corruptions = num_corruptions
 
     def higher_order_penalty(self, data: Batch) -> Tensor:
         """The mean squared change of an entry of the Jacobian, which is never built."""
@@ -216,8 +223,8 @@ class DeepComposedAutoencoder(AbstractAutoencoder):
         self.autoencoders = list(listed)
         for index, each in enumerate(listed):
             self.add_module(str(index), each)
-        if (space := listed[0].input_space) is not None:
-            self.set_input_space(space)
+        if listed[0].input_space is not None:
+            self.set_input_space(listed[0].input_space)
 
     def set_input_space(self, space: Space) -> None:
         self.output_space = chain_spaces(self.autoencoders, space, self, "autoencoders")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from learnkit._support.logits import find_logits
 from learnkit.costs import Cost
@@ -65,20 +65,25 @@ class Model(Trainable):
 
     def note_origin(self, dataset: Dataset) -> None:
         """Keep what it takes to prepare new examples as those of ``dataset`` were."""
-        known, given = self.recipe, dataset.get_recipe()
+        known = self.recipe
+        given = dataset.get_recipe()
         if isinstance(known, Vocabulary) and isinstance(given, Vocabulary) and known.characters != given.characters:
             message = "This model was trained with another vocabulary. Give the dataset `vocabulary=model.recipe`."
             raise InputError(message, dataset)
         require_same_order(self.input_names, dataset)
-        self.recipe, source = given, self.get_input_source()
+        self.recipe = given
+        source = self.get_input_source()
         if source == "features":
             self.input_names = find_names(dataset) or self.input_names
         self.input_ranges = {}
-        for name in () if isinstance(given, TableRecipe | Vocabulary) else _list_sources(source):
-            if (found := find_range(dataset, name)) is not None:
-                self.input_ranges[name] = found
+        if not isinstance(given, TableRecipe | Vocabulary):
+            for name in _list_sources(source):
+                found = find_range(dataset, name)
+                if found is not None:
+                    self.input_ranges[name] = found
         if type(dataset).get_data_specs is not Dataset.get_data_specs and source in dataset.get_sources():
-            self.stored_space, self.image_space = dataset.get_space(source), dataset.get_image_space(source)
+            self.stored_space = dataset.get_space(source)
+            self.image_space = dataset.get_image_space(source)
 
     def note_batch(self, batch: Sequence[Batch], flat_specs: DataSpecs) -> None:
         """Widen the range of the input by a batch of a stream, which cannot be sampled beforehand.
@@ -108,7 +113,7 @@ class Model(Trainable):
 
     def get_logits(self, X: Batch) -> Batch:
         """The output before its final softmax or sigmoid; the output itself if it has neither."""
-        return map_batch(lambda output: output if (logits := find_logits(output)) is None else logits, self.fprop(X))
+        return map_batch(_as_logits, self.fprop(X))
 
     def get_monitoring_data_specs(self) -> DataSpecs:
         """The data that :meth:`get_monitoring_channels` needs."""
@@ -140,6 +145,11 @@ class Model(Trainable):
         return collections.defaultdict(dict)
 
 
+def _as_logits(output: Tensor) -> Tensor:
+    logits = find_logits(output)
+    return output if logits is None else logits
+
+
 def _list_sources(source: Any) -> list[str]:
     return [name for part in source for name in _list_sources(part)] if isinstance(source, tuple | list) else [source]
 
@@ -158,5 +168,5 @@ def _once_per_batch(fprop: Callable[..., Batch]) -> Callable[..., Batch]:
 
 def require_model(model: object, owner: object) -> None:
     if not isinstance(model, Model):
-        advice = " Wrap a PyTorch module in learnkit.models.TorchModel." * isinstance(model, nn.Module)
+        advice = " Wrap a PyTorch module in learnkit.models.TorchModel." if isinstance(model, nn.Module) else ""
         raise InputError(f"{type(owner).__name__} needs a Model, not {type(model).__name__}.{advice}", owner, "model")

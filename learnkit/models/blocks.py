@@ -99,7 +99,8 @@ def chain_spaces(stages: Sequence[Trainable], space: Space, owner: object, argum
     for index, stage in enumerate(stages):
         if isinstance(stage, Block) and stage.output_space is None:
             stage.set_input_space(space)
-        wanted, given = count_inputs(stage.get_input_space()), count_inputs(space)
+        wanted = count_inputs(stage.get_input_space())
+        given = count_inputs(space)
         if wanted != given:
             message = f"Stage {index} of {type(owner).__name__} takes {wanted} inputs, but is given {given}."
             raise InputError(message, owner, argument)

@@ -33,9 +33,10 @@ class FrozenParts:
 
     def watch(self, others: Iterable[nn.Module]) -> None:
         of_model = set(self._model.modules())
-        for module, parameters in (scope for other in others for scope in _list_scopes(other)):
-            if "running_mean" in own_buffers(module) and module.training and module not in of_model:
-                if _are_frozen(parameters):
+        for other in others:
+            for module, parameters in _list_scopes(other):
+                tracks_statistics = "running_mean" in own_buffers(module) and module.training
+                if tracks_statistics and module not in of_model and _are_frozen(parameters):
                     buffers = list(module.buffers(recurse=False))
                     self._teachers.append((parameters, _copy(parameters), buffers, _copy(buffers)))
 

@@ -47,20 +47,25 @@ class GAN(Model):
         noise = generator.input_space or (noise_dim and VectorSpace(noise_dim))
         if not isinstance(noise, ArraySpace):
             raise InputError("GAN needs noise_dim, or a generator whose input is vectors or images.", self, "noise_dim")
-        if noise_dim not in (None, width := noise.get_total_dimension()):
+        width = noise.get_total_dimension()
+        if noise_dim not in (None, width):
             raise InputError(f"noise_dim is {noise_dim}, but the generator takes {width} numbers.", self, "noise_dim")
-        self.generator, self.discriminator = generator, discriminator
-        self.noise_space, self.input_source = noise, input_source
+        self.generator = generator
+        self.discriminator = discriminator
+        self.noise_space = noise
+        self.input_source = input_source
         if generator.output_space is not None and discriminator.output_space is not None:
             self._connect()
 
     def bind(self, dataset: Dataset) -> None:
-        examples, images = dataset.get_space(self.input_source), dataset.get_image_space(self.input_source)
+        examples = dataset.get_space(self.input_source)
+        images = dataset.get_image_space(self.input_source)
         bind_to_spaces(self.generator, self.noise_space, examples)
         if images is not None and _are_alike(self.generator.get_output_space(), images):
             examples = images  # A dataset's rows are not flattened in the same order as a layer's images.
         bind_to_spaces(self.discriminator, examples, VectorSpace(1), images)
-        made, real = self.generator.get_output_space().get_total_dimension(), examples.get_total_dimension()
+        made = self.generator.get_output_space().get_total_dimension()
+        real = examples.get_total_dimension()
         if made != real:
             raise InputError(f"The generator makes {made} numbers, but an example has {real}.", self, "generator")
         self._connect()
@@ -102,7 +107,8 @@ class GAN(Model):
 
     def get_monitoring_channels(self, data: Batch) -> dict[str, Any]:
         noise = self.sample_noise(self.get_input_space().count_examples(data))
-        real, fake = self.fprop(data), self.fprop(self.generate(noise))
+        real = self.fprop(data)
+        fake = self.fprop(self.generate(noise))
         channels = {
             "real_score": real.mean(),
             "fake_score": fake.mean(),
@@ -120,20 +126,24 @@ class GAN(Model):
 
     def _present(self, examples: Batch) -> Batch:
         """As the discriminator takes them."""
-        own, taken = self.get_input_space(), self.discriminator.get_input_space()
+        own = self.get_input_space()
+        taken = self.discriminator.get_input_space()
         return examples if own is taken else own.convert(examples, taken)
 
     def _connect(self) -> None:
-        made, taken = self.generator.get_output_space(), self.discriminator.get_input_space()
+        made = self.generator.get_output_space()
+        taken = self.discriminator.get_input_space()
         if made.get_total_dimension() != taken.get_total_dimension():
             raise InputError(f"The generator makes {made}, but the discriminator takes {taken}.", self, "discriminator")
-        if (scores := self.discriminator.get_output_space().get_total_dimension()) != 1:
+        scores = self.discriminator.get_output_space().get_total_dimension()
+        if scores != 1:
             message = f"The discriminator must give one score for each example, but it gives {scores}."
             raise InputError(message, self, "discriminator")
         if _ends_with_sigmoid(self.discriminator):
             message = "The discriminator's score is a logit, so leave out its final torch.nn.Sigmoid."
             raise InputError(message, self, "discriminator")
-        self.input_space, self.output_space = taken, VectorSpace(1)
+        self.input_space = taken
+        self.output_space = VectorSpace(1)
 
 
 def _are_alike(space: Space, images: Conv2DSpace) -> bool:
@@ -144,5 +154,8 @@ def _ends_with_sigmoid(module: nn.Module) -> bool:
     """Only where the order is known: a module of the user's may call its parts in any."""
     if isinstance(module, TorchLayer):
         return _ends_with_sigmoid(module.module)
-    stages = module.layers if isinstance(module, MLP) else list(module) if isinstance(module, nn.Sequential) else []
-    return _ends_with_sigmoid(stages[-1]) if stages else isinstance(module, nn.Sigmoid)
+    if isinstance(module, MLP):
+        return _ends_with_sigmoid(module.layers[-1])
+    if isinstance(module, nn.Sequential) and len(module):
+        return _ends_with_sigmoid(module[-1])
+    return isinstance(module, nn.Sigmoid)

@@ -66,7 +66,10 @@ class FactoredGatedAutoencoder(Block):
             raise InputError(f"input_source must be two names, but it is {input_source!r}.", self, "input_source")
         if (nvisx is None) != (nvisy is None) or (nvisx and input_space is not None):
             raise InputError("Give both nvisx and nvisy, or input_space, or none of them.", self, "nvisx")
-        self.nfac, self.nmap, self.input_source, self.irange = nfac, nmap, tuple(input_source), irange
+        self.nfac = nfac
+        self.nmap = nmap
+        self.input_source = tuple(input_source)
+        self.irange = irange
         self.act_enc = find_activation(act_enc, self, "act_enc")
         self.act_dec = find_activation(act_dec, self, "act_dec")
         self.rng = make_rng(rng, DEFAULT_SEED)
@@ -88,9 +91,11 @@ class FactoredGatedAutoencoder(Block):
             make_parameter(self.rng.randn(rows, self.nfac) * self.irange)
             for rows in (self.nvisx, self.nvisy, self.nmap, self.nmap)
         )
-        self.whf_in, self.whf = whf_in, whf
+        self.whf_in = whf_in
+        self.whf = whf
         self.mb, self.vbX, self.vbY = (make_parameter(np.zeros(size)) for size in (self.nmap, self.nvisx, self.nvisy))
-        self.input_space, self.output_space = space, VectorSpace(self.nmap)
+        self.input_space = space
+        self.output_space = VectorSpace(self.nmap)
 
     def flatten_inputs(self, inputs: Batch) -> tuple[Tensor, Tensor]:
         """The pair as rows of numbers, which is how the reconstructions come."""
@@ -142,8 +147,8 @@ class DenoisingFactoredGatedAutoencoder(FactoredGatedAutoencoder):
     """A :class:`FactoredGatedAutoencoder` that reconstructs from inputs that ``corruptor`` has spoilt."""
 
     @checked
-    def __init__(self, corruptor: Corruptor, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, corruptor: Corruptor, nfac: Count, nmap: Count, *args: Any, **kwargs: Any) -> None:
+        super().__init__(nfac, nmap, *args, **kwargs)
         self.corruptor = require_corruptor(corruptor, self)
 
     def reconstructXY(self, inputs: Batch) -> tuple[Tensor, Tensor]:

@@ -13,11 +13,12 @@ from learnkit.models.base import Model
 from learnkit.spaces import CompositeSpace, Conv2DSpace, DataSpecs, Space
 
 
-class _Outline(Dataset):
+class _SpacesOnly(Dataset):
     """The spaces of a dataset, with no examples: all that ``Model.bind`` needs to settle its sizes."""
 
     def __init__(self, specs: DataSpecs, images: Conv2DSpace | None) -> None:
-        self.specs, self.images = specs, images
+        self.specs = specs
+        self.images = images
 
     def get_data_specs(self) -> DataSpecs:
         return self.specs
@@ -34,7 +35,7 @@ def bind_to_spaces(model: Model, inputs: Space, outputs: Space, images: Conv2DSp
     sources = model.get_input_source(), model.get_target_source()
     if not all(isinstance(source, str) for source in sources):
         raise InputError(f"This {type(model).__name__} is inside another model, so it takes one input only.", model)
-    model.bind(_Outline((CompositeSpace([inputs, outputs]), sources), images))
+    model.bind(_SpacesOnly((CompositeSpace([inputs, outputs]), sources), images))
 
 
 @contextlib.contextmanager

@@ -38,7 +38,8 @@ def read_arrays(model: Trainable, batch: Batch) -> Batch:
     model.get_output_space()  # An unbuilt model says so here.
     if holds_tensors(batch):
         return batch
-    space, device = model.get_input_space(), find_device(model)
+    space = model.get_input_space()
+    device = find_device(model)
     return map_batch(lambda part: part.to(device), space.format_as(map_batch(as_tensor, batch), space))
 
 

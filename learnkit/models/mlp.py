@@ -59,7 +59,8 @@ class MLP(Layer, Model):
         self.layers = adopt_layers(self, layers, [*(f"h{index}" for index in range(hidden)), "y"])
         self.takes_images = first_preference(self.layers)
         self.force_batch_size = batch_size
-        self.input_source, self.target_source = as_sources(input_source), as_sources(target_source)
+        self.input_source = as_sources(input_source)
+        self.target_source = as_sources(target_source)
         self.monitor_targets = monitor_targets
         self.rng = make_rng(seed, DEFAULT_SEED)
         if nvis is not None and input_space not in (None, VectorSpace(nvis)):
@@ -76,8 +77,9 @@ class MLP(Layer, Model):
     def bind(self, dataset: Dataset) -> None:
         if self.output_space is None:
             if self.needs_target_size():
-                views = dataset.get_space, dataset.get_label_space
-                self.size_to_targets(*(find_target_space(view, self.target_source) for view in views))
+                values = find_target_space(dataset.get_space, self.target_source)
+                classes = find_target_space(dataset.get_label_space, self.target_source)
+                self.size_to_targets(values, classes)
             self.set_input_space(self.input_space or find_input_space(dataset, self.input_source, self.takes_images))
 
     def needs_target_size(self) -> bool:
@@ -111,7 +113,8 @@ class MLP(Layer, Model):
             state_below = read_arrays(self, state_below)
         states = []
         for layer in self.layers:
-            states.append(state_below := run_layer(layer, state_below))
+            state_below = run_layer(layer, state_below)
+            states.append(state_below)
         return states if return_all else state_below
 
     def get_layer_output(self, X: Batch, name: str) -> Batch:
@@ -197,9 +200,18 @@ class SoftmaxRegression(MLP):
         init_bias_target_marginals: Dataset | None = None,
     ) -> None:
         layer = Softmax(
-            n_classes, "y", irange, istdev, sparse_init, W_lr_scale, b_lr_scale, max_row_norm,
-            max_col_norm=max_col_norm, init_bias_target_marginals=init_bias_target_marginals, weights_init=weights_init,
-        )  # fmt: skip
+            n_classes,
+            layer_name="y",
+            irange=irange,
+            istdev=istdev,
+            sparse_init=sparse_init,
+            weights_init=weights_init,
+            W_lr_scale=W_lr_scale,
+            b_lr_scale=b_lr_scale,
+            max_row_norm=max_row_norm,
+            max_col_norm=max_col_norm,
+            init_bias_target_marginals=init_bias_target_marginals,
+        )
         super().__init__([layer], batch_size, input_space, nvis=nvis, seed=seed)
 
 
@@ -208,7 +220,8 @@ def _find_output(container: Layer, batch: Batch, path: str) -> Batch:
         for layer, state_below in container.feed_layers(batch):
             if path == layer.layer_name:
                 return run_layer(layer, state_below)
-            if path.startswith(prefix := f"{layer.layer_name}."):
+            prefix = f"{layer.layer_name}."
+            if path.startswith(prefix):
                 return _find_output(layer, state_below, path.removeprefix(prefix))
     names = [layer.layer_name for layer in container.get_sublayers()]
     raise InputError(f"{container.describe()} has no layer {path!r}. {suggest(path, names)}")

@@ -68,16 +68,22 @@ class RBM(Block):
         sml_gibbs_steps: Count = 1,
         random_patches_src: Any = None,
     ) -> None:
-        self.nvis, self.nhid, self.irange = nvis, require_size(nhid, self, "nhid"), irange
+        self.nvis = nvis
+        self.nhid = require_size(nhid, self, "nhid")
+        self.irange = irange
         self.rng = make_rng(rng, DEFAULT_SEED)
-        self.init_bias_vis, self.init_bias_hid = 0.0 if init_bias_vis is None else init_bias_vis, init_bias_hid
+        self.init_bias_vis = 0.0 if init_bias_vis is None else init_bias_vis
+        self.init_bias_hid = init_bias_hid
         if init_bias_vis_marginals is not None:
             if init_bias_vis is not None:
                 raise InputError("Give only one of init_bias_vis and init_bias_vis_marginals.", self, "init_bias_vis")
             means = 0.01 + 0.98 * find_marginals(init_bias_vis_marginals, self, "init_bias_vis_marginals")
             self.init_bias_vis = np.log(means / (1 - means))
-        self.base_lr, self.anneal_start = base_lr, anneal_start
-        self.nchains, self.sml_gibbs_steps, self.steps_taken = nchains, sml_gibbs_steps, 0
+        self.base_lr = base_lr
+        self.anneal_start = anneal_start
+        self.nchains = nchains
+        self.sml_gibbs_steps = sml_gibbs_steps
+        self.steps_taken = 0
         self.register_buffer("chains", None)
         if random_patches_src is not None:
             self._make_parameters(irange * self._take_patches(random_patches_src).T)
@@ -131,7 +137,8 @@ class RBM(Block):
         state: Tensor = self._as_tensors(v)
         with torch.no_grad():
             for _ in range(num_steps):
-                state = self.sample_visibles(self.mean_v_given_h(sample_bits(self.input_to_h_from_v(state).sigmoid())))
+                hidden = sample_bits(self.input_to_h_from_v(state).sigmoid())
+                state = self.sample_visibles(self.mean_v_given_h(hidden))
         return state
 
     @checked
@@ -176,7 +183,8 @@ class RBM(Block):
         self.W = make_parameter(weights)
         self.bias_vis = make_parameter(spread(self.init_bias_vis, self.nvis, self, "init_bias_vis"))
         self.bias_hid = make_parameter(spread(self.init_bias_hid, self.nhid, self, "init_bias_hid"))
-        self.input_space, self.output_space = VectorSpace(self.nvis), VectorSpace(self.nhid)
+        self.input_space = VectorSpace(self.nvis)
+        self.output_space = VectorSpace(self.nhid)
 
     def _take_patches(self, source: Any) -> np.ndarray:
         if isinstance(source, Dataset):
@@ -205,6 +213,7 @@ class GaussianBinaryRBM(RBM):
     """
 
     is_real_valued = True
+    _inapplicable = ("init_bias_vis_marginals",)
     sigma_driver: Tensor
 
     @checked
@@ -226,8 +235,12 @@ class GaussianBinaryRBM(RBM):
         if kwargs.get("init_bias_vis_marginals") is not None:
             message = "init_bias_vis_marginals suits binary units only. Give the means as init_bias_vis."
             raise InputError(message, self, "init_bias_vis_marginals")
-        self.mean_vis, self.init_sigma, self.learn_sigma = mean_vis, init_sigma, learn_sigma
-        self.sigma_lr_scale, self.min_sigma, self.max_sigma = sigma_lr_scale, min_sigma, max_sigma
+        self.mean_vis = mean_vis
+        self.init_sigma = init_sigma
+        self.learn_sigma = learn_sigma
+        self.sigma_lr_scale = sigma_lr_scale
+        self.min_sigma = min_sigma
+        self.max_sigma = max_sigma
         super().__init__(nvis, nhid, **kwargs)
 
     @property
@@ -254,7 +267,8 @@ class GaussianBinaryRBM(RBM):
 
     def score_slopes(self, v: Batch) -> Tensor:
         """The derivative of each entry of :meth:`score` by the same entry of ``v``."""
-        h, variance = self.mean_h_given_v(v), self.sigma.square()
+        h = self.mean_h_given_v(v)
+        variance = self.sigma.square()
         return ((h * (1 - h)) @ self.W.square().T / variance - 1) / variance
 
     def enforce_constraints(self) -> None:

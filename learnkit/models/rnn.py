@@ -69,8 +69,12 @@ def sample_text(
     with sampling(model), contextlib.ExitStack() as stack:
         memories = [stack.enter_context(layer.starting_from(layer.get_zero_state(1))) for layer in layers]
         for index in range(length):
-            window = (1 if index else given) if stepwise else vocabulary.context or len(labels)
-            labels.append(_draw(_predict_next(model, labels[-window:], len(vocabulary)), temperature, generator))
+            if stepwise:
+                window = 1 if index else given
+            else:
+                window = vocabulary.context or len(labels)
+            logs = _predict_next(model, labels[-window:], len(vocabulary))
+            labels.append(_draw(logs, temperature, generator))
             for memory in memories:
                 memory.start = memory.start if memory.end is None else memory.end
     return prompt + vocabulary.decode(labels[given:])
@@ -80,7 +84,8 @@ def _find_vocabulary(model: Model) -> Vocabulary:
     vocabulary = getattr(model, "recipe", None)
     if not isinstance(vocabulary, Vocabulary):
         raise InputError("This model has no vocabulary, since it was not trained on a TextDataset.", model)
-    if model.get_output_space() != (wanted := SequenceSpace(VectorSpace(len(vocabulary)))):
+    wanted = SequenceSpace(VectorSpace(len(vocabulary)))
+    if model.get_output_space() != wanted:
         raise InputError(f"To sample text a model's output must be in {wanted}, not {model.output_space}.", model)
     return vocabulary
 
@@ -103,4 +108,5 @@ def _predict_next(model: Model, labels: list[int], classes: int) -> Tensor:
 def _draw(logs: Tensor, temperature: float, generator: torch.Generator | None) -> int:
     if temperature == 0:
         return int(logs.argmax())
-    return int(torch.multinomial(((logs.double() - logs.max()) / temperature).exp(), 1, generator=generator))
+    weights = ((logs.double() - logs.max()) / temperature).exp()
+    return int(torch.multinomial(weights, 1, generator=generator))

@@ -32,16 +32,20 @@ def verify(model: nn.Module, packed: Packed, inputs: Batch) -> str | None:
     Returns why it opens only with ``trusted=True``, if that is so. The model is left as it was.
     """
     try:
-        loaded, distrust = unpickle(packed.content, "its copy", find_allowed_class), None
+        loaded = unpickle(packed.content, "its copy", find_allowed_class)
+        distrust = None
     except InputError as error:
-        loaded, distrust = unpickle(packed.content, "its copy", None), str(error).partition(". ")[2].partition(",")[0]
+        loaded = unpickle(packed.content, "its copy", None)
+        distrust = str(error).partition(". ")[2].partition(",")[0]
     for name in dict(model.named_parameters()).keys() - dict(loaded.named_parameters()).keys():
         raise InputError(f"A saved copy of it lacks the parameter {name}.")
     expected = _run(model, inputs)
     if isinstance(expected, Exception):  # Its cost may call it in some other way.
         if packed.hooks_left_out:
             raise InputError(f"It has {packed.hooks_left_out[0]}, which cannot be stored. {_MEND_HOOK}")
-    elif (failure := _find_failure(model, loaded, inputs, expected)) and _agree(expected, _run(model, inputs)):
+        return distrust
+    failure = _find_failure(model, loaded, inputs, expected)
+    if failure and _agree(expected, _run(model, inputs)):  # A model that disagrees with itself proves nothing.
         if packed.hooks_left_out:
             raise InputError(f"It has {packed.hooks_left_out[0]}, which cannot be stored and is needed. {_MEND_HOOK}")
         difference = next(_find_differences(model, loaded), None)
@@ -60,7 +64,8 @@ def make_up_inputs(model: object) -> Batch:
 
 
 def _run(model: nn.Module, inputs: Batch) -> list[Tensor] | Exception:
-    device, others = find_device(model), [vars(model).get("monitor"), *model.parameters()]
+    device = find_device(model)
+    others = [vars(model).get("monitor"), *model.parameters()]
     with preserving(model, others), evaluating(model), NoiseStream("trial").active(), torch.no_grad():
         try:
             outputs = model(map_tensors(lambda part: part.to(device, copy=True), inputs))
@@ -73,7 +78,8 @@ def _find_failure(model: nn.Module, loaded: nn.Module, inputs: Batch, expected: 
     """On the CPU, where it is loaded. A GPU has other noise and rounding, so a model from there gets a second try."""
     for device in dict.fromkeys([torch.device("cpu"), find_device(model) or torch.device("cpu")]):
         move_tensors(place_module(loaded, device), device, besides=[vars(loaded).get("monitor")])
-        if _agree(expected, found := _run(loaded, inputs)):
+        found = _run(loaded, inputs)
+        if _agree(expected, found):
             return None
     if isinstance(found, Exception):
         return f"fails ({traceback.format_exception_only(found)[0].splitlines()[0]})"
@@ -85,7 +91,8 @@ def _agree(expected: list[Tensor], found: list[Tensor] | Exception) -> bool:
     if isinstance(found, Exception) or [each.shape for each in expected] != [each.shape for each in found]:
         return False
     for wanted, given in zip(expected, found, strict=True):
-        wanted, given = wanted.to_dense(), given.to_dense().to(wanted.dtype)
+        wanted = wanted.to_dense()
+        given = given.to_dense().to(wanted.dtype)
         tolerance = max(1e-4, 4 * torch.finfo(wanted.dtype).eps) if wanted.is_floating_point() else 0
         scale = float(wanted.nan_to_num(0, 0, 0).abs().max()) if tolerance and wanted.numel() else 0
         if not torch.allclose(given, wanted, tolerance, tolerance * scale, equal_nan=True):

@@ -38,7 +38,8 @@ class TorchModel(TorchLayer, Model):
         target_source: Any = "targets",
     ) -> None:
         super().__init__(module, None, input_space, output_space)
-        self.input_source, self.target_source = as_sources(input_source), as_sources(target_source)
+        self.input_source = as_sources(input_source)
+        self.target_source = as_sources(target_source)
         self.classifies = False
         self.rng = make_rng(None, 0)
         if input_space is not None:

@@ -49,7 +49,8 @@ class HiddenLayer(Dense):
     def set_input_space(self, space: Space) -> None:
         super().set_input_space(space)
         with torch.no_grad():
-            means = self.get_detectors(self.activate(self.affine(self.W.new_zeros(1, len(self.W)))))
+            biases = self.affine(self.W.new_zeros(1, len(self.W)))
+            means = self.get_detectors(self.activate(biases))
         self.register_buffer("offset", means[0].clone() if self.center else None)
 
     def fprop(self, state_below: Batch) -> Tensor:
@@ -123,13 +124,25 @@ class BinaryVectorMaxPool(HiddenLayer, layers.Linear):
         max_col_norm: Positive | None = None,
     ) -> None:
         layers.Linear.__init__(
-            self, detector_layer_dim, layer_name, irange, None, sparse_init, sparse_stdev, include_prob, init_bias,
-            W_lr_scale, b_lr_scale, mask_weights, max_col_norm=max_col_norm,
-        )  # fmt: skip
+            self,
+            detector_layer_dim,
+            layer_name,
+            irange=irange,
+            sparse_init=sparse_init,
+            sparse_stdev=sparse_stdev,
+            include_prob=include_prob,
+            init_bias=init_bias,
+            W_lr_scale=W_lr_scale,
+            b_lr_scale=b_lr_scale,
+            mask_weights=mask_weights,
+            max_col_norm=max_col_norm,
+        )
         if detector_layer_dim % pool_size:
             message = f"{self.describe()} cannot split {detector_layer_dim} detectors into pools of {pool_size}."
             raise InputError(message, self, "pool_size")
-        self.detector_layer_dim, self.pool_size, self.center = detector_layer_dim, pool_size, center
+        self.detector_layer_dim = detector_layer_dim
+        self.pool_size = pool_size
+        self.center = center
 
     def set_input_space(self, space: Space) -> None:
         super().set_input_space(space)
@@ -190,7 +203,8 @@ class Softmax(HiddenLayer, layers.Softmax):
         layers.Softmax.__init__(
             self, n_classes, layer_name, irange, None, sparse_init, W_lr_scale, b_lr_scale, max_col_norm=max_col_norm
         )
-        self.sparse_istdev, self.center = sparse_istdev, center
+        self.sparse_istdev = sparse_istdev
+        self.center = center
 
     def set_input_space(self, space: Space) -> None:
         super().set_input_space(space)

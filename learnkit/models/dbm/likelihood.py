@@ -39,7 +39,9 @@ class BaseCD(DBMCost):
     """Lowers the energy of the data with its inferred hidden states, and raises that of samples."""
 
     def __init__(self, num_gibbs_steps: int, supervised: bool, toronto_neg: bool) -> None:
-        self.num_gibbs_steps, self.supervised, self.toronto_neg = num_gibbs_steps, supervised, toronto_neg
+        self.num_gibbs_steps = num_gibbs_steps
+        self.supervised = supervised
+        self.toronto_neg = toronto_neg
 
     def setup(self, model: Any, dataset: Any = None) -> None:
         super().setup(model, dataset)
@@ -47,7 +49,8 @@ class BaseCD(DBMCost):
             raise InputError("toronto_neg needs two binary hidden layers under a Softmax.", self, "toronto_neg")
 
     def check_fit(self, model: Any, survey: Survey) -> None:
-        visible, top = model.visible_layer, model.hidden_layers[-1]
+        visible = model.visible_layer
+        top = model.hidden_layers[-1]
         for X, Y in map(self._split, survey.read(self.get_data_specs(model))):
             if type(visible) is BinaryVector:
                 check_binary_targets("A DBM's BinaryVector", X, visible, "use a GaussianVisLayer")
@@ -70,16 +73,18 @@ class BaseCD(DBMCost):
         with torch.no_grad():
             hidden = self._infer(model, X, Y)
             samples, updates = self._draw_samples(model, X, Y)
-            samples = _smooth(model, samples) if self.toronto_neg else samples
+            samples = _replace_by_means(model, samples) if self.toronto_neg else samples
         return contrast(self, model, model.energy(X, hidden), model.energy(samples[0], samples[1:])), updates
 
     def get_monitoring_channels(self, model: Any, data: Batch, **kwargs: Any) -> dict[str, Any]:
         X, Y = self._split(data)
         if Y is None:
             return {}
-        guesses, top = {"misclass": model.mf(X)[-1]}, len(model.hidden_layers)
+        guesses = {"misclass": model.mf(X)[-1]}
+        top = len(model.hidden_layers)
         if top > 1:
-            guesses["recons_misclass"] = model.hidden_layers[-1].mf_update(*model.get_inputs([X, *model.mf(X, Y)], top))
+            clamped = [X, *model.mf(X, Y)]
+            guesses["recons_misclass"] = model.hidden_layers[-1].mf_update(*model.get_inputs(clamped, top))
         return {name: (guess.argmax(1) != Y.argmax(1)).to(X.dtype).mean() for name, guess in guesses.items()}
 
 
@@ -140,13 +145,15 @@ class VariationalCD(BaseCD):
         self.num_chains = num_chains
 
     def get_fixed_var_descr(self, model: Any, data: Batch) -> Any:
-        if self.num_chains not in (None, size := len(self._split(data)[0])):
+        size = len(self._split(data)[0])
+        if self.num_chains not in (None, size):
             message = f"VariationalCD runs a chain for each of a batch's {size} examples, not {self.num_chains}."
             raise InputError(f"{message} Leave num_chains out.", self, "num_chains")
         return super().get_fixed_var_descr(model, data)
 
     def _draw_samples(self, model: DBM, X: Tensor, Y: Tensor | None) -> tuple[list[State], TensorMap]:
-        return model.gibbs(_sample_given_data(model, model.make_states(len(X)), X, Y, 1), self.num_gibbs_steps), {}
+        start = _sample_given_data(model, model.make_states(len(X)), X, Y, 1)
+        return model.gibbs(start, self.num_gibbs_steps), {}
 
 
 def _sample_given_data(model: DBM, start: list[State], X: Tensor, Y: Tensor | None, num_steps: int) -> list[State]:
@@ -154,9 +161,10 @@ def _sample_given_data(model: DBM, start: list[State], X: Tensor, Y: Tensor | No
     return model.gibbs([fixed.get(index, state) for index, state in enumerate(start)], num_steps, fixed)
 
 
-def _smooth(model: DBM, samples: list[State]) -> list[State]:
+def _replace_by_means(model: DBM, samples: list[State]) -> list[State]:
     """Means in place of the two binary layers' samples, as in Salakhutdinov and Hinton's training."""
-    layers, states = model.get_all_layers(), list(samples)
+    layers = model.get_all_layers()
+    states = list(samples)
     for index in (1, 3, 2):
         states[index] = layers[index].mf_update(*model.get_inputs(states, index))
     return [*states[:3], samples[3]]

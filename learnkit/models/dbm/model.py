@@ -47,7 +47,8 @@ class DBM(Block):
         inference_procedure: InferenceProcedure | None = None,
         seed: Seed | None = None,
     ) -> None:
-        self.force_batch_size, self.niter = batch_size, niter
+        self.force_batch_size = batch_size
+        self.niter = niter
         self.visible_layer = visible_layer or BinaryVector()
         self.sampling_procedure = sampling_procedure or GibbsEvenOdd()
         self.inference_procedure = inference_procedure or WeightDoubling()
@@ -87,7 +88,8 @@ class DBM(Block):
                 self.output_space = layer.bind_input(self.output_space, self.rng)
 
     def bind(self, dataset: Dataset) -> None:
-        if (top := self.hidden_layers[-1]).needs_target_size():
+        top = self.hidden_layers[-1]
+        if top.needs_target_size():
             top.size_to_targets(dataset.get_space(self.target_source), dataset.get_label_space(self.target_source))
         super().bind(dataset)
 
@@ -97,7 +99,8 @@ class DBM(Block):
         space = self.visible_layer.get_output_space()
         for layer in self.hidden_layers:
             space = layer.bind_input(space, self.rng)
-        self.input_space, self.output_space = self.visible_layer.input_space, space
+        self.input_space = self.visible_layer.input_space
+        self.output_space = space
 
     def get_sublayers(self) -> list[HiddenLayer]:
         return list(self.hidden_layers)
@@ -132,7 +135,8 @@ class DBM(Block):
 
     def energy(self, V: Batch, hidden: Sequence[State]) -> Tensor:
         """The energy of each example. For a mean-field state ``hidden``, it is the expected energy."""
-        states, layers = [self._as_tensors(V), *hidden], self.get_all_layers()
+        states = [self._as_tensors(V), *hidden]
+        layers = self.get_all_layers()
         total = self.visible_layer.energy(states[0])
         for index, layer in enumerate(self.hidden_layers):
             total = total + layer.energy(states[index + 1], layers[index].upward_state(states[index]))

@@ -65,7 +65,8 @@ class GibbsEvenOdd(SamplingProcedure):
     """Draws the hidden layers 0, 2, …, then the visible layer, then the hidden layers 1, 3, …."""
 
     def step(self, model: LayerStack, states: Sequence[State], clamped: Container[int]) -> list[State]:
-        layers, states = model.get_all_layers(), list(states)
+        layers = model.get_all_layers()
+        states = list(states)
         for index in _alternate(len(layers)):
             if index not in clamped:
                 states[index] = layers[index].sample(*model.get_inputs(states, index))

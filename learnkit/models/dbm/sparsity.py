@@ -40,13 +40,17 @@ class MF_L2_ActCost(DBMCost):
 
     @checked
     def __init__(self, targets: PerLayer, coeffs: PerLayer, supervised: bool = False) -> None:
-        self.targets, self.coeffs, self.supervised = targets, coeffs, supervised
+        self.targets = targets
+        self.coeffs = coeffs
+        self.supervised = supervised
 
     def setup(self, model: Any, dataset: Any = None) -> None:
         super().setup(model, dataset)
-        name, layers = type(self).__name__, model.hidden_layers
+        name = type(self).__name__
+        layers = model.hidden_layers
         lengths = {len(layers), len(layers) - self.supervised}
-        for argument in ["coeffs", "targets", *([] if self.eps is None else ["eps"])]:
+        arguments = ["coeffs", "targets"] if self.eps is None else ["coeffs", "targets", "eps"]
+        for argument in arguments:
             entries = getattr(self, argument)
             if not isinstance(entries, list | tuple) or len(entries) not in lengths or not all(map(_is_entry, entries)):
                 names = ", ".join(layer.layer_name for layer in layers)
@@ -67,7 +71,8 @@ class MF_L2_ActCost(DBMCost):
     def _add_up(self, model: DBM, hidden: Sequence[State]) -> Tensor:
         total = model.hidden_layers[0].W[0, 0] * 0  # So that it has a gradient with no term too.
         for term in self._list_terms():
-            total = total + term.coeff * self._penalise(flatten(hidden[term.layer])[term.part], term.target, term.eps)
+            units = flatten(hidden[term.layer])[term.part]
+            total = total + term.coeff * self._penalise(units, term.target, term.eps)
         return total
 
     def _list_terms(self) -> Iterator[_Term]:
@@ -110,7 +115,8 @@ class TorontoSparsity(MF_L2_ActCost):
                 raise InputError(message, self, "coeffs")
 
     def get_gradients(self, model: Any, data: Batch, **kwargs: Any) -> tuple[TensorMap, TensorMap]:
-        (X, Y), layers = self._split(data), model.get_all_layers()
+        X, Y = self._split(data)
+        layers = model.get_all_layers()
         with torch.no_grad():
             states = [X, *model.mf(X, Y)]
             inputs = [layer.upward_state(state) for layer, state in zip(layers[:-1], states, strict=False)]

@@ -70,7 +70,8 @@ class BinaryVector(VisibleLayer):
     def __init__(
         self, nvis: Count | None = None, bias_from_marginals: Dataset | None = None, center: bool = False
     ) -> None:
-        self.nvis, self.center = nvis, center
+        self.nvis = nvis
+        self.center = center
         if bias_from_marginals is not None:
             means = find_marginals(bias_from_marginals, self, "bias_from_marginals").clip(1e-7, 1 - 1e-7)
             self._make_bias(spread(np.log(means / (1 - means)), nvis or len(means), self, "bias_from_marginals"))
@@ -94,7 +95,8 @@ class BinaryVector(VisibleLayer):
         return -(self.upward_state(state) @ self.bias)
 
     def _make_bias(self, values: np.ndarray) -> None:
-        self.nvis, self.bias = len(values), make_parameter(values)
+        self.nvis = len(values)
+        self.bias = make_parameter(values)
         self.register_buffer("offset", self.bias.detach().sigmoid() if self.center else None)
         self.input_space = self.output_space = VectorSpace(self.nvis)
 
@@ -142,11 +144,15 @@ class GaussianVisLayer(VisibleLayer):
         if images is None and (tie_beta or tie_mu):
             message = "Only images have locations to tie. Give rows, cols and channels."
             raise InputError(message, self, "tie_beta" if tie_beta else "tie_mu")
-        if beta_lr_scale != "by_sharing" and (problem := find_problem(NonNegative | None, beta_lr_scale)):
+        problem = None if beta_lr_scale == "by_sharing" else find_problem(NonNegative | None, beta_lr_scale)
+        if problem:
             raise InputError(f"Unless it is by_sharing, beta_lr_scale {problem}", self, "beta_lr_scale")
-        self.init_beta, self.init_mu = init_beta, 0.0 if init_mu is None else init_mu
-        self.min_beta, self.beta_lr_scale = min_beta, beta_lr_scale
-        self.tie_beta, self.tie_mu = tie_beta, tie_mu
+        self.init_beta = init_beta
+        self.init_mu = 0.0 if init_mu is None else init_mu
+        self.min_beta = min_beta
+        self.beta_lr_scale = beta_lr_scale
+        self.tie_beta = tie_beta
+        self.tie_mu = tie_mu
         space = VectorSpace(nvis) if nvis else images
         if bias_from_marginals is not None:
             if init_mu is not None:
@@ -192,7 +198,8 @@ class GaussianVisLayer(VisibleLayer):
         self.mu = make_parameter(spread(self.init_mu, tied if self.tie_mu else units, self, "init_mu"))
         if not self.beta.min() > 0:
             raise InputError("init_beta is a precision, so it must be above 0.", self, "init_beta")
-        self.input_space, self.output_space = space, VectorSpace(units)
+        self.input_space = space
+        self.output_space = VectorSpace(units)
 
     def _per_unit(self, values: Tensor) -> Tensor:
         """A flattened image has its channels last, so tied values repeat."""

@@ -47,17 +47,22 @@ class Conditional(Trainable):
     def __init__(self, mlp: MLP, name: str | None = None, output_layer_required: bool = True) -> None:
         if not isinstance(mlp, MLP):
             raise InputError(f"{type(self).__name__}'s mlp must be an MLP, not {type(mlp).__name__}.", self, "mlp")
-        self.mlp, self.name, self.output_layer_required = mlp, name, output_layer_required
+        self.mlp = mlp
+        self.name = name
+        self.output_layer_required = output_layer_required
 
     def initialize_parameters(
         self, input_space: Space, ndim: int, rng: np.random.RandomState, images: Conv2DSpace | None = None
     ) -> None:
         """Build the network, for vectors of ``ndim`` numbers given an input that may be seen as ``images``."""
-        self.input_space, self.ndim, self.mlp.rng = input_space, ndim, rng
+        self.input_space = input_space
+        self.ndim = ndim
+        self.mlp.rng = rng
         if self.output_layer_required:
             self.mlp.add_layers([self._make_output_layer()])
         bind_to_spaces(self.mlp, input_space, VectorSpace(ndim), images)
-        if (taken := self.mlp.get_input_space()).get_total_dimension() != input_space.get_total_dimension():
+        taken = self.mlp.get_input_space()
+        if taken.get_total_dimension() != input_space.get_total_dimension():
             raise InputError(
                 f"The mlp of {self.name!r} takes {taken}, but the VAE gives it {input_space}.", self, "mlp"
             )

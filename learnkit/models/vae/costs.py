@@ -24,7 +24,8 @@ class _Bound(DefaultDataSpecsMixin, Cost):
             raise InputError(f"{type(self).__name__} needs a VAE, not {type(model).__name__}.", self)
 
     def check_fit(self, model: Any, survey: Survey) -> None:
-        if isinstance(decoder := getattr(model, "conditional", None), Conditional):
+        decoder = getattr(model, "conditional", None)
+        if isinstance(decoder, Conditional):
             for X in survey.read(self.get_data_specs(model)):
                 decoder.check_examples(X)
             if type(decoder).log_conditional is BernoulliVector.log_conditional:

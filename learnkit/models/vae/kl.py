@@ -37,7 +37,8 @@ class DiagonalGaussianPriorPosteriorKL(KLIntegrator):
     def per_component_kl_divergence(
         self, phi: Parameters, theta: Parameters, prior: Prior, posterior: Conditional
     ) -> Tensor:
-        (mu, log_sigma), (prior_mu, prior_log_sigma) = phi, theta
+        mu, log_sigma = phi
+        prior_mu, prior_log_sigma = theta
         shift = (mu - prior_mu) * (-prior_log_sigma).exp()
         log_ratio = log_sigma - prior_log_sigma
         return 0.5 * (shift.square() + (2 * log_ratio).expm1()) - log_ratio

@@ -54,20 +54,26 @@ class VAE(Model):
         batch_size: Count | None = None,
         seed: Seed | None = None,
     ) -> None:
-        self.posterior, self.conditional = posterior, conditional
+        self.posterior = posterior
+        self.conditional = conditional
         self.prior = DiagonalGaussianPrior() if prior is None else prior
         self.kl_integrator = kl_integrator or find_integrator_for(self.prior, posterior)
         self._check_parts()
-        posterior.name, conditional.name = posterior.name or "posterior", conditional.name or "conditional"
+        posterior.name = posterior.name or "posterior"
+        conditional.name = conditional.name or "conditional"
         if posterior.name == conditional.name:
             raise InputError(f"The posterior and the conditional are both named {posterior.name!r}.", posterior, "name")
-        self.nhid, self.nvis, self.learn_prior, self.force_batch_size = nhid, nvis, learn_prior, batch_size
+        self.nhid = nhid
+        self.nvis = nvis
+        self.learn_prior = learn_prior
+        self.force_batch_size = batch_size
         self.rng = make_rng(seed, DEFAULT_SEED)
         if nvis is not None:
             self._build(nvis)
 
     def bind(self, dataset: Dataset) -> None:
-        stored, images = dataset.get_space(self.input_source), dataset.get_image_space(self.input_source)
+        stored = dataset.get_space(self.input_source)
+        images = dataset.get_image_space(self.input_source)
         width = stored.get_total_dimension()
         if isinstance(stored, VectorSpace) and images is not None and images.num_channels > 1:
             self.posterior.rows_by_channel = self.conditional.rows_by_channel = True
@@ -180,13 +186,16 @@ class VAE(Model):
     def _build(self, nvis: int, images: Conv2DSpace | None = None) -> None:
         for _ in range(3):  # Unused, but the weights for a given seed depend on them.
             self.rng.randint(2**30)
-        examples, codes = VectorSpace(nvis), VectorSpace(self.nhid)
+        examples = VectorSpace(nvis)
+        codes = VectorSpace(self.nhid)
         self.prior.initialize_parameters(self.nhid)
         if not self.learn_prior:
             self.prior.requires_grad_(False)
         self.conditional.initialize_parameters(codes, nvis, self.rng)
         self.posterior.initialize_parameters(examples, self.nhid, self.rng, images)
-        self.nvis, self.input_space, self.output_space = nvis, examples, codes
+        self.nvis = nvis
+        self.input_space = examples
+        self.output_space = codes
 
     def _check_parts(self) -> None:
         for name, kind in {"posterior": Conditional, "conditional": Conditional, "prior": Prior}.items():

@@ -38,7 +38,8 @@ class DiagonalGaussianPrior(Prior):
 
     def initialize_parameters(self, nhid: int) -> None:
         super().initialize_parameters(nhid)
-        self.mu, self.log_sigma = make_parameter(np.zeros(nhid)), make_parameter(np.zeros(nhid))
+        self.mu = make_parameter(np.zeros(nhid))
+        self.log_sigma = make_parameter(np.zeros(nhid))
 
     def sample_from_p_z(self, num_samples: int) -> Tensor:
         return self.mu + self.log_sigma.exp() * torch.randn_like(self.mu.expand(num_samples, -1))
