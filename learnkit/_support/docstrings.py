@@ -1,7 +1,8 @@
 """Make ``help()`` complete: every argument, inherited ones too, under a signature that can be read.
 
 An argument is described once, under ``Args:`` in the docstring of the class that brings it in. Unrelated classes share
-the text through their package's ``common`` table.
+the text through their package's ``common`` table. A class lists in ``_inapplicable`` the inherited keywords that it
+supplies itself or has no use for, and those are left out.
 """
 
 import collections.abc as abc
@@ -52,7 +53,7 @@ def complete_help(subject: Any, common: Mapping[str, str] | None = None) -> None
 
 def list_arguments(subject: Any) -> dict[str, Parameter]:
     """All that it takes, under the names that a docstring gives them, such as ``*batch``."""
-    named, takes_any = get_parameters(subject)
+    named, takes_any = _get_applicable(subject)
     function = subject.__init__ if inspect.isclass(subject) else subject
     own = list(read_signature(function).parameters.values()) if is_ours(function) else []
     rest = {f"*{each.name}": each for each in own if each.kind is each.VAR_POSITIONAL}
@@ -65,6 +66,12 @@ def read_arguments(docstring: str | None) -> dict[str, str]:
     section = _SECTION.search(inspect.cleandoc(docstring or ""))
     entries = _ENTRY.findall(section[1]) if section else []
     return {name.strip(): " ".join(text.split()) for names, text in entries for name in names.split(",")}
+
+
+def _get_applicable(subject: Any) -> tuple[dict[str, Parameter], bool]:
+    named, takes_any = get_parameters(subject)
+    inapplicable = getattr(subject, "_inapplicable", ())
+    return {name: each for name, each in named.items() if name not in inapplicable}, takes_any
 
 
 def _write_entry(name: str, parameter: Parameter, text: str) -> str:
@@ -85,7 +92,7 @@ def _spell_out_keywords(kind: type) -> None:
     constructor = vars(kind)["__init__"]
     if not (is_ours(constructor) and hasattr(constructor, "__wrapped__")):
         return
-    inherited, takes_any = get_parameters(kind)
+    inherited, takes_any = _get_applicable(kind)
     own = inspect.signature(constructor).parameters
     added = [
         each.replace(kind=each.KEYWORD_ONLY, annotation=each.empty)
