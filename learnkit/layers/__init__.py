@@ -1,4 +1,4 @@
-"""The parts from which an MLP is built."""
+"""Layers: the parts from which an :class:`~learnkit.models.MLP` is built."""
 
 # The bases, of which only Layer is public:
 #
@@ -11,6 +11,7 @@
 from learnkit._support.docstrings import complete_all
 from learnkit.layers.attention import Attention, PositionalEncoding, SequencePooling
 from learnkit.layers.base import Layer
+from learnkit.layers.common_arguments import COMMON
 from learnkit.layers.containers import CompositeLayer, FlattenerLayer
 from learnkit.layers.conv import ConvElemwise, ConvRectifiedLinear, ConvTranspose
 from learnkit.layers.conv_maxout import MaxoutConvC01B, MaxoutLocalC01B
@@ -95,4 +96,4 @@ __all__ = [
     "mean_of_targets",
 ]
 
-complete_all(globals())
+complete_all(globals(), COMMON)

@@ -20,18 +20,22 @@ from learnkit.spaces import Batch, SequenceSpace, Space, VectorSpace
 
 
 class Attention(Layer):
-    """Self-attention with several heads.
+    """A layer of multi-head self-attention, in which each step of a sequence looks at other steps.
 
-    The three blocks of ``xW + b`` are queries, keys and values. Each head takes its share of their columns
-    and gives ``softmax(q k' / sqrt(width)) v``, over the real steps. The heads, side by side, go through
-    ``W_out`` and ``b_out``.
+    The three blocks of columns of ``xW + b`` are the queries, keys and values. Each head takes its share of each
+    block and gives ``softmax(q @ k.T / sqrt(width)) @ v``, ignoring padding. The heads, side by side, go through a
+    linear map with ``W_out`` and ``b_out``. Put a :class:`PositionalEncoding` below it where order matters.
 
     Args:
-        dim: The number of outputs; by default, that of the inputs.
-        layer_name: The prefix of its channels and parameters.
-        heads: The number of heads, which must divide ``dim``.
-        causal: Let a step see only itself and earlier steps, as predicting the next one demands.
-        residual: Add the input to the output.
+        dim: The width of the output, and of the queries, keys and values. By default it is that of the input.
+        heads: The number of heads. It must divide ``dim``.
+        causal: Whether a step sees only itself and earlier steps, as predicting the next step demands. Turn it off
+            to let each step see the whole sequence.
+        residual: Whether to add the input to the output. The two must then be equally wide.
+
+    Shape:
+        - Input: a pair of data ``(time, batch, features)`` and a mask ``(time, batch)``, which is 0 at padding.
+        - Output: a pair of data ``(time, batch, dim)``, which is 0 at padding, and that mask.
     """
 
     takes_sequences = True
@@ -88,9 +92,14 @@ class Attention(Layer):
 
 
 class PositionalEncoding(Layer):
-    """Adds waves that tell attention where each step is. Only real steps are counted.
+    """A layer that adds sinusoidal position encodings to a sequence, so that attention can tell where each step is.
 
-    At step ``t`` of ``dim`` units, unit ``2k`` gains ``sin(t / 10000 ** (2k / dim))`` and unit ``2k + 1`` the cosine.
+    At step ``t`` of a sequence with ``dim`` features, feature ``2k`` gains ``sin(t / 10000 ** (2k / dim))``, and
+    feature ``2k + 1`` gains the cosine. Steps are counted from 0, and padding is not counted. It has no parameters.
+
+    Shape:
+        - Input: a pair of data ``(time, batch, features)`` and a mask ``(time, batch)``, which is 0 at padding.
+        - Output: the same shapes.
     """
 
     takes_sequences = True
@@ -113,10 +122,17 @@ class PositionalEncoding(Layer):
 
 
 class SequencePooling(Layer):
-    """One vector for each sequence, from its real steps.
+    """A layer that sums up each sequence in one vector, ignoring its padding.
 
-    ``mode`` is ``mean``, ``max``, ``last``, or ``attention`` for a mean weighted by the softmax of
-    ``x . query``, where ``query`` is learnt and starts at zero. A sequence with no real step gives zeros.
+    A sequence that is all padding gives zeros.
+
+    Args:
+        mode: How the steps are pooled: by their ``mean``, their ``max``, or taking the ``last``. With ``attention``
+            it is a mean weighted by the softmax of ``x @ query``, where ``query`` is learned and starts at zero.
+
+    Shape:
+        - Input: a pair of data ``(time, batch, features)`` and a mask ``(time, batch)``, which is 0 at padding.
+        - Output: ``(batch, features)``.
     """
 
     takes_sequences = True

@@ -16,11 +16,37 @@ from learnkit.spaces import Batch, Space
 
 
 class Layer(Trainable):
-    """One stage of an MLP.
+    """The base class of layers, which are PyTorch modules that take their input size from the layer below.
 
-    A subclass makes its parameters in :meth:`set_input_space`, drawing from ``self.rng``, and defines
-    :meth:`fprop`. To serve as the last layer it also defines :meth:`cost`, or one of the two
-    finer methods that it is made from.
+    A *space*, such as ``VectorSpace(10)``, says what a batch looks like. An :class:`~learnkit.models.MLP` tells each
+    layer the space of its input by calling :meth:`set_input_space`. A subclass makes its parameters there, and
+    defines the forward pass as :meth:`fprop`. To serve as the last layer, it also defines :meth:`cost_per_unit`,
+    :meth:`cost_per_example` or :meth:`cost`. It need not call ``super().__init__()``.
+
+    Args:
+        layer_name: The name that prefixes the layer's parameters and monitored channels, as in ``h0.W``. By
+            default its container names it: an MLP uses ``h0``, ``h1`` and so on, and ``y`` for the last layer.
+
+    Shape:
+        - Input: a batch in ``input_space``.
+        - Output: a batch in ``output_space``, which by default is the same.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.layers import Layer
+        >>> from learnkit.models import MLP
+        >>> class Gain(Layer):
+        ...     def set_input_space(self, space):
+        ...         self.input_space = self.output_space = space
+        ...         self.gain = torch.nn.Parameter(torch.full((space.dim,), 2.0))
+        ...
+        ...     def fprop(self, state_below):
+        ...         return state_below * self.gain
+        >>> model = MLP([Gain("scale")], nvis=3)
+        >>> list(model.get_named_params())
+        ['scale.gain']
+        >>> model(torch.tensor([[1.0, 2.0, 3.0]])).tolist()
+        [[2.0, 4.0, 6.0]]
     """
 
     layer_name: str | None = None
@@ -39,26 +65,48 @@ class Layer(Trainable):
         self.layer_name = layer_name
 
     def set_input_space(self, space: Space) -> None:
-        """Make the parameters for input in ``space``, and set ``output_space``, by default to the same."""
+        """Make the parameters, and set ``input_space`` and ``output_space``. By default the two are the same.
+
+        Draw initial values from ``self.rng``, so that they follow the model's seed.
+
+        Args:
+            space: The space of the batches that the layer will be given.
+        """
         self.input_space = self.output_space = space
 
     def needs_target_size(self) -> bool:
-        """Whether its size is left to be worked out from the targets."""
+        """Say whether the layer's size was left out, to be worked out by :meth:`size_to_targets`."""
         return False
 
     def size_to_targets(self, values: Space, classes: Space) -> None:
-        """Take the size from the targets, whose space is given as plain ``values`` and as ``classes``."""
+        """Set the layer's size from the dataset's targets. A last layer gets this call before it is built.
+
+        Args:
+            values: The space of the targets as the dataset stores them.
+            classes: Their space when they are read as class labels, if they can be.
+        """
 
     def cost(self, Y: Batch, Y_hat: Batch) -> Tensor:
-        """The cost of this layer's output ``Y_hat``, given the targets ``Y``."""
+        """Return the loss of a batch, as a scalar. By default it is the mean of :meth:`cost_per_example`.
+
+        Args:
+            Y: The targets, in the space that :meth:`get_target_space` gives. Note that they come first.
+            Y_hat: This layer's output.
+        """
         return self.cost_per_example(Y, Y_hat).mean()
 
     def cost_per_example(self, Y: Batch, Y_hat: Batch) -> Tensor:
-        """The cost of each example; by default, the sum of :meth:`cost_per_unit`."""
+        """Return the loss of each example, of shape ``(batch,)``. By default it sums :meth:`cost_per_unit`.
+
+        ``Y`` holds the targets, and ``Y_hat`` this layer's output.
+        """
         return self.cost_per_unit(Y, Y_hat).sum(-1)
 
     def cost_per_unit(self, Y: Batch, Y_hat: Batch) -> Tensor:
-        """What each target of each example adds to that example's cost."""
+        """Return what each target adds to its example's loss, in the shape of ``Y``.
+
+        ``Y`` holds the targets, and ``Y_hat`` this layer's output. A layer that has no cost raises ``InputError``.
+        """
         raise InputError(
             f"The last layer, {self.describe()}, has no cost. End with Softmax, Sigmoid or Linear, "
             "or give the algorithm a cost such as learnkit.costs.SquaredError.",
@@ -71,7 +119,13 @@ class Layer(Trainable):
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None
     ) -> dict[str, Any]:
-        """Channels from the layer's input and output on a batch. Only the last layer gets ``targets``."""
+        """Return the values to monitor on one batch, as scalar tensors by name.
+
+        Args:
+            state_below: The layer's input.
+            state: The layer's output. If it is left out, it is computed from the input.
+            targets: The targets, which only the last layer is given.
+        """
         return {}
 
     def get_parameter_channels(self) -> dict[str, Any]:
@@ -81,15 +135,15 @@ class Layer(Trainable):
         return channels
 
     def get_sublayers(self) -> list["Layer"]:
-        """The named layers directly inside this one."""
+        """Return the named layers directly inside this one."""
         return [part for part in self.get_parts() if isinstance(part, Layer) and part.layer_name]
 
     def feed_layers(self, state_below: Batch) -> Iterator[tuple["Layer", Batch]]:
-        """Each of :meth:`get_sublayers`, with the input that it gets when this layer gets ``state_below``."""
+        """Yield each of :meth:`get_sublayers`, with the input that it gets when this layer gets ``state_below``."""
         return iter(())
 
     def describe(self) -> str:
-        """How messages name this layer."""
+        """Return the name by which error messages call this layer, such as ``Softmax 'y'``."""
         return f"{type(self).__name__} {self.layer_name!r}" if self.layer_name else type(self).__name__
 
     def get_culprit(self) -> nn.Module:
@@ -100,9 +154,13 @@ class Layer(Trainable):
         return self
 
     def bind_input(self, space: Space, rng: np.random.RandomState) -> Space:
-        """What a container does with each of its layers in turn. Returns the output space.
+        """Build the layer and return its output space. A container calls this on each of its layers in turn.
 
-        A layer that has been built before, as one taken from a trained model has, keeps its weights.
+        A layer that has been built before, such as one taken from a trained model, keeps its weights.
+
+        Args:
+            space: The space of the layer's input.
+            rng: The generator from which to draw the initial weights.
         """
         if "rng" in vars(self) and self.output_space is not None and self.get_params():
             if space != self.input_space:
@@ -131,7 +189,7 @@ def run_layer(layer: Any, batch: Batch) -> Batch:
 
 
 def ask_for_channels(layer: Layer, state_below: Batch, state: Batch, targets: Batch = None) -> dict[str, Any]:
-    """The layer's channels, behind its name. Foreign code gets copies, since other layers need these too."""
+    """The layer's channels, prefixed with its name. A user's code gets copies, since other layers read these too."""
 
     def ask(given: tuple[Batch, ...]) -> dict[str, Any]:
         return layer.get_layer_monitoring_channels(state_below=given[0], state=given[1], targets=given[2])

@@ -25,10 +25,21 @@ from learnkit.spaces import Batch, CompositeSpace, IndexSpace, Space, VectorSpac
 
 
 class CompositeLayer(Layer):
-    """Runs ``layers`` side by side, and outputs the tuple of their outputs. Its cost is the sum of theirs.
+    """A layer that runs several layers side by side, and outputs the tuple of their outputs.
 
-    Each gets the whole input, unless ``inputs_to_layers`` routes a composite one, as in
-    ``{0: [1], 1: [0]}``: input 0 goes to layer 1 only. An input that is not listed goes to all.
+    It suits a model with several inputs or several targets. As the last layer it takes a tuple of targets, and its
+    cost is the sum of its layers' costs. To join the outputs into one vector, put it in a :class:`FlattenerLayer`.
+
+    Args:
+        layers: The layers, among which may be plain PyTorch modules. There must be at least one. Those with no name
+            are called ``part0``, ``part1`` and so on.
+        inputs_to_layers: For a composite input, the indices of the layers that get each of its parts. With
+            ``{0: [1], 1: [0]}``, input 0 goes to layer 1 only, and input 1 to layer 0. An input that is not listed
+            goes to all. By default each layer gets the whole input.
+
+    Shape:
+        - Input: a batch that each layer can take; with ``inputs_to_layers``, a tuple of batches.
+        - Output: a tuple with one batch for each layer.
     """
 
     @checked
@@ -118,7 +129,17 @@ class CompositeLayer(Layer):
 
 
 class FlattenerLayer(RenamesStateKeys, Layer):
-    """Outputs what ``raw_layer`` does, flattened and joined into one vector. It takes over that layer's name."""
+    """A wrapper that flattens another layer's output, and joins its parts, into one vector for each example.
+
+    It takes over that layer's name, cost and channels.
+
+    Args:
+        raw_layer: The layer, or plain PyTorch module, whose output to flatten. It is often a :class:`CompositeLayer`.
+
+    Shape:
+        - Input: whatever ``raw_layer`` takes.
+        - Output: ``(batch, features)``, with all the values that ``raw_layer`` outputs for an example.
+    """
 
     @checked
     def __init__(self, raw_layer: nn.Module) -> None:
@@ -175,12 +196,12 @@ class FlattenerLayer(RenamesStateKeys, Layer):
     def named_modules(
         self, memo: set[nn.Module] | None = None, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, nn.Module]]:
-        """The raw layer goes under this layer's own name, so ``raw_layer`` is no part of a parameter's."""
+        """Yield the modules inside, with the raw layer under this layer's name, so that no path holds ``raw_layer``."""
         yield prefix, self
         yield from self.raw_layer.named_modules(memo, prefix, remove_duplicate)
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        """That of the raw layer, so that its keys are the parameters' names."""
+        """Return the raw layer's state dict, so that its keys are the parameters' names."""
         return self.raw_layer.state_dict(*args, **kwargs)
 
     def rename_state_keys(self, state_dict: dict[str, Any], prefix: str) -> None:

@@ -26,30 +26,29 @@ BorderMode = Literal["valid", "same", "full"]
 
 
 class ConvElemwise(Convolution):
-    """Convolves images, adds biases, applies a nonlinearity and pools. The output's axes are ``('b', 'c', 0, 1)``.
+    """A 2-D convolutional layer with an elementwise activation and optional pooling.
 
-    It is a true convolution: ``W`` is PyTorch's kernel with its rows and columns reversed.
+    It computes ``pool(nonlinearity(convolve(x, W) + b))``. Two things differ from ``torch.nn.Conv2d``. Each position
+    has its own bias unless ``tied_b`` is true. And it is a true convolution, so ``W`` is PyTorch's kernel with its
+    rows and columns reversed. With the identity or the sigmoid it can be the last layer, for targets that are images.
 
     Args:
-        output_channels: The number of feature maps.
-        kernel_shape: [rows, columns], or one number for both. Strides and pools are given likewise.
-        layer_name: The prefix of its channels and parameters.
-        nonlinearity: A :class:`ConvNonlinearity`; by default the identity.
-        border_mode: ``valid`` keeps the kernel inside the image. ``same`` pads with zeros so that, at stride 1,
-            the size stays. ``full`` takes every position at which the kernel touches the image.
-        pool_type: ``max``, ``mean``, or no pooling.
-        pool_shape: The size of a pool. The last may hang over the edge.
-        pool_stride: The step from pool to pool; by default, ``pool_shape``.
-        include_prob: With ``irange``, the share of the weights that start other than zero.
-        monitor_style: Overrules that of a :class:`SigmoidConvNonlinearity`.
-        kernel_stride: The step from one position of the kernel to the next.
-        tied_b: One bias for each map. By default each position of each map has its own.
-        max_kernel_norm: The limit on the norm of all the weights of one map.
-        detector_normalization: A layer, module or function to apply before pooling.
-        output_normalization: The same, after pooling.
+        output_channels: The number of kernels, which is the number of feature maps in the output.
+        nonlinearity: The activation, such as a :class:`RectifierConvNonlinearity`. By default there is none.
+        border_mode: How the input is padded with zeros. ``valid`` adds none. ``same`` adds enough that, at stride
+            1, the size stays. ``full`` takes every position at which the kernel touches the image.
+        pool_type: Whether to pool by the maximum or the mean. Give it together with ``pool_shape``. By default
+            there is no pooling.
+        pool_shape: The size of a pooling window, as [rows, columns] or one number for both. The last window may
+            hang over the edge, as with PyTorch's ``ceil_mode``. By default there is no pooling.
+        monitor_style: For a last layer with a :class:`SigmoidConvNonlinearity`, the ``monitor_style`` to use in
+            place of that object's own.
 
-    ``irange``, ``istdev``, ``sparse_init``, ``weights_init``, ``init_bias``, ``use_bias``, ``W_lr_scale`` and
-    ``b_lr_scale`` are as for :class:`Linear`, with each map as a unit whose inputs are one patch.
+    Shape:
+        - Input: images, with their axes in the order that their :class:`~learnkit.spaces.Conv2DSpace` gives.
+        - Output: ``(batch, output_channels, rows, columns)``. Before pooling, a side of ``n`` with kernel ``k`` and
+          stride ``s`` becomes ``(n + p - k) // s + 1``. The padding ``p`` is 0 for ``valid``, ``k - 1`` for ``same``
+          and ``2 * (k - 1)`` for ``full``.
     """
 
     @checked
@@ -114,7 +113,7 @@ class ConvElemwise(Convolution):
         self.output_space = feature_maps(pooled, self.output_channels)
 
     def convolve(self, images: Tensor) -> Tensor:
-        """The maps before the nonlinearity."""
+        """Return the maps before the activation, for ``images`` of shape ``(batch, channels, rows, columns)``."""
         return self._correlate(images, self.W.flip(2, 3))
 
     def fprop(self, state_below: Tensor) -> Tensor:
@@ -155,7 +154,33 @@ class ConvElemwise(Convolution):
 
 
 class ConvRectifiedLinear(ConvElemwise):
-    """A :class:`ConvElemwise` with a rectifier of ``left_slope``. Given a ``pool_shape``, it pools by the maximum."""
+    """A 2-D convolutional layer with the ReLU activation and optional max pooling.
+
+    It computes ``pool(relu(convolve(x, W) + b))``, and is the usual hidden layer for images. Give ``tied_b=True`` for
+    one bias to each feature map, as in ``torch.nn.Conv2d``. ``W`` is PyTorch's kernel with its rows and columns
+    reversed.
+
+    Args:
+        left_slope: The slope of the activation for negative values. The default of 0 is ReLU; a small positive
+            number makes a leaky ReLU.
+        pool_type: Whether to pool by the maximum or the mean. If it is left out, a layer with a ``pool_shape``
+            takes the maximum. Giving ``None`` outright turns pooling off.
+
+    Shape:
+        - Input: images, with their axes in the order that their :class:`~learnkit.spaces.Conv2DSpace` gives.
+        - Output: ``(batch, output_channels, rows, columns)``, with the sides that :class:`ConvElemwise` gives.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.layers import ConvRectifiedLinear
+        >>> from learnkit.models import MLP
+        >>> from learnkit.spaces import Conv2DSpace
+        >>> images = Conv2DSpace((8, 8), num_channels=1, axes=("b", "c", 0, 1))
+        >>> layer = ConvRectifiedLinear(output_channels=4, kernel_shape=3, pool_shape=2, tied_b=True)
+        >>> model = MLP([layer], input_space=images, seed=0)
+        >>> model(torch.ones(5, 1, 8, 8)).shape  # The kernel leaves 6x6, and pooling 3x3.
+        torch.Size([5, 4, 3, 3])
+    """
 
     _inapplicable = ("nonlinearity", "monitor_style")
 
@@ -187,11 +212,19 @@ class ConvRectifiedLinear(ConvElemwise):
 
 
 class ConvTranspose(ConvElemwise):
-    """Enlarges images: each input cell adds its kernel to the output, and the cells lie ``kernel_stride`` apart.
+    """A 2-D transposed convolutional layer, which enlarges images, as a decoder or a generator does.
 
-    From ``n`` cells, with kernel ``k`` and stride ``s``, the ``border_mode`` ``valid`` makes ``(n - 1) * s + k``,
-    ``same`` makes ``n * s``, and ``full`` makes ``(n - 1) * s - k + 2``. Each undoes the change of size that a
-    :class:`ConvElemwise` makes in that mode. The arguments are that layer's, but biases are tied by default.
+    Each input position adds the kernel, times its value, to the output, and these copies lie ``kernel_stride`` apart.
+    Biases, the activation and any pooling follow as in :class:`ConvElemwise`, but the biases are tied by default.
+
+    Args:
+        border_mode: How much of the border is cut off the output. Each mode undoes the change of size that a
+            :class:`ConvElemwise` makes in that mode.
+
+    Shape:
+        - Input: images, with their axes in the order that their :class:`~learnkit.spaces.Conv2DSpace` gives.
+        - Output: ``(batch, output_channels, rows, columns)``. A side of ``n`` with kernel ``k`` and stride ``s``
+          becomes ``(n - 1) * s + k`` for ``valid``, ``n * s`` for ``same`` and ``(n - 1) * s - k + 2`` for ``full``.
     """
 
     @checked

@@ -27,7 +27,22 @@ Padding = tuple[Pair, Pair]
 
 
 class Convolution(Weighted):
-    """A layer with kernels ``W`` of shape (output channels, input channels, rows, columns)."""
+    """A layer with kernels ``W`` of shape (output channels, input channels, rows, columns).
+
+    Args:
+        kernel_shape: The size of a kernel, as [rows, columns] or one number for both.
+        kernel_stride: The stride of the convolution, as [rows, columns] or one number for both.
+        sparse_init: Give each kernel this many initial weights from a standard normal distribution, at random
+            places, and start the rest at zero.
+        init_bias: The initial bias: one number for all, one for each kernel, or an array of the shape of ``b``.
+        tied_b: Whether all the positions of a feature map share one bias, as in ``torch.nn.Conv2d``. If not, each
+            position of each map has a bias of its own.
+        max_kernel_norm: The upper limit on the L2 norm of each kernel, over all its input channels. Kernels that
+            exceed it are scaled down after each step. By default there is no limit.
+        detector_normalization: A layer, PyTorch module or function to apply after the activation and before
+            pooling. It must keep the shape. A function gets images with the axes of this layer's output.
+        output_normalization: A layer, PyTorch module or function to apply after pooling. It must keep the shape.
+    """
 
     takes_images = True
     padding: Padding
@@ -146,5 +161,5 @@ class Convolution(Weighted):
         return summarise("kernel_norms", self.W.square().sum((1, 2, 3)).sqrt())
 
     def get_weights_topo(self) -> np.ndarray:
-        """A copy of the kernels as images: (output channel, row, column, input channel)."""
+        """Return a copy of the kernels as images, in an array of shape ``(kernels, rows, columns, input channels)``."""
         return as_array(self.W.permute(0, 2, 3, 1)).copy()

@@ -22,27 +22,28 @@ log = logging.getLogger(__name__)
 
 
 class MaxoutConvC01B(Convolution):
-    """Convolutional maxout, with max pooling over space. The output's axes are ``('c', 0, 1, 'b')``.
+    """A 2-D convolutional maxout layer with max pooling, whose output has the batch as its last axis.
 
-    Unlike those of :class:`ConvElemwise`, the kernels are not reversed, and a stride that does not divide
-    the image gives one more position, at which the kernel hangs over the edge.
+    Each output map is the largest, position by position, of ``num_pieces`` linear feature maps. The name gives the
+    output's axes: channels, axis 0, axis 1, batch. Unlike those of :class:`ConvElemwise`, the kernels are not reversed,
+    and a stride that does not divide the image gives one more position, at which the kernel hangs over the edge.
 
     Args:
-        num_channels: The number of output maps. Each is the largest of ``num_pieces`` adjacent linear maps.
-        num_pieces: The number of linear maps for each output.
-        kernel_shape: [rows, columns], or one number for both. Strides, pools and ``pad`` are given likewise.
-        pool_shape: The size of a pool. The last may hang over the edge.
-        pool_stride: The step from pool to pool; by default, ``pool_shape``.
-        layer_name: The prefix of its channels and parameters.
-        pad: The width of a border of zeros around the input.
-        min_zero: Raise negative outputs to zero.
-        fix_kernel_shape: Shrink a kernel that is too large, where it would be an error. It suits a search.
-        fix_pool_shape: The same for a pool that is too large.
-        fix_pool_stride: Shrink a stride that would leave gaps between the pools.
-        input_normalization: A layer, module or function to apply to the input.
+        num_channels: The number of feature maps in the output. There are ``num_channels * num_pieces`` kernels.
+        num_pieces: The number of adjacent linear maps from which each output map takes the largest.
+        pool_shape: The size of a max-pooling window, as [rows, columns] or one number for both. The last window may
+            hang over the edge. By default there is no pooling over positions.
+        pad: The width of the border of zeros around the input, as [rows, columns] or one number for both.
+        fix_kernel_shape: Whether to shrink a kernel that is larger than the padded input, with a warning, where it
+            would be an error. That suits a search over sizes.
+        fix_pool_shape: Whether to shrink, likewise, a pooling window that is larger than the feature maps.
+        fix_pool_stride: Whether to shrink a ``pool_stride`` that would leave gaps between the windows.
+        input_normalization: A layer, PyTorch module or function to apply to the input. It must keep the shape.
 
-    ``kernel_stride``, ``tied_b``, ``max_kernel_norm``, the other two normalizations, the initialisation and the
-    scales of the learning rate are as for :class:`ConvElemwise`.
+    Shape:
+        - Input: images, with their axes in the order that their :class:`~learnkit.spaces.Conv2DSpace` gives.
+        - Output: ``(num_channels, rows, columns, batch)``. Before pooling, a side of ``n`` with kernel ``k`` and
+          stride ``s`` becomes ``ceil((n + 2 * pad - k) / s) + 1``.
     """
 
     @checked
@@ -112,7 +113,7 @@ class MaxoutConvC01B(Convolution):
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None
     ) -> dict[str, Any]:
-        """A unit is a whole map here."""
+        """Return statistics of the output ``state``, in which each whole feature map counts as one unit."""
         state = self.fprop(state_below) if state is None else state
         return activity_channels(state, DOTTED, axes=(1, 2, 3))
 
@@ -139,10 +140,18 @@ class MaxoutConvC01B(Convolution):
 
 
 class MaxoutLocalC01B(MaxoutConvC01B):
-    """:class:`MaxoutConvC01B` with a kernel of its own at each position.
+    """A locally connected maxout layer: like a convolutional one, but with separate kernels at each position.
 
-    ``W`` has the shape of a convolution's kernels, and then the rows and columns of the positions. With
-    ``input_groups`` the input channels are divided into that many groups, each seen by its share of the linear maps.
+    ``W`` has the shape of a convolution's kernels, followed by the rows and columns of the positions. In all else it
+    is a :class:`MaxoutConvC01B`.
+
+    Args:
+        input_groups: The number of groups into which the input channels and the linear maps are both divided. Each
+            map sees only its own group, as with the ``groups`` of ``torch.nn.Conv2d``.
+
+    Shape:
+        - Input: images, with their axes in the order that their :class:`~learnkit.spaces.Conv2DSpace` gives.
+        - Output: ``(num_channels, rows, columns, batch)``, with the sides that :class:`MaxoutConvC01B` gives.
     """
 
     @checked
@@ -192,5 +201,5 @@ class MaxoutLocalC01B(MaxoutConvC01B):
         return summarise("filter_norms", self.W.square().sum((1, 2, 3)).sqrt())
 
     def get_weights_topo(self) -> np.ndarray:
-        """A copy of the kernels as images, position by position: (kernel, row, column, input channel)."""
+        """Return a copy of the kernels, position by position, of shape ``(kernels, rows, columns, input channels)``."""
         return as_array(self.W.permute(4, 5, 0, 2, 3, 1).flatten(0, 2)).copy()

@@ -14,7 +14,10 @@ ConvMonitorStyle = Literal["classification", "detection"]
 
 
 class ConvNonlinearity:
-    """A function of each cell of a feature map. A subclass defines :meth:`apply`."""
+    """The base class of the elementwise activations that a :class:`ConvElemwise` layer takes.
+
+    A subclass defines :meth:`apply`. For its layer to serve as the last one, it also defines :meth:`cost_per_cell`.
+    """
 
     usual_init: InitializerName = "glorot"
     is_increasing = False
@@ -24,20 +27,26 @@ class ConvNonlinearity:
     """
 
     def apply(self, linear_response: Tensor) -> Tensor:
-        """The units' outputs, from their inputs."""
+        """Return the activation of ``linear_response``, which has the shape ``(batch, channels, rows, columns)``."""
         raise NotImplementedError(f"{type(self).__name__} must define apply.")
 
     def cost_per_cell(self, Y: Tensor, Y_hat: Tensor) -> Tensor | None:
-        """What each cell adds to its example's cost, or ``None`` if it has no cost."""
+        """Return what each value of the output ``Y_hat`` adds to its example's loss, given the targets ``Y``.
+
+        The result has the shape of ``Y``. ``None`` means that the activation has no cost.
+        """
         return None
 
     def compare(self, targets: Tensor, state: Tensor, style: ConvMonitorStyle | None) -> dict[str, Tensor]:
-        """The channels of a last layer."""
+        """Return a last layer's channels, from its output ``state``, the ``targets`` and its ``monitor_style``."""
         return {"mse": (state - targets).square().mean()}
 
 
 class IdentityConvNonlinearity(ConvNonlinearity):
-    """No nonlinearity. The cost is the squared error, summed over the cells."""
+    """The identity as a convolutional layer's activation, which leaves the layer linear.
+
+    As the last layer its cost is the squared error, summed over the channels and positions.
+    """
 
     is_increasing = True
 
@@ -49,7 +58,13 @@ class IdentityConvNonlinearity(ConvNonlinearity):
 
 
 class RectifierConvNonlinearity(ConvNonlinearity):
-    """``z`` where that is positive, and ``left_slope * z`` elsewhere. The gradient at exactly 0 is 0."""
+    """The ReLU, or leaky ReLU, as a convolutional layer's activation.
+
+    It gives ``z`` where that is positive, and ``left_slope * z`` elsewhere. The gradient at exactly 0 is 0.
+
+    Args:
+        left_slope: The slope for negative values. The default of 0 is ReLU.
+    """
 
     usual_init = "he"
 
@@ -65,7 +80,7 @@ class RectifierConvNonlinearity(ConvNonlinearity):
 
 
 class TanhConvNonlinearity(ConvNonlinearity):
-    """``tanh(z)``."""
+    """The hyperbolic tangent as a convolutional layer's activation."""
 
     is_increasing = True
 
@@ -74,10 +89,14 @@ class TanhConvNonlinearity(ConvNonlinearity):
 
 
 class SigmoidConvNonlinearity(ConvNonlinearity):
-    """``sigmoid(z)``. The cost is the cross-entropy, averaged over the cells.
+    """The logistic sigmoid as a convolutional layer's activation, which gives a probability at each position.
 
-    A last layer records the share of wrong bits, precision, recall and F1, with each position as one output. The
-    ``monitor_style`` ``classification`` adds ``misclass``, the share of the examples with any bit wrong.
+    As the last layer its cost is the binary cross-entropy, averaged over the channels and positions.
+
+    Args:
+        monitor_style: Which channels a last layer records. ``detection`` gives the share of wrong bits, precision,
+            recall and F1, with each position as one output. ``classification`` adds ``misclass``, the share of the
+            examples with any bit wrong.
     """
 
     is_increasing = True

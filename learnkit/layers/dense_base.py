@@ -18,7 +18,15 @@ from learnkit.spaces import Batch, VectorSpace
 
 
 class Dense(Weighted):
-    """A layer with weights ``W`` of shape (inputs, outputs) and biases ``b``. Any input is flattened first."""
+    """A fully connected layer, with weights ``W`` of shape (inputs, outputs). Any input is flattened first.
+
+    Args:
+        max_row_norm: The upper limit on the L2 norm of each input's outgoing weights, a row of ``W``. Rows that
+            exceed it are scaled down after each step. By default there is no limit.
+        max_col_norm: The upper limit on the L2 norm of each unit's incoming weights, a column of ``W``: the
+            max-norm constraint. Columns that exceed it are scaled down after each step. By default there is no limit.
+        min_col_norm: The lower limit on the L2 norm of each column of ``W``. By default there is no limit.
+    """
 
     @checked
     def __init__(
@@ -49,7 +57,7 @@ class Dense(Weighted):
         return as_vectors(self.get_input_space(), state_below)
 
     def affine(self, state_below: Batch) -> Tensor:
-        """``xW + b``."""
+        """Return the pre-activation ``xW + b`` of a batch, with a row for each example and the columns of ``W``."""
         # Not as attributes, since a small model's step notices how slowly a module finds those.
         weights = own_parameters(self).get("W")
         biases = own_parameters(self).get("b")

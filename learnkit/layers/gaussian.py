@@ -16,11 +16,21 @@ from learnkit.spaces import Batch, Space
 
 
 class LinearGaussian(Linear):
-    """The mean of a normal distribution whose precision ``beta`` is learned too, one value for each unit.
+    """A last layer for regression that predicts a mean, and also learns how noisy each target is.
 
-    Its cost is the negative log likelihood, less the constant. ``beta`` starts at ``init_beta``, is kept
-    between ``min_beta`` and ``max_beta``, and has its steps multiplied by ``beta_lr_scale``. The other
-    arguments are those of :class:`Linear`.
+    Its output ``xW + b`` is the mean of a normal distribution. The precision ``beta``, one over the variance, is a
+    parameter with one value for each unit. The cost is the negative log likelihood without its constant:
+    ``(beta * (y - output) ** 2 - log(beta)) / 2``, summed over the units.
+
+    Args:
+        init_beta: The initial precision: one number for all, or one for each unit, as from :func:`beta_from_targets`.
+        min_beta: The lower limit on the precision, which is enforced after each step. ``None`` sets no limit.
+        max_beta: The upper limit on the precision. By default there is none.
+        beta_lr_scale: A factor for the learning rate of ``beta``. By default it is 1.
+
+    Shape:
+        - Input: ``(batch, features)``. Images are flattened, and integer labels become one-hot.
+        - Output and targets: ``(batch, dim)``.
     """
 
     _inapplicable = ("use_abs_loss",)
@@ -75,17 +85,17 @@ class LinearGaussian(Linear):
 
 
 def mean_of_targets(dataset: DenseDesignMatrix) -> np.ndarray:
-    """The mean of each column of the targets: a good ``init_bias`` for a last layer."""
+    """Return the mean of each column of a dataset's targets, which is a good ``init_bias`` for a linear last layer."""
     return np.asarray(_targets(dataset).mean(axis=0))
 
 
 def beta_from_targets(dataset: DenseDesignMatrix, min_var: Positive = 1e-6, max_var: Positive = 1e6) -> np.ndarray:
-    """One over the variance of each column of the targets, which is first kept between the limits."""
+    """Return one over the variance of each column of a dataset's targets, for a layer's ``init_beta``."""
     return np.asarray(1 / _targets(dataset).var(axis=0).clip(min_var, max_var))
 
 
 def beta_from_features(dataset: DenseDesignMatrix, min_var: Positive = 1e-6, max_var: Positive = 1e6) -> np.ndarray:
-    """One over the variance of each column of the features, which is first kept between the limits."""
+    """Return one over the variance of each column of a dataset's features, for a layer's ``init_beta``."""
     return np.asarray(1 / dataset.X.var(axis=0).clip(min_var, max_var))
 
 

@@ -15,18 +15,28 @@ InitializerName = Literal["glorot", "he", "orthogonal", "identity"]
 
 
 class Initializer:
-    """Draws a matrix of weights, multiplied by ``scale``."""
+    """The base class of rules that draw a layer's initial weights.
+
+    Give an instance as a layer's ``weights_init``. A subclass defines ``__call__``.
+
+    Args:
+        scale: A factor by which the drawn weights are multiplied, which PyTorch calls the gain.
+    """
 
     @checked
     def __init__(self, scale: float = 1.0) -> None:
         self.scale = scale
 
     def __call__(self, rng: np.random.RandomState, inputs: int, outputs: int) -> np.ndarray:
+        """Draw a matrix of shape ``(inputs, outputs)`` from the generator ``rng``, and multiply it by ``scale``."""
         raise NotImplementedError
 
 
 class Glorot(Initializer):
-    """Uniform, with variance 2 / (inputs + outputs). It suits tanh, sigmoid and linear units."""
+    """Glorot, or Xavier, initialisation: uniform weights with the variance ``2 / (inputs + outputs)``.
+
+    It suits tanh, sigmoid and linear units.
+    """
 
     def __call__(self, rng: np.random.RandomState, inputs: int, outputs: int) -> np.ndarray:
         limit = self.scale * math.sqrt(6 / (inputs + outputs))
@@ -34,14 +44,17 @@ class Glorot(Initializer):
 
 
 class He(Initializer):
-    """Normal, with variance 2 / inputs. It suits rectifiers."""
+    """He, or Kaiming, initialisation: normal weights with the variance ``2 / inputs``.
+
+    It suits rectifiers.
+    """
 
     def __call__(self, rng: np.random.RandomState, inputs: int, outputs: int) -> np.ndarray:
         return rng.randn(inputs, outputs) * self.scale * math.sqrt(2 / inputs)
 
 
 class Orthogonal(Initializer):
-    """A random matrix with orthonormal columns, or orthonormal rows if it is wide."""
+    """Orthogonal initialisation: a random matrix with orthonormal columns, or orthonormal rows if it is wide."""
 
     def __call__(self, rng: np.random.RandomState, inputs: int, outputs: int) -> np.ndarray:
         q, r = np.linalg.qr(rng.randn(max(inputs, outputs), min(inputs, outputs)))
@@ -50,7 +63,7 @@ class Orthogonal(Initializer):
 
 
 class Identity(Initializer):
-    """Ones on the diagonal, so that the layer starts by passing its input on."""
+    """Initialisation with the identity matrix, so that a layer starts by passing its input on."""
 
     def __call__(self, rng: np.random.RandomState, inputs: int, outputs: int) -> np.ndarray:
         return self.scale * np.eye(inputs, outputs)

@@ -21,27 +21,36 @@ from learnkit.spaces.arrays import as_array
 
 
 class Linear(Dense):
-    """``xW + b``. As a last layer its cost is the squared error, summed over the units.
+    """A fully connected layer with no activation, which computes ``xW + b``.
+
+    It is like ``torch.nn.Linear``, but takes its input size from the layer below, and its ``W`` has the shape
+    (inputs, units). As the last layer it does regression: its cost is the squared error, summed over the units and
+    averaged over the batch.
 
     Args:
-        dim: The number of units. A last layer can leave it to the targets.
-        layer_name: The prefix of its channels and parameters; by default ``h0``, ``h1``, …, ``y``.
-        irange: Draw the weights uniformly between ``-irange`` and ``irange``.
-        istdev: Draw them from a normal distribution with this standard deviation.
-        sparse_init: Give each unit this many normal weights, and make the rest zero.
-        sparse_stdev: The standard deviation for ``sparse_init``.
-        include_prob: With ``irange``, the share of the weights that start other than zero.
-        init_bias: The initial bias: one number, or one for each unit.
-        W_lr_scale: A factor for the steps of the weights.
-        b_lr_scale: A factor for the steps of the biases.
-        mask_weights: A matrix like ``W`` that is zero where there is no connection.
-        max_row_norm: The limit on the norm of each input's outgoing weights.
-        max_col_norm: The upper limit on the norm of each unit's incoming weights.
-        min_col_norm: The lower limit on the same.
-        use_abs_loss: Use the absolute error as the cost.
-        use_bias: Whether there is a ``b``.
-        weights_init: ``glorot``, ``he``, ``orthogonal``, ``identity`` or an :class:`Initializer`. With no
-            initialisation given, rectifiers use ``he`` and the rest ``glorot``.
+        dim: The number of units. A last layer can leave it out, and takes it from the targets.
+        sparse_stdev: The standard deviation of the weights that ``sparse_init`` draws.
+        init_bias: The initial bias: one number for all, or one for each column of ``W``.
+        mask_weights: A matrix of the shape of ``W``, with 1 for a connection and 0 for none. The weights are
+            multiplied by it after each step. By default every input is connected to every unit.
+        use_abs_loss: Whether the cost is the absolute error, in place of the squared error.
+
+    Shape:
+        - Input: ``(batch, features)``. Images are flattened, and integer labels become one-hot.
+        - Output: ``(batch, dim)``.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.layers import Linear
+        >>> from learnkit.models import MLP
+        >>> layer = Linear(dim=1, init_bias=0.5)
+        >>> model = MLP([layer], nvis=2)
+        >>> layer.set_weights([[1.0], [2.0]])
+        >>> output = model(torch.tensor([[1.0, 1.0]]))
+        >>> output.tolist()
+        [[3.5]]
+        >>> model.cost(torch.tensor([[1.5]]), output).item()  # The target comes first.
+        4.0
     """
 
     mask: Tensor | None
@@ -138,7 +147,25 @@ class Linear(Dense):
 
 
 class Tanh(Linear):
-    """``tanh(xW + b)``. The arguments are those of :class:`Linear`."""
+    """A fully connected hidden layer that computes ``tanh(xW + b)``.
+
+    It has no cost, so as the last layer it needs one from the algorithm.
+
+    Args:
+        use_abs_loss: It has no effect, since this layer has no cost.
+
+    Shape:
+        - Input: ``(batch, features)``. Images are flattened, and integer labels become one-hot.
+        - Output: ``(batch, dim)``, between -1 and 1.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.layers import Tanh
+        >>> from learnkit.models import MLP
+        >>> model = MLP([Tanh(dim=3, weights_init="identity")], nvis=3)
+        >>> model(torch.tensor([[-20.0, 0.0, 0.5]])).detach()
+        tensor([[-1.0000,  0.0000,  0.4621]])
+    """
 
     cost_per_unit = Layer.cost_per_unit
 
@@ -147,7 +174,17 @@ class Tanh(Linear):
 
 
 class Softplus(Linear):
-    """``log(1 + exp(xW + b))``. The arguments are those of :class:`Linear`."""
+    """A fully connected hidden layer that computes ``log(1 + exp(xW + b))``, a smooth rectifier.
+
+    It has no cost, so as the last layer it needs one from the algorithm.
+
+    Args:
+        use_abs_loss: It has no effect, since this layer has no cost.
+
+    Shape:
+        - Input: ``(batch, features)``. Images are flattened, and integer labels become one-hot.
+        - Output: ``(batch, dim)``, positive.
+    """
 
     usual_init = "he"
     cost_per_unit = Layer.cost_per_unit
@@ -157,9 +194,25 @@ class Softplus(Linear):
 
 
 class RectifiedLinear(Linear):
-    """``xW + b`` where that is positive, and ``left_slope`` times it elsewhere.
+    """A fully connected hidden layer with the ReLU activation, which computes ``max(0, xW + b)``.
 
-    The other arguments are those of :class:`Linear`.
+    It is the usual choice of hidden layer. It has no cost, so as the last layer it needs one from the algorithm.
+
+    Args:
+        left_slope: The slope where ``xW + b`` is negative. The default of 0 is ReLU; a small positive number
+            makes a leaky ReLU.
+
+    Shape:
+        - Input: ``(batch, features)``. Images are flattened, and integer labels become one-hot.
+        - Output: ``(batch, dim)``.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.layers import RectifiedLinear
+        >>> from learnkit.models import MLP
+        >>> model = MLP([RectifiedLinear(dim=2, left_slope=0.25, weights_init="identity")], nvis=2)
+        >>> model(torch.tensor([[-2.0, 3.0]])).tolist()
+        [[-0.5, 3.0]]
     """
 
     usual_init = "he"

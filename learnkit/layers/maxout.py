@@ -15,17 +15,34 @@ from learnkit.spaces import Batch, Space, VectorSpace
 
 
 class Maxout(Linear):
-    """Each unit is the largest of ``num_pieces`` linear functions of the input.
+    """A fully connected hidden layer in which each unit is the largest of several linear functions of the input.
+
+    It computes ``xW + b`` with ``num_units * num_pieces`` columns, and takes the maximum over each pool of
+    ``num_pieces`` adjacent ones. So each unit learns its own convex activation. It works well with dropout.
 
     Args:
-        layer_name: The prefix of its channels and parameters.
-        num_units: The number of units. ``W`` has ``num_units * num_pieces`` columns.
-        num_pieces: The number of adjacent columns in a pool.
-        pool_stride: The step from pool to pool. Below ``num_pieces`` they overlap, which makes more outputs.
-        randomize_pools: Fill the pools with columns drawn at random, with replacement.
-        min_zero: Add the constant 0 to each pool.
+        num_units: The number of units. It must be given.
+        num_pieces: The number of linear functions, or pieces, from which each unit takes the largest.
+        pool_stride: The step, in columns, from one pool to the next. By default it is ``num_pieces``. With less,
+            the pools overlap and there are more outputs than ``num_units``.
+        randomize_pools: Whether the pools hold columns drawn at random with replacement, in place of adjacent
+            ones. They are drawn once, when the layer is built.
 
-    The other arguments are those of :class:`Linear`.
+    Shape:
+        - Input: ``(batch, features)``. Images are flattened, and integer labels become one-hot.
+        - Output: ``(batch, num_units)``, or ``(batch, (num_units - 1) * num_pieces / pool_stride + 1)``.
+
+    Example:
+        One unit with the pieces ``x`` and ``-x`` is the absolute value.
+
+        >>> import torch
+        >>> from learnkit.layers import Maxout
+        >>> from learnkit.models import MLP
+        >>> layer = Maxout(num_units=1, num_pieces=2)
+        >>> model = MLP([layer], nvis=1)
+        >>> layer.set_weights([[1.0, -1.0]])
+        >>> model(torch.tensor([[-3.0], [2.0]])).tolist()
+        [[3.0], [2.0]]
     """
 
     cost_per_unit = Layer.cost_per_unit
@@ -79,9 +96,17 @@ class Maxout(Linear):
 
 
 class LWTA(Linear):
-    """Local winner-take-all: ``xW + b``, with all but the largest of each ``block_size`` units set to zero.
+    """A fully connected layer with local winner-take-all, which keeps only the largest unit of each block.
 
-    Of equal units the last wins. The other arguments are those of :class:`Linear`.
+    It computes ``xW + b``, and sets all but the largest of each block of units to zero. Of equal units the last wins.
+    As the last layer its cost is the squared error, summed over the units.
+
+    Args:
+        block_size: The number of adjacent units that compete. It must divide ``dim``.
+
+    Shape:
+        - Input: ``(batch, features)``. Images are flattened, and integer labels become one-hot.
+        - Output: ``(batch, dim)``.
     """
 
     @checked

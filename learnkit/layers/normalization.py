@@ -18,7 +18,13 @@ from learnkit.spaces import Batch, Conv2DSpace, Space, VectorSpace
 
 
 class _Standardization(Layer):
-    """Standardises vectors or images, then multiplies each unit or channel by ``gamma`` and adds ``beta``."""
+    """Standardises vectors or images, then multiplies each unit or channel by ``gamma`` and adds ``beta``.
+
+    Args:
+        epsilon: A small number that is added to the variance, so that nothing is divided by zero.
+        init_gamma: The initial value of the learned scale ``gamma``. At the end of a residual block, 0 makes the
+            block start as its shortcut. The learned shift ``beta`` always starts at 0.
+    """
 
     takes_images = None
     gamma: nn.Parameter
@@ -43,6 +49,7 @@ class _Standardization(Layer):
         return own_axes(space, self.standardize(channels_first(space, state_below).to(self.gamma.dtype)))
 
     def standardize(self, batch: Tensor) -> Tensor:
+        """Normalise, scale and shift a ``batch`` with its examples on axis 0 and its units or channels on axis 1."""
         raise NotImplementedError
 
     def get_parameter_channels(self) -> dict[str, Any]:
@@ -56,16 +63,30 @@ class _Standardization(Layer):
 
 
 class BatchNormalization(_Standardization):
-    """Gives each unit, or each channel of an image, a learned mean ``beta`` and deviation ``gamma`` over the batch.
+    """A layer that standardises each unit, or each channel of an image, over the batch.
 
-    Monitoring and prediction use running averages of the batches' statistics. So does training on a single
-    vector, which has no variance.
+    It computes ``gamma * (x - mean) / sqrt(variance + epsilon) + beta``, like PyTorch's ``BatchNorm1d`` and
+    ``BatchNorm2d``. Training uses the batch's own mean and variance. Evaluation mode, as in monitoring and
+    prediction, uses their running averages. So does training on a single vector, which has no variance.
 
     Args:
-        layer_name: The prefix of its channels and parameters.
-        epsilon: Added to the variance.
-        init_gamma: The initial ``gamma``. At the end of a residual block, 0 makes the block start as its shortcut.
         momentum: The weight of the latest batch in the running averages.
+
+    Shape:
+        - Input: ``(batch, features)``, or images with their axes in any order.
+        - Output: the same shape.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.layers import BatchNormalization
+        >>> from learnkit.models import MLP
+        >>> layer = BatchNormalization(momentum=0.5)
+        >>> model = MLP([layer], nvis=1)
+        >>> model(torch.tensor([[10.0], [30.0]])).detach()
+        tensor([[-1.0000],
+                [ 1.0000]])
+        >>> layer.running_mean  # Halfway from 0 to the batch's mean.
+        tensor([10.])
     """
 
     mixes_examples = True
@@ -107,9 +128,15 @@ class BatchNormalization(_Standardization):
 
 
 class LayerNormalization(_Standardization):
-    """Standardises each example over all of its values, then scales and shifts each unit or channel.
+    """A layer that standardises each example over all of its own values.
 
-    ``epsilon`` is added to the variance. The scale ``gamma`` starts at ``init_gamma``, and the shift ``beta`` at 0.
+    It computes ``gamma * (x - mean) / sqrt(variance + epsilon) + beta``, with a learned ``gamma`` and ``beta`` for
+    each unit, or for each channel of an image. No example depends on another, and it works alike in training and in
+    evaluation mode.
+
+    Shape:
+        - Input: ``(batch, features)``, or images with their axes in any order.
+        - Output: the same shape.
     """
 
     def standardize(self, batch: Tensor) -> Tensor:
@@ -120,11 +147,22 @@ class LayerNormalization(_Standardization):
 
 
 class CrossChannelNormalization(Layer):
-    """Local response normalisation: ``x / (k + alpha * s) ** beta``, where ``s`` is the sum of the squares of the
-    ``n`` nearest channels at the same position.
+    """A layer for local response normalisation, which damps each value by its neighbours in other channels.
 
-    It serves as a layer, or as a convolutional layer's normalization, with any order of axes. Called on its own,
-    it takes images with the axes ``('c', 0, 1, 'b')``.
+    It computes ``x / (k + alpha * s) ** beta``, where ``s`` is the sum of the squares of the ``n`` nearest channels
+    at the same position. It serves as a layer, or as a convolutional layer's ``detector_normalization`` or
+    ``output_normalization``.
+
+    Args:
+        alpha: The factor for the sum of squares. That of ``torch.nn.LocalResponseNorm`` multiplies their mean, so
+            it is ``n`` times this.
+        k: The constant that is added in the denominator.
+        beta: The exponent of the denominator.
+        n: The number of channels in the sum: the channel itself and as many on each side. It must be odd.
+
+    Shape:
+        - Input: images with their axes in any order. Outside a model, it takes ``(channels, rows, columns, batch)``.
+        - Output: the same shape.
     """
 
     takes_images = True
@@ -159,6 +197,13 @@ class CrossChannelNormalization(Layer):
 
 
 class CrossChannelNormalizationBC01(CrossChannelNormalization):
-    """A :class:`CrossChannelNormalization` that, called on its own, takes the axes ``('b', 'c', 0, 1)``."""
+    """A layer for local response normalisation that, outside a model, takes images with PyTorch's axes.
+
+    Inside a model it is the same as :class:`CrossChannelNormalization`.
+
+    Shape:
+        - Input: images with their axes in any order. Outside a model, it takes ``(batch, channels, rows, columns)``.
+        - Output: the same shape.
+    """
 
     usual_axes = ("b", "c", 0, 1)

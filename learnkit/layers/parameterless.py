@@ -16,7 +16,17 @@ from learnkit.spaces.sequence import SequenceMaskSpace
 
 
 class SpaceConverter(Layer):
-    """Lays its input out as ``output_space`` describes, as from vectors to images."""
+    """A layer that reshapes or reorders its input, as from vectors to images.
+
+    A vector is read as an image pixel by pixel, with the channels last.
+
+    Args:
+        output_space: The space to convert to, such as a :class:`~learnkit.spaces.Conv2DSpace`. It must be given.
+
+    Shape:
+        - Input: a batch in any space that can be converted to ``output_space``.
+        - Output: the same examples in ``output_space``.
+    """
 
     @checked
     def __init__(self, layer_name: str | None = None, output_space: Space | None = None) -> None:
@@ -38,7 +48,15 @@ class SpaceConverter(Layer):
 
 
 class GlobalPooling(Layer):
-    """Turns images into vectors: the ``mean`` or the ``max`` of each channel."""
+    """A layer that turns images into vectors, by pooling each channel over all its positions.
+
+    Args:
+        pool_type: Whether to take the mean or the maximum of each channel.
+
+    Shape:
+        - Input: images, such as ``(batch, channels, rows, columns)``, with their axes in any order.
+        - Output: ``(batch, channels)``.
+    """
 
     takes_images = True
 
@@ -62,9 +80,17 @@ class GlobalPooling(Layer):
 
 
 class DropoutLayer(Layer):
-    """In training, keeps each value with the probability ``include_prob`` and divides it by that; the rest are 0.
+    """A layer that applies dropout, setting values to zero at random during training.
 
-    In monitoring and prediction it passes its input on. Labels and the masks of sequences always pass unchanged.
+    The values that it keeps are divided by ``include_prob``, so that their mean stays. In evaluation mode, as in
+    monitoring and prediction, it passes its input on. Integer labels and the masks of sequences always pass unchanged.
+
+    Args:
+        include_prob: The probability of *keeping* each value. It is ``1 - p`` for the ``p`` of ``torch.nn.Dropout``.
+
+    Shape:
+        - Input: a batch in any space.
+        - Output: the same shape.
     """
 
     takes_images = None

@@ -13,14 +13,31 @@ from learnkit.spaces import Batch, Conv2DSpace, SequenceSpace, Space
 
 
 class PretrainedLayer(Layer):
-    """Passes its input through ``layer_content``: an autoencoder's encoder, an RBM's hidden means, a whole MLP.
+    """A layer that runs a model which was trained on its own, such as an autoencoder, an RBM or a whole MLP.
 
-    The content keeps its weights. Its own constraints, rate factors and channels do not apply here.
+    Its output is the model's: an autoencoder's code, an RBM's hidden means, an MLP's last layer. The model keeps its
+    weights. Its own constraints, learning rate factors and channels do not apply here.
 
     Args:
-        layer_name: The prefix of its parameters.
-        layer_content: The model, usually read with ``!pkl:``.
-        freeze_params: Leave the content as it is, and in evaluation mode, while the other layers train.
+        layer_content: The trained model, which must be given. A config usually reads it with ``!pkl:``.
+        freeze_params: Whether to keep that model's parameters fixed, and the model in evaluation mode, while the
+            other layers train. By default it is fine-tuned with them.
+
+    Shape:
+        - Input: a batch with as many values for each example as the model takes.
+        - Output: a batch in the model's output space.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.layers import PretrainedLayer, Softmax
+        >>> from learnkit.models import MLP, Autoencoder
+        >>> encoder = Autoencoder(nvis=6, nhid=3, rng=0)
+        >>> model = MLP([PretrainedLayer(layer_content=encoder, freeze_params=True), Softmax(2)], nvis=6, seed=0)
+        >>> X = torch.ones(1, 6)
+        >>> torch.equal(model.get_layer_output(X, "h0"), encoder.encode(X))
+        True
+        >>> [name for name, parameter in model.named_parameters() if parameter.requires_grad]
+        ['y.W', 'y.b']
     """
 
     @checked
@@ -36,13 +53,13 @@ class PretrainedLayer(Layer):
 
     @property
     def takes_images(self) -> bool | None:  # type: ignore[override]
-        """As its content does, which in a config of several phases may not have been built yet."""
+        """Whether the model inside takes images. In a config of several phases it may not have been built yet."""
         space = self.layer_content.input_space
         return getattr(self.layer_content, "takes_images", False) if space is None else isinstance(space, Conv2DSpace)
 
     @property
     def takes_sequences(self) -> bool:  # type: ignore[override]
-        """As its content does."""
+        """Whether the model inside takes sequences."""
         return isinstance(self.layer_content.input_space, SequenceSpace)
 
     def set_input_space(self, space: Space) -> None:

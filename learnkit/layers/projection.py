@@ -16,15 +16,34 @@ from learnkit.spaces.arrays import map_batch
 
 
 class ProjectionLayer(Layer):
-    """An embedding: each label of an example picks a row of ``W``, and the rows are output side by side.
+    """An embedding layer, which looks up a learned vector for each integer label.
 
-    Several inputs share the one table, and each gives its own output.
+    It is like ``torch.nn.Embedding``. The table ``W`` has a row for each label of the input's
+    :class:`~learnkit.spaces.IndexSpace`. If an example has several labels, their rows are output side by side. The
+    parts of a composite input share the one table, and each gives its own output.
 
     Args:
-        dim: The length of a row.
-        layer_name: The prefix of its channels and parameters.
-        irange: Draw the table uniformly between ``-irange`` and ``irange``.
-        istdev: Draw it from a normal distribution with this standard deviation; by default, 1.
+        dim: The length of each label's vector.
+        irange: Draw the initial table uniformly between ``-irange`` and ``irange``. Give this or ``istdev``, not both.
+        istdev: Draw the initial table from a normal distribution with this standard deviation. With neither this
+            nor ``irange``, it is standard normal.
+
+    Shape:
+        - Input: ``(batch, labels)`` integers, or a tuple of such tensors.
+        - Output: ``(batch, labels * dim)``, or a tuple of those.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.layers import ProjectionLayer
+        >>> from learnkit.models import MLP
+        >>> from learnkit.spaces import IndexSpace
+        >>> layer = ProjectionLayer(dim=4)
+        >>> model = MLP([layer], input_space=IndexSpace(max_labels=10, dim=2), seed=0)
+        >>> layer.W.shape
+        torch.Size([10, 4])
+        >>> output = model(torch.tensor([[7, 3]]))
+        >>> torch.equal(output[0], torch.cat([layer.W[7], layer.W[3]]))
+        True
     """
 
     W: nn.Parameter

@@ -1,4 +1,4 @@
-"""A layer with a state that runs along a sequence. Shapes are (time, examples, units) unless said otherwise."""
+"""A layer with a state that runs along a sequence. Shapes are (time, batch, units) unless said otherwise."""
 
 import contextlib
 import dataclasses
@@ -34,20 +34,40 @@ class Memory:
 
 
 class Recurrent(Layer):
-    """``h = f(xW + b + hU)`` at each step, starting from zero. A masked step keeps the state.
+    """A simple recurrent layer, which computes ``h = f(xW + b + hU)`` at each step of a sequence.
+
+    It is like one layer of ``torch.nn.RNN``. The state ``h`` starts at zero, and a step whose mask is 0 leaves it as it
+    is. For long sequences, an :class:`LSTM` or a :class:`GRU` usually learns better.
 
     Args:
         dim: The number of units in each direction.
-        layer_name: The prefix of its channels and parameters.
-        irange: Draw ``W`` uniformly between ``-irange`` and ``irange``; by default, as Glorot does.
-            ``U`` starts orthogonal.
-        indices: ``[-1]`` to output only the last state, as a plain vector.
-        init_bias: The initial ``b``.
-        nonlinearity: ``f``.
-        weight_noise: While training, add normal noise to ``W`` and ``U``, afresh for each batch.
-        noise_std_dev: The standard deviation of that noise.
-        bidirectional: Also run from the end, with ``W_back``, ``U_back`` and ``b_back``, and output
-            both states side by side.
+        irange: Draw the initial input weights ``W`` uniformly between ``-irange`` and ``irange``. By default they
+            follow Glorot's rule. The recurrent weights ``U`` always start orthogonal.
+        indices: Give ``[-1]`` to output only each sequence's last state, as a plain vector, which suits classifying
+            whole sequences. No other list is allowed. By default the state after every step is output.
+        init_bias: The initial value of the biases ``b``.
+        nonlinearity: The activation ``f``.
+        weight_noise: Whether to add normal noise to ``W`` and ``U`` in training, afresh for each batch.
+        noise_std_dev: The standard deviation of the noise that ``weight_noise`` adds.
+        bidirectional: Whether to run from the end of the sequence too, with the weights ``W_back``, ``U_back`` and
+            ``b_back``. The two states are output side by side, which doubles the width.
+
+    Shape:
+        - Input: a pair of data ``(time, batch, features)`` and a mask ``(time, batch)``, which is 0 at padding.
+        - Output: a pair of states ``(time, batch, dim)`` and that mask; with ``indices``, only ``(batch, dim)``.
+
+    Example:
+        With both weights at 1 and no activation, the state is a running sum.
+
+        >>> from learnkit.layers import Recurrent
+        >>> from learnkit.models import MLP
+        >>> from learnkit.spaces import SequenceSpace, VectorSpace
+        >>> space = SequenceSpace(VectorSpace(1))
+        >>> model = MLP([Recurrent(dim=1, nonlinearity="linear")], input_space=space)
+        >>> model.set_param_values([[[1.0]], [[1.0]], [0.0]])  # W, U and b
+        >>> states, mask = model(space.pad([[1, 2, 3], [4]]))
+        >>> states[..., 0].T.tolist()  # The short sequence keeps its state through the padding.
+        [[1.0, 3.0, 6.0], [4.0, 4.0, 4.0]]
     """
 
     takes_sequences = True
@@ -87,12 +107,19 @@ class Recurrent(Layer):
         self.bidirectional = bidirectional
 
     def get_zero_state(self, examples: int) -> Tensor:
-        """All that it keeps from one step to the next, as it is at the start of a sequence."""
+        """Return the state at the start of a sequence: zeros of shape ``(examples, dim)``."""
         return self.b.new_zeros(examples, self.dim)
 
     @contextlib.contextmanager
     def starting_from(self, state: Tensor) -> Iterator[Memory]:
-        """Within this block it starts from ``state``, in place of zero, and leaves its last state in the memory."""
+        """Start each call within this ``with`` block from ``state``, in place of zeros.
+
+        Args:
+            state: A tensor shaped as :meth:`get_zero_state` gives it.
+
+        Yields:
+            A record whose ``end`` is the last state of the latest call. Set its ``start`` to go on from there.
+        """
         self._memory = Memory(state)
         try:
             yield self._memory

@@ -15,11 +15,32 @@ _SATURATION = 1e4
 
 
 class LSTM(Recurrent):
-    """Long short-term memory, without peepholes.
+    """A long short-term memory layer, which is a recurrent layer with a gated memory cell.
 
-    The four blocks of ``xW + b + hU`` give the input, forget and output gates ``i, f, o`` and the candidate
-    ``g``. Then ``c = f c + i g`` and ``h = o tanh(c)``. A gate's own initial bias takes the place of
-    ``init_bias``. The other arguments are those of :class:`Recurrent`.
+    It is like one layer of ``torch.nn.LSTM``. At each step, the four blocks of columns of ``xW + b + hU`` give the
+    input, forget and output gates ``i``, ``f`` and ``o`` by a sigmoid, and the candidate ``g`` by a tanh. Then
+    ``c = f * c + i * g`` and ``h = o * tanh(c)``. Both start at zero, and a step whose mask is 0 changes neither.
+
+    Args:
+        input_gate_init_bias: The initial bias of the input gate. By default it is ``init_bias``.
+        forget_gate_init_bias: The initial bias of the forget gate. By default it is ``init_bias``. With 1 or more,
+            the untrained layer remembers for longer.
+        output_gate_init_bias: The initial bias of the output gate. By default it is ``init_bias``.
+
+    Shape:
+        - Input: a pair of data ``(time, batch, features)`` and a mask ``(time, batch)``, which is 0 at padding.
+        - Output: a pair of states ``(time, batch, dim)`` and that mask; with ``indices``, only ``(batch, dim)``.
+
+    Example:
+        A classifier of whole sequences, whatever their lengths:
+
+        >>> from learnkit.layers import LSTM, Softmax
+        >>> from learnkit.models import MLP
+        >>> from learnkit.spaces import SequenceSpace, VectorSpace
+        >>> space = SequenceSpace(VectorSpace(1))
+        >>> model = MLP([LSTM(dim=8, indices=[-1]), Softmax(3)], input_space=space, seed=0)
+        >>> model(space.pad([[1, 2, 3, 4], [5]])).shape
+        torch.Size([2, 3])
     """
 
     _blocks = 4
@@ -42,7 +63,7 @@ class LSTM(Recurrent):
         self.output_gate_init_bias = output_gate_init_bias
 
     def get_zero_state(self, examples: int) -> Tensor:
-        """``h`` and ``c``, side by side."""
+        """Return the state at the start of a sequence: ``h`` and ``c`` side by side, ``(examples, 2 * dim)``."""
         return self.b.new_zeros(examples, 2 * self.dim)
 
     def _run(self, inputs: Tensor, real: Tensor, start: Tensor, weights: Weights) -> tuple[Tensor, list[Tensor]]:
@@ -61,13 +82,31 @@ class LSTM(Recurrent):
 
 
 class GRU(Recurrent):
-    """Gated recurrent units.
+    """A layer of gated recurrent units, which is a recurrent layer with fewer parameters than an LSTM.
 
-    The three blocks of the weights are for the candidate, the reset gate ``r`` and the update gate ``u``.
-    The candidate is ``g = tanh(xW + b + (r h) U)``, and ``h = u h + (1 - u) g``.
+    The weights have three blocks of columns: for the candidate ``g``, the reset gate ``r`` and the update gate ``u``.
+    At each step, a gate is the sigmoid of its block of ``xW + b + hU``. Then ``g = tanh(xW + b + (r * h)U)`` and
+    ``h = u * h + (1 - u) * g``. The state starts at zero, and a step whose mask is 0 leaves it as it is.
 
-    With ``reset_after`` it is ``tanh(xW + b + r (hU))``, which PyTorch has a kernel for. A gate's own
-    initial bias takes the place of ``init_bias``. The other arguments are those of :class:`Recurrent`.
+    Args:
+        reset_gate_init_bias: The initial bias of the reset gate. By default it is ``init_bias``.
+        update_gate_init_bias: The initial bias of the update gate. By default it is ``init_bias``.
+        reset_after: Whether to apply the reset gate after the product, so that ``g = tanh(xW + b + r * (hU))``.
+            That is the form of ``torch.nn.GRU``, and runs in PyTorch's own kernel.
+
+    Shape:
+        - Input: a pair of data ``(time, batch, features)`` and a mask ``(time, batch)``, which is 0 at padding.
+        - Output: a pair of states ``(time, batch, dim)`` and that mask; with ``indices``, only ``(batch, dim)``.
+
+    Example:
+        >>> from learnkit.layers import GRU
+        >>> from learnkit.models import MLP
+        >>> from learnkit.spaces import SequenceSpace, VectorSpace
+        >>> space = SequenceSpace(VectorSpace(1))
+        >>> model = MLP([GRU(dim=8, bidirectional=True)], input_space=space, seed=0)
+        >>> states, mask = model(space.pad([[1, 2, 3], [4]]))
+        >>> states.shape  # Time, batch, and both directions side by side.
+        torch.Size([3, 2, 16])
     """
 
     _blocks = 3

@@ -20,13 +20,19 @@ from learnkit.spaces.simple import ArraySpace
 
 
 class Residual(Layer):
-    """``layers(x) + shortcut(x)``, where ``layers`` run one after another.
+    """A residual block, which adds its input to the output of a stack of layers.
+
+    It computes ``layers(x) + shortcut(x)``, and applies no activation after the sum.
 
     Args:
-        layers: The layers of the block, among which may be plain PyTorch modules.
-        shortcut: A layer or module. By default there is none if the block keeps the shape of its input, and
-            otherwise a linear projection: for images, a 1x1 convolution with the stride that fits.
-        layer_name: The prefix of its channels and parameters.
+        layers: The layers of the block, which run one after another. They may include plain PyTorch modules.
+        shortcut: The layer or module that the input passes through on its way to the sum. By default there is none
+            if the block keeps the shape of its input, and otherwise a linear projection without biases. For images
+            that is a 1x1 convolution with the stride that fits.
+
+    Shape:
+        - Input: vectors, images or sequences, as the first of ``layers`` takes them.
+        - Output: the shape that the last of ``layers`` gives.
     """
 
     @checked

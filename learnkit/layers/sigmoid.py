@@ -17,12 +17,34 @@ MonitorStyle = Literal["detection", "bit_vector_class", "one_hot_class", "classi
 
 
 class Sigmoid(Linear):
-    """``sigmoid(xW + b)``. As a last layer its cost is the cross-entropy, averaged over the units.
+    """A fully connected layer whose outputs, ``sigmoid(xW + b)``, are independent probabilities.
 
-    ``monitor_style`` chooses the channels that compare with the targets. ``detection`` gives the
-    share of wrong bits, precision, recall and F1. ``bit_vector_class`` (or ``classification``) counts an
-    example as wrong if any bit is, and ``one_hot_class`` if the largest unit is. The other arguments
-    are those of :class:`Linear`.
+    As the last layer it suits a yes-or-no target, or several labels that can be true at once. Its cost is the binary
+    cross-entropy, computed from the logits and averaged over both the units and the batch. The targets must lie
+    between 0 and 1. To choose one class of several, use :class:`Softmax`.
+
+    Args:
+        dim: The number of units. A last layer can leave it out, and takes it from the targets; labels of two
+            classes then get one unit.
+        monitor_style: How a last layer's channels compare its output with the targets. ``detection`` records the
+            share of wrong bits, precision, recall and F1. ``bit_vector_class``, or ``classification``, records as
+            ``misclass`` the share of examples with any bit wrong, and ``one_hot_class`` the share whose largest
+            unit is the wrong one.
+
+    Shape:
+        - Input: ``(batch, features)``. Images are flattened, and integer labels become one-hot.
+        - Output and targets: ``(batch, dim)``, from 0 to 1.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.layers import Sigmoid
+        >>> from learnkit.models import MLP
+        >>> model = MLP([Sigmoid(dim=2, weights_init="identity")], nvis=2)
+        >>> output = model(torch.tensor([[0.0, 2.0]]))
+        >>> output.detach()
+        tensor([[0.5000, 0.8808]])
+        >>> round(model.cost(torch.tensor([[0.0, 1.0]]), output).item(), 3)  # -(log 0.5 + log 0.8808) / 2
+        0.41
     """
 
     _inapplicable = ("use_abs_loss",)

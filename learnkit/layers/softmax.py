@@ -19,16 +19,37 @@ from learnkit.spaces import Batch, IndexSpace, Space, VectorSpace
 
 
 class Softmax(Dense):
-    """The probability of each class. As a last layer its cost is the negative log likelihood.
+    """A fully connected layer whose outputs, ``softmax(xW + b)``, are the probabilities of classes.
+
+    It is the usual last layer of a classifier. Its cost is the cross-entropy, computed from the logits and averaged
+    over the batch. It records that as the channel ``nll``, and the error rate as ``misclass``.
 
     Args:
-        n_classes: The number of classes. A last layer can leave it to the targets.
-        no_affine: Take the input as the logits, and have no parameters.
-        init_bias_target_marginals: A dataset whose class frequencies the layer predicts at the start.
-        binary_target_dim: Take each target as this many integer labels, in place of a one-hot row.
-        non_redundant: Fix the logit of the first class at zero.
+        n_classes: The number of classes. A last layer can leave it out, and takes it from the targets.
+        no_affine: Whether to take the input as the logits, and have no ``W`` or ``b``. That suits a place after a
+            PyTorch module that outputs logits.
+        init_bias_target_marginals: A dataset from whose class frequencies the biases start, so that the untrained
+            layer predicts about those. By default the biases start at zero.
+        binary_target_dim: Take each example's target as this many integer labels, whose losses are added. With 1,
+            no one-hot rows are made, which saves memory when there are many classes. By default targets are one-hot.
+        non_redundant: Whether to fix the logit of the first class at zero, so that ``W`` has one column fewer.
 
-    The other arguments are as for :class:`Linear`.
+    Shape:
+        - Input: ``(batch, features)``. Images are flattened, and integer labels become one-hot.
+        - Output: ``(batch, n_classes)``, in rows that add up to 1.
+        - Targets: ``(batch, n_classes)``, or ``(batch, binary_target_dim)`` integers. In training, the dataset
+          converts its labels to this form.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.layers import Softmax
+        >>> from learnkit.models import MLP
+        >>> model = MLP([Softmax(n_classes=4, irange=0.0)], nvis=3)  # With zero weights, all classes are alike.
+        >>> output = model(torch.ones(1, 3))
+        >>> output.tolist()
+        [[0.25, 0.25, 0.25, 0.25]]
+        >>> round(model.cost(torch.tensor([[0.0, 1.0, 0.0, 0.0]]), output).item(), 3)  # log 4
+        1.386
     """
 
     @checked

@@ -13,10 +13,19 @@ from learnkit.spaces import Batch, Space, VectorSpace
 
 
 class SoftmaxPool(Linear):
-    """For each ``pool_size`` adjacent detectors, of which at most one can be on, the probability that one is.
+    """A fully connected hidden layer with probabilistic max pooling, as in a deep Boltzmann machine.
 
-    That is ``sigmoid(logsumexp(xW + b))`` over the pool. ``W`` has ``detector_layer_dim`` columns, and the other
-    arguments are those of :class:`Linear`.
+    The columns of ``xW + b`` are the logits of binary units, called detectors, in pools of which at most one can be
+    on. The output for a pool is the probability that one is: ``sigmoid(logsumexp(xW + b))`` over the pool.
+
+    Args:
+        detector_layer_dim: The number of detectors, which is the number of columns of ``W``.
+        pool_size: The number of adjacent detectors in a pool. It must divide ``detector_layer_dim``. With 1, the
+            units are plain sigmoids.
+
+    Shape:
+        - Input: ``(batch, features)``. Images are flattened, and integer labels become one-hot.
+        - Output: ``(batch, detector_layer_dim / pool_size)``.
     """
 
     cost_per_unit = Layer.cost_per_unit

@@ -23,11 +23,19 @@ from learnkit.spaces.simple import ArraySpace
 
 
 class EachStep(Layer):
-    """Applies ``layer`` to every step of a sequence. Costs and channels are over the real steps.
+    """A wrapper that applies an ordinary layer to every step of a sequence, with the same weights.
 
-    A container puts this around each ordinary layer that it gives sequences, in its list ``layers`` only. Its child
-    module, as in ``model.h0`` and ``model.modules()``, remains the layer itself, so parameters keep their usual
-    names. The layer's attributes can be read and set through this.
+    Costs and channels leave out the padding. There is seldom a need to build one, since a container puts it around
+    each ordinary layer that it gives sequences. It does so only in its list ``layers``: its child module, as in
+    ``model.h0``, remains the layer itself, so parameters keep their usual names. The layer's attributes can be read
+    and set through the wrapper.
+
+    Args:
+        layer: The layer, or plain PyTorch module, to apply. It is given each step as an example.
+
+    Shape:
+        - Input: a pair of data ``(time, batch, features)`` and a mask ``(time, batch)``, which is 0 at padding.
+        - Output: a pair of data ``(time, batch, outputs)`` and that mask.
     """
 
     takes_sequences = True

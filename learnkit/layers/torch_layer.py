@@ -36,16 +36,35 @@ class _DrawsOnce(Exception):
 
 
 class TorchLayer(Layer):
-    """A plain ``nn.Module`` as a layer. An MLP wraps the modules among its ``layers`` in these by itself.
+    """A wrapper that makes any PyTorch module a layer.
 
-    The module gets images with PyTorch's axes, ``('b', 'c', 0, 1)``, or flattened in that order if it takes
-    vectors. The parts of a composite input are its arguments. The output space is found from a trial batch.
+    An MLP wraps the plain modules among its ``layers`` by itself, so build one only to give the layer a name or a
+    space. The module keeps the weights that it was made with, and has no cost. It is tried on a batch of zeros to
+    find the shape of its output.
 
     Args:
-        module: The module.
-        layer_name: The prefix of its channels and parameters.
-        input_space: The space in which the module wants its input, to which that is converted.
-        output_space: The space of what it returns, for where the shape does not say, as with other axes.
+        module: The ``torch.nn.Module`` to run.
+        input_space: The space in which the module wants its input, which is converted to that. By default the
+            module gets its input as described under Shape.
+        output_space: The space of what the module returns. By default it is found from the trial batch. Give it
+            where the shape does not tell, as for images with their channels last.
+
+    Shape:
+        - Input: ``(batch, features)``, or images as ``(batch, channels, rows, columns)``, which are flattened in
+          that order if the module takes vectors. The parts of a composite input become its positional arguments.
+        - Output: whatever the module returns, which is a tensor or a tuple of them with the batch first.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.layers import Softmax, TorchLayer
+        >>> from learnkit.models import MLP
+        >>> _ = torch.manual_seed(0)
+        >>> body = TorchLayer(torch.nn.Linear(4, 8), layer_name="body")
+        >>> model = MLP([body, torch.nn.GELU(), Softmax(3)], nvis=4, seed=0)
+        >>> body.get_output_space().dim
+        8
+        >>> list(model.get_named_params())
+        ['body.module.weight', 'body.module.bias', 'y.W', 'y.b']
     """
 
     @checked
@@ -110,7 +129,7 @@ class TorchLayer(Layer):
         )
 
     def get_parameter_channels(self) -> dict[str, Any]:
-        """For each matrix or kernel the norms of its units' weights, and for other parameters their values."""
+        """Return statistics of the module's parameters: of the row norms of matrices and kernels, else of values."""
         channels: dict[str, Any] = {}
         for path, parameter in self.module.named_parameters():
             name = path.replace(".", "_")
@@ -176,7 +195,7 @@ class TorchLayer(Layer):
         raise InputError(f"{message} {str(first).rstrip('.')}.", self.get_culprit())
 
     def _try_and_restore(self, space: Space) -> Batch:
-        """A module may set itself up from its first input, which must not be zeros. What it builds has to stay."""
+        """Try the module, and undo what it learned from the trial's zeros. New tensors that it built must stay."""
         if any(map(nn.parameter.is_lazy, [*self.module.parameters(), *self.module.buffers()])):
             self._try(space)
         before = _outline(self.module)
@@ -225,7 +244,10 @@ class TorchLayer(Layer):
         return feature_maps(output.shape[2:], output.shape[1]) if output.ndim == 4 else TensorSpace(output.shape[1:])
 
     def get_culprit(self) -> nn.Module:
-        """A config knows nothing of a wrapper that an MLP made."""
+        """Return the object in a config that an error points at: the module, if an MLP made this wrapper.
+
+        :meta private:
+        """
         return self if "yaml_src" in vars(self) else self.module
 
 

@@ -29,41 +29,51 @@ class Trainable(nn.Module):
         return instance
 
     def fprop(self, state_below: Batch) -> Batch:
-        """The output for a batch in the input space. Define this or ``forward``; each calls the other."""
+        """Compute the output for a batch: the forward pass.
+
+        Calling the module calls this. A subclass defines either this or ``forward``.
+
+        Args:
+            state_below: A batch in the input space, such as a tensor of shape ``(batch, features)``.
+
+        Returns:
+            A batch in the output space.
+        """
         if type(self).forward is Trainable.forward:
             raise NotImplementedError(f"{type(self).__name__} must define fprop.")
         return self(state_below)
 
     def forward(self, *args: Any, **kwargs: Any) -> Batch:
+        """Call :meth:`fprop`, so that ``module(batch)`` works as it does for any PyTorch module."""
         return self.fprop(*args, **kwargs)
 
     def get_input_space(self) -> Space:
-        """The space of the batches that it takes."""
+        """Return the space of the batches that it takes. It raises ``InputError`` if that is not known yet."""
         return self._require_space(self.input_space, "input_space")
 
     def get_output_space(self) -> Space:
-        """The space of the batches that it gives."""
+        """Return the space of the batches that it gives. It raises ``InputError`` if that is not known yet."""
         return self._require_space(self.output_space, "output_space")
 
     def get_target_space(self) -> Space:
-        """The space in which costs want the targets; by default, the output space."""
+        """Return the space in which costs want the targets. By default it is the output space."""
         return self.get_output_space()
 
     def get_params(self) -> list[nn.Parameter]:
-        """The parameters to train. Those whose ``requires_grad`` is off stay as they are."""
+        """Return the parameters to train. Those whose ``requires_grad`` is off are listed, but stay as they are."""
         return list_parameters(self)
 
     def get_named_params(self) -> dict[str, nn.Parameter]:
-        """:meth:`get_params` under names such as ``h0.W``, as globs and files have them."""
+        """Return :meth:`get_params` under names such as ``h0.W``, which are those used in configs and files."""
         names = {parameter: name for name, parameter in self.named_parameters()}
         return {names.get(parameter, f"param_{index}"): parameter for index, parameter in enumerate(self.get_params())}
 
     def get_param_values(self) -> list[np.ndarray]:
-        """Copies of the parameters."""
+        """Return copies of the parameters as NumPy arrays, in the order of :meth:`get_params`."""
         return [as_array(parameter).copy() for parameter in self.get_params()]
 
     def set_param_values(self, values: Sequence[Any]) -> None:
-        """Copy arrays into the parameters, in the order of :meth:`get_params`."""
+        """Copy ``values``, a list of arrays, into the parameters, in the order of :meth:`get_params`."""
         wanted = [tuple(parameter.shape) for parameter in self.get_params()]
         given = [np.shape(v) for v in values]
         if wanted != [tuple(shape) for shape in given]:
@@ -73,11 +83,11 @@ class Trainable(nn.Module):
                 parameter.copy_(as_tensor(value))
 
     def get_param_vector(self) -> np.ndarray:
-        """A copy of all parameters, end to end."""
+        """Return a copy of all the parameters, flattened and joined into one NumPy vector."""
         return np.concatenate([value.ravel() for value in self.get_param_values()] or [np.zeros(0)])
 
     def set_param_vector(self, vector: Any) -> None:
-        """Undo :meth:`get_param_vector`."""
+        """Copy ``vector``, which is laid out as :meth:`get_param_vector` returns it, into the parameters."""
         parameters = self.get_params()
         values = as_tensor(vector)
         sizes = [parameter.numel() for parameter in parameters]
@@ -87,37 +97,43 @@ class Trainable(nn.Module):
         self.set_param_values([part.reshape(parameter.shape) for part, parameter in parts])
 
     def get_weights(self) -> np.ndarray:
-        """A copy of the first weight matrix."""
+        """Return a copy of the first parameter that has two axes or more, as a NumPy array."""
         for parameter in self.get_params():
             if parameter.ndim > 1:
                 return as_array(parameter).copy()
         raise InputError(f"{type(self).__name__} has no weights.", self)
 
     def get_decayed_weights(self) -> list[Tensor]:
-        """The parameters that weight decay acts on: by default, all but vectors such as biases."""
+        """Return the parameters that weight decay acts on. By default those are all but vectors, such as biases."""
         if self.get_parts():
             return list(dict.fromkeys(_find_weights(self)))
         return [parameter for parameter in self.get_params() if parameter.ndim > 1]
 
     def get_lr_scalers(self) -> dict[Tensor, float]:
-        """Factors for the steps of some parameters."""
+        """Return a factor for the learning rate of each parameter that has one, keyed by the parameter."""
         return {parameter: scale for part in self.get_parts() for parameter, scale in part.get_lr_scalers().items()}
 
     def enforce_constraints(self) -> None:
-        """Bring the parameters within their limits, in place. It runs after every step, unless all are frozen."""
+        """Bring the parameters within their limits, in place.
+
+        Training calls this after every step, unless all the parameters are frozen.
+        """
         for part in self.get_parts():
             constrain(part)
 
     def get_parameter_channels(self) -> dict[str, Any]:
-        """The channels that need no data, such as norms of weights. They are computed once per record."""
+        """Return the monitored values that need no data, such as norms of weights, as scalar tensors by name.
+
+        They are computed once for each record of the monitor.
+        """
         return {}
 
     def get_parts(self) -> list["Trainable"]:
-        """The layers and models directly inside this one, looking through PyTorch's containers."""
+        """Return the layers and models directly inside this one, looking through PyTorch's containers."""
         return _find_parts(self)
 
     def extra_repr(self) -> str:
-        """The sizes of an example going in and coming out, as in ``8x8x1 -> 10``."""
+        """Give the sizes of an example going in and coming out, as in ``8x8x1 -> 10``, for printing."""
         if self.input_space is None or self.output_space is None:
             return ""
         return f"{abbreviate(self.input_space)} -> {abbreviate(self.output_space)}"
@@ -142,7 +158,7 @@ def constrain(part: Trainable) -> None:
 
 
 def _is_learning(module: nn.Module) -> bool | None:
-    """Whether any of its parameters is not frozen; ``None`` if it has none. It looks no further than it must."""
+    """Whether any of its parameters is not frozen; ``None`` if it has none. It runs each step, so it stops early."""
     found = None
     for parameter in own_parameters(module).values():
         if parameter is not None:
@@ -177,7 +193,7 @@ def _find_weights(module: nn.Module) -> list[Tensor]:
 
 
 def defines_fprop(module: Trainable) -> bool:
-    """A model that only its cost ever runs may have no output of its own."""
+    """Whether it has a forward pass. A model that only its cost ever runs may have none."""
     return type(module).fprop is not Trainable.fprop or type(module).forward is not Trainable.forward
 
 

@@ -15,7 +15,19 @@ from learnkit.spaces.arrays import as_array, as_tensor
 
 
 class Weighted(Layer):
-    """A layer with weights ``W`` and perhaps biases ``b``."""
+    """A layer with weights ``W`` and perhaps biases ``b``.
+
+    Args:
+        irange: Draw the initial weights uniformly between ``-irange`` and ``irange``. Give at most one way of
+            drawing them. With none, rectifier and softplus layers follow He's rule and the others Glorot's.
+        istdev: Draw the initial weights from a normal distribution with this standard deviation.
+        sparse_init: Give each unit this many initial weights from a normal distribution, at random places, and
+            start the rest at zero.
+        weights_init: Draw the initial weights by the rule of this name, or by an
+            :class:`~learnkit.layers.Initializer`.
+        W_lr_scale: A factor for the learning rate of the weights. By default it is 1.
+        b_lr_scale: A factor for the learning rate of the biases. By default it is 1.
+    """
 
     W: nn.Parameter
     b: nn.Parameter | None
@@ -73,16 +85,16 @@ class Weighted(Layer):
         return [weights for weights in super().get_decayed_weights() if weights is not biases]
 
     def get_biases(self) -> np.ndarray | None:
-        """A copy of ``b``."""
+        """Return a copy of ``b`` as a NumPy array, or ``None`` if the layer has no biases."""
         biases = own_parameters(self).get("b")
         return None if biases is None else as_array(biases).copy()
 
     def set_weights(self, weights: Any) -> None:
-        """Copy ``weights`` into ``W``."""
+        """Copy ``weights``, an array or tensor of the same shape, into ``W``."""
         self._assign("W", weights)
 
     def set_biases(self, biases: Any) -> None:
-        """Copy ``biases`` into ``b``."""
+        """Copy ``biases``, an array or tensor of the same shape, into ``b``."""
         self._assign("b", biases)
 
     def _assign(self, name: str, values: Any) -> None:
