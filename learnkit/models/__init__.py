@@ -1,4 +1,4 @@
-"""Things that can be trained."""
+"""Models: the networks that an algorithm trains, and the corruptors that some of them use."""
 
 from learnkit._support.docstrings import complete_all
 from learnkit.models.autoencoders import (
@@ -13,6 +13,7 @@ from learnkit.models.autoencoders import (
 )
 from learnkit.models.base import Model
 from learnkit.models.blocks import Block, StackedBlocks
+from learnkit.models.common_arguments import COMMON
 from learnkit.models.corruptors import (
     BinomialCorruptor,
     BinomialSampler,
@@ -70,4 +71,4 @@ __all__ = [
     "sample_text",
 ]
 
-complete_all(globals())
+complete_all(globals(), COMMON)

@@ -24,37 +24,59 @@ DEFAULT_SEED = 9001
 
 
 class AbstractAutoencoder(Block):
-    """The base of autoencoders. A subclass defines :meth:`encode` and :meth:`decode`."""
+    """The base class of autoencoders, which learn features by reconstructing their input from them.
+
+    A subclass defines :meth:`encode` and :meth:`decode`. The model's output is the features.
+    """
 
     def encode(self, inputs: Batch) -> Tensor:
-        """The features of each example."""
+        """Return the features of ``inputs``, from ``(batch, nvis)`` to ``(batch, nhid)``."""
         raise NotImplementedError(f"{type(self).__name__} must define encode.")
 
     def decode(self, hiddens: Batch) -> Tensor:
-        """The example that each row of features stands for."""
+        """Return the examples that the features ``hiddens`` stand for, from ``(batch, nhid)`` to ``(batch, nvis)``."""
         raise NotImplementedError(f"{type(self).__name__} must define decode.")
 
     def fprop(self, state_below: Batch) -> Tensor:
         return self.encode(state_below)
 
     def reconstruct(self, inputs: Batch) -> Tensor:
-        """What the reconstruction costs compare with ``inputs``."""
+        """Encode and then decode ``inputs``. The reconstruction costs compare the result with ``inputs``."""
         return self.decode(self.fprop(inputs))
 
 
 class Autoencoder(AbstractAutoencoder):
-    """Encodes as ``act_enc(xW + hb)`` and decodes as ``act_dec(h Wprime + vb)``.
+    """An autoencoder with one hidden layer, which learns features by reconstructing its input from them.
+
+    It encodes as ``h = act_enc(xW + hb)`` and decodes as ``act_dec(h Wprime + vb)``. It has no default cost, so give
+    the algorithm one such as :class:`~learnkit.costs.MeanSquaredReconstructionError`.
 
     Args:
-        nvis: The number of inputs. By default it comes from the dataset.
-        nhid: The number of hidden units.
-        act_enc: The encoder's activation: a name such as ``tanh``, a function or module, or ``None`` for none.
-        act_dec: The decoder's activation.
-        tied_weights: Decode with the transpose of ``W``.
-        irange: Draw ``W`` uniformly between ``-irange`` and ``irange``, and ``Wprime`` from half that range.
-            It is 0.001 unless ``istdev`` is given.
-        istdev: Draw both from a normal distribution with this standard deviation.
-        rng: The seed for the initial weights.
+        act_enc: The encoder's activation: a name, a function, a PyTorch module, or ``None`` for none. The names are
+            ``linear``, ``sigmoid``, ``hard_sigmoid``, ``softmax``, ``softplus``, ``tanh``, ``relu``, ``leaky_relu``,
+            ``elu``, ``selu``, ``gelu``, ``silu``, ``mish``, ``softsign``, ``abs``, ``square``, ``arctan``, ``erf``,
+            ``exp``, ``sin`` and ``cos``.
+        act_dec: The decoder's activation, given like ``act_enc``. By default there is none; ``sigmoid`` suits data
+            from 0 to 1.
+        tied_weights: Whether to decode with the transpose of ``W``, and have no ``Wprime``.
+        irange: Draw the initial ``W`` uniformly between ``-irange`` and ``irange``, and ``Wprime`` from half that
+            range. With neither this nor ``istdev`` it is 0.001, and most models learn sooner with more.
+        istdev: Draw both initial matrices from a normal distribution with this standard deviation.
+
+    Shape:
+        - Input and reconstruction: ``(batch, nvis)``.
+        - Output: the features, ``(batch, nhid)``.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.models import Autoencoder
+        >>> model = Autoencoder(nvis=6, nhid=2, act_enc="tanh", irange=0.1, rng=0)
+        >>> X = torch.ones(5, 6)
+        >>> features = model.encode(X)
+        >>> features.shape
+        torch.Size([5, 2])
+        >>> torch.equal(model.decode(features), model.reconstruct(X))
+        True
     """
 
     vb: nn.Parameter
@@ -108,26 +130,26 @@ class Autoencoder(AbstractAutoencoder):
 
     @property
     def weights(self) -> Tensor:
-        """``W``."""
+        """The encoder's weights ``W``, of shape ``(nvis, nhid)``."""
         return self.W
 
     @property
     def w_prime(self) -> Tensor:
-        """The decoder's weights, whether tied or not."""
+        """The decoder's weights, whether tied or not, of shape ``(nhid, nvis)``."""
         return self.W.T if self.tied_weights else self.Wprime
 
     @property
     def hidbias(self) -> Tensor:
-        """``hb``."""
+        """The encoder's biases ``hb``, one for each hidden unit."""
         return self.hb
 
     @property
     def visbias(self) -> Tensor:
-        """``vb``."""
+        """The decoder's biases ``vb``, one for each input feature."""
         return self.vb
 
     def hidden_input(self, inputs: Batch) -> Tensor:
-        """``xW + hb``."""
+        """Return the encoder's pre-activation ``xW + hb`` for ``inputs``, of shape ``(batch, nhid)``."""
         inputs = self._as_tensors(inputs)
         return torch.addmm(self.hb, inputs, self.W)
 
@@ -140,7 +162,11 @@ class Autoencoder(AbstractAutoencoder):
 
 
 class UntiedAutoencoder(Autoencoder):
-    """A copy of the autoencoder ``base`` whose decoder has weights of its own from now on."""
+    """A copy of an autoencoder with tied weights, whose decoder gets weights of its own to train further.
+
+    Args:
+        base: The autoencoder to copy, which must have ``tied_weights``. It is left as it is.
+    """
 
     @checked
     def __init__(self, base: Autoencoder) -> None:
@@ -153,7 +179,26 @@ class UntiedAutoencoder(Autoencoder):
 
 
 class DenoisingAutoencoder(Autoencoder):
-    """An :class:`Autoencoder` that reconstructs from input that ``corruptor`` has spoilt. It encodes cleanly."""
+    """An autoencoder that learns to reconstruct its input from a noisy copy.
+
+    Only :meth:`reconstruct` adds the noise, in training and in monitoring alike. The model's output, and ``encode``,
+    use the clean input. In all else it is an :class:`Autoencoder`.
+
+    Shape:
+        - Input and reconstruction: ``(batch, nvis)``.
+        - Output: the features, ``(batch, nhid)``.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.models import BinomialCorruptor, DenoisingAutoencoder
+        >>> _ = torch.manual_seed(0)
+        >>> model = DenoisingAutoencoder(BinomialCorruptor(0.5), nvis=20, nhid=4, irange=0.5, rng=0)
+        >>> X = torch.ones(3, 20)
+        >>> torch.equal(model.encode(X), model.encode(X))
+        True
+        >>> torch.equal(model.reconstruct(X), model.reconstruct(X))  # Each call draws new noise.
+        False
+    """
 
     @checked
     def __init__(self, corruptor: Corruptor, *args: Any, **kwargs: Any) -> None:
@@ -161,13 +206,16 @@ class DenoisingAutoencoder(Autoencoder):
         self.corruptor = require_corruptor(corruptor, self)
 
     def reconstruct(self, inputs: Batch) -> Tensor:
+        """Corrupt ``inputs``, then encode and decode them."""
         return super().reconstruct(self.corruptor(self._as_tensors(inputs)))
 
 
 class ContractiveAutoencoder(Autoencoder):
-    """An :class:`Autoencoder` with a penalty on how fast its features change with the input.
+    """An autoencoder that offers a penalty on how fast its features change with the input.
 
-    Add it to the cost as ``MethodCost(method="contraction_penalty")``. ``act_enc`` must be elementwise.
+    The penalty is the squared Frobenius norm of the encoder's Jacobian. It counts only if you add
+    ``MethodCost(method="contraction_penalty")`` to the cost. ``act_enc`` must be elementwise, so not a softmax. In all
+    else it is an :class:`Autoencoder`.
     """
 
     @checked
@@ -177,23 +225,33 @@ class ContractiveAutoencoder(Autoencoder):
             raise InputError(f"{type(self).__name__} needs an elementwise act_enc, not a softmax.", self, "act_enc")
 
     def hidden_slopes(self, inputs: Batch) -> Tensor:
-        """The derivative of each hidden unit by its own input."""
+        """Return the derivative of each hidden unit by its pre-activation, of shape ``(batch, nhid)``."""
         return find_slope(self.act_enc, self.hidden_input(inputs))
 
     def jacobian_h_x(self, inputs: Batch) -> Tensor:
-        """The derivative of each hidden unit by each input: (examples, inputs, hidden units)."""
+        """Return the derivative of each hidden unit by each input, of shape ``(batch, nvis, nhid)``."""
         return self.hidden_slopes(inputs).unsqueeze(1) * self.W
 
     def contraction_penalty(self, data: Batch) -> Tensor:
-        """The sum of the squares in the Jacobian, averaged over the examples."""
+        """Return the sum of the squares in the Jacobian, averaged over the batch of inputs ``data``."""
         return self.hidden_slopes(data).square().mean(0) @ self.W.square().sum(0)
 
     def contraction_penalty_data_specs(self) -> DataSpecs:
+        """Return the space and the source of the data that :meth:`contraction_penalty` takes."""
         return self.get_input_space(), self.get_input_source()
 
 
 class HigherOrderContractiveAutoencoder(ContractiveAutoencoder):
-    """Has also ``higher_order_penalty``, on how the Jacobian changes over ``num_corruptions`` draws of noise."""
+    """A contractive autoencoder that also offers a penalty on how its Jacobian changes when noise is added.
+
+    That penalty counts only if you add ``MethodCost(method="higher_order_penalty")`` to the cost. In all else it is a
+    :class:`ContractiveAutoencoder`.
+
+    Args:
+        corruptor: The :class:`Corruptor` that makes the noisy inputs for that penalty, usually a
+            :class:`GaussianCorruptor`. Reconstruction uses the clean input.
+        num_corruptions: The number of noisy copies of each example over which the penalty is averaged.
+    """
 
     @checked
     def __init__(self, corruptor: Corruptor, num_corruptions: Count, *args: Any, **kwargs: Any) -> None:
@@ -202,18 +260,25 @@ class HigherOrderContractiveAutoencoder(ContractiveAutoencoder):
         self.num_corruptions = num_corruptions
 
     def higher_order_penalty(self, data: Batch) -> Tensor:
-        """The mean squared change of an entry of the Jacobian, which is never built."""
+        """Return the mean squared change of an entry of the Jacobian, between the inputs ``data`` and noisy copies."""
         X = self._as_tensors(data)
         noisy = self.hidden_slopes(self.corruptor(X.repeat(self.num_corruptions, 1)))
         changes: Tensor = noisy.unflatten(0, (self.num_corruptions, -1)) - self.hidden_slopes(X)
         return (changes.square().mean((0, 1)) * self.W.square().mean(0)).mean()
 
     def higher_order_penalty_data_specs(self) -> DataSpecs:
+        """Return the space and the source of the data that :meth:`higher_order_penalty` takes."""
         return self.contraction_penalty_data_specs()
 
 
 class DeepComposedAutoencoder(AbstractAutoencoder):
-    """Encodes through all of ``autoencoders`` in turn, and decodes through them in reverse."""
+    """A deep autoencoder made of several others, which encodes through all in turn and decodes in reverse.
+
+    Use it to fine-tune autoencoders that were trained one at a time. It shares their parameters.
+
+    Args:
+        autoencoders: The autoencoders, from the input inward. Each takes the features of the one before.
+    """
 
     @checked
     def __init__(self, autoencoders: Sequence[AbstractAutoencoder]) -> None:
@@ -249,7 +314,11 @@ class DeepComposedAutoencoder(AbstractAutoencoder):
 
 
 class StackedDenoisingAutoencoder(DeepComposedAutoencoder):
-    """A :class:`DeepComposedAutoencoder` that reconstructs from input that ``corruptor`` has spoilt, once."""
+    """A deep autoencoder made of several others, which learns to reconstruct its input from a noisy copy.
+
+    The noise is added once, to the outermost input, and the corruptors of the autoencoders inside are not used. In all
+    else it is a :class:`DeepComposedAutoencoder`.
+    """
 
     @checked
     def __init__(self, autoencoders: Sequence[AbstractAutoencoder], corruptor: Corruptor) -> None:
@@ -257,4 +326,5 @@ class StackedDenoisingAutoencoder(DeepComposedAutoencoder):
         self.corruptor = require_corruptor(corruptor, self)
 
     def reconstruct(self, inputs: Batch) -> Tensor:
+        """Corrupt ``inputs``, then encode and decode them."""
         return super().reconstruct(self.corruptor(self._as_tensors(inputs)))

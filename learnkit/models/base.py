@@ -23,9 +23,32 @@ from learnkit.spaces.sequence import one_step
 
 
 class Model(Trainable):
-    """An ``nn.Module`` that says what data it takes and what to watch while it trains.
+    """The base class of models, which are PyTorch modules that say what data they take and what to monitor.
 
-    A subclass sets ``input_space`` and ``output_space``, makes its parameters and defines ``fprop``.
+    A subclass makes its parameters and defines the forward pass as :meth:`fprop`. It sets ``input_space`` and
+    ``output_space``, which say what a batch looks like, so that any dataset can be converted to suit it. It need not
+    call ``super().__init__()``. The loss is a separate :class:`~learnkit.costs.Cost`, which is given to the algorithm
+    or returned by :meth:`get_default_cost`.
+
+    For a stack of layers use :class:`MLP`, and for a module that exists already use :class:`TorchModel`.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.models import Model
+        >>> from learnkit.spaces import VectorSpace
+        >>> class WeightedSum(Model):
+        ...     def __init__(self, features):
+        ...         self.input_space = VectorSpace(features)
+        ...         self.output_space = VectorSpace(1)
+        ...         self.w = torch.nn.Parameter(torch.ones(features, 1))
+        ...
+        ...     def fprop(self, X):
+        ...         return X @ self.w
+        >>> model = WeightedSum(3)
+        >>> model(torch.tensor([[1.0, 2.0, 3.0]])).tolist()
+        [[6.0]]
+        >>> list(model.get_named_params())
+        ['w']
     """
 
     monitor: Monitor
@@ -61,10 +84,13 @@ class Model(Trainable):
         pass
 
     def bind(self, dataset: Dataset) -> None:
-        """Work out from ``dataset`` whatever was left open, such as sizes. An algorithm's ``setup`` calls this."""
+        """Work out from ``dataset`` whatever was left open, such as sizes, and make the parameters that depend on it.
+
+        An algorithm calls this with the training set, before training starts.
+        """
 
     def note_origin(self, dataset: Dataset) -> None:
-        """Keep what it takes to prepare new examples as those of ``dataset`` were."""
+        """Remember how ``dataset`` prepared its examples, so that predictions can prepare new ones in the same way."""
         known = self.recipe
         given = dataset.get_recipe()
         if isinstance(known, Vocabulary) and isinstance(given, Vocabulary) and known.characters != given.characters:
@@ -100,48 +126,63 @@ class Model(Trainable):
                     ranges[source] = merge(known, found)
 
     def get_input_source(self) -> Any:
-        """The name of the source that it reads, or names nested like its input space."""
+        """Return the name under which a dataset offers the input; for a composite input, a tuple of names."""
         return self.input_source
 
     def get_target_source(self) -> Any:
-        """The same for its targets."""
+        """Return the name under which a dataset offers the targets; for composite targets, a tuple of names."""
         return self.target_source
 
     def get_default_cost(self) -> Cost:
-        """The cost of an algorithm that is given none."""
+        """Return the cost for an algorithm that is given none. A model that has no such cost raises ``InputError``."""
         raise InputError(f"{type(self).__name__} has no default cost, so the algorithm needs a `cost`.", self)
 
     def get_logits(self, X: Batch) -> Batch:
-        """The output before its final softmax or sigmoid; the output itself if it has neither."""
+        """Return the output for the batch ``X`` before its final softmax or sigmoid.
+
+        That is the output itself, unless it comes from a softmax or sigmoid of one of learnkit's own layers or models.
+        """
         return map_batch(_as_logits, self.fprop(X))
 
     def get_monitoring_data_specs(self) -> DataSpecs:
-        """The data that :meth:`get_monitoring_channels` needs."""
+        """Return the space and the source of the data that :meth:`get_monitoring_channels` needs. By default, none."""
         return NullSpace(), ""
 
     def get_monitoring_channels(self, data: Batch) -> dict[str, Any]:
-        """Values to record for each monitoring dataset, computed from one batch of it."""
+        """Return the values to record for a monitoring dataset, as scalar tensors by name.
+
+        Args:
+            data: One batch of that dataset, in the form that :meth:`get_monitoring_data_specs` asks for.
+        """
         return {}
 
     def set_batch_size(self, batch_size: int) -> None:
-        """Accept another batch size, as an algorithm with ``set_batch_size`` demands."""
+        """Change the batch size that the model asks for. An algorithm calls this if its ``set_batch_size`` is true."""
         self.force_batch_size = batch_size
 
     def train_batch(self, dataset: Dataset, batch_size: int) -> bool:
-        """For :class:`~learnkit.algorithms.DefaultTrainingAlgorithm`: learn from a batch, and say whether to go on."""
+        """Learn from one batch by the model's own rule, for :class:`~learnkit.algorithms.DefaultTrainingAlgorithm`.
+
+        Args:
+            dataset: The training set, from which the model draws the batch.
+            batch_size: The number of examples to draw.
+
+        Returns:
+            Whether training should go on.
+        """
         raise InputError(f"{type(self).__name__} defines no train_batch. Train it with SGD or BGD.", self)
 
     def train_all(self, dataset: Dataset) -> None:
-        """For a ``Train`` with no algorithm: learn for one epoch."""
+        """Learn from ``dataset`` for one epoch by the model's own rule, for a ``Train`` that has no algorithm."""
         raise InputError(f"{type(self).__name__} defines no train_all, so Train needs an `algorithm`.", self)
 
     def continue_learning(self) -> bool:
-        """Whether to call :meth:`train_all` again; by default it is called once."""
+        """Say whether to call :meth:`train_all` again. By default it is called once."""
         return self.monitor.get_epochs_seen() == 0
 
     @functools.cached_property
     def tag(self) -> dict[str, dict[str, Any]]:
-        """Notes that are saved with the model, in a dict for each writer."""
+        """Notes that are saved with the model: a dict for each writer, under the writer's name."""
         return collections.defaultdict(dict)
 
 

@@ -17,9 +17,11 @@ from learnkit.spaces.arrays import as_array, as_tensor, holds_tensors, map_batch
 
 
 class Block(Model):
-    """A model whose output is features, to transform a dataset or to start a layer from.
+    """The base class of models that learn features, such as autoencoders and RBMs.
 
-    If its input size is left open, it makes its parameters in :meth:`set_input_space`.
+    A block's output can transform a dataset, through :class:`~learnkit.datasets.TransformerDataset`, or feed an MLP,
+    through :class:`~learnkit.layers.PretrainedLayer`. A subclass defines :meth:`fprop`. If it leaves its input size to
+    the dataset, it makes its parameters in :meth:`set_input_space`.
     """
 
     def bind(self, dataset: Dataset) -> None:
@@ -30,11 +32,11 @@ class Block(Model):
         """Make the parameters for input in ``space``, and set ``input_space`` and ``output_space``."""
 
     def upward_pass(self, inputs: Batch) -> Batch:
-        """The features of a batch."""
+        """Return the features of the batch ``inputs``, as a layer above gets them. By default this is :meth:`fprop`."""
         return self.fprop(inputs)
 
     def perform(self, X: Batch) -> Batch:
-        """The features of ``X``, with no gradient: tensors for tensors, and arrays for arrays."""
+        """Return the features of the batch ``X``, with no gradient: tensors for tensors, and arrays for arrays."""
         with torch.no_grad():
             features = self.fprop(self._to_own_type(X))
         return features if holds_tensors(X) else map_batch(as_array, features)
@@ -50,9 +52,14 @@ class Block(Model):
 
 
 class StackedBlocks(Block):
-    """A chain of ``layers``: models, or anything else whose ``perform`` keeps the width, such as a corruptor.
+    """A chain of feature-learning models, each of which takes the output of the one before.
 
-    Calling it returns the input and every stage's output. ``fprop`` and ``perform`` return the last.
+    Use it to pass a dataset through several pretrained models. Calling it returns a list of the input and every
+    stage's output, while ``fprop`` and ``perform`` return only the last.
+
+    Args:
+        layers: The stages, from the input on. Each is a model, or another object whose ``perform`` method keeps the
+            width, such as a corruptor.
     """
 
     @checked
@@ -67,7 +74,7 @@ class StackedBlocks(Block):
         return len(self.layers)
 
     def append(self, layer: Any) -> None:
-        """Put another stage on top."""
+        """Add ``layer`` as the last stage."""
         if not isinstance(layer, nn.Module) and not hasattr(layer, "perform"):
             message = f"Item {len(self.layers)} of layers is a {type(layer).__name__}, not a model or a transformer."
             raise InputError(message, self, "layers")
@@ -84,6 +91,7 @@ class StackedBlocks(Block):
         self.input_space = stages[0].input_space if stages else space
 
     def forward(self, inputs: Batch) -> list[Batch]:
+        """Return a list of the batch ``inputs`` and each stage's output for it."""
         states = [inputs if holds_tensors(inputs) else self._to_own_type(inputs)]
         for layer in self.layers:
             run = getattr(layer, "upward_pass", layer) if isinstance(layer, nn.Module) else layer.perform

@@ -13,9 +13,13 @@ from learnkit.spaces.arrays import as_array, as_tensor, holds_tensors, map_batch
 
 
 class Corruptor:
-    """Called with a batch, it returns a noisy copy; with a list of batches, one of each.
+    """The base class of corruptors, which add noise to a batch for a denoising model to take away.
 
-    A subclass defines :meth:`corrupt`. The noise is the same in training and in evaluation mode.
+    Calling one with a tensor or an array returns a noisy tensor of the same shape, and with a list of batches, a list.
+    It adds noise in evaluation mode too. A subclass defines :meth:`corrupt`.
+
+    Args:
+        corruption_level: The probability that each element is corrupted.
     """
 
     @checked
@@ -29,16 +33,20 @@ class Corruptor:
         return self.corrupt(x if x.is_floating_point() else x.to(torch.get_default_dtype()))
 
     def corrupt(self, x: Tensor) -> Tensor:
-        """A noisy copy of one tensor, drawn with ``torch.rand`` and its like."""
+        """Return a noisy copy of the tensor ``x``. Draw the noise with ``torch.rand`` and its like, which runs seed."""
         raise NotImplementedError(f"{type(self).__name__} must define corrupt.")
 
     def perform(self, X: Batch) -> Batch:
-        """The same as a call, but arrays give arrays. With it a corruptor can transform a dataset."""
+        """Corrupt the batch ``X``, giving arrays for arrays. With this method a corruptor can transform a dataset."""
         return self(X) if holds_tensors(X) else map_batch(as_array, self(X))
 
 
 class DummyCorruptor(Corruptor):
-    """Changes nothing."""
+    """A corruptor that changes nothing, to turn off a denoising model's noise.
+
+    Args:
+        corruption_level: It has no effect, and is there so that this class can stand in for another in a config.
+    """
 
     @checked
     def __init__(self, corruption_level: Fraction = 0.0) -> None:
@@ -49,14 +57,33 @@ class DummyCorruptor(Corruptor):
 
 
 class BinomialCorruptor(Corruptor):
-    """Sets each element to zero with probability ``corruption_level``, and leaves the rest as they are."""
+    """A corruptor that sets elements to zero at random, which is known as masking noise.
+
+    The other elements stay as they are. :class:`DropoutCorruptor` scales them up.
+
+    Args:
+        corruption_level: The probability that each element is set to zero.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.models import BinomialCorruptor
+        >>> _ = torch.manual_seed(0)
+        >>> noisy = BinomialCorruptor(corruption_level=0.3)(torch.ones(100, 100))
+        >>> noisy.unique().tolist()
+        [0.0, 1.0]
+        >>> round(noisy.mean().item(), 1)
+        0.7
+    """
 
     def corrupt(self, x: Tensor) -> Tensor:
         return x * (torch.rand_like(x) >= self.corruption_level)
 
 
 class DropoutCorruptor(BinomialCorruptor):
-    """Sets each element to zero with probability ``corruption_level``, and scales the rest to keep the mean."""
+    """A corruptor that sets elements to zero at random, and scales up the rest to keep the mean.
+
+    The elements that it keeps are divided by ``1 - corruption_level``.
+    """
 
     @checked
     def __init__(self, corruption_level: BelowOne) -> None:
@@ -67,7 +94,11 @@ class DropoutCorruptor(BinomialCorruptor):
 
 
 class GaussianCorruptor(Corruptor):
-    """Adds normal noise of deviation ``stdev``, which it keeps as its ``corruption_level``."""
+    """A corruptor that adds normal noise to every element.
+
+    Args:
+        stdev: The standard deviation of the noise. It is kept as the attribute ``corruption_level``.
+    """
 
     @checked
     def __init__(self, stdev: NonNegative) -> None:
@@ -77,12 +108,12 @@ class GaussianCorruptor(Corruptor):
         return x + self.corruption_level * torch.randn_like(x)
 
     def score(self, corrupted: Tensor, clean: Tensor) -> Tensor:
-        """The gradient, by ``corrupted``, of its log density given ``clean``."""
+        """Return the gradient of ``log p(corrupted | clean)`` with respect to ``corrupted``, in the same shape."""
         return (clean - corrupted) / self.corruption_level**2
 
 
 class SaltPepperCorruptor(Corruptor):
-    """Replaces each element, with probability ``corruption_level``, by a 0 or a 1 at even odds."""
+    """A corruptor that replaces elements at random by 0 or 1, at even odds."""
 
     def corrupt(self, x: Tensor) -> Tensor:
         draws = torch.rand_like(x)
@@ -90,7 +121,11 @@ class SaltPepperCorruptor(Corruptor):
 
 
 class OneHotCorruptor(Corruptor):
-    """Replaces each row, with probability ``corruption_level``, by a one-hot row chosen uniformly."""
+    """A corruptor for one-hot rows, which replaces rows at random by those of uniformly chosen classes.
+
+    Args:
+        corruption_level: The probability that each row is replaced. The new class may be the old one.
+    """
 
     def corrupt(self, x: Tensor) -> Tensor:
         replaced = torch.rand_like(x[..., :1]) < self.corruption_level
@@ -98,7 +133,7 @@ class OneHotCorruptor(Corruptor):
 
 
 class BinomialSampler(Corruptor):
-    """Takes each element as the probability of a 1, and draws a 0 or a 1."""
+    """A corruptor that takes each element as the probability of a 1, and draws a 0 or a 1."""
 
     def __init__(self) -> None:
         pass
@@ -108,7 +143,10 @@ class BinomialSampler(Corruptor):
 
 
 class MultinomialSampler(Corruptor):
-    """Takes each row as the weights of classes, and draws a one-hot row."""
+    """A corruptor that takes each row as the probabilities of classes, and draws a one-hot row.
+
+    The rows need not add up to 1.
+    """
 
     def __init__(self) -> None:
         pass
@@ -118,7 +156,12 @@ class MultinomialSampler(Corruptor):
 
 
 class ComposedCorruptor(Corruptor):
-    """Applies several corruptors, the last one first. In a config, list them under ``corruptors``."""
+    """A corruptor that applies several others, the last one first.
+
+    Args:
+        *parts: The corruptors, given by position.
+        corruptors: The corruptors as a list, which is how a config gives them. They count as coming after ``parts``.
+    """
 
     @checked
     def __init__(self, *parts: Corruptor, corruptors: list[Corruptor] | None = None) -> None:

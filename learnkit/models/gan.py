@@ -21,17 +21,36 @@ from learnkit.spaces.simple import ArraySpace
 
 
 class GAN(Model):
-    """A generator that turns noise into examples, and a discriminator that tells those from real ones.
+    """A generative adversarial network: a generator that makes examples, and a discriminator that detects them.
 
-    Train it by :class:`~learnkit.algorithms.Alternating`, with :class:`~learnkit.costs.DiscriminatorCost`
-    and :class:`~learnkit.costs.GeneratorCost`. Its input is a batch of examples, and its output their scores.
+    Train it by :class:`~learnkit.algorithms.Alternating`, with one player for a
+    :class:`~learnkit.costs.DiscriminatorCost` and one for a :class:`~learnkit.costs.GeneratorCost`. Calling it runs the
+    discriminator; :meth:`sample` runs the generator.
 
     Args:
-        generator: Any model from standard normal noise to examples. Its last layer can leave its size to the data.
-        discriminator: Any model from an example to one score, high for the real. After a
-            :class:`~learnkit.layers.Sigmoid` layer, the score is the logit.
-        noise_dim: The width of the noise, if the generator has no input space of its own.
-        input_source: The name of the examples in the dataset.
+        generator: A model from standard normal noise to examples. Its last layer can leave its size to the dataset.
+        discriminator: A model from an example to one logit, which is high for a real example. If it ends in a
+            :class:`~learnkit.layers.Sigmoid` layer, that layer's logit is used.
+        noise_dim: The width of the noise. It is needed unless the generator has an input space of its own.
+        input_source: The name under which the dataset offers the examples.
+
+    Shape:
+        - Input: a batch of examples, such as ``(batch, features)``.
+        - Output: the discriminator's logits, ``(batch, 1)``.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.layers import Linear, RectifiedLinear, Sigmoid
+        >>> from learnkit.models import GAN, MLP
+        >>> _ = torch.manual_seed(0)
+        >>> generator = MLP([RectifiedLinear(16), Sigmoid(6)], nvis=2, seed=0)
+        >>> discriminator = MLP([RectifiedLinear(16), Linear(1)], nvis=6, seed=1)
+        >>> model = GAN(generator, discriminator)
+        >>> examples = model.sample(5)
+        >>> examples.shape
+        torch.Size([5, 6])
+        >>> model(examples).shape
+        torch.Size([5, 1])
     """
 
     @checked
@@ -73,17 +92,17 @@ class GAN(Model):
             self.input_space = images
 
     def fprop(self, state_below: Batch) -> Tensor:
-        """The discriminator's scores, as a column."""
+        """Return the discriminator's logits for the examples ``state_below``, in the shape ``(batch, 1)``."""
         scores: Tensor = self.discriminator.get_logits(self._present(read_arrays(self, state_below)))
         return scores.reshape(-1, 1)
 
     def sample_noise(self, num_samples: int) -> Tensor:
-        """A batch of input for the generator."""
+        """Draw a batch of ``num_samples`` standard normal inputs for the generator."""
         noise = torch.randn(self.noise_space.get_batch_shape(num_samples), device=find_device(self))
         return self.noise_space.cast(noise)
 
     def generate(self, noise: Batch) -> Tensor:
-        """The examples made from ``noise``, laid out as :meth:`fprop` takes them. Gradients flow through it."""
+        """Return the examples made from ``noise``, laid out as :meth:`fprop` takes them. Gradients flow through it."""
         space = self.get_input_space()
         made = self.generator.fprop(read_arrays(self.generator, noise))
         examples: Tensor = self.generator.get_output_space().convert(made, space)
@@ -91,7 +110,7 @@ class GAN(Model):
 
     @checked
     def sample(self, num_samples: Count) -> Tensor:
-        """New examples, made in evaluation mode and without gradients."""
+        """Draw a batch of ``num_samples`` new examples, in evaluation mode and without gradients."""
         with sampling(self):
             return self.generate(self.sample_noise(num_samples))
 
@@ -125,7 +144,7 @@ class GAN(Model):
         return channels | prefixed("discriminator", self.discriminator.get_parameter_channels())
 
     def _present(self, examples: Batch) -> Batch:
-        """As the discriminator takes them."""
+        """Convert ``examples`` to the discriminator's input space."""
         own = self.get_input_space()
         taken = self.discriminator.get_input_space()
         return examples if own is taken else own.convert(examples, taken)

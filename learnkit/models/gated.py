@@ -22,21 +22,29 @@ from learnkit.spaces import Batch, CompositeSpace, Space, VectorSpace
 
 
 class FactoredGatedAutoencoder(Block):
-    """Encodes a pair ``(X, Y)`` as mapping units, with which it rebuilds each input from the other.
+    """An autoencoder for pairs of inputs, such as two frames of a video, which learns how the two relate.
 
-    After every step the columns of ``wxf``, and those of ``wyf``, are given mean zero and equal deviation.
+    It encodes a pair ``(X, Y)`` as *mapping units*, ``m = act_enc(((X @ wxf) * (Y @ wyf)) @ whf_in.T + mb)``, and with
+    those it reconstructs each input from the other. Train it with a cost such as
+    :class:`~learnkit.costs.SymmetricMSRE`. After every step the columns of ``wxf``, and those of ``wyf``, are given
+    mean zero and equal standard deviation.
 
     Args:
-        nfac: The number of factors, each the product of a filter on ``X`` and a filter on ``Y``.
-        nmap: The number of mapping units.
-        input_space: A composite of the two inputs' spaces. By default it comes from the dataset.
-        nvisx: With ``nvisy``, short for an ``input_space`` of two vectors.
-        nvisy: The width of ``Y``.
-        input_source: The names of the two inputs in the dataset.
-        act_enc: The activation of the mapping units, as for :class:`Autoencoder`.
-        act_dec: The activation of the reconstructions.
-        irange: The standard deviation of the initial weights.
-        rng: The seed for the initial weights.
+        nfac: The number of factors. Each is the product of a filter on ``X`` and a filter on ``Y``.
+        nmap: The number of mapping units, which is the width of the model's output.
+        input_space: A :class:`~learnkit.spaces.CompositeSpace` of the two inputs' spaces. By default it comes from
+            the dataset.
+        nvisx: The number of features of ``X``. With ``nvisy``, it is a short way to give ``input_space``.
+        nvisy: The number of features of ``Y``.
+        input_source: The two names under which the dataset offers ``X`` and ``Y``.
+        act_enc: The activation of the mapping units: a function, a PyTorch module, or a name that
+            :class:`Autoencoder` takes. By default there is none.
+        act_dec: The activation of the reconstructions, given like ``act_enc``. By default there is none.
+        irange: The standard deviation of the initial weights, which here are normal and not uniform.
+
+    Shape:
+        - Input and reconstruction: a pair of ``(batch, nvisx)`` and ``(batch, nvisy)``.
+        - Output: ``(batch, nmap)``.
     """
 
     input_space: CompositeSpace
@@ -98,21 +106,21 @@ class FactoredGatedAutoencoder(Block):
         self.output_space = VectorSpace(self.nmap)
 
     def flatten_inputs(self, inputs: Batch) -> tuple[Tensor, Tensor]:
-        """The pair as rows of numbers, which is how the reconstructions come."""
+        """Return the pair ``inputs`` with one row for each example, which is how the reconstructions are shaped."""
         pair = self._as_tensors(inputs)
         X, Y = (as_vectors(space, part) for space, part in zip(self.input_space.components, pair, strict=True))
         return X, Y
 
     def fprop(self, state_below: Batch) -> Tensor:
-        """The mapping units."""
+        """Return the mapping units for ``state_below``, a pair ``(X, Y)``, in the shape ``(batch, nmap)``."""
         return self._map(*self._find_factors(state_below))
 
     def reconstructXY(self, inputs: Batch) -> tuple[Tensor, Tensor]:
-        """``X`` rebuilt from ``Y``, and ``Y`` from ``X``."""
+        """Return ``X`` reconstructed from ``Y``, and ``Y`` from ``X``, for the pair ``inputs``. The costs call this."""
         return self.reconstructXY_NoiseFree(inputs)
 
     def reconstructXY_NoiseFree(self, inputs: Batch) -> tuple[Tensor, Tensor]:
-        """:meth:`reconstructXY` without any corruption."""
+        """Return both reconstructions of the pair ``inputs``, which even a denoising model does not corrupt first."""
         of_x, of_y = self._find_factors(inputs)
         gates = self._map(of_x, of_y) @ self.whf
         return (
@@ -121,11 +129,11 @@ class FactoredGatedAutoencoder(Block):
         )
 
     def reconstructX(self, inputs: Batch) -> Tensor:
-        """``X`` rebuilt from ``Y``, without any corruption."""
+        """Return ``X`` reconstructed from ``Y``, for the pair ``inputs``, without any corruption."""
         return self.reconstructXY_NoiseFree(inputs)[0]
 
     def reconstructY(self, inputs: Batch) -> Tensor:
-        """``Y`` rebuilt from ``X``, without any corruption."""
+        """Return ``Y`` reconstructed from ``X``, for the pair ``inputs``, without any corruption."""
         return self.reconstructXY_NoiseFree(inputs)[1]
 
     def enforce_constraints(self) -> None:
@@ -144,7 +152,10 @@ class FactoredGatedAutoencoder(Block):
 
 
 class DenoisingFactoredGatedAutoencoder(FactoredGatedAutoencoder):
-    """A :class:`FactoredGatedAutoencoder` that reconstructs from inputs that ``corruptor`` has spoilt."""
+    """A gated autoencoder for pairs of inputs, which learns to reconstruct both from noisy copies.
+
+    Only ``reconstructXY``, which the costs call, adds the noise. In all else it is a :class:`FactoredGatedAutoencoder`.
+    """
 
     @checked
     def __init__(self, corruptor: Corruptor, nfac: Count, nmap: Count, *args: Any, **kwargs: Any) -> None:

@@ -25,18 +25,39 @@ DEFAULT_SEED = (2013, 1, 4)
 
 
 class MLP(Layer, Model):
-    """Runs its ``layers`` one after another. It can itself be a layer of another MLP.
+    """A feed-forward network that runs a list of layers one after another.
+
+    It is like ``torch.nn.Sequential``, but each layer takes its input size from the one below, and the last layer
+    brings the default cost. Despite its name, the layers may be convolutional, recurrent, or any PyTorch module. Sizes
+    that are left out come from the dataset when training starts, and the parameters are made only then. An MLP can
+    itself be a layer of another, whose seed it then follows.
 
     Args:
-        layers: The layers, among which may be plain PyTorch modules. The default cost is that of the last.
-        batch_size: The batch size to train with, in place of the algorithm's.
-        input_space: The space of the input. By default it comes from the dataset, or the layer below.
-        input_source: The name of the input in the dataset; a tuple of names for several inputs.
-        target_source: The name of the targets.
-        nvis: Short for an ``input_space`` of vectors of this width.
-        seed: The seed for the initial weights. An inner MLP draws from the outer one's generator.
-        layer_name: Its name as a layer.
-        monitor_targets: Whether the last layer's channels compare with the targets.
+        layers: The layers, from the input to the output. They may include plain PyTorch modules. Each becomes an
+            attribute under its name, which by default is ``h0``, ``h1`` and so on, and ``y`` for the last.
+        input_space: What a batch of input looks like, such as a :class:`~learnkit.spaces.Conv2DSpace` for images.
+            By default it comes from the dataset, or from the layer below.
+        nvis: The number of input features, as a short way to give ``input_space=VectorSpace(nvis)``.
+        layer_name: The name of this MLP, where it is a layer of another.
+        monitor_targets: Whether the last layer's channels compare its output with the targets, as ``y_misclass``
+            does. Turn it off for a dataset that has none.
+
+    Shape:
+        - Input: a batch in ``input_space``, such as ``(batch, nvis)``, as a tensor or a NumPy array.
+        - Output: that of the last layer.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.layers import RectifiedLinear, Softmax
+        >>> from learnkit.models import MLP
+        >>> model = MLP([RectifiedLinear(dim=16), Softmax(n_classes=3)], nvis=4, seed=0)
+        >>> {name: tuple(parameter.shape) for name, parameter in model.named_parameters()}
+        {'h0.W': (4, 16), 'h0.b': (16,), 'y.W': (16, 3), 'y.b': (3,)}
+        >>> X = torch.ones(5, 4)
+        >>> model(X).shape
+        torch.Size([5, 3])
+        >>> model.get_layer_output(X, "h0").shape
+        torch.Size([5, 16])
     """
 
     takes_sequences = True
@@ -97,7 +118,7 @@ class MLP(Layer, Model):
         self.output_space = bind_in_turn(self.layers, space, self.rng)
 
     def add_layers(self, layers: Sequence[nn.Module]) -> None:
-        """Put more layers on top."""
+        """Append ``layers`` after the present last layer. The layers that are there keep their weights."""
         first = len(self.layers)
         added = adopt_layers(self, layers, (f"h{index}" for index in itertools.count(first)))
         if self.output_space is not None:
@@ -108,7 +129,12 @@ class MLP(Layer, Model):
         return self.layers[-1].get_target_space()
 
     def fprop(self, state_below: Batch, return_all: bool = False) -> Batch:
-        """The last layer's output, or with ``return_all`` a list of every layer's. It takes NumPy arrays too."""
+        """Run the layers on a batch, and return the last one's output.
+
+        Args:
+            state_below: A batch in the input space, as tensors or NumPy arrays.
+            return_all: Whether to return a list of every layer's output instead.
+        """
         if self.output_space is None or not isinstance(state_below, Tensor):
             state_below = read_arrays(self, state_below)
         states = []
@@ -118,7 +144,12 @@ class MLP(Layer, Model):
         return states if return_all else state_below
 
     def get_layer_output(self, X: Batch, name: str) -> Batch:
-        """The output of the layer ``name``; ``body.h0`` is the layer ``h0`` inside the layer ``body``."""
+        """Return the output of one layer, such as the features that a hidden layer finds.
+
+        Args:
+            X: A batch of the MLP's input, as tensors or NumPy arrays.
+            name: The name of the layer. ``body.h0`` is the layer ``h0`` inside the layer ``body``.
+        """
         return _find_output(self, read_arrays(self, X), name)
 
     def feed_layers(self, state_below: Batch) -> Iterator[tuple[Layer, Batch]]:
@@ -141,11 +172,12 @@ class MLP(Layer, Model):
             self.layers[-1].check_targets(Y)
 
     def cost_from_X(self, data: Batch) -> Tensor:
-        """The default cost of a batch ``(X, Y)``."""
+        """Return the last layer's cost for ``data``, which is a pair of a batch of input and its targets."""
         X, Y = data
         return self.cost(Y, self.fprop(X))
 
     def cost_from_X_data_specs(self) -> DataSpecs:
+        """Return the spaces and the sources of the pair that :meth:`cost_from_X` takes."""
         space = CompositeSpace([self.get_input_space(), self.get_target_space()])
         return space, (self.get_input_source(), self.get_target_source())
 
@@ -175,9 +207,25 @@ class MLP(Layer, Model):
 
 
 class SoftmaxRegression(MLP):
-    """A linear classifier: an :class:`MLP` of one :class:`~learnkit.layers.Softmax` layer, named ``y``.
+    """A linear classifier, also known as multinomial logistic regression.
 
-    The further arguments go to that layer.
+    It is an :class:`MLP` of one :class:`~learnkit.layers.Softmax` layer, named ``y``, and computes ``softmax(xW + b)``.
+    Its default cost is the cross-entropy.
+
+    Args:
+        n_classes: The number of classes. By default it comes from the dataset.
+
+    Shape:
+        - Input: ``(batch, nvis)``, or a batch in ``input_space``, which is flattened.
+        - Output: ``(batch, n_classes)``, in rows that add up to 1.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.models import SoftmaxRegression
+        >>> model = SoftmaxRegression(n_classes=2, nvis=1)
+        >>> model.y.set_weights([[-1.0, 1.0]])
+        >>> model(torch.tensor([[-2.0], [3.0]])).argmax(1).tolist()
+        [0, 1]
     """
 
     @checked

@@ -26,24 +26,43 @@ DEFAULT_SEED = 1001
 
 
 class RBM(Block):
-    """Binary units on two sides, with the energy ``-v.bias_vis - h.bias_hid - vWh``. Its output is the mean ``h``.
+    """A restricted Boltzmann machine: a generative model with binary visible units and binary hidden units.
 
-    Train it with ``SGD`` and the cost ``CDk`` or ``SML``, or let ``DefaultTrainingAlgorithm`` call :meth:`train_batch`.
+    The probability of a state is in proportion to ``exp(-energy)``, where the energy is
+    ``-v @ bias_vis - h @ bias_hid - v @ W @ h``. The data must lie between 0 and 1; for real values, use
+    :class:`GaussianBinaryRBM`. Train it with :class:`~learnkit.algorithms.SGD` and the cost
+    :class:`~learnkit.costs.CDk` or :class:`~learnkit.costs.SML`. Under
+    :class:`~learnkit.algorithms.DefaultTrainingAlgorithm` it trains itself, by :meth:`train_batch`.
 
     Args:
-        nvis: The number of visible units. By default it comes from the dataset.
-        nhid: The number of hidden units.
-        irange: Draw the weights uniformly between ``-irange`` and ``irange``.
-        rng: The seed for the initial weights, and for the batches of :meth:`train_batch`.
-        init_bias_vis: The initial visible bias: one number, or one for each unit.
-        init_bias_vis_marginals: A dataset whose mean the visible units have at the start.
-        init_bias_hid: The initial hidden bias.
-        base_lr: The learning rate of :meth:`train_batch`.
-        anneal_start: Its rate at step ``n`` is at most ``anneal_start / n``.
-        nchains: The number of its persistent chains.
-        sml_gibbs_steps: The Gibbs steps that they take for each batch.
-        random_patches_src: Start each hidden unit's weights at ``irange`` times an example: an array of
-            ``nhid`` rows, or a dataset to take them from.
+        irange: Draw the initial weights uniformly between ``-irange`` and ``irange``.
+        rng: The seed, or NumPy ``RandomState``, for the initial weights and for the batches of :meth:`train_batch`.
+            By default a fixed seed is used, which the run's own seed varies.
+        init_bias_vis: The initial visible bias: one number for all, or one for each unit. By default it is 0.
+        init_bias_vis_marginals: A dataset from which to set the visible biases instead, so that each unit starts out
+            about as often on as its feature is.
+        init_bias_hid: The initial hidden bias: one number for all, or one for each unit.
+        base_lr: The learning rate of :meth:`train_batch`. An algorithm with a cost does not use it.
+        anneal_start: Limit the learning rate of :meth:`train_batch` at step ``n`` to ``anneal_start / n``. By
+            default the rate is constant.
+        nchains: The number of persistent Markov chains that :meth:`train_batch` keeps.
+        sml_gibbs_steps: The number of Gibbs steps by which :meth:`train_batch` advances those chains for each batch.
+        random_patches_src: Start each hidden unit's weights at ``irange`` times an example, in place of random
+            ones. Give an array of shape ``(nhid, nvis)``, or a dataset to take the examples from.
+
+    Shape:
+        - Input: ``(batch, nvis)``.
+        - Output: the probability that each hidden unit is on, ``(batch, nhid)``.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.models import RBM
+        >>> _ = torch.manual_seed(0)
+        >>> model = RBM(nvis=3, nhid=2, irange=0.0, init_bias_vis=[20, -20, 20])
+        >>> model(torch.ones(1, 3)).tolist()  # With zero weights, each hidden unit is on half the time.
+        [[0.5, 0.5]]
+        >>> model.sample(2, num_steps=10).tolist()  # The strong visible biases decide.
+        [[1.0, 0.0, 1.0], [1.0, 0.0, 1.0]]
     """
 
     W: nn.Parameter
@@ -95,12 +114,12 @@ class RBM(Block):
         self._make_parameters(self.rng.uniform(-self.irange, self.irange, (count_inputs(space), self.nhid)))
 
     def input_to_h_from_v(self, v: Batch) -> Tensor:
-        """The logits of the hidden units."""
+        """Return the logits of the hidden units, ``(batch, nhid)``, given the visible units ``v``."""
         v = self._as_tensors(v)
         return torch.addmm(self.bias_hid, v, self.W)
 
     def input_to_v_from_h(self, h: Batch) -> Tensor:
-        """The visible units' total input, with their biases."""
+        """Return the visible units' pre-activation ``h @ W.T + bias_vis``, of shape ``(batch, nvis)``."""
         h = self._as_tensors(h)
         return torch.addmm(self.bias_vis, h, self.W.T)
 
@@ -108,32 +127,37 @@ class RBM(Block):
         return self.input_to_h_from_v(state_below).sigmoid()
 
     def mean_h_given_v(self, v: Batch) -> Tensor:
-        """The probability that each hidden unit is on."""
+        """Return the probability that each hidden unit is on, ``(batch, nhid)``, given the visible units ``v``."""
         return self.fprop(v)
 
     def mean_v_given_h(self, h: Batch) -> Tensor:
-        """The mean of each visible unit."""
+        """Return the mean of each visible unit, ``(batch, nvis)``, given the hidden units ``h``."""
         return self.input_to_v_from_h(h).sigmoid()
 
     def sample_visibles(self, means: Tensor) -> Tensor:
-        """Random visible units with these ``means``."""
+        """Draw visible units that have these ``means``, in the same shape."""
         return sample_bits(means)
 
     def visible_energy(self, v: Tensor) -> Tensor:
-        """The part of the energy that involves no hidden unit."""
+        """Return the part of the energy that involves no hidden unit, ``(batch,)``, for the visible units ``v``."""
         return -(v @ self.bias_vis)
 
     def free_energy(self, v: Batch) -> Tensor:
-        """For each example, minus its log probability, but for a constant."""
+        """Return the free energy of each row of ``v``, ``(batch,)``: minus its log probability, up to a constant."""
         v = self._as_tensors(v)
         return self.visible_energy(v) - F.softplus(self.input_to_h_from_v(v), threshold=40).sum(1)
 
     def free_energy_given_v(self, v: Batch) -> Tensor:
-        """The same as :meth:`free_energy`."""
+        """Return the :meth:`free_energy` of each row of ``v``."""
         return self.free_energy(v)
 
     def gibbs(self, v: Batch, num_steps: int = 1) -> Tensor:
-        """The visible units after drawing the hidden and then the visible ones, so many times. It has no gradient."""
+        """Run Gibbs sampling, and return the visible units at the end. No gradient is recorded.
+
+        Args:
+            v: The visible units from which the chains start, ``(batch, nvis)``.
+            num_steps: The number of steps. Each draws the hidden units, and then the visible ones.
+        """
         state: Tensor = self._as_tensors(v)
         with torch.no_grad():
             for _ in range(num_steps):
@@ -143,13 +167,18 @@ class RBM(Block):
 
     @checked
     def sample(self, num_samples: Count, num_steps: Natural = 1000) -> Tensor:
-        """The ends of independent chains of ``num_steps`` Gibbs steps, which start from the visible biases."""
+        """Draw examples from the model, in the shape ``(num_samples, nvis)``.
+
+        Args:
+            num_samples: The number of independent chains. Each starts as a draw from the visible biases.
+            num_steps: The number of Gibbs steps that each chain takes.
+        """
         with torch.no_grad():
             means = self.mean_v_given_h(np.zeros((num_samples, self.nhid)))
             return self.gibbs(self.sample_visibles(means), num_steps)
 
     def reconstruct(self, v: Batch) -> Tensor:
-        """The visible means for the hidden means. It draws no noise."""
+        """Return the visible means, given the hidden means for ``v``. It draws no noise."""
         return self.mean_v_given_h(self.mean_h_given_v(v))
 
     def get_parameter_channels(self) -> dict[str, Any]:
@@ -164,7 +193,7 @@ class RBM(Block):
         return summarise("h", h.mean(0)) | {"reconstruction_error": errors.square().sum(1).mean()}
 
     def train_batch(self, dataset: Dataset, batch_size: int) -> bool:
-        """One plain step of stochastic maximum likelihood, on consecutive examples from a random start."""
+        """Take one step of stochastic maximum likelihood, on ``batch_size`` adjacent examples at a random place."""
         batches = dataset.iterator("random_slice", batch_size, 1, self.rng, self.get_monitoring_data_specs())
         X = next(iter(batches)).to(self.W)
         chains = X.new_full((self.nchains, X.shape[1]), 0.5) if self.chains is None else self.chains.to(X)
@@ -198,18 +227,24 @@ class RBM(Block):
 
 
 class GaussianBinaryRBM(RBM):
-    """An :class:`RBM` for real-valued data, with the energy ``(v.v / 2 - v.bias_vis - h.bias_hid - vWh) / sigma**2``.
+    """A restricted Boltzmann machine for real-valued data, with normal visible units and binary hidden units.
 
-    Besides ``CDk`` and ``SML``, the costs ``SM`` and ``SMD`` train it.
+    The energy is ``(v @ v / 2 - v @ bias_vis - h @ bias_hid - v @ W @ h) / sigma**2``, with one ``sigma`` for all the
+    visible units. It trains like an :class:`RBM`, or by score matching, with the cost :class:`~learnkit.costs.SM` or
+    :class:`~learnkit.costs.SMD`.
 
     Args:
-        mean_vis: In a Gibbs step, take the means of the visible units and add no noise.
-        init_sigma: The deviation of the visible units, given the hidden ones.
-        learn_sigma: Train ``sigma``, between ``min_sigma`` and ``max_sigma``.
-        sigma_lr_scale: The parameter is ``sigma_driver``, which is ``sigma`` over this. So the steps of
-            ``sigma`` scale with its square.
+        mean_vis: Whether a Gibbs step takes the means of the visible units, and adds no noise to them.
+        init_sigma: The initial ``sigma``, which is the standard deviation of a visible unit given the hidden ones.
+        learn_sigma: Whether ``sigma`` is trained. By default it stays at ``init_sigma``.
+        sigma_lr_scale: The parameter that is trained is ``sigma_driver``, which is ``sigma`` divided by this. So
+            under plain gradient descent the steps of ``sigma`` scale with its square.
+        min_sigma: The lower limit on a trained ``sigma``.
+        max_sigma: The upper limit on a trained ``sigma``.
 
-    The other arguments are those of :class:`RBM`.
+    Shape:
+        - Input: ``(batch, nvis)``.
+        - Output: the probability that each hidden unit is on, ``(batch, nhid)``.
     """
 
     is_real_valued = True
@@ -245,7 +280,7 @@ class GaussianBinaryRBM(RBM):
 
     @property
     def sigma(self) -> Tensor:
-        """The deviation of the visible units, given the hidden ones."""
+        """The standard deviation of a visible unit, given the hidden ones."""
         return self.sigma_driver * self.sigma_lr_scale
 
     def input_to_h_from_v(self, v: Batch) -> Tensor:
@@ -261,12 +296,12 @@ class GaussianBinaryRBM(RBM):
         return (0.5 * v.square().sum(1) - v @ self.bias_vis) / self.sigma.square()
 
     def score(self, v: Batch) -> Tensor:
-        """The gradient of the log density by ``v``."""
+        """Return the gradient of the log density with respect to ``v``, of shape ``(batch, nvis)``."""
         state: Tensor = self._as_tensors(v)
         return (self.reconstruct(state) - state) / self.sigma.square()
 
     def score_slopes(self, v: Batch) -> Tensor:
-        """The derivative of each entry of :meth:`score` by the same entry of ``v``."""
+        """Return the derivative of each entry of :meth:`score` by the same entry of ``v``, in the same shape."""
         h = self.mean_h_given_v(v)
         variance = self.sigma.square()
         return ((h * (1 - h)) @ self.W.square().T / variance - 1) / variance

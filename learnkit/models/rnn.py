@@ -21,9 +21,33 @@ from learnkit.spaces import Batch, IndexSpace, SequenceSpace, Space, VectorSpace
 
 
 class RNN(MLP):
-    """An :class:`MLP` for sequences, which once trained on text can :meth:`sample` more.
+    """A stack of layers for sequences, which can write more text once it has been trained on some.
 
-    ``use_monitoring_channels`` says whether to record the layers' channels on data. The other arguments are the MLP's.
+    It is an :class:`MLP` with the method :meth:`sample`. The recurrence comes from its layers, such as
+    :class:`~learnkit.layers.LSTM`. Ordinary layers are applied to each step.
+
+    Args:
+        use_monitoring_channels: Whether to record the layers' channels on the monitoring datasets. Without them,
+            monitoring is quicker.
+
+    Shape:
+        - Input: a pair of data ``(time, batch, features)`` and a mask ``(time, batch)``, which is 0 at padding.
+        - Output: a pair of data ``(time, batch, outputs)`` and that mask, unless a layer reduces each sequence to
+          one vector.
+
+    Example:
+        A model that predicts the next of 5 tokens at each step:
+
+        >>> from learnkit.layers import GRU, ProjectionLayer, Softmax
+        >>> from learnkit.models import RNN
+        >>> from learnkit.spaces import IndexSpace, SequenceSpace
+        >>> tokens = SequenceSpace(IndexSpace(max_labels=5))
+        >>> model = RNN([ProjectionLayer(4), GRU(8), Softmax(5)], input_space=tokens, seed=0)
+        >>> probabilities, mask = model(tokens.pad([[0, 3, 1], [2, 4]]))
+        >>> probabilities.shape
+        torch.Size([3, 2, 5])
+        >>> mask.T.tolist()
+        [[1.0, 1.0, 1.0], [1.0, 1.0, 0.0]]
     """
 
     @checked
@@ -43,18 +67,26 @@ class RNN(MLP):
         return super().get_monitoring_channels(data) if self.use_monitoring_channels else {}
 
     def sample(self, length: int = 200, prompt: str = "", temperature: float = 1.0, seed: Seed | None = None) -> str:
-        """:func:`sample_text` from this model."""
+        """Return ``prompt`` and ``length`` more characters. :func:`sample_text` describes the arguments."""
         return sample_text(self, length, prompt, temperature, seed)
 
 
 def sample_text(
     model: Model, length: int = 200, prompt: str = "", temperature: float = 1.0, seed: Seed | None = None
 ) -> str:
-    """``prompt`` and ``length`` more characters, drawn one by one from a model that was trained on a ``TextDataset``.
+    """Continue a text, character by character, with a model that was trained on a ``TextDataset``.
 
-    With no prompt it starts as after a line break, or else after the vocabulary's first character. A
-    ``temperature`` below 1 favours likely characters, and 0 always takes the likeliest. With no ``seed``
-    the draws come from PyTorch's generator.
+    Args:
+        model: The trained model. At each step it must output the probabilities of the next character.
+        length: The number of characters to draw.
+        prompt: The text to continue. With none, the model starts as after a line break, or, if its vocabulary has
+            no line break, as after the vocabulary's first character.
+        temperature: The number by which the log probabilities are divided. Below 1 it favours likely characters,
+            and 0 always takes the likeliest.
+        seed: The seed for the draws. By default they come from PyTorch's global generator.
+
+    Returns:
+        The prompt, followed by the new characters.
     """
     for name, hint, value in [("length", Natural, length), ("temperature", NonNegative, temperature)]:
         if problem := find_problem(hint, value):

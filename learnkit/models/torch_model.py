@@ -14,18 +14,33 @@ from learnkit.spaces import Batch, CompositeSpace, DataSpecs, IndexSpace, Space,
 
 
 class TorchModel(TorchLayer, Model):
-    """A plain ``nn.Module`` as a model. It has no default cost, so the algorithm needs one.
+    """A wrapper that makes any PyTorch module a model that learnkit can train.
 
-    Its channels are statistics of each parameter and of the output, and ``misclass`` if the training set has
-    labels and the module has an output for each class.
+    The module keeps the weights that it was made with. It has no default cost, so give the algorithm one. Its
+    channels are statistics of each parameter and of the output. It also records ``misclass`` if the training set has
+    class labels and the module has an output for each class.
 
     Args:
-        module: The module. The parts of a composite input are its arguments.
-        input_space: The space in which it takes its input. By default that of the dataset, or images with
-            PyTorch's axes if the dataset has images and the module has 2-D layers.
-        output_space: The space of what it returns. By default it is found from a trial batch.
-        input_source: The name of the input in the dataset; a tuple of names for several inputs.
-        target_source: The name of the targets.
+        input_space: The space in which the module takes its input. By default it is that of the dataset, or images
+            with PyTorch's axes if the dataset has images and the module has 2-D layers.
+
+    Shape:
+        - Input: a batch in ``input_space``, as tensors or NumPy arrays. The parts of a composite input become the
+          module's positional arguments.
+        - Output: whatever the module returns, which is a tensor or a tuple of them with the batch first.
+
+    Example:
+        >>> import numpy as np
+        >>> import torch
+        >>> from learnkit.models import TorchModel
+        >>> from learnkit.spaces import VectorSpace
+        >>> _ = torch.manual_seed(0)
+        >>> module = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.ReLU(), torch.nn.Linear(8, 3))
+        >>> model = TorchModel(module, input_space=VectorSpace(4))
+        >>> model.get_output_space().dim
+        3
+        >>> torch.equal(model(np.ones((2, 4))), module(torch.ones(2, 4)))
+        True
     """
 
     @checked
@@ -57,7 +72,7 @@ class TorchModel(TorchLayer, Model):
         )
 
     def fprop(self, state_below: Batch) -> Batch:
-        """The module's output. It takes NumPy arrays too."""
+        """Return the module's output for ``state_below``, a batch of tensors or NumPy arrays."""
         return super().fprop(read_arrays(self, state_below))
 
     def get_monitoring_data_specs(self) -> DataSpecs:

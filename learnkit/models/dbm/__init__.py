@@ -2,6 +2,7 @@
 
 from learnkit._support.docstrings import complete_all
 from learnkit.costs import WeightDecay
+from learnkit.models.common_arguments import COMMON
 from learnkit.models.dbm.hidden import BinaryVectorMaxPool, HiddenLayer, Softmax
 from learnkit.models.dbm.likelihood import PCD, VariationalCD, VariationalPCD
 from learnkit.models.dbm.model import DBM
@@ -30,4 +31,4 @@ __all__ = [
     "WeightDoubling",
 ]
 
-complete_all(globals())
+complete_all(globals(), COMMON)

@@ -20,30 +20,38 @@ State = Any
 
 
 class HiddenLayer(Dense):
-    """The base of hidden layers. Each adds ``-(below W + b).h`` to the energy.
+    """The base class of the hidden layers of a deep Boltzmann machine.
 
-    ``state_below`` is the ``upward_state`` of the layer below, and ``message`` the ``downward_message``
-    of the layer above, if there is one.
+    Each adds ``-(state_below @ W + b) @ h`` to the energy, where ``h`` is its own *state*: a batch of its units, drawn
+    or as means. In its methods, ``state_below`` is the ``upward_state`` of the layer below, and ``message`` is the
+    ``downward_message`` of the layer above, or ``None`` for the top layer.
+
+    A subclass also inherits from a layer that makes ``W`` and ``b``, such as :class:`~learnkit.layers.Linear`, and
+    defines :meth:`activate` and :meth:`draw`.
+
+    Shape:
+        - Input: ``(batch, units below)``.
+        - Output: ``(batch, units)``, which is also the shape of a ``message``.
     """
 
     center = False
     offset: Tensor | None
 
     def activate(self, z: Tensor, message: Tensor | None = None) -> State:
-        """The mean state for the input ``z`` from below."""
+        """Return the mean state, given the pre-activation ``z`` from below and the ``message`` from above."""
         raise NotImplementedError
 
     def draw(self, means: State) -> State:
-        """A random state with the given means."""
+        """Draw a state that has the given ``means``."""
         raise NotImplementedError
 
     def get_detectors(self, state: State) -> Tensor:
-        """The units that have weights from below."""
+        """Return the detectors of a ``state``: the units that have weights from below. By default those are all."""
         units: Tensor = state
         return units
 
     def pool(self, detectors: Tensor) -> Tensor:
-        """The units that have weights from above."""
+        """Return the units that the layer above sees, given the ``detectors``. By default they are the same."""
         return detectors
 
     def set_input_space(self, space: Space) -> None:
@@ -54,54 +62,62 @@ class HiddenLayer(Dense):
         self.register_buffer("offset", means[0].clone() if self.center else None)
 
     def fprop(self, state_below: Batch) -> Tensor:
-        """The mean output, with nothing above."""
+        """Return the mean output for ``state_below``, as if there were no layer above."""
         return self.get_output(self.mf_update(state_below))
 
     def get_output(self, state: State) -> Tensor:
-        """What a DBM outputs when this is its top layer."""
+        """Return what a DBM outputs when this is its top layer, in the given ``state``."""
         return self.pool(self.get_detectors(state))
 
     def mf_update(self, state_below: Tensor, message: Tensor | None = None) -> State:
-        """The mean state, given both neighbours."""
+        """Return the mean state, given both neighbours. This is one mean-field update."""
         return self.activate(self.affine(state_below), message)
 
     def sample(self, state_below: Tensor, message: Tensor | None = None) -> State:
-        """A random state, given both neighbours."""
+        """Draw a state, given both neighbours. This is one Gibbs update."""
         return self.draw(self.mf_update(state_below, message))
 
     def make_state(self, num_examples: int) -> State:
-        """Random states, as if the layer had no neighbour."""
+        """Draw a state of ``num_examples`` rows from the biases, as if the layer had no neighbour."""
         return self.sample(self.W.new_zeros(num_examples, len(self.W)))
 
     def downward_state(self, state: State) -> Tensor:
-        """The detectors, less their offset if the layer is centred."""
+        """Return the detectors of a ``state``, less their offset if the layer is centred."""
         detectors = self.get_detectors(state)
         return detectors if self.offset is None else detectors - self.offset
 
     def upward_state(self, state: State) -> Tensor:
-        """What the layer above multiplies by its weights."""
+        """Return what the layer above multiplies by its weights, when this layer is in ``state``."""
         return self.pool(self.downward_state(state))
 
     def downward_message(self, state: State) -> Tensor:
-        """This layer's input to the one below."""
+        """Return this layer's input to the one below, ``(batch, units below)``, when it is in ``state``."""
         return self.downward_state(state) @ self.W.T
 
     def energy(self, state: State, state_below: Tensor) -> Tensor:
-        """For each example, the part of the energy that involves this layer's parameters."""
+        """Return the part of the energy that involves this layer's parameters, of shape ``(batch,)``."""
         return -(self.affine(state_below) * self.downward_state(state)).sum(1)
 
     def get_state_channels(self, state: State) -> dict[str, Any]:
-        """Channels from the mean-field state."""
+        """Return the values to monitor for the mean-field ``state``, as scalar tensors by name."""
         return {}
 
 
 class BinaryVectorMaxPool(HiddenLayer, layers.Linear):
-    """Binary detectors in pools of ``pool_size`` neighbours, of which at most one is on.
+    """A hidden layer of binary units for a deep Boltzmann machine, with optional probabilistic max pooling.
 
-    Its state is ``(p, h)``: whether each pool has a detector on, which the layer above sees, and the detectors.
-    With ``pool_size`` 1 they are the same, and the units are plain binary ones. ``center`` subtracts the
-    mean that the initial bias gives from the state, wherever the energy uses it. The other arguments are as
-    for :class:`~learnkit.layers.Linear`.
+    The units that have weights from below are called detectors. They form pools, in each of which at most one is on.
+    The layer's state is the pair ``(pools, detectors)``, where a pool is on if any of its detectors is. The layer
+    above sees the pools.
+
+    Args:
+        detector_layer_dim: The number of detectors, which is the number of columns of ``W``.
+        pool_size: The number of adjacent detectors in a pool. It must divide ``detector_layer_dim``. With 1, pools
+            and detectors are the same, and are plain binary units.
+
+    Shape:
+        - Input: ``(batch, units below)``.
+        - Output: the pools, ``(batch, detector_layer_dim / pool_size)``.
     """
 
     cost_per_unit = layers.Layer.cost_per_unit
@@ -181,10 +197,29 @@ class BinaryVectorMaxPool(HiddenLayer, layers.Linear):
 
 
 class Softmax(HiddenLayer, layers.Softmax):
-    """One unit on of ``n_classes``. As the top layer it can hold the labels, and take its size from them.
+    """A hidden layer for a deep Boltzmann machine in which exactly one unit is on, to stand for a class.
 
-    ``sparse_istdev`` is the deviation for ``sparse_init``. The other arguments are as for
-    :class:`BinaryVectorMaxPool`.
+    As the top layer it holds the labels for a cost that is ``supervised``, and makes the model a classifier. For an
+    MLP, use :class:`learnkit.layers.Softmax`.
+
+    Args:
+        n_classes: The number of classes. A top layer can leave it out, and takes it from the targets.
+        sparse_istdev: The standard deviation of the weights that ``sparse_init`` draws.
+
+    Shape:
+        - Input: ``(batch, units below)``.
+        - Output: ``(batch, n_classes)``. The means are probabilities, and a drawn state is one-hot.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.models import DBM, dbm
+        >>> hidden_layers = [dbm.BinaryVectorMaxPool(8), dbm.Softmax(n_classes=4, irange=0.0)]
+        >>> model = DBM(visible_layer=dbm.BinaryVector(nvis=6), hidden_layers=hidden_layers, seed=0)
+        >>> V = torch.ones(1, 6)
+        >>> model(V).tolist()  # With zero weights, all classes are alike.
+        [[0.25, 0.25, 0.25, 0.25]]
+        >>> model.mf(V, Y=torch.tensor([[0.0, 0.0, 1.0, 0.0]]))[-1].tolist()  # Labels clamp it.
+        [[0.0, 0.0, 1.0, 0.0]]
     """
 
     @checked

@@ -20,7 +20,11 @@ from learnkit.spaces.arrays import map_batch
 
 
 class DBMCost(DefaultDataSpecsMixin, Cost):
-    """A cost for a DBM. If it is ``supervised``, the labels hold the top layer fixed."""
+    """A cost for a deep Boltzmann machine.
+
+    Args:
+        supervised: Whether the labels clamp the top layer, which must then be a :class:`Softmax`.
+    """
 
     def setup(self, model: Any, dataset: Any = None) -> None:
         name = type(self).__name__
@@ -36,7 +40,16 @@ class DBMCost(DefaultDataSpecsMixin, Cost):
 
 
 class BaseCD(DBMCost):
-    """Lowers the energy of the data with its inferred hidden states, and raises that of samples."""
+    """Lowers the energy of the data with its inferred hidden states, and raises that of samples.
+
+    Args:
+        num_gibbs_steps: The number of Gibbs steps that the chains take for each batch.
+        supervised: Whether the labels clamp the top layer, which must then be a :class:`Softmax`. The cost then
+            records ``misclass``, and with several hidden layers ``recons_misclass``, for which inference has seen the
+            labels.
+        toronto_neg: Whether to replace the binary hidden layers' samples by one mean-field update, which lowers the
+            noise of the gradient. It needs exactly two binary hidden layers under a :class:`Softmax`.
+    """
 
     def __init__(self, num_gibbs_steps: int, supervised: bool, toronto_neg: bool) -> None:
         self.num_gibbs_steps = num_gibbs_steps
@@ -89,13 +102,14 @@ class BaseCD(DBMCost):
 
 
 class VariationalPCD(BaseCD):
-    """Mean field for the data, and persistent chains for the samples.
+    """Persistent contrastive divergence with mean field, which is the usual cost for a deep Boltzmann machine.
+
+    It estimates the gradient of the negative log likelihood. The data's hidden states come from mean field, and the
+    model's samples from Markov chains that go on from batch to batch. It has no value, so a run with it records no
+    ``objective``.
 
     Args:
-        num_chains: The number of chains. They start as draws from the biases.
-        num_gibbs_steps: The steps that they take before each use.
-        supervised: Hold the top layer at the labels, and record ``misclass`` and ``recons_misclass``.
-        toronto_neg: For two binary layers under a Softmax: replace their samples by one mean-field update.
+        num_chains: The number of persistent chains. They start as draws from the biases.
     """
 
     chains: list[State]
@@ -119,7 +133,11 @@ class VariationalPCD(BaseCD):
 
 
 class PCD(VariationalPCD):
-    """As :class:`VariationalPCD`, but the data's hidden states are drawn too, by ``num_gibbs_steps`` from zeros."""
+    """Persistent contrastive divergence for a deep Boltzmann machine, with sampling in place of mean field.
+
+    It is like :class:`VariationalPCD`, but the data's hidden states are drawn too, by ``num_gibbs_steps`` steps that
+    start from zeros. It gives gradients and has no value.
+    """
 
     def _infer(self, model: DBM, X: Tensor, Y: Tensor | None) -> list[State]:
         zeros = map_batch(lambda units: units.new_zeros(len(X), *units.shape[1:]), self.chains)
@@ -127,10 +145,13 @@ class PCD(VariationalPCD):
 
 
 class VariationalCD(BaseCD):
-    """Mean field for the data, and for the samples a fresh chain from each example.
+    """Contrastive divergence with mean field, as a cost for a deep Boltzmann machine.
 
-    A chain takes one step with the data held fixed, then ``num_gibbs_steps`` free ones. ``num_chains`` can be
-    left out, as it is the batch size. The other arguments are as for :class:`VariationalPCD`.
+    The data's hidden states come from mean field, and the model's samples from a fresh chain for each example. A chain
+    takes one step with the data clamped, then ``num_gibbs_steps`` free ones. It gives gradients and has no value.
+
+    Args:
+        num_chains: The number of chains, which can only be the batch size. It is best left out.
     """
 
     @checked

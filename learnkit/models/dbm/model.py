@@ -24,16 +24,38 @@ DEFAULT_SEED = (2012, 10, 17)
 
 
 class DBM(Block):
-    """Layers of random units, each tied to its two neighbours. Its output is the top layer's mean-field state.
+    """A deep Boltzmann machine: a generative model made of layers of random units, each tied to its neighbours.
+
+    The probability of a state is in proportion to ``exp(-energy)``. The hidden units' means, given an example, are
+    approximated by mean field, which updates the layers in turn. It has no default cost, so give the algorithm one
+    such as :class:`~learnkit.models.dbm.VariationalPCD`. Its layers come from :mod:`learnkit.models.dbm`.
 
     Args:
-        batch_size: The batch size to train with, in place of the algorithm's.
-        visible_layer: The layer that holds the data; by default a :class:`BinaryVector`.
-        hidden_layers: The layers above it, bottom first. One makes an RBM.
-        niter: The number of mean-field passes.
-        sampling_procedure: By default :class:`GibbsEvenOdd`.
-        inference_procedure: By default :class:`WeightDoubling`.
-        seed: The seed for the initial weights.
+        visible_layer: The layer that holds the data. By default it is a :class:`~learnkit.models.dbm.BinaryVector`
+            that takes its size from the dataset.
+        hidden_layers: The layers above it, from the bottom up. There must be at least one, and one alone makes a
+            restricted Boltzmann machine.
+        niter: The number of mean-field passes over the layers. With several hidden layers it must be at least 2.
+        sampling_procedure: How a step of sampling updates the layers. By default it is
+            :class:`~learnkit.models.dbm.GibbsEvenOdd`.
+        inference_procedure: How mean field updates the layers. By default it is
+            :class:`~learnkit.models.dbm.WeightDoubling`.
+
+    Shape:
+        - Input: a batch of the visible layer, such as ``(batch, nvis)``.
+        - Output: the top layer's means, ``(batch, units)``. With a softmax there, they are the classes' probabilities.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.models import DBM, dbm
+        >>> _ = torch.manual_seed(0)
+        >>> hidden_layers = [dbm.BinaryVectorMaxPool(8), dbm.BinaryVectorMaxPool(4, pool_size=2)]
+        >>> model = DBM(visible_layer=dbm.BinaryVector(nvis=6), hidden_layers=hidden_layers, seed=0)
+        >>> pools, detectors = model.mf(torch.ones(5, 6))[-1]  # The top layer's means.
+        >>> pools.shape, detectors.shape
+        (torch.Size([5, 2]), torch.Size([5, 4]))
+        >>> model.sample(3, num_steps=10).shape
+        torch.Size([3, 6])
     """
 
     @checked
@@ -72,7 +94,7 @@ class DBM(Block):
         return isinstance(self.visible_layer, GaussianVisLayer)
 
     def add_layers(self, layers: Sequence[HiddenLayer]) -> None:
-        """Put more hidden layers on top."""
+        """Append the hidden ``layers`` on top. The layers that are there keep their weights."""
         if not isinstance(layers, list | tuple) or not layers:
             raise InputError("DBM needs a list of at least one hidden layer.", self, "hidden_layers")
         for layer in layers:
@@ -103,23 +125,33 @@ class DBM(Block):
         self.output_space = space
 
     def get_sublayers(self) -> list[HiddenLayer]:
+        """Return the hidden layers, from the bottom up."""
         return list(self.hidden_layers)
 
     def get_all_layers(self) -> list[Any]:
-        """The visible layer, then the hidden ones. A list of ``states`` is in this order."""
+        """Return the visible layer, then the hidden ones. Every list of ``states`` is in this order."""
         return [self.visible_layer, *self.hidden_layers]
 
     def get_inputs(self, states: Sequence[State], index: int) -> list[Tensor]:
-        """What the layer at ``index`` gets from below and from above, leaving out a neighbour that it lacks."""
+        """Return what one layer gets from below and from above, leaving out a neighbour that it lacks.
+
+        Args:
+            states: The state of every layer.
+            index: The layer's place in :meth:`get_all_layers`.
+        """
         layers = self.get_all_layers()
         below = [layers[index - 1].upward_state(states[index - 1])] if index > 0 else []
         above = [layers[index + 1].downward_message(states[index + 1])] if index + 1 < len(layers) else []
         return below + above
 
     def mf(self, V: Batch, Y: Batch = None, return_history: bool = False, niter: int | None = None) -> list[Any]:
-        """The mean-field state of each hidden layer; with ``return_history``, a list of those after each pass.
+        """Run mean field, and return a list with the means of each hidden layer.
 
-        One-hot labels ``Y`` hold the top layer fixed.
+        Args:
+            V: A batch of the visible layer.
+            Y: One-hot labels, ``(batch, n_classes)``, at which to clamp a softmax on top. By default it is inferred.
+            return_history: Whether to return a list of such lists instead, with one for each pass.
+            niter: The number of passes. By default it is the model's own.
         """
         if Y is not None and not isinstance(self.hidden_layers[-1], Softmax):
             raise InputError("A DBM takes labels only if its top layer is a Softmax.", self, "hidden_layers")
@@ -130,11 +162,16 @@ class DBM(Block):
         return self.hidden_layers[-1].get_output(self.mf(state_below)[-1])
 
     def reconstruct(self, V: Batch) -> Tensor:
-        """The visible means, given the first hidden layer's mean-field state."""
+        """Return the visible means, given the first hidden layer's mean-field state for the batch ``V``."""
         return self.visible_layer.mf_update(self.hidden_layers[0].downward_message(self.mf(V)[0]))
 
     def energy(self, V: Batch, hidden: Sequence[State]) -> Tensor:
-        """The energy of each example. For a mean-field state ``hidden``, it is the expected energy."""
+        """Return the energy of each example, of shape ``(batch,)``.
+
+        Args:
+            V: A batch of the visible layer.
+            hidden: The state of each hidden layer. For means from :meth:`mf`, the result is the expected energy.
+        """
         states = [self._as_tensors(V), *hidden]
         layers = self.get_all_layers()
         total = self.visible_layer.energy(states[0])
@@ -143,13 +180,19 @@ class DBM(Block):
         return total
 
     def make_states(self, num_examples: int) -> list[State]:
-        """A random state for every layer, from its biases alone."""
+        """Draw a state of ``num_examples`` rows for every layer, from its biases alone, to start chains from."""
         self.get_output_space()
         with torch.no_grad():
             return [layer.make_state(num_examples) for layer in self.get_all_layers()]
 
     def gibbs(self, states: Sequence[State], num_steps: int = 1, clamped: Container[int] = ()) -> list[State]:
-        """``states`` after so many steps of sampling, but for those at the ``clamped`` indices. It has no gradient."""
+        """Run Gibbs sampling, and return the state of every layer at the end. No gradient is recorded.
+
+        Args:
+            states: The state of every layer at the start, as from :meth:`make_states`.
+            num_steps: The number of steps, each of which draws every layer once.
+            clamped: The indices of the layers that keep their states. The visible layer is 0.
+        """
         with torch.no_grad():
             for _ in range(num_steps):
                 states = self.sampling_procedure.step(self, states, clamped)
@@ -157,7 +200,12 @@ class DBM(Block):
 
     @checked
     def sample(self, num_samples: Count, num_steps: Natural = 1000) -> Tensor:
-        """The visible units at the ends of independent chains of ``num_steps`` steps."""
+        """Draw a batch of examples from the model.
+
+        Args:
+            num_samples: The number of independent chains. Each starts as a draw from the biases.
+            num_steps: The number of Gibbs steps that each chain takes.
+        """
         visible: Tensor = self.gibbs(self.make_states(num_samples), num_steps)[0]
         return visible
 

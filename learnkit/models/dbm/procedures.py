@@ -20,17 +20,28 @@ class LayerStack(Protocol):
 
 
 class InferenceProcedure:
-    """The base of ways to find the mean-field state."""
+    """The base class of schedules for mean-field inference in a deep Boltzmann machine.
+
+    A subclass defines :meth:`infer`.
+    """
 
     def infer(self, model: LayerStack, V: Tensor, Y: Tensor | None, niter: int) -> list[list[State]]:
-        """The hidden layers' means after each pass, with the top layer held at ``Y`` if that is given."""
+        """Return a list with an entry for each pass, which lists the means of each hidden layer after that pass.
+
+        Args:
+            model: The :class:`~learnkit.models.DBM`.
+            V: A batch of the visible layer.
+            Y: One-hot labels at which to clamp the top layer, or ``None``.
+            niter: The number of passes.
+        """
         raise NotImplementedError
 
 
 class WeightDoubling(InferenceProcedure):
-    """A first pass upward that doubles the input of all but the top layer, to stand in for the input from above.
+    """Mean-field inference for a deep Boltzmann machine that starts from one upward pass with doubled weights.
 
-    Each further pass updates the hidden layers 0, 2, … and then 1, 3, ….
+    In that pass, all but the top layer double their input from below, to stand in for the missing input from above.
+    Each further pass updates the hidden layers 0, 2, 4 and so on, and then 1, 3, 5 and so on.
     """
 
     def infer(self, model: LayerStack, V: Tensor, Y: Tensor | None, niter: int) -> list[list[State]]:
@@ -54,15 +65,27 @@ class WeightDoubling(InferenceProcedure):
 
 
 class SamplingProcedure:
-    """The base of Markov chains over all of a DBM's layers."""
+    """The base class of Markov chains over all the layers of a deep Boltzmann machine.
+
+    A subclass defines :meth:`step`.
+    """
 
     def step(self, model: LayerStack, states: Sequence[State], clamped: Container[int]) -> list[State]:
-        """The next states. The layers whose indices are ``clamped`` keep theirs."""
+        """Return the state of every layer after one step of the chain.
+
+        Args:
+            model: The :class:`~learnkit.models.DBM`.
+            states: The present state of every layer, with the visible one first.
+            clamped: The indices in ``states`` of the layers that keep their states.
+        """
         raise NotImplementedError
 
 
 class GibbsEvenOdd(SamplingProcedure):
-    """Draws the hidden layers 0, 2, …, then the visible layer, then the hidden layers 1, 3, …."""
+    """Block Gibbs sampling for a deep Boltzmann machine, which draws every other layer and then the rest.
+
+    A step draws the hidden layers 0, 2, 4 and so on, then the visible layer, then the hidden layers 1, 3, 5 and so on.
+    """
 
     def step(self, model: LayerStack, states: Sequence[State], clamped: Container[int]) -> list[State]:
         layers = model.get_all_layers()
@@ -74,5 +97,5 @@ class GibbsEvenOdd(SamplingProcedure):
 
 
 def _alternate(count: int) -> list[int]:
-    """The layers within each half are independent, given the other half."""
+    """The odd indices, then the even ones. The layers within each half are independent, given the other half."""
     return [*range(1, count, 2), *range(0, count, 2)]

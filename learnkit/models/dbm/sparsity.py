@@ -30,10 +30,16 @@ class _Term(NamedTuple):
 
 
 class MF_L2_ActCost(DBMCost):
-    """For each hidden layer, its coefficient times the mean squared distance of a unit's batch mean from its target.
+    """A sparsity cost for a deep Boltzmann machine: the squared distance of its units' mean activity from a target.
 
-    ``targets`` and ``coeffs`` have an entry for each hidden layer: a number for the detectors, or a pair for
-    the pools and the detectors. If ``supervised``, the labels hold the top layer, whose entry can be left out.
+    Each hidden layer adds ``coeff * mean((activity - target) ** 2)``, where a unit's activity is its mean-field state
+    averaged over the batch. The gradient flows back through mean field.
+
+    Args:
+        targets: The activity to aim for, with an entry for each hidden layer: a number for its detectors, or a pair
+            for its pools and its detectors. If the cost is ``supervised``, the top layer's entry can be left out.
+        coeffs: The weight of each layer's penalty, laid out like ``targets``. A layer with 0 has no penalty, as a
+            top layer that the labels clamp must.
     """
 
     eps: PerLayer | None = None
@@ -85,7 +91,14 @@ class MF_L2_ActCost(DBMCost):
 
 
 class MF_L1_ActCost(MF_L2_ActCost):
-    """As :class:`MF_L2_ActCost`, with the absolute distance, of which each layer's ``eps`` is free."""
+    """A sparsity cost for a deep Boltzmann machine: the absolute distance of its units' mean activity from a target.
+
+    Each hidden layer adds ``coeff * mean(max(0, abs(activity - target) - eps))``, where a unit's activity is its
+    mean-field state averaged over the batch. The gradient flows back through mean field.
+
+    Args:
+        eps: The distance from the target that costs nothing, laid out like ``targets``. By default it is 0.
+    """
 
     term_name = "MF_L1_ActCost"
 
@@ -101,9 +114,10 @@ class MF_L1_ActCost(MF_L2_ActCost):
 
 
 class TorontoSparsity(MF_L2_ActCost):
-    """The value of :class:`MF_L2_ActCost`, with the gradient that it would have if each layer were linear and alone.
+    """A sparsity cost for a deep Boltzmann machine, whose gradient does not flow back through mean field.
 
-    That is cheaper, and revives saturated units. It suits layers without pooling.
+    It has the value of :class:`MF_L2_ActCost`, and the gradient that this would have if each layer were linear and
+    alone. That is cheaper, and revives saturated units. A layer that it penalises must not pool.
     """
 
     def setup(self, model: Any, dataset: Any = None) -> None:

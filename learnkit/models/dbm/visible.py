@@ -24,43 +24,50 @@ MAX_BETA = 1e6
 
 
 class VisibleLayer(Trainable):
-    """The base of visible layers. A state is a batch in ``input_space``.
+    """The base class of the layers that hold the data in a deep Boltzmann machine.
 
-    The layer above sees rows in ``output_space``, and sends a ``message`` of the same shape down.
+    Its *state* is a batch of its units, drawn or as means. A subclass defines every method here that takes a state,
+    a message or a space.
+
+    Shape:
+        - Input: a state, which is a batch in ``input_space``.
+        - Output: ``(batch, units)``, which the layer above sees. The ``message`` that comes down has that shape too.
     """
 
     def set_input_space(self, space: Space) -> None:
-        """Make the parameters, and set both spaces."""
+        """Make the parameters for data in ``space``, and set ``input_space`` and ``output_space``."""
         raise NotImplementedError
 
     def upward_state(self, state: Tensor) -> Tensor:
-        """What the layer above multiplies by its weights."""
+        """Return what the layer above multiplies by its weights, when this layer is in ``state``."""
         raise NotImplementedError
 
     def mf_update(self, message: Tensor) -> Tensor:
-        """The mean state, given the layer above."""
+        """Return the mean state, given the ``message`` from the layer above."""
         raise NotImplementedError
 
     def sample(self, message: Tensor) -> Tensor:
-        """A random state, given the layer above."""
+        """Draw a state, given the ``message`` from the layer above."""
         raise NotImplementedError
 
     def energy(self, state: Tensor) -> Tensor:
-        """For each example, the part of the energy that involves this layer alone."""
+        """Return the part of the energy of a ``state`` that involves this layer alone, of shape ``(batch,)``."""
         raise NotImplementedError
 
     def make_state(self, num_examples: int) -> Tensor:
-        """Random states, as if the layer had no neighbour."""
+        """Draw a state of ``num_examples`` rows, as if the layer had no neighbour."""
         return self.sample(self.get_params()[0].new_zeros(num_examples, count_inputs(self.get_output_space())))
 
 
 class BinaryVector(VisibleLayer):
-    """Binary visible units.
+    """A visible layer of binary units for a deep Boltzmann machine, which suits data from 0 to 1.
 
     Args:
-        nvis: Their number. By default it comes from the dataset.
-        bias_from_marginals: A dataset whose mean they have at the start.
-        center: Subtract that initial mean from the state, wherever the energy uses it.
+        bias_from_marginals: A dataset from which to set the biases, so that each unit starts out as often on as its
+            feature is. By default the biases start at zero.
+
+    Shape:
+        - Input and output: ``(batch, nvis)``.
     """
 
     bias: nn.Parameter
@@ -102,21 +109,32 @@ class BinaryVector(VisibleLayer):
 
 
 class GaussianVisLayer(VisibleLayer):
-    """Real-valued visible units. Given the layer above, they are normal about ``mu + Wh`` with precision ``beta``.
+    """A visible layer of real-valued units for a deep Boltzmann machine, as vectors or as images.
+
+    Given the layer above, each unit is normal, with the mean ``mu + h @ W.T`` and the precision ``beta``, which is one
+    over the variance. Both ``mu`` and ``beta`` are trained.
 
     Args:
-        rows: With ``cols`` and ``channels``, the shape of an input of images.
+        rows: The height of an image. For images, give ``rows``, ``cols`` and ``channels``, and not ``nvis``.
         cols: The width of an image.
-        channels: The number of its channels.
-        nvis: The width of an input of vectors. With neither it nor a shape, it comes from the dataset.
-        init_beta: The initial precision: one number, or one for each entry of ``beta``.
-        min_beta: The lower limit on the precision, which is trained.
-        init_mu: The initial mean; by default zero.
-        tie_beta: ``locations`` for one precision per channel of an image, in place of one per unit.
-        tie_mu: The same for the mean. Its steps are divided by the number of locations.
-        bias_from_marginals: A dataset whose mean is the initial ``mu``.
-        beta_lr_scale: A factor for the steps of ``beta``. ``by_sharing`` divides by the number of tied locations.
-        axes: The order of the axes of a batch of images.
+        channels: The number of channels of an image.
+        nvis: The number of features, for vectors. With neither it nor an image's shape, it comes from the dataset.
+        init_beta: The initial precision: one number for all, or one for each entry of ``beta``.
+        min_beta: The lower limit on the precision. Lower it for data whose variance is above 1.
+        init_mu: The initial mean: one number for all, or one for each entry of ``mu``. By default it is 0.
+        tie_beta: Give ``locations`` to share one precision among all the pixels of a channel. By default each unit
+            has its own.
+        tie_mu: Give ``locations`` to share one mean among all the pixels of a channel. Its learning rate is then
+            divided by the number of pixels.
+        bias_from_marginals: A dataset whose mean is the initial ``mu``, in place of ``init_mu``.
+        beta_lr_scale: A factor for the learning rate of ``beta``. With ``by_sharing`` it is one over the number of
+            units that share each precision, and with ``None`` it is 1.
+        axes: The order of the axes of a batch of images, where ``b`` is the batch, ``c`` the channels, 0 the rows
+            and 1 the columns.
+
+    Shape:
+        - Input: ``(batch, nvis)``, or images in the order of ``axes``.
+        - Output: ``(batch, units)``, with images flattened.
     """
 
     beta: nn.Parameter

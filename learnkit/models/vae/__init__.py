@@ -1,6 +1,7 @@
 """The variational autoencoder, with its priors, conditionals and costs."""
 
 from learnkit._support.docstrings import complete_all
+from learnkit.models.common_arguments import COMMON
 from learnkit.models.vae.conditionals import BernoulliVector, Conditional, DiagonalGaussian
 from learnkit.models.vae.costs import ImportanceSamplingCriterion, VAECriterion
 from learnkit.models.vae.kl import DiagonalGaussianPriorPosteriorKL, KLIntegrator, find_integrator_for
@@ -21,4 +22,4 @@ __all__ = [
     "find_integrator_for",
 ]
 
-complete_all(globals())
+complete_all(globals(), COMMON)

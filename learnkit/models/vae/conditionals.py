@@ -25,17 +25,24 @@ Parameters = tuple[Tensor, ...]
 
 
 class Conditional(Trainable):
-    """A distribution of vectors, given an input.
+    """The base class of a VAE's encoders and decoders, which are distributions whose parameters a network computes.
 
-    A subclass lists its ``parameter_names`` and defines :meth:`log_conditional`, :meth:`conditional_expectation`
-    and :meth:`sample_from_conditional`. To serve as a posterior it also defines :meth:`sample_from_epsilon`.
-    Those methods work along the last axis and broadcast over the others.
+    A subclass lists its ``parameter_names`` and defines :meth:`log_conditional`, :meth:`conditional_expectation` and
+    :meth:`sample_from_conditional`. To serve as an encoder it also defines :meth:`sample_from_epsilon`. Those methods
+    work along the last axis and broadcast over the others. Their ``conditional_params`` is a tuple with a tensor for
+    each of the ``parameter_names``.
 
     Args:
-        mlp: The network. Its input space and its generator of initial weights come from the VAE.
-        name: The prefix of its channels; by default ``posterior`` or ``conditional``, after its role.
-        output_layer_required: Put a linear layer for each parameter on top of ``mlp``. Otherwise ``mlp``
-            must itself output the parameters.
+        mlp: The network, usually only its hidden layers. The VAE gives it its input size and its seed.
+        name: The prefix of its channels. By default it is ``posterior`` for an encoder, and ``conditional`` for a
+            decoder.
+        output_layer_required: Whether to put a linear layer for each of the distribution's parameters on top of
+            ``mlp``. If not, ``mlp`` must itself output the parameters.
+
+    Shape:
+        - Input: ``(batch, features)``.
+        - Output: a tuple of the parameters, each ``(batch, ndim)``. ``ndim`` is the VAE's ``nhid`` for an encoder,
+          and its ``nvis`` for a decoder.
     """
 
     parameter_names: ClassVar[tuple[str, ...]] = ("mu",)
@@ -54,7 +61,14 @@ class Conditional(Trainable):
     def initialize_parameters(
         self, input_space: Space, ndim: int, rng: np.random.RandomState, images: Conv2DSpace | None = None
     ) -> None:
-        """Build the network, for vectors of ``ndim`` numbers given an input that may be seen as ``images``."""
+        """Build the network. The VAE calls this once it knows its sizes.
+
+        Args:
+            input_space: The space of the vectors that the distribution is conditioned on.
+            ndim: The width of the vectors that it is a distribution of.
+            rng: The generator from which to draw the initial weights.
+            images: The input's space when seen as images, if it can be.
+        """
         self.input_space = input_space
         self.ndim = ndim
         self.mlp.rng = rng
@@ -76,7 +90,7 @@ class Conditional(Trainable):
         self.output_space = CompositeSpace([VectorSpace(ndim)] * len(self.parameter_names))
 
     def encode_conditional_params(self, X: Tensor) -> Parameters:
-        """The distribution for each row of ``X``."""
+        """Return the distribution's parameters for each row of ``X``, as a tuple of ``(batch, ndim)`` tensors."""
         output = self.mlp.fprop(self._from_rows(X, self.mlp.get_input_space()))
         parts = zip(self._get_outputs(), output if isinstance(output, tuple) else [output], strict=True)
         return tuple(self._to_rows(part, space) for space, part in parts)
@@ -85,26 +99,26 @@ class Conditional(Trainable):
         return self.encode_conditional_params(state_below)
 
     def log_conditional(self, samples: Tensor, conditional_params: Parameters) -> Tensor:
-        """The log probability or density of each of the ``samples``."""
+        """Return the log probability or density of ``samples``, from ``(..., ndim)`` to ``(...)``."""
         raise NotImplementedError(f"{type(self).__name__} must define log_conditional.")
 
     def conditional_expectation(self, conditional_params: Parameters) -> Tensor:
-        """The mean of each distribution."""
+        """Return the mean of each distribution, of shape ``(..., ndim)``."""
         raise NotImplementedError(f"{type(self).__name__} must define conditional_expectation.")
 
     def sample_from_conditional(self, conditional_params: Parameters, epsilon: Tensor | None = None) -> Tensor:
-        """A draw from each distribution; given the noise ``epsilon``, a differentiable function of it."""
+        """Draw from each distribution. Given the noise ``epsilon``, the draw is a differentiable function of it."""
         raise NotImplementedError(f"{type(self).__name__} must define sample_from_conditional.")
 
     def sample_from_epsilon(self, shape: tuple[int, ...]) -> Tensor:
-        """Noise that does not depend on the parameters, for :meth:`sample_from_conditional`."""
+        """Draw noise of this ``shape`` that does not depend on the parameters, for the reparameterisation trick."""
         raise NotImplementedError(f"{type(self).__name__} must define sample_from_epsilon.")
 
     def check_examples(self, X: Tensor) -> None:
         """Raise ``InputError`` if this distribution does not suit ``X``, some rows of the training set."""
 
     def monitoring_channels_from_conditional_params(self, conditional_params: Parameters) -> dict[str, Any]:
-        """Values to record for a batch."""
+        """Return the values to monitor for a batch of distributions, as scalar tensors by name."""
         return {}
 
     def _from_rows(self, rows: Tensor, space: Space) -> Batch:
@@ -131,7 +145,15 @@ class Conditional(Trainable):
 
 
 class BernoulliVector(Conditional):
-    """Independent bits, whose logits the network outputs. Values between 0 and 1 are scored by cross-entropy."""
+    """A VAE's decoder for data from 0 to 1, which models each feature as an independent bit.
+
+    Its network outputs the logits, so it must not end in a sigmoid. Values between 0 and 1 are scored by the binary
+    cross-entropy. It cannot be an encoder, since no gradient passes through its samples.
+
+    Shape:
+        - Input: the codes, ``(batch, nhid)``.
+        - Output: a tuple of one tensor, the logits, ``(batch, nvis)``.
+    """
 
     def log_conditional(self, samples: Tensor, conditional_params: Parameters) -> Tensor:
         logits, samples = torch.broadcast_tensors(conditional_params[0], samples)
@@ -151,7 +173,14 @@ class BernoulliVector(Conditional):
 
 
 class DiagonalGaussian(Conditional):
-    """Independent normal units. The network outputs their means, and the logarithms of their deviations."""
+    """A VAE's encoder, or its decoder for real-valued data, which models each unit as an independent normal.
+
+    Its network outputs the means ``mu``, and the logarithms ``log_sigma`` of the standard deviations.
+
+    Shape:
+        - Input: ``(batch, nvis)`` for an encoder, and ``(batch, nhid)`` for a decoder.
+        - Output: ``(mu, log_sigma)``, each ``(batch, nhid)`` for an encoder, and ``(batch, nvis)`` for a decoder.
+    """
 
     parameter_names = ("mu", "log_sigma")
 

@@ -15,6 +15,12 @@ from learnkit.spaces import Batch
 
 
 class _Bound(DefaultDataSpecsMixin, Cost):
+    """An upper bound on the negative log likelihood, estimated from drawn codes.
+
+    Args:
+        num_samples: The number of codes to draw for each example. Time and memory grow in proportion.
+    """
+
     @checked
     def __init__(self, num_samples: Count = 1) -> None:
         self.num_samples = num_samples
@@ -38,13 +44,14 @@ class _Bound(DefaultDataSpecsMixin, Cost):
 
 
 class VAECriterion(_Bound):
-    """The negated variational lower bound, ``KL(q(z|x) || p(z)) - E log p(x|z)`` (Kingma and Welling, 2014).
+    """The usual cost of a variational autoencoder: the negative evidence lower bound, in nats for each example.
 
-    Its channels ``kl_divergence_term`` and ``expectation_term`` are those two parts, unweighted.
+    It is ``KL(q(z|x) || p(z)) - E log p(x|z)`` (Kingma and Welling, 2014). The channels ``kl_divergence_term`` and
+    ``expectation_term`` record those two parts, unweighted.
 
     Args:
-        num_samples: The number of codes drawn for each example.
-        kl_weight: A factor for the divergence. A schedule can raise it from 0; below 1 the cost is no bound.
+        kl_weight: A factor for the KL divergence, as in a beta-VAE. A schedule can raise it from 0. Below 1, the
+            cost is no bound on the negative log likelihood.
     """
 
     kl_weight = Hyperparameter()
@@ -68,9 +75,10 @@ class VAECriterion(_Bound):
 
 
 class ImportanceSamplingCriterion(_Bound):
-    """``-log mean(p(x, z) / q(z|x))`` over ``num_samples`` codes from ``q``.
+    """The importance-weighted cost of a variational autoencoder, in nats for each example.
 
-    With one code it is on average :class:`VAECriterion`; with more it falls towards ``-log p(x)``.
+    It is ``-log mean(p(x, z) / q(z|x))``, over ``num_samples`` codes from ``q``. With one code it is on average
+    :class:`VAECriterion`. With more it falls towards ``-log p(x)``, so it suits judging a trained model.
     """
 
     def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:

@@ -9,27 +9,31 @@ from learnkit.models.vae.priors import DiagonalGaussianPrior, Prior
 
 
 class KLIntegrator:
-    """``KL(q(z|x) || p(z))`` for one pair of classes. ``phi`` holds the parameters of ``q``, ``theta`` those of ``p``.
+    """The base class of closed forms of ``KL(q(z|x) || p(z))``, the divergence of a VAE's posterior from its prior.
 
-    A subclass names the pair, and defines either method.
+    A subclass names the two classes that it is for, as ``posterior_class`` and ``prior_class``, and defines either
+    method. In those, ``phi`` is the tuple of the posterior's parameters, and ``theta`` that of the prior's.
     """
 
     prior_class: ClassVar[type[Prior]] = Prior
     posterior_class: ClassVar[type[Conditional]] = Conditional
 
     def kl_divergence(self, phi: Parameters, theta: Parameters, prior: Prior, posterior: Conditional) -> Tensor:
-        """The divergence for each example."""
+        """Return the divergence of each example, of shape ``(batch,)``. By default it is the sum over the units."""
         return self.per_component_kl_divergence(phi, theta, prior, posterior).sum(-1)
 
     def per_component_kl_divergence(
         self, phi: Parameters, theta: Parameters, prior: Prior, posterior: Conditional
     ) -> Tensor:
-        """The divergence for each example and each unit of the code."""
+        """Return the divergence of each unit of each example's code, of shape ``(batch, nhid)``."""
         raise NotImplementedError(f"{type(self).__name__} must define per_component_kl_divergence.")
 
 
 class DiagonalGaussianPriorPosteriorKL(KLIntegrator):
-    """The divergence of a :class:`DiagonalGaussian` from a :class:`DiagonalGaussianPrior`."""
+    """The closed form of the KL divergence of a :class:`DiagonalGaussian` from a :class:`DiagonalGaussianPrior`.
+
+    A VAE with that posterior and that prior uses it without being told.
+    """
 
     prior_class = DiagonalGaussianPrior
     posterior_class = DiagonalGaussian
@@ -45,6 +49,13 @@ class DiagonalGaussianPriorPosteriorKL(KLIntegrator):
 
 
 def find_integrator_for(prior: Prior, posterior: Conditional) -> KLIntegrator | None:
-    """The closed form for exactly these classes, if there is one. A subclass may have another density."""
+    """Return the closed form of the KL divergence for a VAE's prior and posterior, or ``None`` if none is known.
+
+    The classes must match exactly, since a subclass may have another density.
+
+    Args:
+        prior: The distribution ``p(z)``.
+        posterior: The distribution ``q(z|x)``.
+    """
     known = DiagonalGaussianPriorPosteriorKL
     return known() if (type(prior), type(posterior)) == (known.prior_class, known.posterior_class) else None

@@ -24,20 +24,44 @@ DEFAULT_SEED = 2043
 
 
 class VAE(Model):
-    """Explains each example ``x`` by a hidden code ``z``. Its output is the mean code of each example.
+    """A variational autoencoder: a generative model that explains each example ``x`` by a latent code ``z``.
 
-    ``phi`` stands for the parameters of ``q(z|x)``, and ``theta`` for those of ``p(x|z)`` or ``p(z)``.
+    It has an encoder ``q(z|x)``, a decoder ``p(x|z)`` and a prior ``p(z)``. In its methods, ``phi`` is a tuple of the
+    parameters of ``q(z|x)``, and ``theta`` of those of ``p(x|z)`` or ``p(z)``. Its default cost is
+    :class:`~learnkit.models.vae.VAECriterion`, the negative evidence lower bound. Its parts come from
+    :mod:`learnkit.models.vae`.
 
     Args:
-        nhid: The width of the code.
-        posterior: The encoder, ``q(z|x)``.
-        conditional: The decoder, ``p(x|z)``.
-        prior: ``p(z)``; by default a :class:`~learnkit.models.vae.DiagonalGaussianPrior`.
-        learn_prior: Whether the prior's parameters are trained.
-        nvis: The width of an example. By default it comes from the dataset.
-        kl_integrator: A closed form for the divergence of your own posterior or prior. With none, it is sampled.
-        batch_size: The batch size to train with, in place of the algorithm's.
-        seed: The seed for the initial weights of both networks.
+        nhid: The width of the latent code.
+        posterior: The encoder ``q(z|x)``, usually a :class:`~learnkit.models.vae.DiagonalGaussian`.
+        conditional: The decoder ``p(x|z)``: a :class:`~learnkit.models.vae.BernoulliVector` for data from 0 to 1,
+            or a :class:`~learnkit.models.vae.DiagonalGaussian` for real values.
+        prior: The prior ``p(z)``. By default it is a :class:`~learnkit.models.vae.DiagonalGaussianPrior`, which
+            starts as a standard normal.
+        learn_prior: Whether the prior's parameters are trained. Turn it off to keep the usual standard normal.
+        kl_integrator: The closed form of the KL divergence, for a posterior or prior of your own. By default the
+            Gaussian pair uses its own closed form, and for any other the divergence is estimated from drawn codes.
+
+    Shape:
+        - Input: ``(batch, nvis)``.
+        - Output: the mean code of each example, ``(batch, nhid)``.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.layers import RectifiedLinear
+        >>> from learnkit.models import MLP, VAE, vae
+        >>> _ = torch.manual_seed(0)
+        >>> encoder = vae.DiagonalGaussian(MLP([RectifiedLinear(16)]))
+        >>> decoder = vae.BernoulliVector(MLP([RectifiedLinear(16)]))
+        >>> model = VAE(nvis=6, nhid=2, posterior=encoder, conditional=decoder, seed=0)
+        >>> X = torch.ones(5, 6)
+        >>> model(X).shape
+        torch.Size([5, 2])
+        >>> round(model.log_likelihood_lower_bound(X, num_samples=10).mean().item())  # Untrained: about 6 * log 0.5.
+        -4
+        >>> examples, means = model.sample(3)
+        >>> examples.shape
+        torch.Size([3, 6])
     """
 
     @checked
@@ -86,25 +110,34 @@ class VAE(Model):
         return self.posterior.conditional_expectation(self.encode_phi(state_below))
 
     def encode_phi(self, X: Batch) -> Parameters:
-        """The distribution of each example's code: ``(mu, log_sigma)`` for a Gaussian posterior."""
+        """Return the parameters of ``q(z|x)`` for the examples ``X``, each of shape ``(batch, nhid)``.
+
+        For a Gaussian posterior they are ``(mu, log_sigma)``.
+        """
         return self.posterior.encode_conditional_params(read_arrays(self, X))
 
     def decode_theta(self, z: Batch) -> Parameters:
-        """The distribution of examples for each code. ``z`` may have several leading axes."""
+        """Return the parameters of ``p(x|z)``, each ``(..., nvis)``, for codes ``z`` of shape ``(..., nhid)``."""
         theta = self.conditional.encode_conditional_params(read_arrays(self.conditional, z.reshape(-1, z.shape[-1])))
         return tuple(part.reshape(*z.shape[:-1], part.shape[-1]) for part in theta)
 
     def means_from_theta(self, theta: Parameters) -> Tensor:
-        """The mean example under each of the distributions from :meth:`decode_theta`."""
+        """Return the mean example under each of the distributions ``theta``, which come from :meth:`decode_theta`."""
         return self.conditional.conditional_expectation(theta)
 
     def get_prior_theta(self) -> Parameters:
-        """The prior's parameters: ``(mu, log_sigma)`` for a Gaussian one."""
+        """Return the prior's parameters. For a Gaussian prior they are ``(mu, log_sigma)``."""
         return tuple(self.prior.get_params())
 
     @checked
     def sample(self, num_samples: Count, return_sample_means: bool = True) -> Tensor | tuple[Tensor, Tensor]:
-        """New examples, and the means that they were drawn around, in evaluation mode and without gradients."""
+        """Draw new examples, of shape ``(num_samples, nvis)``, in evaluation mode and without gradients.
+
+        Args:
+            num_samples: The number of examples, each from its own code drawn from the prior.
+            return_sample_means: Whether to return a pair of the examples and the means that they were drawn around.
+                The means make smoother pictures.
+        """
         self.get_output_space()  # An unbuilt model says so here.
         with sampling(self):
             return self._draw(self.prior.sample_from_p_z(num_samples), return_sample_means)
@@ -112,7 +145,13 @@ class VAE(Model):
     def reconstruct(
         self, X: Batch, noisy_encoding: bool = False, return_sample_means: bool = True
     ) -> Tensor | tuple[Tensor, Tensor]:
-        """As :meth:`sample`, from the mean code of each example, or with ``noisy_encoding`` from a drawn code."""
+        """Encode examples, and draw new ones from their codes, in evaluation mode and without gradients.
+
+        Args:
+            X: The examples, ``(batch, nvis)``.
+            noisy_encoding: Whether to draw each code from ``q(z|x)``. By default its mean is taken.
+            return_sample_means: Whether to return a pair of the new examples and the means that they were drawn around.
+        """
         with sampling(self):
             z = self._draw_codes(self.encode_phi(X), 1)[0] if noisy_encoding else self.fprop(X)
             return self._draw(z, return_sample_means)
@@ -121,7 +160,14 @@ class VAE(Model):
     def log_likelihood_lower_bound(
         self, X: Batch, num_samples: Count, approximate_kl: bool = False, return_individual_terms: bool = False
     ) -> Tensor | tuple[Tensor, Tensor]:
-        """For each example ``E log p(x|z) - KL``, or the pair ``(KL, E log p(x|z))``, from ``num_samples`` codes."""
+        """Return the evidence lower bound of each example, ``E log p(x|z) - KL``, of shape ``(batch,)``.
+
+        Args:
+            X: The examples, ``(batch, nvis)``.
+            num_samples: The number of codes to draw for each example.
+            approximate_kl: Whether to estimate the KL divergence from those codes, even if it has a closed form.
+            return_individual_terms: Whether to return the pair ``(KL, E log p(x|z))`` instead.
+        """
         X = read_arrays(self, X)
         phi = self.encode_phi(X)
         z = self._draw_codes(phi, num_samples)
@@ -134,7 +180,12 @@ class VAE(Model):
 
     @checked
     def log_likelihood_approximation(self, X: Batch, num_samples: Count) -> Tensor:
-        """For each example an estimate of ``log p(x)``, by importance sampling with ``num_samples`` codes."""
+        """Return an estimate of ``log p(x)`` for each example, of shape ``(batch,)``, by importance sampling.
+
+        Args:
+            X: The examples, ``(batch, nvis)``.
+            num_samples: The number of codes to draw for each example. More make the estimate tighter.
+        """
         X = read_arrays(self, X)
         phi = self.encode_phi(X)
         z = self._draw_codes(phi, num_samples)
@@ -142,7 +193,12 @@ class VAE(Model):
         return log_weights.logsumexp(0) - math.log(num_samples)
 
     def per_component_kl_divergence_term(self, phi: Parameters, theta: Parameters) -> Tensor:
-        """The divergence by example and unit. A unit that stays near zero is one that the model does not use."""
+        """Return the KL divergence of each unit of each code, ``(batch, nhid)``. A unit that stays near 0 is unused.
+
+        Args:
+            phi: The parameters of the posterior, from :meth:`encode_phi`.
+            theta: The parameters of the prior, from :meth:`get_prior_theta`.
+        """
         if self.kl_integrator is None:
             raise InputError("This prior and posterior need a kl_integrator for that.", self, "kl_integrator")
         return self.kl_integrator.per_component_kl_divergence(phi, theta, self.prior, self.posterior)
@@ -151,7 +207,7 @@ class VAE(Model):
         return VAECriterion()
 
     def get_conditional_weights(self) -> np.ndarray:
-        """A copy of the decoder's first weight matrix; :meth:`get_weights` gives the encoder's."""
+        """Return a copy of the decoder's first weight matrix. :meth:`get_weights` gives the encoder's."""
         return self.conditional.get_weights()
 
     def get_monitoring_data_specs(self) -> DataSpecs:

@@ -10,7 +10,11 @@ from learnkit.layers.trainable import Trainable, make_parameter
 
 
 class Prior(Trainable):
-    """``p(z)``. A subclass defines :meth:`sample_from_p_z` and :meth:`log_p_z`, and may have parameters."""
+    """The base class of a VAE's priors, which are distributions ``p(z)`` of the latent code.
+
+    A subclass defines :meth:`sample_from_p_z` and :meth:`log_p_z`. It makes any parameters in
+    :meth:`initialize_parameters`.
+    """
 
     nhid: int | None = None
 
@@ -18,20 +22,24 @@ class Prior(Trainable):
         pass
 
     def initialize_parameters(self, nhid: int) -> None:
-        """Make the parameters for codes of ``nhid`` numbers."""
+        """Make the parameters for codes of width ``nhid``. An override also calls this method of its base class."""
         self.nhid = nhid
 
     def sample_from_p_z(self, num_samples: int) -> Tensor:
-        """That many codes, as rows."""
+        """Draw codes, in the shape ``(num_samples, nhid)``."""
         raise NotImplementedError(f"{type(self).__name__} must define sample_from_p_z.")
 
     def log_p_z(self, z: Tensor) -> Tensor:
-        """The log density of the codes along the last axis of ``z``."""
+        """Return the log density of the codes ``z``, from ``(..., nhid)`` to ``(...)``."""
         raise NotImplementedError(f"{type(self).__name__} must define log_p_z.")
 
 
 class DiagonalGaussianPrior(Prior):
-    """Independent normal units with means ``mu`` and deviations ``exp(log_sigma)``, at first 0 and 1."""
+    """A VAE's prior with independent normal units, which starts as a standard normal.
+
+    Its parameters are the means ``mu``, and the logarithms ``log_sigma`` of the standard deviations. They are trained
+    unless the VAE's ``learn_prior`` is false.
+    """
 
     mu: nn.Parameter
     log_sigma: nn.Parameter
