@@ -23,8 +23,8 @@ class Weighted(Layer):
         istdev: Draw the initial weights from a normal distribution with this standard deviation.
         sparse_init: Give each unit this many initial weights from a normal distribution, at random places, and
             start the rest at zero.
-        weights_init: Draw the initial weights by the rule of this name, or by an
-            :class:`~learnkit.layers.Initializer`.
+        weights_init: Draw the initial weights by the rule ``glorot``, ``he``, ``orthogonal`` or ``identity``, by an
+            :class:`~learnkit.layers.Initializer`, or by a function of ``(rng, inputs, outputs)`` that returns them.
         W_lr_scale: A factor for the learning rate of the weights. By default it is 1.
         b_lr_scale: A factor for the learning rate of the biases. By default it is 1.
     """
