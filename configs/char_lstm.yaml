@@ -20,7 +20,7 @@ algorithm: !obj:learnkit.algorithms.SGD
   # Each row starts from the state in which it ended the batch before, so the order must be kept.
   cost: !obj:learnkit.costs.CarryState {}
   train_iteration_mode: sequential
-  learning_rate: 8e-3
+  learning_rate: &rate 8e-3
   learning_rule:
     - !obj:learnkit.rules.StepClipping {threshold: 1}
     - !obj:learnkit.rules.Adam {}
@@ -30,4 +30,7 @@ algorithm: !obj:learnkit.algorithms.SGD
     test: !obj:learnkit.datasets.TextDataset {text: *text, which_set: test, sequence_length: 500}
   termination_criterion: !obj:learnkit.termination.EpochCounter {max_epochs: 6}
 extensions:
-  - !obj:learnkit.extensions.LinearDecayOverEpoch {start: 3, saturate: 6, decay_factor: 0.1}
+  # The rate holds until 1 epoch is done, and then falls in a straight line.
+  - !obj:learnkit.extensions.Schedule
+    hyperparameter: learning_rate
+    curve: !obj:learnkit.extensions.Interpolate {values: {1: *rate, 5: 8e-4}}

@@ -11,7 +11,7 @@ model: !obj:learnkit.models.DBM
   # The number of mean-field passes. valid_max_var_param_diff shows how much the last one still changed.
   niter: 6
 algorithm: !obj:learnkit.algorithms.SGD
-  learning_rate: 0.3
+  learning_rate: &rate 0.3
   batch_size: 50
   cost: !obj:learnkit.costs.SumOfCosts
     costs:
@@ -23,4 +23,7 @@ algorithm: !obj:learnkit.algorithms.SGD
     valid: !obj:learnkit.datasets.Digits {which_set: valid}
   termination_criterion: !obj:learnkit.termination.EpochCounter {max_epochs: 100}
 extensions:
-  - !obj:learnkit.extensions.LinearDecayOverEpoch {start: 50, saturate: 100, decay_factor: 0.05}
+  # The rate holds until 48 epochs are done, and then falls in a straight line.
+  - !obj:learnkit.extensions.Schedule
+    hyperparameter: learning_rate
+    curve: !obj:learnkit.extensions.Interpolate {values: {48: *rate, 99: 0.015}}

@@ -25,7 +25,7 @@ model: !obj:learnkit.models.MLP
     - !obj:learnkit.layers.DropoutLayer {include_prob: 0.6}
     - !obj:learnkit.layers.Softmax {}
 algorithm: !obj:learnkit.algorithms.SGD
-  learning_rate: 1e-3
+  learning_rate: &rate 1e-3
   batch_size: 100
   learning_rule: !obj:learnkit.rules.Adam {}
   # The test set is only watched: the schedule is fixed, and the last model is the one that is kept.
@@ -33,4 +33,7 @@ algorithm: !obj:learnkit.algorithms.SGD
     test: !obj:learnkit.datasets.FashionMNIST {which_set: test}
   termination_criterion: !obj:learnkit.termination.EpochCounter {max_epochs: 6}
 extensions:
-  - !obj:learnkit.extensions.LinearDecayOverEpoch {start: 3, saturate: 6, decay_factor: 0.1}
+  # The rate holds until 1 epoch is done, and then falls in a straight line.
+  - !obj:learnkit.extensions.Schedule
+    hyperparameter: learning_rate
+    curve: !obj:learnkit.extensions.Interpolate {values: {1: *rate, 5: 1e-4}}

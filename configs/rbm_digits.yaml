@@ -9,7 +9,7 @@ model: !obj:learnkit.models.RBM
   irange: 0.1
   init_bias_vis_marginals: *grey
 algorithm: !obj:learnkit.algorithms.SGD
-  learning_rate: 0.1
+  learning_rate: &rate 0.1
   batch_size: 50
   # This cost gives gradients but has no value, so there is no objective. Watch valid_reconstruction_error.
   cost: !obj:learnkit.costs.SML {batch_size: 100, nsteps: 2}
@@ -19,4 +19,7 @@ algorithm: !obj:learnkit.algorithms.SGD
   termination_criterion: !obj:learnkit.termination.EpochCounter {max_epochs: 150}
 extensions:
   # The chains keep up with the model only if its steps get smaller.
-  - !obj:learnkit.extensions.LinearDecayOverEpoch {start: 75, saturate: 150, decay_factor: 0.05}
+  # The rate holds until 73 epochs are done, and then falls in a straight line.
+  - !obj:learnkit.extensions.Schedule
+    hyperparameter: learning_rate
+    curve: !obj:learnkit.extensions.Interpolate {values: {73: *rate, 149: 0.005}}
