@@ -15,6 +15,7 @@ highlight_language = "none"
 
 autodoc_member_order = "bysource"
 autodoc_inherit_docstrings = False
+autodoc_typehints = "none"  # The types stand under each docstring's Args.
 autosummary_generate = False
 napoleon_use_ivar = True
 add_module_names = False

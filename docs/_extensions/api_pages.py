@@ -55,9 +55,8 @@ def describe(path, subject):
     shown = {base for each in subject.__mro__[1:] if not is_hidden(each) for base in each.__mro__}
     stops = ", ".join(sorted(base.__name__ for base in shown))
     # Autodoc would repeat inherited attributes regardless, and show the methods that scikit-learn generates.
-    left_out = {key for base in shown for key in inspect.get_annotations(base)} - inspect.get_annotations(
-        subject
-    ).keys()
+    inherited = {key for base in shown for key in inspect.get_annotations(base)}
+    left_out = inherited - inspect.get_annotations(subject).keys()
     left_out |= {key for key in dir(subject) if re.fullmatch(r"set_\w+_request", key)}
     options = ["members:", f"inherited-members: {stops}", f"exclude-members: {', '.join(sorted(left_out))}"]
     return f".. autoclass:: {name}\n" + "".join(f"   :{option}\n" for option in [*options, "show-inheritance:"])
@@ -103,17 +102,15 @@ def name_public_bases(app, name, kind, options, bases):
     bases[:] = [f":class:`~{home}`" if (home := find_home(base)) else base for base in nearest]
 
 
-def tidy_signature(app, what, name, subject, options, arguments, returned):
-    """Show ``__init__`` where a ``__new__`` hides it, and leave out the ranges, which would bury the names."""
+def show_constructor(app, what, name, subject, options, arguments, returned):
+    """Show the arguments of ``__init__``, which autodoc passes over if the class has a ``__new__``."""
     if what == "class" and inspect.isfunction(subject.__init__) and is_ours(subject.__init__):
-        arguments = signature(subject.__init__, bound_method=True)
-        arguments = stringify_signature(arguments, show_return_annotation=False, unqualified_typehints=True)
-    ranged = r"(?:~?typing\.)?Annotated\[(\w+), [^()]*\([^()]*\)\]"
-    return tuple(each and re.sub(ranged, r"\1", each) for each in (arguments, returned))
+        return stringify_signature(signature(subject.__init__, bound_method=True), show_annotation=False), None
+    return None
 
 
 def setup(app):
     app.connect("builder-inited", write_pages)
     app.connect("autodoc-process-bases", name_public_bases)
-    app.connect("autodoc-process-signature", tidy_signature)
+    app.connect("autodoc-process-signature", show_constructor)
     return {"parallel_read_safe": True}
