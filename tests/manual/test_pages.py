@@ -36,6 +36,10 @@ def test_it_builds_with_no_warning_and_has_every_public_name_and_option():
     described = {name for entries in inventory.values() for name in entries}
     assert len(PUBLIC) > 300
     assert {API["find_home"](each) for each in PUBLIC.values()} - described == set()
+    layers = Path("html/api/learnkit.layers.html").read_text(encoding="utf-8")
+    signature = re.search(r'id="learnkit.layers.Softmax">(.*?)</dt>', layers, re.DOTALL)[1]
+    assert "n_classes" in signature
+    assert "Annotated" not in layers
     options = Path("html/command_line.html").read_text(encoding="utf-8")
     for name, parser in COMMANDS.items():
         assert f'id="learnkit-{name}"' in options
@@ -70,6 +74,9 @@ def test_the_names_flags_and_files_on_a_page_exist(page):
             assert file.startswith("docs/_build") or (DOCS.parent / file).exists()
 
 
-def test_the_readme_links_every_page():
-    links = {node.get("refuri") for node in read_page("README").findall(nodes.reference)}
-    assert [page for page in PAGES.keys() - {"README", "index"} if f"docs/{page}.rst" not in links] == []
+def test_the_readme_links_every_page_in_the_order_of_the_index():
+    listed = re.findall(r"^    (\w+)$", PAGES["index"].read_text(encoding="utf-8"), re.MULTILINE)
+    assert sorted(listed) == sorted(PAGES.keys() - {"README", "index"})
+    tables = read_page("README").findall(nodes.table)
+    links = [node["refuri"] for table in tables for node in table.findall(nodes.reference)]
+    assert [link for link in links if link.startswith("docs/")] == [f"docs/{page}.rst" for page in listed]
