@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import io
 import os
 import re
 from collections.abc import Iterable
@@ -10,10 +11,10 @@ from typing import NamedTuple, Self, cast
 
 import yaml
 
+from learnkit._support.text import decode_lines
 from learnkit.errors import InputError
 
 MAX_BYTES = 10_000_000
-_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _QUOTE_OR_COMMENT = re.compile(r"""'[^'\n]*'|"[^"\n]*"|#(?<!\S#).*""")
 
 
@@ -99,14 +100,7 @@ def source_of(node: yaml.Node) -> Source:
 
 
 def _decode(content: bytes, path: str | os.PathLike[str]) -> str:
-    if b"\0" not in content and (text := content.decode(errors="ignore")).encode() == content:
-        return text
-    from charset_normalizer import from_bytes
-
-    guess = from_bytes(content, cp_isolation=_ENCODINGS).best()
-    if guess is None:
-        raise InputError(f"The config {path} is not text in UTF-8, UTF-16 or Windows-1252.")
-    return str(guess)
+    return "".join(decode_lines(io.BytesIO(content), f"The config {path}", remedy="Save it as UTF-8."))
 
 
 def _too_large(name: str) -> InputError:

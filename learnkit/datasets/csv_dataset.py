@@ -8,6 +8,7 @@ import numpy as np
 from annotated_types import Interval
 
 from learnkit._support.arguments import Count, checked
+from learnkit._support.text import decode_lines
 from learnkit.datasets.base import keeps_methods
 from learnkit.datasets.conversion import Converter, convert_labels
 from learnkit.datasets.dense import DenseDesignMatrix
@@ -101,22 +102,19 @@ class CSVDataset(DenseDesignMatrix):
         """The numbers, and the line on which each row stands."""
         rows: list[np.ndarray] = []
         lines: list[int] = []
-        with file.open("rb") as start:
-            encoding = "utf-16" if start.read(2) in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        # Only a header or a comment can hold anything but ASCII, so their encoding does not matter.
-        with file.open(encoding=encoding, errors="replace") as text:
-            for number, line in enumerate(text, 1):
-                content = line.partition("#")[0].rstrip("\n")
-                cells = content.split(delimiter)
-                if number == 1 and self._is_header(file, cells, has_header):
-                    continue
-                if content.strip() or _is_failed_formula(line):
-                    where = f"{file}, line {number}"
-                    rows.append(self._read_row(line.split(delimiter) if not content.strip() else cells, where))
-                    lines.append(number)
-                    if len(rows[-1]) != len(rows[0]):
-                        message = f"{where} has {len(rows[-1])} columns, but line {lines[0]} has {len(rows[0])}."
-                        raise InputError(message, self, "path")
+        # Only a header or a comment can hold anything but ASCII, so bytes that cannot be decoded do no harm.
+        for number, line in enumerate(decode_lines(file.open("rb"), file, strict=False), 1):
+            content = line.partition("#")[0].rstrip("\n")
+            cells = content.split(delimiter)
+            if number == 1 and self._is_header(file, cells, has_header):
+                continue
+            if content.strip() or _is_failed_formula(line):
+                where = f"{file}, line {number}"
+                rows.append(self._read_row(cells if content.strip() else line.split(delimiter), where))
+                lines.append(number)
+                if len(rows[-1]) != len(rows[0]):
+                    message = f"{where} has {len(rows[-1])} columns, but line {lines[0]} has {len(rows[0])}."
+                    raise InputError(message, self, "path")
         if not rows:
             raise InputError(f"{file} has no examples.", self, "path")
         return np.stack(rows), lines

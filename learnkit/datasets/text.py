@@ -1,5 +1,6 @@
 """Text as sequences of characters, each with the next one as its target."""
 
+import io
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from learnkit._support.arguments import Count, checked
+from learnkit._support.text import decode_lines
 from learnkit.datasets.base import Dataset
 from learnkit.datasets.derived import find_core
 from learnkit.datasets.sequences import SequenceDataset
@@ -90,7 +92,7 @@ class TextDataset(SequenceDataset):
         streams: Count | None = None,
         vocabulary: str | Vocabulary | None = None,
         unknown: str | None = None,
-        encoding: str = "utf-8",
+        encoding: str | None = None,
         rng: Seed | None = None,
     ) -> None:
         if path is not None and text is None:
@@ -150,16 +152,14 @@ class TextDataset(SequenceDataset):
         return text[bounds[index] : bounds[index + 1]]
 
 
-def read_text_file(path: Path, encoding: str, culprit: object = None) -> str:
+def read_text_file(path: Path, encoding: str | None, culprit: object = None) -> str:
+    """The whole text of a file, which may be a pipe. An error points at ``culprit``."""
     try:
-        return path.read_text(encoding).removeprefix("\N{BYTE ORDER MARK}")
+        return "".join(decode_lines(io.BytesIO(path.read_bytes()), path, encoding))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", culprit, "path") from None
-    except UnicodeDecodeError as error:
-        message = f"{path} is not {encoding} text, at byte {error.start}. Give its `encoding`."
-        raise InputError(message, culprit, "path") from None
-    except LookupError:
-        raise InputError(f"There is no encoding {encoding!r}.", culprit, "encoding") from None
+    except InputError as error:
+        raise InputError(str(error), culprit, error.argument or "path") from None
 
 
 def python_reference() -> str:
