@@ -102,7 +102,7 @@ def read_rows(
 
 def read_text(predictor: Predictor, path: Path, encoding: str | None, with_targets: bool) -> Iterator[Example]:
     """The text in pieces as long as those of training. The target of each character is the next."""
-    labels = predictor.read_steps(read_text_file(path, encoding or "utf-8"), str(path))
+    labels = predictor.read_steps(read_text_file(path, encoding), str(path))
     inputs = labels[:-1] if with_targets else labels
     size = getattr(predictor.vocabulary, "context", None) or len(labels)
     for index, start in enumerate(range(0, len(inputs), size)):
