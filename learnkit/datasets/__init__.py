@@ -27,8 +27,8 @@ from learnkit.datasets.preprocessing import (
 from learnkit.datasets.recipes import Pipeline, Preprocessor, UnrecordedPreprocessor
 from learnkit.datasets.sequences import SequenceDataset
 from learnkit.datasets.split import HeldOut, Split
+from learnkit.datasets.table_dataset import TableDataset
 from learnkit.datasets.tables.columns import CategoryColumn, DateColumn, NumberColumn
-from learnkit.datasets.tables.dataset import TableDataset
 from learnkit.datasets.tables.recipe import TableRecipe
 from learnkit.datasets.text import TextDataset, Vocabulary, python_reference
 from learnkit.datasets.torch_dataset import TorchDataset

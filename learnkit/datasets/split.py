@@ -20,7 +20,7 @@ from learnkit.datasets.recipes import AppliesToDataset, run_preprocessor
 from learnkit.datasets.resident import Storage
 from learnkit.datasets.steps import take_apart
 from learnkit.datasets.strata import find_strata, read_pieces
-from learnkit.datasets.tables.dataset import TableDataset
+from learnkit.datasets.table_dataset import TableDataset
 from learnkit.datasets.torch_dataset import TorchDataset
 from learnkit.datasets.transformer import Binarizer, TransformerDataset
 from learnkit.engine import Seed, make_rng

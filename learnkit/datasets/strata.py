@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from learnkit.datasets.base import Dataset
-from learnkit.datasets.tables.dataset import TableDataset
+from learnkit.datasets.table_dataset import TableDataset
 from learnkit.errors import InputError
 from learnkit.spaces import IndexSpace, VectorSpace
 from learnkit.spaces.arrays import as_array

@@ -12,7 +12,7 @@ import numpy as np
 
 from learnkit._support.atomic import prepare_to_write, write_atomically
 from learnkit.datasets.split import HeldOut, Split
-from learnkit.datasets.tables.dataset import TableDataset
+from learnkit.datasets.table_dataset import TableDataset
 from learnkit.errors import InputError
 
 _CONFIG = """\
