@@ -3,6 +3,7 @@
 from learnkit._support.docstrings import complete_all
 from learnkit.datasets.augmentation import AugmentedDataset, CentralWindow
 from learnkit.datasets.base import Dataset
+from learnkit.datasets.binarizer import Binarizer
 from learnkit.datasets.cifar import CIFAR10
 from learnkit.datasets.combined import CombinedDataset
 from learnkit.datasets.csv_dataset import CSVDataset
@@ -27,12 +28,13 @@ from learnkit.datasets.preprocessing import (
 from learnkit.datasets.recipes import Pipeline, Preprocessor, UnrecordedPreprocessor
 from learnkit.datasets.sequences import SequenceDataset
 from learnkit.datasets.split import HeldOut, Split
+from learnkit.datasets.stored_transformer import StoredTransformer
 from learnkit.datasets.table_dataset import TableDataset
 from learnkit.datasets.tables.columns import CategoryColumn, DateColumn, NumberColumn
 from learnkit.datasets.tables.recipe import TableRecipe
 from learnkit.datasets.text import TextDataset, Vocabulary, python_reference
 from learnkit.datasets.torch_dataset import TorchDataset
-from learnkit.datasets.transformer import BernoulliSampler, Binarizer, StoredTransformer, TransformerDataset
+from learnkit.datasets.transformer import BernoulliSampler, TransformerDataset
 from learnkit.datasets.vector_spaces import VectorSpacesDataset
 
 __all__ = [

@@ -11,9 +11,9 @@ from learnkit.datasets.matrix import Matrix
 from learnkit.datasets.probing import sparing_noise
 from learnkit.datasets.recipes import chain_recipes
 from learnkit.datasets.steps import describe_encoding, do_the_same, name_steps, take_apart, with_steps
+from learnkit.datasets.stored_transformer import StoredTransformer
 from learnkit.datasets.tables.recipe import TableRecipe
 from learnkit.datasets.torch_dataset import is_torch_transform
-from learnkit.datasets.transformer import StoredTransformer
 from learnkit.errors import InputError
 from learnkit.spaces.arrays import as_array
 

@@ -8,7 +8,7 @@ from learnkit._support.classes import is_ours
 from learnkit.datasets.base import Dataset, count_examples
 from learnkit.datasets.derived import list_layers
 from learnkit.datasets.ranges import MOST_NUMBERS, MOST_ROWS, measure, spread_rows
-from learnkit.datasets.split import Subset
+from learnkit.datasets.subset import Subset
 from learnkit.datasets.tables.table import listing
 from learnkit.engine import NoiseStream
 from learnkit.errors import InputError

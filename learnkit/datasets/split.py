@@ -10,19 +10,20 @@ import numpy as np
 
 from learnkit._support.arguments import BelowOne, Count, checked
 from learnkit.datasets.augmentation import AugmentedDataset
-from learnkit.datasets.base import Dataset, count_examples, keeps_methods
+from learnkit.datasets.base import Dataset, count_examples
+from learnkit.datasets.binarizer import Binarizer
 from learnkit.datasets.derived import DerivedDataset, find_core
 from learnkit.datasets.hdf5 import ArraysInFile
 from learnkit.datasets.identity import MOST_BYTES, match_rows
 from learnkit.datasets.matrix import Matrix
 from learnkit.datasets.partition import ByGroup, ByStratum, InOrder
 from learnkit.datasets.recipes import AppliesToDataset, run_preprocessor
-from learnkit.datasets.resident import Storage
 from learnkit.datasets.steps import take_apart
 from learnkit.datasets.strata import find_strata, read_pieces
+from learnkit.datasets.subset import Subset
 from learnkit.datasets.table_dataset import TableDataset
 from learnkit.datasets.torch_dataset import TorchDataset
-from learnkit.datasets.transformer import Binarizer, TransformerDataset
+from learnkit.datasets.transformer import TransformerDataset
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.spaces.arrays import as_array
@@ -31,35 +32,6 @@ log = logging.getLogger(__name__)
 
 _PARTS = ("train", "valid", "test", "fold")
 _TEST, _FOLD, _NOWHERE = 2, 3, -1
-
-
-class Subset(DerivedDataset):
-    """The examples of ``raw`` at the positions ``rows``."""
-
-    def __init__(self, raw: Dataset, rows: np.ndarray) -> None:
-        super().__init__(raw)
-        self.rows = rows
-
-    def get_num_examples(self) -> int:
-        return len(self.rows)
-
-    def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
-        return self.raw.get(sources, self.rows[indices])
-
-    def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None:
-        self.raw.prefetch(sources, self.rows[indices])
-
-    def get_storage(self, source: str) -> Storage | None:
-        whole = self.raw.get_storage(source)
-        return whole and Storage(whole.array, self.rows if whole.rows is None else whole.rows[self.rows])
-
-    def identify_rows(
-        self, recipe: Any = None, rows: np.ndarray | None = None, in_any_order: bool = False
-    ) -> np.ndarray | None:
-        return self.raw.identify_rows(recipe, self.rows if rows is None else self.rows[rows], in_any_order)
-
-    def is_lookup(self) -> bool:
-        return keeps_methods(self, Subset) and self.raw.is_lookup()
 
 
 class Split(Subset):

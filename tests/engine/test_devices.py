@@ -13,7 +13,7 @@ from learnkit import InputError
 from learnkit._support.torch_private import DispatchMode
 from learnkit.costs import Default, Dropout
 from learnkit.datasets import resident
-from learnkit.datasets.split import Subset
+from learnkit.datasets.subset import Subset
 from learnkit.engine import Settings, cuda_graph, devices, use_settings
 from learnkit.extensions import Cosine, Schedule
 from learnkit.rules import Adam, Momentum, StepClipping

@@ -1,0 +1,26 @@
+"""Features drawn as zeros and ones."""
+
+from typing import Self
+
+import numpy as np
+
+from learnkit._support.arguments import checked
+from learnkit.datasets.base import Dataset
+from learnkit.datasets.transformer import BernoulliSampler, TransformerDataset
+from learnkit.engine import Seed, make_rng
+
+
+class Binarizer(TransformerDataset):
+    """Draws each feature of ``raw`` afresh for every batch: 1 with the feature's value as its probability, else 0."""
+
+    @checked
+    def __init__(self, raw: Dataset, seed: Seed | None = None) -> None:
+        rng = make_rng(seed, 2045)
+        # Training has a stream of its own, so that monitoring the same dataset does not disturb it.
+        self.training_sampler = BernoulliSampler(np.random.RandomState(rng.randint(2**31)))
+        super().__init__(raw, BernoulliSampler(rng), space_preserving=True)
+
+    def for_training(self) -> Self:
+        view = super().for_training()
+        view.transformer = self.training_sampler
+        return view
