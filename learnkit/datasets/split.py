@@ -1,32 +1,25 @@
 """Hold out part of any dataset: at random, by class, by group or in time order."""
 
 import contextlib
-import copy
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
 
 from learnkit._support.arguments import BelowOne, Count, checked
-from learnkit.datasets.augmentation import AugmentedDataset
 from learnkit.datasets.base import Dataset, count_examples
-from learnkit.datasets.binarizer import Binarizer
-from learnkit.datasets.derived import DerivedDataset, find_core
-from learnkit.datasets.hdf5 import ArraysInFile
+from learnkit.datasets.derived import find_core
 from learnkit.datasets.identity import MOST_BYTES, match_rows
 from learnkit.datasets.matrix import Matrix
 from learnkit.datasets.partition import ByGroup, ByStratum, InOrder
-from learnkit.datasets.recipes import AppliesToDataset, run_preprocessor
-from learnkit.datasets.steps import take_apart
-from learnkit.datasets.strata import find_strata, read_pieces
+from learnkit.datasets.recipes import AppliesToDataset
+from learnkit.datasets.split_parts import make_parts
+from learnkit.datasets.strata import find_strata, read_keys
 from learnkit.datasets.subset import Subset
-from learnkit.datasets.table_dataset import TableDataset
 from learnkit.datasets.torch_dataset import TorchDataset
-from learnkit.datasets.transformer import TransformerDataset
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
-from learnkit.spaces.arrays import as_array
 
 log = logging.getLogger(__name__)
 
@@ -109,14 +102,10 @@ class Split(Subset):
         named = [each if isinstance(each, str | int | None) else "values" for each in (group_by, order_by, seed)]
         self._settings = repr([float(valid), float(test), folds, fold, *named])
         self._ignore, self._preprocessor = [group_by] if isinstance(group_by, str) else [], preprocessor
-        self._parts = self._make_parts(dataset)
+        self._parts = make_parts(dataset, self._positions, self._preprocessor, self._ignore, self)
         super().__init__(self._parts["train"].raw, self._parts["train"].rows)
         # Parts that were preprocessed are copies, so the whole is kept only if its rows can be known again.
-        core = find_core(dataset)
-        is_large = (
-            isinstance(core, Matrix) and sum(getattr(each, "nbytes", 0) for each in core._list_arrays()) > MOST_BYTES
-        )
-        self._whole = None if is_large else dataset
+        self._whole = None if _is_too_large_to_hash(dataset) else dataset
         log.info("Split into %s.", self._count_parts())
 
     def take_recipe(self, recipe: Any, extend: bool = False) -> None:
@@ -157,7 +146,7 @@ class Split(Subset):
         if not np.array_equal(division, self._division):
             self._division = division
             self._positions = {name: np.flatnonzero(division == _PARTS.index(name)) for name in self._positions}
-            self._parts = self._make_parts(self._whole)
+            self._parts = make_parts(self._whole, self._positions, self._preprocessor, self._ignore, self)
             for subset, name in [(self, "train"), *self._held_out]:
                 subset.raw, subset.rows = self._parts[name].raw, self._parts[name].rows
             log.info("Each row keeps its part from before, which makes %s.", self._count_parts())
@@ -175,9 +164,11 @@ class Split(Subset):
         if order_by is True:
             return InOrder(np.arange(len(dataset)))
         if order_by is not None:
-            return InOrder(self._read_keys(dataset, order_by, "order_by"))
+            with self._taking_blame("order_by"):
+                return InOrder(read_keys(dataset, order_by, "order_by"))
         if group_by is not None:
-            names, groups = np.unique(self._read_keys(dataset, group_by, "group_by"), return_inverse=True)
+            with self._taking_blame("group_by"):
+                names, groups = np.unique(read_keys(dataset, group_by, "group_by"), return_inverse=True)
             return ByGroup(rng.permutation(len(names))[groups])
         with self._taking_blame("stratify"):
             return ByStratum(find_strata(dataset, stratify), rng)
@@ -205,76 +196,6 @@ class Split(Subset):
 
     def _count_parts(self) -> str:
         return ", ".join(f"{len(rows):,} {name}" for name, rows in self._positions.items())
-
-    def _make_parts(self, dataset: Dataset) -> dict[str, Subset]:
-        """Whatever learns from the examples is fitted on the training part alone, within any wrappers."""
-        core, wrappers = dataset, []
-        while isinstance(core, TransformerDataset | AugmentedDataset | ArraysInFile):
-            wrappers += [] if isinstance(core, ArraysInFile) else [core]
-            core = core.raw
-        if self._preprocessor is not None and (wrappers or not isinstance(core, Matrix)):
-            message = (
-                f"A Split can preprocess a design matrix only. Give the preprocessor to the {type(dataset).__name__}."
-            )
-            raise InputError(message, self, "preprocessor")
-        cores: Sequence[Dataset] | None = None
-        if isinstance(core, TableDataset):
-            cores = core.divide(list(self._positions.values()), self._ignore)
-        elif isinstance(core, Matrix) and (self._preprocessor is not None or _has_learnt(core)):
-            cores = self._preprocess(core)
-        elif isinstance(find_core(core), TableDataset) or _has_learnt(find_core(core)):
-            leak = f"What is fitted within the {type(core).__name__} would see the rows that this Split holds out."
-            advice = "Give the Split the table or matrix itself. One Split can hold out both valid and test."
-            raise InputError(f"{leak} {advice}", self, "dataset")
-        wholes = [core] * len(self._positions) if cores is None else list(cores)
-        for wrapper in reversed(wrappers):
-            training = _wrap(wholes[0], wrapper)
-            # Noise is for training alone, but a model of binary data must be shown no other.
-            is_noise = (
-                isinstance(training, TransformerDataset) and not isinstance(training, Binarizer) and training.is_noise()
-            )
-            wholes = [training, *(whole if is_noise else _wrap(whole, wrapper) for whole in wholes[1:])]
-        return {
-            name: Subset(whole, rows if cores is None else np.arange(len(whole)))
-            for (name, rows), whole in zip(self._positions.items(), wholes, strict=True)
-        }
-
-    def _preprocess(self, whole: Matrix) -> list[Matrix]:
-        steps: list[tuple[Any, bool]] = []
-        if _has_learnt(whole):
-            if (unprepared := whole.get_unprepared()) is None:
-                message = "The dataset's preprocessor has learnt from the held-out rows too. Give it to the Split."
-                raise InputError(message, self, "dataset")
-            earlier = take_apart(whole.recipe)[1]
-            whole, steps = (
-                unprepared,
-                [(copy.deepcopy(each._unfitted or each), bool(each._unfitted)) for each in earlier],
-            )
-        steps += [] if self._preprocessor is None else [(self._preprocessor, True)]
-        parts = [copy.copy(whole) for _ in self._positions]
-        for part, rows in zip(parts, self._positions.values(), strict=True):
-            part.keep_examples(rows)
-            for preprocessor, learns in steps:
-                run_preprocessor(preprocessor, part, can_fit=learns and part is parts[0])
-        return parts
-
-    def _read_keys(self, dataset: Dataset, given: Any, argument: str) -> np.ndarray:
-        import pandas as pd
-
-        with self._taking_blame(argument):
-            if not isinstance(given, str):
-                keys = as_array(given)
-            elif isinstance(dataset, TableDataset):
-                keys = dataset.read_column(given, ordered=argument == "order_by")
-            else:
-                keys = np.concatenate(list(read_pieces(dataset, given)))
-            if keys.shape not in ((size := len(dataset),), (size, 1)):
-                needed = f"a name, or one value for each of {size:,} examples"
-                raise InputError(f"{argument} needs {needed}, not shape {keys.shape}.")
-            keys = keys.ravel()
-            if (gaps := np.flatnonzero(pd.isna(keys))).size:
-                raise InputError(f"{argument} has no value for example {gaps[0]}.")
-        return keys
 
     @contextlib.contextmanager
     def _taking_blame(self, argument: str) -> Iterator[None]:
@@ -313,17 +234,7 @@ class HeldOut(Subset):
         return self._split
 
 
-def _has_learnt(dataset: Any) -> bool:
-    """Whether a preprocessor was fitted on these very examples."""
-    return isinstance(dataset, Matrix) and any(
-        getattr(step, "_unfitted", None) for step in take_apart(dataset.recipe)[1]
-    )
-
-
-def _wrap(dataset: Dataset, like: DerivedDataset) -> Dataset:
-    """``dataset`` in a wrapper ``like`` that one."""
-    if like.raw is dataset or (isinstance(like.raw, ArraysInFile) and like.raw.raw is dataset):
-        return like
-    wrapper = copy.copy(like)
-    wrapper.raw = dataset
-    return wrapper
+def _is_too_large_to_hash(dataset: Dataset) -> bool:
+    core = find_core(dataset)
+    arrays = core._list_arrays() if isinstance(core, Matrix) else []
+    return sum(getattr(array, "nbytes", 0) for array in arrays) > MOST_BYTES

@@ -61,7 +61,7 @@ class StoredTransformer(Preprocessor):
             layout = Conv2DSpace(space.shape, space.num_channels, axes=CHANNELS_FIRST)
         blocks = (X[start : start + _ROWS_AT_A_TIME].copy() for start in range(0, len(X), _ROWS_AT_A_TIME))
         batches = (layout.convert(as_tensor(rows.reshape(layout.get_batch_shape(len(rows)))), space) for rows in blocks)
-        return np.concatenate([_flatten(_perform(transformer, batch), space) for batch in batches])
+        return np.concatenate([flatten_rows(run_transformer(transformer, batch), space) for batch in batches])
 
     def apply(self, dataset: Any, can_fit: bool = False) -> None:
         super().apply(dataset, can_fit)
@@ -99,14 +99,14 @@ def _find_state(transformer: Any) -> Any:
     return _find_state(transformer.__self__) if inspect.ismethod(transformer) else transformer
 
 
-def _flatten(batch: Tensor, space: Space) -> np.ndarray:
+def flatten_rows(batch: Tensor, space: Space) -> np.ndarray:
     """Rows, with any images that are laid out as in ``space`` channel by channel."""
     if batch.ndim == 4 and isinstance(space, Conv2DSpace):
         batch = reorder_axes(batch, space.axes, CHANNELS_FIRST)
     return as_array(batch.flatten(1))
 
 
-def _perform(transformer: Any, batch: Tensor) -> Batch:
+def run_transformer(transformer: Any, batch: Tensor) -> Batch:
     with torch.no_grad():
         if hasattr(transformer, "perform"):
             return map_batch(as_tensor, transformer.perform(as_array(batch)))

@@ -1,6 +1,7 @@
-"""Find the *strata* of a dataset: the kinds of example of which each part of a ``Split`` gets an equal mix."""
+"""Read what a ``Split`` goes by: groups, times, or *strata*, the kinds of example that each part has a like mix of."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ _PIECE_NUMBERS = 1 << 22
 
 def find_strata(dataset: Dataset, stratify: bool | str | None) -> np.ndarray:
     """The number of each example's stratum. ``stratify`` is as for a ``Split``."""
-    keys = _read_keys(dataset, stratify) if stratify or stratify is None else None
+    keys = _read_classes(dataset, stratify) if stratify or stratify is None else None
     if keys is None and stratify:
         raise InputError("To stratify, a dataset needs one class or value for each example.")
     if keys is None or (keys.dtype.kind == "f" and not stratify):
@@ -27,7 +28,27 @@ def find_strata(dataset: Dataset, stratify: bool | str | None) -> np.ndarray:
     return np.unique(keys, return_inverse=True)[1]
 
 
-def read_pieces(dataset: Dataset, source: str) -> Iterator[np.ndarray]:
+def read_keys(dataset: Dataset, given: Any, argument: str) -> np.ndarray:
+    """A value for each example, from what was ``given`` as the ``argument`` ``group_by`` or ``order_by``."""
+    import pandas as pd
+
+    if not isinstance(given, str):
+        keys = as_array(given)
+    elif isinstance(dataset, TableDataset):
+        keys = dataset.read_column(given, ordered=argument == "order_by")
+    else:
+        keys = np.concatenate(list(_read_pieces(dataset, given)))
+    size = len(dataset)
+    if keys.shape not in ((size,), (size, 1)):
+        raise InputError(
+            f"{argument} needs a name, or one value for each of {size:,} examples, not shape {keys.shape}."
+        )
+    if (gaps := np.flatnonzero(pd.isna(keys))).size:
+        raise InputError(f"{argument} has no value for example {gaps[0]}.")
+    return keys.ravel()
+
+
+def _read_pieces(dataset: Dataset, source: str) -> Iterator[np.ndarray]:
     """All the rows of ``source``, in pieces that fit in memory."""
     if not isinstance(space := dataset.get_space(source), VectorSpace | IndexSpace):
         raise InputError(f"{source!r} is in {space}, so it has no one value for each example.")
@@ -36,7 +57,7 @@ def read_pieces(dataset: Dataset, source: str) -> Iterator[np.ndarray]:
         yield as_array(dataset.get([source], rows)[0])
 
 
-def _read_keys(dataset: Dataset, stratify: bool | str | None) -> np.ndarray | None:
+def _read_classes(dataset: Dataset, stratify: bool | str | None) -> np.ndarray | None:
     """The class of each example, or else its one value as a float; ``None`` if it has neither."""
     if isinstance(dataset, TableDataset):
         if not isinstance(stratify, str):
@@ -53,7 +74,7 @@ def _read_keys(dataset: Dataset, stratify: bool | str | None) -> np.ndarray | No
 def _read_source(dataset: Dataset, source: str) -> np.ndarray | None:
     pieces, space = [], dataset.get_space(source)
     is_wide = getattr(space, "dim", 1) > 1
-    for piece in read_pieces(dataset, source):
+    for piece in _read_pieces(dataset, source):
         if is_wide and not (np.isin(piece, (0, 1)).all() and (piece.sum(1) == 1).all()):
             return None
         pieces.append(piece.argmax(1) if is_wide else piece.ravel())

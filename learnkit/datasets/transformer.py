@@ -15,7 +15,7 @@ from learnkit.datasets.iterator import present
 from learnkit.datasets.preprocessing import exceeds
 from learnkit.datasets.probing import SAMPLE, agree, draw_often, is_random, only_perturbs, sparing_noise
 from learnkit.datasets.steps import add_step, drop_step
-from learnkit.datasets.stored_transformer import StoredTransformer, _flatten, _perform
+from learnkit.datasets.stored_transformer import StoredTransformer, flatten_rows, run_transformer
 from learnkit.engine import NoiseStream, Seed
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, CompositeSpace, Conv2DSpace, DataSpecs, DataSpecsMapping, Space, VectorSpace
@@ -162,13 +162,13 @@ class TransformerDataset(DerivedDataset):
         for space in spaces:
             batch = find_converter(self.raw, "features", space)(stored)
             try:
-                draws = draw_often(lambda: _flatten(self._transform(batch.clone()), space))  # noqa: B023
+                draws = draw_often(lambda: flatten_rows(self._transform(batch.clone()), space))  # noqa: B023
             except Exception:
                 if len(spaces) == 1:
                     raise
                 continue
             if is_random(draws):
-                return "noise" if only_perturbs(_flatten(batch, space), draws) else "other"
+                return "noise" if only_perturbs(flatten_rows(batch, space), draws) else "other"
             results.append(draws[0])
         # The predictor lays out colour images as the model's own dataset stored them, and not as ``raw`` did.
         is_plain = (
@@ -222,7 +222,7 @@ class TransformerDataset(DerivedDataset):
         return convert
 
     def _transform(self, batch: Tensor) -> Batch:
-        output = _perform(self.transformer, batch)
+        output = run_transformer(self.transformer, batch)
         if output is None or (self.space_preserving and getattr(output, "shape", None) != batch.shape):
             found = "nothing" if output is None else f"shape {tuple(np.shape(output))}"
             message = f"The transformer was given a batch of shape {tuple(batch.shape)}, and returned {found}."
