@@ -21,7 +21,7 @@ from learnkit.engine.whole_batch import count_per_example
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, SequenceSpace, VectorSpace
 from learnkit.spaces.arrays import to_device
-from learnkit.spaces.sequence import find_real_steps
+from learnkit.spaces.sequence import as_rows, find_real_steps
 from learnkit.storage.state import preserving
 
 
@@ -104,8 +104,8 @@ class OutputCost(Cost):
 
     def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
         space, outputs, targets = model.get_output_space(), model.fprop(data[0]), data[1]
-        rows = space.get_rows(targets)
-        losses = self.loss(space.get_rows(outputs), rows)
+        rows = as_rows(space, targets)
+        losses = self.loss(as_rows(space, outputs), rows)
         if self.class_weights is not None:
             losses = self.weigh_classes(losses, rows, self.class_weights.to(losses))
         losses = space.pool_rows(losses, outputs, targets, average=count_per_example)
@@ -126,7 +126,7 @@ class OutputCost(Cost):
         assert isinstance(specs, CompositeSpace)
         space = model.get_output_space()
         for Y, *further in survey.read((CompositeSpace(specs.components[1:]), sources[1:])):
-            rows = space.get_rows(Y)
+            rows = as_rows(space, Y)
             kept = torch.ones_like(rows, dtype=torch.bool)
             for factors in further:  # Sequences have their rows step by step.
                 kept &= (factors != 0).repeat(len(rows) // len(factors), 1)
@@ -181,7 +181,7 @@ class _CrossEntropy(OutputCost):
         except SourceError:  # A wrapper gives it other sources, or the algorithm is about to say what is wrong.
             return
         with torch.no_grad(), NoiseStream("trial").active(), preserving(model, [vars(model).get("monitor")]):
-            rows = model.get_output_space().get_rows(model.fprop(to_device(X, find_device(model))))
+            rows = as_rows(model.get_output_space(), model.fprop(to_device(X, find_device(model))))
         if not self.are_probabilities(rows):
             message = f"{type(self).__name__} needs probabilities, which the model does not give."
             raise InputError(f"{message} If its outputs are logits or logarithms, set from_logits.", self)

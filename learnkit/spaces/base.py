@@ -46,18 +46,8 @@ class Space:
         """:meth:`format_as` for tensors that are known to be valid."""
         raise NotImplementedError
 
-    def get_rows(self, batch: Batch) -> Tensor:
-        """Tensors as a matrix for a loss to work on: a row for each example, or for each step of a sequence.
-
-        :meta private:
-        """
-        from learnkit.spaces.simple import VectorSpace
-
-        rows: Tensor = self.convert(batch, VectorSpace(self.get_total_dimension()))
-        return rows
-
     def pool_rows(self, values: Tensor, *batches: Batch, average: Callable[[Tensor], Tensor]) -> Tensor:
-        """From ``values`` for the rows of ``batches``, a value for each example, with the same mean.
+        """Turn ``values``, one for each row of the ``batches``, into one for each example, with the same mean.
 
         :meta private:
         """
@@ -89,6 +79,10 @@ class Space:
     def _layout(self) -> Hashable:
         """What tells two spaces of one class apart."""
         return tuple(vars(self).items())
+
+    def _convert_composite(self, source: "Space", parts: Sequence[tuple["Space", Batch]]) -> Batch:
+        """One batch in this space from the ``parts`` of one in the composite ``source``, each with its space."""
+        raise source._cannot_convert(self)
 
     def _cannot_convert(self, space: "Space") -> InputError:
         return InputError(f"Data in {self} cannot be converted to {space}.")

@@ -3,8 +3,6 @@
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-import torch
-
 from learnkit._support.arguments import checked
 from learnkit.errors import InputError
 from learnkit.spaces.base import Batch, Space
@@ -96,18 +94,10 @@ class CompositeSpace(Space):
         return tuple(space.join(parts) for space, *parts in zip(self.components, *batches, strict=True))
 
     def convert(self, batch: Batch, space: Space) -> Batch:
-        from learnkit.spaces.simple import VectorSpace
-
         if isinstance(space, CompositeSpace) and len(space.components) == len(self.components):
             triples = zip(self.components, batch, space.components, strict=True)
             return tuple(own.convert(part, wanted) for own, part, wanted in triples)
-        if isinstance(space, VectorSpace) and space.dim == self.get_total_dimension() > 0:
-            columns = [
-                own.convert(part, VectorSpace(own.get_total_dimension(), dtype=space.dtype))
-                for own, part in self._with_data(batch)
-            ]
-            return torch.cat(columns, dim=1)
-        raise self._cannot_convert(space)
+        return space._convert_composite(self, self._with_data(batch))
 
     def _with_data(self, batch: Batch) -> list[tuple[Space, Batch]]:
         pairs = zip(self.components, batch, strict=True)

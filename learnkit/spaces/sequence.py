@@ -193,9 +193,6 @@ class SequenceSpace(CompositeSpace):
 
         return with_logits(spread, steps), mask
 
-    def get_rows(self, batch: Batch) -> Tensor:
-        return self.space.get_rows(self.get_steps(batch))
-
     def pool_rows(self, values: Tensor, *batches: Batch, average: Callable[[Tensor], Tensor]) -> Tensor:
         """Each sequence's sum over the steps that are real in all ``batches``, over the mean number of those.
 
@@ -210,6 +207,15 @@ class SequenceSpace(CompositeSpace):
 
     def __repr__(self) -> str:
         return f"SequenceSpace({self.space})"
+
+
+def as_rows(space: Space, batch: Batch) -> Tensor:
+    """A batch of tensors as a matrix for a loss to work on: a row for each example, or for each step of a sequence."""
+    if isinstance(space, SequenceSpace):
+        return as_rows(space.space, space.get_steps(batch))
+    is_matrix = isinstance(space, VectorSpace)
+    rows: Tensor = batch if is_matrix else space.convert(batch, VectorSpace(space.get_total_dimension()))
+    return rows
 
 
 def require_aligned(*batches: Batch) -> None:

@@ -85,9 +85,6 @@ class VectorSpace(ArraySpace):
     def get_batch_shape(self, batch_size: Any) -> tuple[int, ...]:
         return (batch_size, self.dim)
 
-    def get_rows(self, batch: Tensor) -> Tensor:
-        return batch
-
     def convert(self, batch: Tensor, space: Space) -> Batch:
         if space.get_total_dimension() == self.dim:
             if isinstance(space, VectorSpace):
@@ -102,6 +99,12 @@ class VectorSpace(ArraySpace):
             if isinstance(space, NullSpace):
                 return None
         raise self._cannot_convert(space)
+
+    def _convert_composite(self, source: Space, parts: Sequence[tuple[Space, Batch]]) -> Tensor:
+        if not parts or source.get_total_dimension() != self.dim:
+            raise source._cannot_convert(self)
+        columns = [own.convert(part, VectorSpace(own.get_total_dimension(), dtype=self.dtype)) for own, part in parts]
+        return torch.cat(columns, dim=1)
 
     def __repr__(self) -> str:
         return self._describe(f"dim={self.dim}")
