@@ -10,7 +10,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from learnkit.datasets import DatasetIterator
+from learnkit.datasets.iterator import DatasetIterator
 from learnkit.engine.devices import send
 from learnkit.spaces import CompositeSpace
 from learnkit.spaces.simple import conform

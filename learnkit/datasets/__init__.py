@@ -13,7 +13,6 @@ from learnkit.datasets.fuel import H5PYDataset
 from learnkit.datasets.hdf5 import HDF5Dataset
 from learnkit.datasets.images import ExtractPatches, LeCunLCN
 from learnkit.datasets.iteration import IterationMode
-from learnkit.datasets.iterator import DatasetIterator
 from learnkit.datasets.mnist import MNIST, FashionMNIST
 from learnkit.datasets.numpy_files import NpyDataset, NpzDataset
 from learnkit.datasets.preprocessing import (
@@ -49,7 +48,6 @@ __all__ = [
     "CentralWindow",
     "CombinedDataset",
     "Dataset",
-    "DatasetIterator",
     "DateColumn",
     "DefaultViewConverter",
     "DenseDesignMatrix",

@@ -1,7 +1,7 @@
 """Take a source from the space in which it is stored to the one that is asked for."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -12,12 +12,20 @@ from learnkit.spaces import Conv2DSpace, IndexSpace, Space, VectorSpace
 from learnkit.spaces.arrays import as_array
 from learnkit.spaces.sequence import MASK_SUFFIX, SequenceDataSpace, one_step
 
-if TYPE_CHECKING:
-    from learnkit.datasets.base import Dataset
-
 Converter = Callable[[torch.Tensor], torch.Tensor]
 
 _ROWS_AT_ONCE = 256
+
+
+class HasSources(Protocol):
+    """What conversion asks of a dataset."""
+
+    def get_num_examples(self) -> int: ...
+    def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]: ...
+    def get_sources(self) -> dict[str, Space]: ...
+    def get_space(self, source: str) -> Space: ...
+    def get_image_space(self, source: str) -> Conv2DSpace | None: ...
+    def get_converter(self, source: str, space: Space) -> Converter: ...
 
 
 class SourceError(InputError):
@@ -41,7 +49,7 @@ def convert_labels(found: IndexSpace, space: Space) -> Converter:
     return lambda batch: labels.convert(batch, space)
 
 
-def find_converter(dataset: "Dataset", source: str, space: Space) -> Converter:
+def find_converter(dataset: HasSources, source: str, space: Space) -> Converter:
     """:meth:`Dataset.get_converter`, tried once so that a mismatch is reported with both its sides."""
     stored = dataset.get_space(source)
     convert = dataset.get_converter(source, space)
@@ -57,7 +65,7 @@ def find_converter(dataset: "Dataset", source: str, space: Space) -> Converter:
     return convert
 
 
-def _explain_labels(dataset: "Dataset", source: str, space: Space) -> str | None:
+def _explain_labels(dataset: HasSources, source: str, space: Space) -> str | None:
     """Why ``source`` does not give the classes of ``space``, if it has one whole number for each example or step."""
     stored = dataset.get_space(source)
     step = one_step(stored)
@@ -82,7 +90,7 @@ def _explain_labels(dataset: "Dataset", source: str, space: Space) -> str | None
     )
 
 
-def _list_labels(dataset: "Dataset", source: str) -> set[int]:
+def _list_labels(dataset: HasSources, source: str) -> set[int]:
     """The values of ``source``, without any padding; none unless all are whole."""
     sources = [source, *({source + MASK_SUFFIX} & dataset.get_sources().keys())]
     rows, found = np.arange(dataset.get_num_examples()), set()

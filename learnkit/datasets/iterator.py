@@ -2,27 +2,32 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
+import numpy as np
 import torch
 
-from learnkit._support.arguments import checked
-from learnkit.datasets.conversion import find_converter
+from learnkit.datasets.conversion import HasSources, find_converter
 from learnkit.datasets.iteration import BatchPlan
-from learnkit.datasets.resident import Resident, keep_on_device
+from learnkit.datasets.resident import Resident, Storage, keep_on_device
 from learnkit.engine.devices import send
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping
 from learnkit.spaces.arrays import as_tensor, map_batch
 from learnkit.spaces.simple import ArraySpace
 
-if TYPE_CHECKING:
-    from learnkit.datasets.base import Dataset
-
 _BLOCK_NUMBERS = 1 << 20
 _BLOCK_NUMBERS_ON_GPU = 1 << 24
 _BLOCK_BATCHES = 64
 _LEAST_SHARE_FOR_COPY = 0.25
+
+
+class Fetchable(HasSources, Protocol):
+    """What an iterator asks of a dataset."""
+
+    def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None: ...
+    def is_lookup(self) -> bool: ...
+    def get_storage(self, source: str) -> Storage | None: ...
 
 
 class DatasetIterator:
@@ -41,9 +46,8 @@ class DatasetIterator:
         stochastic: Whether their order is random.
     """
 
-    @checked
     def __init__(
-        self, dataset: "Dataset", plan: BatchPlan, data_specs: DataSpecs, return_tuple: bool, stochastic: bool
+        self, dataset: Fetchable, plan: BatchPlan, data_specs: DataSpecs, return_tuple: bool, stochastic: bool
     ) -> None:
         self.position = 0
         self.plan = plan
