@@ -52,7 +52,7 @@ def test_docstrings_agree_with_signatures(package):
 @pytest.mark.parametrize("package", PACKAGES)
 def test_signatures_print_readably(package):
     pages = {path: pydoc.plain(pydoc.render_doc(each)) for path, each in list_members(package).items()}
-    assert [path for path, page in pages.items() if "Interval(" in page] == []
+    assert [path for path, page in pages.items() if re.search(r"\bInterval\(", page)] == []
     signatures = {
         path: str(inspect.signature(each)) for path, each in list_members(package).items() if list_arguments(each)
     }
