@@ -2,6 +2,7 @@
 
 from learnkit._support.docstrings import complete_all
 from learnkit.spaces.base import Batch, DataSpecs, Space
+from learnkit.spaces.common_arguments import COMMON
 from learnkit.spaces.composite import CompositeSpace, NullSpace
 from learnkit.spaces.mapping import DataSpecsMapping
 from learnkit.spaces.sequence import SequenceDataSpace, SequenceMaskSpace, SequenceSpace
@@ -24,4 +25,4 @@ __all__ = [
     "VectorSpace",
 ]
 
-complete_all(globals())
+complete_all(globals(), COMMON)

@@ -13,37 +13,55 @@ Batch = Any
 
 
 class Space:
-    """A description of a batch: its shape, the order of its axes and its dtype.
+    """The base class of spaces, which describe a batch: its shape, the order of its axes and its dtype.
 
-    Every method takes tensors or NumPy arrays, and gives back the kind it was given.
+    A dataset says in which space it stores each source, and a model or a cost says in which space it wants it. learnkit
+    converts between the two, so that the same dataset can give labels to one cost and one-hot rows to another. A space
+    holds no data, and two spaces of one class with the same layout are equal.
+
+    :meth:`validate`, :meth:`batch_size` and :meth:`format_as` take tensors or NumPy arrays.
     """
 
     def validate(self, batch: Batch) -> None:
-        """Raise ``TypeError`` or ``ValueError`` unless ``batch`` lies in this space."""
+        """Check that ``batch`` lies in this space.
+
+        It raises ``TypeError`` for the wrong kind of value, and ``InputError``, which is a ``ValueError``, for the
+        wrong shape.
+        """
         raise NotImplementedError
 
     def get_total_dimension(self) -> int:
-        """How many numbers describe one example."""
+        """Return how many numbers describe one example, or one step of a sequence."""
         raise NotImplementedError
 
     def get_origin_batch(self, batch_size: int, dtype: Any = None) -> Batch:
-        """A batch of zeros, as tensors."""
+        """Return a batch of zeros in this space, as tensors.
+
+        Args:
+            batch_size: The number of examples.
+            dtype: The dtype of the tensors; by default, that of the space.
+        """
         raise NotImplementedError
 
     def count_examples(self, batch: Batch) -> int:
-        """:meth:`batch_size` for a batch that is known to be valid."""
+        """Return the number of examples in ``batch``, without validating it as :meth:`batch_size` does."""
         raise NotImplementedError
 
     def take(self, batch: Batch, examples: Any) -> Batch:
-        """The ``examples`` (a slice or an array of indices) of ``batch``."""
+        """Return some of the examples of a batch, whichever axis they lie along.
+
+        Args:
+            batch: A batch in this space.
+            examples: A slice, or an array of indices.
+        """
         raise NotImplementedError
 
     def join(self, batches: Sequence[Batch]) -> Batch:
-        """One batch of all the examples in ``batches`` of tensors."""
+        """Concatenate ``batches`` of tensors in this space into one batch."""
         raise NotImplementedError
 
     def convert(self, batch: Batch, space: "Space") -> Batch:
-        """:meth:`format_as` for tensors that are known to be valid."""
+        """Convert a ``batch`` of tensors to another ``space``, without validating it as :meth:`format_as` does."""
         raise NotImplementedError
 
     def pool_rows(self, values: Tensor, *batches: Batch, average: Callable[[Tensor], Tensor]) -> Tensor:
@@ -54,12 +72,17 @@ class Space:
         return values
 
     def batch_size(self, batch: Batch) -> int:
-        """The number of examples in ``batch``."""
+        """Validate ``batch``, and return the number of examples in it."""
         self.validate(batch)
         return self.count_examples(batch)
 
     def format_as(self, batch: Batch, space: "Space") -> Batch:
-        """The same examples, laid out as ``space`` describes."""
+        """Return the same examples, laid out as another space describes.
+
+        Args:
+            batch: A batch in this space. Tensors give tensors, and NumPy arrays give NumPy arrays.
+            space: The space to convert to. An ``InputError`` says so if there is no such conversion.
+        """
         self.validate(batch)
         converted = self.convert(map_batch(as_tensor, batch), space)
         return converted if holds_tensors(batch) else map_batch(as_array, converted)

@@ -9,7 +9,10 @@ from learnkit.spaces.base import Batch, Space
 
 
 class NullSpace(Space):
-    """No data at all. Its batch is ``None`` and its source is ``''``."""
+    """The space of no data at all, for a cost such as weight decay that reads no examples.
+
+    Its batch is ``None``, and in data specs its source is ``''``.
+    """
 
     def validate(self, batch: Batch) -> None:
         if batch is not None and not (isinstance(batch, tuple) and not batch):
@@ -42,7 +45,22 @@ class NullSpace(Space):
 
 
 class CompositeSpace(Space):
-    """A tuple of batches, one in each of the ``components``. As a vector, they lie side by side."""
+    """A space whose batch is a tuple of batches, such as inputs with their targets.
+
+    All parts have the same number of examples. It converts part by part to another ``CompositeSpace``, and to a
+    :class:`VectorSpace` by putting the parts side by side.
+
+    Args:
+        components: The space of each part of the tuple. They may be composite themselves.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.spaces import CompositeSpace, VectorSpace
+        >>> pair = CompositeSpace([VectorSpace(2), VectorSpace(1)])
+        >>> batch = (torch.tensor([[1.0, 2.0]]), torch.tensor([[3.0]]))
+        >>> pair.format_as(batch, VectorSpace(3))
+        tensor([[1., 2., 3.]])
+    """
 
     @checked
     def __init__(self, components: Sequence[Space]) -> None:
@@ -54,16 +72,16 @@ class CompositeSpace(Space):
                 raise InputError(f"Component {index} of a CompositeSpace is {part!r}, not a space.", self, "components")
 
     def name_sources(self, source: Any) -> Any:
-        """A source for each component, from the ``source`` that data specs give for the whole."""
+        """Return a source for each component, from the ``source`` that data specs give for the whole."""
         return source
 
     def restrict(self, subset: Sequence[int]) -> Space:
-        """The space of the components with these indices; a single one comes out bare."""
+        """Return the space of the components whose indices are in ``subset``. A single one is returned by itself."""
         parts = [self.components[index] for index in subset]
         return parts[0] if len(parts) == 1 else CompositeSpace(parts)
 
     def restrict_batch(self, batch: Batch, subset: Sequence[int]) -> Batch:
-        """The part of ``batch`` that lies in ``restrict(subset)``."""
+        """Return the parts of ``batch`` whose indices are in ``subset``, as a batch in ``restrict(subset)``."""
         return batch[subset[0]] if len(subset) == 1 else tuple(batch[index] for index in subset)
 
     def validate(self, batch: Batch) -> None:

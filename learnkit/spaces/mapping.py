@@ -17,16 +17,27 @@ _Slots = int | None | tuple["_Slots", ...]
 
 
 class DataSpecsMapping:
-    """Gives each distinct (space, source) pair of ``data_specs`` a slot, in order of first appearance.
+    """A translation between a nested request for data and a flat one with no repeats.
 
-    >>> from learnkit.spaces import VectorSpace
-    >>> pixels, labels = VectorSpace(64), VectorSpace(10)
-    >>> space = CompositeSpace([CompositeSpace([pixels, labels]), NullSpace(), pixels])
-    >>> mapping = DataSpecsMapping((space, (("features", "targets"), "", "features")))
-    >>> mapping.flatten((("X", "y"), None, "X"))
-    ('X', 'y')
-    >>> mapping.nest(("X", "y"))
-    (('X', 'y'), None, 'X')
+    *Data specs* are a pair ``(space, source)``: the layout that is wanted, and the name of what a dataset is to put
+    there, such as ``"features"``. A :class:`CompositeSpace` goes with a tuple of sources, nested alike. When several
+    costs ask for the same source in the same space, the mapping gives that pair one slot, so it is fetched and
+    converted once. Slots are numbered in order of first appearance.
+
+    Args:
+        data_specs: The nested request, as a pair of a space and its sources.
+
+    Example:
+        >>> from learnkit.spaces import CompositeSpace, DataSpecsMapping, NullSpace, VectorSpace
+        >>> pixels, labels = VectorSpace(64), VectorSpace(10)
+        >>> space = CompositeSpace([CompositeSpace([pixels, labels]), NullSpace(), pixels])
+        >>> mapping = DataSpecsMapping((space, (("features", "targets"), "", "features")))
+        >>> mapping.flat_specs
+        (CompositeSpace([VectorSpace(dim=64), VectorSpace(dim=10)]), ('features', 'targets'))
+        >>> mapping.nest(("X", "y"))
+        (('X', 'y'), None, 'X')
+        >>> mapping.flatten((("X", "y"), None, "X"))
+        ('X', 'y')
     """
 
     @checked
@@ -44,9 +55,13 @@ class DataSpecsMapping:
         """The specs of a flat batch, which is always a tuple."""
 
     def flatten(self, nested: Any, return_tuple: bool = False) -> Any:
-        """One item per slot, from anything nested like the specs: spaces, sources, batches, callbacks.
+        """Return one item for each slot.
 
-        A single item comes out bare, and spaces as a ``CompositeSpace``, unless ``return_tuple``.
+        Args:
+            nested: Anything that is nested like the specs: a space, its sources or a batch. Items that share a slot
+                must be equal.
+            return_tuple: Whether to return a tuple always. By default a single item is returned by itself, and several
+                spaces as a ``CompositeSpace``.
         """
         filled: dict[int, tuple[Any, str]] = {}
         self._fill(nested, self._space, self.spec_mapping, filled, "nested")
@@ -58,7 +73,12 @@ class DataSpecsMapping:
         return CompositeSpace(flat) if isinstance(nested, Space) else flat
 
     def nest(self, flat: Any) -> Any:
-        """Undo :meth:`flatten`. Where there is no data it puts ``None``, or in a space ``NullSpace()``."""
+        """Undo :meth:`flatten`.
+
+        Args:
+            flat: One item for each slot. Where the specs ask for no data, the result has ``None``, or ``NullSpace()``
+                if the items are a space.
+        """
         if type(flat) is tuple and self.spec_mapping == tuple(range(len(flat))):  # It is its own nesting.
             return flat
         if isinstance(flat, tuple | list):

@@ -21,7 +21,14 @@ STREAM_SPECS = (CompositeSpace([VectorSpace(1, dtype="int64")] * 2), ("streams",
 
 
 class SequenceDataSpace(ArraySpace):
-    """A batch in ``space`` for each of any number of steps, as one array such as (time, examples, dim)."""
+    """The space of the values of padded sequences, without their mask.
+
+    A batch is one array with time as its first axis, such as (time, examples, dim), and may have any number of steps.
+    Most code uses :class:`SequenceSpace`, which pairs it with the mask.
+
+    Args:
+        space: The space of one step, which holds vectors, labels or images.
+    """
 
     @checked
     def __init__(self, space: Space) -> None:
@@ -57,12 +64,12 @@ class SequenceDataSpace(ArraySpace):
         return space.split_time(self.space.convert(self.merge_time(batch), space.space), batch.shape[0])
 
     def merge_time(self, batch: Tensor) -> Tensor:
-        """Every step of every sequence as an example in ``space``: all first steps, then all second ones, ..."""
+        """Return all steps as one batch in ``space``: (time, examples, dim) becomes (time * examples, dim)."""
         axis = self.space.get_batch_axis()
         return batch.movedim(0, axis).flatten(axis, axis + 1)
 
     def split_time(self, steps: Tensor, length: int) -> Tensor:
-        """Undo :meth:`merge_time`."""
+        """Undo :meth:`merge_time`, for sequences that were padded to ``length`` steps."""
         axis = self.space.get_batch_axis()
         data: Tensor = steps.unflatten(axis, (length, steps.shape[axis] // length))
         return data.movedim(axis, 0)
@@ -78,9 +85,10 @@ class SequenceDataSpace(ArraySpace):
 
 
 class SequenceMaskSpace(Space):
-    """An array (time, examples) that is 1 at real steps and 0 at padding.
+    """The space of the mask that tells the real steps of sequences from their padding.
 
-    It holds no values of the examples, so it has no dimension and dropout leaves it alone.
+    A batch has shape (time, examples), and is 1 at real steps and 0 at padding. It holds no values of the examples, so
+    its total dimension is 0 and dropout leaves it alone.
     """
 
     @checked
@@ -98,7 +106,7 @@ class SequenceMaskSpace(Space):
         return 0
 
     def get_origin_batch(self, batch_size: int, dtype: Any = None) -> Tensor:
-        """One real step."""
+        """Return the mask of ``batch_size`` sequences of one real step each, which is all ones."""
         return torch.ones(1, batch_size, dtype=torch_dtype(name_dtype(dtype) or self.dtype))
 
     def count_examples(self, batch: Batch) -> int:
@@ -123,13 +131,24 @@ class SequenceMaskSpace(Space):
 
 
 class SequenceSpace(CompositeSpace):
-    """Each example is a sequence of steps in ``space``. A batch is ``(data, mask)``, time first.
+    """A space in which each example is a sequence of any length, and a batch is a pair ``(data, mask)``.
 
-    In data specs its source is one name, such as ``features``; the mask then comes from ``features_mask``.
+    Time is the first axis. For steps that are vectors, ``data`` has shape (time, examples, dim). ``mask`` has shape
+    (time, examples), and is 1 at real steps and 0 at padding. In data specs it takes one source, such as ``features``;
+    the mask then comes from ``features_mask``.
 
-    >>> data, mask = SequenceSpace(VectorSpace(1)).pad([[1, 2, 3], [4]])
-    >>> data[..., 0].tolist(), mask.tolist()
-    ([[1.0, 4.0], [2.0, 0.0], [3.0, 0.0]], [[1.0, 1.0], [1.0, 0.0], [1.0, 0.0]])
+    Args:
+        space: The space of one step, which holds vectors, labels or images.
+
+    Example:
+        >>> from learnkit.spaces import SequenceSpace, VectorSpace
+        >>> data, mask = SequenceSpace(VectorSpace(1)).pad([[1, 2, 3], [4]])
+        >>> data.shape
+        torch.Size([3, 2, 1])
+        >>> mask
+        tensor([[1., 1.],
+                [1., 0.],
+                [1., 0.]])
     """
 
     @checked
@@ -155,7 +174,13 @@ class SequenceSpace(CompositeSpace):
             raise InputError(f"The data has (time, examples) of {wanted}, but its mask has {tuple(mask.shape)}.")
 
     def pad(self, sequences: Sequence[Any], device: torch.device | None = None) -> tuple[Tensor, Tensor]:
-        """A batch of ``sequences`` of any lengths, each an array or a list of steps. By default it is on the CPU."""
+        """Return a batch ``(data, mask)`` of sequences, padded with zeros to the longest.
+
+        Args:
+            sequences: Each is an array or a list of steps, such as (time, dim). Single numbers need no axis of their
+                own.
+            device: Where to put the tensors; by default, on the CPU.
+        """
         arrays = [shape_steps(self.space, each, f"Sequence {index}") for index, each in enumerate(sequences)]
         if not arrays:
             raise InputError("There are no sequences to make a batch of.")
@@ -167,10 +192,12 @@ class SequenceSpace(CompositeSpace):
         return self.data_space.cast(as_tensor(data)).to(device), as_tensor(mask).to(device, torch.get_default_dtype())
 
     def get_steps(self, batch: Batch, places: Tensor | None = None) -> Tensor:
-        """The steps as one batch in ``space``, or just those at ``places``, as :func:`find_real_steps` gives them.
+        """Return the steps of all sequences as one batch in ``space``, such as (time * examples, dim).
 
-        By default padding stays in, so the shape does not depend on the mask. But a real step takes its
-        place, so whatever the padding held does no harm.
+        Args:
+            batch: A pair ``(data, mask)`` of tensors.
+            places: The indices of the steps to take, in the flattened mask. By default all are taken, so that the shape
+                does not depend on the mask, and a copy of a real step stands in for each step of padding.
         """
         data, mask = batch
         if places is None:
@@ -180,7 +207,13 @@ class SequenceSpace(CompositeSpace):
         return with_logits(lambda values: self.data_space.merge_time(values).index_select(axis, places), data)
 
     def from_steps(self, steps: Tensor, mask: Tensor, places: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Undo :meth:`get_steps`. The padding is zero."""
+        """Undo :meth:`get_steps`, and return a pair ``(data, mask)`` whose padding is zero.
+
+        Args:
+            steps: A batch in ``space``, with an example for each step.
+            mask: The mask of the sequences, of shape (time, examples).
+            places: The indices that :meth:`get_steps` was given, if any.
+        """
         axis, shape = self.space.get_batch_axis(), self.space.get_batch_shape(mask.numel())
 
         def spread(values: Tensor) -> Tensor:

@@ -20,16 +20,16 @@ CHANNELS_FIRST = ("b", "c", 0, 1)
 
 
 class ArraySpace(Space):
-    """A space whose batch is one array. ``dtype`` is ``'floatX'`` for the working precision, ``None`` for any."""
+    """The base of the spaces whose batch is one array."""
 
     dtype: str | None
 
     def get_batch_shape(self, batch_size: Any) -> tuple[int, ...]:
-        """The shape of a batch of ``batch_size`` examples."""
+        """Return the shape of a batch of ``batch_size`` examples."""
         raise NotImplementedError
 
     def get_batch_axis(self) -> int:
-        """The axis that runs over the examples."""
+        """Return the number of the axis that runs over the examples."""
         return 0
 
     def get_total_dimension(self) -> int:
@@ -60,7 +60,7 @@ class ArraySpace(Space):
         return torch.cat(list(batches), self.get_batch_axis())
 
     def cast(self, batch: Tensor) -> Tensor:
-        """``batch`` in this space's dtype."""
+        """Return the tensor ``batch`` in this space's dtype."""
         dtype = torch_dtype(self.dtype)
         return batch if dtype is None or batch.dtype == dtype else batch.to(dtype)
 
@@ -73,7 +73,24 @@ class ArraySpace(Space):
 
 
 class VectorSpace(ArraySpace):
-    """Each example is a row of ``dim`` numbers."""
+    """A space in which each example is a vector, so that a batch has shape (examples, dim).
+
+    It converts to a :class:`Conv2DSpace` or a :class:`CompositeSpace` with as many numbers to an example.
+
+    Args:
+        dim: The number of values in an example.
+        sparse: It must be false, since sparse batches are not supported.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.spaces import VectorSpace
+        >>> space = VectorSpace(3)
+        >>> space.batch_size(torch.zeros(5, 3))
+        5
+        >>> space.validate(torch.zeros(5, 4))
+        Traceback (most recent call last):
+        learnkit.errors.InputError: A batch in VectorSpace(dim=3) has shape (examples, 3), but this one has (5, 4).
+    """
 
     @checked
     def __init__(self, dim: Natural, sparse: bool = False, dtype: Any = WORKING_PRECISION) -> None:
@@ -111,10 +128,23 @@ class VectorSpace(ArraySpace):
 
 
 class IndexSpace(ArraySpace):
-    """Each example is ``dim`` integer labels, each below ``max_labels``.
+    """A space in which each example is one or more integer labels, so that a batch has shape (examples, dim).
 
-    As vectors of width ``max_labels`` the labels are one-hot, merged if there are several; as vectors
-    of width ``dim * max_labels``, one-hot side by side. Labels of two classes also convert to bits.
+    It converts to a :class:`VectorSpace` of width ``max_labels`` as one-hot rows, with several ones if there are
+    several labels. At width ``dim * max_labels`` the one-hot rows stand side by side. Labels of two classes also
+    convert to width ``dim``, as zeros and ones.
+
+    Args:
+        max_labels: The number of classes. The labels run from 0 to ``max_labels - 1``.
+        dim: The number of labels in an example.
+        dtype: The integer type that batches are cast to, or ``None`` to leave them as they are.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.spaces import IndexSpace, VectorSpace
+        >>> IndexSpace(max_labels=3).format_as(torch.tensor([[2], [0]]), VectorSpace(3))
+        tensor([[0., 0., 1.],
+                [1., 0., 0.]])
     """
 
     @checked
@@ -128,7 +158,7 @@ class IndexSpace(ArraySpace):
             raise InputError(f"{self.dtype} cannot hold {self.max_labels} labels.", self, "dtype")
 
     def get_origin_batch(self, batch_size: int, dtype: Any = None) -> Tensor:
-        """Labels stay whole, whatever ``dtype`` a composite space asks of its parts."""
+        """Return a batch of the label 0. A ``dtype`` that is not an integer type is ignored."""
         wanted = name_dtype(dtype) or ""
         return super().get_origin_batch(batch_size, wanted if "int" in wanted else self.dtype or "int64")
 
@@ -167,11 +197,26 @@ class IndexSpace(ArraySpace):
 
 
 class Conv2DSpace(ArraySpace):
-    """Each example is an image of ``shape`` (rows, columns) with ``num_channels`` channels.
+    """A space in which each example is an image, so that a batch has four axes.
 
-    ``axes`` orders the batch ``'b'``, the rows ``0``, the columns ``1`` and the channels ``'c'``. As a
-    vector, an image is laid out by row, column and channel, whatever ``axes`` says.
-    ``channels`` is another name for ``num_channels``.
+    It converts to images with another order of axes, and to a :class:`VectorSpace`. As a vector, an image is laid out
+    by row, column and channel, whatever ``axes`` says.
+
+    Args:
+        shape: The rows and columns of an image.
+        channels: Another name for ``num_channels``. Give one of the two.
+        num_channels: The number of channels, such as 1 for grey and 3 for colour.
+        axes: The order of the axes of a batch, where ``'b'`` stands for the examples, ``0`` for the rows, ``1`` for the
+            columns and ``'c'`` for the channels. By default the channels come last. PyTorch's order is ``('b', 'c', 0,
+            1)``.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.spaces import Conv2DSpace
+        >>> channels_last = Conv2DSpace((32, 24), num_channels=3)
+        >>> channels_first = Conv2DSpace((32, 24), num_channels=3, axes=("b", "c", 0, 1))
+        >>> channels_last.format_as(torch.zeros(5, 32, 24, 3), channels_first).shape
+        torch.Size([5, 3, 32, 24])
     """
 
     @checked

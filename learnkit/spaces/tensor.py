@@ -14,7 +14,14 @@ from learnkit.spaces.simple import ArraySpace, VectorSpace
 
 
 class TensorSpace(ArraySpace):
-    """Each example is an array of ``shape``, as between two ``nn.Conv1d``. As a vector, its last axis runs fastest."""
+    """A space in which each example is an array of any fixed shape, so that a batch is (examples, ...).
+
+    It describes what is neither a vector nor an image, such as the output of an ``nn.Conv1d``. It converts by reshaping
+    to a :class:`VectorSpace`, or to another ``TensorSpace``, with as many numbers to an example.
+
+    Args:
+        shape: The shape of one example.
+    """
 
     @checked
     def __init__(self, shape: Sequence[int], dtype: Any = WORKING_PRECISION) -> None:
