@@ -6,6 +6,7 @@ from learnkit.datasets.base import Dataset
 from learnkit.datasets.binarizer import Binarizer
 from learnkit.datasets.cifar import CIFAR10
 from learnkit.datasets.combined import CombinedDataset
+from learnkit.datasets.common_arguments import COMMON
 from learnkit.datasets.csv_dataset import CSVDataset
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.digits import Digits
@@ -84,4 +85,4 @@ __all__ = [
     "python_reference",
 ]
 
-complete_all(globals())
+complete_all(globals(), COMMON)

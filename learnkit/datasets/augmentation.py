@@ -20,16 +20,23 @@ from learnkit.spaces.simple import CHANNELS_FIRST
 
 
 class AugmentedDataset(DerivedDataset):
-    """The images of ``raw``, each padded, cropped at random and perhaps mirrored, afresh for every training batch.
+    """A dataset of images that are padded, cropped at random and perhaps mirrored, afresh for every training batch.
 
-    Monitoring sees the centre of each image, unmirrored, even if it is given this very dataset.
+    Only training sees the random windows. Monitoring and prediction see the centre of each image, unmirrored, even if
+    they are given this very dataset.
 
     Args:
-        raw: A dataset whose ``features`` are images. It may be streamed.
-        pad: How many pixels of zeros to add on each side.
+        raw: A dataset whose ``features`` are images. It may be streamed from a file.
+        pad: How many pixels of zeros to add on each side before cropping.
         crop: The rows and columns of the window; by default, those of the images.
-        flip: Mirror half of the images from left to right.
-        seed: The seed of the windows and mirrorings.
+        flip: Whether to mirror each image from left to right with a probability of one half.
+        seed: The seed of the windows and mirrorings. By default they follow the run's seed.
+
+    Example:
+        >>> from learnkit.datasets import AugmentedDataset, Digits
+        >>> cropped = AugmentedDataset(Digits("train"), crop=[6, 6], flip=True)
+        >>> cropped.get_image_space("features").shape
+        (6, 6)
     """
 
     _training = False
@@ -100,7 +107,12 @@ class AugmentedDataset(DerivedDataset):
 
 
 class CentralWindow(Preprocessor):
-    """Keeps the middle ``window_shape`` (rows, columns) of each image, after adding ``pad`` zeros on each side."""
+    """A preprocessor that crops each image to a window at its centre.
+
+    Args:
+        window_shape: The rows and columns to keep.
+        pad: How many pixels of zeros to add on each side first.
+    """
 
     @checked
     def __init__(self, window_shape: Sequence[int], pad: Natural = 0) -> None:

@@ -18,10 +18,28 @@ DEFAULT_SEED = (17, 2, 946)
 
 
 class Dataset:
-    """Examples with named sources, such as ``features`` and ``targets``.
+    """The base class of datasets, which hold examples under named sources such as ``features`` and ``targets``.
 
-    A subclass defines :meth:`get_data_specs`, :meth:`get_num_examples` and :meth:`get`. In return it
-    has every iteration mode, conversion to any space, and exact resuming.
+    A subclass defines :meth:`get_data_specs`, :meth:`get_num_examples` and :meth:`get`. In return it has every
+    iteration mode, conversion to the space that a model asks for, and exact resuming. Unlike a dataset of PyTorch's, it
+    is asked for a whole batch at once. For arrays in memory use :class:`DenseDesignMatrix`, and for a
+    ``torch.utils.data.Dataset`` use :class:`TorchDataset`.
+
+    Example:
+        >>> from learnkit.datasets import Dataset
+        >>> from learnkit.spaces import CompositeSpace, VectorSpace
+        >>> class Squares(Dataset):
+        ...     def get_data_specs(self):
+        ...         return CompositeSpace([VectorSpace(1), VectorSpace(1)]), ("features", "targets")
+        ...     def get_num_examples(self):
+        ...         return 5
+        ...     def get(self, sources, indices):
+        ...         x = indices[:, None]
+        ...         return [{"features": x, "targets": x**2}[source] for source in sources]
+        >>> for x, y in Squares().iterator(batch_size=3):
+        ...     print(x.flatten(), y.flatten())
+        tensor([0., 1., 2.]) tensor([0., 1., 4.])
+        tensor([3., 4.]) tensor([ 9., 16.])
     """
 
     rng: np.random.RandomState | None = None
@@ -35,22 +53,36 @@ class Dataset:
     """
 
     def get_data_specs(self) -> DataSpecs:
-        """The space in which each source is stored."""
+        """Return a pair ``(space, source)`` that says what is stored, and in which layout.
+
+        With several sources, it is a :class:`~learnkit.spaces.CompositeSpace` and a tuple of their names.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define get_data_specs.")
 
     def get_num_examples(self) -> int:
-        """How many examples there are."""
+        """Return the number of examples, which is also ``len(dataset)``."""
         raise NotImplementedError(f"{type(self).__name__} must define get_num_examples.")
 
     def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
-        """For each of the ``sources``, a new array or tensor of the examples at ``indices``."""
+        """Fetch a batch, as a list with a new array or tensor for each source.
+
+        Each lies in the space that :meth:`get_data_specs` gives for its source, such as (len(indices), dim). It need
+        not have that space's dtype.
+
+        Args:
+            sources: The names of the sources to fetch, each named once.
+            indices: The numbers of the examples, as a NumPy array with one axis.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define get.")
 
     def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None:
-        """A hint that :meth:`get` will be asked for these next. It must change nothing that ``get`` returns."""
+        """Take a hint that :meth:`get` will be called with these arguments next, so as to start reading.
+
+        By default it does nothing. It must change nothing that ``get`` returns.
+        """
 
     def is_lookup(self) -> bool:
-        """Whether :meth:`get` and the converters only look up fixed examples, so one call can serve many batches."""
+        """Return whether :meth:`get` only looks up fixed examples, so that one call can serve many small batches."""
         return False
 
     def get_storage(self, source: str) -> Storage | None:
@@ -61,15 +93,18 @@ class Dataset:
         return None
 
     def for_training(self) -> "Dataset":
-        """What an algorithm iterates in place of this dataset, such as an augmented view. Monitoring never sees it."""
+        """Return the dataset that training iterates in place of this one, such as an augmented view.
+
+        By default it is this dataset. Monitoring never sees the view.
+        """
         return self
 
     def get_sources(self) -> dict[str, Space]:
-        """:meth:`get_data_specs` as a dict from source to space."""
+        """Return a dict from the name of each source to the space in which it is stored."""
         return {source: space for space, source in DataSpecsMapping(self.get_data_specs()).specs_to_index}
 
     def get_space(self, source: str) -> Space:
-        """The space in which ``source`` is stored."""
+        """Return the space in which ``source`` is stored."""
         sources = self.get_sources()
         if source not in sources:
             message = f"{type(self).__name__} has no source {source!r}. {suggest(source, sources)}"
@@ -77,16 +112,20 @@ class Dataset:
         return sources[source]
 
     def get_image_space(self, source: str) -> Conv2DSpace | None:
-        """The space of ``source`` seen as images, if it holds any."""
+        """Return the space of ``source`` seen as images, or ``None`` if it holds none."""
         space = self.get_space(source)
         return space if isinstance(space, Conv2DSpace) else None
 
     def get_label_space(self, source: str) -> Space:
-        """The space of ``source`` seen as classes: labels, or else one-hot vectors."""
+        """Return the space of ``source`` seen as classes.
+
+        Where a dataset finds a column of whole numbers from 0 up, that is an ``IndexSpace``. By default it is the space
+        in which the source is stored.
+        """
         return self.get_space(source)
 
     def get_converter(self, source: str, space: Space) -> Converter:
-        """A function that takes examples of ``source``, as stored, to ``space``."""
+        """Return a function that takes a tensor of examples of ``source``, as they are stored, to ``space``."""
         stored = self.get_space(source)
         wants_classes = isinstance(space, IndexSpace) or space.get_total_dimension() > 1
         if wants_classes and stored == VectorSpace(1) and isinstance(found := self.get_label_space(source), IndexSpace):
@@ -94,7 +133,11 @@ class Dataset:
         return lambda batch: stored.convert(batch, space)
 
     def get_recipe(self) -> Any:
-        """How raw rows become this dataset's examples, with all that was fitted and none of the data, if known."""
+        """Return the *recipe*, which turns raw rows into this dataset's examples, or ``None`` if there is none.
+
+        It holds all that was fitted, such as a :class:`Preprocessor`, and none of the data. A model that is trained on
+        this dataset keeps it as ``model.recipe``, and applies it when it predicts.
+        """
         return None
 
     def get_inner(self) -> "Dataset | None":
@@ -124,11 +167,17 @@ class Dataset:
         return None
 
     def has_targets(self) -> bool:
-        """Whether it has a source ``targets``."""
+        """Return whether there is a source called ``targets``."""
         return "targets" in self.get_sources()
 
     def get_batch_design(self, batch_size: int, include_labels: bool = False) -> Any:
-        """Consecutive rows from a random start, as NumPy arrays: ``X``, or ``(X, y)``."""
+        """Return consecutive examples from a random start, as NumPy arrays in the layout in which they are stored.
+
+        Args:
+            batch_size: The number of examples.
+            include_labels: Whether to return a pair ``(features, targets)`` in place of the features alone. The targets
+                are ``None`` if there are none.
+        """
         sources = ["features", *(["targets"] if include_labels and self.has_targets() else [])]
         rows = Dataset.iterator(self, "random_slice", batch_size, num_batches=1).plan[0]
         arrays = dict(zip(sources, map(as_array, self.get(sources, rows)), strict=True))
@@ -143,10 +192,22 @@ class Dataset:
         data_specs: DataSpecs | None = None,
         return_tuple: bool = False,
     ) -> DatasetIterator:
-        """One epoch of batches, as tensors nested like ``data_specs`` (by default, all sources as stored).
+        """Return an iterator over one epoch of batches of tensors.
 
-        ``mode`` is one of :data:`IterationMode`, by default ``sequential``. A batch of a single array
-        comes out bare unless ``return_tuple``.
+        It has a length, and the attributes ``batch_size``, ``num_batches`` and ``num_examples``. Its ``position`` is
+        the number of the next batch, and can be set to skip ahead.
+
+        Args:
+            mode: The order of the examples: ``sequential``, which is the default, ``shuffled_sequential``,
+                ``batchwise_shuffled_sequential``, ``random_slice`` or ``random_uniform``. With ``even_`` before one of
+                the first three, a short last batch is left out.
+            batch_size: The number of examples in a batch; by default, as many as make ``num_batches`` batches.
+            num_batches: The number of batches; by default, as many as cover the dataset. Give this, ``batch_size`` or
+                both. The two random modes need both.
+            rng: The seed or generator of the order; by default, the dataset's own generator.
+            data_specs: A pair ``(space, source)`` that says what a batch holds, and how it is nested; by default, all
+                sources as they are stored.
+            return_tuple: Whether a batch of a single tensor comes in a tuple too.
         """
         mode = mode or "sequential"
         if rng is None:

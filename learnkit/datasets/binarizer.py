@@ -11,7 +11,14 @@ from learnkit.engine import Seed, make_rng
 
 
 class Binarizer(TransformerDataset):
-    """Draws each feature of ``raw`` afresh for every batch: 1 with the feature's value as its probability, else 0."""
+    """A dataset that draws another's features as zeros and ones, afresh for every batch.
+
+    Each feature, which should lie from 0 to 1, is the probability of a 1. Models of binary data, such as an RBM, are
+    trained on grey images in this way. Unlike other noise, it applies to the held-out parts of a :class:`Split` too.
+
+    Args:
+        seed: The seed of the draws. By default they follow the run's seed.
+    """
 
     @checked
     def __init__(self, raw: Dataset, seed: Seed | None = None) -> None:

@@ -23,21 +23,21 @@ _ADVICE = "Replace it, or delete it to have it downloaded."
 
 
 class CIFAR10(DenseDesignMatrix):
-    """60,000 colour pictures of 32 by 32 pixels from 0 to 255, in ten classes, by A. Krizhevsky, V. Nair and G. Hinton.
+    """The CIFAR-10 dataset of 60,000 colour pictures in ten classes, which is downloaded if it is not found.
+
+    The ``features`` are rows of 3 by 32 by 32 pixels from 0 to 255, channel by channel, and the ``targets`` are labels
+    from 0 to 9. The data is by A. Krizhevsky, V. Nair and G. Hinton.
 
     Args:
-        which_set: ``train`` (50,000 images) or ``test`` (10,000).
-        center: Subtract 127.5.
-        rescale: Divide by 127.5.
-        gcn: Last, centre each image and scale it to this length.
-        start: The first image to keep.
-        stop: The first image not to keep.
-        axes: The order of the axes of the images.
-        toronto_prepro: Divide by 255, and subtract the mean image of the training set.
-        preprocessor: Applied after all those.
-        fit_preprocessor: Whether the preprocessor may learn from these images.
-        path: The folder that holds ``cifar-10-batches-py``, its files or the archive. By default ``cifar10``
-            under ``$LEARNKIT_DATA_PATH`` or ``~/.cache/learnkit``. If it has none, the archive is downloaded.
+        which_set: The part to load: ``train`` has 50,000 images, and ``test`` has 10,000.
+        center: Whether to subtract 127.5 from each pixel.
+        rescale: Whether to divide each pixel by 127.5. With ``center``, that gives values from -1 to 1.
+        gcn: If given, each image then loses its own mean and is scaled to this length, which is known as global
+            contrast normalisation.
+        toronto_prepro: Whether to subtract the mean image of the training set and divide by 255, in place of those
+            three.
+        path: The folder that holds ``cifar-10-batches-py``, its files or the archive. By default it is ``cifar10``
+            under ``$LEARNKIT_DATA_PATH`` or ``~/.cache/learnkit``.
     """
 
     url: ClassVar[str] = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"

@@ -14,11 +14,23 @@ from learnkit.spaces import CompositeSpace, Conv2DSpace, DataSpecs, Space
 
 
 class CombinedDataset(Dataset):
-    """Each batch holds as many examples from every one of the named ``datasets``.
+    """A dataset whose batches hold equally many examples from each of several datasets.
 
-    The source ``features`` of the dataset ``unlabelled`` is called ``unlabelled_features``. The sources
-    of the first dataset also keep their plain names. An epoch is one pass over the largest dataset,
-    during which the smaller ones are repeated.
+    Choose it when one step learns from all of them, as from labelled and unlabelled examples. An epoch is one pass over
+    the largest dataset, during which the smaller ones are repeated.
+
+    Args:
+        datasets: The datasets by name. The source ``features`` of one named ``unlabelled`` is called
+            ``unlabelled_features``. The sources of the first also keep their plain names.
+
+    Example:
+        >>> import numpy as np
+        >>> from learnkit.datasets import CombinedDataset, DenseDesignMatrix
+        >>> few = DenseDesignMatrix(X=np.zeros((2, 3)), y=[0, 1])
+        >>> many = DenseDesignMatrix(X=np.ones((50, 3)))
+        >>> both = CombinedDataset({"labelled": few, "unlabelled": many})
+        >>> len(both), list(both.get_sources())
+        (50, ['features', 'targets', 'labelled_features', 'labelled_targets', 'unlabelled_features'])
     """
 
     _origins: dict[str, tuple[Dataset, str]]

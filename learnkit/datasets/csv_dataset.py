@@ -1,8 +1,9 @@
 """A CSV file of numbers alone, with the targets first."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from annotated_types import Interval
@@ -11,13 +12,16 @@ from learnkit._support.arguments import Count, checked
 from learnkit._support.text import decode_lines
 from learnkit.datasets.base import keeps_methods
 from learnkit.datasets.conversion import Converter, convert_labels
-from learnkit.datasets.dense import DenseDesignMatrix
+from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.files import find_input
+from learnkit.datasets.recipes import AppliesToDataset
 from learnkit.datasets.tables.header import name_columns
 from learnkit.datasets.tables.notation import BLANKS
 from learnkit.datasets.tables.text import read_text_rows
+from learnkit.engine import Seed
 from learnkit.errors import InputError
 from learnkit.spaces import IndexSpace, Space
+from learnkit.spaces.simple import CHANNELS_LAST
 
 log = logging.getLogger(__name__)
 
@@ -27,21 +31,33 @@ _ADVICE = "TableDataset reads text, dates and missing values too."
 
 
 class CSVDataset(DenseDesignMatrix):
-    """A file of numbers, one example to a line. For any other table, see ``TableDataset``.
+    r"""A dataset read from a text file of numbers, with one example to a line and its targets first.
+
+    The numbers are taken as they are. For a table with text, dates or gaps, or to name the target column and have the
+    others standardised, use :class:`TableDataset`.
 
     Args:
-        path: The file. Empty lines are skipped, and so is all after a ``#``.
-        task: For ``classification`` the targets are labels from 0 up; for ``regression``, any numbers.
-        expect_labels: Whether the file has targets.
-        expect_headers: Whether the first line is a header; by default it is, unless it holds only numbers. A model
-            that is trained on named columns takes them by name.
-        delimiter: What separates the numbers.
-        start: The first example to keep.
-        stop: The first example not to keep.
-        start_fraction: Or keep this share of the examples, from the beginning.
-        end_fraction: Or this share, up to the end.
+        path: The file. Empty lines are skipped, and so is all that follows a ``#``.
+        task: For ``classification`` the targets must be labels from 0 up. For ``regression`` they are any numbers.
+        expect_labels: Whether the file has targets. If not, every column is a feature.
+        expect_headers: Whether the first line names the columns; by default it does, unless it holds numbers. A model
+            that is trained on named columns takes them by name when it predicts.
+        delimiter: What separates the numbers, or ``None`` for any white space.
+        start_fraction: In place of ``start`` and ``stop``, keep this share of the examples, from the beginning.
+        end_fraction: In place of those, keep this share of the examples, up to the end.
         num_outputs: How many of the first columns are targets.
-        kwargs: Those of :class:`DenseDesignMatrix`.
+        axes: It has no effect, since the file holds rows. The ``view_converter`` orders the axes of images.
+        y_labels: The number of classes. For classification it is by default one more than the largest label.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> from learnkit.datasets import CSVDataset
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "flowers.csv")
+        ...     _ = path.write_text("kind,length,width\n0,5.1,3.5\n1,7.0,3.2\n")
+        ...     flowers = CSVDataset(path)
+        >>> flowers.column_names, flowers.X.tolist(), flowers.y.tolist()
+        (['length', 'width'], [[5.1, 3.5], [7.0, 3.2]], [[0], [1]])
     """
 
     @checked
@@ -57,7 +73,14 @@ class CSVDataset(DenseDesignMatrix):
         start_fraction: _Share | None = None,
         end_fraction: _Share | None = None,
         num_outputs: Count = 1,
-        **kwargs: Any,
+        *,
+        view_converter: DefaultViewConverter | None = None,
+        axes: Sequence[str | int] = CHANNELS_LAST,
+        rng: Seed | None = None,
+        preprocessor: AppliesToDataset | None = None,
+        fit_preprocessor: bool = False,
+        X_labels: Count | None = None,
+        y_labels: Count | None = None,
     ) -> None:
         if sum([start is not None or stop is not None, bool(start_fraction), bool(end_fraction)]) > 1:
             message = "Choose the rows by start and stop, by start_fraction or by end_fraction, not by several."
@@ -77,14 +100,24 @@ class CSVDataset(DenseDesignMatrix):
                 row, column = wrong[0]
                 problem = f"{labels[row, column]:g} is not a label from 0 up. Is the task regression?"
                 raise InputError(f"{file}, line {lines[row]}, column {column + 1}: {problem}", self, "task")
-            kwargs.setdefault("y_labels", int(labels.max()) + 1)
+            y_labels = y_labels or int(labels.max()) + 1
         if start_fraction:
             stop = int(start_fraction * len(table))
         elif end_fraction:
             start = int((1 - end_fraction) * len(table))
         if len(rows := table[start:stop]) == 0:
             raise InputError(f"{file} has {len(table)} examples, none from {start or 0} to {stop}.", self, "start")
-        super().__init__(X=rows[:, targets:], y=rows[:, :targets] if targets else None, **kwargs)
+        super().__init__(
+            X=rows[:, targets:],
+            y=rows[:, :targets] if targets else None,
+            view_converter=view_converter,
+            axes=axes,
+            rng=rng,
+            preprocessor=preprocessor,
+            fit_preprocessor=fit_preprocessor,
+            X_labels=X_labels,
+            y_labels=y_labels,
+        )
         has_header = expect_headers is not False and lines[0] > 1
         if has_header and len(names := _read_names(file, delimiter)) == table.shape[1]:
             self.column_names = names[targets:]

@@ -25,7 +25,13 @@ _USUAL_SOURCES = ["features", "targets"]
 
 
 class DefaultViewConverter:
-    """Reads rows as images of ``shape`` (rows, columns, channels), stored channel by channel."""
+    """A description of how the rows of a :class:`DenseDesignMatrix` are read as images.
+
+    A row holds its image channel by channel, and each channel row by row.
+
+    Args:
+        shape: The rows, columns and channels of an image.
+    """
 
     @checked
     def __init__(self, shape: Sequence[int], axes: Sequence[str | int] = CHANNELS_LAST) -> None:
@@ -37,41 +43,52 @@ class DefaultViewConverter:
 
     @property
     def topo_space(self) -> Conv2DSpace:
+        """The space of the images."""
         return Conv2DSpace(self.shape[:2], num_channels=self.shape[2], axes=self.axes, dtype=None)
 
     def get_converter(self, space: Space) -> Converter:
-        """A function from rows to images in ``space``."""
+        """Return a function that takes a tensor of rows to images in ``space``."""
         stored = Conv2DSpace(self.shape[:2], num_channels=self.shape[2], axes=CHANNELS_FIRST)
         return lambda rows: stored.convert(rows.reshape(stored.get_batch_shape(len(rows))), space)
 
     def design_mat_to_topo_view(self, rows: np.ndarray) -> np.ndarray:
-        """The ``rows`` as images, with their axes ordered as ``axes``."""
+        """Return ``rows`` of shape (examples, pixels) as images, with their axes ordered as ``axes``."""
         images = rows.reshape(len(rows), self.shape[2], *self.shape[:2])
         return images.transpose([CHANNELS_FIRST.index(axis) for axis in self.axes])
 
     def topo_view_to_design_mat(self, images: np.ndarray) -> np.ndarray:
-        """Undo :meth:`design_mat_to_topo_view`."""
+        """Return ``images``, whose axes are ordered as ``axes``, as rows of shape (examples, pixels)."""
         images = images.transpose([self.axes.index(axis) for axis in CHANNELS_FIRST])
         return images.reshape(len(images), int(np.prod(self.shape)))
 
 
 class DenseDesignMatrix(Matrix):
-    """Examples in memory: the rows of ``X`` are the ``features``, and those of ``y`` the ``targets``.
+    """A dataset of arrays in memory, in which the rows of ``X`` are the features and those of ``y`` the targets.
+
+    It plays the part of PyTorch's ``TensorDataset``. A *design matrix* is a matrix with one example to a row. Images
+    are kept as such rows too, and are given to a model as rows or as images, whichever it asks for. The attributes
+    ``X`` and ``y`` may be replaced between epochs, as when a dataset grows.
 
     Args:
-        X: A matrix with one example to a row. If it is a DataFrame, predictions take the columns by name.
-        topo_view: Images, in place of ``X``, with their axes ordered as ``axes``. Grey ones may lack ``'c'``.
-        y: Targets, of shape (examples,) or (examples, width).
-        view_converter: How to read the rows of ``X`` as images.
-        axes: The order of the axes of ``topo_view``.
-        rng: The seed for iterators that are given none.
-        preprocessor: Applied once the dataset is built.
-        fit_preprocessor: Whether the preprocessor may learn from this dataset.
-        X_labels: If the features are labels, how many different ones there are.
-        y_labels: The number of classes. One column of integers is read as classes without it, where
-            a model asks for classes.
+        X: The features, as an array, a tensor or a DataFrame of shape (examples, dim). A model that is trained on a
+            DataFrame takes its columns by name when it predicts.
+        topo_view: Images, in place of ``X``, with their axes ordered as ``axes``. Grey ones need no axis of channels.
+        y: The targets, of shape (examples,) or (examples, dim). By default there are none.
 
-    ``X`` and ``y`` may be replaced between epochs, as when a dataset grows.
+    Example:
+        >>> import numpy as np
+        >>> from learnkit.datasets import DenseDesignMatrix
+        >>> from learnkit.spaces import VectorSpace
+        >>> dataset = DenseDesignMatrix(X=np.zeros((4, 2)), y=[0, 2, 1, 2])
+        >>> features, targets = next(dataset.iterator(batch_size=2))
+        >>> features.shape, targets.shape
+        (torch.Size([2, 2]), torch.Size([2, 1]))
+
+        The labels come as one-hot rows to whatever asks for those:
+
+        >>> next(dataset.iterator(batch_size=2, data_specs=(VectorSpace(3), "targets")))
+        tensor([[1., 0., 0.],
+                [0., 0., 1.]])
     """
 
     X: Any = None
@@ -165,27 +182,35 @@ class DenseDesignMatrix(Matrix):
         return super().get_converter(source, space)
 
     def apply_preprocessor(self, preprocessor: AppliesToDataset, can_fit: bool = False) -> None:
-        """Apply ``preprocessor``, and note it for the models that are trained on this dataset."""
+        """Change the features by a preprocessor, and add it to the recipe that models trained on them will keep.
+
+        Args:
+            preprocessor: A :class:`Preprocessor`, or any object with ``apply(dataset, can_fit)``.
+            can_fit: Whether it first learns from this dataset.
+        """
         run_preprocessor(preprocessor, self, can_fit)
 
     def get_design_matrix(self) -> Any:
-        """The examples as rows."""
+        """Return the features ``X``, of shape (examples, dim)."""
         return self.X
 
     def set_design_matrix(self, X: Any) -> None:
-        """Replace the examples by these rows."""
+        """Replace the features by ``X``, of shape (examples, dim), after checking its values."""
         self.X = self._read_matrix(X, "X", self.X_labels)
 
     def get_targets(self) -> Any:
-        """``y``."""
+        """Return the targets ``y``, of shape (examples, dim), or ``None`` if there are none."""
         return self.y
 
     def get_data(self) -> Any:
-        """``X``, or ``(X, y)`` if there are targets. For further sources, override this and :meth:`get_data_specs`."""
+        """Return ``X``, or ``(X, y)`` if there are targets.
+
+        To add further sources, override this and :meth:`~Dataset.get_data_specs`.
+        """
         return self.X if self.y is None else (self.X, self.y)
 
     def get_topological_view(self, rows: np.ndarray | None = None) -> np.ndarray:
-        """The features, or other ``rows`` like them, as images."""
+        """Return the features, or other ``rows`` like them, as images laid out as the ``view_converter`` says."""
         if self.view_converter is None:
             raise InputError(f"This {type(self).__name__} holds no images. Give it a view_converter.", self)
         return self.view_converter.design_mat_to_topo_view(as_array(self.X if rows is None else rows))

@@ -16,10 +16,21 @@ _SPLITS = {"train": slice(0, 1200), "valid": slice(1200, 1500), "test": slice(15
 
 
 class Digits(DenseDesignMatrix):
-    """1,797 handwritten digits of 8 by 8 pixels from 0 to 1: 1,200 to train, 300 to validate, 297 to test.
+    """A small dataset of 1,797 handwritten digits that comes with the package, and so needs no download.
 
-    The split is random and never changes. The data is *Optical Recognition of Handwritten Digits* by
-    E. Alpaydin and C. Kaynak, from the UCI Machine Learning Repository, as scikit-learn distributes it.
+    The ``features`` are rows of 8 by 8 pixels from 0 to 1, and the ``targets`` are labels from 0 to 9. The data is
+    *Optical Recognition of Handwritten Digits* by E. Alpaydin and C. Kaynak, from the UCI Machine Learning Repository,
+    as scikit-learn distributes it.
+
+    Args:
+        which_set: The part to load: ``train`` has 1,200 images, ``valid`` has 300 and ``test`` has 297. The split is
+            random, and never changes.
+
+    Example:
+        >>> from learnkit.datasets import Digits
+        >>> digits = Digits("valid")
+        >>> digits.X.shape, digits.y.shape, digits.get_topological_view().shape
+        ((300, 64), (300, 1), (300, 8, 8, 1))
     """
 
     @checked

@@ -22,18 +22,19 @@ _FUEL_AXES: dict[str, str | int] = {"batch": "b", "channel": "c", "height": 0, "
 
 
 class H5PYDataset(ArraysInFile):
-    """Named splits of an HDF5 file in Fuel's layout. Images have the axes that the file labels.
+    """A dataset read from an HDF5 file in the layout of the Fuel library, which has a table of named splits.
+
+    Images have the axes that the file labels, by default examples, channels, rows and columns. For any other HDF5 file,
+    use :class:`HDF5Dataset`.
 
     Args:
-        file_or_path: The file, which is only ever read.
+        file_or_path: The path of the file, which is only ever read.
         which_sets: The name of a split, or several to join end to end.
-        subset: The examples to keep, counted within those splits: a ``slice`` or a list.
-        load_in_memory: Read them into memory at the start. The batches are the same either way.
-        sources: The arrays to offer, by default all that the splits have. A mapping gives them other
-            names: ``{features: images, targets: fine_labels}``.
-        y_labels: The number of classes of ``targets``; by default, what the split shows.
-
-    The other arguments are those of :class:`DenseDesignMatrix`.
+        subset: The examples to keep, counted within those splits, as a ``slice`` or a list; by default, all.
+        load_in_memory: Whether to read the examples into memory at the start. By default they are read as they are
+            needed. The batches are the same either way.
+        sources: The arrays to offer; by default, all that the splits have. A mapping gives them other names, as in
+            ``{features: images, targets: fine_labels}``.
     """
 
     @checked

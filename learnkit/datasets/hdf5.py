@@ -129,20 +129,35 @@ class ArraysInFile(DerivedDataset):
 
 
 class HDF5Dataset(ArraysInFile):
-    """Arrays in an HDF5 file, named either as ``X`` (or ``topo_view``) and ``y``, or as ``sources``.
+    """A dataset of arrays in an HDF5 file, which are read as they are needed and so may be larger than memory.
+
+    Name the arrays either as ``X`` (or ``topo_view``) and ``y``, or as any number of ``sources``.
 
     Args:
         filename: The file, which is only ever read.
-        X: The name of a matrix of features.
-        topo_view: Or that of images, with their axes ordered as ``axes``.
-        y: The name of the targets.
-        load_all: Read everything into memory at the start. The batches are the same either way.
-        cache_size: The bytes of HDF5's cache of chunks.
-        sources: In place of those three, the names of any number of arrays.
-        spaces: The space of each; by default rows, or images with their axes ordered as ``axes``.
-        aliases: What a model calls each, such as ``features``; by default its name in the file.
+        X: The name in the file of the features, of shape (examples, dim).
+        topo_view: In place of ``X``, the name of images, with their axes ordered as ``axes``.
+        y: The name of the targets. By default there are none.
+        load_all: Whether to read everything into memory at the start. The batches are the same either way.
+        cache_size: The size in bytes of HDF5's cache of chunks; by default, HDF5's own choice.
+        sources: In place of ``X``, ``topo_view`` and ``y``, the names of any number of arrays.
+        spaces: The space of each of the ``sources``. By default each holds rows, or images with their axes ordered as
+            ``axes``.
+        aliases: What a model calls each of the ``sources``, such as ``features``; by default, its name in the file.
 
-    The other arguments are those of :class:`DenseDesignMatrix`.
+    Example:
+        >>> import tempfile
+        >>> import h5py
+        >>> import numpy as np
+        >>> from learnkit.datasets import HDF5Dataset
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     with h5py.File(f"{folder}/data.h5", "w") as file:
+        ...         file["train/pixels"] = np.zeros((100, 64))
+        ...         file["train/labels"] = np.arange(100) % 10
+        ...     dataset = HDF5Dataset(f"{folder}/data.h5", X="train/pixels", y="train/labels", y_labels=10)
+        ...     features, targets = next(dataset.iterator(batch_size=3))
+        >>> len(dataset), features.shape, targets.tolist()
+        (100, torch.Size([3, 64]), [[0], [1], [2]])
     """
 
     @checked

@@ -20,9 +20,15 @@ _IMAGES_AT_ONCE = 1000
 
 
 class ExtractPatches(Preprocessor):
-    """Replaces the examples by ``num_patches`` patches of ``patch_shape`` (rows, columns), and drops the targets.
+    """A preprocessor that replaces a dataset's images by patches from random places in random images.
 
-    Each is cut from a random place in a random image, in a way that depends on the seed ``rng`` alone.
+    It drops the targets, so it suits models that learn without them. A model cannot repeat it when it predicts.
+
+    Args:
+        patch_shape: The rows and columns of a patch.
+        num_patches: How many patches to cut in all.
+        rng: The seed of the places, which are the same each time that it is applied. By default they follow the run's
+            seed.
     """
 
     @checked
@@ -48,17 +54,17 @@ class ExtractPatches(Preprocessor):
 
 
 class LeCunLCN(Preprocessor):
-    """Local contrast normalisation, of each channel by itself.
+    """A preprocessor that normalises the contrast around each pixel of an image, in each channel by itself.
 
-    A pixel loses the mean of its neighbourhood, and is divided by the root mean square there, or by the image's
-    average of that if it is larger. The neighbours are weighted by a Gaussian with a deviation of 2 pixels.
+    A pixel loses the mean of its neighbourhood, and is divided by the root mean square there, or by the image's average
+    of that if it is larger. The neighbours are weighted by a Gaussian with a deviation of 2 pixels.
 
     Args:
         img_shape: The rows and columns of an image.
-        kernel_size: The width of a neighbourhood, an odd number.
-        batch_size: How many images to do at a time.
-        threshold: The smallest divisor.
-        channels: The channels to change; by default, all.
+        kernel_size: The width of a neighbourhood, which must be odd.
+        batch_size: How many images to work on at a time. It changes the memory that is needed, and not the result.
+        threshold: The smallest number that a pixel is divided by.
+        channels: The number or numbers of the channels to change; by default, all.
     """
 
     @checked

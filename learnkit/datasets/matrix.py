@@ -30,7 +30,7 @@ class Matrix(Dataset):
         return self.recipe
 
     def keep_examples(self, rows: np.ndarray) -> None:
-        """Drop all but the examples at ``rows``, which come in that order."""
+        """Drop all but the examples whose indices are in ``rows``, and put those in that order."""
         unprepared = self.get_unprepared() if self.recipe is not None else None
         self._select(rows)
         if unprepared is not None:

@@ -20,20 +20,33 @@ from learnkit.storage.unpacking import require_modest
 
 
 class MNIST(DenseDesignMatrix):
-    """70,000 handwritten digits of 28 by 28 pixels from 0 to 1, by Y. LeCun, C. Cortes and C. Burges.
+    """The MNIST dataset of 70,000 handwritten digits, which is downloaded if it is not found.
+
+    The ``features`` are rows of 28 by 28 pixels from 0 to 1, and the ``targets`` are labels from 0 to 9. The data is by
+    Y. LeCun, C. Cortes and C. Burges. To hold out a validation set, use :class:`Split`, or ``start`` and ``stop``.
 
     Args:
-        which_set: ``train`` (60,000 images) or ``test`` (10,000).
-        center: Subtract this set's mean image.
-        shuffle: Shuffle the images, always in the same way.
-        binarize: Round the pixels to 0 or 1.
-        start: The first image to keep.
-        stop: The first image not to keep.
-        axes: The order of the axes of the images.
-        preprocessor: Applied last.
-        fit_preprocessor: Whether the preprocessor may learn from these images.
-        path: The folder of the idx files, plain or gzipped. By default ``mnist`` under
-            ``$LEARNKIT_DATA_PATH`` or ``~/.cache/learnkit``. Files that are missing are downloaded.
+        which_set: The part to load: ``train`` has 60,000 images, and ``test`` has 10,000.
+        center: Whether to subtract the mean image of all of ``which_set``.
+        shuffle: Whether to shuffle the images, always in the same way, before ``start`` and ``stop`` choose among them.
+        binarize: Whether to round the pixels to 0 or 1.
+        path: The folder of the idx files, which may be gzipped. By default it is ``mnist`` or ``fashion_mnist``, as the
+            class is, under ``$LEARNKIT_DATA_PATH`` or ``~/.cache/learnkit``. Files that are missing are downloaded.
+
+    Example:
+        ``MNIST("train", stop=50_000)`` gives the usual training set. Here, in place of a download, it reads two
+        black images in the same format:
+
+        >>> import pathlib, struct, tempfile
+        >>> from learnkit.datasets import MNIST
+        >>> images = struct.pack(">4i", 0x803, 2, 28, 28) + bytes(2 * 28 * 28)
+        >>> labels = struct.pack(">2i", 0x801, 2) + bytes([7, 2])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = pathlib.Path(folder, "train-images-idx3-ubyte").write_bytes(images)
+        ...     _ = pathlib.Path(folder, "train-labels-idx1-ubyte").write_bytes(labels)
+        ...     digits = MNIST("train", path=folder)
+        >>> digits.X.shape, digits.y.tolist()
+        ((2, 784), [[7], [2]])
     """
 
     folder: ClassVar[str] = "mnist"
@@ -86,10 +99,26 @@ class MNIST(DenseDesignMatrix):
 
 
 class FashionMNIST(MNIST):
-    """70,000 pictures of clothing in ten classes, by H. Xiao, K. Rasul and R. Vollgraf of Zalando Research.
+    """The Fashion-MNIST dataset of 70,000 pictures of clothing, which is downloaded if it is not found.
 
-    The arguments are those of :class:`MNIST`, and the folder is ``fashion_mnist``. The files of
-    Debian's ``dataset-fashion-mnist`` are found too.
+    It has the sizes and the format of :class:`MNIST`, and is harder: the ``features`` are rows of 28 by 28 pixels from
+    0 to 1, and the ``targets`` are labels from 0 to 9. The files of Debian's ``dataset-fashion-mnist`` are found too.
+    The data is by H. Xiao, K. Rasul and R. Vollgraf of Zalando Research.
+
+    Example:
+        ``FashionMNIST("test")`` gives the test set. Here, in place of a download, it reads one white image in the
+        same format:
+
+        >>> import pathlib, struct, tempfile
+        >>> from learnkit.datasets import FashionMNIST
+        >>> images = struct.pack(">4i", 0x803, 1, 28, 28) + bytes([255] * 28 * 28)
+        >>> labels = struct.pack(">2i", 0x801, 1) + bytes([9])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = pathlib.Path(folder, "t10k-images-idx3-ubyte").write_bytes(images)
+        ...     _ = pathlib.Path(folder, "t10k-labels-idx1-ubyte").write_bytes(labels)
+        ...     clothes = FashionMNIST("test", path=folder)
+        >>> clothes.get_topological_view().shape, float(clothes.X.max())
+        ((1, 28, 28, 1), 1.0)
     """
 
     folder = "fashion_mnist"

@@ -47,7 +47,12 @@ class _Centring(Preprocessor):
 
 
 class RemoveMean(_Centring):
-    """Subtracts the fitted mean of each column, or with ``axis`` 1 each row's own, or with ``None`` that of all."""
+    """A preprocessor that centres the features by subtracting a mean.
+
+    Args:
+        axis: With 0, each column loses its fitted mean. With ``None``, all lose the one fitted mean of all values. With
+            1, each row loses its own mean, which needs no fitting.
+    """
 
     @checked
     def __init__(self, axis: Literal[0, 1, None] = 0) -> None:
@@ -64,7 +69,25 @@ class RemoveMean(_Centring):
 
 
 class Standardize(_Centring):
-    """``(x - mean) / (std_eps + std)``, with the mean and deviation of each column, or of all if they are global."""
+    """A preprocessor that gives each feature a mean of 0 and a standard deviation of about 1.
+
+    It computes ``(x - mean) / (std_eps + std)``, with the mean and the deviation that were fitted on the training set.
+
+    Args:
+        global_mean: Whether to use one mean for all columns, as suits pixels. By default each has its own.
+        global_std: Whether to use one deviation for all columns. By default each has its own.
+        std_eps: It is added to the deviation, so that a column that hardly varies is not blown up.
+
+    Example:
+        >>> import numpy as np
+        >>> from learnkit.datasets import DenseDesignMatrix, Standardize
+        >>> scaler = Standardize(std_eps=0)
+        >>> train = DenseDesignMatrix(X=[[1.0, 10.0], [3.0, 50.0]], preprocessor=scaler, fit_preprocessor=True)
+        >>> train.X.tolist()
+        [[-1.0, -1.0], [1.0, 1.0]]
+        >>> scaler.transform(np.array([[2.0, 70.0]])).tolist()
+        [[0.0, 2.0]]
+    """
 
     @checked
     def __init__(self, global_mean: bool = False, global_std: bool = False, std_eps: NonNegative = 1e-4) -> None:
@@ -88,10 +111,17 @@ class Standardize(_Centring):
 
 
 class GlobalContrastNormalization(Preprocessor):
-    """Centres each row, and scales it to length ``scale``, or with ``use_std`` to that standard deviation.
+    """A preprocessor that centres each example and scales it to a fixed size, to even out brightness and contrast.
 
-    ``sqrt_bias`` is added to the squared length or variance first. A row whose divisor would be below
-    ``min_divisor`` is not scaled. ``batch_size`` rows are done at a time, which saves memory.
+    A centred row ``x`` becomes ``scale * x / sqrt(sqrt_bias + sum(x**2))``. It needs no fitting.
+
+    Args:
+        subtract_mean: Whether each row first loses its own mean.
+        scale: The length that a row is given, or with ``use_std`` its standard deviation.
+        sqrt_bias: It is added under the square root, so that the noise in a row of low contrast is not blown up.
+        use_std: Whether to use the variance of a row in place of its sum of squares.
+        min_divisor: A row that would be divided by less than this is not scaled.
+        batch_size: How many rows to work on at a time, to save memory; by default, all.
     """
 
     @checked
@@ -119,7 +149,10 @@ class GlobalContrastNormalization(Preprocessor):
 
 
 class MakeUnitNorm(Preprocessor):
-    """Scales each row to length 1. A row of zeros stays as it is."""
+    """A preprocessor that scales each example to a Euclidean length of 1.
+
+    A row of zeros stays as it is. It needs no fitting.
+    """
 
     def transform(self, X: np.ndarray) -> np.ndarray:
         X = as_floats(X)
@@ -128,7 +161,14 @@ class MakeUnitNorm(Preprocessor):
 
 
 class RemapInterval(Preprocessor):
-    """Shifts and scales the features so that the two ends ``map_from`` go to ``map_to``."""
+    """A preprocessor that maps one range of values linearly onto another, such as 0 to 255 onto -1 to 1.
+
+    It needs no fitting, and does not clip values outside the range.
+
+    Args:
+        map_from: The two ends of the range that the features have.
+        map_to: The two values that those ends become.
+    """
 
     @checked
     def __init__(self, map_from: tuple[float, float], map_to: tuple[float, float]) -> None:
@@ -147,13 +187,28 @@ class RemapInterval(Preprocessor):
 
 
 class ZCA(_Centring):
-    """Whitens the rows while keeping them as close as can be to what they were. It is fitted only once.
+    """A preprocessor that whitens the features, so that they are uncorrelated and have a variance near 1.
+
+    It computes ``(x - mean) @ (covariance + filter_bias * I) ** -0.5``, where the power is that of a matrix. Of all
+    whitenings this changes the rows least, so images still look like images. It is fitted only once: a later
+    :meth:`fit` does nothing.
 
     Args:
-        n_components: Keep this many of the directions of largest variance.
-        n_drop_components: Or drop this many of the smallest.
-        filter_bias: Added to the variance of each direction.
-        store_inverse: Keep the matrix that :meth:`inverse` needs.
+        n_components: Keep only this many of the directions of largest variance; by default, all. The rows keep their
+            width either way.
+        n_drop_components: In place of that, drop this many of the directions of smallest variance.
+        filter_bias: It is added to the variance of each direction, so that the noise in faint ones is not blown up.
+        store_inverse: Whether to keep the matrix that :meth:`inverse` needs.
+
+    Example:
+        >>> import numpy as np
+        >>> from learnkit.datasets import ZCA
+        >>> X = np.random.RandomState(0).randn(500, 2) @ np.array([[2.0, 1.0], [0.0, 1.0]])
+        >>> zca = ZCA(filter_bias=0)
+        >>> zca.fit(X)
+        >>> white = zca.transform(X)
+        >>> np.allclose(np.cov(white.T, bias=True), np.eye(2)), np.allclose(zca.inverse(white), X)
+        (True, True)
     """
 
     @checked
@@ -199,7 +254,7 @@ class ZCA(_Centring):
         return np.asarray((X - self._require_fit(self.mean_, X)) @ self._require_fit(self.P_, X))
 
     def inverse(self, X: np.ndarray) -> np.ndarray:
-        """The rows that whiten to ``X``, less any components that were dropped."""
+        """Return the rows that whiten to ``X``, of shape (examples, dim), less any components that were dropped."""
         mean = self._require_fit(self.mean_, X)
         if self.inv_P_ is None:
             raise InputError("This ZCA has not kept its inverse. Fit one with store_inverse: true.", self)
@@ -212,7 +267,16 @@ class ZCA(_Centring):
 
 
 class ShuffleAndSplit(Preprocessor):
-    """Shuffles the examples in an order that depends on ``seed`` alone, and keeps those from ``start`` to ``stop``."""
+    """A preprocessor that shuffles a dataset's examples and keeps a range of them.
+
+    Two with the same seed and ranges that do not overlap cut one dataset into parts. :class:`Split` does that more
+    simply, and can stratify.
+
+    Args:
+        seed: The seed of the order, which depends on nothing else.
+        start: The position in that order of the first example to keep.
+        stop: The position of the first example not to keep.
+    """
 
     @checked
     def __init__(self, seed: Seed, start: Natural, stop: Natural) -> None:

@@ -26,25 +26,51 @@ class AppliesToDataset(Protocol):
 
 
 class Preprocessor:
-    """Changes the features of a dataset that has a design matrix.
+    """The base class of preprocessors, which change the features of a dataset once, when it is built.
 
-    A subclass defines :meth:`transform`, and :meth:`fit` if it learns from the data. Then it works on files
-    that are streamed, and travels with the model to its predictions. One that changes more overrides
-    :meth:`apply`.
+    A subclass defines :meth:`transform`, and :meth:`fit` if it learns from the data. It then works on files that are
+    streamed too, and is kept with the model, which repeats it when it predicts. One that changes more than the features
+    overrides :meth:`apply`.
+
+    Example:
+        >>> import numpy as np
+        >>> from learnkit.datasets import DenseDesignMatrix, Preprocessor
+        >>> class DivideByLargest(Preprocessor):
+        ...     def fit(self, X):
+        ...         self.largest = np.max(X, axis=0)
+        ...     def transform(self, X):
+        ...         return X / self.largest
+        >>> DenseDesignMatrix(X=[[1.0], [4.0]], preprocessor=DivideByLargest(), fit_preprocessor=True).X.tolist()
+        [[0.25], [1.0]]
     """
 
     _unfitted: "Preprocessor | None" = None
     """In a dataset's recipe, this step as it was before it learnt from that dataset."""
 
     def fit(self, X: Array) -> None:
-        """Learn from the design matrix ``X``. If it is streamed, a slice of it reads those rows."""
+        """Learn from the training features. By default it does nothing.
+
+        Args:
+            X: The features, of shape (examples, dim). If they are streamed from a file, a slice of ``X`` reads just
+                those rows, and ``numpy.asarray(X)`` reads all.
+        """
 
     def transform(self, X: np.ndarray) -> np.ndarray:
-        """New rows for those of ``X``, each worked out by itself. ``X`` is left as it is."""
+        """Return a new row for each row of ``X``, worked out from that row alone.
+
+        Args:
+            X: A NumPy array of shape (examples, dim), which must be left as it is.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define transform or apply.")
 
     def apply(self, dataset: Any, can_fit: bool = False) -> None:
-        """Change ``dataset``, after learning from it if ``can_fit``."""
+        """Change the features of a dataset.
+
+        Args:
+            dataset: A dataset with ``get_design_matrix`` and ``set_design_matrix``, such as a
+                :class:`DenseDesignMatrix`.
+            can_fit: Whether to learn from that dataset first.
+        """
         if not hasattr(dataset, "set_design_matrix"):
             raise InputError(f"{type(self).__name__} needs a design matrix, which a {type(dataset).__name__} lacks.")
         X = dataset.get_design_matrix()
@@ -55,7 +81,7 @@ class Preprocessor:
             dataset.set_design_matrix(map_rows(X, _freeze(self).transform))
 
     def get_recipe(self) -> "Preprocessor | None":
-        """A copy of what a model needs to treat new rows alike; ``None`` if the features are left alone."""
+        """Return a copy of what a model needs to treat new rows alike, or ``None`` if the features are left alone."""
         if type(self).transform is Preprocessor.transform:
             return UnrecordedPreprocessor(type(self).__name__)
         return _freeze(self)
@@ -78,7 +104,13 @@ class Preprocessor:
 
 
 class UnrecordedPreprocessor(Preprocessor):
-    """Stands in a model file for a step, called ``name``, that cannot be repeated. It refuses to transform rows."""
+    """A placeholder in a model's recipe for a step of preprocessing that its file cannot repeat.
+
+    It refuses to transform rows, so that the model is never given raw ones unawares.
+
+    Args:
+        name: What the refusal calls the step.
+    """
 
     _learnt: str | None = None
     _step: Preprocessor | None = None
@@ -101,7 +133,19 @@ class UnrecordedPreprocessor(Preprocessor):
 
 
 class Pipeline(Preprocessor):
-    """Applies the ``items`` in turn."""
+    """A preprocessor that applies several others in turn.
+
+    When it is fitted, each learns from what those before it have made.
+
+    Args:
+        items: The preprocessors, in order. By default there are none, and nothing is changed.
+
+    Example:
+        >>> from learnkit.datasets import DenseDesignMatrix, MakeUnitNorm, Pipeline, RemoveMean
+        >>> steps = Pipeline([RemoveMean(), MakeUnitNorm()])
+        >>> DenseDesignMatrix(X=[[0.0, 0.0], [6.0, 8.0]], preprocessor=steps, fit_preprocessor=True).X.tolist()
+        [[-0.6, -0.8], [0.6, 0.8]]
+    """
 
     @checked
     def __init__(self, items: Sequence[AppliesToDataset] | None = None) -> None:

@@ -38,19 +38,33 @@ class _Ragged(NamedTuple):
 
 
 class SequenceDataset(Dataset):
-    """Sequences of any lengths. A batch is padded to its longest, and ``<source>_mask`` marks the real steps.
+    """A dataset of sequences of any lengths, which pads each batch to its longest.
+
+    A source of sequences comes as a pair ``(data, mask)`` in a :class:`~learnkit.spaces.SequenceSpace`, with time
+    first: ``data`` has shape (time, examples, dim), and ``mask`` has shape (time, examples). The mask is also a source
+    by itself, such as ``features_mask``.
 
     Args:
-        sequences: For each source a list of sequences; a bare list is ``features``. A sequence is an array
-            of shape (time,), (time, dim) or (time, rows, columns, channels).
-        arrays: Ordinary sources, with one value or row for each sequence, as in ``{targets: classes}``.
-        labels: For each source that holds integer labels, how many there are.
-        sequence_length: Cut the sequences into examples of at most this many steps.
+        sequences: A dict from the name of each source to a list of sequences; or just a list, which is the
+            ``features``. A sequence is an array of shape (time,), (time, dim) or (time, rows, columns, channels).
+        arrays: Further sources with one value or row for each whole sequence, as in ``{"targets": classes}``.
+        labels: The number of classes of each source that holds integer labels, as in ``{"features": 5000}``. Other
+            sources are taken as numbers.
+        sequence_length: Cut the sequences into examples of at most this many steps. By default they stay whole.
         streams: Order the examples so that this many rows of a batch each go on in the next batch, as
-            :class:`~learnkit.costs.CarryState` needs. It adds the sources ``streams`` and ``resets``.
+            :class:`~learnkit.costs.CarryState` needs. Make it the batch size. It adds the sources ``streams`` and
+            ``resets``.
         pad_to_multiple: Pad each batch to a multiple of this many steps, so that there are few shapes to compile.
-        aligned: Whether all sources of a sequence have the same length, as when each step has a target.
-        rng: The seed for iterators that are given none.
+        aligned: Whether all sources of a sequence must have the same length, as when each step has a target.
+
+    Example:
+        >>> from learnkit.datasets import SequenceDataset
+        >>> dataset = SequenceDataset([[0.5, 0.1, 0.2], [0.7]], arrays={"targets": [0, 1]})
+        >>> (data, mask), targets = next(dataset.iterator(batch_size=2))
+        >>> data.shape, targets.shape
+        (torch.Size([3, 2, 1]), torch.Size([2, 1]))
+        >>> mask.sum(0)
+        tensor([3., 1.])
     """
 
     _ragged: dict[str, _Ragged]

@@ -28,24 +28,39 @@ _TEST, _FOLD, _NOWHERE = 2, 3, -1
 
 
 class Split(Subset):
-    """The training part of ``dataset``. :class:`HeldOut` gives the other parts.
+    """The training part of a dataset, from which examples are held out for validation and testing.
+
+    Train on the ``Split`` itself, and monitor the :class:`HeldOut` parts. The choice is random, unless ``order_by`` is
+    given. Whatever learns from the data, such as a table's encodings or a preprocessor, is fitted on the training part
+    alone. Give at most one of ``stratify``, ``group_by`` and ``order_by``.
 
     Args:
-        dataset: Any dataset with a length. A table fits its encodings on the training part alone.
+        dataset: The whole dataset, which must have a length.
         valid: The share of the examples to hold out for validation.
-        test: The share to hold out for testing.
-        stratify: Give each part the same mix of targets, or of the column or source with this name. By default
-            that is done if the targets are classes. Other numbers are put in up to ten bands.
-        group_by: A column, a source or a value for each example. No group is divided between parts, and a
-            table does not learn from that column unless its ``features`` name it.
-        order_by: A column, a source or a value for each example, or ``True`` for the order of the rows. The
-            earliest examples train and the latest test, and no moment is divided between parts.
-        seed: The seed of the random choice. ``--seed`` leaves it alone, so that runs can be compared.
-        preprocessor: For a design matrix: fitted on the training part, and applied to all.
-        folds: For cross-validation, divide all but the test part into this many folds, in the same way. One is
-            held out as the part ``fold``, and ``valid`` is taken from the rest. With ``order_by`` there is one
-            more stretch at the start, and only what comes before the fold is used.
-        fold: Which fold to hold out, from 1.
+        test: The share of the examples to hold out for testing.
+        stratify: Whether to give each part the same mix of targets, or the name of a column or source to mix evenly in
+            their place. By default that is done if the targets are classes. Other numbers are put in up to ten bands.
+        group_by: The group of each example, such as its patient, as the name of a column or source, or as the values
+            themselves. No group is divided between parts, and a table does not learn from that column unless its
+            ``features`` name it.
+        order_by: The time of each example, as the name of a column or source, as the values themselves, or as ``True``
+            for the order of the rows. The earliest examples train and the latest test, and no moment is divided between
+            parts.
+        seed: The seed of the random choice. The run's seed leaves it alone, so that runs can be compared.
+        preprocessor: It is fitted on the training part and applied to all parts. The ``dataset`` must be one of arrays,
+            such as a :class:`DenseDesignMatrix`.
+        folds: For cross-validation, divide all but the test part into this many folds, in the same way. One is held out
+            as the part ``fold``, and ``valid`` is taken from the rest. With ``order_by`` there is one more stretch at
+            the start, and only what comes before the fold is used.
+        fold: Which of the ``folds`` to hold out, counted from 1.
+
+    Example:
+        >>> import numpy as np
+        >>> from learnkit.datasets import DenseDesignMatrix, Split
+        >>> days = DenseDesignMatrix(X=np.arange(10.0))
+        >>> train = Split(days, valid=0.2, test=0.1, order_by=True)
+        >>> len(train), train.get_rows("valid").tolist(), train.get_rows("test").tolist()
+        (7, [7, 8], [9])
     """
 
     _parts: dict[str, Subset]
@@ -152,7 +167,11 @@ class Split(Subset):
             log.info("Each row keeps its part from before, which makes %s.", self._count_parts())
 
     def get_rows(self, which_set: str = "train") -> np.ndarray:
-        """The positions in the whole dataset of the examples of a part."""
+        """Return the indices, in the whole dataset, of the examples of a part.
+
+        Args:
+            which_set: The part, which is ``train``, ``valid``, ``test`` or ``fold``.
+        """
         if which_set not in self._positions:
             advice = "folds, such as folds: 5" if which_set == "fold" else f"a share, such as {which_set}: 0.1"
             raise InputError(f"The Split has no {which_set} part. Give it {advice}.", self)
@@ -206,7 +225,18 @@ class Split(Subset):
 
 
 class HeldOut(Subset):
-    """The examples that ``split`` holds out, with whatever was fitted on its training part."""
+    """The examples that a :class:`Split` holds out, prepared with whatever was fitted on its training part.
+
+    Args:
+        split: The ``Split`` that is trained on. In a config, name it with an anchor.
+        which_set: The part to take. The ``Split`` must have been given a share for it, or ``folds`` for ``fold``.
+
+    Example:
+        >>> from learnkit.datasets import Digits, HeldOut, Split
+        >>> train = Split(Digits("train"), valid=0.2, test=0.1)
+        >>> len(train), len(HeldOut(train)), len(HeldOut(train, "test"))
+        (840, 240, 120)
+    """
 
     _split: Split | None = None
 

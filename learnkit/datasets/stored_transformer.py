@@ -27,10 +27,14 @@ _ROWS_AT_A_TIME = 1000
 
 
 class StoredTransformer(Preprocessor):
-    """What a model keeps of the transformer of a :class:`TransformerDataset`, to repeat it on raw rows in ``space``.
+    """The step in a model's recipe that repeats the transformer of a :class:`TransformerDataset` on raw rows.
 
-    The transformer is packed by itself, as ``content``, and opened only to predict. So a model file opens
-    whatever its transformer needs, and refuses raw rows if that is not at hand or cannot be repeated.
+    The transformer is packed by itself, as ``content``, and opened only to predict. So a model file opens whatever its
+    transformer needs, and refuses raw rows if that is not at hand or cannot be repeated.
+
+    Args:
+        transformer: The function, module or object with ``perform`` that the dataset was given.
+        space: The space in which it takes its batches.
     """
 
     _transformer: Any = None

@@ -39,29 +39,40 @@ Name = str | int
 
 
 class TableDataset(Dataset):
-    """The rows of a CSV or TSV file (plain or gzipped), an xlsx workbook, a Parquet file or a DataFrame.
+    """A dataset read from a table with named columns: a CSV, TSV, xlsx or Parquet file, or a DataFrame.
 
-    Numbers are standardised, categories and dates encoded and gaps filled. That is fitted when the examples are
-    first needed: on the training rows alone under a :class:`Split`, and not at all in a monitoring dataset, which
-    takes the training set's encodings.
+    Numbers are standardised, categories and dates are encoded, and gaps are filled. That is fitted when the examples
+    are first needed: on the training rows alone under a :class:`Split`, and not at all in a monitoring set, which takes
+    the training set's encodings. The model keeps them as a :class:`TableRecipe`, so it predicts from raw tables.
 
     Args:
-        path: The file, or a DataFrame.
-        target: The column to predict; ``None`` for a model that needs no targets.
-        id_column: A column that names the rows. It is copied to predictions, and not learnt from. By default, one
-            with a name such as ``id`` whose values never repeat.
-        features: The columns to learn from. By default all others, but for constant ones and free text.
-        task: ``classification`` or ``regression``. By default text, or up to 20 whole numbers, are classes.
-        categorical: Columns that are categories, though they may look like numbers.
+        path: The file, or a DataFrame. A text file may be gzipped.
+        target: The name of the column to predict, or ``None`` for a model that needs no targets.
+        id_column: A column that names the rows. It is copied to predictions, and not learnt from. By default it is one
+            with a name such as ``id`` whose values never repeat, if there is any.
+        features: The columns to learn from; by default, all others but for constant ones and free text.
+        task: Whether the target holds classes or values. With ``auto``, text or up to 20 different whole numbers are
+            classes.
+        categorical: Columns to take as categories, though they may look like numbers.
         ignore: Columns to leave out.
-        classes: All the classes, in the order of the model's outputs.
+        classes: All the classes, in the order of the model's outputs; by default, those of the training rows, sorted.
         missing_values: What stands for a gap, besides an empty cell, ``NA``, ``?`` and the like.
-        decimal: The decimal mark, for a file that leaves it in doubt.
-        date_order: How to read ``01/02/2024``, for a file that leaves it in doubt.
-        separator: The character between cells, if it is not a comma, semicolon, tab or bar.
-        encoding: The encoding of the text, if it is not UTF-8, UTF-16 or Windows-1252.
-        sheet: The sheet of a workbook; by default the only one that has the columns.
-        preprocessor: Fitted on the encoded training rows, and applied to all.
+        decimal: The decimal mark. By default the cells show it, and a file that leaves it in doubt is refused.
+        date_order: How to read ``01/02/2024``. By default the cells show it, and a file that leaves it in doubt is
+            refused.
+        separator: The character between cells. By default it is found among comma, semicolon, tab and bar.
+        sheet: The name of the sheet of a workbook; by default, the only one that has the columns.
+        preprocessor: It is fitted on the encoded training rows, and applied to all rows.
+
+    Example:
+        >>> import pandas as pd
+        >>> from learnkit.datasets import TableDataset
+        >>> frame = pd.DataFrame({"age": [20, 40], "city": ["Oslo", "Rome"], "bought": ["yes", "no"]})
+        >>> table = TableDataset(frame, target="bought")
+        >>> table.X.tolist()  # The standardised age, and then an input for each city.
+        [[-1.0, 1.0, 0.0], [1.0, 0.0, 1.0]]
+        >>> table.get_recipe().classes, table.y.tolist()
+        (['no', 'yes'], [[1], [0]])
     """
 
     # The encodings and the encoded examples, once needed. With no underscore, so that a checkpoint sees them change.
@@ -122,12 +133,12 @@ class TableDataset(Dataset):
 
     @property
     def X(self) -> np.ndarray:
-        """The encoded features."""
+        """The encoded features, of shape (rows, inputs)."""
         return np.asarray(self._fit()[1].X)
 
     @property
     def y(self) -> np.ndarray | None:
-        """The numbers of the classes, or the standardised values."""
+        """The numbers of the classes, or the standardised values, of shape (rows, 1); ``None`` with no target."""
         return self._fit()[1].y if self.has_targets() else None
 
     def get_recipe(self) -> TableRecipe:

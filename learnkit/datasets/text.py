@@ -20,14 +20,21 @@ _SETS = ("train", "valid", "test")
 
 
 class Vocabulary:
-    """The ``characters`` that a text model knows, each labelled by its place. The model keeps it as its ``recipe``.
+    """The characters that a text model knows, each with its position as its label.
 
-    ``unknown`` is the one among them that stands for all others, if any does. ``context`` is the number
-    of characters that the model saw at a time.
+    A :class:`TextDataset` makes one, and a model that is trained on it keeps it as ``model.recipe``.
 
-    >>> vocabulary = Vocabulary("abc?", unknown="?")
-    >>> vocabulary.encode("cab!").tolist(), vocabulary.decode([2, 0, 1, 3])
-    ([2, 0, 1, 3], 'cab?')
+    Args:
+        characters: A string that has each character once.
+        unknown: The one among them that stands for all other characters. By default those are an error.
+        context: How many characters the model saw at a time in training. Prediction cuts a text into pieces of that
+            length, and by default leaves it whole.
+
+    Example:
+        >>> from learnkit.datasets import Vocabulary
+        >>> vocabulary = Vocabulary("abc?", unknown="?")
+        >>> vocabulary.encode("cab!").tolist(), vocabulary.decode([2, 0, 1, 3])
+        ([2, 0, 1, 3], 'cab?')
     """
 
     @checked
@@ -42,7 +49,7 @@ class Vocabulary:
         return len(self.characters)
 
     def encode(self, text: str) -> np.ndarray:
-        """The label of each character."""
+        """Return the label of each character of ``text``, as an array of shape (len(text),)."""
         table = dict(zip(self.characters, range(len(self)), strict=True))
         for character in set(text) - table.keys() if self.unknown else ():
             table[character] = self.characters.index(self.unknown or "")
@@ -53,7 +60,7 @@ class Vocabulary:
             raise InputError(f"The character {error.args[0]!r}, on line {line}, is not in the vocabulary.") from None
 
     def decode(self, labels: Iterable[int]) -> str:
-        """Undo :meth:`encode`."""
+        """Return the text whose characters have these ``labels``."""
         return "".join(self.characters[label] for label in labels)
 
     def __repr__(self) -> str:
@@ -61,20 +68,27 @@ class Vocabulary:
 
 
 class TextDataset(SequenceDataset):
-    """Pieces of a text as ``features``, and the same moved on by one character as ``targets``.
+    """A dataset for predicting the next character of a text.
+
+    The ``features`` are pieces of the text, and the ``targets`` are the same pieces moved on by one character. Each
+    comes as a pair ``(labels, mask)``, of shapes (time, examples, 1) and (time, examples).
 
     Args:
         path: A text file.
         text: The text itself, in place of a file.
-        which_set: Take only this part of the text; by default, all of it.
+        which_set: The part of the text to take; by default, all of it.
         split: The shares of ``train``, ``valid`` and ``test``, which follow one another in the text.
         sequence_length: The number of characters in an example.
-        streams: As for :class:`SequenceDataset`.
-        vocabulary: The characters to know, as a string or a :class:`Vocabulary`; by default, all those of the
-            whole text. A monitoring set takes that of the training set.
-        unknown: A character that stands for all those outside the vocabulary. Without it they are an error.
-        encoding: The encoding of the file.
-        rng: The seed for iterators that are given none.
+        vocabulary: The characters to know, as a string or a :class:`Vocabulary`; by default, all those of the whole
+            text. A monitoring set takes that of the training set.
+        unknown: A character that stands for all those outside the vocabulary. By default they are an error.
+
+    Example:
+        >>> from learnkit.datasets import TextDataset
+        >>> dataset = TextDataset(text="hello world", sequence_length=5)
+        >>> (inputs, _), (targets, _) = next(dataset.iterator(batch_size=1))
+        >>> dataset.vocabulary.decode(inputs.flatten()), dataset.vocabulary.decode(targets.flatten())
+        ('hello', 'ello ')
     """
 
     _text: str
@@ -115,6 +129,7 @@ class TextDataset(SequenceDataset):
 
     @property
     def vocabulary(self) -> Vocabulary:
+        """The characters that it knows, and their labels."""
         return self._vocabulary
 
     def get_recipe(self) -> Vocabulary:
@@ -163,10 +178,10 @@ def read_text_file(path: Path, encoding: str | None, culprit: object = None) -> 
 
 
 def python_reference() -> str:
-    """Real text that needs no download: the language reference that Python's own ``help`` shows.
+    """Return Python's language reference, as real text for a :class:`TextDataset` that needs no download.
 
-    It is the Python Software Foundation's, and differs a little between versions. Its topics overlap,
-    so each paragraph is kept only once, lest the held-out part repeat the training part.
+    It is what Python's own ``help`` shows. It is the Python Software Foundation's, and differs a little between
+    versions. Its topics overlap, so each paragraph is kept only once, lest the held-out part repeat the training part.
     """
     from pydoc_data.topics import topics
 

@@ -27,19 +27,30 @@ _TRANSFORM = "the transform of a TorchDataset"
 
 
 class TorchDataset(Dataset):
-    """The items of a ``torch.utils.data.Dataset``: arrays, or tuples or dicts of them.
+    """An adapter that lets learnkit train on any ``torch.utils.data.Dataset``.
 
-    A number or a vector is a row, and an array of two or three axes is an image. The items are fetched in
-    the training thread, so that random transforms repeat and resume exactly. An ``IterableDataset`` is read
-    in its own order, which needs a sequential mode.
+    An item is an array, or a tuple or dict of arrays. A number or a vector is taken as a row, and an array of two or
+    three axes as an image. Items are fetched in the training thread, with no workers, so that random transforms repeat
+    and resume exactly. An ``IterableDataset`` is read in its own order, which needs ``train_iteration_mode:
+    sequential``.
 
     Args:
-        dataset: The dataset to adapt.
-        sources: A name for each part of a tuple, by default ``features`` and ``targets``; or a mapping from
-            names to the keys or positions in an item. The parts of a dict keep their keys by default.
-        y_labels: The number of classes of ``targets``. By default, that of ``dataset.classes``; failing
+        dataset: The dataset of PyTorch's, or any object with ``__getitem__`` and ``__len__``.
+        sources: A name for each part of a tuple, by default ``features`` and ``targets``; or a mapping from names to
+            the keys or positions in an item. The parts of a dict keep their keys by default.
+        y_labels: The number of classes of the ``targets``. By default it is the length of ``dataset.classes``. Failing
             that, the items (of a stream, the first 10,000) are read to count them, if a model asks for classes.
-        axes: The order of the axes of a batch of images, which begins with ``'b'``.
+        axes: The order of the axes of a batch of images, which begins with ``'b'`` for the examples. ``0`` stands for
+            the rows, ``1`` for the columns and ``'c'`` for the channels. The default is PyTorch's order.
+
+    Example:
+        >>> import torch
+        >>> from torch.utils.data import TensorDataset
+        >>> from learnkit.datasets import TorchDataset
+        >>> dataset = TorchDataset(TensorDataset(torch.zeros(6, 3, 8, 8), torch.arange(6) % 2), y_labels=2)
+        >>> images, labels = next(dataset.iterator(batch_size=4))
+        >>> images.shape, labels.flatten()
+        (torch.Size([4, 3, 8, 8]), tensor([0, 1, 0, 1]))
     """
 
     _spaces: dict[str, Space]

@@ -24,16 +24,28 @@ from learnkit.spaces.simple import CHANNELS_FIRST, CHANNELS_LAST
 
 
 class TransformerDataset(DerivedDataset):
-    """The examples of ``raw``, with each batch of ``features`` passed through ``transformer``.
+    """A dataset that passes each batch of another's ``features`` through a function or a model.
+
+    Use it for noise and augmentation, or to train on the outputs of a model that is already trained. It has nothing to
+    do with attention. A model that is trained on it repeats the transformer when it predicts, unless that only adds
+    noise.
 
     Args:
-        raw: The dataset to iterate. Its other sources are untouched.
-        transformer: An object whose ``perform(X)`` takes a NumPy array, or else a model or function to call
-            on a tensor, without gradient. If it has ``get_input_space``, that is the space that it is given.
-        space_preserving: The transformer keeps the shape of its batch, and is given it in the space that
-            the iterator is asked for.
+        raw: The dataset whose ``features`` are changed. Its other sources are passed on as they are.
+        transformer: A function or a module, which is called on a tensor without gradient; or an object whose
+            ``perform(X)`` takes a NumPy array. It returns rows or images. It is given the features as ``raw`` stores
+            them, or in the space that its ``get_input_space()`` returns, if it has that method.
+        space_preserving: Whether the transformer keeps the shape of its batch. If so, it is given the batch in the
+            space that the model asks for.
 
-    A model that is trained on it repeats the transformer at prediction, unless that only adds noise.
+    Example:
+        >>> import torch
+        >>> from learnkit.datasets import DenseDesignMatrix, TransformerDataset
+        >>> raw = DenseDesignMatrix(X=[[2.0], [3.0]])
+        >>> with_squares = TransformerDataset(raw, lambda X: torch.cat([X, X**2], dim=1))
+        >>> next(with_squares.iterator(batch_size=2))
+        tensor([[2., 4.],
+                [3., 9.]])
     """
 
     _output_space: Space | None = None
@@ -88,7 +100,7 @@ class TransformerDataset(DerivedDataset):
         return [batches[source] for source in sources]
 
     def get_design_matrix(self) -> np.ndarray:
-        """All the features, transformed."""
+        """Return all the features after the transformer, as a NumPy array of shape (examples, dim)."""
         specs = VectorSpace(self.get_space("features").get_total_dimension()), "features"
         return np.concatenate([as_array(batch) for batch in self.iterator(batch_size=1000, data_specs=specs)])
 
@@ -231,13 +243,18 @@ class TransformerDataset(DerivedDataset):
 
 
 class BernoulliSampler:
-    """The transformer of a :class:`Binarizer`."""
+    """The transformer of a :class:`Binarizer`, which turns probabilities into random zeros and ones.
+
+    Args:
+        rng: The generator to draw from.
+    """
 
     @checked
     def __init__(self, rng: np.random.RandomState) -> None:
         self.rng = rng
 
     def perform(self, X: np.ndarray) -> np.ndarray:
+        """Return an array like ``X`` in which each value is 1 with the probability that ``X`` has there, and else 0."""
         return (self.rng.random_sample(X.shape) < X).astype(X.dtype)
 
 

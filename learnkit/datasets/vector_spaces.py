@@ -21,10 +21,24 @@ from learnkit.spaces.simple import ArraySpace
 
 
 class VectorSpacesDataset(Matrix):
-    """One array in ``data`` for each source of ``data_specs``, lying in that source's space.
+    """A dataset of any number of named arrays in memory, each in a space of its own.
 
-    ``rng``, ``preprocessor`` and ``fit_preprocessor`` are as for :class:`DenseDesignMatrix`. ``data``
-    may be replaced between epochs. The design matrix, which a preprocessor changes, is the source ``features``.
+    Choose it when ``features`` and ``targets`` are not enough, as for a model with two inputs. A preprocessor changes
+    the source ``features``. The attribute ``data`` may be replaced between epochs.
+
+    Args:
+        data: A tuple with an array for each source, all with the same number of examples.
+        data_specs: A pair of a :class:`~learnkit.spaces.CompositeSpace`, with the space of each array, and a tuple of
+            their names. For one array, a plain space and a name will do.
+
+    Example:
+        >>> import numpy as np
+        >>> from learnkit.datasets import VectorSpacesDataset
+        >>> from learnkit.spaces import CompositeSpace, VectorSpace
+        >>> specs = (CompositeSpace([VectorSpace(4), VectorSpace(2)]), ("audio", "place"))
+        >>> dataset = VectorSpacesDataset((np.zeros((10, 4)), np.ones((10, 2))), specs)
+        >>> next(dataset.iterator(batch_size=1, data_specs=(VectorSpace(2), "place")))
+        tensor([[1., 1.]])
     """
 
     data: tuple[Any, ...]
@@ -56,6 +70,7 @@ class VectorSpacesDataset(Matrix):
         return self.data_specs
 
     def get_data(self) -> tuple[Any, ...]:
+        """Return the tuple of arrays, in the order of the sources."""
         return self.data
 
     def get_num_examples(self) -> int:
@@ -98,11 +113,13 @@ class VectorSpacesDataset(Matrix):
         )
 
     def get_design_matrix(self) -> Any:
+        """Return the source ``features``, which must be rows of shape (examples, dim)."""
         if not isinstance(space := self.get_space("features"), VectorSpace):
             raise InputError(f"Features in {space} are not a design matrix.", self, "preprocessor")
         return self._get_array("features")
 
     def set_design_matrix(self, X: Any) -> None:
+        """Replace the source ``features`` by ``X``, which must lie in the same space."""
         X = self._read_source(X, self.get_space("features"), "features")
         self.data = tuple(X if source == "features" else self._get_array(source) for source in self.data_specs[1])
 

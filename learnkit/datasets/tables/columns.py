@@ -1,7 +1,6 @@
 """How one column becomes numbers. Each encoding is fitted on the training rows, and holds plain values only.
 
-The classes are public for their attributes, which model files hold. ``fit`` and ``encode`` take a table and the
-column's name as that table spells it, and ``encode`` gives a row of inputs for each of its rows.
+The classes are public for their attributes, which model files hold.
 """
 
 import collections
@@ -26,9 +25,14 @@ _CYCLES = {"day": 1.0, "week": 7.0, "year": 365.2425}
 
 
 class NumberColumn:
-    """What a :class:`TableRecipe` keeps for the column ``name``: numbers, less their ``mean`` and over their ``scale``.
+    """The fitted encoding of a table's column of numbers, which standardises them.
 
-    A gap gets the median, ``fill``. If training had gaps, ``marks_gaps`` adds an input that says where they are.
+    A number ``x`` becomes ``(x - mean) / scale``. A gap gets the median, ``fill``. If training had gaps, then
+    ``marks_gaps`` is true, and a second input says where they are.
+
+    Args:
+        name: The name of the column.
+        values: Its values in the training rows, of shape (rows,), with NaN for a gap.
     """
 
     unit: str | None = None
@@ -46,12 +50,21 @@ class NumberColumn:
 
     @classmethod
     def fit(cls, table: Table, name: str) -> Self:
-        column = cls(name, values := table.read_numbers(name))
+        """Learn the encoding from the column ``name`` of the training rows.
+
+        :meta private:
+        """
+        values = table.read_numbers(name)
+        column = cls(name, values)
         column.unit = str(max(table.read_units(name), default=""))
         column.range = measure_all(values[:, np.newaxis])[:, 0].tolist()
         return column
 
     def encode(self, table: Table, name: str, surprises: Surprises) -> np.ndarray:
+        """The inputs for each row of ``table``, which spells the column as ``name``.
+
+        :meta private:
+        """
         return self._standardise(table.read_numbers(name), surprises)
 
     def _standardise(self, values: np.ndarray, surprises: Surprises) -> np.ndarray:
@@ -65,7 +78,11 @@ class NumberColumn:
 
 
 class DateColumn(NumberColumn):
-    """Dates as numbers of days, and as a sine and a cosine for each of the ``periods`` that training spanned."""
+    """The fitted encoding of a table's column of dates, as a trend and as cycles.
+
+    A date is counted in days since 1970, and standardised as in a :class:`NumberColumn`. It also gives a sine and a
+    cosine for each of the ``periods``: those of the day, the week and the year that the training rows spanned.
+    """
 
     @checked
     def __init__(self, name: str, values: np.ndarray) -> None:
@@ -86,10 +103,13 @@ class DateColumn(NumberColumn):
 
 
 class CategoryColumn:
-    """What a :class:`TableRecipe` keeps for the column ``name``: one input for each of the ``categories``.
+    """The fitted encoding of a table's column of categories, which makes them one-hot.
 
-    A gap is one of them, if training had any. Any other text is taken as an average row: it gets the ``shares`` that
-    the categories had in training.
+    Args:
+        name: The name of the column.
+        categories: The categories, in the order of their inputs. A gap is one of them, if training had any.
+        shares: The share of the training rows that each category had. A cell with any other text gets these as its
+            inputs, and so is taken as an average row.
     """
 
     @checked
@@ -98,6 +118,10 @@ class CategoryColumn:
 
     @classmethod
     def fit(cls, table: Table, name: str, most: int | None = _MOST_CATEGORIES) -> Self:
+        """Learn the encoding from the column ``name`` of the training rows.
+
+        :meta private:
+        """
         counts = collections.Counter(table.read_labels(name).tolist())
         spellings = collections.defaultdict(list)
         for label, _ in counts.most_common():
@@ -123,6 +147,10 @@ class CategoryColumn:
         return np.array([codes[label] for label in labels], np.int64)
 
     def encode(self, table: Table, name: str, surprises: Surprises) -> np.ndarray:
+        """The inputs for each row of ``table``, which spells the column as ``name``.
+
+        :meta private:
+        """
         codes = self.find_codes(table, name)
         unseen = int((codes < 0).sum())
         surprises[self.name, "a category unseen in training, and got the average of the known ones"] += unseen

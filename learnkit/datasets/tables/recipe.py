@@ -15,16 +15,18 @@ log = logging.getLogger(__name__)
 
 
 class TableRecipe:
-    """What a :class:`TableDataset` fitted. A model carries it as ``model.recipe``, and it holds no rows.
+    """The encodings that a :class:`TableDataset` fitted, which turn raw rows into a model's inputs.
 
-    Attributes:
+    A model that is trained on a table keeps it as ``model.recipe``. It holds no rows. Each argument is an attribute
+    too, and so is ``preprocessor``, which is applied to the encoded inputs if there is one.
+
+    Args:
         features: The encoding of each input column, in the order of the inputs.
-        target: The encoding of the column to predict.
-        id_column: The column that names the rows.
-        left_out: The reason why each other column is not used.
-        conventions: How the training file wrote its numbers and dates.
+        target: The encoding of the column to predict, if there is one.
+        id_column: The name of the column that names the rows, if there is one.
+        left_out: The reason why each other column is not used, by its name.
+        conventions: How the training file was written: its ``separator``, ``decimal`` and ``date_order``.
         missing_values: The texts that stand for a gap, besides the usual ones.
-        preprocessor: Applied to the encoded inputs.
     """
 
     @checked
@@ -81,11 +83,11 @@ class TableRecipe:
         return codes[:, np.newaxis]
 
     def restore_units(self, values: Any) -> Any:
-        """Outputs or targets, as arrays or tensors, in the target's own units if it is a number."""
+        """Return ``values``, an array or tensor of outputs or targets, in the target's own units if it is a number."""
         return values * self.target.scale + self.target.mean if isinstance(self.target, NumberColumn) else values
 
     def describe(self) -> list[str]:
-        """What was decided, a line for each kind of column."""
+        """Return what was decided about the columns, as a line of text for each kind."""
         lines = []
         if self.target is not None:
             task = "regression, on standardised values"
