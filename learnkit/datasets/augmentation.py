@@ -51,7 +51,8 @@ class AugmentedDataset(DerivedDataset):
         seed: Seed | None = None,
     ) -> None:
         super().__init__(raw)
-        self.pad, self.flip = pad, flip
+        self.pad = pad
+        self.flip = flip
         images = find_images(raw, self, "raw")
         self.crop = check_window(images.shape if crop is None else crop, images, pad, self, "crop")
         self.noise = make_rng(seed, (2013, 2, 20))
@@ -62,7 +63,8 @@ class AugmentedDataset(DerivedDataset):
         return view
 
     def get_sources(self) -> dict[str, Space]:
-        sources, images = super().get_sources(), self._get_window_space()
+        sources = super().get_sources()
+        images = self._get_window_space()
         is_flat = isinstance(sources["features"], VectorSpace)
         return sources | {"features": VectorSpace(images.get_total_dimension()) if is_flat else images}
 
@@ -116,7 +118,8 @@ class CentralWindow(Preprocessor):
 
     @checked
     def __init__(self, window_shape: Sequence[int], pad: Natural = 0) -> None:
-        self.window_shape, self.pad = window_shape, pad
+        self.window_shape = window_shape
+        self.pad = pad
         self.image_shape: tuple[int, ...] | None = None
 
     def transform(self, X: np.ndarray) -> np.ndarray:
@@ -169,6 +172,7 @@ def find_images(dataset: Any, culprit: object, argument: str | None) -> Conv2DSp
 def check_window(shape: Any, images: Conv2DSpace, pad: int, culprit: object, argument: str) -> tuple[int, int]:
     most = [size + 2 * pad for size in images.shape]
     if np.shape(shape) != (2,) or any(size not in range(1, top + 1) for size, top in zip(shape, most, strict=True)):
-        message = f"{argument} is [rows, columns] within the {'padded ' * bool(pad)}images' {most}, not {shape!r}."
+        whose = "padded images'" if pad else "images'"
+        message = f"{argument} is [rows, columns] within the {whose} {most}, not {shape!r}."
         raise InputError(message, culprit, argument)
     return int(shape[0]), int(shape[1])

@@ -128,8 +128,10 @@ class Dataset:
         """Return a function that takes a tensor of examples of ``source``, as they are stored, to ``space``."""
         stored = self.get_space(source)
         wants_classes = isinstance(space, IndexSpace) or space.get_total_dimension() > 1
-        if wants_classes and stored == VectorSpace(1) and isinstance(found := self.get_label_space(source), IndexSpace):
-            return convert_labels(found, space)
+        if wants_classes and stored == VectorSpace(1):
+            labels = self.get_label_space(source)
+            if isinstance(labels, IndexSpace):
+                return convert_labels(labels, space)
         return lambda batch: stored.convert(batch, space)
 
     def get_recipe(self) -> Any:
@@ -178,7 +180,7 @@ class Dataset:
             include_labels: Whether to return a pair ``(features, targets)`` in place of the features alone. The targets
                 are ``None`` if there are none.
         """
-        sources = ["features", *(["targets"] if include_labels and self.has_targets() else [])]
+        sources = ["features", "targets"] if include_labels and self.has_targets() else ["features"]
         rows = Dataset.iterator(self, "random_slice", batch_size, num_batches=1).plan[0]
         arrays = dict(zip(sources, map(as_array, self.get(sources, rows)), strict=True))
         return (arrays["features"], arrays.get("targets")) if include_labels else arrays["features"]
@@ -211,7 +213,8 @@ class Dataset:
         """
         mode = mode or "sequential"
         if rng is None:
-            rng = self.rng = self.rng or make_rng(None, DEFAULT_SEED)
+            self.rng = self.rng or make_rng(None, DEFAULT_SEED)
+            rng = self.rng
         try:
             plan = BatchPlan(mode, self.get_num_examples(), batch_size, num_batches, make_rng(rng, DEFAULT_SEED))
         except InputError as error:

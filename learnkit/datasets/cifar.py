@@ -79,8 +79,10 @@ class CIFAR10(DenseDesignMatrix):
             self.apply_preprocessor(preprocessor, fit_preprocessor)
 
     def _read(self, which_set: str, path: str | Path | None) -> tuple[np.ndarray, np.ndarray]:
-        names, folders = _BATCHES[which_set], data_folders("cifar10", path)
-        files = [file for name in names if (file := find_file(folders, [f"{_FOLDER}/{name}", name]))]
+        names = _BATCHES[which_set]
+        folders = data_folders("cifar10", path)
+        found = (find_file(folders, [f"{_FOLDER}/{name}", name]) for name in names)
+        files = list(filter(None, found))
         if len(files) == len(names):
             batches = []
             for file in files:
@@ -94,14 +96,15 @@ class CIFAR10(DenseDesignMatrix):
 
 
 def shift_and_scale(mean: Any, divisor: float) -> Standardize:
-    """A preprocessor that needs no fitting."""
+    """A preprocessor that computes ``(x - mean) / divisor``, and needs no fitting."""
     step = Standardize(std_eps=0)
-    step.mean, step.std = np.asarray(mean, np.float32), np.asarray(divisor, np.float32)
+    step.mean = np.asarray(mean, np.float32)
+    step.std = np.asarray(divisor, np.float32)
     return step
 
 
 def _read_archive(path: Path, names: Sequence[str]) -> list[tuple[np.ndarray, np.ndarray]]:
-    """It is read in one pass, and nothing is unpacked to the disk."""
+    """The pixels and labels of the batches with these ``names``, read in one pass with nothing unpacked to disk."""
     found = {}
     try:
         with tarfile.open(path) as archive:

@@ -90,7 +90,8 @@ class CombinedDataset(Dataset):
 
     def follow(self, training_set: Dataset) -> None:
         """As a monitoring set, let the first dataset take over what was fitted on the training set."""
-        if hasattr(first := self.get_inner(), "follow"):
+        first = self.get_inner()
+        if hasattr(first, "follow"):
             first.follow(training_set)
 
     def get_image_space(self, source: str) -> Conv2DSpace | None:

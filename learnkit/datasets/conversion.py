@@ -33,7 +33,8 @@ class SourceError(InputError):
 
     def __init__(self, message: str, dataset: object = None, source: str = "", is_missing: bool = False) -> None:
         super().__init__(message, dataset)
-        self.source, self.is_missing = source, is_missing
+        self.source = source
+        self.is_missing = is_missing
 
 
 def infer_labels(column: np.ndarray) -> Space:
@@ -72,10 +73,13 @@ def _explain_labels(dataset: HasSources, source: str, space: Space) -> str | Non
     if not isinstance(step, VectorSpace | IndexSpace) or not isinstance(space, VectorSpace | IndexSpace):
         return None
     are_inputs = source == "features" and isinstance(step, VectorSpace)
-    if are_inputs or step.dim != 1 or not (labels := _list_labels(dataset, source)):
+    labels = set() if are_inputs or step.dim != 1 else _list_labels(dataset, source)
+    if not labels:
         return None
     units = space.max_labels if isinstance(space, IndexSpace) else space.dim
-    lowest, highest, classes = min(labels), max(labels), max(2, units)
+    lowest = min(labels)
+    highest = max(labels)
+    classes = max(2, units)
     if lowest >= 0 and highest < classes:
         if not isinstance(step, IndexSpace):
             return None
@@ -92,8 +96,10 @@ def _explain_labels(dataset: HasSources, source: str, space: Space) -> str | Non
 
 def _list_labels(dataset: HasSources, source: str) -> set[int]:
     """The values of ``source``, without any padding; none unless all are whole."""
-    sources = [source, *({source + MASK_SUFFIX} & dataset.get_sources().keys())]
-    rows, found = np.arange(dataset.get_num_examples()), set()
+    mask = source + MASK_SUFFIX
+    sources = [source, mask] if mask in dataset.get_sources() else [source]
+    rows = np.arange(dataset.get_num_examples())
+    found: set[float] = set()
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         values, *masks = map(as_array, dataset.get(sources, rows[start : start + _ROWS_AT_ONCE]))
         found.update(np.unique(values[masks[0] != 0] if masks else values).tolist())

@@ -96,7 +96,8 @@ class CSVDataset(DenseDesignMatrix):
             raise InputError(message, self, "num_outputs")
         if targets and task == "classification":
             labels = table[:, :targets]
-            if len(wrong := np.argwhere((labels < 0) | (labels != np.floor(labels)))):
+            wrong = np.argwhere((labels < 0) | (labels != np.floor(labels)))
+            if len(wrong):
                 row, column = wrong[0]
                 problem = f"{labels[row, column]:g} is not a label from 0 up. Is the task regression?"
                 raise InputError(f"{file}, line {lines[row]}, column {column + 1}: {problem}", self, "task")
@@ -105,7 +106,8 @@ class CSVDataset(DenseDesignMatrix):
             stop = int(start_fraction * len(table))
         elif end_fraction:
             start = int((1 - end_fraction) * len(table))
-        if len(rows := table[start:stop]) == 0:
+        rows = table[start:stop]
+        if len(rows) == 0:
             raise InputError(f"{file} has {len(table)} examples, none from {start or 0} to {stop}.", self, "start")
         super().__init__(
             X=rows[:, targets:],
@@ -119,7 +121,8 @@ class CSVDataset(DenseDesignMatrix):
             y_labels=y_labels,
         )
         has_header = expect_headers is not False and lines[0] > 1
-        if has_header and len(names := _read_names(file, delimiter)) == table.shape[1]:
+        names = _read_names(file, delimiter) if has_header else []
+        if len(names) == table.shape[1]:
             self.column_names = names[targets:]
 
     def get_converter(self, source: str, space: Space) -> Converter:
@@ -180,7 +183,7 @@ class CSVDataset(DenseDesignMatrix):
 
 
 def _read_names(file: Path, delimiter: str | None) -> list[str]:
-    """Those on the first line, as a table to predict on would have them; none if they tell no columns apart."""
+    """The names on the first line, as a table to predict on would have them; none if they tell no columns apart."""
     try:
         number, cells = next(read_text_rows(file, None, delimiter or "\0", len)[0])
         cells = cells if delimiter else cells[0].removeprefix("#").split()

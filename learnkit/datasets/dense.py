@@ -115,10 +115,12 @@ class DenseDesignMatrix(Matrix):
         if (X is None) == (topo_view is None):
             raise InputError(f"{type(self).__name__} needs either X or topo_view.", self, "X")
         self.view_converter = view_converter
-        self.X_labels, self.y_labels = X_labels, y_labels
+        self.X_labels = X_labels
+        self.y_labels = y_labels
         self.rng = make_rng(rng, DEFAULT_SEED)
         if topo_view is None:
-            self.X, self.column_names = self._read_matrix(X, "X", X_labels), find_column_names(X)
+            self.X = self._read_matrix(X, "X", X_labels)
+            self.column_names = find_column_names(X)
         else:
             self.set_topological_view(topo_view, axes)
         self.y = None if y is None else self._read_matrix(y, "y", y_labels)
@@ -145,7 +147,8 @@ class DenseDesignMatrix(Matrix):
 
     def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None:
         for source in sources:
-            if isinstance(array := self.X if source == "features" else self.y, FileArray):
+            array = self.X if source == "features" else self.y
+            if isinstance(array, FileArray):
                 array.prefetch(indices)
 
     def get_storage(self, source: str) -> Storage | None:
@@ -217,7 +220,8 @@ class DenseDesignMatrix(Matrix):
 
     def set_topological_view(self, images: Any, axes: Sequence[str | int] = CHANNELS_LAST) -> None:
         """Replace the features by ``images``, whose axes are ordered as ``axes``."""
-        images, axes = read_numbers(images, "topo_view", self, "topo_view"), tuple(axes)
+        images = read_numbers(images, "topo_view", self, "topo_view")
+        axes = tuple(axes)
         if images.ndim == 3 and axes[:1] == ("b",) and "c" in axes:  # They are grey.
             images = map_rows(images, lambda block: np.expand_dims(block, axes.index("c")))
         if images.ndim != 4 or len(axes) != 4 or set(axes) != set(CHANNELS_LAST):
@@ -232,7 +236,8 @@ class DenseDesignMatrix(Matrix):
         return self.X, self.y
 
     def _select(self, rows: np.ndarray) -> None:
-        self.X, self.y = select_rows(self.X, rows), None if self.y is None else select_rows(self.y, rows)
+        self.X = select_rows(self.X, rows)
+        self.y = None if self.y is None else select_rows(self.y, rows)
 
     def _find_arrays(self, sources: Sequence[str]) -> list[Any]:
         data = self.get_data()
@@ -250,7 +255,7 @@ class DenseDesignMatrix(Matrix):
 
 
 def _take_rows(array: Any, indices: np.ndarray) -> Any:
-    """For short rows ``take`` is thrice as quick as indexing, but it would first copy an array that has gaps."""
+    """``array[indices]``. For short rows ``take`` is thrice as quick, but it would first copy a strided array."""
     is_plain = type(array) is np.ndarray and array.flags.c_contiguous and getattr(indices, "dtype", None) == np.intp
     return array.take(indices, 0) if is_plain else array[indices]
 

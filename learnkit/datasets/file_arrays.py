@@ -18,6 +18,8 @@ _MOST_HASHED = 256 << 20
 
 
 class Reader(Protocol):
+    """What a :class:`FileArray` reads its rows with."""
+
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
@@ -32,7 +34,9 @@ class RawReader:
     """Reads rows that lie end to end from ``offset``. A memory map would count all it has seen as our memory."""
 
     def __init__(self, path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self.shape, self.dtype, self._offset = shape, dtype, offset
+        self.shape = shape
+        self.dtype = dtype
+        self._offset = offset
         self._file = open(path, "rb", buffering=0)
         self._lock = threading.Lock()
         self._size = math.prod(shape[1:]) * dtype.itemsize
@@ -46,13 +50,15 @@ class RawReader:
         if not np.array_equal(rows, self._announced):
             self._announced = rows
             for first, start, stop in find_runs(rows):
-                place, length = self._offset + first * self._size, (stop - start) * self._size
+                place = self._offset + first * self._size
+                length = (stop - start) * self._size
                 os.posix_fadvise(self._file.fileno(), place, length, os.POSIX_FADV_WILLNEED)
         return True
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         values = np.empty((len(rows), *self.shape[1:]), self.dtype)
-        content, size = values.reshape(-1).view(np.uint8).data, self._size
+        content = values.reshape(-1).view(np.uint8).data
+        size = self._size
         self.announce(rows)  # So that the disk is given all the requests at once.
         with self._lock:
             for first, start, stop in find_runs(rows):
@@ -69,7 +75,8 @@ class SlicingReader:
     """Reads along ``axis`` of anything that can be sliced, such as a compressed HDF5 array."""
 
     def __init__(self, array: Any, axis: int = 0) -> None:
-        self._array, self._axis = array, axis
+        self._array = array
+        self._axis = axis
         self.shape = (array.shape[axis], *array.shape[:axis], *array.shape[axis + 1 :])
         self.dtype = array.dtype
 
@@ -99,8 +106,10 @@ class FileArray:
     def __init__(self, path: Path, name: str, reader: Reader) -> None:
         if reader.dtype.kind not in "biuf" or not reader.shape:
             raise InputError(f"{name} must hold numbers for each example, not {reader.dtype} of shape {reader.shape}.")
-        self.path, self.name = path, name
-        self.shape, self.dtype = reader.shape, reader.dtype.newbyteorder("=")
+        self.path = path
+        self.name = name
+        self.shape = reader.shape
+        self.dtype = reader.dtype.newbyteorder("=")
         self._reader = reader
         self._rows: np.ndarray | None = None
         self._steps: tuple[Callable[[np.ndarray, np.ndarray], np.ndarray], ...] = ()
@@ -120,17 +129,21 @@ class FileArray:
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         if isinstance(rows, tuple):
-            return self[rows[0]][(*[slice(None)] * (isinstance(rows[0], slice) or np.ndim(rows[0])), *rows[1:])]
+            examples, *others = rows
+            example_axes = 1 if isinstance(examples, slice) else np.ndim(examples)
+            return self[examples][(*[slice(None)] * example_axes, *others)]
         if isinstance(rows, int | np.integer):
             return np.asarray(self._read(np.array([rows]))[0])
         rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
-        if (ahead := self._ahead) is not None and np.array_equal(ahead.rows, rows):
+        ahead = self._ahead
+        if ahead is not None and np.array_equal(ahead.rows, rows):
             self._ahead = None
             return ahead.get_result()
         return self._read(np.flatnonzero(rows) if rows.dtype == bool else rows)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        whole, start = np.empty(self.shape, dtype or self.dtype), 0
+        whole = np.empty(self.shape, dtype or self.dtype)
+        start = 0
         for block in iterate_blocks(self):
             whole[start : start + len(block)] = block
             start += len(block)
@@ -160,13 +173,14 @@ class FileArray:
         view = self._copy()
         view._steps = (*self._steps, function)
         sample = view[:1]
-        view.shape, view.dtype = (len(self), *sample.shape[1:]), sample.dtype
+        view.shape = (len(self), *sample.shape[1:])
+        view.dtype = sample.dtype
         return view
 
     def state_dict(self) -> dict[str, Any]:
         """What lets a checkpoint tell that the data has changed. Of a large file, only a sample is read."""
         if self._fingerprint is None:
-            step = -(-self.nbytes // _MOST_HASHED) or 1
+            step = math.ceil(self.nbytes / _MOST_HASHED) or 1
             checksum = 0
             for block in iterate_blocks(self, every=step):
                 checksum = zlib.crc32(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data, checksum)
@@ -211,7 +225,8 @@ class _ReadAhead(threading.Thread):
 
     def __init__(self, read: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> None:
         super().__init__(name="learnkit read-ahead")
-        self.rows, self._read = rows, read
+        self.rows = rows
+        self._read = read
         self.start()
 
     def run(self) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from learnkit.datasets.base import Dataset
 from learnkit.datasets.derived import find_core
 from learnkit.datasets.matrix import Matrix
-from learnkit.datasets.probing import sparing_noise
+from learnkit.datasets.probing import preserving_rng_state
 from learnkit.datasets.recipes import chain_recipes
 from learnkit.datasets.steps import describe_encoding, do_the_same, name_steps, take_apart, with_steps
 from learnkit.datasets.stored_transformer import StoredTransformer
@@ -47,7 +47,8 @@ def follow_training_set(dataset: Any, training_set: Any) -> None:
         dataset.follow(training_set)
     if not (isinstance(dataset, Dataset) and isinstance(training_set, Dataset)):
         return
-    recipe, core = training_set.get_recipe(), find_core(dataset)
+    recipe = training_set.get_recipe()
+    core = find_core(dataset)
     if recipe is None and getattr(type(find_core(training_set)), "get_recipe", None) in (None, Dataset.get_recipe):
         return  # Its class does not say what it does to its rows.
     if isinstance(core, Matrix) and core is not find_core(training_set):
@@ -69,7 +70,8 @@ def follow_training_set(dataset: Any, training_set: Any) -> None:
 
 
 def _find_difference(recipe: Any, wanted: Any, other: str) -> str | None:
-    (encoding, steps), (their_encoding, theirs) = take_apart(recipe), take_apart(wanted)
+    encoding, steps = take_apart(recipe)
+    their_encoding, theirs = take_apart(wanted)
     if isinstance(encoding, TableRecipe) != isinstance(their_encoding, TableRecipe):
         return f"is a table, unlike {other}" if isinstance(encoding, TableRecipe) else f"is no table, unlike {other}"
     if isinstance(encoding, TableRecipe) and describe_encoding(encoding) != describe_encoding(their_encoding):
@@ -90,7 +92,8 @@ def _looks_prepared(dataset: Matrix, training_set: Dataset, recipe: Any) -> bool
         return False
     if not isinstance(find_core(training_set), Matrix):
         return False
-    given, wanted = _take_rows(dataset), _take_rows(training_set)
+    given = _take_rows(dataset)
+    wanted = _take_rows(training_set)
     if given.shape[1] != wanted.shape[1]:
         return False
     try:
@@ -105,6 +108,6 @@ def _looks_prepared(dataset: Matrix, training_set: Dataset, recipe: Any) -> bool
 
 
 def _take_rows(dataset: Dataset) -> np.ndarray:
-    with sparing_noise(dataset):
+    with preserving_rng_state(dataset):
         rows = np.unique(np.linspace(0, len(dataset) - 1, _SAMPLE).astype(np.int64))
         return as_array(dataset.get(["features"], rows)[0]).reshape(len(rows), -1).astype(np.float64)

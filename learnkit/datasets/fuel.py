@@ -55,7 +55,8 @@ class H5PYDataset(ArraysInFile):
         rows = self._read_splits(file, [which_sets] if isinstance(which_sets, str) else list(which_sets))
         sources = [sources] if isinstance(sources, str) else sources or list(rows)
         names = dict(sources) if isinstance(sources, Mapping) else {name: name for name in sources}
-        arrays, axes = {}, {}
+        arrays = {}
+        axes = {}
         for source, name in names.items():
             if name not in rows:
                 raise InputError(f"{which_sets} in {file.path} has no {name!r}. {suggest(name, rows)}", self, "sources")
@@ -97,7 +98,8 @@ class H5PYDataset(ArraysInFile):
     def _read_rows(self, file: OpenFile, entry: Any) -> np.ndarray:
         listed = "indices" in entry.dtype.names and entry["indices"]
         rows = np.asarray(file.root[listed], np.int64) if listed else np.arange(entry["start"], entry["stop"])
-        count = len(file.root.get(source := _as_text(entry["source"]), ()))
+        source = _as_text(entry["source"])
+        count = len(file.root.get(source, ()))
         if rows.size and not 0 <= rows.min() <= rows.max() < count:
             message = f"The split {_as_text(entry['split'])!r} of {file.path} reaches past the {count} of {source!r}."
             raise InputError(message, self, "file_or_path")

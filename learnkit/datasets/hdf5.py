@@ -34,7 +34,8 @@ class OpenFile:
     def __init__(self, path: str | Path, culprit: object, argument: str, cache_size: int | None = None) -> None:
         import h5py
 
-        self.path, self._culprit = find_input(path, culprit, argument), culprit
+        self.path = find_input(path, culprit, argument)
+        self._culprit = culprit
         try:
             self.root = h5py.File(self.path, "r", rdcc_nbytes=cache_size or None)
         except OSError as error:
@@ -44,7 +45,8 @@ class OpenFile:
     def find(self, name: str, argument: str) -> Any:
         import h5py
 
-        if not isinstance(array := self.root.get(name), h5py.Dataset):
+        array = self.root.get(name)
+        if not isinstance(array, h5py.Dataset):
             names: list[str] = []
             self.root.visititems(lambda key, item: names.append(key) if isinstance(item, h5py.Dataset) else None)
             raise InputError(f"{self.path} has no array {name!r}. {suggest(name, names)}", self._culprit, argument)
@@ -57,7 +59,7 @@ class OpenFile:
         return array
 
     def _find_lost_source(self, array: Any, depth: int = 8) -> str | None:
-        """HDF5 itself would read the fill value in its place, and say nothing."""
+        """A missing source of a virtual ``array``, for which HDF5 would silently read the fill value."""
         import h5py
 
         home = Path(array.file.filename).absolute()
@@ -123,7 +125,8 @@ class ArraysInFile(DerivedDataset):
             DerivedDataset.__init__(self, kind(**arguments))
         except InputError as error:
             if isinstance(error.culprit, kind):  # The config knows only this object.
-                error.culprit, error.argument = self, argument if error.argument == "data" else error.argument
+                error.culprit = self
+                error.argument = argument if error.argument == "data" else error.argument
             raise
         self.rng = self.raw.rng
 
@@ -184,7 +187,8 @@ class HDF5Dataset(ArraysInFile):
         if sum(names is not None for names in (X, topo_view, sources)) != 1:
             raise InputError("HDF5Dataset needs one of X, topo_view and sources.", self, "X")
         dense = {"y": y, "view_converter": view_converter, "X_labels": X_labels, "y_labels": y_labels}
-        for name, value in ({"spaces": spaces, "aliases": aliases} if sources is None else dense).items():
+        unused = {"spaces": spaces, "aliases": aliases} if sources is None else dense
+        for name, value in unused.items():
             if value is not None:
                 message = f"{name} has no effect {'without' if sources is None else 'with'} sources."
                 raise InputError(message, self, name)
@@ -197,8 +201,9 @@ class HDF5Dataset(ArraysInFile):
             return
         arrays = {"X": file.open(X, "X", load_all) if X else None, "y": file.open(y, "y", load_all) if y else None}
         if topo_view is not None:
-            axis = list(axes).index("b") if "b" in axes else 0
-            arrays["topo_view"], axes = file.open(topo_view, "topo_view", load_all, axis), _batch_first(axes, axis)
+            axis = list(axes).index("b")
+            arrays["topo_view"] = file.open(topo_view, "topo_view", load_all, axis)
+            axes = _batch_first(axes, axis)
         self._adopt(DenseDesignMatrix, "X", **(dense | arrays), axes=axes, **common)
 
     def _open(
@@ -215,7 +220,8 @@ class HDF5Dataset(ArraysInFile):
         for argument, given in {"spaces": spaces, "aliases": aliases}.items():
             if given is not None and len(given) != len(sources):
                 raise InputError(f"There are {len(sources)} sources, but {len(given)} {argument}.", self, argument)
-        data, stored = [], []
+        data = []
+        stored = []
         for slot, name in enumerate(sources):
             space = spaces[slot] if spaces else guess_space(file.find(name, "sources").shape, axes, name)
             axis = space.get_batch_axis() if isinstance(space, Conv2DSpace) else 0

@@ -19,7 +19,8 @@ def hash_rows(arrays: Sequence[Any], in_any_order: bool = False) -> np.ndarray |
         return None
     width = sum(int(np.prod(array.shape[1:])) for array in arrays)
     weights = np.random.RandomState(0).randint(2**63, size=width, dtype=np.uint64) * np.uint64(2) + np.uint64(1)
-    hashes, step = np.empty(len(arrays[0]), np.uint64), _NUMBERS_AT_A_TIME // max(width, 1) + 1
+    hashes = np.empty(len(arrays[0]), np.uint64)
+    step = _NUMBERS_AT_A_TIME // max(width, 1) + 1
     for start in range(0, len(hashes), step):
         bits = np.hstack([_read_bits(np.asarray(array[start : start + step])) for array in arrays])
         if in_any_order:
@@ -31,7 +32,8 @@ def hash_rows(arrays: Sequence[Any], in_any_order: bool = False) -> np.ndarray |
 
 def match_rows(known: np.ndarray, hashes: np.ndarray) -> np.ndarray:
     """For each of the ``hashes``, its position among the ``known``, or -1. Equal rows are paired in their order."""
-    order, own_order = np.argsort(known, kind="stable"), np.argsort(hashes, kind="stable")
+    order = np.argsort(known, kind="stable")
+    own_order = np.argsort(hashes, kind="stable")
     ranked = hashes[own_order]
     first, stop = (np.searchsorted(known[order], ranked, side) for side in ("left", "right"))
     occurrence = np.arange(len(ranked)) - np.searchsorted(ranked, ranked)

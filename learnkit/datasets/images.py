@@ -33,7 +33,8 @@ class ExtractPatches(Preprocessor):
 
     @checked
     def __init__(self, patch_shape: Sequence[int], num_patches: Count, rng: Seed | None = None) -> None:
-        self.patch_shape, self.num_patches = patch_shape, num_patches
+        self.patch_shape = patch_shape
+        self.num_patches = num_patches
         self.start_rng = make_rng(copy.deepcopy(rng), (1, 2, 3))
 
     def apply(self, dataset: Any, can_fit: bool = False) -> None:
@@ -80,11 +81,15 @@ class LeCunLCN(Preprocessor):
             raise InputError(f"LeCunLCN's img_shape is [rows, columns], not {img_shape!r}.", self, "img_shape")
         if kernel_size % 2 == 0:
             raise InputError(f"LeCunLCN's kernel_size must be odd, but it is {kernel_size}.", self, "kernel_size")
-        self.img_shape, self.kernel_size, self.batch_size = tuple(img_shape), kernel_size, batch_size
-        self.threshold, self.channels = threshold, None if channels is None else np.atleast_1d(channels).tolist()
+        self.img_shape = tuple(img_shape)
+        self.kernel_size = kernel_size
+        self.batch_size = batch_size
+        self.threshold = threshold
+        self.channels = None if channels is None else np.atleast_1d(channels).tolist()
 
     def apply(self, dataset: Any, can_fit: bool = False) -> None:
-        if (shape := find_images(dataset, self, None).shape) != self.img_shape:
+        shape = find_images(dataset, self, None).shape
+        if shape != self.img_shape:
             raise InputError(f"The images have shape {list(shape)}, not {list(self.img_shape)}.", self, "img_shape")
         super().apply(dataset, can_fit)
 

@@ -37,7 +37,8 @@ class BatchPlan:
         self, mode: str, rows: int, batch_size: int | None, num_batches: int | None, rng: np.random.RandomState
     ) -> None:
         self.batch_size, self.num_batches = count_batches(mode, rows, batch_size, num_batches)
-        size, count = self.batch_size, self.num_batches
+        size = self.batch_size
+        count = self.num_batches
         self._starts: Sequence[int] | np.ndarray = range(0, count * size, size)
         self._order = np.arange(rows)
         match mode.removeprefix("even_"):
@@ -67,7 +68,8 @@ class BatchPlan:
 
     def measure(self, first: int, count: int) -> list[int]:
         """The size of each of those batches."""
-        size, rows = self.batch_size, len(self._order)
+        size = self.batch_size
+        rows = len(self._order)
         return [size if start + size <= rows else rows - int(start) for start in self._starts[first : first + count]]
 
 

@@ -51,7 +51,9 @@ class DatasetIterator:
     ) -> None:
         self.position = 0
         self.plan = plan
-        self.batch_size, self.num_batches, self.num_examples = plan.batch_size, plan.num_batches, plan.num_examples
+        self.batch_size = plan.batch_size
+        self.num_batches = plan.num_batches
+        self.num_examples = plan.num_examples
         self.uneven = self.num_examples < self.batch_size * self.num_batches
         self.stochastic = stochastic
         self._dataset = dataset
@@ -76,7 +78,8 @@ class DatasetIterator:
         """
         if device is None or device.type == "cpu":
             return
-        self._device, dataset = device, self._dataset
+        self._device = device
+        dataset = self._dataset
         if dataset.is_lookup() and self.num_examples >= _LEAST_SHARE_FOR_COPY * dataset.get_num_examples():
             self._resident = keep_on_device(list(map(dataset.get_storage, self._sources)), device)
         if self._resident is not None:

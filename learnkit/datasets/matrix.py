@@ -53,7 +53,8 @@ class Matrix(Dataset):
 
         :meta private:
         """
-        unprepared, before = self.get_unprepared(), self.recipe
+        unprepared = self.get_unprepared()
+        before = self.recipe
         yield
         if self.recipe is not before:
             # One that has only `apply` may have changed the arrays in place.
@@ -62,7 +63,8 @@ class Matrix(Dataset):
             self._own_steps = None
 
     def take_recipe(self, recipe: Any, extend: bool = False) -> None:
-        (encoding, steps), present = take_apart(recipe), take_apart(self.recipe)[1]
+        encoding, steps = take_apart(recipe)
+        present = take_apart(self.recipe)[1]
         own = present if self._own_steps is None else self._own_steps
         if encoding is not None or do_the_same(present, steps) or not could_become(own, steps, extend):
             return
@@ -74,7 +76,8 @@ class Matrix(Dataset):
             run_preprocessor(copy.copy(step), start, can_fit=False)
         vars(self).update({name: getattr(start, name) for name in _CONTENTS if hasattr(start, name)})
         self._remember(start.get_unprepared() if steps else None)
-        self.recipe, self._own_steps = chain_recipes(*steps), own
+        self.recipe = chain_recipes(*steps)
+        self._own_steps = own
 
     def identify_rows(
         self, recipe: Any = None, rows: np.ndarray | None = None, in_any_order: bool = False

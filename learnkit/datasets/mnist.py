@@ -85,7 +85,8 @@ class MNIST(DenseDesignMatrix):
         view = DefaultViewConverter((*images.shape[1:], 1), axes)
         super().__init__(X=X, y=labels[rows[kept]].astype(np.int64), y_labels=10, view_converter=view)
         if center:
-            (centring := RemoveMean()).fit(_scale(pixels, binarize))
+            centring = RemoveMean()
+            centring.fit(_scale(pixels, binarize))
             self.apply_preprocessor(centring)
         self.preprocessor = preprocessor
         if preprocessor is not None:

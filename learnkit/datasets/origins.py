@@ -25,7 +25,8 @@ _ROWS_AT_ONCE = 32
 def find_names(dataset: Any) -> list[str] | None:
     """The names of the columns of the raw ``features``, if they have any. A table's are in its recipe."""
     raw = list_layers(dataset)[-1]
-    if (names := getattr(raw, "column_names", None)) is None or not isinstance(raw, Dataset):
+    names = getattr(raw, "column_names", None)
+    if names is None or not isinstance(raw, Dataset):
         return None
     # Its matrix may have been replaced by one with other columns.
     fits = raw.get_recipe() is not None or len(names) == raw.get_space("features").get_total_dimension()

@@ -31,7 +31,8 @@ class InOrder:
         A new row joins the last known one before it, so no training row comes after one that is held out.
         """
         order = np.flatnonzero(known)[np.argsort(self._keys[known], kind="stable")]
-        keys, lined_up = self._keys[order], parts[order]
+        keys = self._keys[order]
+        lined_up = parts[order]
         cuts = np.flatnonzero(np.diff(lined_up))
         if lined_up[0] != 0 or len(cuts) >= len(np.unique(lined_up)) or (keys[cuts] == keys[cuts + 1]).any():
             return None
@@ -39,7 +40,7 @@ class InOrder:
 
 
 class ByGroup(InOrder):
-    """The keys are groups, in a random order."""
+    """Keeps each group of examples in one part. The keys number the groups, in a random order."""
 
     def complete(self, parts: np.ndarray, known: np.ndarray) -> np.ndarray | None:
         """A new row joins its group, and a new group trains."""
@@ -49,7 +50,8 @@ class ByGroup(InOrder):
 
     def number_folds(self, rows: np.ndarray, folds: int) -> np.ndarray:
         _, groups, sizes = np.unique(self._keys[rows], return_inverse=True, return_counts=True)
-        homes, loads = np.zeros(len(sizes), np.int64), np.zeros(min(folds, len(sizes)), np.int64)
+        homes = np.zeros(len(sizes), np.int64)
+        loads = np.zeros(min(folds, len(sizes)), np.int64)
         for group in np.argsort(-sizes, kind="stable"):  # The largest first, each to the fold that has least.
             homes[group] = loads.argmin()
             loads[homes[group]] += sizes[group]
@@ -57,10 +59,11 @@ class ByGroup(InOrder):
 
 
 class ByStratum:
-    """The same at random, with an equal mix of the ``strata`` everywhere."""
+    """Shares out the examples at random, with an equal mix of the ``strata`` in each part."""
 
     def __init__(self, strata: np.ndarray, rng: np.random.RandomState) -> None:
-        self._strata, self._rng = strata, rng
+        self._strata = strata
+        self._rng = rng
 
     def divide(self, rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
         return _deal(np.unique(self._strata[rows], return_inverse=True)[1], shares, self._rng)
@@ -82,25 +85,31 @@ class ByStratum:
 
 def _cut(ranks: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """The part of each example, when they are lined up by rank and cut between ranks, as near the shares as can be."""
-    ends, wanted = np.cumsum(np.bincount(ranks)), np.flatnonzero(shares)
-    parts, start = np.full(len(ends), wanted[-1]), 0
+    ends = np.cumsum(np.bincount(ranks))
+    wanted = np.flatnonzero(shares)
+    parts = np.full(len(ends), wanted[-1])
+    start = 0
     for position, part in enumerate(wanted[:-1]):
         nearest = int(np.abs(ends - shares[: part + 1].sum() * len(ranks)).argmin()) + 1
         stop = max(start + 1, min(nearest, len(ends) - (len(wanted) - 1 - position)))
-        parts[start:stop], start = part, stop
+        parts[start:stop] = part
+        start = stop
     return parts.take(ranks)
 
 
 def _deal(strata: np.ndarray, shares: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
     """The part of each example, at random within each stratum. Every stratum has an example in training."""
     shuffled = rng.permutation(len(strata))
-    parts, held, seen = np.zeros(len(strata), np.int64), np.zeros(2, np.int64), 0
+    parts = np.zeros(len(strata), np.int64)
+    held = np.zeros(2, np.int64)
+    seen = 0
     for rows in np.split(shuffled[np.argsort(strata[shuffled], kind="stable")], np.cumsum(np.bincount(strata))[:-1]):
         seen += len(rows)
         # What rounding took from the earlier strata is made up here, so that the totals come out right.
         valid, test = np.maximum(np.floor(shares[1:] * seen + 0.5).astype(np.int64) - held, 0)
         valid = min(valid, len(rows) - 1)
         test = min(test, len(rows) - 1 - valid)
-        parts[rows[:valid]], parts[rows[valid : valid + test]] = 1, 2
+        parts[rows[:valid]] = 1
+        parts[rows[valid : valid + test]] = 2
         held += (valid, test)
     return parts

@@ -10,16 +10,15 @@ import torch
 
 from learnkit._support.arguments import Count, Natural, NonNegative, Positive, checked
 from learnkit.datasets.file_arrays import Array, iterate_blocks, map_rows
-from learnkit.datasets.recipes import (
-    Preprocessor,
-)
+from learnkit.datasets.recipes import Preprocessor
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.spaces.arrays import as_array, name_dtype
 
 log = logging.getLogger(__name__)
 
-_EXACT_IN_SINGLE, _EXACT_IN_DOUBLE = 2**24, 2**53
+_EXACT_IN_SINGLE = 2**24
+_EXACT_IN_DOUBLE = 2**53
 
 
 class _Centring(Preprocessor):
@@ -38,7 +37,8 @@ class _Centring(Preprocessor):
     def _shift(self, X: np.ndarray) -> np.ndarray:
         if self.origin is None:
             return as_floats(X)
-        origin = self._require_fit(self.origin, X := as_array(X))
+        X = as_array(X)
+        origin = self._require_fit(self.origin, X)
         if X.dtype.kind not in "iu":
             return np.asarray(X - origin.astype(np.float64))
         X = X.astype(origin.dtype)
@@ -64,8 +64,11 @@ class RemoveMean(_Centring):
             self.mean = _average(self._find_origin(X, self.axis == 0), self.axis)
 
     def transform(self, X: np.ndarray) -> np.ndarray:
-        X = _shift_rows(X) if self.axis == 1 else self._shift(X)
-        return np.asarray(X - (X.mean(axis=1, keepdims=True) if self.axis == 1 else self._require_fit(self.mean, X)))
+        if self.axis == 1:
+            X = _shift_rows(X)
+            return np.asarray(X - X.mean(axis=1, keepdims=True))
+        X = self._shift(X)
+        return np.asarray(X - self._require_fit(self.mean, X))
 
 
 class Standardize(_Centring):
@@ -91,7 +94,9 @@ class Standardize(_Centring):
 
     @checked
     def __init__(self, global_mean: bool = False, global_std: bool = False, std_eps: NonNegative = 1e-4) -> None:
-        self.global_mean, self.global_std, self.std_eps = global_mean, global_std, std_eps
+        self.global_mean = global_mean
+        self.global_std = global_std
+        self.std_eps = std_eps
         self.mean: np.ndarray | None = None
         self.std: np.ndarray | None = None
 
@@ -105,7 +110,8 @@ class Standardize(_Centring):
 
     def transform(self, X: np.ndarray) -> np.ndarray:
         X = self._shift(X)
-        centred, divisor = X - self._require_fit(self.mean, X), self.std_eps + self._require_fit(self.std, X)
+        centred = X - self._require_fit(self.mean, X)
+        divisor = self.std_eps + self._require_fit(self.std, X)
         centred /= np.where(divisor > 0, divisor, 1)
         return np.asarray(centred)
 
@@ -134,8 +140,12 @@ class GlobalContrastNormalization(Preprocessor):
         min_divisor: NonNegative = 1e-8,
         batch_size: Count | None = None,
     ) -> None:
-        self.subtract_mean, self.scale, self.sqrt_bias = subtract_mean, scale, sqrt_bias
-        self.use_std, self.min_divisor, self.batch_size = use_std, min_divisor, batch_size
+        self.subtract_mean = subtract_mean
+        self.scale = scale
+        self.sqrt_bias = sqrt_bias
+        self.use_std = use_std
+        self.min_divisor = min_divisor
+        self.batch_size = batch_size
 
     def transform(self, X: np.ndarray) -> np.ndarray:
         X = (_shift_rows(X) if self.subtract_mean else as_floats(X)).copy()
@@ -175,15 +185,16 @@ class RemapInterval(Preprocessor):
         for argument, ends in {"map_from": map_from, "map_to": map_to}.items():
             if np.shape(ends) != (2,) or ends[0] == ends[1]:
                 raise InputError(f"RemapInterval's {argument} is two different numbers, not {ends!r}.", self, argument)
-        self.map_from, self.map_to = [float(end) for end in map_from], [float(end) for end in map_to]
+        self.map_from = [float(end) for end in map_from]
+        self.map_to = [float(end) for end in map_to]
 
     def transform(self, X: np.ndarray) -> np.ndarray:
-        (low, high), (new_low, new_high) = self.map_from, self.map_to
+        low, high = self.map_from
+        new_low, new_high = self.map_to
         X = as_array(X)
         is_exact = X.dtype == np.int64 and exceeds(X, _EXACT_IN_DOUBLE) and _EXACT_IN_DOUBLE < abs(low) < 2**62
-        return np.asarray(
-            (X - int(low) if is_exact else as_floats(X) - low) / (high - low) * (new_high - new_low) + new_low
-        )
+        shifted = X - int(low) if is_exact else as_floats(X) - low
+        return np.asarray(shifted / (high - low) * (new_high - new_low) + new_low)
 
 
 class ZCA(_Centring):
@@ -221,8 +232,10 @@ class ZCA(_Centring):
     ) -> None:
         if n_components and n_drop_components:
             raise InputError("Give n_components or n_drop_components, not both.", self, "n_drop_components")
-        self.n_components, self.n_drop_components = n_components, n_drop_components
-        self.filter_bias, self.store_inverse = filter_bias, store_inverse
+        self.n_components = n_components
+        self.n_drop_components = n_drop_components
+        self.filter_bias = filter_bias
+        self.store_inverse = store_inverse
         self.mean_: np.ndarray | None = None
         self.P_: np.ndarray | None = None
         self.inv_P_: np.ndarray | None = None
@@ -231,7 +244,8 @@ class ZCA(_Centring):
         if self.P_ is not None:
             return
         X = self._find_origin(X, by_column=True)
-        width, mean = X.shape[1], _average(X, 0)
+        width = X.shape[1]
+        mean = _average(X, 0)
         if (self.n_drop_components or 0) >= width:
             raise InputError(f"Cannot drop {self.n_drop_components} of {width} components.", self, "n_drop_components")
         covariance = np.zeros((width, width))
@@ -240,7 +254,8 @@ class ZCA(_Centring):
             covariance += centred.T @ centred
         variances, directions = np.linalg.eigh(covariance / len(X) + self.filter_bias * np.eye(width))
         kept = slice(-self.n_components if self.n_components else self.n_drop_components, None)
-        variances, directions = variances[kept], directions[:, kept]
+        variances = variances[kept]
+        directions = directions[:, kept]
         if variances[0] <= (0 if self.filter_bias else variances[-1] * np.finfo(mean.dtype).eps):
             message = "The data does not vary in every direction. Raise ZCA's filter_bias, or keep fewer components."
             raise InputError(message, self, "filter_bias")
@@ -283,7 +298,9 @@ class ShuffleAndSplit(Preprocessor):
         if stop <= start:
             message = f"ShuffleAndSplit's stop must be above its start, {start}, but it is {stop}."
             raise InputError(message, self, "stop")
-        self.seed, self.start, self.stop = seed, start, stop
+        self.seed = seed
+        self.start = start
+        self.stop = stop
 
     def transform(self, X: np.ndarray) -> np.ndarray:
         return X

@@ -16,9 +16,10 @@ _DRAWS = 32
 
 
 @contextlib.contextmanager
-def sparing_noise(owner: object) -> Iterator[None]:
-    """Leave the global generators, and all that ``owner`` holds, as they were."""
-    (snapshot := Snapshot({}, ignored=(FileArray,))).of(owner)
+def preserving_rng_state(owner: object) -> Iterator[None]:
+    """Restore the RNG state afterwards: that of the global generators, and of all that ``owner`` holds."""
+    snapshot = Snapshot({}, ignored=(FileArray,))
+    snapshot.of(owner)
     generators = [each for each in snapshot.list_objects() if type(each) in GENERATORS]
     states = [copy.deepcopy(GENERATORS[type(each)][0](each)) for each in generators]
     try:
@@ -35,10 +36,11 @@ def draw_often(function: Callable[[], np.ndarray]) -> np.ndarray:
 
 
 def agree(first: Any, second: Any) -> bool:
-    """Up to rounding."""
+    """Whether two arrays are equal, up to rounding."""
     if np.shape(first) != np.shape(second):
         return False
-    first, second = np.asarray(first, np.float64), np.asarray(second, np.float64)
+    first = np.asarray(first, np.float64)
+    second = np.asarray(second, np.float64)
     return np.allclose(first, second, rtol=0, atol=1e-4 * np.abs(np.nan_to_num(first)).max(initial=0), equal_nan=True)
 
 
@@ -50,7 +52,8 @@ def only_perturbs(rows: np.ndarray, draws: np.ndarray) -> bool:
     """Whether the random ``draws`` are the ``rows`` with noise, shifts or flips, and not on another scale."""
     if draws.shape[1:] != rows.shape:
         return False
-    usual, spread = draws.mean(0), rows.std()
+    usual = draws.mean(0)
+    spread = rows.std()
     noise = draws.std(0).mean() / np.sqrt(len(draws))
     keeps_place = abs(usual.mean() - rows.mean()) <= spread / 2 + noise
     keeps_scale = usual.std() <= 1.25 * spread + noise and draws.std() >= spread * 0.7

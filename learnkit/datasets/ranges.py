@@ -100,13 +100,15 @@ def find_mismatch(stored: Any, rows: np.ndarray, examples: int | None = None) ->
 
     It takes most of the values of a column, or of all columns together, to show that.
     """
-    known, examples = Range(*np.asarray(stored)), examples or len(rows)
+    known = Range(*np.asarray(stored))
+    examples = examples or len(rows)
     values = rows.astype(np.float64).reshape(-1, len(known.low))
     is_judged = (known.nonzero >= _FEWEST_KNOWN) & (known.low < known.high)
     counted = is_judged & np.isfinite(values) & (values != 0)
     if not counted.any():
         return None
-    sizes, is_wide = np.abs(values), counted.sum() >= _WIDE * len(rows)
+    sizes = np.abs(values)
+    is_wide = counted.sum() >= _WIDE * len(rows)
     # Whole numbers may be small counts. Where sizes differ widely anyway, so may any.
     is_rare = (examples >= _FEWEST_ODD) & (values != values.round()).any(0) & (known.most < 10 * known.typical)
     smaller = counted & (sizes <= np.minimum(known.typical / 25, np.where(is_rare, known.small, known.least)))
@@ -128,8 +130,10 @@ def find_mismatch(stored: Any, rows: np.ndarray, examples: int | None = None) ->
 def _look_standardised(known: Range, values: np.ndarray, is_judged: np.ndarray, width: int) -> bool:
     """Whether most columns lie around 0 with a deviation near 1, and often where they never did in training."""
     is_present = np.isfinite(values)
-    values, present = np.where(is_present, values, 0), np.maximum(is_present.sum(0), 1)
-    mean, slack = values.sum(0) / present, 0.2 + 1 / np.sqrt(present)
+    values = np.where(is_present, values, 0)
+    present = np.maximum(is_present.sum(0), 1)
+    mean = values.sum(0) / present
+    slack = 0.2 + 1 / np.sqrt(present)
     deviation = np.sqrt(np.maximum((values**2).sum(0) / present - mean**2, 0))
     are_standard = is_judged & (present >= _FEWEST_ROWS) & (np.abs(mean) < slack) & (np.abs(deviation - 1) < slack)
     outside = (is_present & ((values < known.low) | (values > known.high))).sum(0) / present

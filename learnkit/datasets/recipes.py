@@ -74,7 +74,7 @@ class Preprocessor:
         if not hasattr(dataset, "set_design_matrix"):
             raise InputError(f"{type(self).__name__} needs a design matrix, which a {type(dataset).__name__} lacks.")
         X = dataset.get_design_matrix()
-        with _noting(self, dataset, can_fit):
+        with _recording_step(self, dataset, can_fit):
             if can_fit:
                 self.fit(X)
             # A file is transformed as it is read, by which time this object may have been fitted to another.
@@ -164,7 +164,8 @@ class Pipeline(Preprocessor):
         return X
 
     def apply(self, dataset: Any, can_fit: bool = False) -> None:
-        before, steps = dataset.get_recipe(), []
+        before = dataset.get_recipe()
+        steps = []
         for item in self.items:
             earlier = dataset.get_recipe()
             run_preprocessor(item, dataset, can_fit)
@@ -182,28 +183,36 @@ def run_preprocessor(preprocessor: AppliesToDataset, dataset: Any, can_fit: bool
     if type(preprocessor).apply in (Preprocessor.apply, Pipeline.apply):  # These see to it.
         preprocessor.apply(dataset, can_fit)
         return
-    with _noting(preprocessor, dataset, can_fit):
+    with _recording_step(preprocessor, dataset, can_fit):
         preprocessor.apply(dataset, can_fit)
 
 
 @contextlib.contextmanager
-def _noting(preprocessor: Any, dataset: Any, can_fit: bool) -> Iterator[None]:
+def _recording_step(preprocessor: Any, dataset: Any, can_fit: bool) -> Iterator[None]:
     """Add to the recipe of ``dataset`` what ``preprocessor`` does in this block."""
     note_raw_range(dataset)
-    before, unfitted = dataset.get_recipe(), find_recipe(preprocessor)
+    before = dataset.get_recipe()
+    unfitted = find_recipe(preprocessor)
     is_opaque = isinstance(unfitted, UnrecordedPreprocessor)
     state = take_fingerprint(preprocessor) if can_fit else None
     rows = _hash_examples(dataset) if is_opaque else None
     with getattr(dataset, "being_preprocessed", contextlib.nullcontext)():
         yield
         step = find_recipe(preprocessor)
-        if rows is not None and (kept := _hash_examples(dataset)) is not None and np.isin(kept, rows).all():
+        if rows is not None and _has_only(dataset, rows):
             step = None  # It has only chosen among the examples.
-        if step is not None and can_fit and (learnt := take_fingerprint(preprocessor)) != state:
+        learnt = take_fingerprint(preprocessor) if can_fit else None
+        if step is not None and learnt != state:
             step._unfitted = unfitted
             if isinstance(step, UnrecordedPreprocessor):
                 step._learnt = learnt
         dataset.recipe = chain_recipes(before, step)
+
+
+def _has_only(dataset: Any, hashes: np.ndarray) -> bool:
+    """Whether every example of ``dataset`` is among those with these ``hashes``."""
+    own = _hash_examples(dataset)
+    return own is not None and bool(np.isin(own, hashes).all())
 
 
 def _hash_examples(dataset: Any) -> np.ndarray | None:

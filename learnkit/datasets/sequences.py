@@ -83,7 +83,9 @@ class SequenceDataset(Dataset):
         aligned: bool = True,
         rng: Seed | None = None,
     ) -> None:
-        self.sequence_length, self.streams, self.pad_to_multiple = sequence_length, streams, pad_to_multiple
+        self.sequence_length = sequence_length
+        self.streams = streams
+        self.pad_to_multiple = pad_to_multiple
         self.aligned = aligned
         self.rng = make_rng(rng, DEFAULT_SEED)
         if not aligned and sequence_length:
@@ -110,8 +112,9 @@ class SequenceDataset(Dataset):
     def get_converter(self, source: str, space: Space) -> Converter:
         if self.get_space(source) == SequenceDataSpace(VectorSpace(1)) and isinstance(space, SequenceDataSpace):
             wants_classes = isinstance(space.space, IndexSpace) or space.get_total_dimension() > 1
-            if wants_classes and isinstance(found := infer_labels(self._ragged[source].steps), IndexSpace):
-                convert = convert_labels(found, space.space)
+            labels = infer_labels(self._ragged[source].steps) if wants_classes else None
+            if isinstance(labels, IndexSpace):
+                convert = convert_labels(labels, space.space)
                 return lambda batch: space.split_time(convert(batch.flatten(0, 1)), len(batch))
         return super().get_converter(source, space)
 
@@ -155,7 +158,8 @@ class SequenceDataset(Dataset):
 
     def _store(self, sequences: Mapping[str, Any], arrays: Mapping[str, Any], labels: Mapping[str, int]) -> None:
         names = [*sequences, *(name + MASK_SUFFIX for name in sequences), *arrays]
-        names += STREAM_SPECS[1] if self.streams else ()
+        if self.streams:
+            names += STREAM_SPECS[1]
         if not sequences or len(set(names)) < len(names):
             raise InputError(f"There must be sequences, and a name for each source, but they are {names}.", self)
         for name in labels.keys() - {*sequences, *arrays}:
@@ -214,8 +218,10 @@ class SequenceDataset(Dataset):
         counts |= {name: len(array) for name, array in self._arrays.items()}
         if len(set(counts.values())) > 1:
             raise InputError(f"Each source needs an entry for each sequence, but they have {counts}.", self)
+        if not self.aligned:
+            return
         (first, expected), *others = ((name, ragged.lengths) for name, ragged in self._ragged.items())
-        for name, lengths in others if self.aligned else ():
+        for name, lengths in others:
             for index in np.flatnonzero(lengths != expected):
                 raise InputError(
                     f"Sequence {index} has {expected[index]} steps of {first!r} but {lengths[index]} of {name!r}. "
@@ -238,7 +244,8 @@ class SequenceDataset(Dataset):
         turns = np.concatenate([np.arange(len(run)) for run in runs])
         streams = np.repeat(np.arange(len(runs)), [len(run) for run in runs])
         order = np.lexsort((streams, turns))
-        owners, offsets = owners[order], offsets[order]
+        owners = owners[order]
+        offsets = offsets[order]
         self._ragged = {
             name: _Ragged(steps, starts[owners] + offsets, np.minimum(lengths[owners] - offsets, limit))
             for name, (steps, starts, lengths) in self._ragged.items()
@@ -249,4 +256,5 @@ class SequenceDataset(Dataset):
 
     def _add_streams(self, *columns: np.ndarray) -> None:
         for space, source, column in zip(STREAM_SPECS[0].components, STREAM_SPECS[1], columns, strict=True):
-            self._spaces[source], self._arrays[source] = space, column.astype(np.int64)[:, np.newaxis]
+            self._spaces[source] = space
+            self._arrays[source] = column.astype(np.int64)[:, np.newaxis]

@@ -24,7 +24,9 @@ from learnkit.errors import InputError
 log = logging.getLogger(__name__)
 
 _PARTS = ("train", "valid", "test", "fold")
-_TEST, _FOLD, _NOWHERE = 2, 3, -1
+_TEST = 2
+_FOLD = 3
+_NOWHERE = -1
 
 
 class Split(Subset):
@@ -90,7 +92,8 @@ class Split(Subset):
         folds: Count | None = None,
         fold: Count = 1,
     ) -> None:
-        if not isinstance(dataset, Dataset) or (size := count_examples(dataset)) is None:
+        size = count_examples(dataset) if isinstance(dataset, Dataset) else None
+        if size is None:
             raise InputError(f"Split needs a dataset with a length, not a {type(dataset).__name__}.", self, "dataset")
         if not (folds or valid + test) or valid + test >= 1:
             raise InputError(f"valid and test must add up to between 0 and 1, not {valid + test:g}.", self, "valid")
@@ -100,7 +103,8 @@ class Split(Subset):
             raise InputError(f"There is no fold {fold}, since folds is {folds or 'not given'}.", self, "fold")
         order_by = None if order_by is False else order_by
         ways = {"stratify": stratify or None, "group_by": group_by, "order_by": order_by}
-        if len(chosen := [name for name, value in ways.items() if value is not None]) > 1:
+        chosen = [name for name, value in ways.items() if value is not None]
+        if len(chosen) > 1:
             raise InputError(f"Split by one of {' and '.join(chosen)}, not both.", self, chosen[1])
         shares = np.array([1 - valid - test, valid, test])
         way = self._choose_way(dataset, stratify, group_by, order_by, make_rng(seed, 0))
@@ -112,11 +116,15 @@ class Split(Subset):
         for name, rows in self._positions.items():
             if not len(rows):
                 what = "different values" if chosen and chosen != ["stratify"] else "examples"
-                raise InputError(f"There are too few {what} to give the {name} part any.", self, [*chosen, name][0])
-        self._way, self._division, self._held_out = way, parts, []
+                argument = chosen[0] if chosen else name
+                raise InputError(f"There are too few {what} to give the {name} part any.", self, argument)
+        self._way = way
+        self._division = parts
+        self._held_out = []
         named = [each if isinstance(each, str | int | None) else "values" for each in (group_by, order_by, seed)]
         self._settings = repr([float(valid), float(test), folds, fold, *named])
-        self._ignore, self._preprocessor = [group_by] if isinstance(group_by, str) else [], preprocessor
+        self._ignore = [group_by] if isinstance(group_by, str) else []
+        self._preprocessor = preprocessor
         self._parts = make_parts(dataset, self._positions, self._preprocessor, self._ignore, self)
         super().__init__(self._parts["train"].raw, self._parts["train"].rows)
         # Parts that were preprocessed are copies, so the whole is kept only if its rows can be known again.
@@ -151,19 +159,22 @@ class Split(Subset):
         if (hashes := self._whole.identify_rows(recipe or self.get_recipe())) is None:
             return
         places = match_rows(saved["rows"], hashes)
-        known, parts = places >= 0, saved["parts"][places].astype(np.int64)
+        known = places >= 0
+        parts = saved["parts"][places].astype(np.int64)
         for part in np.unique(saved["parts"]):  # With most of a part gone, its channels would mean something else.
             if 2 * (parts[known] == part).sum() < (saved["parts"] == part).sum():
                 return
         if (division := self._way.complete(parts, known)) is None:
             return
-        self._hashes, self._is_kept = hashes, True
+        self._hashes = hashes
+        self._is_kept = True
         if not np.array_equal(division, self._division):
             self._division = division
             self._positions = {name: np.flatnonzero(division == _PARTS.index(name)) for name in self._positions}
             self._parts = make_parts(self._whole, self._positions, self._preprocessor, self._ignore, self)
             for subset, name in [(self, "train"), *self._held_out]:
-                subset.raw, subset.rows = self._parts[name].raw, self._parts[name].rows
+                subset.raw = self._parts[name].raw
+                subset.rows = self._parts[name].rows
             log.info("Each row keeps its part from before, which makes %s.", self._count_parts())
 
     def get_rows(self, which_set: str = "train") -> np.ndarray:
@@ -195,10 +206,11 @@ class Split(Subset):
     def _hold_out_fold(
         self, way: InOrder | ByStratum, parts: np.ndarray, folds: int, fold: int, valid: float
     ) -> np.ndarray:
-        """``parts`` anew, with the same test part."""
+        """The part of each row once a fold is held out. The test part stays as it is in ``parts``."""
         pool = np.flatnonzero(parts != _TEST)
         numbers = way.number_folds(pool, folds)
-        if (found := len(np.unique(numbers[numbers > 0]))) < folds:
+        found = len(np.unique(numbers[numbers > 0]))
+        if found < folds:
             what = "examples" if isinstance(way, ByStratum) else "different values"
             raise InputError(
                 f"There are too few {what} for {folds} folds; there are enough for {found}.", self, "folds"
@@ -245,7 +257,8 @@ class HeldOut(Subset):
         if not isinstance(split, Split):
             raise InputError(f"HeldOut needs a Split, not a {type(split).__name__}.", self, "split")
         split.get_rows(which_set)
-        if isinstance(core := find_core(split), TorchDataset) and core.is_random():
+        core = find_core(split)
+        if isinstance(core, TorchDataset) and core.is_random():
             raise InputError(
                 "The items of this dataset are random, so the held-out ones would be augmented too. Give the Split "
                 "plain items, and put the random transform in a TransformerDataset or an AugmentedDataset.",

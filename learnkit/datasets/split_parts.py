@@ -100,7 +100,7 @@ def _has_learnt(dataset: Any) -> bool:
 
 
 def _is_for_training_only(wrapper: Dataset) -> bool:
-    """Noise is, but for a Binarizer's: a model of binary data must be shown no other."""
+    """Whether it only adds noise. A Binarizer's is for all parts, since a model of binary data can take no other."""
     return isinstance(wrapper, TransformerDataset) and not isinstance(wrapper, Binarizer) and wrapper.is_noise()
 
 

@@ -14,6 +14,7 @@ from learnkit.storage.pickler import pack
 
 
 def take_apart(recipe: Any) -> tuple[TableRecipe | Vocabulary | None, list[Any]]:
+    """The encoding of a ``recipe``, and its steps as a flat list."""
     if isinstance(recipe, TableRecipe):
         return recipe, take_apart(recipe.preprocessor)[1]
     if isinstance(recipe, Vocabulary | None):

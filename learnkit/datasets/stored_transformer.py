@@ -57,8 +57,11 @@ class StoredTransformer(Preprocessor):
             self.content = None if packed.hooks_left_out else packed.content
 
     def transform(self, X: np.ndarray) -> np.ndarray:
-        transformer, space, X = self._open(), self.space, np.asarray(X)
-        if X.shape[1] != (width := space.get_total_dimension()):
+        transformer = self._open()
+        space = self.space
+        X = np.asarray(X)
+        width = space.get_total_dimension()
+        if X.shape[1] != width:
             raise refuse_raw_rows(self.name, f"takes {width:,} numbers for each example, not {X.shape[1]:,}")
         layout: Any = space
         if isinstance(space, Conv2DSpace):
@@ -92,13 +95,14 @@ class StoredTransformer(Preprocessor):
 
 
 def _find_state(transformer: Any) -> Any:
-    """What tells it from another of its name."""
+    """The values that tell a ``transformer`` from another of the same name."""
     if isinstance(transformer, nn.Module):
         return {name: each for name, each in transformer.state_dict().items() if isinstance(each, Tensor)}
     if isinstance(transformer, functools.partial):
         return [getattr(transformer.func, "__name__", ""), transformer.args, transformer.keywords]
     if inspect.isfunction(transformer):
-        code, cells = transformer.__code__, transformer.__closure__ or ()
+        code = transformer.__code__
+        cells = transformer.__closure__ or ()
         return [code.co_names, code.co_consts, transformer.__defaults__, [cell.cell_contents for cell in cells]]
     return _find_state(transformer.__self__) if inspect.ismethod(transformer) else transformer
 

@@ -50,7 +50,8 @@ def read_keys(dataset: Dataset, given: Any, argument: str) -> np.ndarray:
 
 def _read_pieces(dataset: Dataset, source: str) -> Iterator[np.ndarray]:
     """All the rows of ``source``, in pieces that fit in memory."""
-    if not isinstance(space := dataset.get_space(source), VectorSpace | IndexSpace):
+    space = dataset.get_space(source)
+    if not isinstance(space, VectorSpace | IndexSpace):
         raise InputError(f"{source!r} is in {space}, so it has no one value for each example.")
     pieces = len(dataset) * space.dim // _PIECE_NUMBERS + 1
     for rows in np.array_split(np.arange(len(dataset)), pieces):
@@ -72,7 +73,8 @@ def _read_classes(dataset: Dataset, stratify: bool | str | None) -> np.ndarray |
 
 
 def _read_source(dataset: Dataset, source: str) -> np.ndarray | None:
-    pieces, space = [], dataset.get_space(source)
+    pieces = []
+    space = dataset.get_space(source)
     is_wide = getattr(space, "dim", 1) > 1
     for piece in _read_pieces(dataset, source):
         if is_wide and not (np.isin(piece, (0, 1)).all() and (piece.sum(1) == 1).all()):
@@ -85,5 +87,5 @@ def _read_source(dataset: Dataset, source: str) -> np.ndarray | None:
 
 
 def _recur(keys: np.ndarray) -> bool:
-    """Counts and prices may be whole numbers as classes are, but few of them recur."""
+    """Whether the ``keys`` recur as classes do. Counts and prices may be whole numbers too, but seldom recur."""
     return len(np.unique(keys)) <= len(keys) / 5

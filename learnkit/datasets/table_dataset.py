@@ -103,7 +103,8 @@ class TableDataset(Dataset):
         sheet: Name | None = None,
         preprocessor: AppliesToDataset | None = None,
     ) -> None:
-        self._origin, self._preprocessor = self, preprocessor
+        self._origin = self
+        self._preprocessor = preprocessor
         given = {"target": target, "id_column": id_column, "features": features}
         given |= {"categorical": categorical, "ignore": ignore}
         named = {argument: _as_texts(names) for argument, names in given.items()}
@@ -167,7 +168,8 @@ class TableDataset(Dataset):
         leader = find_core(training_set)
         recipe = leader.get_recipe() if isinstance(leader, Dataset) else None
         if isinstance(recipe, TableRecipe) and (self.fitted is None or self.fitted[0] is not recipe):
-            self._leader, self.fitted = leader, None
+            self._leader = leader
+            self.fitted = None
 
     def take_recipe(self, recipe: Any, extend: bool = False) -> None:
         if not isinstance(recipe, TableRecipe) or (self.fitted is not None and self.fitted[0] is recipe):
@@ -178,7 +180,8 @@ class TableDataset(Dataset):
             if recipe.target is None and self._roles.target is not None:
                 recipe = copy.copy(recipe)
                 recipe.target = self.get_recipe().target
-            self._leader, self.fitted = recipe, None
+            self._leader = recipe
+            self.fitted = None
 
     def identify_rows(
         self, recipe: Any = None, rows: np.ndarray | None = None, in_any_order: bool = False
@@ -205,7 +208,9 @@ class TableDataset(Dataset):
         roles = dataclasses.replace(self._roles, ignore=[*self._roles.ignore, *unasked])
         datasets = [copy.copy(self) for _ in parts]
         for dataset, rows in zip(datasets, parts, strict=True):
-            dataset._table, dataset._roles, dataset.fitted = self._table.take(rows), roles, None
+            dataset._table = self._table.take(rows)
+            dataset._roles = roles
+            dataset.fitted = None
             dataset._leader = self._leader if dataset is datasets[0] else datasets[0]
         return datasets
 
@@ -289,7 +294,8 @@ class TableDataset(Dataset):
         return recipe, matrix
 
     def _fit_like(self, recipe: TableRecipe) -> tuple[TableRecipe, DenseDesignMatrix]:
-        matrix = self._encode(recipe, surprises := Surprises())
+        surprises = Surprises()
+        matrix = self._encode(recipe, surprises)
         report_surprises(self._table.name, surprises)
         if not can_repeat(take_apart(recipe)[1]):
             matrix.apply_preprocessor(self._find_preprocessor())
@@ -313,7 +319,8 @@ class TableDataset(Dataset):
         try:
             yield
         except InputError as error:
-            error.culprit, error.argument = error.culprit or self._origin, error.argument or "path"
+            error.culprit = error.culprit or self._origin
+            error.argument = error.argument or "path"
             raise
 
 
@@ -325,4 +332,6 @@ def _read_values(table: Table, name: str, kind: type) -> np.ndarray:
 
 
 def _as_texts(value: Any) -> list[str]:
-    return [] if value is None else [str(value)] if isinstance(value, str | int | float) else list(map(str, value))
+    if value is None:
+        return []
+    return [str(value)] if isinstance(value, str | int | float) else list(map(str, value))

@@ -43,7 +43,9 @@ class Vocabulary:
             raise InputError(f"A vocabulary is a string with each character once, not {characters!r:.60}.")
         if unknown is not None and unknown not in set(characters):
             raise InputError(f"`unknown` must be one character of the vocabulary, but it is {unknown!r}.")
-        self.characters, self.unknown, self.context = characters, unknown, context
+        self.characters = characters
+        self.unknown = unknown
+        self.context = context
 
     def __len__(self) -> int:
         return len(self.characters)
@@ -51,13 +53,14 @@ class Vocabulary:
     def encode(self, text: str) -> np.ndarray:
         """Return the label of each character of ``text``, as an array of shape (len(text),)."""
         table = dict(zip(self.characters, range(len(self)), strict=True))
-        for character in set(text) - table.keys() if self.unknown else ():
-            table[character] = self.characters.index(self.unknown or "")
-        try:
-            return np.fromiter(map(table.__getitem__, text), np.int32, len(text))
-        except KeyError as error:
-            line = text.count("\n", 0, text.index(error.args[0])) + 1
-            raise InputError(f"The character {error.args[0]!r}, on line {line}, is not in the vocabulary.") from None
+        others = set(text) - table.keys()
+        if self.unknown:
+            table |= dict.fromkeys(others, table[self.unknown])
+        elif others:
+            first = min(map(text.index, others))
+            line = text.count("\n", 0, first) + 1
+            raise InputError(f"The character {text[first]!r}, on line {line}, is not in the vocabulary.")
+        return np.fromiter(map(table.__getitem__, text), np.int32, len(text))
 
     def decode(self, labels: Iterable[int]) -> str:
         """Return the text whose characters have these ``labels``."""
@@ -118,7 +121,8 @@ class TextDataset(SequenceDataset):
             raise InputError(f"The {which_set or 'whole'} text needs 2 characters, but has {len(self._text)}.", self)
         self._is_fitted = vocabulary is None
         if isinstance(vocabulary, Vocabulary):
-            unknown, vocabulary = unknown or vocabulary.unknown, vocabulary.characters
+            unknown = unknown or vocabulary.unknown
+            vocabulary = vocabulary.characters
         try:
             characters = "".join(sorted({*text, *(unknown or "")})) if vocabulary is None else vocabulary
             self._vocabulary = Vocabulary(characters, unknown, sequence_length)

@@ -13,7 +13,7 @@ from learnkit.datasets.base import Dataset
 from learnkit.datasets.conversion import find_converter, infer_labels
 from learnkit.datasets.derived import find_core, join_sources
 from learnkit.datasets.iterator import present
-from learnkit.datasets.probing import draw_often, is_random, sparing_noise
+from learnkit.datasets.probing import draw_often, is_random, preserving_rng_state
 from learnkit.datasets.recipes import UnrecordedPreprocessor
 from learnkit.datasets.values import check_values, read_numbers
 from learnkit.engine import NoiseStream, Seed
@@ -107,7 +107,8 @@ class TorchDataset(Dataset):
             with NoiseStream("probe").active():
                 values = []
                 for item in itertools.islice(self._iterate_items(), self.length or _STREAM_SAMPLE):
-                    values.append(value := self._stack([item], source).item())
+                    value = self._stack([item], source).item()
+                    values.append(value)
                     if value < 0 or not float(value).is_integer():
                         break
             self._label_spaces[source] = infer_labels(np.array(values))
@@ -129,8 +130,9 @@ class TorchDataset(Dataset):
         """
         if self._is_stream():
             return False
-        rows, source = np.arange(min(2, len(self))), next(iter(self.keys))
-        with sparing_noise(self):
+        rows = np.arange(min(2, len(self)))
+        source = next(iter(self.keys))
+        with preserving_rng_state(self):
             return is_random(draw_often(lambda: self.get([source], rows)[0]))
 
     def iterator(
@@ -170,8 +172,11 @@ class TorchDataset(Dataset):
 
     def _find_keys(self, item: Any, sources: Sequence[str] | Mapping[str, Any] | None) -> dict[str, Any]:
         """Where in an item each source is; ``None`` for the whole of it."""
-        is_whole = not isinstance(item, Mapping | tuple | list)
-        parts = [None] if is_whole else list(item) if isinstance(item, Mapping) else list(range(len(item)))
+        parts: list[Any] = [None]
+        if isinstance(item, Mapping):
+            parts = list(item)
+        elif isinstance(item, tuple | list):
+            parts = list(range(len(item)))
         if isinstance(sources, Mapping):
             keys = dict(sources)
         elif isinstance(item, Mapping):
@@ -204,7 +209,8 @@ class TorchDataset(Dataset):
         return np.asarray(read_numbers([as_array(part) for part in widened], repr(source), self, "dataset"))
 
     def _collate(self, items: Sequence[Any], source: str, rows: np.ndarray) -> np.ndarray:
-        space, batch = self._spaces[source], self._stack(items, source)
+        space = self._spaces[source]
+        batch = self._stack(items, source)
         if isinstance(space, Conv2DSpace) and batch.ndim == 3:
             batch = np.expand_dims(batch, space.axes.index("c"))
         if batch.shape[1:] != space.get_origin_batch(0).shape[1:]:
@@ -219,7 +225,7 @@ def is_torch_transform(step: Any) -> bool:
 
 
 def _has_transform(dataset: Any) -> bool:
-    """By torchvision's convention, also within a ``Subset`` or a ``ConcatDataset``."""
+    """Whether it has a transform where torchvision keeps one, also within a ``Subset`` or a ``ConcatDataset``."""
     if any(callable(getattr(dataset, name, None)) for name in ("transform", "transforms")):
         return True
     inner = dataset.datasets if isinstance(dataset, data.ConcatDataset) else [getattr(dataset, "dataset", None)]

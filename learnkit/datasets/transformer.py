@@ -13,7 +13,7 @@ from learnkit.datasets.derived import DerivedDataset, store_images
 from learnkit.datasets.iteration import is_stochastic
 from learnkit.datasets.iterator import present
 from learnkit.datasets.preprocessing import exceeds
-from learnkit.datasets.probing import SAMPLE, agree, draw_often, is_random, only_perturbs, sparing_noise
+from learnkit.datasets.probing import SAMPLE, agree, draw_often, is_random, only_perturbs, preserving_rng_state
 from learnkit.datasets.steps import add_step, drop_step
 from learnkit.datasets.stored_transformer import StoredTransformer, flatten_rows, run_transformer
 from learnkit.engine import NoiseStream, Seed
@@ -142,7 +142,7 @@ class TransformerDataset(DerivedDataset):
         return isinstance(self.transformer, BernoulliSampler) or hasattr(self.transformer, "corrupt")
 
     def _find_step(self) -> "StoredTransformer | None":
-        """It is made anew each time, since an earlier phase of the config may have trained the transformer."""
+        """The step for the recipe, made anew each time, since an earlier phase may have trained the transformer."""
         if self.is_noise():
             return None
         step = StoredTransformer(self.transformer, self._get_input_space())
@@ -153,7 +153,7 @@ class TransformerDataset(DerivedDataset):
     def _probe(self) -> str:
         if self._nature is None:
             try:
-                with sparing_noise(self):
+                with preserving_rng_state(self):
                     self._nature = self._find_nature()
             except Exception:  # It is not built yet, or takes only the model's space. Training shows any real fault.
                 return "other"
@@ -163,7 +163,8 @@ class TransformerDataset(DerivedDataset):
         """Whether it is noise, or does the same to a row in any batch and in any space that it may be given."""
         if not (isinstance(self.raw, Dataset) and count_examples(self.raw)):
             return "other"  # A stream may not be read twice.
-        own, images = self._get_input_space(), self.raw.get_image_space("features")
+        own = self._get_input_space()
+        images = self.raw.get_image_space("features")
         spaces = [own]
         if self.space_preserving and images is not None:
             spaces += [
@@ -186,7 +187,8 @@ class TransformerDataset(DerivedDataset):
         is_plain = (
             images is None or images.num_channels == 1 or (self.space_preserving and isinstance(own, VectorSpace))
         )
-        (step := StoredTransformer(self.transformer, own))._transformer = self.transformer
+        step = StoredTransformer(self.transformer, own)
+        step._transformer = self.transformer
         rows = as_array(stored).reshape(len(stored), -1)
         found = np.concatenate([step.transform(part) for part in (rows[:1], rows[1:]) if len(part)])
         is_same = len(results) == len(spaces) and all(agree(each, found) for each in results)

@@ -42,7 +42,8 @@ def check_values(
         elif block.dtype.kind != "f" or isinstance(block, np.memmap) or _is_finite(block):
             return block
         else:
-            invalid, problem = ~np.isfinite(block), "is not a finite number"
+            invalid = ~np.isfinite(block)
+            problem = "is not a finite number"
         if invalid.any():
             row, *rest = place = tuple(np.argwhere(invalid)[0])
             index = ", ".join(map(str, [row if rows is None else rows[row], *rest]))
@@ -63,5 +64,5 @@ def check_axes(axes: Sequence[str | int], culprit: object) -> None:
 
 
 def _is_finite(block: np.ndarray) -> bool:
-    """It makes no array as large as ``block``; a NaN shows in both ends."""
+    """Whether all is finite, judged with no large temporary array: a NaN shows in the minimum and the maximum."""
     return block.size == 0 or bool(np.isfinite(block.min()) and np.isfinite(block.max()))

@@ -114,7 +114,8 @@ class VectorSpacesDataset(Matrix):
 
     def get_design_matrix(self) -> Any:
         """Return the source ``features``, which must be rows of shape (examples, dim)."""
-        if not isinstance(space := self.get_space("features"), VectorSpace):
+        space = self.get_space("features")
+        if not isinstance(space, VectorSpace):
             raise InputError(f"Features in {space} are not a design matrix.", self, "preprocessor")
         return self._get_array("features")
 

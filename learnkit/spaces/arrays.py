@@ -40,8 +40,10 @@ def holds_tensors(batch: Any) -> bool:
 
 def name_dtype(dtype: Any) -> str | None:
     """One spelling for a dtype that may be given as NumPy's, as PyTorch's or as text."""
-    if dtype is None or (isinstance(dtype, str) and dtype == WORKING_PRECISION):
-        return None if dtype is None else WORKING_PRECISION
+    if dtype is None:
+        return None
+    if isinstance(dtype, str) and dtype == WORKING_PRECISION:
+        return WORKING_PRECISION
     if isinstance(dtype, torch.dtype):
         return str(dtype).removeprefix("torch.")
     try:

@@ -99,8 +99,10 @@ class SequenceMaskSpace(Space):
         _require_array(self, batch)
         if batch.ndim != 2:
             raise InputError(f"A mask has shape (time, examples), but this one has {tuple(batch.shape)}.")
-        if isinstance(batch, np.ndarray) and len(others := batch[(batch != 0) & (batch != 1)]):
-            raise InputError(f"A mask holds only 0 and 1, but this one has {others[0]}.")
+        if isinstance(batch, np.ndarray):
+            others = batch[(batch != 0) & (batch != 1)]
+            if len(others):
+                raise InputError(f"A mask holds only 0 and 1, but this one has {others[0]}.")
 
     def get_total_dimension(self) -> int:
         return 0
@@ -170,7 +172,8 @@ class SequenceSpace(CompositeSpace):
             raise TypeError(f"A batch in {self} is a pair (data, mask). The space's `pad` makes one of sequences.")
         super().validate(batch)
         data, mask = batch
-        if tuple(mask.shape) != (wanted := (data.shape[0], self.data_space.count_examples(data))):
+        wanted = (data.shape[0], self.data_space.count_examples(data))
+        if tuple(mask.shape) != wanted:
             raise InputError(f"The data has (time, examples) of {wanted}, but its mask has {tuple(mask.shape)}.")
 
     def pad(self, sequences: Sequence[Any], device: torch.device | None = None) -> tuple[Tensor, Tensor]:
@@ -214,7 +217,8 @@ class SequenceSpace(CompositeSpace):
             mask: The mask of the sequences, of shape (time, examples).
             places: The indices that :meth:`get_steps` was given, if any.
         """
-        axis, shape = self.space.get_batch_axis(), self.space.get_batch_shape(mask.numel())
+        axis = self.space.get_batch_axis()
+        shape = self.space.get_batch_shape(mask.numel())
 
         def spread(values: Tensor) -> Tensor:
             if places is None:
@@ -252,7 +256,8 @@ def as_rows(space: Space, batch: Batch) -> Tensor:
 
 
 def require_aligned(*batches: Batch) -> None:
-    if len(shapes := {tuple(mask.shape) for _, mask in batches}) > 1:
+    shapes = {tuple(mask.shape) for _, mask in batches}
+    if len(shapes) > 1:
         raise InputError(f"Outputs and targets must have equal (time, examples), but they have {sorted(shapes)}.")
 
 

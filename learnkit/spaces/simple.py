@@ -44,9 +44,8 @@ class ArraySpace(Space):
         is_real = not batch.is_complex() if isinstance(batch, Tensor) else batch.dtype.kind in "biuf"
         if not is_real and self.dtype is not None and "complex" not in self.dtype:
             raise TypeError(f"A batch in {self} holds real numbers, not {batch.dtype}.")
-        if batch.ndim != len(self.get_batch_shape(0)) or batch.shape != self.get_batch_shape(
-            self.count_examples(batch)
-        ):
+        axes = len(self.get_batch_shape(0))
+        if batch.ndim != axes or batch.shape != self.get_batch_shape(self.count_examples(batch)):
             wanted = ", ".join(map(str, self.get_batch_shape("examples")))
             raise InputError(f"A batch in {self} has shape ({wanted}), but this one has {tuple(batch.shape)}.")
 
@@ -171,7 +170,8 @@ class IndexSpace(ArraySpace):
             raise TypeError(f"A batch in {self} holds integers, not {batch.dtype}.")
         # Reading a tensor's values would keep a step from compiling; PyTorch checks indices itself.
         if isinstance(batch, np.ndarray) and batch.size and not 0 <= batch.min() <= batch.max() < self.max_labels:
-            label, found = batch.min() if batch.min() < 0 else batch.max(), f"{batch.min()} to {batch.max()}"
+            label = batch.min() if batch.min() < 0 else batch.max()
+            found = f"{batch.min()} to {batch.max()}"
             message = f"Labels in {self} must be from 0 to {self.max_labels - 1}, but one is {label}."
             raise InputError(message if batch.size == 1 else f"{message} These run from {found}.")
 

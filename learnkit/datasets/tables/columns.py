@@ -43,9 +43,11 @@ class NumberColumn:
     @checked
     def __init__(self, name: str, values: np.ndarray) -> None:
         present = values[~np.isnan(values)]
-        self.name, self.marks_gaps = name, len(present) < len(values)
+        self.name = name
+        self.marks_gaps = len(present) < len(values)
         present = present if len(present) else np.zeros(1)
-        self.fill, self.mean = float(np.median(present)), float(present.mean())
+        self.fill = float(np.median(present))
+        self.mean = float(present.mean())
         self.scale = float(present.std()) if np.ptp(present) else 1.0
 
     @classmethod
@@ -114,7 +116,9 @@ class CategoryColumn:
 
     @checked
     def __init__(self, name: str, categories: Sequence[str], shares: Sequence[float]) -> None:
-        self.name, self.categories, self.shares = name, list(categories), list(shares)
+        self.name = name
+        self.categories = list(categories)
+        self.shares = list(shares)
 
     @classmethod
     def fit(cls, table: Table, name: str, most: int | None = _MOST_CATEGORIES) -> Self:
@@ -126,8 +130,9 @@ class CategoryColumn:
         spellings = collections.defaultdict(list)
         for label, _ in counts.most_common():
             spellings[label_key(label)].append(label)
-        for usual, *others in () if any(map(is_case_meant, spellings.values())) else spellings.values():
-            if others:
+        case_matters = any(map(is_case_meant, spellings.values()))
+        for usual, *others in spellings.values():
+            if others and not case_matters:
                 counts[usual] += sum(map(counts.pop, others))
                 log.warning("%s, column %r: took %s to mean %r.", table.name, name, listing(others), usual)
         if most is not None and len(counts) > most:

@@ -30,7 +30,8 @@ class Conventions:
     """How one file writes its numbers and dates: as the user says, or the column shows, or the other columns show."""
 
     def __init__(self, sample: "pd.DataFrame", options: ReadOptions, separator: str | None) -> None:
-        self.options, self.separator = options, separator
+        self.options = options
+        self.separator = separator
         self._inherited: Mapping[str, str | None] = {}
         self._sample = sample
         self._chosen: dict[tuple[str, str], str] = {}
@@ -45,7 +46,8 @@ class Conventions:
     def choose(self, topic: str, name: str, cells: Iterable[str]) -> str | None:
         """The ``decimal`` or ``date_order`` of a column. A choice holds for the rest of the file."""
         if (topic, name) not in self._chosen:
-            find, sample = _FINDERS[topic], self._sample[name]
+            find = _FINDERS[topic]
+            sample = self._sample[name]
             choice = getattr(self.options, topic) or find(sample if sample.dtype == object else ()) or find(cells)
             # Commas between cells speak for decimal points, whatever another column shows.
             implied = {"."} if (topic, self.separator) == ("decimal", ",") and self.find_shown(topic) else set()

@@ -39,7 +39,8 @@ def fit_recipe(table: Table, roles: Roles) -> TableRecipe:
     target = None if roles.target is None else _fit_target(table, roles.target, roles)
     free = [name for name in table.columns if name not in (roles.target, *(roles.features or ()), *roles.categorical)]
     id_column = roles.id_column or next((name for name in free if _is_id(table, name)), None)
-    features, left_out = [], {}
+    features = []
+    left_out = {}
     for name in table.columns if roles.features is None else roles.features:
         if name in roles.ignore:
             left_out[redactor.hide(name)] = "as asked"  # The name may be from the environment.

@@ -38,7 +38,8 @@ class Header:
         self.is_absent = (are_numbered or not self.matches) and bool(self.cells) and _is_data(rows[0][1])
         if self.is_absent:
             self.matches = len(keys) if are_numbered else 0
-            self.number, self.cells = 0, [f"column {number + 1}" for number in range(len(rows[0][1]))]
+            self.number = 0
+            self.cells = [f"column {number + 1}" for number in range(len(rows[0][1]))]
         self._below = [row for row in rows if row[0] > self.number]
 
     def rate(self) -> tuple[int, bool, float, int]:
@@ -71,8 +72,11 @@ class Header:
             elif not kept and width > 1 and all(map(_UNIT.fullmatch, cells)):
                 raise InputError(f"{source}, row {number}: this row below the header holds units, not data. Delete it.")
             else:
-                gaps, pending, kept = gaps + pending, 0, kept + 1
-                if _TOTAL.fullmatch(first := next(filter(None, cells), "")):
+                gaps += pending
+                pending = 0
+                kept += 1
+                first = next(filter(None, cells), "")
+                if _TOTAL.fullmatch(first):
                     totals = [*totals[-1:], (kept, number, first)]
                 yield number, cells if len(cells) == width else [*cells, *[""] * width][:width]
         if len(totals) == 1 and totals[0][0] == kept > 1:

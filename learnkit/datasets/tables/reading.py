@@ -54,10 +54,12 @@ def stream_table(source: Any, wanted: Sequence[str], options: ReadOptions, cells
     """The table in pieces of about so many ``cells``. There is at least one, though it may have no rows."""
     separator = None
     if is_frame(source):
-        name, frames = "The DataFrame", iter([_adopt(source, "The DataFrame", 1)])
+        name = "The DataFrame"
+        frames = iter([_adopt(source, "The DataFrame", 1)])
     elif isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
-        name, start = str(path), read_start(path)
+        name = str(path)
+        start = read_start(path)
         require_modest(path, is_text=True)
         if start.startswith(b"PAR1"):
             frames = _read_parquet(path, cells)
@@ -101,15 +103,17 @@ def _gather(
     if wanted and not header.matches and not header.is_absent:
         yield pd.DataFrame(columns=names, dtype=object)
         return
-    data, size = header.select_data(name, itertools.chain(sample, rows), is_grid), max(1, cells // len(names))
+    data = header.select_data(name, itertools.chain(sample, rows), is_grid)
+    size = max(1, cells // len(names))
     for number in itertools.count():
         piece = list(itertools.islice(data, size))
         if number and not piece:
             return
         frame = pd.DataFrame([row[1] for row in piece], [row[0] for row in piece], names, dtype=object)
-        for title, column in frame.items() if is_grid else ():
-            if any(column) and all(isinstance(cell, KnownNumber) or not cell for cell in column):
-                frame[title] = [float(cell or "nan") for cell in column]
+        if is_grid:
+            for title, column in frame.items():
+                if any(column) and all(isinstance(cell, KnownNumber) or not cell for cell in column):
+                    frame[title] = [float(cell or "nan") for cell in column]
         yield frame
 
 
@@ -119,7 +123,8 @@ def _adopt(frame: "pd.DataFrame", name: str, first_row: int) -> "pd.DataFrame":
 
     if levels := [level for level in frame.index.names if level is not None and level not in frame.columns]:
         frame = frame.reset_index(levels)
-    rows, columns = pd.RangeIndex(first_row, first_row + len(frame)), {}
+    rows = pd.RangeIndex(first_row, first_row + len(frame))
+    columns = {}
     for title, (_, column) in zip(name_columns(list(map(str, frame.columns)), name), frame.items(), strict=True):
         if column.dtype.kind in "iuf":
             columns[title] = column.set_axis(rows)
@@ -138,7 +143,8 @@ def _read_parquet(path: Path, cells: int) -> Iterator["pd.DataFrame"]:
             about = file.metadata
             declared = sum(about.row_group(index).total_byte_size for index in range(about.num_row_groups))
             require_modest(path, max(declared, about.num_rows * about.num_columns * _PER_CELL))
-            size, row = max(1, cells // max(1, len(file.schema_arrow))), 1
+            size = max(1, cells // max(1, len(file.schema_arrow)))
+            row = 1
             pieces = [file.read()] if file.metadata.num_rows <= size else file.iter_batches(size)
             for piece in pieces:
                 yield _adopt(piece.to_pandas(integer_object_nulls=True), str(path), row)

@@ -39,8 +39,12 @@ class TableRecipe:
         conventions: Mapping[str, str | None],
         missing_values: Sequence[str],
     ) -> None:
-        self.features, self.target, self.id_column = list(features), target, id_column
-        self.left_out, self.conventions, self.missing_values = dict(left_out), dict(conventions), list(missing_values)
+        self.features = list(features)
+        self.target = target
+        self.id_column = id_column
+        self.left_out = dict(left_out)
+        self.conventions = dict(conventions)
+        self.missing_values = list(missing_values)
         self.preprocessor: Any = None
 
     @property
@@ -112,7 +116,7 @@ class TableRecipe:
 
 def require_targets(table: Table, name: str, missing: np.ndarray) -> None:
     if (rows := np.flatnonzero(missing)).size:
-        others = f" So are {len(rows) - 1:,} more." if len(rows) > 2 else " So is one more." * (len(rows) - 1)
+        others = {1: "", 2: " So is one more."}.get(len(rows), f" So are {len(rows) - 1:,} more.")
         raise table.error_at(rows[0], name, f"is a missing target.{others} Fill it in, or delete the row.")
 
 

@@ -36,7 +36,9 @@ class Table:
     """
 
     def __init__(self, name: str, frame: "pd.DataFrame", conventions: Conventions) -> None:
-        self.name, self.frame, self.conventions = name, frame, conventions
+        self.name = name
+        self.frame = frame
+        self.conventions = conventions
         self.columns: list[str] = list(frame.columns)
 
     def __len__(self) -> int:
@@ -62,9 +64,8 @@ class Table:
         if absent := [name for name, column in zip(names, found, strict=True) if column is None]:
             others = [column for column in self.columns if column not in found]
             hint = f" {suggest(absent[0], others)}" if len(absent) == 1 and others else ""
-            raise InputError(
-                f"{self.name} has no column{'s' * (len(absent) > 1)} {listing(absent)}.{hint}", None, argument
-            )
+            noun = "column" if len(absent) == 1 else "columns"
+            raise InputError(f"{self.name} has no {noun} {listing(absent)}.{hint}", None, argument)
         return [column for column in found if column is not None]
 
     def error_at(self, position: int, name: str, problem: str) -> InputError:
@@ -185,7 +186,8 @@ class Table:
         return None if "," in text or conventions.separator == ";" or "," in conventions.find_shown("decimal") else "."
 
     def _parse_numbers(self, name: str, cells: np.ndarray) -> np.ndarray:
-        mark, text = self._choose_mark(name, cells), "".join(cells)
+        mark = self._choose_mark(name, cells)
+        text = "".join(cells)
         values = None
         if mark is not None and not text.strip(f"0123456789eE+-{mark}"):  # Nearly all columns go this quick way.
             try:
@@ -194,7 +196,8 @@ class Table:
                 values = None
         if values is None:
             values = self._parse(name, cells, notation.read_number, "decimal", mark)
-            if len(signs := sorted((sign for sign in notation.CURRENCIES if sign in text), key=text.index)) > 1:
+            signs = sorted((sign for sign in notation.CURRENCIES if sign in text), key=text.index)
+            if len(signs) > 1:
                 position = next(position for position, cell in enumerate(cells) if signs[1] in cell)
                 raise self.error_at(position, name, f"is in another currency than the {signs[0]} above it.")
             if "%" in text:

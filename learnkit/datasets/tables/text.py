@@ -29,7 +29,8 @@ def read_text_rows(
     lines = _read_lines(path, encoding)
     head = list(itertools.islice(lines, SAMPLE_ROWS))
     if head and (declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', head[0], re.IGNORECASE)):
-        separator, head[0] = separator or declared[1], "\n"
+        separator = separator or declared[1]
+        head[0] = "\n"
     if separator is None:
         separator = max(_SEPARATORS, key=lambda each: rate(list(_split(path, head, each, strict=False))))
     return _split(path, itertools.chain(head, lines), separator, strict=True), separator
