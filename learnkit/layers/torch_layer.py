@@ -2,8 +2,9 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
@@ -25,7 +26,7 @@ from learnkit.spaces.sequence import SequenceSpace
 from learnkit.spaces.simple import CHANNELS_FIRST, ArraySpace
 from learnkit.spaces.tensor import TensorSpace
 from learnkit.storage.outline import Outliner
-from learnkit.storage.snapshot import Snapshot
+from learnkit.storage.snapshot import Snapshot, walk
 from learnkit.storage.state import remember
 
 _TRIAL_ROWS = 3
@@ -208,7 +209,7 @@ class TorchLayer(Layer):
             self._try(space)
             if fingerprint_rng_state() == rng_after:
                 raise _DrawsOnce
-        if after.count("an array") == before.count("an array"):  # It has built no tensor.
+        if after.arrays == before.arrays:  # It has built no tensor.
             undo()
         return output
 
@@ -262,8 +263,15 @@ def as_layer(item: object, owner: Trainable, argument: str, label: str | None = 
     raise InputError(f"{label or argument} is {kind}, not a Layer or a PyTorch module.{advice}", owner, argument)
 
 
-def _outline(module: nn.Module) -> str:
-    return repr(Outliner().outline(Snapshot({}).of_object(module)))
+class _Outline(NamedTuple):
+    values: Any
+    arrays: int
+
+
+def _outline(module: nn.Module) -> _Outline:
+    snapshot = Snapshot({}).of_object(module)
+    arrays = sum(isinstance(leaf, Tensor | np.ndarray) for leaf in walk(snapshot))
+    return _Outline(Outliner().outline(snapshot), arrays)
 
 
 def _takes_images(module: nn.Module) -> bool | None:

@@ -20,7 +20,7 @@ from learnkit.storage.allow_list import find_allowed_class
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.pickler import Packed
 from learnkit.storage.state import move_tensors, preserving
-from learnkit.storage.unpickler import unpickle
+from learnkit.storage.unpickler import NotAllowedError, unpickle
 
 SAMPLE_SIZE = 8
 _MEND_HOOK = "Make it part of a module, or a function in the file that defines one of your modules."
@@ -36,7 +36,8 @@ def verify(model: nn.Module, packed: Packed, inputs: Batch) -> str | None:
         distrust = None
     except InputError as error:
         loaded = unpickle(packed.content, "its copy", None)
-        distrust = str(error).partition(". ")[2].partition(",")[0]
+        cause = error.__context__
+        distrust = f"It names {cause.path}" if isinstance(cause, NotAllowedError) else str(cause).removesuffix(".")
     for name in dict(model.named_parameters()).keys() - dict(loaded.named_parameters()).keys():
         raise InputError(f"A saved copy of it lacks the parameter {name}.")
     expected = _run(model, inputs)

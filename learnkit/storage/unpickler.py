@@ -244,11 +244,22 @@ def find_value(module: str, name: str) -> Any:
     return None if "." in name else _VALUES.get(f"{module}.{name}")
 
 
+class NotAllowedError(InputError):
+    """A file that is not trusted names ``path``, which is not on the allow-list."""
+
+    def __init__(self, path: str, remedy: str) -> None:
+        super().__init__(f"It names {path}, which is not on the list of things that are safe to load. {remedy}")
+        self.path = path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InputError, self.args
+
+
 def refuse(module: str, name: str) -> InputError:
     remedy = "If you trust the file, load it with trusted=True."
     if module not in sys.modules and not module.startswith(("learnkit", "torch", "numpy", "__builtin__")):
         remedy = f"If that is a class of yours, import {module} first (--import {module} on the command line)."
-    return InputError(f"It names {module}.{name}, which is not on the list of things that are safe to load. {remedy}")
+    return NotAllowedError(f"{module}.{name}", remedy)
 
 
 def _verify(content: bytes) -> bool:

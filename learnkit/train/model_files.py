@@ -105,12 +105,12 @@ class ModelFiles:
                 log.info("%s was written again from the checkpoint.", path)
 
     def forget_best(self, is_judged_anew: Callable[[str], bool]) -> None:
-        """Set aside each best model whose channel is now measured on other examples."""
+        """Set aside each best model whose channel now measures something else."""
         for best in self.savers:
             if isinstance(best, MonitorBasedSaveBest) and is_judged_anew(best.channel_name):
                 best.forget()
                 if (path := best.get_path()) and current_processes().is_leader:
-                    set_aside(path, "it was the best on data that has changed")
+                    set_aside(path, "it was the best on data, or by a cost, that has changed")
 
     def _is_earlier(self, path: Path) -> bool:
         return self._found.get(path) == _identify(path)

@@ -1,6 +1,6 @@
 """All that changes during a run, gathered for a checkpoint and put back from one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from learnkit.extensions.base import MainLoop
 from learnkit.monitoring import Monitor
 from learnkit.storage.migrations import FORMAT
 from learnkit.storage.outline import Outliner, align, merge
-from learnkit.storage.snapshot import Snapshot, label_items, map_texts, migrate_parts, resolve, walk
+from learnkit.storage.snapshot import Snapshot, label_items, map_snapshot, map_texts, migrate_parts, resolve, walk
 from learnkit.storage.sparse import is_sparse
 from learnkit.storage.state import noting_losses, restore, set_attributes
 from learnkit.train.data_state import TRAINING, DataState
@@ -51,6 +51,7 @@ class RunState:
         self._unsaved = Unsaved()
         self._renewed: list[str] = []
         """The monitoring datasets that have other examples than in the checkpoint."""
+        self._has_other_cost = False
         self._device = find_device(model)
         self._data = DataState(self._datasets)
         self._outliner = Outliner()
@@ -67,6 +68,7 @@ class RunState:
             "parameters": self._parameters,
             "parameter_attributes": Snapshot(self._shared).of(notes),
             "kept_on_cpu": [each for each in _list_tensors(parts) if each.is_cpu] if is_elsewhere else None,
+            "views": list(_list_views(_list_tensors(parts), self._parameters)),
             "frozen": [name for name, parameter in self._parameters.items() if not parameter.requires_grad],
             "monitor": self.monitor.state_dict(),
             "loop": mark_values(loop),
@@ -109,6 +111,7 @@ class RunState:
         self._data.check(reveal_values(saved["data"]), changed)
         renewed = [name for name in changed if name != TRAINING and self._data.has_other_rows(name, saved["data"])]
         self._renewed = [name.removeprefix(_MONITORED).strip() for name in renewed]
+        self._has_other_cost = any(edit.path[0] == "algorithm" and "cost" in edit.path for edit in settings)
         return settings, [edits[0] for edits in data.values()]
 
     def restore(self, saved: Mapping[str, Any]) -> None:
@@ -118,7 +121,8 @@ class RunState:
         for name, notes in saved["parameter_attributes"].items():
             set_attributes(self._parameters[name], resolve(notes, self._shared))
         self.monitor.load_state_dict(saved["monitor"])
-        merged = reveal_values(merge(saved["parts"], self._take_parts(), saved["baseline"], self._baseline))
+        parts = _link_views(saved["parts"], saved.get("views", ()), self._parameters)
+        merged = reveal_values(merge(parts, self._take_parts(), saved["baseline"], self._baseline))
         if self.monitor.get_batches_seen():
             refuse_losses(saved.get("lost", {}), self._kinds)
         with noting_losses() as losses:
@@ -129,8 +133,9 @@ class RunState:
             raise InputError(f"Cannot resume: {lost} does not exist yet, so it cannot be given its state. {advice}")
 
     def is_judged_anew(self, channel: str) -> bool:
-        """Whether its dataset has other examples than it had, so that earlier values say nothing of later ones."""
-        return any(channel.startswith(f"{name}_") or not name for name in self._renewed)
+        """Whether it has other examples or another cost than it had, so that earlier values say nothing of later."""
+        has_other_rows = any(channel.startswith(f"{name}_") or not name for name in self._renewed)
+        return has_other_rows or (self._has_other_cost and channel.endswith("objective"))
 
     def _place_tensors(self, saved: Mapping[str, Any]) -> None:
         """Put them where they were, since state that is made at its first use has no tensor yet to be copied into."""
@@ -176,6 +181,25 @@ def reveal_values(state: Any) -> Any:
 
 def _list_tensors(snapshot: Any) -> list[torch.Tensor]:
     return [leaf for leaf in walk(snapshot) if isinstance(leaf, torch.Tensor) and not is_sparse(leaf)]
+
+
+def _list_views(tensors: Sequence[torch.Tensor], parameters: Mapping[str, torch.Tensor]) -> Iterator[list[Any]]:
+    """Each of the ``tensors`` that shares a parameter's memory, with where in that parameter it lies."""
+    dense = {name: each for name, each in parameters.items() if not is_sparse(each) and each.numel()}
+    owners = {(each.untyped_storage().data_ptr(), each.dtype): name for name, each in dense.items()}
+    for tensor in tensors:
+        if name := owners.get((tensor.untyped_storage().data_ptr(), tensor.dtype)):
+            offset = int(tensor.storage_offset() - parameters[name].storage_offset())
+            yield [tensor, name, list(tensor.stride()), offset, tensor.requires_grad]
+
+
+def _link_views(parts: Any, views: Sequence[Any], parameters: Mapping[str, torch.Tensor]) -> Any:
+    """``parts`` with views of today's parameters in place of the copies that a checkpoint has."""
+    linked = {}
+    for copy, name, stride, offset, has_gradient in views:
+        base = parameters[name] if has_gradient else parameters[name].detach()
+        linked[id(copy)] = base.as_strided(copy.shape, stride, base.storage_offset() + offset)
+    return map_snapshot(lambda item, key: linked.get(id(item), item), parts) if linked else parts
 
 
 def _is_saved_elsewhere(edit: Change) -> bool:

@@ -7,6 +7,9 @@ import pandas as pd
 import pytest
 
 import learnkit
+from learnkit.costs import Default, SumOfCosts, WeightDecay
+from learnkit.extensions import MonitorBasedSaveBest
+from tests.helpers import blobs, small_run
 from tests.sweeps.test_sweep_command import InlinePool
 
 CONFIG = """\
@@ -98,3 +101,13 @@ def test_a_split_that_cannot_keep_its_rows_out_of_a_fit_is_refused():
     inner = learnkit.datasets.Split(learnkit.datasets.TableDataset(make_table(0), "y"))
     with pytest.raises(learnkit.InputError, match="would see the rows"):
         learnkit.datasets.Split(inner)
+
+
+def test_the_best_objective_is_sought_anew_when_the_cost_is_edited():
+    def train(epochs, decay):
+        best, cost = MonitorBasedSaveBest("objective"), SumOfCosts([Default(), WeightDecay(decay)])
+        folder = {"run_dir": "run", "resume": True}
+        small_run(epochs, extensions=best, cost=cost, monitoring_dataset=blobs(), train=folder).main_loop()
+        return learnkit.load("run/best.pkl").monitor.get_epochs_seen()
+
+    assert (train(3, 0.0), train(5, 0.2)) == (3, 5)

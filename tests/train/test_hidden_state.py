@@ -76,7 +76,15 @@ class Indirect(Steering):
         return self.get_tally().total + self.slotted.total + len(self.note.args[0]) + self.calls
 
 
-@pytest.mark.parametrize("kind", [Closure, Lazy, Indirect])
+class LateView(Steering):
+    row = None
+
+    def advance(self):
+        self.row = self.main_loop.model.h0.W.detach().T[2] if self.row is None else self.row
+        return float(self.row.abs().sum())
+
+
+@pytest.mark.parametrize("kind", [Closure, Lazy, Indirect, LateView])
 def test_it_resumes_exactly(kind):
     (whole := small_run(extensions=kind())).main_loop()
     assert_same_run(run_in_pieces(lambda: small_run(extensions=kind()), [2, 5]).model, whole.model)
