@@ -17,7 +17,7 @@ from learnkit.datasets import Dataset
 from learnkit.engine.processes import rank_zero_only
 from learnkit.extensions.base import TrainExtension
 from learnkit.models import Model
-from learnkit.monitoring.judge import ChannelJudge, name_best
+from learnkit.monitoring.direction import ChannelJudge, name_best
 from learnkit.runs.files import BEST_MODEL
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.pickler import save_model

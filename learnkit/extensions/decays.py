@@ -13,7 +13,7 @@ from learnkit.extensions.base import TrainExtension, is_between_epochs
 from learnkit.extensions.schedule import find_hyperparameter
 from learnkit.models import Model
 from learnkit.monitoring import Channel, Monitor
-from learnkit.monitoring.judge import ChannelJudge, scale_loss
+from learnkit.monitoring.direction import ChannelJudge, scale_loss
 from learnkit.storage.attributes import get_attributes
 
 

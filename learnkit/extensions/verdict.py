@@ -6,7 +6,7 @@ from typing import Any
 
 from learnkit.extensions.best import MonitorBasedSaveBest
 from learnkit.monitoring import Channel, Monitor
-from learnkit.monitoring.judge import ChannelJudge, name_best
+from learnkit.monitoring.direction import ChannelJudge, name_best
 from learnkit.termination import TerminationCriterion
 from learnkit.termination.base import walk_criteria
 

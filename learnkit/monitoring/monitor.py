@@ -18,8 +18,8 @@ from learnkit.engine.settings import find_device
 from learnkit.engine.sharing import has_foreign_readers
 from learnkit.errors import InputError, suggest
 from learnkit.monitoring.accumulator import Accumulator, Group, Iterates
-from learnkit.monitoring.agenda import Agenda, IsWanted, limit_batches
 from learnkit.monitoring.channel import Channel, Moment
+from learnkit.monitoring.evaluator import Agenda, IsWanted, limit_batches
 from learnkit.monitoring.reducers import Reduced, Reducer, find_reducer
 from learnkit.monitoring.standard import MonitoredCost, add_standard_channels
 from learnkit.monitoring.table import tabulate

@@ -8,7 +8,7 @@ from learnkit._support.arguments import Count, Fraction, checked
 from learnkit._support.wording import count
 from learnkit.errors import InputError
 from learnkit.monitoring import Channel, read_channel
-from learnkit.monitoring.judge import ChannelJudge, scale_loss
+from learnkit.monitoring.direction import ChannelJudge, scale_loss
 from learnkit.termination.base import TerminationCriterion
 
 
