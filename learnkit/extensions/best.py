@@ -17,7 +17,7 @@ from learnkit.datasets import Dataset
 from learnkit.engine.processes import rank_zero_only
 from learnkit.extensions.base import TrainExtension
 from learnkit.models import Model
-from learnkit.monitoring.direction import ChannelJudge, name_best
+from learnkit.monitoring.direction import ChannelJudge, describe_extreme
 from learnkit.runs.files import BEST_MODEL
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.pickler import save_model
@@ -82,7 +82,7 @@ class MonitorBasedSaveBest(TrainExtension, ChannelJudge):
 
     def check_channels(self, model: Model) -> None:
         self._model = model
-        self.voice_doubt(model.monitor.get_channel(self.channel_name, self, "channel_name"))
+        self.warn_about_direction(model.monitor.get_channel(self.channel_name, self, "channel_name"))
 
     def on_monitor(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
         self._model, monitor = model, model.monitor
@@ -106,7 +106,7 @@ class MonitorBasedSaveBest(TrainExtension, ChannelJudge):
     def describe_best(self) -> str:
         place = self.get_path() or f"{type(self).__name__}'s best_model"
         since = f" from epoch {self.start_epoch} on" if self.start_epoch else ""
-        word = name_best(self._model.monitor.channels[self.channel_name], self.rises)
+        word = describe_extreme(self._model.monitor.channels[self.channel_name], self.rises)
         best = f"The {word} {self.channel_name}{since} was {self.best_cost:.4g}, in epoch {self.best_epoch}."
         return f"{best} That model is in {place}."
 

@@ -207,7 +207,7 @@ class MonitorBasedLRAdjuster(TrainExtension, ChannelJudge):
         get_learning_rate(algorithm, self)
 
     def check_channels(self, model: Model) -> None:
-        self.voice_doubt(self._get_channel(model))
+        self.warn_about_direction(self._get_channel(model))
 
     def on_monitor(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
         channel = self._get_channel(model)

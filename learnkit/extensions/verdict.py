@@ -6,7 +6,7 @@ from typing import Any
 
 from learnkit.extensions.best import MonitorBasedSaveBest
 from learnkit.monitoring import Channel, Monitor
-from learnkit.monitoring.direction import ChannelJudge, name_best
+from learnkit.monitoring.direction import ChannelJudge, describe_extreme
 from learnkit.termination import TerminationCriterion
 from learnkit.termination.base import walk_criteria
 
@@ -56,6 +56,6 @@ def _describe_loss(channel: Channel, sign: int, kept_at: int | None) -> str | No
     is_within = channel.batch_record[channel.epoch_record.index(epoch)] != best_at  # It is not yet counted.
     digits = next(digits for digits in range(4, 18) if f"{best:.{digits}g}" != f"{kept:.{digits}g}")
     return (
-        f"The {name_best(channel, sign < 0)} {channel.name} was {best:.{digits}g}, in epoch {epoch + is_within}, "
+        f"The {describe_extreme(channel, sign < 0)} {channel.name} was {best:.{digits}g}, in epoch {epoch + is_within}, "
         f"but the model that was kept has {kept:.{digits}g}."
     )

@@ -23,7 +23,7 @@ from learnkit.spaces.simple import conform
 _MEAN = Mean()
 
 
-class Iterates(Protocol):
+class MonitoredDataset(Protocol):
     """What the monitor needs of a dataset."""
 
     def iterator(
@@ -32,7 +32,7 @@ class Iterates(Protocol):
 
 
 @dataclasses.dataclass(eq=False)
-class Group:
+class ChannelGroup:
     """Channels that one function of a nested batch computes together."""
 
     compute: Callable[[Batch], Mapping[str, Any]]
@@ -72,15 +72,15 @@ class Group:
 class Accumulator:
     """One dataset, how to iterate it, and the groups of channels that it feeds."""
 
-    dataset: Iterates
+    dataset: MonitoredDataset
     name: str
     mode: str
     batch_size: int | None
     num_batches: int | None
     seed: Seed | None
     every: int
-    groups: list[Group] = dataclasses.field(default_factory=list)
-    _passes: dict[tuple[Group, ...], "_Pass"] = dataclasses.field(default_factory=dict)
+    groups: list[ChannelGroup] = dataclasses.field(default_factory=list)
+    _passes: dict[tuple[ChannelGroup, ...], "_Pass"] = dataclasses.field(default_factory=dict)
 
     def take_sample(self, data_specs: DataSpecs, device: torch.device | None) -> Batch:
         mapping = DataSpecsMapping(data_specs)
@@ -88,7 +88,7 @@ class Accumulator:
         return mapping.nest(to_device(conform(first, mapping.flat_specs[0]), device))
 
     def run(
-        self, groups: Sequence[Group], engine: Engine, device: torch.device | None, limit: int | None = None
+        self, groups: Sequence[ChannelGroup], engine: Engine, device: torch.device | None, limit: int | None = None
     ) -> dict[str, Any]:
         """The value of each channel in ``groups``, over all batches or the first ``limit``."""
         values: dict[str, Any] = {}
@@ -111,7 +111,7 @@ class Accumulator:
         return dataclasses.replace(self, batch_size=min(rows, max(largest, self.batch_size or 1)), num_batches=None)
 
     def _run(
-        self, groups: Sequence[Group], engine: Engine, device: torch.device | None, limit: int | None
+        self, groups: Sequence[ChannelGroup], engine: Engine, device: torch.device | None, limit: int | None
     ) -> dict[str, Any]:
         current, noise = self._find_pass(tuple(groups), engine), capture_noise(self.dataset)
         results = self._run_once(current, device, limit)
@@ -142,7 +142,7 @@ class Accumulator:
             results.update(zip(key, value.tolist(), strict=True) if isinstance(key, tuple) else {key: value})
         return results
 
-    def _find_pass(self, groups: tuple[Group, ...], engine: Engine) -> "_Pass":
+    def _find_pass(self, groups: tuple[ChannelGroup, ...], engine: Engine) -> "_Pass":
         if groups not in self._passes:
             name = f"the monitoring of {self.name or 'the dataset'}"
             if left_out := [str(index) for index, group in enumerate(self.groups) if group not in groups]:
@@ -172,7 +172,7 @@ class Accumulator:
 class _Pass:
     """Some groups as one function of one flat batch."""
 
-    def __init__(self, groups: Sequence[Group], engine: Engine, name: str) -> None:
+    def __init__(self, groups: Sequence[ChannelGroup], engine: Engine, name: str) -> None:
         spaces, sources = zip(*(group.data_specs for group in groups), strict=True)
         self.groups = groups
         self.mapping = DataSpecsMapping((CompositeSpace(spaces), sources))

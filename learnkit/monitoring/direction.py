@@ -18,7 +18,7 @@ class ChannelJudge:
 
     :meta private:
     """
-    _has_doubted = False
+    _has_warned = False
 
     def get_sign(self, channel: Channel) -> int:
         """1 or -1, whichever makes a loss of the channel's values.
@@ -29,15 +29,15 @@ class ChannelJudge:
             self.rises = self.higher_is_better
         elif self.rises is None:
             self.rises = bool(channel.higher_is_better)
-        self.voice_doubt(channel)
+        self.warn_about_direction(channel)
         return -1 if self.rises else 1
 
-    def voice_doubt(self, channel: Channel) -> None:
+    def warn_about_direction(self, channel: Channel) -> None:
         """Say once if the way that it goes by may be a surprise.
 
         :meta private:
         """
-        if self.higher_is_better is not None or self._has_doubted:
+        if self.higher_is_better is not None or self._has_warned:
             return
         if channel.higher_is_better is None and not self.rises and sounds_like_score(channel.name):
             doubt = "since that channel declares nothing. If it should rise, set higher_is_better"
@@ -45,12 +45,12 @@ class ChannelJudge:
             doubt = "as it did when this run began. A new run would take the opposite"
         else:
             return
-        self._has_doubted = True
+        self._has_warned = True
         way = "higher" if self.rises else "lower"
         log.warning("%s takes a %s %s for better, %s.", type(self).__name__, way, channel.name, doubt)
 
 
-def name_best(channel: Channel, rises: bool | None) -> str:
+def describe_extreme(channel: Channel, rises: bool | None) -> str:
     """The word for the value that a judge sought, which is not "best" if it went against the channel's declaration."""
     return "best" if channel.higher_is_better in (None, bool(rises)) else "highest" if rises else "lowest"
 

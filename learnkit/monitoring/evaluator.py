@@ -7,7 +7,7 @@ import torch
 
 from learnkit.engine import Engine
 from learnkit.errors import InputError, suggest
-from learnkit.monitoring.accumulator import Accumulator, Group, Iterates
+from learnkit.monitoring.accumulator import Accumulator, ChannelGroup, MonitoredDataset
 from learnkit.monitoring.reducers import Reduced, reduce_alone
 from learnkit.spaces import CompositeSpace, DataSpecsMapping
 
@@ -15,15 +15,15 @@ IsWanted = Callable[[int, Sequence[str]], bool]
 """Whether to compute a group now, given its period in records and the names of its channels."""
 
 
-class Agenda:
+class ChannelEvaluator:
     """It holds the data and the functions, and so is no part of a saved monitor."""
 
     def __init__(self) -> None:
         self.accumulators: list[Accumulator] = []
         self.names: set[str] = set()
-        self._dataless: list[Group] = []
+        self._dataless: list[ChannelGroup] = []
 
-    def add(self, group: Group, dataset: Iterates | str | None) -> None:
+    def add(self, group: ChannelGroup, dataset: MonitoredDataset | str | None) -> None:
         if group.prereqs or DataSpecsMapping(group.data_specs).n_unique_specs:
             self.find_accumulator(dataset).groups.append(group)
         else:
@@ -31,7 +31,7 @@ class Agenda:
             self._dataless.append(group)
         self.names.update(group.reducers)
 
-    def find_accumulator(self, dataset: Iterates | str | None) -> Accumulator:
+    def find_accumulator(self, dataset: MonitoredDataset | str | None) -> Accumulator:
         """That of a dataset or of its name. If there is only one, it need not be named."""
         for accumulator in self.accumulators:
             if accumulator.name == dataset if isinstance(dataset, str) else accumulator.dataset is dataset:

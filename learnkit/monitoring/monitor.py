@@ -17,9 +17,9 @@ from learnkit.engine.modes import evaluating
 from learnkit.engine.settings import find_device
 from learnkit.engine.sharing import has_foreign_readers
 from learnkit.errors import InputError, suggest
-from learnkit.monitoring.accumulator import Accumulator, Group, Iterates
+from learnkit.monitoring.accumulator import Accumulator, ChannelGroup, MonitoredDataset
 from learnkit.monitoring.channel import Channel, Moment
-from learnkit.monitoring.evaluator import Agenda, IsWanted, limit_batches
+from learnkit.monitoring.evaluator import ChannelEvaluator, IsWanted, limit_batches
 from learnkit.monitoring.reducers import Reduced, Reducer, find_reducer
 from learnkit.monitoring.standard import MonitoredCost, add_standard_channels
 from learnkit.monitoring.table import tabulate
@@ -54,7 +54,7 @@ class Monitor:
         """Those of the costs, which are put in evaluation mode along with the model."""
         self._epochs = self._batches = self._examples = self._records = 0
         self._started = time.monotonic()
-        self._agenda = Agenda()
+        self._agenda = ChannelEvaluator()
         self._watched: dict[str, bool | None] = {}
         """The channels that are judged by, each with the ``higher_is_better`` that a judge of it was given."""
         self._inherited: dict[str, Channel] = {}
@@ -69,7 +69,7 @@ class Monitor:
 
     def setup(
         self,
-        dataset: Iterates | Mapping[str, Iterates] | None,
+        dataset: MonitoredDataset | Mapping[str, MonitoredDataset] | None,
         cost: MonitoredCost | None,
         batch_size: int | None,
         num_batches: int | None = None,
@@ -109,7 +109,7 @@ class Monitor:
 
     def add_dataset(
         self,
-        dataset: Iterates,
+        dataset: MonitoredDataset,
         mode: str = "sequential",
         batch_size: int | None = None,
         num_batches: int | None = None,
@@ -130,7 +130,7 @@ class Monitor:
         name: str,
         val: Any,
         data_specs: DataSpecs | None = None,
-        dataset: Iterates | str | None = None,
+        dataset: MonitoredDataset | str | None = None,
         prereqs: Sequence[Callable[..., object]] | None = None,
         reducer: Reducer | str | None = None,
         every: int = 1,
@@ -162,7 +162,7 @@ class Monitor:
                 channel.higher_is_better = value.higher_is_better
             return {name: value}
 
-        group = Group(compute, data_specs, tuple(prereqs or ()), every=_count(every))
+        group = ChannelGroup(compute, data_specs, tuple(prereqs or ()), every=_count(every))
         group.reducers, group.shares = {name: find_reducer(reducer)}, self._can_share(val)
         group.higher_is_better = {name: higher_is_better}
         self._add_group(group, dataset)
@@ -172,7 +172,7 @@ class Monitor:
         self,
         compute: Callable[[Any], Mapping[str, Any]],
         data_specs: DataSpecs = NO_DATA,
-        dataset: Iterates | str | None = None,
+        dataset: MonitoredDataset | str | None = None,
         prereqs: Sequence[Callable[..., object]] = (),
         prefix: str = "",
         every: int = 1,
@@ -183,14 +183,16 @@ class Monitor:
         It is called once now, to learn the names. With ``largest_batch`` it gets batches of up to that size in place of
         the usual ones. The other arguments are as for :meth:`add_channel`.
         """
-        group = Group(compute, data_specs, tuple(prereqs), prefix, _count(every), shares=self._can_share(compute))
+        group = ChannelGroup(
+            compute, data_specs, tuple(prereqs), prefix, _count(every), shares=self._can_share(compute)
+        )
         group.largest_batch = largest_batch
         with self.evaluating():
             group.discover(self.take_sample(data_specs, dataset))
         if group.reducers:
             self._add_group(group, dataset)
 
-    def take_sample(self, data_specs: DataSpecs, dataset: Iterates | str | None = None) -> Any:
+    def take_sample(self, data_specs: DataSpecs, dataset: MonitoredDataset | str | None = None) -> Any:
         """The first batch of a monitoring dataset, nested like ``data_specs``."""
         mapping = DataSpecsMapping(data_specs)
         if not mapping.n_unique_specs:
@@ -359,7 +361,7 @@ class Monitor:
     def _can_share(self, function: object) -> bool:
         return is_ours(function) and not has_foreign_readers(self.model)
 
-    def _add_group(self, group: Group, dataset: Iterates | str | None) -> None:
+    def _add_group(self, group: ChannelGroup, dataset: MonitoredDataset | str | None) -> None:
         for name in group.reducers.keys() & (self.channels | self.arrays).keys():
             is_old = name in self.channels and self.channels[name].epoch_record
             raise InputError(f"There is already a channel named {name!r}.{f' {_PUSH}' if is_old else ''}")

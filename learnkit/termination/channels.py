@@ -38,7 +38,7 @@ class _Comparison(_ChannelCriterion, ChannelJudge):
         self.higher_is_better = higher_is_better
 
     def check_channels(self, model: Any) -> None:
-        self.voice_doubt(self.get_channel(model))
+        self.warn_about_direction(self.get_channel(model))
 
     def has_reached(self, value: float, goal: float, model: Any) -> bool:
         """:meta private:"""

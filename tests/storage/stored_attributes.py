@@ -21,7 +21,7 @@ from learnkit.storage import Stateful
 LIST = Path(__file__).with_suffix(".txt")
 PACKAGES = "spaces datasets monitoring costs rules layers termination models algorithms extensions compat".split()
 # They are made afresh for each pass or each record, or live outside any run.
-NEVER_STORED = {"Agenda", "FlatObjective", "NoBatchSizeError", "Reduced"}
+NEVER_STORED = {"ChannelEvaluator", "FlatObjective", "NoBatchSizeError", "Reduced"}
 
 
 def list_storable_classes():
