@@ -4,7 +4,8 @@ import functools
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 from learnkit.engine.sharing import read
 from learnkit.errors import InputError
@@ -12,9 +13,6 @@ from learnkit.monitoring.accumulator import require_channels
 from learnkit.monitoring.joining import find_largest_batch, may_be_weighted
 from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping
 from learnkit.storage.state import preserving
-
-if TYPE_CHECKING:
-    from learnkit.monitoring.monitor import Monitor
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +35,32 @@ class MonitoredCost(Protocol):
     def get_monitoring_channels(self, model: Any, data: Batch, **kwargs: Any) -> Mapping[str, Any]: ...
 
 
+class ChannelRegistry(Protocol):
+    """What these functions need of a monitor."""
+
+    model: Any
+    other_modules: list[Any]
+
+    def get_datasets(self) -> dict[str, Any]: ...
+
+    def take_sample(self, data_specs: DataSpecs, dataset: str) -> Batch: ...
+
+    def evaluating(self) -> AbstractContextManager[None]: ...
+
+    def add_channels(
+        self,
+        compute: Callable[[Batch], Mapping[str, Any]],
+        data_specs: DataSpecs = ...,
+        dataset: str = ...,
+        prereqs: Sequence[Callable[..., object]] = ...,
+        *,
+        prefix: str = ...,
+        largest_batch: int | None = ...,
+    ) -> None: ...
+
+
 def add_standard_channels(
-    monitor: "Monitor",
+    monitor: ChannelRegistry,
     datasets: Sequence[str],
     cost: MonitoredCost | None,
     extra_costs: Mapping[str, MonitoredCost],
@@ -66,7 +88,7 @@ def add_standard_channels(
 
 
 def add_cost_channels(
-    monitor: "Monitor",
+    monitor: ChannelRegistry,
     dataset: str,
     cost: MonitoredCost,
     prereqs: Sequence[Callable[..., object]],
