@@ -1,4 +1,4 @@
-"""What a monitor computes: groups of channels, each with the dataset that feeds it."""
+"""Compute a monitor's channels: each group of them on the dataset that feeds it, or on no data."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ IsWanted = Callable[[int, Sequence[str]], bool]
 
 
 class ChannelEvaluator:
-    """It holds the data and the functions, and so is no part of a saved monitor."""
+    """The datasets and the functions that give a monitor its values. They are no part of a saved monitor."""
 
     def __init__(self) -> None:
         self.accumulators: list[Accumulator] = []
@@ -27,14 +27,15 @@ class ChannelEvaluator:
         if group.prereqs or DataSpecsMapping(group.data_specs).n_unique_specs:
             self.find_accumulator(dataset).groups.append(group)
         else:
-            group.every *= 1 if dataset is None else self.find_accumulator(dataset).every
+            if dataset is not None:  # It is recorded only when the rest of that dataset's channels are.
+                group.every *= self.find_accumulator(dataset).every
             self._dataless.append(group)
         self.names.update(group.reducers)
 
     def find_accumulator(self, dataset: MonitoredDataset | str | None) -> Accumulator:
-        """That of a dataset or of its name. If there is only one, it need not be named."""
+        """The accumulator of a dataset, or of the one with this name. If there is only one, it need not be named."""
         for accumulator in self.accumulators:
-            if accumulator.name == dataset if isinstance(dataset, str) else accumulator.dataset is dataset:
+            if accumulator.dataset is dataset or (isinstance(dataset, str) and accumulator.name == dataset):
                 return accumulator
         if dataset is None and len(self.accumulators) == 1:
             return self.accumulators[0]
@@ -50,7 +51,8 @@ class ChannelEvaluator:
         """The value of each wanted channel, over all batches or the first ``limit``."""
         values: dict[str, Any] = {}
         for each in self.accumulators:
-            if groups := [group for group in each.groups if is_wanted(each.every * group.every, list(group.reducers))]:
+            groups = [group for group in each.groups if is_wanted(each.every * group.every, list(group.reducers))]
+            if groups:
                 values |= each.run(groups, engine, device, limit)
         for group in self._dataless:
             if is_wanted(group.every, list(group.reducers)):

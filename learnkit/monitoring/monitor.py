@@ -1,10 +1,9 @@
-"""The monitor: which channels there are, when they are computed, and what they have recorded."""
+"""The monitor: which channels there are, and when they are computed."""
 
 import contextlib
 import inspect
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -18,50 +17,73 @@ from learnkit.engine.settings import find_device
 from learnkit.engine.sharing import has_foreign_readers
 from learnkit.errors import InputError, suggest
 from learnkit.monitoring.accumulator import Accumulator, ChannelGroup, MonitoredDataset
-from learnkit.monitoring.channel import Channel, Moment
 from learnkit.monitoring.evaluator import ChannelEvaluator, IsWanted, limit_batches
+from learnkit.monitoring.records import Records
 from learnkit.monitoring.reducers import Reduced, Reducer, find_reducer
 from learnkit.monitoring.standard import MonitoredCost, add_standard_channels
-from learnkit.monitoring.table import tabulate
 from learnkit.spaces import DataSpecs, DataSpecsMapping, NullSpace
-from learnkit.spaces.arrays import as_array
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 NO_DATA: DataSpecs = (NullSpace(), "")
 _PUSH = "To train a model again, set its records aside with learnkit.monitoring.push_monitor(model, name)."
 _BATCH_SEED = (2013, 2, 22)
 
 
-class Monitor:
-    """Watches a model as it trains. Calling it records every channel.
+class Monitor(Records):
+    """The log of a model's training: it measures named quantities, called channels, and keeps their values.
 
-    ``channels`` holds the records of numbers by name, and ``arrays`` those of arrays. A saved or copied
-    monitor keeps its records and counters, but neither data nor functions.
+    Training gives the model one, as ``model.monitor``, which makes a *record* of all channels before the first
+    epoch and after each. Every monitoring dataset of the algorithm gets the cost, as ``<dataset>_objective``, and
+    the channels of the layers, such as ``valid_y_misclass``. To add your own, call :meth:`add_channel` in the
+    ``setup`` of an extension. Channels are computed in evaluation mode and with random numbers of their own.
+
+    A saved or copied monitor keeps its records and counters, but neither data nor functions.
+
+    Args:
+        model: The model to measure. :meth:`get_monitor` makes a monitor and attaches it to the model too.
+
+    Attributes:
+        channels: The :class:`Channel` of each number that is recorded, by name.
+        arrays: The :class:`Channel` of each array that is recorded, such as a confusion matrix, by name.
+        training_succeeded: Whether the run came to its end, or to the end of its time budget.
+
+    Example:
+        Read a learning curve after training:
+
+        >>> from learnkit import Train
+        >>> from learnkit.algorithms import SGD
+        >>> from learnkit.datasets import Digits
+        >>> from learnkit.models import SoftmaxRegression
+        >>> from learnkit.termination import EpochCounter
+        >>> model = SoftmaxRegression()
+        >>> algorithm = SGD(
+        ...     0.1, batch_size=100, monitoring_dataset={"valid": Digits("valid")}, termination_criterion=EpochCounter(2)
+        ... )
+        >>> Train(Digits("train"), model, algorithm).main_loop()
+        >>> channel = model.monitor.channels["valid_objective"]
+        >>> channel.epoch_record, [round(value, 1) for value in channel.val_record]
+        ([0, 1, 2], [2.3, 2.1, 1.9])
+
+        Add a channel, and make a record by hand:
+
+        >>> model.monitor.add_channel("bias_count", lambda: model.y.b.numel())
+        >>> model.monitor()
+        >>> model.monitor.channels["bias_count"].val_record
+        [10.0]
     """
 
     @checked
     def __init__(self, model: Any) -> None:
+        super().__init__()
         self.model = model
-        self.channels: dict[str, Channel] = {}
-        self.arrays: dict[str, Channel] = {}
-        self.training_succeeded = False
-        self.time_budget_exceeded = False
         self.engine: Engine | None = None
         self.seed: int | None = None
+        # The costs' modules, which are put in evaluation mode along with the model.
         self.other_modules: list[nn.Module] = []
-        """Those of the costs, which are put in evaluation mode along with the model."""
-        self._epochs = self._batches = self._examples = self._records = 0
-        self._started = time.monotonic()
         self._agenda = ChannelEvaluator()
-        self._watched: dict[str, bool | None] = {}
-        """The channels that are judged by, each with the ``higher_is_better`` that a judge of it was given."""
-        self._inherited: dict[str, Channel] = {}
 
     @classmethod
     def get_monitor(cls, model: Any) -> "Monitor":
-        """The monitor of ``model``, which is given one if it has none."""
+        """Return ``model.monitor``, which is made if the model has none."""
         if getattr(model, "monitor", None) is None:
             model.monitor = cls(model)
         monitor: Monitor = model.monitor
@@ -80,32 +102,33 @@ class Monitor:
         every: Mapping[str, int] | None = None,
         at_most: bool = False,
     ) -> None:
-        """For each dataset, add the ``objective``, the channels of the costs and those of the model.
+        """For each dataset, add the ``objective`` and the channels of the costs and the model. Algorithms call this.
 
         Args:
             dataset: One dataset, or several by name. A name becomes the prefix of its channels.
-            cost: The training cost.
-            batch_size: The size of a monitoring batch.
+            cost: The training cost, whose value is recorded as ``objective``.
+            batch_size: The number of examples in a monitoring batch.
             num_batches: How many batches to visit; by default, all.
             extra_costs: Further costs, recorded under their names.
-            mode: The iteration mode.
+            mode: The order of the examples, as for ``Dataset.iterator``.
             obj_prereqs: Functions to call with the flat batch before ``cost`` is computed.
             cost_monitoring_args: Keyword arguments for ``cost``, such as its fixed variables.
             every: For the name of a costly dataset, n to visit it at every n-th record only.
             at_most: Take ``num_batches`` as a limit, which a small dataset need not reach.
         """
-        datasets = {} if dataset is None else dataset if isinstance(dataset, Mapping) else {"": dataset}
-        for name in (every or {}).keys() - datasets.keys():
-            raise InputError(f"There is no monitoring dataset {name!r}. {suggest(name, datasets)}")
-        if datasets and self.channels.keys() - self._agenda.names:
+        datasets = _name_datasets(dataset)
+        periods = every or {}
+        for name in periods:
+            if name not in datasets:
+                raise InputError(f"There is no monitoring dataset {name!r}. {suggest(name, datasets)}")
+        if not datasets:
+            return
+        if self.channels.keys() - self._agenda.names:
             raise InputError(f"This model has the records of an earlier run. {_PUSH}", self.model)
         for name, each in datasets.items():
             batches = limit_batches(each, mode, batch_size, num_batches) if at_most and num_batches else num_batches
-            self.add_dataset(each, mode, batch_size, batches, name=name, every=(every or {}).get(name, 1))
-        if datasets:
-            add_standard_channels(
-                self, list(datasets), cost, extra_costs or {}, obj_prereqs or (), cost_monitoring_args
-            )
+            self.add_dataset(each, mode, batch_size, batches, name=name, every=periods.get(name, 1))
+        add_standard_channels(self, list(datasets), cost, extra_costs or {}, obj_prereqs or (), cost_monitoring_args)
 
     def add_dataset(
         self,
@@ -117,13 +140,25 @@ class Monitor:
         name: str | None = None,
         every: int = 1,
     ) -> None:
-        """Let channels use ``dataset``, at every ``every``-th record. Each pass visits the same examples."""
+        """Add a dataset for channels to be computed on. Each record visits the same examples of it.
+
+        Args:
+            dataset: The dataset. It has no channels until you add some.
+            mode: The order of the examples, as for ``Dataset.iterator``.
+            batch_size: The number of examples in a batch.
+            num_batches: How many batches to visit; by default, all.
+            seed: The seed of a random ``mode``; by default, a fixed one.
+            name: The name by which channels can ask for it.
+            every: Visit it at every n-th record only.
+        """
         if isinstance(seed, np.random.RandomState):
             raise InputError("Give the monitor a seed, not a generator, so that each pass visits the same examples.")
+        _check_period(every)
         if seed is None and mode not in ("sequential", "even_sequential"):
             seed = _BATCH_SEED
-        name = f"dataset {len(self._agenda.accumulators) + 1}" if name is None else name
-        self._agenda.accumulators.append(Accumulator(dataset, name, mode, batch_size, num_batches, seed, _count(every)))
+        if name is None:
+            name = f"dataset {len(self._agenda.accumulators) + 1}"
+        self._agenda.accumulators.append(Accumulator(dataset, name, mode, batch_size, num_batches, seed, every))
 
     def add_channel(
         self,
@@ -136,34 +171,37 @@ class Monitor:
         every: int = 1,
         higher_is_better: bool | None = None,
     ) -> None:
-        """Record ``val`` under ``name`` from now on.
+        """Record one more quantity from now on.
 
         Args:
-            name: The channel's name.
-            val: A function of a batch nested like ``data_specs``. Where no data is needed, a tensor or a
-                function of nothing, which may return ``None`` to skip a record.
-            data_specs: The data that ``val`` needs.
-            dataset: A monitoring dataset or its name; needed if there are several.
+            name: The channel's whole name. No dataset's name is put before it.
+            val: A function of a batch that is nested like ``data_specs``. Where no data is needed, a tensor or a
+                function with no arguments, which may return ``None`` to skip a record.
+            data_specs: The data that ``val`` needs, as a pair of a space and a source; by default, none.
+            dataset: The monitoring dataset to compute it on, or its name. It is needed if there are several.
             prereqs: Functions to call first, once per batch, as ``prereq(*flat_batch)``.
-            reducer: ``mean`` (the default), ``sum``, ``min``, ``max``, ``ratio``, ``last``, ``collect``
-                or a :class:`Reducer`.
+            reducer: How the values on the batches become one: ``mean`` (the default), ``sum``, ``min``, ``max``,
+                ``ratio``, ``last``, ``collect`` or a :class:`Reducer`.
             every: Compute a costly channel at every n-th record only.
             higher_is_better: Whether it is a score, which should rise. A channel that declares nothing is minimised.
         """
         data_specs = data_specs or NO_DATA
-        has_data = DataSpecsMapping(data_specs).n_unique_specs > 0
-        takes_batch = callable(val) and (_accepts(val, 1) if has_data else not _accepts(val, 0))
+        takes_batch = _takes_batch(val, data_specs)
         if takes_batch and data_specs is NO_DATA:
             raise InputError(f"The channel {name!r} is a function of a batch, so it needs data_specs.")
+        _check_period(every)
 
         def compute(data: Any) -> dict[str, Any]:
-            value = val(data) if takes_batch else val() if callable(val) else val
+            if takes_batch:
+                value = val(data)
+            else:
+                value = val() if callable(val) else val
             if isinstance(value, Reduced) and channel.higher_is_better is None:
                 channel.higher_is_better = value.higher_is_better
             return {name: value}
 
-        group = ChannelGroup(compute, data_specs, tuple(prereqs or ()), every=_count(every))
-        group.reducers, group.shares = {name: find_reducer(reducer)}, self._can_share(val)
+        group = ChannelGroup(compute, data_specs, tuple(prereqs or ()), every=every, shares=self._can_share(val))
+        group.reducers = {name: find_reducer(reducer)}
         group.higher_is_better = {name: higher_is_better}
         self._add_group(group, dataset)
         channel = self.arrays.get(name) or self.channels[name]
@@ -178,14 +216,20 @@ class Monitor:
         every: int = 1,
         largest_batch: int | None = None,
     ) -> None:
-        """Record all that ``compute(batch)`` returns: a dict of tensors, or of :class:`Reduced` values.
+        """Record several quantities that one function computes together.
 
-        It is called once now, to learn the names. With ``largest_batch`` it gets batches of up to that size in place of
-        the usual ones. The other arguments are as for :meth:`add_channel`.
+        Args:
+            compute: A function from a batch to a dict of tensors, or of :class:`Reduced` values, by name. It is called
+                once now, to learn the names.
+            data_specs: The data that it needs. By default it needs none, and is given ``None``.
+            dataset: The monitoring dataset to compute them on, or its name. It is needed if there are several.
+            prereqs: Functions to call first, once per batch, as ``prereq(*flat_batch)``.
+            prefix: Text to put before each name.
+            every: Compute them at every n-th record only.
+            largest_batch: Give it batches of up to this many examples, in place of those of the usual size.
         """
-        group = ChannelGroup(
-            compute, data_specs, tuple(prereqs), prefix, _count(every), shares=self._can_share(compute)
-        )
+        _check_period(every)
+        group = ChannelGroup(compute, data_specs, tuple(prereqs), prefix, every, shares=self._can_share(compute))
         group.largest_batch = largest_batch
         with self.evaluating():
             group.discover(self.take_sample(data_specs, dataset))
@@ -193,78 +237,40 @@ class Monitor:
             self._add_group(group, dataset)
 
     def take_sample(self, data_specs: DataSpecs, dataset: MonitoredDataset | str | None = None) -> Any:
-        """The first batch of a monitoring dataset, nested like ``data_specs``."""
+        """Return the first batch of a monitoring ``dataset``, or of the one so named, nested like ``data_specs``."""
         mapping = DataSpecsMapping(data_specs)
         if not mapping.n_unique_specs:
             return mapping.nest(())
         return self._agenda.find_accumulator(dataset).take_sample(data_specs, find_device(self.model))
 
     def get_datasets(self) -> dict[str, Any]:
-        """The monitoring datasets, by name."""
+        """Return the monitoring datasets, by name."""
         return {accumulator.name: accumulator.dataset for accumulator in self._agenda.accumulators}
-
-    def get_channel(self, name: str, culprit: object = None, argument: str | None = None) -> Channel:
-        """``channels[name]``, with an error that offers the nearest name and blames ``culprit``."""
-        if name in self.channels:
-            if culprit is not None and self._watched.get(name) is None:
-                self._watched[name] = getattr(culprit, "higher_is_better", None)
-            return self.channels[name]
-        advice = suggest(name, self.channels) if self.channels else "Give the algorithm a monitoring_dataset."
-        if prefixed := [other for other in self.channels if other.endswith(f"_{name}")]:
-            advice = f"Did you mean {' or '.join(map(repr, prefixed[:3]))}?"
-        asker = "There is no" if culprit is None else f"{type(culprit).__name__} needs a"
-        missing = "" if culprit is None else ", but there is none"
-        raise InputError(f"{asker} channel {name!r}{missing}. {advice}", culprit, argument)
-
-    def to_frame(self) -> "pd.DataFrame":
-        """The records as ``monitor.csv`` has them, with a row for each.
-
-        The columns are ``epoch``, ``batches``, ``examples``, ``seconds`` and then the channels, which have NaN
-        where they were not recorded. Arrays are left out.
-        """
-        import pandas as pd
-
-        header, rows = tabulate(self.channels)
-        frame = pd.DataFrame(np.array(rows, dtype=float).reshape(-1, len(header)))
-        return frame.astype(dict.fromkeys(range(3), "int64")).set_axis(header, axis=1)
-
-    def get_watched_channels(self) -> list[str]:
-        """The names of the channels that criteria and extensions go by.
-
-        :meta private:
-        """
-        return list(self._watched)
-
-    def get_directions(self) -> dict[str, bool]:
-        """Whether higher is better, for each channel of which a judge was told it, or else that declares it.
-
-        :meta private:
-        """
-        declared = [(name, channel.higher_is_better) for name, channel in self.channels.items()]
-        return {name: bool(rises) for name, rises in [*declared, *self._watched.items()] if rises is not None}
 
     def __call__(self) -> None:
         """Record every channel."""
-        self._record(lambda every, names: True)
+        self._append(self._compute(lambda every, names: True))
 
     def record_due(self) -> None:
         """Record the channels whose turn it is: all but those that are wanted less often.
 
         :meta private:
         """
-        self._record(lambda every, names: self._records % every == 0)
+        self._append(self._compute(lambda every, names: self._records % every == 0))
 
     def catch_up(self) -> None:
         """Record the channels whose last value is older than the model's weights.
 
         :meta private:
         """
+        self._append(self._compute(lambda every, names: not self._is_up_to_date(names[0])))
 
-        def is_stale(every: int, names: Sequence[str]) -> bool:
-            channel = self.arrays.get(names[0]) or self.channels[names[0]]
-            return channel.batch_record[-1:] != [self._batches]
+    def rehearse(self) -> None:
+        """Compute every channel on one batch and record nothing, as for a dry run.
 
-        self._record(is_stale)
+        :meta private:
+        """
+        self._compute(lambda every, names: True, limit=1)
 
     @contextlib.contextmanager
     def replacing_last_record(self) -> Iterator[None]:
@@ -274,7 +280,7 @@ class Monitor:
         """
         state = self.state_dict()
         for name, channel in (self.channels | self.arrays).items():
-            if channel.batch_record[-1:] == [self._batches]:
+            if self._is_up_to_date(name):
                 channel.load_state_dict(state["channels"][name], stop=-1)
         try:
             self()
@@ -282,70 +288,17 @@ class Monitor:
         finally:
             self.load_state_dict(state)
 
-    def rehearse(self) -> None:
-        """Compute every channel on one batch, and record nothing.
-
-        :meta private:
-        """
-        self._compute(lambda every, names: True, limit=1)
-
-    def inherit(self, earlier: "Monitor", with_records: bool) -> None:
-        """Count on from an ``earlier`` run; ``with_records``, each channel that is added starts from its old ones.
-
-        :meta private:
-        """
-        self._epochs, self._batches, self._examples = earlier._epochs, earlier._batches, earlier._examples
-        self._inherited = earlier.channels | earlier.arrays if with_records else {}
-
-    def report_batch(self, num_examples: int, num_batches: int = 1) -> None:
-        """Count examples that were trained on. An algorithm calls this."""
-        self._batches += num_batches
-        self._examples += num_examples
-
-    def report_epoch(self) -> None:
-        """Count a finished epoch."""
-        self._epochs += 1
-
-    def get_epochs_seen(self) -> int:
-        """How many epochs the model has finished."""
-        return self._epochs
-
-    def get_batches_seen(self) -> int:
-        """How many batches the model has been trained on."""
-        return self._batches
-
-    def get_examples_seen(self) -> int:
-        """How many examples those batches held."""
-        return self._examples
-
-    def get_seconds_seen(self) -> float:
-        """The seconds that the run has taken, not counting any time for which it was stopped."""
-        return time.monotonic() - self._started
-
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
-        """Put the model in evaluation mode, with noise that leaves training's alone."""
+        """Within this block the model is in evaluation mode, and random numbers leave training's RNG state alone."""
         noise = NoiseStream("monitoring", self._records, seed=self.seed)
         with evaluating(self.model, *self.other_modules), noise.active():
             yield
 
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "counters": [self._epochs, self._batches, self._examples, self._records],
-            "seconds": self.get_seconds_seen(),
-            "training_succeeded": self.training_succeeded,
-            "channels": {name: channel.state_dict() for name, channel in (self.channels | self.arrays).items()},
-            "higher_is_better": self.get_directions(),
-        }
-
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._epochs, self._batches, self._examples, self._records = state["counters"]
-        self._started = time.monotonic() - state["seconds"]
-        self.training_succeeded = state["training_succeeded"]
-        for name, records in state["channels"].items():
-            self._file(name, is_array=bool(records["arrays"])).load_state_dict(records)
+        super().load_state_dict(state)
         directions = state["higher_is_better"] if "higher_is_better" in state else guess_directions(self.channels)
-        for name in self.channels.keys() - self._agenda.names:  # The others have their makers at hand.
+        for name in self.channels.keys() - self._agenda.names:  # Those that this run computes have declared their own.
             self.channels[name].higher_is_better = directions.get(name)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -359,28 +312,18 @@ class Monitor:
         return f"<Monitor: {len(self.channels)} channels after {self._epochs} epochs>"
 
     def _can_share(self, function: object) -> bool:
+        """Whether ``function`` may reuse the forward pass of other channels."""
         return is_ours(function) and not has_foreign_readers(self.model)
 
     def _add_group(self, group: ChannelGroup, dataset: MonitoredDataset | str | None) -> None:
-        for name in group.reducers.keys() & (self.channels | self.arrays).keys():
-            is_old = name in self.channels and self.channels[name].epoch_record
-            raise InputError(f"There is already a channel named {name!r}.{f' {_PUSH}' if is_old else ''}")
+        for name in group.reducers:
+            if name in self.channels or name in self.arrays:
+                is_old = name in self.channels and self.channels[name].epoch_record
+                message = f"There is already a channel named {name!r}."
+                raise InputError(f"{message} {_PUSH}" if is_old else message)
         self._agenda.add(group, dataset)
         for name in group.reducers:
-            self.channels[name] = Channel(name, group.higher_is_better.get(name))
-            if name in self._inherited:  # The first record of this run takes the place of the last.
-                old = self._inherited[name]
-                self._file(name, bool(old.array_record)).load_state_dict(old.state_dict(), stop=-1)
-
-    def _record(self, is_wanted: IsWanted) -> None:
-        values = self._compute(is_wanted)
-        moment = Moment(self._epochs, self._batches, self._examples, self.get_seconds_seen())
-        for name, value in values.items():
-            if value is not None:
-                array = None if isinstance(value, float) else as_array(value)
-                is_array = array is not None and array.size != 1
-                self._file(name, is_array).append(np.array(array) if is_array else _as_float(value), moment)
-        self._records += 1
+            self._start_channel(name, group.higher_is_better.get(name))
 
     def _compute(self, is_wanted: IsWanted, limit: int | None = None) -> dict[str, Any]:
         self.engine = self.engine or Engine()
@@ -388,12 +331,19 @@ class Monitor:
         with self.evaluating():
             return self._agenda.compute(is_wanted, self.engine, find_device(self.model), limit)
 
-    def _file(self, name: str, is_array: bool) -> Channel:
-        """The channel ``name``, among the arrays or the numbers; its first value shows which it is."""
-        home = self.arrays if is_array else self.channels
-        if name not in home:
-            home[name] = self.channels.pop(name, Channel(name))
-        return home[name]
+
+def _name_datasets(dataset: MonitoredDataset | Mapping[str, MonitoredDataset] | None) -> Mapping[str, MonitoredDataset]:
+    if dataset is None:
+        return {}
+    return dataset if isinstance(dataset, Mapping) else {"": dataset}
+
+
+def _takes_batch(val: Any, data_specs: DataSpecs) -> bool:
+    """A function that can be called either way is given the batch only if that holds data."""
+    if not callable(val):
+        return False
+    has_data = DataSpecsMapping(data_specs).n_unique_specs > 0
+    return _accepts(val, 1) if has_data else not _accepts(val, 0)
 
 
 def _accepts(function: Callable[..., Any], arguments: int) -> bool:
@@ -406,11 +356,6 @@ def _accepts(function: Callable[..., Any], arguments: int) -> bool:
     return True
 
 
-def _count(every: int) -> int:
+def _check_period(every: int) -> None:
     if not isinstance(every, int) or every < 1:
         raise InputError(f"How often to monitor must be a whole number of at least 1, but it is {every!r}.")
-    return every
-
-
-def _as_float(value: Any) -> float:
-    return value if type(value) is float else float(as_array(value).item())
