@@ -12,19 +12,34 @@ from learnkit.errors import InputError, suggest
 
 
 class Reducer:
-    """Folds the values of a channel, batch by batch. It holds no state, so one can serve many channels."""
+    """The base of the ways in which a channel's values on the batches become one value for the dataset.
+
+    The monitor calls :meth:`add` for each batch, and then :meth:`finish`. A reducer holds no state itself, so one can
+    serve many channels. Give it to :meth:`Monitor.add_channel`, or put it in a :class:`Reduced`.
+    """
 
     def add(self, total: Any, value: Any, batch_size: int) -> Any:
-        """The total with one more batch's ``value`` in it. At the first batch ``total`` is ``None``."""
+        """Return the running total with one more batch in it.
+
+        Args:
+            total: What this method returned for the batch before; ``None`` at the first batch.
+            value: The channel's value on this batch: a tensor, or a tuple of them.
+            batch_size: The number of examples in this batch.
+        """
         raise NotImplementedError
 
     def finish(self, total: Any, examples: int) -> Any:
-        """The number or array to record."""
+        """Return the number or array to record; by default, the total itself.
+
+        Args:
+            total: What :meth:`add` returned for the last batch.
+            examples: The number of examples in all the batches.
+        """
         return total
 
 
 class Mean(Reducer):
-    """The mean of the batches' values, weighted by their numbers of examples. This is the default."""
+    """The default reducer, which records the mean of the batches' values, weighted by their numbers of examples."""
 
     def add(self, total: Tensor | None, value: Tensor, batch_size: int) -> Tensor:
         return widen(value) * batch_size if total is None else total.add_(widen(value), alpha=batch_size)
@@ -34,7 +49,15 @@ class Mean(Reducer):
 
 
 class Sum(Reducer):
-    """The sum. With ``finalize``, that function of the sum; a tuple of values is summed part by part."""
+    """A reducer that records the sum of the batches' values, or a function of that sum.
+
+    A value may be a tuple of tensors, which are summed each on its own. Use it for what can be computed exactly from a
+    few sums, such as a root mean square.
+
+    Args:
+        finalize: A function that is given the sums, an argument for each, and returns what to record. By default the
+            sums themselves are recorded.
+    """
 
     def __init__(self, finalize: Callable[..., Any] | None = None) -> None:
         self.finalize = finalize
@@ -48,7 +71,10 @@ class Sum(Reducer):
 
 
 class Ratio(Sum):
-    """The value is a pair (numerator, denominator); the record is the ratio of their sums."""
+    """A reducer for pairs ``(numerator, denominator)``, which records the ratio of their sums over the batches.
+
+    Use it for a mean over something other than the examples, such as the labelled ones or the steps of sequences.
+    """
 
     def __init__(self) -> None:
         super().__init__(torch.div)
@@ -60,31 +86,35 @@ class Ratio(Sum):
 
 
 class Min(Reducer):
-    """The smallest value, element by element."""
+    """A reducer that records the smallest of the batches' values, element by element."""
 
     def add(self, total: Tensor | None, value: Tensor, batch_size: int) -> Tensor:
         return value.clone() if total is None else torch.minimum(total, value)
 
 
 class Max(Reducer):
-    """The largest value, element by element."""
+    """A reducer that records the largest of the batches' values, element by element."""
 
     def add(self, total: Tensor | None, value: Tensor, batch_size: int) -> Tensor:
         return value.clone() if total is None else torch.maximum(total, value)
 
 
 class Last(Reducer):
-    """The value on the last batch."""
+    """A reducer that records the value on the last batch."""
 
     def add(self, total: Tensor | None, value: Tensor, batch_size: int) -> Tensor:
         return value
 
 
 class Collect(Reducer):
-    """Keeps the values of all examples, and records ``finalize`` of them, or else the array itself.
+    """A reducer that keeps the values of all examples, and records them or a function of them.
 
-    The value is a tensor with a row for each example, or a tuple of such. ``finalize`` gets each
-    joined over the dataset, on the CPU.
+    A value is a tensor with a row for each example, or a tuple of such. Use it for what needs the whole dataset at
+    once, such as a median or a ranking.
+
+    Args:
+        finalize: A function that is given each tensor joined over the dataset, on the CPU, and returns what to record.
+            By default the joined values are recorded, as an array.
     """
 
     def __init__(self, finalize: Callable[..., Any] | None = None) -> None:
@@ -102,10 +132,17 @@ class Collect(Reducer):
 
 @dataclasses.dataclass(frozen=True)
 class Reduced:
-    """A channel's ``value`` on one batch, with its ``reducer`` or that reducer's name, and which way is better.
+    """A channel's value on one batch, with how to reduce it over the dataset and which way is better.
 
-    A cost, a layer or a model puts this among its channels in place of a bare tensor. A score declares
-    ``higher_is_better=True``, and early stopping, sweeps and all else that judges by it then seek its highest value.
+    A cost, a layer or a model puts this in its dict of channels in place of a bare tensor, which would be averaged and
+    taken for a loss.
+
+    Args:
+        value: The value on this batch: a tensor, or a tuple of them for a reducer that takes one.
+        reducer: A :class:`Reducer`, or the name of one: ``mean``, ``sum``, ``min``, ``max``, ``ratio``, ``last`` or
+            ``collect``.
+        higher_is_better: Whether it is a score. Early stopping, sweeps and all else that goes by the channel then seek
+            its highest value. By default they seek the lowest.
     """
 
     value: Any
