@@ -1,4 +1,4 @@
-"""Channels, how they reduce over a dataset, and their records."""
+"""The monitor, which measures named quantities (channels) during training, and the records that it keeps."""
 
 from learnkit._support.docstrings import complete_all
 from learnkit.monitoring import metrics

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from learnkit._support.arguments import checked
+
 
 class Moment(NamedTuple):
     """How far training had come when a record was made."""
@@ -16,14 +18,27 @@ class Moment(NamedTuple):
 
 
 class Channel:
-    """The values of one quantity, each with the epochs, batches, examples and seconds of training behind it.
+    """The recorded values of one monitored quantity, such as the validation error, and when each was measured.
 
-    Numbers go to ``val_record`` as plain floats. Arrays, such as a confusion matrix, go to ``array_record``.
+    A monitor makes these, and keeps them in ``model.monitor.channels`` and ``model.monitor.arrays``. The lists below
+    have an entry for each record, but only one of the first two is filled.
+
+    Args:
+        name: The channel's name, such as ``valid_y_misclass``.
+        higher_is_better: Whether it is a score, which should rise. A channel that declares nothing is minimised.
+
+    Attributes:
+        val_record: The values as floats, if they are numbers.
+        array_record: The values as NumPy arrays, if they are arrays, such as a confusion matrix.
+        epoch_record: How many epochs were finished by then.
+        batch_record: How many batches had been trained on.
+        example_record: How many examples had been trained on.
+        time_record: How many seconds the run had taken.
     """
 
     higher_is_better: bool | None = None
-    """Which way is better, as its maker declared. A channel that declares nothing is minimised."""
 
+    @checked
     def __init__(self, name: str, higher_is_better: bool | None = None) -> None:
         self.name = name
         self.higher_is_better = higher_is_better

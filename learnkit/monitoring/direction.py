@@ -1,4 +1,4 @@
-"""Which way is better, for all that stop, save or schedule by a channel."""
+"""Whether a channel should rise or fall, for all that stops, saves or schedules by one."""
 
 import logging
 
@@ -9,19 +9,22 @@ log = logging.getLogger(__name__)
 
 
 class ChannelJudge:
-    """A base for whatever tells better values of a channel from worse ones."""
+    """A base for the criteria and extensions that tell better values of a channel from worse ones.
+
+    Args:
+        channel_name: The monitored quantity to go by, such as ``valid_y_misclass``. A name that the monitor does not
+            have is an error before the first step.
+        higher_is_better: Whether the channel should rise. By default that is as the channel declares: scores such as
+            ``valid_f1`` should rise, and all else should fall.
+    """
 
     higher_is_better: bool | None = None
-    """Which way is better. By default the channel says, and one that declares nothing is minimised."""
+    # The direction that was first used. The best value so far rests on it, so a resumed run keeps it.
     rises: bool | None = None
-    """The way that it first went by. Its best value so far rests on that, so a resumed run keeps it.
-
-    :meta private:
-    """
     _has_warned = False
 
     def get_sign(self, channel: Channel) -> int:
-        """1 or -1, whichever makes a loss of the channel's values.
+        """1 if the channel should fall and -1 if it should rise, so that ``sign * value`` is a loss.
 
         :meta private:
         """
@@ -33,7 +36,7 @@ class ChannelJudge:
         return -1 if self.rises else 1
 
     def warn_about_direction(self, channel: Channel) -> None:
-        """Say once if the way that it goes by may be a surprise.
+        """Warn once if the direction that is used may be a surprise.
 
         :meta private:
         """
@@ -51,8 +54,10 @@ class ChannelJudge:
 
 
 def describe_extreme(channel: Channel, rises: bool | None) -> str:
-    """The word for the value that a judge sought, which is not "best" if it went against the channel's declaration."""
-    return "best" if channel.higher_is_better in (None, bool(rises)) else "highest" if rises else "lowest"
+    """The word for the value that was sought, which is not "best" if that went against the channel's declaration."""
+    if channel.higher_is_better in (None, bool(rises)):
+        return "best"
+    return "highest" if rises else "lowest"
 
 
 def scale_loss(loss: float, factor: float) -> float:

@@ -7,10 +7,19 @@ from learnkit.monitoring.monitor import Monitor
 
 
 def push_monitor(model: Any, name: str, transfer_experience: bool = False, save_records: bool = False) -> Any:
-    """Move the model's monitor to ``model.<name>`` so that it can be trained again, and return the model.
+    """Set a trained model's records aside, so that it can be trained again in a new run.
 
-    ``transfer_experience`` carries the counts of epochs, batches and examples on. With it,
-    ``save_records`` also starts each channel from its old records.
+    The model gets an empty monitor. This starts afresh from the weights, as for fine-tuning; to go on with the old run
+    exactly, resume it instead.
+
+    Args:
+        model: A model that has been trained. It is changed in place.
+        name: The attribute of the model that will hold the old monitor.
+        transfer_experience: Count on from the old run's epochs, batches and examples, in place of starting from zero.
+        save_records: Also start each channel from its old records. It needs ``transfer_experience``.
+
+    Returns:
+        The same model, so that a config can use this call in its place.
     """
     old = getattr(model, "monitor", None)
     if old is None:
@@ -20,14 +29,21 @@ def push_monitor(model: Any, name: str, transfer_experience: bool = False, save_
     if hasattr(model, name) and not isinstance(getattr(model, name), Monitor):
         raise InputError(f"The model already uses the name {name!r}.", argument="name")
     setattr(model, name, old)
-    model.monitor = new = Monitor(model)
+    model.monitor = Monitor(model)
     if transfer_experience:
-        new.inherit(old, with_records=save_records)
+        model.monitor.inherit(old, with_records=save_records)
     return model
 
 
 def read_channel(model: Any, channel_name: str, monitor_name: str = "monitor") -> float:
-    """The last value of a channel of the monitor ``model.<monitor_name>``."""
+    """Return the last recorded value of one of a model's channels.
+
+    Args:
+        model: A model that has been trained.
+        channel_name: The channel, such as ``valid_y_misclass``.
+        monitor_name: The attribute of the model that holds the monitor. For an earlier run, it is the name that
+            :func:`push_monitor` was given.
+    """
     monitor = getattr(model, monitor_name, None)
     if not isinstance(monitor, Monitor):
         monitors = [name for name, value in vars(model).items() if isinstance(value, Monitor)]

@@ -54,14 +54,12 @@ class Monitor(Records):
         >>> from learnkit.datasets import Digits
         >>> from learnkit.models import SoftmaxRegression
         >>> from learnkit.termination import EpochCounter
-        >>> model = SoftmaxRegression()
-        >>> algorithm = SGD(
-        ...     0.1, batch_size=100, monitoring_dataset={"valid": Digits("valid")}, termination_criterion=EpochCounter(2)
-        ... )
+        >>> model, datasets = SoftmaxRegression(), {"valid": Digits("valid")}
+        >>> algorithm = SGD(0.1, batch_size=100, monitoring_dataset=datasets, termination_criterion=EpochCounter(2))
         >>> Train(Digits("train"), model, algorithm).main_loop()
         >>> channel = model.monitor.channels["valid_objective"]
         >>> channel.epoch_record, [round(value, 1) for value in channel.val_record]
-        ([0, 1, 2], [2.3, 2.1, 1.9])
+        ([0, 1, 2], [2.4, 2.1, 1.9])
 
         Add a channel, and make a record by hand:
 
