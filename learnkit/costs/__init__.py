@@ -1,4 +1,4 @@
-"""What training minimises."""
+"""Costs: the losses and penalties that training minimises, and the base class for your own."""
 
 from learnkit._support.docstrings import complete_all
 from learnkit.costs.adversarial import DiscriminatorCost, GeneratorCost

@@ -15,7 +15,11 @@ from learnkit.spaces import Batch
 
 
 class _Side(DefaultDataSpecsMixin, Cost):
-    """A cost that moves one half of a GAN only. The other half must never learn to help its opponent."""
+    """A cost that moves one half of a GAN only. The other half must never learn to help its opponent.
+
+    Args:
+        loss: Which of the two formulas above to use. Give both halves of the GAN the same.
+    """
 
     side: ClassVar[str]
 
@@ -44,16 +48,33 @@ class _Side(DefaultDataSpecsMixin, Cost):
         return True
 
     def _make_fakes(self, model: Any, data: Batch) -> Tensor:
-        """One for each real example."""
+        """Generate as many examples as ``data`` has."""
         fakes: Tensor = model.generate(model.sample_noise(model.get_input_space().count_examples(data)))
         return fakes
 
 
 class DiscriminatorCost(_Side):
-    """What a :class:`~learnkit.models.GAN`'s discriminator minimises, given the scores of a real and a fake example.
+    """The loss of a GAN's discriminator, which learns to score real examples high and generated ones low.
 
-    ``non_saturating`` is ``softplus(-real) + softplus(fake)``, the cross-entropy of telling them apart.
-    ``hinge`` is ``relu(1 - real) + relu(1 + fake)``. It has gradients for the discriminator only.
+    With ``real`` and ``fake`` the logits that it gives an example of each, the cost is the mean of::
+
+        non_saturating:  softplus(-real) + softplus(fake)
+        hinge:           relu(1 - real) + relu(1 + fake)
+
+    The first is the cross-entropy of telling them apart. The data is a batch of real examples, and as many are
+    generated. It has gradients for the discriminator only. Give it to one ``Player`` of
+    :class:`~learnkit.algorithms.Alternating`, and :class:`GeneratorCost` to the other.
+
+    Example:
+        A discriminator that scores everything 0 cannot tell them apart, which costs ``2 * log(2)``.
+
+        >>> import torch
+        >>> from learnkit.costs import DiscriminatorCost
+        >>> from learnkit.layers import Linear
+        >>> from learnkit.models import GAN, MLP
+        >>> gan = GAN(generator=MLP([Linear(dim=2)], nvis=3), discriminator=MLP([Linear(dim=1, irange=0.0)], nvis=2))
+        >>> round(DiscriminatorCost().expr(gan, torch.ones(5, 2)).item(), 4)
+        1.3863
     """
 
     side = "discriminator"
@@ -61,17 +82,34 @@ class DiscriminatorCost(_Side):
     def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
         with torch.no_grad():
             fakes = self._make_fakes(model, data)
-        real, fake = model.fprop(data)[:, 0], model.fprop(fakes)[:, 0]
+        real = model.fprop(data)[:, 0]
+        fake = model.fprop(fakes)[:, 0]
         if self.loss == "hinge":
             return F.relu(1 - real) + F.relu(1 + fake)
         return -F.logsigmoid(real) - F.logsigmoid(-fake)
 
 
 class GeneratorCost(_Side):
-    """What a :class:`~learnkit.models.GAN`'s generator minimises, given the score of a fake example.
+    """The loss of a GAN's generator, which learns to make examples that the discriminator scores high.
 
-    ``non_saturating`` is ``softplus(-fake)`` and ``hinge`` is ``-fake``. It has gradients for the generator
-    only. The real batch just tells how many fakes to make.
+    With ``fake`` the logit that the discriminator gives a generated example, the cost is the mean of::
+
+        non_saturating:  softplus(-fake)
+        hinge:           -fake
+
+    The data is a batch of real examples, which only tells how many to generate. It has gradients for the generator
+    only. Give it to one ``Player`` of :class:`~learnkit.algorithms.Alternating`, and :class:`DiscriminatorCost` to the
+    other.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.costs import GeneratorCost
+        >>> from learnkit.layers import Linear
+        >>> from learnkit.models import GAN, MLP
+        >>> gan = GAN(generator=MLP([Linear(dim=2)], nvis=3), discriminator=MLP([Linear(dim=1)], nvis=2))
+        >>> gradients, updates = GeneratorCost().get_gradients(gan, torch.ones(5, 2))
+        >>> sorted(name for name, parameter in gan.named_parameters() if parameter in gradients)
+        ['generator.y.W', 'generator.y.b']
     """
 
     side = "generator"

@@ -33,7 +33,10 @@ _MOVERS["index_copy"] = 3
 
 @dataclasses.dataclass
 class Bound:
-    """A ``function`` of limited range, the ``layer`` that applied it, and the one that made its input, if any did."""
+    """A ``function`` of limited range that made an output, with the ``layer`` that applied it.
+
+    ``earlier`` is the bound on that function's own input, if there is one.
+    """
 
     function: str
     earlier: "Bound | None" = None
@@ -88,10 +91,13 @@ def find_bounds(model: nn.Module, run: Callable[[], Batch]) -> list[Bound]:
             with tracer:
                 output = run()
             heads = _list_heads(output)
-            total, start = sum(head.numel() for head in heads), 0
+            total = sum(head.numel() for head in heads)
+            start = 0
             for head in heads:
-                span = start / total, (start := start + head.numel()) / total
+                stop = start + head.numel()
+                span = start / total, stop / total
                 found += [dataclasses.replace(bound, span=span) for bound in tracer.look_up(head)]
+                start = stop
     for bound in found:
         if bound.layer is None and hasattr(model, "get_culprit"):
             bound.layer = model
@@ -107,12 +113,14 @@ def require_logits(bounds: list[Bound], function: str, subject: str, remedy: str
 
 
 def _list_heads(output: Batch) -> list[Tensor]:
-    """Its arrays, with those that a FlattenerLayer has joined apart again."""
+    """The tensors of ``output``. Those that a FlattenerLayer has joined are taken apart again."""
     wholes = list_tensors(output)
     return [head for each in wholes for head in _list_heads(getattr(each, "flattened_from", None)) or [each]]
 
 
 class _Tracer(DispatchMode):
+    """Follows each result of a function of limited range through the operations that only move it about."""
+
     def __init__(self) -> None:
         super().__init__()
         self._marked: dict[int, tuple[Tensor, Bound]] = {}  # It keeps each tensor, so that no other gets its id.
@@ -128,7 +136,8 @@ class _Tracer(DispatchMode):
                     bound.check()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, name = func(*args, **kwargs or {}), func.overloadpacket.__name__.strip("_")
+        result = func(*args, **kwargs or {})
+        name = func.overloadpacket.__name__.strip("_")
         if not isinstance(result, Tensor):
             return result
         bound = None
@@ -137,7 +146,8 @@ class _Tracer(DispatchMode):
             bound = Bound(name, next(iter(self.look_up(args[0])), None), has_one_unit)
         elif name in _MOVERS or func.is_view:
             source = args[_MOVERS.get(name, 0)]
-            bounds = self.look_up(parts := source if isinstance(source, list | tuple) else [source])
+            parts = source if isinstance(source, list | tuple) else [source]
+            bounds = self.look_up(parts)
             if len(bounds) == len(parts) and len({each.limits for each in bounds}) == 1:
                 bound = bounds[0]
         self._marked.pop(id(result), None)

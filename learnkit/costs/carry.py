@@ -16,7 +16,7 @@ from learnkit.spaces.sequence import STREAM_SPECS
 
 
 @runtime_checkable
-class Recurs(Protocol):
+class RecurrentLayer(Protocol):
     """What carrying needs of a layer, as :class:`~learnkit.layers.Recurrent` defines it."""
 
     def get_zero_state(self, examples: int) -> Tensor: ...
@@ -25,22 +25,39 @@ class Recurs(Protocol):
 
 
 class CarryState(CostWrapper):
-    """``cost``, with each recurrent layer starting where it ended on the previous piece of the same stream.
+    """A cost under which each recurrent layer starts a batch in the state where it ended the batch before.
 
-    This is truncated backpropagation through time: the state goes on, and the gradient stops at the
-    batch. The dataset says which stream each example belongs to in its source ``streams`` (from 0), and
-    where to start from zero in ``resets``. The state is this cost's, so the model itself keeps none:
-    monitoring and prediction start each sequence from zero, and leave training's state alone.
+    This is truncated backpropagation through time, for sequences that are longer than a batch: the state goes on, and
+    the gradient stops at the batch. Give the dataset a ``sequence_length`` and at least as many ``streams`` as a batch
+    has examples, and give the algorithm ``train_iteration_mode="sequential"``. A dataset of your own says which stream
+    each example belongs to in its source ``streams`` (from 0), and where to start from zero in ``resets``.
+
+    The state belongs to this cost, so the model itself keeps none: monitoring and prediction start each sequence from
+    zero, and leave training's state alone.
+
+    Example:
+        >>> from learnkit.algorithms import SGD
+        >>> from learnkit.costs import CarryState
+        >>> from learnkit.datasets import TextDataset
+        >>> from learnkit.layers import Recurrent, Softmax
+        >>> from learnkit.models import MLP
+        >>> text = TextDataset(text="to be or not to be " * 4, sequence_length=5, streams=2)
+        >>> cost = CarryState()
+        >>> algorithm = SGD(0.1, cost, batch_size=2, train_iteration_mode="sequential")
+        >>> algorithm.setup(MLP([Recurrent(dim=8), Softmax()]), text)
+        >>> algorithm.train(text)
+        >>> cost.states["h0"].shape  # Where each of the two streams has got to.
+        torch.Size([2, 8])
     """
 
     states: dict[str, Tensor]
     """For each recurrent layer, the last state of each stream."""
     _starts: dict[str, Tensor]
-    _layers: dict[str, Recurs]
+    _layers: dict[str, RecurrentLayer]
 
     def setup(self, model: Any, dataset: Any = None) -> None:
         super().setup(model, dataset)
-        self._layers = {name: module for name, module in model.named_modules() if isinstance(module, Recurs)}
+        self._layers = {name: module for name, module in model.named_modules() if isinstance(module, RecurrentLayer)}
         if not self._layers:
             raise InputError("CarryState needs a model with a Recurrent, LSTM or GRU layer.", self)
         for name, layer in self._layers.items():
@@ -68,7 +85,8 @@ class CarryState(CostWrapper):
 
     def get_fixed_var_descr(self, model: Any, data: Batch) -> FixedVarDescr:
         streams = data[1][0]
-        if model.training and (distinct := len(streams.unique())) < len(streams):
+        distinct = len(streams.unique())
+        if model.training and distinct < len(streams):
             raise InputError(
                 f"A batch of {len(streams)} examples needs as many streams, but it has {distinct}. "
                 "Give the dataset more `streams`, or the algorithm a smaller batch_size.",
@@ -110,7 +128,8 @@ class CarryState(CostWrapper):
     def _carrying(self, model: Any, streams: Tensor, resets: Tensor) -> Iterator[dict[str, Any]]:
         with contextlib.ExitStack() as stack:
             memories = {}
-            for name, layer in self._layers.items() if model.training else ():
-                start = self._starts[name].index_select(0, streams.flatten()).masked_fill(resets != 0, 0)
-                memories[name] = stack.enter_context(layer.starting_from(start))
+            if model.training:
+                for name, layer in self._layers.items():
+                    start = self._starts[name].index_select(0, streams.flatten()).masked_fill(resets != 0, 0)
+                    memories[name] = stack.enter_context(layer.starting_from(start))
             yield memories

@@ -15,14 +15,36 @@ from learnkit.spaces.simple import ArraySpace
 
 
 class Dropout(DefaultDataSpecsMixin, Cost):
-    """An MLP's default cost, with the input of each layer (the data too) randomly masked and then scaled.
+    """The loss of an MLP's last layer, with random inputs of each layer dropped and the rest scaled up.
+
+    Dropout is here a cost and not a layer, so the model itself stays free of noise and predicts with all its units. By
+    default it drops half of the input of *every* layer, the data included. Unlike in ``torch.nn.Dropout``, the
+    probability is that of keeping, and the scale does not follow it: to keep the mean as it is, set the scale to 1 over
+    the probability. The monitored ``objective`` is computed under dropout, and the layers' own channels, such as
+    ``y_misclass``, are not.
 
     Args:
-        default_input_include_prob: The probability of keeping an input. At 1 the scale is not applied.
-        input_include_probs: The same for some layers, by name.
-        default_input_scale: The factor for the inputs that are kept. It does not follow the probability.
-        input_scales: The same for some layers, by name.
-        per_example: Draw a mask for each example, or else one for the batch.
+        default_input_include_prob: The probability of keeping an input. At 1 or ``None`` nothing is dropped, and the
+            scale is not applied.
+        input_include_probs: Other probabilities for some layers, by the name of the layer whose input is dropped.
+        default_input_scale: The factor for the inputs that are kept.
+        input_scales: Other factors for some layers, by name.
+        per_example: Draw a mask for each example. If false, one mask serves the whole batch.
+
+    Example:
+        Keep 80% of the input of the layer ``y``, which here passes it on as it is.
+
+        >>> import torch
+        >>> from learnkit.costs import Dropout
+        >>> from learnkit.layers import Linear
+        >>> from learnkit.models import MLP
+        >>> _ = torch.manual_seed(0)
+        >>> model = MLP([Linear(dim=4, layer_name="y")], nvis=4)
+        >>> model.y.set_weights(torch.eye(4))
+        >>> cost = Dropout(input_include_probs={"y": 0.8}, input_scales={"y": 1 / 0.8})
+        >>> outputs = cost.fprop(model, torch.ones(1000, 4))
+        >>> outputs.unique().tolist(), round(outputs.mean().item(), 1)
+        ([0.0, 1.25], 1.0)
     """
 
     supervised = True
@@ -36,8 +58,10 @@ class Dropout(DefaultDataSpecsMixin, Cost):
         input_scales: Mapping[str, float] | None = None,
         per_example: bool = True,
     ) -> None:
-        self.default_input_include_prob, self.default_input_scale = default_input_include_prob, default_input_scale
-        self.input_include_probs, self.input_scales = dict(input_include_probs or {}), dict(input_scales or {})
+        self.default_input_include_prob = default_input_include_prob
+        self.default_input_scale = default_input_scale
+        self.input_include_probs = dict(input_include_probs or {})
+        self.input_scales = dict(input_scales or {})
         self.per_example = per_example
         for name, probability in self.input_include_probs.items():
             if problem := find_problem(Fraction | None, probability):
@@ -48,10 +72,10 @@ class Dropout(DefaultDataSpecsMixin, Cost):
             raise InputError(f"Dropout needs an MLP, not {type(model).__name__}.", self)
         names = [layer.layer_name for layer in model.layers]
         for argument in ("input_include_probs", "input_scales"):
-            for name in getattr(self, argument).keys() - set(names):
-                raise InputError(
-                    f"Dropout's {argument} names no layer {name!r}. {suggest(name, names)}", self, argument
-                )
+            for name in getattr(self, argument):
+                if name not in names:
+                    message = f"Dropout's {argument} names no layer {name!r}."
+                    raise InputError(f"{message} {suggest(name, names)}", self, argument)
 
     def is_stochastic(self) -> bool:
         return True
@@ -69,7 +93,7 @@ class Dropout(DefaultDataSpecsMixin, Cost):
         return values
 
     def fprop(self, model: Any, state: Batch) -> Batch:
-        """The output of ``model`` under dropout."""
+        """Return the output of ``model`` under dropout, for the batch of inputs ``state``."""
         for layer in model.layers:
             probability = self.input_include_probs.get(layer.layer_name, self.default_input_include_prob)
             scale = self.input_scales.get(layer.layer_name, self.default_input_scale)

@@ -26,7 +26,10 @@ def contrast(cost: Cost, model: Any, data_energy: Tensor, sample_energy: Tensor)
 
 
 class _Contrastive(UnsupervisedCost):
-    family, methods = "an RBM", ("free_energy", "gibbs")
+    """A cost that lowers an RBM's free energy on the data, and raises it on the model's own samples."""
+
+    family = "an RBM"
+    methods = ("free_energy", "gibbs")
 
     def check_fit(self, model: Any, survey: Survey) -> None:
         if is_ours(model.free_energy) and not getattr(model, "is_real_valued", False):
@@ -35,7 +38,14 @@ class _Contrastive(UnsupervisedCost):
 
 
 class CDk(_Contrastive):
-    """Contrastive divergence: the samples are ``nsteps`` Gibbs steps from the batch. It has no value."""
+    """Contrastive divergence (CD-k), which trains an RBM against samples that start from the batch.
+
+    The gradient is that of ``mean(free_energy(batch)) - mean(free_energy(samples))``, with the samples held fixed. The
+    cost has no value, so no ``objective`` is recorded.
+
+    Args:
+        nsteps: The k: how many Gibbs steps lead from the batch to the samples.
+    """
 
     @checked
     def __init__(self, nsteps: Count = 1) -> None:
@@ -45,20 +55,39 @@ class CDk(_Contrastive):
         return True
 
     def get_gradients(self, model: Any, data: Tensor, **kwargs: Any) -> tuple[TensorMap, TensorMap]:
-        return contrast(self, model, model.free_energy(data), model.free_energy(model.gibbs(data, self.nsteps))), {}
+        data_energy = model.free_energy(data)
+        samples = model.gibbs(data, self.nsteps)
+        return contrast(self, model, data_energy, model.free_energy(samples)), {}
 
 
 class SML(_Contrastive):
-    """Stochastic maximum likelihood, or persistent contrastive divergence. It has no value.
+    """Stochastic maximum likelihood (persistent contrastive divergence), which trains an RBM against lasting chains.
 
-    The samples are ``batch_size`` chains that start at 0.5 and take ``nsteps`` Gibbs steps after each use.
+    The gradient is that of ``mean(free_energy(batch)) - mean(free_energy(chains))``, with the chains held fixed. They
+    start at 0.5 and go on from batch to batch, so they come nearer to the model's distribution than the samples of
+    :class:`CDk`. The cost has no value, so no ``objective`` is recorded.
+
+    Args:
+        batch_size: The number of chains. It need not be the size of a training batch.
+        nsteps: How many Gibbs steps the chains take after each batch.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.costs import SML
+        >>> from learnkit.models import RBM
+        >>> model, cost = RBM(nvis=6, nhid=4), SML(batch_size=20)
+        >>> cost.setup(model)
+        >>> gradients, updates = cost.get_gradients(model, torch.ones(5, 6))
+        >>> len(gradients), updates[cost.chains].shape
+        (3, torch.Size([20, 6]))
     """
 
     chains: Tensor
 
     @checked
     def __init__(self, batch_size: Count = 100, nsteps: Count = 1) -> None:
-        self.nchains, self.nsteps = batch_size, nsteps
+        self.nchains = batch_size
+        self.nsteps = nsteps
 
     def setup(self, model: Any, dataset: Any = None) -> None:
         super().setup(model, dataset)
@@ -74,9 +103,17 @@ class SML(_Contrastive):
 
 
 class SM(UnsupervisedCost):
-    """Score matching, averaged over the features. ``lambd`` weighs a penalty on the score's squared slopes."""
+    """Score matching, which trains a ``GaussianBinaryRBM`` with no sampling.
 
-    family, methods = "a GaussianBinaryRBM", ("score", "score_slopes")
+    The score is the gradient of the log density by the input, and its slope is each feature's derivative of that. The
+    cost is the mean, over examples and features, of ``score ** 2 / 2 + slope + lambd * slope ** 2``.
+
+    Args:
+        lambd: The weight of the penalty on the squared slopes. By default there is none.
+    """
+
+    family = "a GaussianBinaryRBM"
+    methods = ("score", "score_slopes")
 
     @checked
     def __init__(self, lambd: NonNegative = 0.0) -> None:
@@ -88,9 +125,17 @@ class SM(UnsupervisedCost):
 
 
 class SMD(UnsupervisedCost):
-    """Denoising score matching: the score at a point that ``corruptor`` has moved should lead back."""
+    """Denoising score matching, which trains a ``GaussianBinaryRBM`` to point from noisy inputs back to clean ones.
 
-    family, methods = "a GaussianBinaryRBM", ("score",)
+    The cost is the mean, over examples and features, of the squared difference between the model's score (the gradient
+    of its log density) at a noisy input and the score of the noise.
+
+    Args:
+        corruptor: The ``GaussianCorruptor`` that adds the noise. Its ``stdev`` must be above 0.
+    """
+
+    family = "a GaussianBinaryRBM"
+    methods = ("score",)
 
     @checked
     def __init__(self, corruptor: Any) -> None:
@@ -107,13 +152,25 @@ class SMD(UnsupervisedCost):
 
 
 class L1_ActivationCost(UnsupervisedCost):
-    """``coeff`` times how far, beyond ``eps``, a hidden unit's mean over the batch is from ``target``, on average."""
+    """A penalty that keeps the mean activation of each hidden unit of an RBM near a target, to make them sparse.
 
-    family, methods = "an RBM", ("mean_h_given_v",)
+    With ``mean`` a unit's mean over the batch, it is ``coeff * max(abs(mean - target) - eps, 0)``, averaged over the
+    units. Add it to the training cost with :class:`SumOfCosts`.
+
+    Args:
+        target: The mean activation that each unit should have.
+        eps: How far from the target a unit's mean may be at no cost.
+        coeff: The weight of the penalty.
+    """
+
+    family = "an RBM"
+    methods = ("mean_h_given_v",)
 
     @checked
     def __init__(self, target: NonNegative, eps: NonNegative, coeff: NonNegative) -> None:
-        self.target, self.eps, self.coeff = target, eps, coeff
+        self.target = target
+        self.eps = eps
+        self.coeff = coeff
 
     def expr(self, model: Any, data: Tensor, **kwargs: Any) -> Tensor:
         return self.coeff * excess_distance(model.mean_h_given_v(data), self.target, self.eps)

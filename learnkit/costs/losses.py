@@ -26,7 +26,24 @@ from learnkit.storage.state import preserving
 
 
 class Default(DefaultDataSpecsMixin, Cost):
-    """The cost that the model's last layer defines."""
+    """The loss that an MLP's last layer defines, averaged over the batch.
+
+    That is the cross-entropy for a ``Softmax`` or ``Sigmoid`` layer, and the squared error, summed over the units, for
+    a ``Linear`` one. An MLP is trained with it when the algorithm is given no cost, so name it only as a part of
+    another, such as a :class:`SumOfCosts`. Its data is ``(inputs, targets)``.
+
+    Example:
+        With weights of zero, each of four classes gets a quarter, which costs ``log(4)``.
+
+        >>> import torch
+        >>> from learnkit.costs import Default
+        >>> from learnkit.layers import Softmax
+        >>> from learnkit.models import MLP
+        >>> model = MLP([Softmax(n_classes=4, irange=0.0)], nvis=3)
+        >>> X, y = torch.ones(2, 3), torch.eye(4)[[0, 2]]
+        >>> round(Default().expr(model, (X, y)).item(), 4)
+        1.3863
+    """
 
     supervised = True
 
@@ -49,13 +66,18 @@ class Default(DefaultDataSpecsMixin, Cost):
 
 
 class OutputCost(Cost):
-    """The base of costs for any model's output: a loss for each unit, summed, and averaged over the batch.
+    """The base of the losses that compare any model's output with targets, unit by unit.
+
+    A subclass defines :meth:`loss`. The losses are summed over the units of an example, and averaged over the examples;
+    for sequences, over their real steps. The data is ``(inputs, targets)``, followed by the weights and the mask if
+    there are any. The targets are laid out as the output is.
 
     Args:
-        weights_source: A source with a weight for each example, which multiplies its cost.
-        mask_source: A source that is 0 for what to leave out: one column, or one for each unit. The
-            mean is then over the examples that are not left out altogether.
-        class_weights: A factor for each class, or for each unit of a regression.
+        weights_source: The name of a source of the dataset with a weight for each example, which multiplies its cost.
+            By default all count alike.
+        mask_source: The name of a source that is 0 for what to leave out, and 1 elsewhere. It has one column, or one
+            for each unit. The mean is then over the examples that are not left out altogether.
+        class_weights: A factor for each output unit, which for a classifier is each class. By default all are 1.
     """
 
     supervised = True
@@ -68,11 +90,17 @@ class OutputCost(Cost):
         mask_source: str | None = None,
         class_weights: Sequence[float] | None = None,
     ) -> None:
-        self.weights_source, self.mask_source = weights_source, mask_source
+        self.weights_source = weights_source
+        self.mask_source = mask_source
         self.class_weights = None if class_weights is None else torch.as_tensor(class_weights, dtype=torch.float64)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The loss of each unit of each example."""
+        """Return the loss of each unit of each example, of shape (examples, units).
+
+        Args:
+            outputs: The model's outputs, of shape (examples, units). For sequences, each step is a row.
+            targets: The targets, of the same shape.
+        """
         raise NotImplementedError
 
     def weigh_classes(self, losses: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
@@ -86,7 +114,8 @@ class OutputCost(Cost):
         return units
 
     def setup(self, model: Any, dataset: Any = None) -> None:
-        classes = self.count_classes(units := model.get_output_space().get_total_dimension())
+        units = model.get_output_space().get_total_dimension()
+        classes = self.count_classes(units)
         if self.class_weights is not None and self.class_weights.shape != (classes,):
             message = f"{type(self).__name__} needs {classes} class_weights, but has {self.class_weights.numel()}."
             raise InputError(message, self, "class_weights")
@@ -98,12 +127,17 @@ class OutputCost(Cost):
             (model.get_input_space(), model.get_input_source()),
             (model.get_output_space(), model.get_target_source()),
         ]
-        further = [(VectorSpace(1), self.weights_source), (VectorSpace(self._mask_width), self.mask_source)]
-        spaces, sources = zip(*specs, *(pair for pair in further if pair[1] is not None), strict=True)
+        if self.weights_source is not None:
+            specs.append((VectorSpace(1), self.weights_source))
+        if self.mask_source is not None:
+            specs.append((VectorSpace(self._mask_width), self.mask_source))
+        spaces, sources = zip(*specs, strict=True)
         return CompositeSpace(spaces), sources
 
     def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
-        space, outputs, targets = model.get_output_space(), model.fprop(data[0]), data[1]
+        space = model.get_output_space()
+        outputs = model.fprop(data[0])
+        targets = data[1]
         rows = as_rows(space, targets)
         losses = self.loss(as_rows(space, outputs), rows)
         if self.class_weights is not None:
@@ -135,35 +169,54 @@ class OutputCost(Cost):
 
 
 class _Distance(OutputCost):
+    """A loss for regression, which refuses targets that a bounded output, such as a sigmoid's, cannot reach."""
+
     def check_fit(self, model: Any, survey: Survey) -> None:
         gives_steps = isinstance(model.get_output_space(), SequenceSpace)
         for bound in survey.find_bounds(model, lambda X: model.fprop(X)[0] if gives_steps else model.fprop(X)):
             targets = (bound.select(rows)[bound.select(kept)] for rows, kept in self._read_targets(model, survey))
-            survey.require_reach(bound, targets, self, 0.1)
+            survey.require_reach(bound, targets, self, slack=0.1)
 
 
 class SquaredError(_Distance):
-    """``(output - target) ** 2``."""
+    """The squared error ``(output - target) ** 2``, summed over the units and averaged over the examples.
+
+    ``torch.nn.MSELoss`` averages over the units too, so this is larger by their number.
+    """
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs - targets).square()
 
 
 class AbsoluteError(_Distance):
-    """``abs(output - target)``."""
+    """The absolute error ``abs(output - target)``, summed over the units and averaged over the examples.
+
+    Outliers sway it less than they do :class:`SquaredError`.
+    """
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs - targets).abs()
 
 
 class PercentageError(_Distance):
-    """``100 * abs(output - target) / abs(target)``, with the divisor at least 1e-7."""
+    """The absolute error as a percentage of the target, summed over the units and averaged over the examples.
+
+    A unit's loss is ``100 * abs(output - target) / max(abs(target), 1e-7)``, so it suits only targets that are far from
+    zero.
+    """
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return 100 * (outputs - targets).abs() / targets.abs().clamp(min=1e-7)
 
 
 class _CrossEntropy(OutputCost):
+    """The base of the cross-entropies.
+
+    Args:
+        from_logits: Whether the model outputs logits, as PyTorch's modules usually do. By default it must output
+            probabilities.
+    """
+
     @checked
     def __init__(self, from_logits: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -189,14 +242,20 @@ class _CrossEntropy(OutputCost):
     def _check_outputs(self, model: Any, survey: Survey, function: str) -> None:
         bounds = survey.find_bounds(model)
         if self.from_logits:
-            subject, remedy = f"With from_logits, {type(self).__name__}", "Leave one of the two out."
+            subject = f"With from_logits, {type(self).__name__}"
+            remedy = "Leave one of the two out."
             require_logits(bounds, function, subject, remedy, self, "from_logits")
 
 
 class BinaryCrossEntropy(_CrossEntropy):
-    """For outputs that are independent probabilities, or their logits with ``from_logits``.
+    """The cross-entropy of outputs that are each the probability of a label of their own, as from a sigmoid.
 
-    ``class_weights`` are two: for targets of 0, and of 1. The other arguments are those of :class:`OutputCost`.
+    A unit's loss is ``-target * log(p) - (1 - target) * log(1 - p)``, for a target from 0 to 1. It is summed over the
+    units, where ``torch.nn.BCELoss`` averages, and averaged over the examples. Use it for two classes on one output, or
+    for labels of which several can hold at once.
+
+    Args:
+        class_weights: Two factors: for targets of 0, and for targets of 1. By default both are 1.
     """
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -217,9 +276,23 @@ class BinaryCrossEntropy(_CrossEntropy):
 
 
 class CategoricalCrossEntropy(_CrossEntropy):
-    """For outputs that are the probabilities of the classes, or their logits with ``from_logits``.
+    """The cross-entropy of outputs that are the probabilities of classes, of which each example has one.
 
-    The other arguments are those of :class:`OutputCost`.
+    An example's loss is ``-sum(target * log(p))``, and the cost is the mean of those. Outputs and targets have the
+    shape (examples, classes); a dataset's labels are made one-hot for it. With ``from_logits`` it is
+    ``torch.nn.CrossEntropyLoss``, except that the mean is not divided by the ``class_weights``. An MLP that ends with a
+    ``Softmax`` layer has this loss by default.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.costs import CategoricalCrossEntropy
+        >>> from learnkit.layers import Linear
+        >>> from learnkit.models import MLP
+        >>> model = MLP([Linear(dim=3, irange=1.0)], nvis=2)
+        >>> X, labels = torch.eye(2), torch.tensor([0, 2])
+        >>> value = CategoricalCrossEntropy(from_logits=True).expr(model, (X, torch.eye(3)[labels]))
+        >>> torch.allclose(value, torch.nn.functional.cross_entropy(model(X), labels))
+        True
     """
 
     def are_probabilities(self, rows: Tensor) -> bool:
@@ -241,9 +314,12 @@ class CategoricalCrossEntropy(_CrossEntropy):
 
 
 class MissingTargetCost(DefaultDataSpecsMixin, Cost):
-    """An MLP's default cost, where a target of -1 is missing and costs nothing.
+    """The loss of an MLP's last layer, in which a target of -1 stands for a missing one and costs nothing.
 
-    ``dropout_args`` turns on dropout, with the arguments of :class:`Dropout`.
+    The sum over the targets that are present is averaged over all the examples.
+
+    Args:
+        dropout_args: The arguments of a :class:`Dropout` to run the model under. By default there is no dropout.
     """
 
     supervised = True

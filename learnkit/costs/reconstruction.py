@@ -31,7 +31,8 @@ class UnsupervisedCost(DefaultDataSpecsMixin, Cost):
 
 
 class _ReconstructionCost(UnsupervisedCost):
-    family, methods = "an autoencoder", ("reconstruct",)
+    family = "an autoencoder"
+    methods = ("reconstruct",)
 
     def setup(self, model: Any, dataset: Any = None) -> None:
         super().setup(model, dataset)
@@ -41,12 +42,16 @@ class _ReconstructionCost(UnsupervisedCost):
 
 
 class MeanSquaredReconstructionError(_ReconstructionCost):
-    """The squared difference between the input and ``model.reconstruct`` of it, summed over the features."""
+    """The squared error of an autoencoder's reconstruction, summed over the features and averaged over the examples.
+
+    An example's loss is ``sum((X - model.reconstruct(X)) ** 2)``. It needs no targets. Use it for real-valued inputs,
+    with a linear decoder.
+    """
 
     def check_fit(self, model: Any, survey: Survey) -> None:
         for bound in survey.find_bounds(model, model.reconstruct):
             # Features are still learnt through a decoder that clips, unless it does worse than giving their mean.
-            survey.require_reach(bound, survey.read(self.get_data_specs(model)), self, 1.0)
+            survey.require_reach(bound, survey.read(self.get_data_specs(model)), self, slack=1.0)
 
     def cost_per_example(self, model: Any, data: Tensor, **kwargs: Any) -> Tensor:
         errors: Tensor = data - model.reconstruct(data)
@@ -54,11 +59,27 @@ class MeanSquaredReconstructionError(_ReconstructionCost):
 
 
 class MeanBinaryCrossEntropy(_ReconstructionCost):
-    """The cross-entropy of ``model.reconstruct`` for an input from 0 to 1, summed over the features."""
+    """The cross-entropy of an autoencoder's reconstruction, summed over the features and averaged over the examples.
+
+    With ``R = model.reconstruct(X)``, an example's loss is ``-sum(X * log(R) + (1 - X) * log(1 - R))``. It needs no
+    targets. Use it for inputs from 0 to 1, such as pixels, with a sigmoid decoder. To compare an output with labels,
+    use :class:`BinaryCrossEntropy`.
+
+    Example:
+        With weights of zero, each of four features is reconstructed as 0.5, which costs ``4 * log(2)``.
+
+        >>> import torch
+        >>> from learnkit.costs import MeanBinaryCrossEntropy
+        >>> from learnkit.models import Autoencoder
+        >>> model = Autoencoder(nvis=4, nhid=2, act_dec="sigmoid", irange=0.0)
+        >>> round(MeanBinaryCrossEntropy().expr(model, torch.eye(4)).item(), 4)
+        2.7726
+    """
 
     def setup(self, model: Any, dataset: Any = None) -> None:
         super().setup(model, dataset)
-        needs, activation = f"{type(self).__name__} needs reconstructions from 0 to 1", getattr(model, "act_dec", None)
+        needs = f"{type(self).__name__} needs reconstructions from 0 to 1"
+        activation = getattr(model, "act_dec", None)
         if not _gives_probabilities(activation, model.get_input_space().get_total_dimension()):
             message = f"{needs}, but act_dec is {getattr(activation, '__name__', activation)}."
             raise InputError(f"{message} Make it sigmoid, or use MeanSquaredReconstructionError.", self)
@@ -74,16 +95,29 @@ class MeanBinaryCrossEntropy(_ReconstructionCost):
 
 
 class SparseActivation(DefaultDataSpecsMixin, Cost):
-    """``coeff`` times the divergence of each unit's mean absolute output from ``p``, summed over the units."""
+    """A penalty that keeps the mean activation of each hidden unit of an autoencoder near a small number.
+
+    With ``q`` the mean over the batch of a unit's absolute output, it is the sum over the units of::
+
+        coeff * (p * log(p / q) + (1 - p) * log((1 - p) / (1 - q)))
+
+    It suits units from 0 to 1, such as sigmoids. Add it to a reconstruction cost with :class:`SumOfCosts`.
+
+    Args:
+        coeff: The weight of the penalty.
+        p: The mean activation that each unit should have.
+    """
 
     term_name = "sparse_activation_penalty"
 
     @checked
     def __init__(self, coeff: NonNegative, p: Annotated[float, Interval(gt=0, lt=1)]) -> None:
-        self.coeff, self.p = coeff, p
+        self.coeff = coeff
+        self.p = p
 
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
-        p, q = self.p, batch_mean(model.fprop(data).abs())
+        p = self.p
+        q = batch_mean(model.fprop(data).abs())
         # A unit that is off, or on, for a whole batch would make the cost infinite.
         margin = torch.finfo(q.dtype).eps
         q = q.clamp(margin, 1 - margin)
@@ -92,17 +126,26 @@ class SparseActivation(DefaultDataSpecsMixin, Cost):
 
 
 class SymmetricMSRE(UnsupervisedCost):
-    """For a gated autoencoder: half the squared errors of both reconstructions, summed over the features."""
+    """The loss of a gated autoencoder, which reconstructs each of a pair of inputs from the other.
 
-    family, methods = "a gated autoencoder", ("reconstructXY", "flatten_inputs")
+    An example's loss is half the sum of the squared errors of both reconstructions, and the cost is the mean of those.
+    """
+
+    family = "a gated autoencoder"
+    methods = ("reconstructXY", "flatten_inputs")
 
     def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
-        (X, Y), (X_hat, Y_hat) = model.flatten_inputs(data), model.reconstructXY(data)
+        X, Y = model.flatten_inputs(data)
+        X_hat, Y_hat = model.reconstructXY(data)
         return _half_squares(X - X_hat, Y - Y_hat)
 
 
 class NormalizedSymmetricMSRE(SymmetricMSRE):
-    """:class:`SymmetricMSRE` as a share of what reconstructing the batch as zeros would cost."""
+    """The loss of a gated autoencoder, as a share of what it would cost to reconstruct the batch as zeros.
+
+    It is :class:`SymmetricMSRE` divided by that cost, so it is 1 for a model that gives zeros, whatever the scale of
+    the data.
+    """
 
     is_mean = False
 

@@ -13,10 +13,14 @@ from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping
 
 
 class MethodCost(Cost):
-    """The value of ``model.<method>(data)``.
+    """A cost whose value is computed by a method of the model, as ``model.<method>(data)``.
 
-    ``data_specs`` names the attribute or method of the model that gives the specs of that data; by
-    default it is ``<method>_data_specs``.
+    Use it for a penalty that a model offers, such as a contractive autoencoder's ``contraction_penalty``.
+
+    Args:
+        method: The name of a method of the model that takes a batch and returns one number.
+        data_specs: The name of the model's attribute or method that gives the data specs of that batch. By default it
+            is ``<method>_data_specs``.
     """
 
     @checked
@@ -48,10 +52,13 @@ class MethodCost(Cost):
 
 
 class CallbackCost(Cost):
-    """Shows each part of a batch to a function, to test what data an algorithm serves.
+    """A cost for tests, which shows each part of a batch to a function, to see what data an algorithm serves.
 
-    ``data_callbacks`` are nested like ``data_specs``. The value is the sum of the data times the sum of
-    the parameters, so that it has a gradient.
+    Its value is the sum of the data times the sum of the parameters, so that it has a gradient.
+
+    Args:
+        data_callbacks: A function for each source, nested as the sources are. Each is called with its tensor.
+        data_specs: The data to ask for, as a pair of a space and a source.
     """
 
     is_mean = False

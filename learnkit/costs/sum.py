@@ -31,10 +31,27 @@ _Term = tuple[Cost, Batch, dict[str, Any]]
 
 
 class SumOfCosts(Cost):
-    """The sum of ``costs``, each a cost or a pair ``[coefficient, cost]``.
+    """A weighted sum of costs, such as a loss and a penalty on the weights.
 
-    Data that several terms ask for is fetched once, and learnkit's own terms share one forward pass. Each
-    term's value, before its coefficient, is the channel ``term_<i>``.
+    Data that several terms ask for is fetched once, and learnkit's own terms share one forward pass. The value of each
+    term, before its coefficient, is recorded as the channel ``term_<i>``. A ``Schedule`` can change a coefficient,
+    which it names as ``cost.coeffs.<i>``.
+
+    Args:
+        costs: The terms. Each is a pair ``[coefficient, cost]``, or a cost alone for a coefficient of 1.
+
+    Example:
+        >>> import torch
+        >>> from learnkit.costs import Default, SumOfCosts, WeightDecay
+        >>> from learnkit.models import SoftmaxRegression
+        >>> model = SoftmaxRegression(n_classes=2, nvis=3)
+        >>> model.y.set_weights(torch.ones(3, 2))
+        >>> cost = SumOfCosts([Default(), [0.1, WeightDecay(1.0)]])
+        >>> data = torch.ones(1, 3), torch.tensor([[1.0, 0.0]])
+        >>> {name: round(value.item(), 3) for name, value in cost.get_monitoring_channels(model, data).items()}
+        {'term_0': 0.693, 'term_1_weight_decay': 6.0}
+        >>> round(cost.expr(model, data).item(), 3)
+        1.293
     """
 
     _is_autograd = True
@@ -56,12 +73,12 @@ class SumOfCosts(Cost):
         self.supervised = any(cost.supervised for cost in self.costs)
 
     def get_composite_data_specs(self, model: Any) -> DataSpecs:
-        """The specs of all terms, side by side, repeats included."""
+        """Return the data specs of all the terms side by side, with any repeats."""
         spaces, sources = zip(*(cost.get_data_specs(model) for cost in self.costs), strict=True)
         return CompositeSpace(spaces), sources
 
     def get_composite_specs_and_mapping(self, model: Any) -> tuple[DataSpecs, DataSpecsMapping]:
-        """:meth:`get_composite_data_specs`, and the mapping that nests this cost's data for the terms."""
+        """Return :meth:`get_composite_data_specs`, and the mapping that nests this cost's data for the terms."""
         specs = self.get_composite_data_specs(model)
         return specs, DataSpecsMapping(specs)
 
@@ -76,10 +93,10 @@ class SumOfCosts(Cost):
         return _weighted_sum(self.coeffs, self._evaluate(model, list(self._split(model, data, kwargs))))
 
     def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
-        """A term that needs no data counts in full for every example."""
+        """Return the weighted sum for each example. A term that needs no data counts in full for every example."""
         terms = list(self._split(model, data, kwargs))
-        values = _ask([cost.expr if part is None else cost.cost_per_example for cost, part, _ in terms], model, terms)
-        total = _weighted_sum(self.coeffs, values)
+        methods = [cost.expr if part is None else cost.cost_per_example for cost, part, _ in terms]
+        total = _weighted_sum(self.coeffs, _call_terms(methods, model, terms))
         return super().cost_per_example(model, data) if total is None else total
 
     def get_gradients(
@@ -95,13 +112,13 @@ class SumOfCosts(Cost):
         if plain:
             values = self._evaluate(model, [terms[index] for index in plain])
             for index, value in zip(plain, values, strict=True):
-                if value is None:
+                if value is None:  # This raises the error that names the term.
                     differentiate(self.costs[index], value, model)
             total = differentiate(self, _weighted_sum([self.coeffs[index] for index in plain], values), model)
         values = [total.value] if plain else []
         for index, (cost, part, own) in enumerate(terms):
             if index not in plain:
-                gradients, own_updates = cost.get_gradients(model, _lend(cost, part), **own)
+                gradients, own_updates = cost.get_gradients(model, _isolate(cost, part), **own)
                 total.unused = find_unused(total, gradients)
                 for parameter, gradient in gradients.items():
                     weighted = self.coeffs[index] * gradient
@@ -117,18 +134,17 @@ class SumOfCosts(Cost):
         terms = list(self._split(model, data, kwargs))
         channels: dict[str, Any] = {}
         with reader():
-            asked = [
-                term for term in terms if getattr(term[0].get_monitoring_channels, "__func__", None) is not _NO_CHANNELS
-            ]
-            for found in _ask([cost.get_monitoring_channels for cost, _, _ in asked], model, asked):
+            asked = [term for term in terms if _has_channels(term[0])]
+            for found in _call_terms([cost.get_monitoring_channels for cost, _, _ in asked], model, asked):
                 channels |= found
             for index, value in enumerate(self._evaluate(model, terms)):
                 if value is not None:
-                    channels["_".join(filter(None, ["term", str(index), self.costs[index].term_name]))] = value
+                    suffix = self.costs[index].term_name
+                    channels[f"term_{index}_{suffix}" if suffix else f"term_{index}"] = value
         return channels
 
     def get_fixed_var_descr(self, model: Any, data: Batch) -> FixedVarDescr:
-        """Those of all terms. Where two use one name, the later gets the prefix ``term_<i>_`` here."""
+        """Return the fixed variables of all terms. Where two use one name, the later gets the prefix ``term_<i>_``."""
         parts = [cost.get_fixed_var_descr(model, part) for cost, part, _ in self._split(model, data, {})]
         self._owners = owners = {}
         for index, description in enumerate(parts):
@@ -169,14 +185,18 @@ class SumOfCosts(Cost):
             yield cost, part, {name: kwargs[key] for key, (owner, name) in owners.items() if owner == index}
 
     def _evaluate(self, model: Any, terms: Sequence[_Term]) -> list[Tensor | None]:
-        return _ask([cost.expr for cost, _, _ in terms], model, terms)
+        return _call_terms([cost.expr for cost, _, _ in terms], model, terms)
 
 
-def _ask(methods: Sequence[Callable[..., Any]], model: Any, terms: Sequence[_Term]) -> list[Any]:
-    """What each term's method gives. None can change what another gets."""
+def _has_channels(cost: Cost) -> bool:
+    return getattr(cost.get_monitoring_channels, "__func__", None) is not _NO_CHANNELS
+
+
+def _call_terms(methods: Sequence[Callable[..., Any]], model: Any, terms: Sequence[_Term]) -> list[Any]:
+    """Call a method of each term, so that no term can change the data or the forward pass of another."""
     pairs = zip(methods, terms, strict=True)
     if not is_sharing() and sum(part is not None for _, part, _ in terms) < 2:
-        return [method(model, _lend(cost, part), **own) for method, (cost, part, own) in pairs]
+        return [method(model, _isolate(cost, part), **own) for method, (cost, part, own) in pairs]
     shares = not has_foreign_readers(model)
     with reader():
         return [
@@ -185,7 +205,8 @@ def _ask(methods: Sequence[Callable[..., Any]], model: Any, terms: Sequence[_Ter
         ]
 
 
-def _lend(cost: Cost, data: Batch) -> Batch:
+def _isolate(cost: Cost, data: Batch) -> Batch:
+    """A user's cost gets a copy of the batch, since it may work in place."""
     return data if data is None or cost.can_share() else map_tensors(Tensor.clone, data)
 
 

@@ -27,7 +27,7 @@ _ROUNDING = 1e-3
 
 @dataclasses.dataclass(frozen=True)
 class Survey:
-    """``dataset`` as a cost sees it. ``sample`` has the first batch, by space and source."""
+    """The training set as a cost sees it. ``sample`` has the first batch, by space and source."""
 
     dataset: Dataset | None
     sample: Mapping[tuple[Space, str], Tensor]
@@ -35,7 +35,7 @@ class Survey:
     rename: Callable[[str], str] = str
 
     def with_sources(self, names: Mapping[str, str]) -> "Survey":
-        """The same, for a cost whose sources have these other ``names`` in the dataset."""
+        """This survey for a cost whose sources have these other ``names`` in the dataset."""
         return dataclasses.replace(self, rename=lambda name: self.rename(names.get(name, name)))
 
     def find_bounds(self, model: Any, method: Callable[[Batch], Batch] | None = None) -> list[Bound]:
@@ -47,11 +47,13 @@ class Survey:
     def read(self, data_specs: DataSpecs) -> Iterator[Batch]:
         """Batches of some of the cost's data: all of it where that is cheap, or else a part from all over it."""
         mapping = DataSpecsMapping(data_specs)
-        specs, numbers = self._list_specs(mapping), 0
+        specs = self._list_specs(mapping)
+        numbers = 0
         most = _MOST_NUMBERS if self._is_lookup() else _MOST_COMPUTED_NUMBERS
         for batch in self._fetch(specs):
             yield mapping.nest([batch[spec] for spec in specs])
-            if (numbers := numbers + sum(each.numel() for each in batch.values())) > most:
+            numbers += sum(each.numel() for each in batch.values())
+            if numbers > most:
                 return
 
     def require_reach(self, bound: Bound, targets: Iterable[Tensor], subject: object, slack: float) -> None:
@@ -60,11 +62,14 @@ class Survey:
         Noise may carry some over, so the least error that the model can have may be ``slack`` times their variance.
         A table gets none, as it is standardising that has moved its values.
         """
-        (low, high), lowest, highest = bound.limits, math.inf, -math.inf
+        low, high = bound.limits
+        lowest = math.inf
+        highest = -math.inf
         error = spread = 0.0
         for batch in (each for each in targets if each.numel()):
             least, most = map(float, batch.aminmax())
-            lowest, highest = min(lowest, least), max(highest, most)
+            lowest = min(lowest, least)
+            highest = max(highest, most)
             spread += float((batch - batch.mean()).square_().sum())
             if least < low or most > high:
                 error += float((batch - batch.clamp(low - _ROUNDING, high + _ROUNDING)).square_().sum())
@@ -85,13 +90,17 @@ class Survey:
 
     def _fetch(self, specs: list[tuple[Space, str]]) -> Iterator[Mapping[tuple[Space, str], Tensor]]:
         dataset = self.dataset
-        if dataset is None or (rows := count_examples(dataset)) == 0:
+        if dataset is None:
+            return
+        rows = count_examples(dataset)
+        if rows == 0:
             return
         parts = _list_parts(dataset)
         if rows is None or any(_overrides(part, "iterator") for part in parts):  # Another pass may use examples up.
             yield self.sample
             return
-        size, batches = self.batch_size or 100, None
+        size = self.batch_size or 100
+        batches = None
         if self._is_lookup():
             size = max(1, _BATCH_NUMBERS // max(1, sum(space.get_total_dimension() for space, _ in specs)))
         if not self._is_lookup() and any(isinstance(part, TorchDataset) or _overrides(part, "get") for part in parts):

@@ -32,7 +32,13 @@ from learnkit.spaces.sequence import MASK_SUFFIX
 
 
 class CostWrapper(Cost):
-    """Behaves as ``cost`` does, by default the model's own. A subclass overrides what should differ."""
+    """The base of the costs that change how another cost is computed.
+
+    It hands every call on to ``cost``, so a subclass overrides only what should differ.
+
+    Args:
+        cost: The cost to wrap. By default it is the model's own.
+    """
 
     _is_autograd = True
 
@@ -42,6 +48,7 @@ class CostWrapper(Cost):
         self.supervised = cost is None or cost.supervised
 
     def get_cost(self, model: Any) -> Cost:
+        """Return the wrapped cost, which is that of ``model`` if none was given."""
         if self.cost is None:
             self.cost = model.get_default_cost()
         return self.cost
@@ -78,7 +85,22 @@ class CostWrapper(Cost):
 
 
 class OnSources(CostWrapper):
-    """``cost`` on other sources than its own: ``sources`` is as in ``{features: unlabelled_features}``."""
+    """A cost computed on other parts of the dataset than those that it asks for.
+
+    Use it with a ``CombinedDataset`` to give each term of a sum its own data, as in semi-supervised learning.
+
+    Args:
+        sources: For a source that the cost asks for, the one to give it instead, as in
+            ``{features: unlabelled_features}``. Those left out stay as they are.
+
+    Example:
+        >>> from learnkit.costs import Default, OnSources
+        >>> from learnkit.models import SoftmaxRegression
+        >>> cost = OnSources(Default(), sources={"features": "shifted_features"})
+        >>> space, sources = cost.get_data_specs(SoftmaxRegression(n_classes=2, nvis=3))
+        >>> sources
+        ('shifted_features', 'targets')
+    """
 
     @checked
     def __init__(self, cost: Cost | None = None, *, sources: Mapping[str, str]) -> None:
@@ -89,8 +111,9 @@ class OnSources(CostWrapper):
         space, source = super().get_data_specs(model)
         mapping = DataSpecsMapping((space, source))
         own = mapping.flat_specs[1]
-        for name in self.sources.keys() - set(own):
-            raise InputError(f"The cost does not use a source {name!r}. {suggest(name, own)}", self, "sources")
+        for name in self.sources:
+            if name not in own:
+                raise InputError(f"The cost does not use a source {name!r}. {suggest(name, own)}", self, "sources")
         return space, mapping.nest([self._with_masks().get(name, name) for name in own])
 
     def check_fit(self, model: Any, survey: Survey) -> None:
@@ -101,9 +124,15 @@ class OnSources(CostWrapper):
 
 
 class WeightNoise(CostWrapper):
-    """``cost`` with normal noise of deviation ``stdev`` added to the weights, afresh for each batch.
+    """A cost computed with normal noise added to the weights, drawn afresh for each batch.
 
-    ``variables`` are the names or globs of the parameters to disturb; by default, all but the biases.
+    It is a regulariser. The gradients are taken at the noisy weights and applied to the clean ones, and the model
+    itself never holds the noise.
+
+    Args:
+        stdev: The standard deviation of the noise.
+        variables: The parameters to add noise to: names such as ``h0.W``, globs such as ``*.W``, or names of layers. By
+            default they are all but the biases and other vectors.
     """
 
     stdev = Hyperparameter()
@@ -119,7 +148,8 @@ class WeightNoise(CostWrapper):
 
     def setup(self, model: Any, dataset: Any = None) -> None:
         super().setup(model, dataset)
-        named, patterns = model.get_named_params(), self.variables or model.get_decayed_weights()
+        named = model.get_named_params()
+        patterns = self.variables or model.get_decayed_weights()
         self._targets = select_parameters(named, patterns, self, "variables")
 
     def is_stochastic(self) -> bool:
@@ -154,7 +184,7 @@ class WeightNoise(CostWrapper):
 
     @contextlib.contextmanager
     def _disturbed(self, model: nn.Module, noise: list[Tensor]) -> Iterator[dict[Tensor, Tensor]]:
-        """Stand noisy tensors in for the weights, and yield the original of each. The weights are untouched."""
+        """Put noisy tensors in the place of the weights, and yield the original of each. The weights are untouched."""
         noisy = {weights: weights + extra for weights, extra in zip(self._targets.values(), noise, strict=True)}
         places = [
             (own_parameters(module), name, parameter)
@@ -172,11 +202,16 @@ class WeightNoise(CostWrapper):
 
 
 class AdaptiveWeightNoise(WeightNoise):
-    """Variational weight noise (Graves, 2011), in which each weight learns its own deviation.
+    """Variational weight noise (Graves, 2011), in which each weight learns the deviation of its own noise.
 
-    The cost gains the KL divergence of the noisy weights from the normal prior that fits them best,
-    times ``coeff``, divided by ``num_examples`` (by default the size of the training set). ``stdev`` is
-    where the deviations start. The other arguments are those of :class:`WeightNoise`.
+    The cost gains ``coeff * KL / num_examples``, where ``KL`` is the divergence of the noisy weights from the normal
+    prior that fits them best. That term is recorded as ``weight_noise_kl``, and the mean deviation as
+    ``weight_noise_stdev_mean``.
+
+    Args:
+        stdev: The standard deviation that each weight's noise starts with.
+        num_examples: The number of examples that share the divergence. By default it is the size of the training set.
+        coeff: The weight of the divergence. At 1 the cost is the negative variational bound per example.
     """
 
     coeff = Hyperparameter()
@@ -191,7 +226,8 @@ class AdaptiveWeightNoise(WeightNoise):
         coeff: NonNegative = 1.0,
     ) -> None:
         super().__init__(cost, stdev, variables)
-        self.num_examples, self.coeff = num_examples, coeff
+        self.num_examples = num_examples
+        self.coeff = coeff
         self.log_stdevs: dict[str, nn.Parameter] = {}
 
     def setup(self, model: Any, dataset: Any = None) -> None:
@@ -219,9 +255,11 @@ class AdaptiveWeightNoise(WeightNoise):
         with torch.no_grad():
             noise = self.draw_noise()
         noisy, updates = self._noisy_gradients(model, data, noise, kwargs)
-        total = differentiate(self, penalty := self._penalty(), model)
+        penalty = self._penalty()
+        total = differentiate(self, penalty, model)
         for (name, weights), extra in zip(self._targets.items(), noise, strict=True):
-            if weights in noisy and (log_stdev := self.log_stdevs[name]) in total:
+            log_stdev = self.log_stdevs[name]
+            if weights in noisy and log_stdev in total:  # The noise is its own derivative by log_stdev.
                 total[log_stdev] = total[log_stdev] + noisy[weights] * extra
         total.unused = find_unused(total, noisy)
         total.update({parameter: total[parameter] + gradient for parameter, gradient in noisy.items()})
