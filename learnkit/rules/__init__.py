@@ -1,4 +1,4 @@
-"""Step rules: each turns proposed steps, at first the gradients, into new ones. They chain."""
+"""Step rules: the optimisers, and the limits on their steps. Each turns steps into steps, so they can be chained."""
 
 from learnkit._support.docstrings import complete_all
 from learnkit.rules.adaptive import AdaDelta, AdaGrad, Adam, AdamW, BasicRMSProp, RMSProp

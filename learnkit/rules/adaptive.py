@@ -11,7 +11,19 @@ from learnkit.rules.base import RateRule, StepRule, Steps
 
 
 class AdaGrad(RateRule):
-    """``learning_rate * step / (sqrt(sum of squared steps) + epsilon)`` (Duchi et al., 2011)."""
+    """The AdaGrad optimiser (Duchi et al., 2011), whose steps shrink for the weights that have had large gradients.
+
+    For each weight, with ``g`` the step that comes in, usually the gradient::
+
+        total = total + g ** 2
+        step = learning_rate * g / (sqrt(total) + epsilon)
+
+    These are the steps of ``torch.optim.Adagrad`` with the same ``lr`` and ``eps``. The rate is its own, or else the
+    algorithm's, or else 0.002.
+
+    Args:
+        epsilon: A small number that keeps the divisor above zero.
+    """
 
     default_rate = 0.002
     epsilon = Hyperparameter()
@@ -27,7 +39,20 @@ class AdaGrad(RateRule):
 
 
 class AdaDelta(StepRule):
-    """Scales by the ratio of the running sizes of the steps that go out and that come in (Zeiler, 2012)."""
+    """The AdaDelta optimiser (Zeiler, 2012), which sizes each weight's steps by its earlier ones and needs no rate.
+
+    For each weight, with ``g`` the step that comes in, usually the gradient::
+
+        v = decay_rate * v + (1 - decay_rate) * g ** 2
+        step = g * sqrt((u + epsilon) / (v + epsilon))
+        u = decay_rate * u + (1 - decay_rate) * step ** 2
+
+    These are the steps of ``torch.optim.Adadelta`` with ``rho=decay_rate`` and the same ``eps``. If the algorithm has a
+    ``learning_rate``, that multiplies them as ``lr`` would.
+
+    Args:
+        epsilon: A small number that keeps the divisor above zero, and sets the size of the first steps.
+    """
 
     decay_rate = Hyperparameter()
     epsilon = Hyperparameter()
@@ -48,7 +73,15 @@ class AdaDelta(StepRule):
 
 
 class BasicRMSProp(StepRule):
-    """Divides by the root of the running mean square, but never scales up by more than ``max_scaling``."""
+    """RMSProp with no learning rate: it divides each step by the root of the running mean square of the steps.
+
+    It is :class:`RMSProp` at a rate of 1, for use ahead of another rule that has the rate, as in
+    ``[BasicRMSProp(), Momentum(momentum=0.9)]``. With no such rule, the algorithm's ``learning_rate`` multiplies its
+    steps.
+
+    Args:
+        max_scaling: The most that a step may be multiplied by. It does the job of an epsilon of ``1 / max_scaling``.
+    """
 
     sets_step_size = False
     decay_rate = Hyperparameter()
@@ -64,7 +97,26 @@ class BasicRMSProp(StepRule):
 
 
 class RMSProp(BasicRMSProp, RateRule):
-    """:class:`BasicRMSProp`, then :class:`Scale`."""
+    """The RMSProp optimiser, which divides each weight's gradient by the root of its running mean square.
+
+    For each weight, with ``g`` the step that comes in, usually the gradient::
+
+        v = decay_rate * v + (1 - decay_rate) * g ** 2
+        step = learning_rate * g / max(sqrt(v), 1 / max_scaling)
+
+    ``torch.optim.RMSprop`` adds an ``eps`` to the divisor where this has a floor, and its ``alpha`` is ``decay_rate``,
+    but 0.99 by default. The rate is its own, or else the algorithm's, or else 1, which is far too large for most
+    models: 0.001 is usual.
+
+    Example:
+        The size of the step does not depend on that of the gradient:
+
+        >>> import torch
+        >>> from learnkit.rules import RMSProp
+        >>> rule, weights = RMSProp(learning_rate=0.01, decay_rate=0.75), torch.zeros(2)
+        >>> rule.compute_steps({weights: torch.tensor([0.5, -300.0])})[weights]
+        tensor([ 0.0200, -0.0200])
+    """
 
     @checked
     def __init__(
@@ -78,11 +130,33 @@ class RMSProp(BasicRMSProp, RateRule):
 
 
 class Adam(RateRule):
-    """The running mean of the steps over the root of their running mean square (Kingma and Ba, 2015).
+    """The Adam optimiser (Kingma and Ba, 2015): momentum, with each weight's step scaled by the size of its gradients.
 
-    ``beta1`` and ``beta2`` weigh the old averages, and ``beta1`` shrinks by ``decay_factor`` at each step.
-    This is Blocks' formula, which adds ``epsilon`` before the correction for the first steps. For that of
-    ``torch.optim.Adam``, use :class:`AdamW` with a ``weight_decay`` of 0.
+    For each weight at step ``t``, with ``g`` the step that comes in, usually the gradient::
+
+        m = beta1 * m + (1 - beta1) * g
+        v = beta2 * v + (1 - beta2) * g ** 2
+        step = learning_rate * sqrt(1 - beta2 ** t) / (1 - beta1 ** t) * m / (sqrt(v) + epsilon)
+
+    ``torch.optim.Adam`` adds ``epsilon`` after it has corrected ``v`` for the first steps, which matters only for tiny
+    gradients. For exactly its steps, use :class:`AdamW` with a ``weight_decay`` of 0. The rate is its own, or else the
+    algorithm's, or else 0.002.
+
+    Args:
+        beta1: The share of the running mean of the gradients that is kept at each step.
+        beta2: The share of the running mean of their squares that is kept at each step.
+        epsilon: A small number that keeps the divisor above zero.
+        decay_factor: What ``beta1`` is multiplied by after each step. At 1 it stays as it is.
+
+    Example:
+        The first step is as large as the rate, whatever the gradient. To train with it, write
+        ``SGD(learning_rate=0.001, learning_rule=Adam())``.
+
+        >>> import torch
+        >>> from learnkit.rules import Adam
+        >>> rule, weights = Adam(learning_rate=0.001), torch.zeros(2)
+        >>> rule.compute_steps({weights: torch.tensor([0.5, -300.0])})[weights]
+        tensor([ 0.0010, -0.0010])
     """
 
     default_rate = 0.002
@@ -119,8 +193,27 @@ class Adam(RateRule):
 class AdamW(Adam):
     """Adam with decoupled weight decay (Loshchilov and Hutter, 2019), which takes the steps of ``torch.optim.AdamW``.
 
-    It adds ``learning_rate * weight_decay * parameter`` to each step. Unlike :class:`Adam`, it adds ``epsilon`` after
-    the correction for the first steps, and counts those for each parameter only when that has a gradient.
+    With the running means ``m`` and ``v`` of :class:`Adam`, at a parameter's step ``t``::
+
+        direction = m / (1 - beta1 ** t) / (sqrt(v / (1 - beta2 ** t)) + epsilon)
+        step = learning_rate * (direction + weight_decay * parameter)
+
+    It decays every parameter that it sees, biases too; use :class:`Restrict` to give some another rule. A parameter
+    that is frozen, or that a batch does not use, is left alone, and that step is not counted in its ``t``. The rate is
+    its own, or else the algorithm's, or else 0.002, where PyTorch's is 0.001.
+
+    Args:
+        weight_decay: The share of each parameter that a step takes away, per unit of learning rate. At 0 this is
+            ``torch.optim.Adam``.
+
+    Example:
+        With a gradient of zero, only the decay is left:
+
+        >>> import torch
+        >>> from learnkit.rules import AdamW
+        >>> rule, weights = AdamW(learning_rate=0.1, weight_decay=0.5), torch.tensor([2.0, -4.0])
+        >>> weights - rule.compute_steps({weights: torch.zeros(2)})[weights]
+        tensor([ 1.9000, -3.8000])
     """
 
     weight_decay = Hyperparameter()
@@ -148,7 +241,7 @@ class AdamW(Adam):
         return steps
 
     def _count_missed_steps(self, moving: Steps) -> dict[Tensor | None, Tensor]:
-        """Only for the parameters that have missed any, which in most runs are none."""
+        """How many steps each parameter has had no gradient for. Those that missed none, as most do, are left out."""
         time, known = self.buffer("time"), self.buffers.get("mean", {})
         if known and known.keys() != moving.keys():
             missed = self.buffers.setdefault("missed_steps", {})

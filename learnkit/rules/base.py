@@ -17,10 +17,34 @@ Steps = dict[Tensor, Tensor]
 
 
 class StepRule(Stateful):
-    """Turns steps into steps. Define :meth:`compute_step`, or :meth:`compute_steps` to see all at once.
+    """The base of all optimisers: a rule that turns the proposed step of each parameter into a new one.
 
-    Keep state in :meth:`buffer` tensors and change it in place. Never change the step that comes in, or
-    the parameter: other rules still need them. A subclass need not call ``super().__init__()``.
+    Give an algorithm one rule as its ``learning_rule``, or a list of them. The first is given the gradients, each later
+    one what the one before returned, and the last one's steps are *subtracted* from the parameters. So where a
+    ``torch.optim`` optimiser changes the parameters itself, a rule only says by how much, as in optax, and clipping,
+    momentum and the like can be combined freely.
+
+    To write one, define :meth:`compute_step` for a parameter at a time, or :meth:`compute_steps` to see all at once.
+    Keep state in :meth:`buffer` tensors and change it in place; it is saved in the checkpoint. Never change the step
+    that comes in, or the parameter: other rules still need them. There is no need to call ``super().__init__()``.
+
+    If no rule in the list takes a learning rate, the algorithm's ``learning_rate`` multiplies the steps afterwards. To
+    use the rate within your formula, subclass :class:`RateRule`.
+
+    Example:
+        A rule that averages each step with the one before:
+
+        >>> import torch
+        >>> from learnkit.rules import StepRule
+        >>> class Smooth(StepRule):
+        ...     def compute_step(self, parameter, previous_step):
+        ...         last = self.buffer("last", parameter)
+        ...         step = (previous_step + last) / 2
+        ...         last.copy_(previous_step)
+        ...         return step
+        >>> rule, weights = Smooth(), torch.zeros(1)
+        >>> [rule.compute_step(weights, torch.tensor([gradient])).item() for gradient in (4.0, 8.0, 0.0)]
+        [2.0, 6.0, 4.0]
     """
 
     limits_parameter: ClassVar[bool] = False
@@ -31,7 +55,7 @@ class StepRule(Stateful):
     _device: torch.device | None = None
 
     def bind(self, parameters: Mapping[str, Tensor], model: Any = None) -> None:
-        """What a chain does with each of its rules.
+        """Note the device of the ``parameters``, and set the rule up. A chain calls this for each of its rules.
 
         :meta private:
         """
@@ -39,18 +63,41 @@ class StepRule(Stateful):
         self.setup(parameters)
 
     def setup(self, parameters: Mapping[str, Tensor]) -> None:
-        """Called once before training, with the parameters that it will see, by name."""
+        """Prepare for training, as by checking shapes. It is called once, before the first step.
+
+        Args:
+            parameters: The parameters that this rule will see, by name.
+        """
 
     def compute_step(self, parameter: Tensor, previous_step: Tensor) -> Tensor:
-        """The new step for ``parameter``. For the first rule, ``previous_step`` is the gradient."""
+        """Return the new step for one parameter, in that parameter's shape.
+
+        Args:
+            parameter: The parameter as it is before the step. Do not change it.
+            previous_step: What the rule before this one returned for it; for the first rule, the gradient. Do not
+                change it.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define compute_step or compute_steps.")
 
     def compute_steps(self, previous_steps: Steps) -> Steps:
-        """The new step for each parameter; by default, :meth:`compute_step` of each."""
+        """Return the new steps of all parameters, as a dict keyed by parameter.
+
+        By default it calls :meth:`compute_step` for each. Define it for what needs them all, such as a total norm.
+
+        Args:
+            previous_steps: The steps that come in, keyed by parameter. Those that are frozen, or that this batch did
+                not use, are left out.
+        """
         return {parameter: self.compute_step(parameter, step) for parameter, step in previous_steps.items()}
 
     def buffer(self, name: str, parameter: Tensor | None = None) -> Tensor:
-        """A tensor of state that starts at zero: one like ``parameter``, or else a single number."""
+        """Return a tensor of this rule's state, which starts at zero and lasts from step to step. Change it in place.
+
+        Args:
+            name: A name for it, such as ``"velocity"``.
+            parameter: The parameter that it belongs to, whose shape it has. By default it is one number for the whole
+                rule.
+        """
         try:
             return self.buffers[name][parameter]
         except (AttributeError, KeyError):
@@ -65,7 +112,7 @@ class StepRule(Stateful):
                 tensor.data = place(tensor.data, self._device if parameter is None else parameter.device)
 
     def get_monitoring_channels(self) -> dict[str, Any]:
-        """Values to record, computed from the rule's state."""
+        """Return values for the monitor to record, by name, such as the present momentum. By default there are none."""
         return {}
 
     def get_stages(self, parameters: Mapping[str, Tensor]) -> list[tuple["StepRule", Mapping[str, Tensor]]]:
@@ -77,7 +124,16 @@ class StepRule(Stateful):
 
 
 class RateRule(StepRule):
-    """A rule that takes a learning rate: its own, or else the algorithm's, or else ``default_rate``."""
+    """The base of the step rules that have a learning rate in their formula.
+
+    A subclass reads the rate with :meth:`rate`. That is the rule's own if it was given one, or else the algorithm's, or
+    else the class's ``default_rate``, which is 1 unless a subclass sets it. So one ``learning_rate`` on the algorithm
+    is enough for most runs, and a rule's own serves to give some parameters another, with :class:`Restrict`.
+
+    Args:
+        learning_rate: The rule's own step size. By default it uses the algorithm's ``learning_rate``. The ready-made
+            decays, such as ``LinearDecay``, change only the algorithm's.
+    """
 
     default_rate: float = 1.0
     learning_rate = Hyperparameter()
@@ -108,11 +164,11 @@ class RateRule(StepRule):
             self._scales.update({parameter: scales.get(parameter, 1.0) for parameter in self._scales})
 
     def rate(self, parameter: Tensor) -> Tensor:
-        """The learning rate for ``parameter``."""
+        """Return the learning rate for ``parameter`` as a 0-d tensor, with any ``W_lr_scale`` or ``b_lr_scale`` in it."""
         return self.rates([parameter])[0]
 
     def rates(self, parameters: Iterable[Tensor]) -> list[Tensor]:
-        """:meth:`rate` of each of the ``parameters``."""
+        """Return :meth:`rate` for each of the ``parameters``, as a list."""
         rate = self.get_own_rate() if self._rate is None else self._rate
         rate = scalar(self.default_rate) if rate is None else rate
         parameters = list(parameters)

@@ -16,7 +16,16 @@ Stage = tuple[StepRule, Mapping[str, Tensor]]
 
 
 class CompositeRule(StepRule):
-    """Passes the steps through each of ``components`` in turn. A list of rules means the same."""
+    """A chain of step rules, each of which is given the steps that the one before returned.
+
+    A plain list of rules means the same wherever a rule is asked for. The order matters: clipping ahead of ``Adam``
+    limits the gradients, and after it the steps. The algorithm's ``learning_rate`` goes to the rule that takes a rate
+    and has none of its own, and a chain that would use it twice is refused. If no rule takes a rate it comes last,
+    ahead only of the rules that limit the parameter, such as :class:`VariableClipping`.
+
+    Args:
+        components: The rules, in the order in which they are applied.
+    """
 
     @checked
     def __init__(self, components: Sequence[Any]) -> None:
@@ -32,9 +41,31 @@ class CompositeRule(StepRule):
 
 
 class Restrict(StepRule):
-    """Lets ``step_rule`` see only some parameters. The steps of the others pass by unchanged.
+    """A step rule that applies another rule to some of the parameters only.
 
-    ``variables`` are names such as ``h0.W``, globs such as ``*.b``, names of layers, or parameters.
+    It does the job of the parameter groups of ``torch.optim``. The steps of the other parameters pass by unchanged, so
+    those are not frozen: they need another rule in the chain, or else get plain gradient descent at the algorithm's
+    ``learning_rate``.
+
+    Args:
+        step_rule: The rule, or a list of rules, for the chosen parameters.
+        variables: The parameters: names such as ``h0.W``, globs such as ``*.b``, names of layers, or the tensors.
+
+    Example:
+        Train the last layer ten times as fast as the rest:
+
+        >>> from learnkit.algorithms import SGD
+        >>> from learnkit.rules import Restrict, Scale
+        >>> algorithm = SGD(0.01, learning_rule=Restrict(step_rule=Scale(learning_rate=0.1), variables="y"))
+
+        The steps that it does not choose are left as they came:
+
+        >>> import torch
+        >>> weights, biases = torch.zeros(1), torch.zeros(1)
+        >>> rule = Restrict(step_rule=Scale(learning_rate=0.5), variables=[weights])
+        >>> steps = rule.compute_steps({weights: torch.ones(1), biases: torch.ones(1)})
+        >>> steps[weights].item(), steps[biases].item()
+        (0.5, 1.0)
     """
 
     _chosen: set[Tensor] | None = None
