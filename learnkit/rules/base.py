@@ -164,7 +164,7 @@ class RateRule(StepRule):
             self._scales.update({parameter: scales.get(parameter, 1.0) for parameter in self._scales})
 
     def rate(self, parameter: Tensor) -> Tensor:
-        """Return the learning rate for ``parameter`` as a 0-d tensor, with any ``W_lr_scale`` or ``b_lr_scale`` in it."""
+        """Return the learning rate for ``parameter`` as a 0-d tensor, times its layer's ``W_lr_scale`` or the like."""
         return self.rates([parameter])[0]
 
     def rates(self, parameters: Iterable[Tensor]) -> list[Tensor]:
