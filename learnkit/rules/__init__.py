@@ -4,6 +4,7 @@ from learnkit._support.docstrings import complete_all
 from learnkit.rules.adaptive import AdaDelta, AdaGrad, Adam, AdamW, BasicRMSProp, RMSProp
 from learnkit.rules.base import RateRule, StepRule
 from learnkit.rules.chain import CompositeRule, Restrict
+from learnkit.rules.common_arguments import COMMON
 from learnkit.rules.limits import AdaptiveClipping, BurnIn, RemoveNotFinite, StepClipping, VariableClipping
 from learnkit.rules.momentum import BasicMomentum, Momentum, Scale
 from learnkit.rules.torch_optimizer import TorchOptimizer
@@ -30,4 +31,4 @@ __all__ = [
     "VariableClipping",
 ]
 
-complete_all(globals())
+complete_all(globals(), COMMON)

@@ -15,7 +15,26 @@ from learnkit.rules.base import StepRule, Steps, total_norm
 
 
 class StepClipping(StepRule):
-    """Shrinks all steps together to a norm of at most ``threshold``. With none it does nothing."""
+    """Gradient clipping: a rule that shrinks all steps together, so that their total norm is at most a threshold.
+
+    ``step = g * min(1, threshold / norm)``, where ``norm`` is the L2 norm of all the steps ``g`` that come in. First in
+    a chain, as in ``[StepClipping(threshold=1), Adam()]``, it does what ``torch.nn.utils.clip_grad_norm_`` does; after
+    the optimiser it limits the steps themselves. It has no learning rate, so it needs the algorithm's or another
+    rule's.
+
+    Args:
+        threshold: The largest norm that is let through. By default nothing is clipped.
+
+    Example:
+        Gradients of 3 and 4 have a norm of 5:
+
+        >>> import torch
+        >>> from learnkit.rules import StepClipping
+        >>> weights, biases = torch.zeros(1), torch.zeros(1)
+        >>> steps = StepClipping(threshold=1).compute_steps({weights: torch.tensor([3.0]), biases: torch.tensor([4.0])})
+        >>> steps[weights], steps[biases]
+        (tensor([0.6000]), tensor([0.8000]))
+    """
 
     sets_step_size = False
     threshold = Hyperparameter()
@@ -31,11 +50,17 @@ class StepClipping(StepRule):
 
 
 class AdaptiveClipping(StepRule):
-    """Clips as :class:`StepClipping` does, at a threshold that follows the recent norms.
+    """Gradient clipping at a threshold that follows the recent norms, so that only unusual steps are cut.
 
-    The threshold is ``exp(mean + stdevs * deviation)`` of the logarithms of the earlier norms, whose
-    weights shrink by ``decay_rate`` at each step. For the first ``burnin_period`` steps it is
-    ``initial_threshold``, if there is one. It is recorded as ``clipping_threshold``.
+    It clips as :class:`StepClipping` does, at ``exp(mean + stdevs * deviation)``, where the mean and the deviation are
+    running ones of the logarithms of the earlier norms. That threshold is recorded as ``clipping_threshold``. PyTorch
+    has nothing like it. It has no learning rate, so it needs the algorithm's or another rule's.
+
+    Args:
+        initial_threshold: The threshold for the first ``burnin_period`` steps. By default those are not clipped.
+        stdevs: How many standard deviations above the mean the threshold lies.
+        decay_rate: What the weight of each earlier norm is multiplied by at each step.
+        burnin_period: How many steps to watch before the threshold follows their norms.
     """
 
     sets_step_size = False
@@ -53,15 +78,18 @@ class AdaptiveClipping(StepRule):
         burnin_period: Count = 10,
     ) -> None:
         self.initial_threshold = initial_threshold or math.inf
-        self.stdevs, self.decay_rate, self.burnin_period = stdevs, decay_rate, burnin_period
+        self.stdevs = stdevs
+        self.decay_rate = decay_rate
+        self.burnin_period = burnin_period
 
     def compute_steps(self, previous_steps: Steps) -> Steps:
-        norm, threshold = total_norm(previous_steps.values()), self.get_threshold()
+        norm = total_norm(previous_steps.values())
+        threshold = self.get_threshold()
         log_norm = widen(norm).log()
         usable = log_norm.isfinite()
         count, *sums = self._statistics()
         count.add_(usable)
-        for power, total in enumerate(sums):
+        for power, total in enumerate(sums):  # The running sums of 1, the logarithm and its square.
             total.copy_(torch.where(usable, self.decay_rate * total + log_norm**power, total))
         return _clip(previous_steps, norm, threshold)
 
@@ -80,9 +108,16 @@ class AdaptiveClipping(StepRule):
 
 
 class VariableClipping(StepRule):
-    """Changes the step so that the parameter ends with a norm of at most ``threshold``. It belongs last.
+    """A max-norm constraint: a rule that changes each step so that the parameter's norm ends at most at a threshold.
 
-    The norm is summed over ``axis``, one or several; by default over the whole parameter.
+    Where ``parameter - step`` would be longer than ``threshold``, it is scaled back to that length, as by
+    ``torch.renorm``. Put it last in a chain, and inside :class:`Restrict` to leave the biases out. It has no learning
+    rate, and the algorithm's is applied ahead of it.
+
+    Args:
+        threshold: The largest L2 norm that the parameter may have after the step.
+        axis: The axis or axes to take norms over. For weights of shape (inputs, units), 0 limits each unit's own. By
+            default there is one norm for the whole parameter.
     """
 
     sets_step_size = False
@@ -92,7 +127,8 @@ class VariableClipping(StepRule):
     @checked
     def __init__(self, *, threshold: Positive, axis: int | Sequence[int] | None = None) -> None:
         self.threshold = threshold
-        self.axis = None if axis is None else (axis,) if isinstance(axis, int) else tuple(axis)
+        axes = [axis] if isinstance(axis, int) else axis
+        self.axis = None if axes is None else tuple(axes)
         if self.axis and len(set(self.axis)) < len(self.axis):
             raise InputError(f"VariableClipping's axis repeats itself: {axis}.", self, "axis")
 
@@ -113,9 +149,14 @@ class VariableClipping(StepRule):
 
 
 class RemoveNotFinite(StepRule):
-    """Where a parameter's step is not finite, multiplies that parameter by ``scaler`` in its place.
+    """A rule that drops the step of any parameter for which it holds a NaN or an infinity.
 
-    It does not protect the state of the rules before it, so with momentum it is best put first.
+    That parameter's step becomes ``(1 - scaler) * parameter``, which by default is zero. Unlike PyTorch's
+    ``GradScaler``, it lets the other parameters take their steps. It does not protect the state of the rules before it,
+    so with momentum it is best put first. It has no learning rate, so it needs the algorithm's or another rule's.
+
+    Args:
+        scaler: What such a parameter is multiplied by, if this rule comes last. Below 1 it shrinks.
     """
 
     sets_step_size = False
@@ -131,7 +172,15 @@ class RemoveNotFinite(StepRule):
 
 
 class BurnIn(StepRule):
-    """Makes the first ``num_steps`` steps zero, while the rules before it gather their statistics."""
+    """A rule that makes the first steps zero, while the rules before it gather their statistics.
+
+    Later steps pass unchanged. Put it after an adaptive rule, as in ``[Adam(), BurnIn(num_steps=100)]``; to raise the
+    rate gradually instead, use a ``Schedule`` with ``WarmUp``. It has no learning rate, so it needs the algorithm's or
+    another rule's.
+
+    Args:
+        num_steps: How many steps to leave the parameters as they are.
+    """
 
     sets_step_size = False
 

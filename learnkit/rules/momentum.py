@@ -12,7 +12,12 @@ from learnkit.rules.base import RateRule, StepRule, Steps
 
 
 class Scale(RateRule):
-    """``learning_rate * step``."""
+    """Plain gradient descent: a rule that multiplies each step by the learning rate.
+
+    ``step = learning_rate * g``, for the step ``g`` that comes in, as in ``torch.optim.SGD`` with no momentum. An
+    algorithm with no rule does just this, so name it only to put the rate at a chosen place in a chain, or to give some
+    parameters a rate of their own. The rate is its own, or else the algorithm's, or else 1.
+    """
 
     def compute_steps(self, previous_steps: Steps) -> Steps:
         steps = foreach_mul(list(previous_steps.values()), self.rates(previous_steps))
@@ -20,9 +25,15 @@ class Scale(RateRule):
 
 
 class BasicMomentum(StepRule):
-    """``velocity = momentum * velocity + step``, and the velocity is the new step.
+    """Momentum with no learning rate: a rule whose step is a decaying sum of the steps that have come in.
 
-    With ``nesterov_momentum`` the new step is ``momentum * velocity + step``.
+    For each weight, with ``g`` the step that comes in, usually the gradient::
+
+        velocity = momentum * velocity + g
+        step = velocity                      # or with nesterov_momentum: momentum * velocity + g
+
+    Unless another rule takes it, the algorithm's ``learning_rate`` multiplies the result. That gives exactly the steps
+    of ``torch.optim.SGD`` with this momentum, also when the rate changes.
     """
 
     sets_step_size = False
@@ -42,9 +53,32 @@ class BasicMomentum(StepRule):
 
 
 class Momentum(RateRule):
-    """:class:`Scale`, then :class:`BasicMomentum`. ``init_momentum`` is another name for ``momentum``.
+    """Gradient descent with momentum: each step is the rate times the gradient, plus a share of the step before.
 
-    The rate sits inside the velocity, so unlike in ``torch.optim.SGD`` a change of rate takes hold gradually.
+    For each weight, with ``g`` the step that comes in, usually the gradient::
+
+        velocity = momentum * velocity + learning_rate * g
+        step = velocity                      # or with nesterov_momentum: momentum * velocity + learning_rate * g
+
+    At a constant rate these are the steps of ``torch.optim.SGD``. But the rate is inside the velocity, so a change of
+    rate takes hold gradually; for PyTorch's way, use :class:`BasicMomentum`. The rate is its own, or else the
+    algorithm's, or else 1.
+
+    Args:
+        init_momentum: Another name for ``momentum``. Give only one of the two.
+
+    Example:
+        A steady gradient gathers speed. To train with it, write
+        ``SGD(learning_rate=0.1, learning_rule=Momentum(momentum=0.9))``.
+
+        >>> import torch
+        >>> from learnkit.rules import Momentum
+        >>> rule, weights = Momentum(learning_rate=0.1, momentum=0.5), torch.zeros(1)
+        >>> for _ in range(3):
+        ...     print(rule.compute_steps({weights: torch.ones(1)})[weights])
+        tensor([0.1000])
+        tensor([0.1500])
+        tensor([0.1750])
     """
 
     momentum = Hyperparameter()
@@ -66,7 +100,8 @@ class Momentum(RateRule):
 
     def compute_steps(self, previous_steps: Steps) -> Steps:
         # The two rules in one pass and with one call for all parameters, since most runs use this.
-        gradients, rates = list(previous_steps.values()), self.rates(previous_steps)
+        gradients = list(previous_steps.values())
+        rates = self.rates(previous_steps)
         velocities = [self.buffer("velocity", parameter) for parameter in previous_steps]
         momentum = self.momentum.to(dtype=rates[0].dtype)
         foreach_mul_(velocities, momentum)

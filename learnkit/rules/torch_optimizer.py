@@ -13,10 +13,16 @@ from learnkit.rules.base import RateRule, Steps
 
 
 class TorchOptimizer(RateRule):
-    """Takes the step that ``optimizer``, a class of ``torch.optim`` or its name, would take.
+    """A step rule that takes the steps of any optimiser of ``torch.optim``, such as ``NAdam``.
 
-    The further arguments go to that class, and ``lr`` is another name for ``learning_rate``. These
-    optimisers read their counters in Python, so a step that uses one is not compiled.
+    The optimiser is given the steps that come in as its gradients, so it can stand in a chain like any rule. Its rate
+    is the rule's own, or else the algorithm's, or else that optimiser's default. These optimisers read their counters
+    in Python, so a step that uses one is not compiled: prefer learnkit's own rule where there is one.
+
+    Args:
+        optimizer: A subclass of ``torch.optim.Optimizer``, or the name of one in ``torch.optim``. It must need no
+            closure, which rules out ``LBFGS``.
+        **options: Further arguments for that class, such as ``betas``. ``lr`` is another name for ``learning_rate``.
     """
 
     _kind: type[torch.optim.Optimizer]
@@ -42,7 +48,8 @@ class TorchOptimizer(RateRule):
         options = {key: value.item() for key, value in self.options.items() if isinstance(value, Tensor)}
         copies = {parameter: self._groups[parameter]["params"][0] for parameter in previous_steps}
         for (parameter, copy), rate in zip(copies.items(), self.rates(copies), strict=True):
-            copy.copy_(parameter).grad = previous_steps[parameter].clone()
+            copy.copy_(parameter)
+            copy.grad = previous_steps[parameter].clone()
             self._groups[parameter].update(options, lr=rate.item())
         self._optimizer.step()
         self._optimizer.zero_grad()
