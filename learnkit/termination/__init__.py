@@ -1,4 +1,4 @@
-"""When to stop training."""
+"""Termination criteria, which say when to stop training."""
 
 from learnkit._support.docstrings import complete_all
 from learnkit.termination.base import And, Or, TerminationCriterion

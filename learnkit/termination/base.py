@@ -9,29 +9,43 @@ from learnkit.storage import Stateful
 
 
 class TerminationCriterion(Stateful):
-    """Says whether training goes on. A subclass defines :meth:`continue_learning`."""
+    """The base of the criteria that say when training stops.
+
+    Give one to an algorithm as its ``termination_criterion``; with none, a run goes on until it is interrupted. A
+    subclass defines :meth:`continue_learning`, and usually reads ``model.monitor`` there. Its attributes are saved in
+    the checkpoint, and it need not call ``super().__init__()``.
+    """
 
     def continue_learning(self, model: Any) -> bool:
-        """Asked before each epoch, the first too, when the monitor has just made a record."""
+        """Return whether to train ``model`` for another epoch.
+
+        It is asked before each epoch, the first too, when the monitor has just made a record.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define continue_learning.")
 
     def continue_epoch(self, model: Any) -> bool:
-        """Asked before each batch, by criteria that can end a run within an epoch."""
+        """Return whether to train ``model`` on another batch. Define it only to end a run within an epoch."""
         return True
 
     def check_channels(self, model: Any) -> None:
-        """Called before the first update, once all channels exist, to fail early on a misspelt name."""
+        """Look up its channels in ``model.monitor``, so that a misspelt name fails before the first step."""
 
     def explain_stop(self) -> str:
-        """Why it said to stop, as the end of a sentence that begins "Stopped because"."""
+        """Return why it said to stop, as the end of a sentence that begins "Stopped because"."""
         return f"{type(self).__name__} said so"
 
     def get_epochs_left(self, model: Any) -> int | None:
-        """The most epochs that it will still allow, if that is known."""
+        """Return the most epochs that it will still allow, for the progress bar, or ``None`` if that is not known."""
         return None
 
 
 class _Combination(TerminationCriterion):
+    """A criterion made of others.
+
+    Args:
+        criteria: The criteria to combine, in the order in which they are asked.
+    """
+
     @checked
     def __init__(self, criteria: Sequence[TerminationCriterion]) -> None:
         if not isinstance(criteria, list | tuple) or not criteria:
@@ -44,27 +58,35 @@ class _Combination(TerminationCriterion):
 
 
 class And(_Combination):
-    """Goes on while all of ``criteria`` do. Those after the first to say stop are not asked."""
+    """A criterion that goes on while all of several criteria do, and so stops as soon as any one says stop.
 
-    _objector: TerminationCriterion | None = None
+    This is the usual way to combine them, as for early stopping with a limit on the epochs. Those after the first to
+    say stop are not asked.
+    """
+
+    _stopped_by: TerminationCriterion | None = None
 
     def continue_learning(self, model: Any) -> bool:
-        self._objector = next((each for each in self.criteria if not each.continue_learning(model)), None)
-        return self._objector is None
+        self._stopped_by = next((each for each in self.criteria if not each.continue_learning(model)), None)
+        return self._stopped_by is None
 
     def continue_epoch(self, model: Any) -> bool:
-        self._objector = next((each for each in self.criteria if not each.continue_epoch(model)), None)
-        return self._objector is None
+        self._stopped_by = next((each for each in self.criteria if not each.continue_epoch(model)), None)
+        return self._stopped_by is None
 
     def explain_stop(self) -> str:
-        return self._objector.explain_stop() if self._objector else super().explain_stop()
+        return self._stopped_by.explain_stop() if self._stopped_by else super().explain_stop()
 
     def get_epochs_left(self, model: Any) -> int | None:
-        return min((left for each in self.criteria if (left := each.get_epochs_left(model)) is not None), default=None)
+        limits = [criterion.get_epochs_left(model) for criterion in self.criteria]
+        return min((limit for limit in limits if limit is not None), default=None)
 
 
 class Or(_Combination):
-    """Goes on while any of ``criteria`` does. Those after the first to say go on are not asked."""
+    """A criterion that goes on while any of several criteria does, and so stops only when all say stop.
+
+    Those after the first to say go on are not asked.
+    """
 
     def continue_learning(self, model: Any) -> bool:
         return any(criterion.continue_learning(model) for criterion in self.criteria)
@@ -77,7 +99,7 @@ class Or(_Combination):
 
 
 class _Borrowed(TerminationCriterion):
-    """Any other object with a ``continue_learning`` method."""
+    """An adapter for any other object with a ``continue_learning`` method."""
 
     def __init__(self, criterion: Any) -> None:
         self.criterion = criterion

@@ -8,11 +8,31 @@ from learnkit.termination.base import TerminationCriterion
 
 
 class EpochCounter(TerminationCriterion):
-    """Stops after ``max_epochs``. With ``new_epochs``, those that a loaded model has behind it do not count."""
+    """A criterion that stops training after a number of epochs.
+
+    The count goes on when a run is resumed, so to train a finished run further, raise ``max_epochs`` and resume it.
+
+    Args:
+        max_epochs: How many epochs to train for.
+        new_epochs: Count only the epochs of this run. If false, those that the model's monitor had counted before, as
+            after ``push_monitor`` with ``transfer_experience``, count too.
+
+    Example:
+        >>> from learnkit import Train
+        >>> from learnkit.algorithms import SGD
+        >>> from learnkit.datasets import Digits
+        >>> from learnkit.models import SoftmaxRegression
+        >>> from learnkit.termination import EpochCounter
+        >>> model = SoftmaxRegression()
+        >>> Train(Digits("train"), model, SGD(0.1, batch_size=100, termination_criterion=EpochCounter(3))).main_loop()
+        >>> model.monitor.get_epochs_seen()
+        3
+    """
 
     @checked
     def __init__(self, max_epochs: Natural, new_epochs: bool = True) -> None:
-        self.max_epochs, self.new_epochs = max_epochs, new_epochs
+        self.max_epochs = max_epochs
+        self.new_epochs = new_epochs
         self.first_epoch: int | None = None
 
     def continue_learning(self, model: Any) -> bool:
@@ -30,7 +50,11 @@ class EpochCounter(TerminationCriterion):
 
 
 class BatchCounter(TerminationCriterion):
-    """Stops once the model has seen ``max_batches``, within an epoch if need be."""
+    """A criterion that stops training after a number of batches, within an epoch if need be.
+
+    Args:
+        max_batches: How many batches the model is to have been trained on, as its monitor counts them.
+    """
 
     @checked
     def __init__(self, max_batches: Natural) -> None:
@@ -46,7 +70,14 @@ class BatchCounter(TerminationCriterion):
 
 
 class TimeLimit(TerminationCriterion):
-    """Finishes the run after ``max_seconds``, summed over all its sittings, within an epoch if need be."""
+    """A criterion that finishes the run after a length of time, within an epoch if need be.
+
+    Where it stops depends on the speed of the machine, so such a run does not repeat exactly.
+
+    Args:
+        max_seconds: How long the run may take, monitoring included. A resumed run counts on, and the time for which it
+            was stopped does not count.
+    """
 
     @checked
     def __init__(self, max_seconds: NonNegative) -> None:
