@@ -1,10 +1,11 @@
-"""What runs beside training: schedules, saving the best model, further channels, and users' own hooks."""
+"""Extensions, which are callbacks of the training loop: schedules, early stopping, metrics, progress, and your own."""
 
 from learnkit._support.docstrings import complete_all
 from learnkit.extensions.averaging import PolyakAveraging
 from learnkit.extensions.base import TrainExtension
 from learnkit.extensions.best import EarlyStopping, MonitorBasedSaveBest
 from learnkit.extensions.channels import Metrics, TrainingDataMonitoring
+from learnkit.extensions.common_arguments import COMMON
 from learnkit.extensions.curves import Cosine, Curve, Interpolate, Piecewise, WarmUp
 from learnkit.extensions.decays import (
     AnnealedLearningRate,
@@ -47,4 +48,4 @@ __all__ = [
     "WindowAndFlip",
 ]
 
-complete_all(globals())
+complete_all(globals(), COMMON)

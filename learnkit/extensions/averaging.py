@@ -31,16 +31,25 @@ _BATCHES_MEASURED = 100
 
 
 class PolyakAveraging(TrainExtension):
-    """Keeps in ``means`` the mean of the parameters after each batch, once ``start`` epochs are done.
+    """An extension that averages the weights over the course of training, and saves a model with those averages.
 
-    Every ``save_freq`` epochs it saves the model with those means to ``save_path``, by default
-    ``averaged.pkl`` in the run folder. Running statistics, such as batch normalisation's, are measured anew for
-    those weights, on up to 100 training batches. Training is not affected.
+    Such a model often does better than the last one. The average is the plain mean of the parameters after each batch,
+    as in ``torch.optim.swa_utils.AveragedModel``, and is kept by name in ``means``. Running statistics, such as batch
+    normalisation's, are measured anew for the saved model, on up to 100 training batches. Training itself is not
+    affected.
+
+    Args:
+        start: How many epochs to leave out before the averaging begins.
+        save_path: Where to save the averaged model. By default it is ``averaged.pkl`` in the run folder, and with no
+            run folder nothing is saved.
+        save_freq: Save it after every epoch whose number is a multiple of this.
     """
 
     @checked
     def __init__(self, start: Natural, save_path: str | Path | None = None, save_freq: Count = 1) -> None:
-        self.start, self.save_path, self.save_freq = start, save_path, save_freq
+        self.start = start
+        self.save_path = save_path
+        self.save_freq = save_freq
         self.epochs = -1
         self.batches = 0
 
@@ -58,7 +67,8 @@ class PolyakAveraging(TrainExtension):
         if not is_between_epochs(algorithm):
             return
         self.epochs += 1
-        if (path := self.get_path()) and self.epochs > self.start and self.epochs % self.save_freq == 0:
+        path = self.get_path()
+        if path and self.epochs > self.start and self.epochs % self.save_freq == 0:
             with preserving(model, [model.monitor]):
                 model.set_param_values(list(self.means.values()))
                 _measure_statistics(model, dataset, algorithm)
@@ -66,7 +76,7 @@ class PolyakAveraging(TrainExtension):
                     self.main_loop.write_model(path)
 
     def get_path(self) -> str | Path | None:
-        """Where the averaged model is saved."""
+        """Return where the averaged model is saved, or ``None`` if it is not."""
         return self.save_path or (self.main_loop.run_dir and self.main_loop.run_dir / AVERAGED_MODEL)
 
 
@@ -75,7 +85,7 @@ def _measure_statistics(model: Model, dataset: Dataset, algorithm: TrainingAlgor
     modules = [module for module in list_learning_buffers(model) if module.training]
     if not modules or dataset is None:
         return
-    buffers = [buffer for module in modules for buffer in module.buffers(recurse=False) if not is_sparse(buffer)]
+    buffers = _list_dense_buffers(modules)
     before = [buffer.clone() for buffer in buffers]
     normalisations: list[Any] = [each for each in modules if isinstance(each, BatchNorm | BatchNormalization)]
     # A plain mean needs one epoch at most. An average with a momentum of its own has to forget the old weights.
@@ -92,16 +102,20 @@ def _measure_statistics(model: Model, dataset: Dataset, algorithm: TrainingAlgor
                 module.momentum = 1 / number
             for run_pass in passes:
                 run_pass()
-            now = [buffer for module in modules for buffer in module.buffers(recurse=False) if not is_sparse(buffer)]
-            if number == 1 and not normalisations and all(map(torch.equal, now, before)):  # They are constants.
-                return
+            if number == 1 and not normalisations and all(map(torch.equal, _list_dense_buffers(modules), before)):
+                return  # They are constants.
+
+
+def _list_dense_buffers(modules: Sequence[torch.nn.Module]) -> list[Tensor]:
+    return [buffer for module in modules for buffer in module.buffers(recurse=False) if not is_sparse(buffer)]
 
 
 def _list_passes(
     model: Model, dataset: Dataset, algorithm: TrainingAlgorithm, seed: int
 ) -> Iterator[tuple[Callable[[], object], ...]]:
     """For each batch of an epoch, a forward pass of each cost; of the model alone, if the algorithm has none."""
-    mode, device = algorithm.train_iteration_mode, find_device(model)
+    mode = algorithm.train_iteration_mode
+    device = find_device(model)
 
     def bind(function: Callable[..., object], specs: Any) -> Iterator[Callable[[], object]]:
         sizes = {"batch_size": algorithm.batch_size, "num_batches": algorithm.batches_per_iter}

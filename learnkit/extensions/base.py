@@ -13,8 +13,17 @@ from learnkit.monitoring import Monitor
 from learnkit.storage import Stateful
 
 HOOKS = (
-    *("before_training", "on_resumption", "before_epoch", "before_batch", "after_batch", "after_epoch"),
-    *("after_training", "on_interrupt", "on_error", "on_monitor", "on_save"),
+    "before_training",
+    "on_resumption",
+    "before_epoch",
+    "before_batch",
+    "after_batch",
+    "after_epoch",
+    "after_training",
+    "on_interrupt",
+    "on_error",
+    "on_monitor",
+    "on_save",
 )
 
 
@@ -41,16 +50,59 @@ class _Condition(NamedTuple):
 
 
 class TrainExtension(Stateful):
-    """Code that ``Train`` calls as it goes. Override any of the hooks, or override :meth:`do` and give triggers.
+    """The base of the callbacks that ``Train`` calls as it goes, such as schedules, early stopping and logging.
 
-    The hooks run in this order: :meth:`setup`, :meth:`before_training`, then :meth:`on_monitor` or for a
-    resumed run :meth:`on_resumption`; in each epoch :meth:`before_epoch`, :meth:`before_batch` and
-    :meth:`after_batch`, :meth:`on_monitor`, :meth:`after_epoch`; and :meth:`after_training`. Raising
-    ``StopIteration`` in any of them ends the run once the other extensions have had their turn.
+    Give them to ``Train`` as its ``extensions``. A subclass overrides any of these hooks, which run in this order::
 
-    A trigger that is named after a hook calls :meth:`do` at that hook. The others call it when the count
-    of epochs or batches equals n (``after_n_…``) or is a multiple of n (``every_n_…``). Attributes are saved
-    in the checkpoint. A subclass that takes no triggers need not call ``super().__init__()``.
+        setup(model, dataset, algorithm)
+        before_training()
+        on_monitor(model, dataset, algorithm)      or, in a resumed run, on_resumption()
+            before_epoch()
+                before_batch(batch)   after_batch(batch)
+            on_monitor(...)   after_epoch()   on_save(model, dataset, algorithm)
+        after_training()                           or on_interrupt(), or on_error(exception)
+
+    Or it overrides :meth:`do`, and leaves the choice of when to whoever builds it, by the arguments below, which are
+    called triggers. Raising ``StopIteration`` in a hook ends the run once the other extensions have had their turn.
+    Attributes are saved in the checkpoint. A subclass that takes no triggers need not call ``super().__init__()``.
+
+    Args:
+        before_training: Trigger at each start of the run, also when it is resumed.
+        on_resumption: Trigger when the run has been restored from its checkpoint.
+        before_first_epoch: Trigger before the model's first epoch.
+        before_epoch: Trigger before each epoch.
+        before_batch: Trigger before each batch.
+        after_batch: Trigger after each batch.
+        after_epoch: Trigger after each epoch.
+        after_training: Trigger when the run has finished.
+        on_interrupt: Trigger when a signal or the time budget stops the run.
+        on_error: Trigger when an exception ends the run.
+        after_n_epochs: Trigger once, when this many epochs are done.
+        every_n_epochs: Trigger whenever the number of epochs done is a multiple of this.
+        after_n_batches: Trigger once, when this many batches are done, counted over all epochs.
+        every_n_batches: Trigger whenever the number of batches done is a multiple of this.
+
+    Example:
+        One extension overrides a hook, and the other is given a trigger:
+
+        >>> from learnkit import Train
+        >>> from learnkit.algorithms import SGD
+        >>> from learnkit.datasets import Digits
+        >>> from learnkit.extensions import TrainExtension
+        >>> from learnkit.models import SoftmaxRegression
+        >>> from learnkit.termination import EpochCounter
+        >>> class ShowRate(TrainExtension):
+        ...     def before_epoch(self):
+        ...         print(float(self.main_loop.algorithm.learning_rate))
+        >>> class HalveRate(TrainExtension):
+        ...     def do(self, which_callback, *args):
+        ...         self.main_loop.algorithm.learning_rate *= 0.5
+        >>> algorithm = SGD(0.1, batch_size=100, termination_criterion=EpochCounter(3))
+        >>> extensions = [ShowRate(), HalveRate(every_n_epochs=2)]
+        >>> Train(Digits("train"), SoftmaxRegression(), algorithm, extensions=extensions).main_loop()
+        0.1
+        0.1
+        0.05
     """
 
     main_loop: MainLoop
@@ -80,11 +132,19 @@ class TrainExtension(Stateful):
         after_n_batches: Natural | None = None,
         every_n_batches: Natural | None = None,
     ) -> None:
-        flags = (before_training, on_resumption, before_epoch, before_batch, after_batch, after_epoch, after_training)
-        for hook, wanted in zip(HOOKS, (*flags, on_interrupt, on_error), strict=False):
-            if wanted:
-                self.add_condition(hook)
-        # In the open, so that a resumed run sees when they are edited.
+        is_wanted = {
+            "before_training": before_training,
+            "on_resumption": on_resumption,
+            "before_epoch": before_epoch,
+            "before_batch": before_batch,
+            "after_batch": after_batch,
+            "after_epoch": after_epoch,
+            "after_training": after_training,
+            "on_interrupt": on_interrupt,
+            "on_error": on_error,
+        }
+        self.add_condition([hook for hook in is_wanted if is_wanted[hook]])
+        # Stored, so that a resumed run sees when they are edited.
         self.trigger_counts = [after_n_epochs, every_n_epochs, after_n_batches, every_n_batches]
         if before_first_epoch:
             self.add_condition("before_epoch", lambda monitor: monitor.get_epochs_seen() == 0)
@@ -103,28 +163,49 @@ class TrainExtension(Stateful):
         predicate: Callable[[Monitor], object] | None = None,
         arguments: Sequence[Any] | None = None,
     ) -> "TrainExtension":
-        """Call :meth:`do` at these hooks whenever ``predicate(monitor)`` holds, with further ``arguments``."""
-        for hook in [callbacks_names] if isinstance(callbacks_names, str) else callbacks_names:
+        """Add a trigger of your own for :meth:`do`, and return this extension.
+
+        Args:
+            callbacks_names: The name of a hook, such as ``after_epoch``, or several.
+            predicate: A function of the monitor that says whether to trigger this time. By default it always does.
+            arguments: Further arguments for :meth:`do`, after those of the hook.
+        """
+        hooks = [callbacks_names] if isinstance(callbacks_names, str) else callbacks_names
+        for hook in hooks:
             if hook not in HOOKS:
                 raise InputError(f"There is no hook {hook!r}. {suggest(hook, HOOKS)}", self)
             self._conditions += (_Condition(hook, predicate, arguments or ()),)
         return self
 
     def do(self, which_callback: str, *args: Any) -> None:
-        """Called once for each trigger that fires, with the hook's name and arguments."""
+        """Act on a trigger. It is called once for each that fires.
+
+        Args:
+            which_callback: The name of the hook at which it fired, such as ``after_epoch``.
+            *args: That hook's arguments, such as the batch, and then any that :meth:`add_condition` was given.
+        """
         raise InputError(f"{type(self).__name__} is given triggers, but defines no `do`.", self)
 
     def setup(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
-        """Called after the algorithm's ``setup``. This is the place to add channels."""
+        """Called once, after the algorithm is set up. This is the place to add channels to ``model.monitor``.
+
+        Args:
+            model: The model, which has its parameters and its monitor by now.
+            dataset: The training set.
+            algorithm: The training algorithm.
+        """
 
     def check_channels(self, model: Model) -> None:
-        """Called before the first update, once all channels exist, to fail early on a misspelt name."""
+        """Called before the first step, once ``model.monitor`` has all channels, to fail early on a misspelt name."""
 
     def on_monitor(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
-        """Called after each record, so a value that it changes shows in the next."""
+        """Called when the monitor has made a record: before training, after each epoch, and at any further records.
+
+        A value that it changes shows in the next record. It takes the same arguments as :meth:`setup`.
+        """
 
     def on_save(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
-        """Called before the model is written to ``save_path``."""
+        """Called before the model is written to ``save_path``, with the same arguments as :meth:`setup`."""
 
     def before_training(self) -> None:
         """Called at each start. A resumed run gets its saved state afterwards."""
@@ -136,10 +217,10 @@ class TrainExtension(Stateful):
         """Called once for each epoch, even if the run is resumed within it."""
 
     def before_batch(self, batch: Sequence[Any]) -> None:
-        """Called with the flat batch."""
+        """Called before each step. ``batch`` has a tensor for each source that the algorithm asks for, each once."""
 
     def after_batch(self, batch: Sequence[Any]) -> None:
-        """Called when the batch has been counted and the update callbacks have run."""
+        """Called after each step, with the same ``batch``, once it is counted and the update callbacks have run."""
 
     def after_epoch(self) -> None:
         """Called when the epoch has been counted and recorded."""
@@ -156,9 +237,10 @@ class TrainExtension(Stateful):
 
 def get_handlers(extension: Any, hook: str, monitor: Monitor) -> list[Callable[..., object]]:
     """What to call at ``hook``; nothing if the extension ignores it, so that idle hooks cost no time."""
+    handlers = []
     method = getattr(extension, hook, None)
-    is_idle = method is None or getattr(method, "__func__", None) is getattr(TrainExtension, hook)
-    handlers = [] if is_idle else [method]
+    if method and getattr(method, "__func__", None) is not getattr(TrainExtension, hook):
+        handlers.append(method)
     conditions = [condition for condition in getattr(extension, "_conditions", ()) if condition.hook == hook]
 
     def trigger(*args: Any) -> None:
@@ -166,9 +248,17 @@ def get_handlers(extension: Any, hook: str, monitor: Monitor) -> list[Callable[.
             if condition.predicate is None or condition.predicate(monitor):
                 extension.do(hook, *args, *condition.arguments)
 
-    return [*filter(None, handlers), *([trigger] if conditions else [])]
+    if conditions:
+        handlers.append(trigger)
+    return handlers
 
 
 def is_between_epochs(algorithm: Any) -> bool:
     """False at the further records that are made every n batches."""
     return getattr(algorithm, "epoch", None) is None
+
+
+def get_current_epoch(monitor: Monitor, algorithm: Any) -> int:
+    """The number of the epoch that has just ended, or that is under way and so not yet counted."""
+    finished = monitor.get_epochs_seen()
+    return finished if is_between_epochs(algorithm) else finished + 1

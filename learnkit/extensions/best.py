@@ -15,7 +15,7 @@ from learnkit._support.wording import count
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.datasets import Dataset
 from learnkit.engine.processes import rank_zero_only
-from learnkit.extensions.base import TrainExtension
+from learnkit.extensions.base import TrainExtension, get_current_epoch
 from learnkit.models import Model
 from learnkit.monitoring.direction import ChannelJudge, describe_extreme
 from learnkit.runs.files import BEST_MODEL
@@ -25,15 +25,33 @@ from learnkit.termination import TerminationCriterion
 
 
 class MonitorBasedSaveBest(TrainExtension, ChannelJudge):
-    """Saves the model whenever a channel is better than ever before.
+    """An extension that saves the model whenever a monitored quantity is better than ever before.
+
+    It never stops the run; :class:`EarlyStopping` does both.
 
     Args:
-        channel_name: The channel to judge by.
-        save_path: Where to save; by default ``best.pkl`` in the run folder.
-        store_best_model: Keep it in memory too, as :attr:`best_model`. It is, if there is nowhere to save.
-        start_epoch: Ignore the records before this many epochs.
-        higher_is_better: Which way is better. By default the channel says, and one that declares nothing is minimised.
-        tag_key: The key of ``model.tag`` under which the best value and its epoch are noted.
+        save_path: Where to save the best model. By default it is ``best.pkl`` in the run folder.
+        store_best_model: Keep it in memory too, as :attr:`best_model`. If there is nowhere to save, it is anyway.
+        start_epoch: Ignore the records that are made before this many epochs are done.
+        tag_key: The key of ``model.tag`` under which the best value and its epoch are noted. By default it is the name
+            of this class.
+
+    Attributes:
+        best_cost: The best value so far.
+        best_epoch: The epoch in which it was reached.
+
+    Example:
+        >>> from learnkit import Train
+        >>> from learnkit.algorithms import SGD
+        >>> from learnkit.datasets import Digits
+        >>> from learnkit.extensions import MonitorBasedSaveBest
+        >>> from learnkit.models import SoftmaxRegression
+        >>> from learnkit.termination import EpochCounter
+        >>> best, datasets = MonitorBasedSaveBest("valid_objective"), {"valid": Digits("valid")}
+        >>> algorithm = SGD(0.1, batch_size=100, monitoring_dataset=datasets, termination_criterion=EpochCounter(2))
+        >>> Train(Digits("train"), SoftmaxRegression(), algorithm, extensions=[best]).main_loop()
+        >>> best.best_epoch, round(best.best_cost, 1), type(best.best_model).__name__
+        (2, 1.9, 'SoftmaxRegression')
     """
 
     min_delta = 0.0
@@ -49,8 +67,11 @@ class MonitorBasedSaveBest(TrainExtension, ChannelJudge):
         higher_is_better: bool | None = None,
         tag_key: str | None = None,
     ) -> None:
-        self.channel_name, self.save_path, self.store_best_model = channel_name, save_path, store_best_model
-        self.start_epoch, self.higher_is_better = start_epoch, higher_is_better
+        self.channel_name = channel_name
+        self.save_path = save_path
+        self.store_best_model = store_best_model
+        self.start_epoch = start_epoch
+        self.higher_is_better = higher_is_better
         self.tag_key = tag_key or type(self).__name__
         self.best_cost = -math.inf if higher_is_better else math.inf
         self.best_epoch: int | None = None
@@ -72,11 +93,14 @@ class MonitorBasedSaveBest(TrainExtension, ChannelJudge):
         return model
 
     def forget(self) -> None:
-        """Take the next record for the best so far."""
-        self.best_cost, self.best_epoch, self.best_state, self.records_since_best = math.inf, None, None, 0
+        """Forget the best model so far, so that the next record takes its place."""
+        self.best_cost = math.inf
+        self.best_epoch = None
+        self.best_state = None
+        self.records_since_best = 0
 
     def get_path(self) -> str | Path | None:
-        """Where the best model is saved."""
+        """Return where the best model is saved, or ``None`` if it is only kept in memory."""
         folder = self.main_loop.run_dir if "main_loop" in vars(self) else None
         return self.save_path or (folder and folder / BEST_MODEL)
 
@@ -85,21 +109,24 @@ class MonitorBasedSaveBest(TrainExtension, ChannelJudge):
         self.warn_about_direction(model.monitor.get_channel(self.channel_name, self, "channel_name"))
 
     def on_monitor(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
-        self._model, monitor = model, model.monitor
+        self._model = model
+        monitor = model.monitor
         channel = monitor.get_channel(self.channel_name, self, "channel_name")
-        values, sign = channel.val_record, self.get_sign(channel)
+        values = channel.val_record
+        sign = self.get_sign(channel)
         if self.best_epoch is None and math.isinf(self.best_cost):
             self.best_cost = sign * math.inf
-        if len(values) == self.records_seen or monitor.get_epochs_seen() < self.start_epoch:
-            self.records_seen = len(values)
+        is_new = len(values) != self.records_seen
+        self.records_seen = len(values)
+        if not is_new or monitor.get_epochs_seen() < self.start_epoch:
             return
-        self.records_seen, self.records_since_best = len(values), self.records_since_best + 1
+        self.records_since_best += 1
         gain = sign * (self.best_cost - values[-1])
         if gain > self.min_delta:
             self.records_since_best = 0
         if gain > 0:
             self.best_cost = values[-1]
-            self.best_epoch = monitor.get_epochs_seen() + (getattr(algorithm, "epoch", None) is not None)
+            self.best_epoch = get_current_epoch(monitor, algorithm)
             model.tag[self.tag_key].update(best_cost=self.best_cost, best_epoch=self.best_epoch)
             self._keep(model)
 
@@ -132,16 +159,37 @@ def _get_numbers(module: nn.Module) -> dict[str, Any]:
 
 
 class EarlyStopping(MonitorBasedSaveBest, TerminationCriterion):
-    """Keeps the best model, and stops when ``patience`` records in a row have not beaten it by over ``min_delta``.
+    """An extension that keeps the best model, and stops training when a monitored quantity has stopped improving.
 
-    There is a record after each epoch, unless monitoring is set to run more or less often. It can be given
-    as an extension or as a termination criterion. The other arguments are those of :class:`MonitorBasedSaveBest`.
+    It counts records, of which there is one after each epoch unless monitoring is set to run more or less often. Give
+    it to ``Train`` as an extension, or to the algorithm as its ``termination_criterion``. The model that was trained
+    keeps its last weights: the best ones are in the saved file, or in :attr:`best_model`.
+
+    Args:
+        patience: Stop when this many records in a row have not beaten the best so far by more than ``min_delta``.
+        min_delta: The gain, in the channel's own units, that a record must exceed to count as better. After a smaller
+            gain the model is still kept.
+
+    Example:
+        No epoch lowers the cost by more than 1, so the run stops after two:
+
+        >>> from learnkit import Train
+        >>> from learnkit.algorithms import SGD
+        >>> from learnkit.datasets import Digits
+        >>> from learnkit.extensions import EarlyStopping
+        >>> from learnkit.models import SoftmaxRegression
+        >>> stopping = EarlyStopping("valid_objective", patience=2, min_delta=1.0)
+        >>> algorithm = SGD(0.1, batch_size=100, monitoring_dataset={"valid": Digits("valid")})
+        >>> Train(Digits("train"), SoftmaxRegression(), algorithm, extensions=[stopping]).main_loop()
+        >>> stopping.best_epoch, stopping.explain_stop()
+        (2, 'valid_objective had not improved by more than 1 at a time for 2 records')
     """
 
     @checked
     def __init__(self, channel_name: str, patience: Count = 10, min_delta: NonNegative = 0.0, **kwargs: Any) -> None:
         super().__init__(channel_name, **kwargs)
-        self.patience, self.min_delta = patience, min_delta
+        self.patience = patience
+        self.min_delta = min_delta
 
     def continue_learning(self, model: Model) -> bool:
         return self.records_since_best < self.patience

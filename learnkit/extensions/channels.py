@@ -31,16 +31,20 @@ _FOR_VALUES = {"mae", "mape", "r2"}
 
 
 class Metrics(TrainExtension):
-    """Records ``<dataset>_<metric>``, computed exactly over the whole of each monitoring dataset.
+    """An extension that records metrics such as F1 or ROC AUC, computed exactly over each monitoring dataset.
+
+    Each is recorded as ``<dataset>_<metric>``, such as ``valid_f1``, and agrees with scikit-learn's whatever the size
+    of the batches. Those for classes need exactly one class for each example. A table's target is measured in its own
+    units.
 
     Args:
-        names: Any of the functions in :mod:`learnkit.monitoring.metrics`. ``top_k_error`` is recorded as
-            ``top_<k>_error``, and ``confusion_matrix`` among ``monitor.arrays``.
+        names: The metrics. For classes they are ``confusion_matrix``, ``precision``, ``recall``, ``f1``, ``roc_auc``,
+            ``top_k_error`` and ``perplexity``, and for values ``mae``, ``mape`` and ``r2``: see
+            :mod:`learnkit.monitoring.metrics`. The confusion matrix is recorded among ``monitor.arrays``.
         datasets: The names of the monitoring datasets to use; by default, all.
-        average: How precision, recall and F1 join their classes.
-        k: The k of the top-k error.
+        k: How many guesses count for ``top_k_error``, which is recorded as ``top_<k>_error``.
         every: Compute them at every n-th record only.
-        from_logits: Whether the model outputs the logits of the classes, not their probabilities.
+        from_logits: Whether the model outputs the logits of the classes. By default it must output their probabilities.
     """
 
     @checked
@@ -55,7 +59,9 @@ class Metrics(TrainExtension):
     ) -> None:
         self.names = [names] if isinstance(names, str) else list(names)
         self.datasets = [datasets] if isinstance(datasets, str) else datasets
-        self.average, self.k, self.every = average, k, every
+        self.average = average
+        self.k = k
+        self.every = every
         self.from_logits = from_logits
         for name in self.names:
             if problem := find_problem(MetricName, name):
@@ -73,9 +79,12 @@ class Metrics(TrainExtension):
         specs = space, (model.get_input_source(), model.get_target_source())
 
         def compute(data: Batch) -> dict[str, Any]:
-            outputs, targets = self._predict(model, data[0]), data[1]
-            if isinstance(recipe := model.recipe, TableRecipe):
-                outputs, targets = recipe.restore_units(outputs), recipe.restore_units(targets)
+            inputs, targets = data
+            outputs = self._predict(model, inputs)
+            recipe = model.recipe
+            if isinstance(recipe, TableRecipe):
+                outputs = recipe.restore_units(outputs)
+                targets = recipe.restore_units(targets)
             return {name: function(outputs, targets) for name, function in functions.items()}
 
         for name in self.datasets or available:
@@ -88,7 +97,7 @@ class Metrics(TrainExtension):
                 if self.from_logits:
                     self._require_logits(model, X)
                 self._require_classes(self._predict(model, X), targets)
-            model.monitor.add_channels(compute, specs, name, prefix=name and f"{name}_", every=self.every)
+            model.monitor.add_channels(compute, specs, name, prefix=f"{name}_" if name else "", every=self.every)
 
     def _predict(self, model: Model, X: Batch) -> Any:
         outputs = model.fprop(X)
@@ -110,7 +119,8 @@ class Metrics(TrainExtension):
 
     def _require_logits(self, model: Model, X: Batch) -> None:
         function = "softmax" if model.get_output_space().get_total_dimension() > 1 else "sigmoid"
-        bounds, remedy = find_bounds(model, lambda: model.fprop(X)), "Leave from_logits out."
+        bounds = find_bounds(model, lambda: model.fprop(X))
+        remedy = "Leave from_logits out."
         require_logits(bounds, function, "With from_logits, Metrics", remedy, self, "from_logits")
 
     def _require_classes(self, outputs: Any, targets: Any) -> None:
@@ -135,11 +145,14 @@ def _is_one_choice(rows: Tensor) -> bool:
 
 
 class TrainingDataMonitoring(TrainExtension):
-    """Records what the steps since the last record saw, with no second pass over the data.
+    """An extension that records the training loss and the norms of gradients and steps, from the steps themselves.
 
-    ``running_objective`` is the mean cost of their examples, if the cost has a value. ``total_gradient_norm``
-    and ``total_step_norm`` are means over the steps. ``per_parameter`` adds ``h0.W_gradient_norm``,
-    ``h0.W_step_norm`` and so on. These channels have no record before the first step.
+    It needs no second pass over the data. ``running_objective`` is the mean cost of the examples since the last record,
+    if the cost has a value. ``total_gradient_norm`` and ``total_step_norm`` are the L2 norms over all parameters,
+    averaged over those steps. These channels have no record before the first step.
+
+    Args:
+        per_parameter: Also record each parameter's own norms, as ``h0.W_gradient_norm``, ``h0.W_step_norm`` and so on.
     """
 
     @checked
@@ -151,14 +164,15 @@ class TrainingDataMonitoring(TrainExtension):
         if algorithm is None or not algorithm.get_updates():
             raise InputError("TrainingDataMonitoring needs an algorithm that takes steps by rules, such as SGD.", self)
         for prefix, update in algorithm.get_updates().items():
-            self.totals[prefix] = totals = _Totals(update.parameters, find_device(model))
+            totals = _Totals(update.parameters, find_device(model))
+            self.totals[prefix] = totals
             update.observers.append(totals.observe)
             model.monitor.add_channel(f"{prefix}running_objective", totals.get_objective)
-            for column, name in enumerate(["total", *(update.parameters if self.per_parameter else ())]):
+            names = ["total", *update.parameters] if self.per_parameter else ["total"]
+            for column, name in enumerate(names):
                 for row, kind in enumerate(("gradient", "step")):
-                    model.monitor.add_channel(
-                        f"{prefix}{name}_{kind}_norm", functools.partial(totals.get_norm, row, column)
-                    )
+                    get_norm = functools.partial(totals.get_norm, row, column)
+                    model.monitor.add_channel(f"{prefix}{name}_{kind}_norm", get_norm)
 
     def on_monitor(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
         for totals in self.totals.values():

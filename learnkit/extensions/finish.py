@@ -6,7 +6,7 @@ from learnkit.extensions.base import TrainExtension
 
 
 class FinishAfter(TrainExtension):
-    """Ends the run when one of its triggers fires, as in ``FinishAfter(after_n_batches=500)``."""
+    """An extension that ends the run when one of its triggers fires, as in ``FinishAfter(after_n_batches=500)``."""
 
     def do(self, which_callback: str, *args: Any) -> None:
         raise StopIteration

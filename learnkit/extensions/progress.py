@@ -12,7 +12,7 @@ from learnkit._support.arguments import checked
 from learnkit._support.channel_names import choose_channels
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.datasets import Dataset
-from learnkit.extensions.base import TrainExtension, is_between_epochs
+from learnkit.extensions.base import TrainExtension, get_current_epoch, is_between_epochs
 from learnkit.extensions.record_text import RecordText
 from learnkit.models import Model
 from learnkit.monitoring import Monitor
@@ -23,11 +23,29 @@ if TYPE_CHECKING:
 
 
 class Printing(TrainExtension):
-    """Prints a line for each record and, on a terminal, a bar with the speed and the time left.
+    """An extension that prints a line for each record and, on a terminal, a progress bar with the time left.
 
-    The line has the objectives, errors and metrics, the learning rate, and the channels that decide when to stop
-    or save; where there are none of those, the first few. ``channels`` are globs that choose others; ``'*'`` lists
-    them all. On a terminal that is too narrow for the lines, they become the rows of a table.
+    ``learnkit train`` prints these by itself; a run that is started from Python is silent without this extension. On a
+    terminal that is too narrow for the lines, they become the rows of a table.
+
+    Args:
+        channels: The names or globs of the channels to print; ``'*'`` lists them all. By default they are the
+            objectives, errors and metrics, the learning rate, and the channels that decide when to stop or save, or if
+            there are none of those, the first few.
+
+    Example:
+        >>> from learnkit import Train
+        >>> from learnkit.algorithms import SGD
+        >>> from learnkit.datasets import Digits
+        >>> from learnkit.extensions import Printing
+        >>> from learnkit.models import SoftmaxRegression
+        >>> from learnkit.termination import EpochCounter
+        >>> datasets = {"valid": Digits("valid")}
+        >>> algorithm = SGD(0.1, batch_size=100, monitoring_dataset=datasets, termination_criterion=EpochCounter(1))
+        >>> run = Train(Digits("train"), SoftmaxRegression(), algorithm, extensions=[Printing()])
+        >>> run.main_loop()  # doctest: +ELLIPSIS
+        epoch 0    valid: objective 2..., misclass 0...  rate 0.1
+        epoch 1    valid: objective 2..., misclass 0...  rate 0.1
     """
 
     needs_every_batch = needs_every_process = False
@@ -42,16 +60,18 @@ class Printing(TrainExtension):
         self.channels = [channels] if isinstance(channels, str) else channels
 
     def on_monitor(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
-        monitor, within = model.monitor, not is_between_epochs(algorithm)
-        batches, channels = monitor.get_batches_seen(), monitor.channels
+        monitor = model.monitor
+        batches = monitor.get_batches_seen()
+        channels = monitor.channels
         values = {
             name: channels[name].val_record[-1] if channels[name].batch_record[-1:] == [batches] else None
             for name in self._choose(monitor)
         }
         self._text = self._text or RecordText()
-        moment = monitor.get_epochs_seen() + within, batches if within else None
+        epoch = get_current_epoch(monitor, algorithm)
+        batch = None if is_between_epochs(algorithm) else batches
         terminal = shutil.get_terminal_size() if sys.stdout.isatty() else None
-        print(self._text.describe(*moment, values, list(monitor.get_datasets()), terminal), flush=True)
+        print(self._text.describe(epoch, batch, values, list(monitor.get_datasets()), terminal), flush=True)
 
     def before_epoch(self) -> None:
         self._start_bar()
@@ -84,11 +104,11 @@ class Printing(TrainExtension):
         from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
         from rich.table import Column
 
-        width = shutil.get_terminal_size().columns
+        speed = [TextColumn("{task.fields[speed]}")] if shutil.get_terminal_size().columns >= 60 else []
         columns = (
             TextColumn("{task.description}"),
             BarColumn(),
-            *[TextColumn("{task.fields[speed]}")] * (width >= 60),
+            *speed,
             TimeRemainingColumn(compact=True, table_column=Column(no_wrap=True)),
             TextColumn("left"),
         )
@@ -99,19 +119,27 @@ class Printing(TrainExtension):
         self._bar.start()
 
     def _draw(self, bar: "Progress") -> None:
-        model, algorithm = self.main_loop.model, self.main_loop.algorithm
-        now, examples, batches = time.monotonic(), model.monitor.get_examples_seen(), model.monitor.get_batches_seen()
-        speed = (examples - self._drawings[0][1]) / (now - self._drawings[0][0])
-        criterion, epoch = algorithm.termination_criterion, model.monitor.get_epochs_seen() + 1
+        model = self.main_loop.model
+        algorithm = self.main_loop.algorithm
+        now = time.monotonic()
+        examples = model.monitor.get_examples_seen()
+        batches = model.monitor.get_batches_seen()
+        then, examples_then = self._drawings[0]
+        speed = (examples - examples_then) / (now - then)
+        criterion = algorithm.termination_criterion
+        epoch = model.monitor.get_epochs_seen() + 1
         left = criterion.get_epochs_left(model) if isinstance(criterion, TerminationCriterion) else None
         epoch_start = batches - algorithm.epoch["position"]
-        total = algorithm.epoch_length and (left or 1) * algorithm.epoch_length
+        if left:  # The bar spans the whole run, and otherwise this epoch.
+            description = f"epoch {epoch} of {epoch - 1 + left}"
+            completed = batches
+            total = algorithm.epoch_length and epoch_start + left * algorithm.epoch_length
+        else:
+            description = f"epoch {epoch}"
+            completed = batches - epoch_start
+            total = algorithm.epoch_length
+        speed_text = f"{speed:,.0f} examples/s"
         bar.update(
-            self._task,
-            description=f"epoch {epoch}" + (f" of {epoch - 1 + left}" if left else ""),
-            completed=batches if left else batches - epoch_start,
-            total=total and total + (epoch_start if left else 0),
-            speed=f"{speed:,.0f} examples/s",
-            refresh=True,
+            self._task, description=description, completed=completed, total=total, speed=speed_text, refresh=True
         )
         self._drawings.append((now, examples))

@@ -21,7 +21,7 @@ class _Cell(NamedTuple):
 
 
 class RecordText:
-    """Words each record in turn. Once a line has been too long for the terminal it keeps to a table."""
+    """Formats each record in turn. Once a line has been too long for the terminal, it keeps to a table."""
 
     def __init__(self) -> None:
         self._header: list[str] = []
@@ -45,17 +45,17 @@ class RecordText:
                 [moment, *(f"  {name:<{width}}  {value: .6g}" for name, value in sorted(recorded.items()))]
             )
         cells = _make_cells(values, datasets)
-        groups = [
-            (dataset and f"{dataset}: ") + ", ".join(f"{cell.name}{_TIE}{cell.text}" for cell in group)
-            for dataset, group in itertools.groupby((cell for cell in cells if cell.text), lambda cell: cell.dataset)
-        ]
+        groups = []
+        for dataset, group in itertools.groupby((cell for cell in cells if cell.text), lambda cell: cell.dataset):
+            text = ", ".join(f"{cell.name}{_TIE}{cell.text}" for cell in group)
+            groups.append(f"{dataset}: {text}" if dataset else text)
         lines = ["  ".join([f"{moment:<{_MOMENT}}", *groups]).rstrip()]
         if terminal and (self._header or len(lines[0]) > terminal.columns):
             lines = self._make_row(epoch, batch, cells, terminal) or [moment, *_wrap(groups, terminal.columns)]
         return "\n".join(lines).replace(_TIE, " ")
 
     def _make_row(self, epoch: int, batch: int | None, cells: list[_Cell], terminal: os.terminal_size) -> list[str]:
-        """With the header if that is new, or has scrolled away. Nothing if a table does not fit either."""
+        """A row of the table, after the header if that is new or has scrolled away. Nothing if it does not fit."""
         self._counts_batches |= batch is not None
         if self._counts_batches:
             cells = [_Cell("", "batch", "" if batch is None else f"{batch:,}"), *cells]
@@ -76,14 +76,17 @@ class RecordText:
 
         depth = max(map(len, titles), default=1)
         rows = list(zip(*([""] * (depth - len(title)) + title for title in titles), strict=True))
-        header = list(filter(None, (join("epoch" * (row is rows[-1]), row) for row in rows)))
+        *upper, lowest = rows or [()]
+        header = [line for line in [*(join("", row) for row in upper), join("epoch", lowest)] if line]
         is_due = header != self._header or self._rows_since_header >= max(room - len(header) - 2, 5)
-        self._header, self._rows_since_header = header, 1 if is_due else self._rows_since_header + 1
-        return [*header * is_due, join(epoch, [cell.text for cell in cells])]
+        self._header = header
+        self._rows_since_header = 1 if is_due else self._rows_since_header + 1
+        row = join(epoch, [cell.text for cell in cells])
+        return [*header, row] if is_due else [row]
 
 
 def _make_cells(values: Mapping[str, float | None], datasets: Sequence[str]) -> list[_Cell]:
-    """Dataset by dataset, under short names."""
+    """A cell for each value, grouped by dataset and under a short name."""
     groups: dict[str, list[_Cell]] = {name: [] for name in [*filter(None, datasets), ""]}
     for name, value in values.items():
         owner = max((each for each in groups if name.startswith(f"{each}_")), key=len, default="")

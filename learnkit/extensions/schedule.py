@@ -1,7 +1,7 @@
 """Change any hyperparameter as training goes on."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from torch import Tensor, nn
 
@@ -22,15 +22,32 @@ from learnkit.storage.attributes import get_attributes
 
 
 class Schedule(TrainExtension):
-    """Sets a hyperparameter before each epoch or batch, to the ``curve`` at the number of them done so far.
+    """An extension that changes a hyperparameter, such as the learning rate, along a curve as training goes on.
+
+    It does the job of ``torch.optim.lr_scheduler`` for any real number in the algorithm, its cost, its rules or the
+    model. Before each epoch or batch it sets that number to the curve's value at the count of those done so far, which
+    starts at 0. A plain number that is scheduled becomes a 0-d tensor, so that its changes cause no recompile.
 
     Args:
-        hyperparameter: Its path from the algorithm, such as ``learning_rule.momentum``, ``cost.coeffs.1`` or
-            ``model.h0.max_col_norm``. The end of the path is enough if only one fits, as in ``momentum``.
-        curve: A :class:`Curve`, or a function from the time to the value.
-        by: Whether time counts in epochs or in batches.
+        hyperparameter: Its path from the algorithm, such as ``learning_rate``, ``learning_rule.momentum``,
+            ``cost.coeffs.1`` or ``model.h0.max_col_norm``. The end of the path is enough if only one fits, as in
+            ``momentum``.
+        curve: A :class:`Curve`, such as :class:`Cosine`, :class:`Piecewise`, :class:`Interpolate` or :class:`WarmUp`,
+            or a function from the count to the value.
+        by: Whether to count epochs or batches.
 
-    A plain number that is scheduled becomes a 0-d tensor, so that its changes cause no recompile.
+    Example:
+        >>> from learnkit import Train
+        >>> from learnkit.algorithms import SGD
+        >>> from learnkit.datasets import Digits
+        >>> from learnkit.extensions import Piecewise, Schedule
+        >>> from learnkit.models import SoftmaxRegression
+        >>> from learnkit.termination import EpochCounter
+        >>> digits, model = Digits("train"), SoftmaxRegression()
+        >>> algorithm = SGD(0.1, batch_size=200, monitoring_dataset=digits, termination_criterion=EpochCounter(3))
+        >>> Train(digits, model, algorithm, extensions=[Schedule("learning_rate", Piecewise({2: 0.01}))]).main_loop()
+        >>> model.monitor.channels["learning_rate"].val_record[1:]  # The rate of each epoch.
+        [0.1, 0.1, 0.01]
     """
 
     _target: Tensor
@@ -42,12 +59,15 @@ class Schedule(TrainExtension):
     ) -> None:
         if not isinstance(curve, Curve) and not callable(curve):
             raise InputError(f"Schedule's curve is a Curve or a function, not {curve!r}.", self, "curve")
-        self.hyperparameter, self.curve, self.by = hyperparameter, curve, by
+        self.hyperparameter = hyperparameter
+        self.curve = curve
+        self.by = by
         # Triggers, since a hook before each batch would slow small steps down even if it did nothing.
         self.add_condition(["before_epoch", "before_batch"] if by == "batch" else "before_epoch")
 
     def setup(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
-        self._model, self._target = model, find_hyperparameter(algorithm, self.hyperparameter, self)
+        self._model = model
+        self._target = find_hyperparameter(algorithm, self.hyperparameter, self)
         self.configured = float(self._target)
         self._apply()
 
@@ -88,7 +108,8 @@ def _list_numbers(owner: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str
     holder: Any
     items: dict[Any, Any]
     if isinstance(owner, list | dict):
-        holder, items = owner, dict(enumerate(owner)) if isinstance(owner, list) else owner
+        holder = owner
+        items = dict(enumerate(owner)) if isinstance(owner, list) else owner
     else:
         holder = vars(owner)
         items = {**holder.get("_modules", {}), **get_attributes(owner)}
@@ -106,4 +127,8 @@ def _takes_real(owner: Any, key: Any) -> bool:
     if isinstance(owner, list | dict):
         return True
     parameter = get_parameters(type(owner))[0].get(key)
-    return parameter is not None and "float" in str(parameter.annotation)
+    return parameter is not None and _mentions_float(parameter.annotation)
+
+
+def _mentions_float(hint: Any) -> bool:
+    return hint is float or any(map(_mentions_float, get_args(hint)))

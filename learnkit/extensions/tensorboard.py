@@ -27,14 +27,15 @@ _PREFIX = "events.out.tfevents"
 
 
 class TensorBoard(TrainExtension):
-    """Writes each channel as a scalar of the same name, whose step is the number of batches seen.
+    """An extension that writes the monitored quantities as events for TensorBoard to plot.
 
-    A resumed run replaces its events with the records in its checkpoint, so that no step is there twice and
-    none is left from training that was lost.
+    Each channel becomes a scalar of the same name, whose step is the number of batches seen. A resumed run replaces its
+    events with the records in its checkpoint, so that no step is there twice and none is left from training that was
+    lost. It needs the package ``tensorboard``.
 
     Args:
-        log_dir: Where to write; by default ``tensorboard`` in the run folder.
-        channels: Globs of the channels to write; by default, all.
+        log_dir: The folder to write in. By default it is ``tensorboard`` in the run folder.
+        channels: The names or globs of the channels to write; by default, all.
     """
 
     needs_every_process = False
@@ -91,7 +92,8 @@ class TensorBoard(TrainExtension):
 
         try:
             if self._file is None or not self._file.exists():
-                self._file, self._written = self._make_room(), collections.Counter()
+                self._file = self._make_room()
+                self._written = collections.Counter()
             with open(self._file, "ab") as file:
                 writer = RecordWriter(file)
                 for event in self._make_events(self.main_loop.model.monitor, is_first=not file.tell()):
@@ -99,11 +101,13 @@ class TensorBoard(TrainExtension):
         except OSError as error:  # The run matters more than this view of it. The next record tries afresh.
             if not self._has_failed:
                 log.warning("Could not write for TensorBoard in %s: %s.", self._get_folder(), error.strerror)
-            self._file, self._has_failed = None, True
+            self._file = None
+            self._has_failed = True
 
     def _make_room(self) -> Path:
         """Empty this run's files, and name one that sorts after them. Removing them would stall a watching reader."""
-        folder, mark = self._get_folder().absolute(), self._get_mark()
+        folder = self._get_folder().absolute()
+        mark = self._get_mark()
         folder.mkdir(parents=True, exist_ok=True)
         for stale in folder.glob(f"{_PREFIX}.*{mark}"):
             stale.write_bytes(b"")
@@ -124,7 +128,8 @@ class TensorBoard(TrainExtension):
                 # A model that trains itself counts epochs only.
                 step = max(channel.batch_record[index], channel.epoch_record[index])
                 event = events[step]
-                event.step, event.wall_time = step, began + channel.time_record[index]
+                event.step = step
+                event.wall_time = began + channel.time_record[index]
                 event.summary.value.add(tag=name, simple_value=channel.val_record[index])
             self._written[name] = len(channel.val_record)
         yield from (events[step] for step in sorted(events))

@@ -1,4 +1,4 @@
-"""The closing words of a run: where its best model is, or that a better one was not kept."""
+"""The last lines that a run prints: where its best model is, or that a better one was not kept."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,31 +15,38 @@ def describe_kept_model(
     monitor: Monitor, criterion: TerminationCriterion | None, extensions: Sequence[Any]
 ) -> Iterator[str]:
     """A line for each best model, and one for each other channel that was judged and had been better."""
-    keepers = [each for each in extensions if isinstance(each, MonitorBasedSaveBest) and each.best_epoch is not None]
-    yield from (keeper.describe_best() for keeper in keepers)
+    savers = [each for each in extensions if isinstance(each, MonitorBasedSaveBest) and each.best_epoch is not None]
+    yield from (saver.describe_best() for saver in savers)
     # The model that a run stands for is its best.pkl, or else its last.
-    main = next((keeper for keeper in keepers if not keeper.save_path), None)
+    main = next((saver for saver in savers if not saver.save_path), None)
     kept_at = _find_batch_of_best(main, monitor) if main else monitor.get_batches_seen()
-    settled = {(keeper.channel_name, keeper.rises) for keeper in keepers}
+    settled = {(saver.channel_name, saver.rises) for saver in savers}
     for judge in [*walk_criteria(criterion), *extensions]:
         name = getattr(judge, "channel_name", None)
-        if isinstance(judge, ChannelJudge) and name in monitor.channels:
-            sign = judge.get_sign(channel := monitor.channels[name])
-            if (name, judge.rises) not in settled and (loss := _describe_loss(channel, sign, kept_at)):
-                settings = [f"channel_name: {name}"]
-                if judge.rises != bool(channel.higher_is_better):
-                    settings.append(f"higher_is_better: {str(judge.rises).lower()}")
-                if main:
-                    settings.append(f"save_path: best_{name}.pkl")
-                extension = f"!obj:learnkit.extensions.MonitorBasedSaveBest {{{', '.join(settings)}}}"
-                yield f"{loss} To keep that epoch's model, train with this among the extensions:\n  {extension}"
-            settled.add((name, judge.rises))
+        if not isinstance(judge, ChannelJudge) or name not in monitor.channels:
+            continue
+        channel = monitor.channels[name]
+        loss = _describe_loss(channel, judge.get_sign(channel), kept_at)
+        if loss and (name, judge.rises) not in settled:
+            extension = _suggest_extension(channel, bool(judge.rises), needs_path=main is not None)
+            yield f"{loss} To keep that epoch's model, train with this among the extensions:\n  {extension}"
+        settled.add((name, judge.rises))
 
 
-def _find_batch_of_best(keeper: MonitorBasedSaveBest, monitor: Monitor) -> int | None:
-    channel = monitor.channels[keeper.channel_name]
+def _suggest_extension(channel: Channel, rises: bool, needs_path: bool) -> str:
+    """The line of a config that would have kept the best model by ``channel``."""
+    settings = [f"channel_name: {channel.name}"]
+    if rises != bool(channel.higher_is_better):
+        settings.append(f"higher_is_better: {str(rises).lower()}")
+    if needs_path:
+        settings.append(f"save_path: best_{channel.name}.pkl")
+    return f"!obj:learnkit.extensions.MonitorBasedSaveBest {{{', '.join(settings)}}}"
+
+
+def _find_batch_of_best(saver: MonitorBasedSaveBest, monitor: Monitor) -> int | None:
+    channel = monitor.channels[saver.channel_name]
     records = zip(channel.val_record, channel.epoch_record, channel.batch_record, strict=True)
-    return next((at for value, epoch, at in records if value == keeper.best_cost and epoch >= keeper.start_epoch), None)
+    return next((at for value, epoch, at in records if value == saver.best_cost and epoch >= saver.start_epoch), None)
 
 
 def _describe_loss(channel: Channel, sign: int, kept_at: int | None) -> str | None:
@@ -49,13 +56,16 @@ def _describe_loss(channel: Channel, sign: int, kept_at: int | None) -> str | No
     if kept_at not in values or not numbers:
         return None
     best_at = min(numbers, key=lambda at: sign * values[at])
-    best, kept = values[best_at], values[kept_at]
+    best = values[best_at]
+    kept = values[kept_at]
     if best == kept:
         return None
     epoch = channel.epoch_record[channel.batch_record.index(best_at)]
-    is_within = channel.batch_record[channel.epoch_record.index(epoch)] != best_at  # It is not yet counted.
+    if channel.batch_record[channel.epoch_record.index(epoch)] != best_at:  # Within an epoch, which is not yet counted.
+        epoch += 1
+    word = describe_extreme(channel, sign < 0)
     digits = next(digits for digits in range(4, 18) if f"{best:.{digits}g}" != f"{kept:.{digits}g}")
     return (
-        f"The {describe_extreme(channel, sign < 0)} {channel.name} was {best:.{digits}g}, in epoch {epoch + is_within}, "
+        f"The {word} {channel.name} was {best:.{digits}g}, in epoch {epoch}, "
         f"but the model that was kept has {kept:.{digits}g}."
     )

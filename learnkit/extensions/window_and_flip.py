@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,19 +20,20 @@ log = logging.getLogger(__name__)
 
 
 class WindowAndFlip(TrainExtension):
-    """Cuts the images of dense datasets to ``window_shape``, as :class:`~learnkit.datasets.AugmentedDataset` does.
+    """An extension that augments the images of some datasets in place, with random crops and mirror images.
 
-    The datasets are changed when this is built, so that the model is sized to the windows.
+    It crops as :class:`~learnkit.datasets.AugmentedDataset` does, which wraps a dataset and leaves it unchanged: prefer
+    that in a new experiment. The datasets are changed when this is built, so that the model is sized to the crops.
 
     Args:
-        window_shape: The rows and columns of a window.
-        randomize: Datasets that give a new random window whenever an image is trained on. Monitoring sees
-            the central one.
-        randomize_once: Datasets whose images are replaced by one random window each.
-        center: Datasets whose images are replaced by their central windows.
-        rng: The seed of the windows and mirrorings.
-        pad_randomized: How many pixels of zeros to add on each side before a random window is cut.
-        flip: Mirror half of the random windows from left to right.
+        window_shape: The rows and columns of a crop.
+        randomize: Datasets that give a new random crop whenever an image is trained on. Monitoring sees the central
+            one.
+        randomize_once: Datasets whose images are replaced by one random crop each.
+        center: Datasets whose images are replaced by their central crops.
+        rng: The seed of the crops and mirrorings; by default, a fixed one.
+        pad_randomized: How many pixels of zeros to add on each side before a random crop is cut.
+        flip: Mirror half of the random crops from left to right.
     """
 
     @checked
@@ -45,7 +47,9 @@ class WindowAndFlip(TrainExtension):
         pad_randomized: Natural = 0,
         flip: bool = True,
     ) -> None:
-        self.window_shape, self.pad_randomized, self.flip = window_shape, pad_randomized, flip
+        self.window_shape = window_shape
+        self.pad_randomized = pad_randomized
+        self.flip = flip
         self.rng = make_rng(rng, (2013, 2, 20))
         if not (randomize or randomize_once or center):
             log.warning("WindowAndFlip is given no datasets, so it does nothing.")
@@ -71,5 +75,5 @@ class WindowAndFlip(TrainExtension):
         if argument == "randomize":
             dense.set_training_view(windows)
         elif argument == "randomize_once":
-            parts = np.array_split(np.arange(len(dense)), -(-len(dense) // 1000))
+            parts = np.array_split(np.arange(len(dense)), math.ceil(len(dense) / 1000))
             dense.set_design_matrix(np.concatenate([windows.get(["features"], rows)[0].numpy() for rows in parts]))
