@@ -20,10 +20,33 @@ from learnkit.testing.gradients import check_gradient, double_precision, repeata
 
 
 def check_cost(cost: Cost, model: Model, dataset: Dataset, batch_size: int = 7) -> None:
-    """Check that the specs match what ``expr`` uses, that the value is a finite scalar, and that the gradients
-    agree with finite differences. A cost with no value only needs finite gradients.
+    """Test a cost that you have written, and raise ``AssertionError`` with what is wrong.
 
-    It works on copies in float64, with the same noise for every call, so your objects stay as they are.
+    It checks that the data specs fit the dataset and ask for nothing that ``expr`` does not use, that the value is a
+    finite scalar, and that the gradients agree with finite differences. A cost with no value only needs finite
+    gradients. It works on copies in float64, with the same random numbers for every call, so your objects stay as they
+    are.
+
+    Args:
+        cost: The cost to check.
+        model: A model of the kind that it is meant for. It need not be trained.
+        dataset: Data of the kind that it is meant for. The checks are made on its first batch.
+        batch_size: The number of examples in that batch.
+
+    Example:
+        >>> from learnkit.costs import Cost, DefaultDataSpecsMixin
+        >>> from learnkit.datasets import Digits
+        >>> from learnkit.models import SoftmaxRegression
+        >>> from learnkit.testing import check_cost
+        >>> class Brier(DefaultDataSpecsMixin, Cost):
+        ...     supervised = True
+        ...
+        ...     def expr(self, model, data):
+        ...         X, y = data
+        ...         return (model.fprop(X) - y).square().sum(1)  # The mean is missing.
+        >>> check_cost(Brier(), SoftmaxRegression(), Digits("train"))
+        Traceback (most recent call last):
+        AssertionError: Brier.expr must return a scalar, but its result has shape (7,).
     """
     name = type(cost).__name__
     with NoiseStream("check").active():
@@ -37,7 +60,7 @@ def check_cost(cost: Cost, model: Model, dataset: Dataset, batch_size: int = 7) 
 
 
 def check_objective(objective: Objective, parameters: Mapping[str, Tensor]) -> None:
-    """:func:`check_cost` for a cost that is bound already, and for these of its ``parameters``."""
+    """Make the checks of :func:`check_cost` on a cost that is already bound to its model, for these ``parameters``."""
     name = type(objective.cost).__name__
 
     def evaluate() -> Any:

@@ -20,7 +20,8 @@ _TOLERANCE = 1e-4
 def check_gradient(evaluate: Callable[[], Tensor], variable: Tensor, gradient: Tensor, label: str) -> None:
     """Check ``gradient`` against how the result of ``evaluate`` changes when ``variable`` is moved in place."""
     require(bool(gradient.isfinite().all()), f"{label} is not finite.")
-    original, gradient = variable.detach().clone(), gradient.detach()
+    original = variable.detach().clone()
+    gradient = gradient.detach()
 
     def value_at(offset: Tensor) -> float:
         variable.detach().copy_(original + offset)
@@ -30,7 +31,8 @@ def check_gradient(evaluate: Callable[[], Tensor], variable: Tensor, gradient: T
 
     for _ in range(3):
         direction = torch.randn_like(variable)
-        claimed, size = float((gradient * direction).sum()), float(gradient.norm())
+        claimed = float((gradient * direction).sum())
+        size = float(gradient.norm())
         slopes = []
         for step in _STEPS:  # A kink or rounding can spoil any one step size.
             slopes.append((value_at(step * direction) - value_at(-step * direction)) / (2 * step))

@@ -23,16 +23,21 @@ from learnkit.testing.resuming import check_resuming
 
 
 def check_layer(layer: nn.Module, input_space: Space, inputs: Batch = None, batch_size: int = 7) -> None:
-    """Put a layer, or a plain PyTorch module, through the checks that all of learnkit's own layers pass.
+    """Test a layer or PyTorch module that you have written, and raise ``AssertionError`` with what is wrong.
 
-    Its output lies in its output space, for a batch of any size. Its gradients agree with finite differences.
-    Its channels can be computed. A run that is stopped and resumed equals the unbroken run bit for bit. A saved
-    copy opens with the safe loader and predicts the same. To check a layer's cost, use :func:`check_model`.
+    These are the checks that all of learnkit's own layers pass. They need no dataset. To check the cost of a last layer
+    too, use :func:`check_model`.
+
+    - Its output lies in its output space, for a batch of any size. In evaluation mode, an example's output does not
+      depend on the rest of its batch.
+    - Its gradients agree with finite differences, and its channels can be computed.
+    - A run that is stopped and resumed equals the unbroken run bit for bit.
+    - A saved copy opens with ``learnkit.load``, and predicts the same.
 
     Args:
         layer: A layer that is in no MLP yet. It is copied, and so stays as it is.
-        input_space: The space of its input.
-        inputs: A batch in that space. For learnkit's own spaces, one is drawn at random if none is given.
+        input_space: The layout of its input, such as ``VectorSpace(5)``.
+        inputs: A batch in that space. By default one is drawn at random, which works for learnkit's own spaces.
         batch_size: The number of examples to draw.
     """
     name = type(layer).__name__

@@ -33,11 +33,17 @@ def check_model(
     inputs: Batch = None,
     batch_size: int = 7,
 ) -> None:
-    """Put a model through the checks that all of learnkit's own models pass.
+    """Test a model that you have written by training it briefly, and raise ``AssertionError`` with what is wrong.
 
-    Its output lies in its output space, for a batch of any size. The gradients of the output and of the
-    cost agree with finite differences (a cost with no value only needs finite ones). A run that is stopped and
-    resumed equals the unbroken run bit for bit. A saved copy opens with the safe loader and predicts the same.
+    These are the checks that all of learnkit's own models pass. Since it trains, it tries a cost, a step rule, an
+    algorithm or a dataset of yours too.
+
+    - The output lies in the output space, for a batch of any size. In evaluation mode, an example's output does not
+      depend on the rest of its batch.
+    - The gradients of the output and of the cost agree with finite differences. A cost with no value only needs finite
+      ones.
+    - A run that is stopped and resumed equals the unbroken run bit for bit.
+    - A saved copy opens with ``learnkit.load``, and predicts the same.
 
     Args:
         model: An untrained model, which is copied and so stays as it is, or a function that makes one.
@@ -57,7 +63,8 @@ def check_model(
             raise InputError(f"A {type(made).__name__} is no Model. Wrap a plain module in TorchModel.")
         chosen = algorithm or SGD(0.01, cost, learning_rule=Momentum(momentum=0.5))
         copied, chosen = copy.deepcopy((made, chosen), {id(dataset): dataset})
-        size = chosen.batch_size = chosen.batch_size or copied.force_batch_size or batch_size
+        size = chosen.batch_size or copied.force_batch_size or batch_size
+        chosen.batch_size = size
         available = (count_examples(dataset) or size * BATCHES_PER_EPOCH) // size
         chosen.batches_per_iter = chosen.batches_per_iter or max(1, min(BATCHES_PER_EPOCH, available))
         chosen.monitoring_dataset = chosen.monitoring_dataset or {"train": dataset}

@@ -23,7 +23,8 @@ def check_outputs(model: Trainable, inputs: Batch, name: str) -> None:
     an example's output does not depend on the rest of its batch.
     """
     with failing_as(f"{name} does not declare its spaces"):
-        space, output_space = model.get_input_space(), model.get_output_space()
+        space = model.get_input_space()
+        output_space = model.get_output_space()
     size = space.batch_size(inputs)
     for training in (True, False):
         mode = "training" if training else "evaluation"
@@ -69,7 +70,8 @@ def check_output_gradients(model: Trainable, inputs: Batch, name: str) -> None:
 def check_saved_copy(model: Trainable, inputs: Batch, name: str) -> None:
     """A model file opens with the safe loader, and predicts the same."""
     with tempfile.TemporaryDirectory() as folder, failing_as(f"{name} cannot be saved and loaded"):
-        save(path := Path(folder, "model.pkl"), model)
+        path = Path(folder, "model.pkl")
+        save(path, model)
         loaded = load(path).to(find_device(model))
     with failing_as(f"A saved copy of {name} cannot predict"):
         same = _agree(run_once(loaded, inputs)[0], run_once(model, inputs)[0], 1e-6)

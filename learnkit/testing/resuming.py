@@ -33,7 +33,10 @@ class _CrashAt(TrainExtension):
 
 
 def check_resuming(make_parts: Callable[[], tuple[Any, Model, Any]], name: str) -> Model:
-    """``make_parts`` gives a dataset, a new model and a new algorithm. Returns the trained model."""
+    """Check that a resumed run equals the unbroken one, and return the trained model.
+
+    ``make_parts`` gives a dataset, a new model and a new algorithm.
+    """
 
     def make_run(epochs: int = EPOCHS, **options: Any) -> Train:
         dataset, model, algorithm = make_parts()
@@ -54,7 +57,8 @@ def check_resuming(make_parts: Callable[[], tuple[Any, Model, Any]], name: str) 
         require(first.model.monitor.get_epochs_seen() < EPOCHS, f"A run of {name} did not stop when it was told to.")
         resumed = make_run(run_dir=folder, resume=True)
         resumed.main_loop()
-    expected, found = _gather_results(unbroken.model), _gather_results(resumed.model)
+    expected = _gather_results(unbroken.model)
+    found = _gather_results(resumed.model)
     for key in expected | found:
         require(
             key in expected and key in found and np.array_equal(expected[key], found[key], equal_nan=True),
