@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from learnkit._support.arguments import checked
 from learnkit._support.precision import widen
 from learnkit.errors import InputError, suggest
 
@@ -59,6 +60,7 @@ class Sum(Reducer):
             sums themselves are recorded.
     """
 
+    @checked
     def __init__(self, finalize: Callable[..., Any] | None = None) -> None:
         self.finalize = finalize
 
@@ -117,6 +119,7 @@ class Collect(Reducer):
             By default the joined values are recorded, as an array.
     """
 
+    @checked
     def __init__(self, finalize: Callable[..., Any] | None = None) -> None:
         self.finalize = finalize
 
