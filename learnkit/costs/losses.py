@@ -28,9 +28,10 @@ from learnkit.storage.state import preserving
 class Default(DefaultDataSpecsMixin, Cost):
     """The loss that an MLP's last layer defines, averaged over the batch.
 
-    That is the cross-entropy for a ``Softmax`` or ``Sigmoid`` layer, and the squared error, summed over the units, for
-    a ``Linear`` one. An MLP is trained with it when the algorithm is given no cost, so name it only as a part of
-    another, such as a :class:`SumOfCosts`. Its data is ``(inputs, targets)``.
+    For a ``Softmax`` layer that is the cross-entropy, for a ``Sigmoid`` the binary cross-entropy averaged over the
+    units, and for a ``Linear`` the squared error summed over them. An MLP is trained with it when the algorithm is
+    given no cost, so name it only as a part of another, such as a :class:`SumOfCosts`. Its data is
+    ``(inputs, targets)``.
 
     Example:
         With weights of zero, each of four classes gets a quarter, which costs ``log(4)``.
@@ -316,7 +317,7 @@ class CategoricalCrossEntropy(_CrossEntropy):
 class MissingTargetCost(DefaultDataSpecsMixin, Cost):
     """The loss of an MLP's last layer, in which a target of -1 stands for a missing one and costs nothing.
 
-    The sum over the targets that are present is averaged over all the examples.
+    A missing target counts as a loss of zero in the mean, so each that is present weighs as it would with none missing.
 
     Args:
         dropout_args: The arguments of a :class:`Dropout` to run the model under. By default there is no dropout.
