@@ -30,7 +30,7 @@ from learnkit.models import Model
 from learnkit.models.base import require_model
 from learnkit.models.frozen import FrozenParts
 from learnkit.monitoring import Monitor
-from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
+from learnkit.monitoring.rng_state import capture_noise, rewinding_noise
 from learnkit.monitoring.standard import as_prereqs
 from learnkit.spaces import CompositeSpace
 from learnkit.storage import Stateful

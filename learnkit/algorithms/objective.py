@@ -23,7 +23,7 @@ from learnkit.errors import InputError
 from learnkit.layers import Softmax
 from learnkit.models import Model
 from learnkit.monitoring import Monitor
-from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
+from learnkit.monitoring.rng_state import capture_noise, rewinding_noise
 from learnkit.monitoring.standard import as_prereqs
 from learnkit.spaces import DataSpecsMapping
 from learnkit.spaces.arrays import to_device

@@ -21,7 +21,7 @@ from learnkit.extensions.base import TrainExtension, is_between_epochs
 from learnkit.layers import BatchNormalization
 from learnkit.models import Model
 from learnkit.models.frozen import list_learning_buffers
-from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
+from learnkit.monitoring.rng_state import capture_noise, rewinding_noise
 from learnkit.runs.files import AVERAGED_MODEL
 from learnkit.spaces import DataSpecsMapping
 from learnkit.storage.sparse import is_sparse

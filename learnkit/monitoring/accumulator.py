@@ -15,7 +15,7 @@ from learnkit.engine.sharing import read, reader
 from learnkit.engine.whole_batch import Tally
 from learnkit.errors import InputError
 from learnkit.monitoring.reducers import Max, Mean, Min, Reduced, Reducer, find_reducer, get_direction
-from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
+from learnkit.monitoring.rng_state import capture_noise, rewinding_noise
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
 from learnkit.spaces.arrays import to_device
 from learnkit.spaces.simple import conform

@@ -15,7 +15,7 @@ from learnkit.algorithms import TrainingAlgorithm
 from learnkit.algorithms.epoch import BatchObserver
 from learnkit.engine import NoiseStream, current_processes
 from learnkit.extensions import TrainExtension
-from learnkit.extensions.verdict import describe_kept_model
+from learnkit.extensions.summary import describe_kept_model
 from learnkit.storage.checkpoint import UnreadableStateError
 from learnkit.termination import TerminationCriterion
 from learnkit.termination.base import walk_criteria

@@ -19,7 +19,7 @@ from learnkit.engine.processes import rank_zero_only
 from learnkit.errors import InputError, RunError
 from learnkit.extensions import MonitorBasedSaveBest, PolyakAveraging
 from learnkit.models.saving import SAMPLE_SIZE, make_up_inputs, verify
-from learnkit.monitoring.rewinding import capture_noise, rewinding_noise
+from learnkit.monitoring.rng_state import capture_noise, rewinding_noise
 from learnkit.spaces import Batch, DataSpecsMapping
 from learnkit.spaces.arrays import to_device
 from learnkit.storage.checkpoint import as_bytes
