@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import learnkit
-from learnkit.monitoring.channel import Moment
+from learnkit.monitoring.channel import Timestamp
 from learnkit.runs.folder import RunFolder
 
 RECORDS, CHANNELS, ROUNDS = 10_000, 200, 3
@@ -26,7 +26,7 @@ def make_large_run(folder, records=RECORDS, channels=CHANNELS):
     monitor, rng = train.model.monitor, np.random.RandomState(0)
     for number in range(channels - len(monitor.channels)):
         monitor.add_channel(f"extra_{number}", 1.0)
-    moments = [Moment(epoch, 38 * epoch, 1197 * epoch, 0.05 * epoch) for epoch in range(records)]
+    moments = [Timestamp(epoch, 38 * epoch, 1197 * epoch, 0.05 * epoch) for epoch in range(records)]
     for channel in monitor.channels.values():
         values = (channel.val_record or [1.0])[0] * (0.05 + np.arange(1, records + 1) ** -0.5)
         channel.load_state_dict(channel.state_dict(), stop=0)

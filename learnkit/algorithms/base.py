@@ -30,7 +30,7 @@ from learnkit.models import Model
 from learnkit.models.base import require_model
 from learnkit.models.frozen import FrozenParts
 from learnkit.monitoring import Monitor
-from learnkit.monitoring.rng_state import capture_noise, rewinding_noise
+from learnkit.monitoring.rng_state import capture_rng_state, replaying_rng_state
 from learnkit.monitoring.standard import as_prereqs
 from learnkit.spaces import CompositeSpace
 from learnkit.storage import Stateful
@@ -380,10 +380,10 @@ class TrainingAlgorithm(Stateful):
                 "num_batches": self.batches_per_iter,
                 "order": self.rng.get_state(),
                 "position": 0,
-                "noise": capture_noise(dataset),
+                "noise": capture_rng_state(dataset),
             }
         self.rng.set_state(self.epoch["order"])
-        with rewinding_noise(dataset, self.epoch["noise"]) if self.epoch["position"] else contextlib.nullcontext():
+        with replaying_rng_state(dataset, self.epoch["noise"]) if self.epoch["position"] else contextlib.nullcontext():
             batches = self.iterate(dataset, self.epoch)
             cursor = Cursor(batches, self.epoch["position"], self.data_specs[0], self._device)
         self.epoch_length = cursor.length

@@ -23,7 +23,7 @@ from learnkit.errors import InputError
 from learnkit.layers import Softmax
 from learnkit.models import Model
 from learnkit.monitoring import Monitor
-from learnkit.monitoring.rng_state import capture_noise, rewinding_noise
+from learnkit.monitoring.rng_state import capture_rng_state, replaying_rng_state
 from learnkit.monitoring.standard import as_prereqs
 from learnkit.spaces import DataSpecsMapping
 from learnkit.spaces.arrays import to_device
@@ -93,7 +93,7 @@ class Objective:
 
     def draw_scattered_sample(self) -> Sequence[Tensor]:
         """A flat batch from all over the dataset; always the same one."""
-        with NoiseStream("trial").active(), rewinding_noise(self._dataset, capture_noise(self._dataset)):
+        with NoiseStream("trial").active(), replaying_rng_state(self._dataset, capture_rng_state(self._dataset)):
             sample = take_sample(self._dataset, self.flat_specs, self._batch_size, scattered=True)
         return tuple(to_device(sample, find_device(self.model)))
 
@@ -163,7 +163,7 @@ def blaming_model(model: Model) -> Iterator[None]:
 def require_fit(cost: Cost, model: Model, dataset: Dataset | None, batch_size: int | None, sample: Any = None) -> None:
     """Refuse an output that cannot fit ``dataset`` under ``cost``. ``sample`` is a flat batch, if one is at hand."""
     mapping = DataSpecsMapping(cost.get_data_specs(model))
-    with NoiseStream("trial").active(), rewinding_noise(dataset, capture_noise(dataset)):
+    with NoiseStream("trial").active(), replaying_rng_state(dataset, capture_rng_state(dataset)):
         sample = sample or to_device(take_sample(dataset, mapping.flat_specs, batch_size), find_device(model))
         check_fit(cost, model, Survey(dataset, dict(zip(mapping.specs_to_index, sample, strict=True)), batch_size))
 

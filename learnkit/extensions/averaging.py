@@ -21,7 +21,7 @@ from learnkit.extensions.base import TrainExtension, is_between_epochs
 from learnkit.layers import BatchNormalization
 from learnkit.models import Model
 from learnkit.models.frozen import list_learning_buffers
-from learnkit.monitoring.rng_state import capture_noise, rewinding_noise
+from learnkit.monitoring.rng_state import capture_rng_state, replaying_rng_state
 from learnkit.runs.files import AVERAGED_MODEL
 from learnkit.spaces import DataSpecsMapping
 from learnkit.storage.sparse import is_sparse
@@ -91,7 +91,7 @@ def _measure_statistics(model: Model, dataset: Dataset, algorithm: TrainingAlgor
     # A plain mean needs one epoch at most. An average with a momentum of its own has to forget the old weights.
     epochs = 1 if len(normalisations) == len(modules) else _BATCHES_MEASURED
     with contextlib.ExitStack() as stack:
-        stack.enter_context(rewinding_noise(dataset, capture_noise(dataset)))
+        stack.enter_context(replaying_rng_state(dataset, capture_rng_state(dataset)))
         for cost in algorithm.get_costs().values():
             stack.enter_context(preserving(cost, [*model.modules(), *model.parameters(), *buffers, dataset]))
         for module in normalisations:

@@ -15,7 +15,7 @@ from learnkit.engine.sharing import read, reader
 from learnkit.engine.whole_batch import Tally
 from learnkit.errors import InputError
 from learnkit.monitoring.reducers import Max, Mean, Min, Reduced, Reducer, find_reducer, get_direction
-from learnkit.monitoring.rng_state import capture_noise, rewinding_noise
+from learnkit.monitoring.rng_state import capture_rng_state, replaying_rng_state
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
 from learnkit.spaces.arrays import to_device
 from learnkit.spaces.simple import conform
@@ -113,10 +113,10 @@ class Accumulator:
     def _run(
         self, groups: Sequence[ChannelGroup], engine: Engine, device: torch.device | None, limit: int | None
     ) -> dict[str, Any]:
-        current, noise = self._find_pass(tuple(groups), engine), capture_noise(self.dataset)
+        current, noise = self._find_pass(tuple(groups), engine), capture_rng_state(self.dataset)
         results = self._run_once(current, device, limit)
         if current.tally.settle():  # A masked mean divided by another count than that of the whole dataset.
-            with rewinding_noise(self.dataset, noise):
+            with replaying_rng_state(self.dataset, noise):
                 results = self._run_once(current, device, limit)
             current.tally.settle()
         return results

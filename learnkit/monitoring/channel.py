@@ -8,7 +8,7 @@ import numpy as np
 from learnkit._support.arguments import checked
 
 
-class Moment(NamedTuple):
+class Timestamp(NamedTuple):
     """How far training had come when a record was made."""
 
     epochs: int
@@ -49,15 +49,15 @@ class Channel:
         self.example_record: list[int] = []
         self.time_record: list[float] = []
 
-    def append(self, value: float | np.ndarray, moment: Moment) -> None:
+    def append(self, value: float | np.ndarray, timestamp: Timestamp) -> None:
         if isinstance(value, np.ndarray):
             self.array_record.append(value)
         else:
             self.val_record.append(value)
-        self.epoch_record.append(moment.epochs)
-        self.batch_record.append(moment.batches)
-        self.example_record.append(moment.examples)
-        self.time_record.append(moment.seconds)
+        self.epoch_record.append(timestamp.epochs)
+        self.batch_record.append(timestamp.batches)
+        self.example_record.append(timestamp.examples)
+        self.time_record.append(timestamp.seconds)
 
     def state_dict(self) -> dict[str, Any]:
         return {

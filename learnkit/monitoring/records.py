@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from learnkit.errors import InputError, suggest
-from learnkit.monitoring.channel import Channel, Moment
+from learnkit.monitoring.channel import Channel, Timestamp
 from learnkit.monitoring.table import tabulate
 from learnkit.spaces.arrays import as_array
 
@@ -141,11 +141,11 @@ class Records:
 
     def _append(self, values: Mapping[str, Any]) -> None:
         """Make one record of ``values``, less those that are ``None``."""
-        moment = Moment(self._epochs, self._batches, self._examples, self.get_seconds_seen())
+        timestamp = Timestamp(self._epochs, self._batches, self._examples, self.get_seconds_seen())
         for name, value in values.items():
             if value is not None:
                 entry = _as_number_or_array(value)
-                self._place_channel(name, is_array=isinstance(entry, np.ndarray)).append(entry, moment)
+                self._place_channel(name, is_array=isinstance(entry, np.ndarray)).append(entry, timestamp)
         self._records += 1
 
     def _is_up_to_date(self, name: str) -> bool:

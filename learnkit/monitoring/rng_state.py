@@ -12,14 +12,14 @@ _MOST_PARTS = 100
 """A larger container holds data."""
 
 
-def capture_noise(dataset: object) -> dict[str, Any]:
+def capture_rng_state(dataset: object) -> dict[str, Any]:
     """The generators from which a dataset's iterator may draw an epoch: the global ones, and its own."""
     own = {path: GENERATORS[type(rng)][0](rng) for path, rng in _find_generators(dataset)}
     return {"global": get_rng_state(), "own": own}
 
 
 @contextlib.contextmanager
-def rewinding_noise(dataset: object, earlier: dict[str, Any]) -> Iterator[None]:
+def replaying_rng_state(dataset: object, earlier: dict[str, Any]) -> Iterator[None]:
     """Within this block those generators are as they were, so that the same epoch is drawn again."""
 
     def install(noise: dict[str, Any]) -> None:
@@ -28,7 +28,7 @@ def rewinding_noise(dataset: object, earlier: dict[str, Any]) -> Iterator[None]:
             if path in noise["own"]:
                 GENERATORS[type(rng)][1](rng, noise["own"][path])
 
-    present = capture_noise(dataset)
+    present = capture_rng_state(dataset)
     install(earlier)
     try:
         yield

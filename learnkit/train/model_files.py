@@ -19,7 +19,7 @@ from learnkit.engine.processes import rank_zero_only
 from learnkit.errors import InputError, RunError
 from learnkit.extensions import MonitorBasedSaveBest, PolyakAveraging
 from learnkit.models.saving import SAMPLE_SIZE, make_up_inputs, verify
-from learnkit.monitoring.rng_state import capture_noise, rewinding_noise
+from learnkit.monitoring.rng_state import capture_rng_state, replaying_rng_state
 from learnkit.spaces import Batch, DataSpecsMapping
 from learnkit.spaces.arrays import to_device
 from learnkit.storage.checkpoint import as_bytes
@@ -163,7 +163,7 @@ class ModelFiles:
             slots = [objective.mapping.specs_to_index.get(each) for each in mapping.specs_to_index]
             if None not in slots:
                 return space.take(mapping.nest(tuple(objective.sample[slot] for slot in slots)), slice(size))
-        with NoiseStream("trial").active(), rewinding_noise(dataset, capture_noise(dataset)):
+        with NoiseStream("trial").active(), replaying_rng_state(dataset, capture_rng_state(dataset)):
             return to_device(take_sample(dataset, specs, size), None)
 
     @functools.cached_property

@@ -7,7 +7,7 @@ import numpy as np
 
 from learnkit.compat.pickles.records import Record, find_array
 from learnkit.monitoring import Channel, Monitor
-from learnkit.monitoring.channel import Moment
+from learnkit.monitoring.channel import Timestamp
 
 
 def make_monitor(record: Record, model: Any) -> Monitor:
@@ -44,6 +44,6 @@ def make_channel(name: str, record: Record) -> Channel:
         value = np.asarray(saved if (array := find_array(saved)) is None else array, np.float64)
         counts = (int(read(kind, index, default)) for kind, default in [("epoch", index), ("batch", 0), ("example", 0)])
         epochs, batches, examples = counts
-        moment = Moment(epochs, batches, examples, float(read("time", index, math.nan)))
+        moment = Timestamp(epochs, batches, examples, float(read("time", index, math.nan)))
         channel.append(value.item() if value.size == 1 else value, moment)
     return channel
