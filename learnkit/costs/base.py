@@ -1,13 +1,14 @@
 """The base of all costs."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from learnkit._support.classes import is_ours
+from learnkit._support.members import find_parts
 from learnkit.costs.survey import Survey
 from learnkit.engine import Hyperparameter
 from learnkit.errors import InputError
@@ -242,14 +243,14 @@ class Cost(Stateful):
 
     def get_inner_costs(self) -> list["Cost"]:
         """Return the costs among this one's attributes, such as the terms of a sum."""
-        return [member for _, member in _members(self) if isinstance(member, Cost)]
+        return [cost for _, cost in find_parts(self, Cost)]
 
     def get_modules(self) -> list[nn.Module]:
         """The PyTorch modules among this cost's attributes, and those of the costs within it.
 
         :meta private:
         """
-        own = [member for _, member in _members(self) if isinstance(member, nn.Module)]
+        own = [module for _, module in find_parts(self, nn.Module)]
         return [*own, *(module for cost in self.get_inner_costs() for module in cost.get_modules())]
 
     def get_members(self) -> dict[str, nn.Module | Tensor]:
@@ -259,7 +260,7 @@ class Cost(Stateful):
         """
         found: dict[str, nn.Module | Tensor] = {}
         machinery = list_unstored(type(self))
-        for name, member in _members(self, Tensor):
+        for name, member in find_parts(self, (Cost, nn.Module, Tensor)):
             is_hyperparameter = isinstance(getattr(type(self), name, None), Hyperparameter)
             if isinstance(member, Cost):
                 found |= {f"{name}.{key}": inner for key, inner in member.get_members().items()}
@@ -270,7 +271,7 @@ class Cost(Stateful):
     def get_named_params(self) -> dict[str, nn.Parameter]:
         """Return the parameters among the attributes of this cost and of the costs within it, by name."""
         found: dict[str, nn.Parameter] = {}
-        for name, member in _members(self):
+        for name, member in find_parts(self, (Cost, nn.Module, nn.Parameter)):
             if isinstance(member, nn.Parameter):
                 found[name] = member
             elif isinstance(member, Cost | nn.Module):
@@ -408,18 +409,6 @@ def _find_fault(value: Any) -> str:
     if value.numel() != 1:
         return f".expr must return one number, but its result has shape {tuple(value.shape)}. Take the mean."
     return "'s value depends on no parameter that is being trained. Look for detach, no_grad or frozen parameters."
-
-
-def _members(cost: Cost, tensors: type[Tensor] = nn.Parameter) -> Iterator[tuple[str, Any]]:
-    kinds = (Cost, nn.Module, tensors)
-    for name, value in vars(cost).items():
-        if isinstance(value, kinds):
-            yield name, value
-        elif isinstance(value, list | tuple | dict):
-            items: Iterable[tuple[Any, Any]] = value.items() if isinstance(value, dict) else enumerate(value)
-            yield from ((f"{name}.{key}", item) for key, item in items if isinstance(item, kinds))
-    if isinstance(cost, nn.Module):
-        yield from [*cost.named_parameters(recurse=False), *cost.named_children()]
 
 
 def require_cost(value: Any, owner: object, argument: str) -> Cost:

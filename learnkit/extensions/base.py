@@ -157,6 +157,11 @@ class TrainExtension(Stateful):
         if every_n_batches:
             self.add_condition("after_batch", lambda monitor: monitor.get_batches_seen() % every_n_batches == 0)
 
+    @property
+    def has_main_loop(self) -> bool:
+        """Whether a ``Train`` runs it. A script that drives an algorithm may call the hooks by itself."""
+        return hasattr(self, "main_loop")
+
     def add_condition(
         self,
         callbacks_names: str | Sequence[str],

@@ -101,7 +101,7 @@ class MonitorBasedSaveBest(TrainExtension, ChannelJudge):
 
     def get_path(self) -> str | Path | None:
         """Return where the best model is saved, or ``None`` if it is only kept in memory."""
-        folder = self.main_loop.run_dir if "main_loop" in vars(self) else None
+        folder = self.main_loop.run_dir if self.has_main_loop else None
         return self.save_path or (folder and folder / BEST_MODEL)
 
     def check_channels(self, model: Model) -> None:
@@ -139,7 +139,7 @@ class MonitorBasedSaveBest(TrainExtension, ChannelJudge):
 
     def _keep(self, model: Model) -> None:
         if path := self.get_path():
-            if "main_loop" in vars(self):
+            if self.has_main_loop:
                 self.main_loop.write_model(path)
             else:
                 rank_zero_only(save_model)(path, model)

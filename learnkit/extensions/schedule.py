@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 from torch import Tensor, nn
 
 from learnkit._support.arguments import checked
+from learnkit._support.members import Path, join_path, walk_members
 from learnkit._support.precision import place
 from learnkit._support.signatures import get_parameters
 from learnkit.algorithms import Player, TrainingAlgorithm
@@ -18,7 +19,7 @@ from learnkit.extensions.base import TrainExtension
 from learnkit.extensions.curves import Curve, follow
 from learnkit.models import Model
 from learnkit.rules import StepRule
-from learnkit.storage.attributes import get_attributes
+from learnkit.storage.attributes import list_unstored
 
 
 class Schedule(TrainExtension):
@@ -86,7 +87,7 @@ class Schedule(TrainExtension):
 
 def find_hyperparameter(algorithm: Any, path: str, culprit: object) -> Tensor:
     """The 0-d tensor at ``path``, or at the only path that ends so. A plain number there is made one."""
-    places = dict(_list_numbers(algorithm, "", set()))
+    places = dict(_list_numbers(algorithm))
     found = [path] if path in places else [name for name in places if name.endswith(f".{path}")]
     if len(found) != 1:
         advice = f"Did you mean {' or '.join(map(repr, found))}?" if found else _suggest_path(path, list(places))
@@ -102,24 +103,28 @@ def _suggest_path(path: str, paths: list[str]) -> str:
     return suggest(path, paths if "." in path else dict.fromkeys(name.rpartition(".")[2] for name in paths))
 
 
-def _list_numbers(owner: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, tuple[Any, Any]]]:
-    """Each real number among the settings of ``owner``: its path, and the container and key that hold it."""
-    seen.add(id(owner))
-    holder: Any
-    items: dict[Any, Any]
-    if isinstance(owner, list | dict):
-        holder = owner
-        items = dict(enumerate(owner)) if isinstance(owner, list) else owner
-    else:
-        holder = vars(owner)
-        items = {**holder.get("_modules", {}), **get_attributes(owner)}
-    for key, value in items.items():
+def _list_numbers(algorithm: Any) -> Iterator[tuple[str, tuple[Any, Any]]]:
+    """Each real number among the settings of ``algorithm``: its path, and the container and key that hold it."""
+    seen: set[int] = set()
+
+    def enters(path: Path, owner: Any, value: Any) -> bool:
+        has_settings = isinstance(value, list | dict | Cost | StepRule | Player | nn.Module)
+        if not (has_settings and _is_setting(owner, path[-1])) or id(value) in seen:
+            return False
+        seen.add(id(value))
+        return True
+
+    for path, owner, value in walk_members(algorithm, enters):
         is_scalar = type(value) is Tensor and value.ndim == 0 and value.is_floating_point()
-        if is_scalar or type(value) is float or (type(value) is int and _takes_real(owner, key)):
-            yield f"{prefix}{key}", (holder, key)
-        elif isinstance(value, list | dict | Cost | StepRule | Player | nn.Module) and id(value) not in seen:
-            if key not in ("buffers", "search_options", "tag"):
-                yield from _list_numbers(value, f"{prefix}{key}.", seen)
+        is_real = is_scalar or type(value) is float or (type(value) is int and _takes_real(owner, path[-1]))
+        holder = owner if isinstance(owner, list | dict) else vars(owner)
+        is_buffer = isinstance(owner, nn.Module) and path[-1] not in holder
+        if is_real and _is_setting(owner, path[-1]) and not is_buffer:
+            yield join_path(path), (holder, path[-1])
+
+
+def _is_setting(owner: Any, key: Any) -> bool:
+    return key not in ("buffers", "search_options", "tag") and key not in list_unstored(type(owner))
 
 
 def _takes_real(owner: Any, key: Any) -> bool:

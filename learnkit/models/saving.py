@@ -36,8 +36,8 @@ def verify(model: nn.Module, packed: Packed, inputs: Batch) -> str | None:
         distrust = None
     except InputError as error:
         loaded = unpickle(packed.content, "its copy", None)
-        cause = error.__context__
-        distrust = f"It names {cause.path}" if isinstance(cause, NotAllowedError) else str(cause).removesuffix(".")
+        refusal = error.__context__
+        distrust = f"It names {refusal.path}" if isinstance(refusal, NotAllowedError) else str(refusal).rstrip(".")
     for name in dict(model.named_parameters()).keys() - dict(loaded.named_parameters()).keys():
         raise InputError(f"A saved copy of it lacks the parameter {name}.")
     expected = _run(model, inputs)

@@ -53,9 +53,7 @@ class ChannelGroup:
         try:
             with torch.no_grad():
                 values = self.compute(sample)
-        except RuntimeError as error:
-            if "grad" not in str(error):
-                raise
+        except RuntimeError:  # If the want of gradients was not the cause, it fails again.
             self.needs_grad = True
             with torch.enable_grad():
                 values = self.compute(sample)

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from learnkit._support.members import Path, join_path, walk_members
 from learnkit.engine.noise import get_rng_state, set_rng_state
 from learnkit.storage.snapshot import GENERATORS
 
+_DEEPEST = 5
 _MOST_PARTS = 100
 """A larger container holds data."""
 
@@ -36,15 +38,13 @@ def replaying_rng_state(dataset: object, earlier: dict[str, Any]) -> Iterator[No
         install(present)
 
 
-def _find_generators(owner: object, depth: int = 5) -> Iterator[tuple[str, Any]]:
-    """Each generator in ``owner`` or in its parts, such as an augmenter, with the path to it."""
-    if isinstance(owner, list | tuple):
-        parts: Any = dict(enumerate(owner)) if len(owner) <= _MOST_PARTS else {}
-    else:
-        parts = owner if isinstance(owner, dict) else getattr(owner, "__dict__", {})
-    if depth and len(parts) <= _MOST_PARTS and not isinstance(owner, type | ModuleType):
-        for name, part in parts.items():
-            if type(part) in GENERATORS:
-                yield str(name), part
-            else:
-                yield from ((f"{name}.{path}", rng) for path, rng in _find_generators(part, depth - 1))
+def _find_generators(dataset: object) -> Iterator[tuple[str, Any]]:
+    """Each generator in ``dataset`` or in its parts, such as an augmenter, with the path to it."""
+
+    def enters(path: Path, owner: Any, value: Any) -> bool:
+        size = len(value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", ()))
+        return len(path) < _DEEPEST and size <= _MOST_PARTS and not isinstance(value, type | ModuleType)
+
+    for path, _, value in walk_members(dataset, enters):
+        if type(value) in GENERATORS:
+            yield join_path(path), value

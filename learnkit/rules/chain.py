@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from learnkit._support.arguments import checked
+from learnkit._support.members import find_parts
 from learnkit._support.parameters import select_parameters
 from learnkit.errors import InputError
 from learnkit.rules.base import RateRule, StepRule, Steps
@@ -196,11 +197,9 @@ def _apply(rule: StepRule, chosen: set[Tensor] | None, steps: Steps) -> Steps:
 def _walk(rule: StepRule, parameters: Mapping[str, Tensor]) -> Iterator[Stage]:
     """``rule``, and any that it holds and calls by itself."""
     yield rule, parameters
-    for value in vars(rule).values():
-        for inner in value if isinstance(value, list | tuple) else [value]:
-            if isinstance(inner, StepRule):
-                for stage in inner.get_stages(parameters):
-                    yield from _walk(*stage)
+    for _, inner in find_parts(rule, StepRule):
+        for stage in inner.get_stages(parameters):
+            yield from _walk(*stage)
 
 
 def _refuse_second_use(rule: StepRule, names: set[str]) -> None:

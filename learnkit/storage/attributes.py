@@ -8,10 +8,10 @@ from typing import Any
 from torch import nn
 
 from learnkit._support.classes import is_ours
+from learnkit._support.members import MODULE_INTERNALS
 
 SAVED_ORIGINS = ("yaml_src", "trained_with")
 """Where an object came from, which is no part of its state, but is kept in a model file."""
-_MODULE_INTERNALS = frozenset(vars(nn.Module()))
 
 
 def get_attributes(instance: object, among: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def get_attributes(instance: object, among: Mapping[str, Any] | None = None) -> 
 
 def list_unstored(kind: type) -> frozenset[str]:
     names = frozenset(SAVED_ORIGINS).union(*map(_list_machinery, filter(is_ours, kind.__mro__)))
-    return names | _MODULE_INTERNALS if issubclass(kind, nn.Module) else names
+    return names | MODULE_INTERNALS if issubclass(kind, nn.Module) else names
 
 
 @functools.cache

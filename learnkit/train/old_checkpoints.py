@@ -19,6 +19,10 @@ def upgrade(saved: Mapping[str, Any], origin: Origin | None, parts: State, basel
     for key in ("parts", "baseline"):
         checkpoint[key] = map_snapshot(_drop_source, saved[key])
         checkpoint[key]["model"].state.pop("recipe", None)
+    epoch = checkpoint["parts"]["algorithm"].state.get("epoch")
+    if isinstance(epoch, dict) and "noise" in epoch:  # Paths no longer pass PyTorch's own tables.
+        generators = epoch["noise"]["own"]
+        epoch["noise"]["own"] = {path.replace("._modules.", "."): state for path, state in generators.items()}
     if redactor:
         checkpoint |= _mark_values(checkpoint, origin, parts, baseline)
     if origin:  # Its model began with the traces of a trial batch.
