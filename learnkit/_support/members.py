@@ -21,7 +21,7 @@ def list_members(owner: Any) -> Iterable[tuple[Any, Any]]:
     if not isinstance(owner, nn.Module):
         return vars(owner).items() if hasattr(owner, "__dict__") else ()
     attributes = {name: value for name, value in vars(owner).items() if name not in MODULE_INTERNALS}
-    return {**attributes, **own_parameters(owner), **own_buffers(owner), **own_modules(owner)}.items()
+    return {**own_parameters(owner), **own_buffers(owner), **own_modules(owner), **attributes}.items()
 
 
 def walk_members(
