@@ -13,7 +13,7 @@ _MOST_OTHERS = 6
 
 
 def choose_channels(names: Collection[str], judged: Iterable[str] = ()) -> list[str]:
-    """Those to show unasked: objectives, errors, metrics, the ``judged`` ones and the rate; or else the first few."""
+    """The channels to show unasked: objectives, errors, metrics, the ``judged`` and the rate; else the first few."""
     *results, rates = (
         [name for name in names if _ends_with(name, kind) and not is_statistic(name)] for kind in _HEADLINES
     )
@@ -28,7 +28,7 @@ def is_statistic(name: str) -> bool:
 
 
 def sounds_like_score(name: str) -> bool:
-    """That is reason to ask which way is better, and no answer: the channel's maker declares it."""
+    """A name is reason to ask which way is better, but no answer: the channel's maker declares that."""
     return _ends_with(name, _RISING)
 
 

@@ -107,7 +107,8 @@ def _spell(hint: Any) -> str:
     """A type hint in a few words, or nothing if it allows anything."""
     if len(options := [each for each in get_options(hint) if each is not NoneType]) != 1:
         return _join(map(_spell, options))
-    origin, parts = get_origin(options[0]) or options[0], get_args(options[0])
+    origin = get_origin(options[0]) or options[0]
+    parts = get_args(options[0])
     if origin is Annotated:
         limits = [f"{_SIGNS[bound]} {limit}" for bound, limit in get_limits(parts[1:]).items()]
         return f"{_spell(parts[0])} {' and '.join(limits)}".strip()

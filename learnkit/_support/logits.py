@@ -47,7 +47,8 @@ def log_odds(logits: Tensor, of_softmax: bool) -> Tensor:
     if not of_softmax:
         return logits
     top, place = logits.max(-1, keepdim=True)
-    rest, logs = logits.scatter(-1, place, -torch.inf).logsumexp(-1, keepdim=True), logits.log_softmax(-1)
+    rest = logits.scatter(-1, place, -torch.inf).logsumexp(-1, keepdim=True)
+    logs = logits.log_softmax(-1)
     is_top = logits == top
     return torch.where(is_top, top - rest, logs - (-logs.exp().masked_fill(is_top, 0)).log1p())
 

@@ -33,7 +33,7 @@ def claim(size: int, culprit: object = None) -> None:
 
 
 def claim_weights(shape: Sequence[int], culprit: object = None) -> None:
-    """The same for the drawing of an array of weights."""
+    """Claim the memory that it takes to draw an array of weights."""
     claim(math.prod(map(int, shape)) * _PER_WEIGHT, culprit)
 
 

@@ -64,7 +64,8 @@ def has_accumulation_hooks(parameter: Tensor) -> bool:
 
 def list_forward_hooks(module: nn.Module) -> list[tuple[str, Any, bool]]:
     """Each hook, in order: whether it runs ``before`` or ``after``, the hook, and whether it takes keywords."""
-    before, after = module._forward_pre_hooks.items(), module._forward_hooks.items()
+    before = module._forward_pre_hooks.items()
+    after = module._forward_hooks.items()
     return [
         *(("before", hook, key in module._forward_pre_hooks_with_kwargs) for key, hook in before),
         *(("after", hook, key in module._forward_hooks_with_kwargs) for key, hook in after),

@@ -57,9 +57,11 @@ class Player(Stateful):
         every: Count = 1,
     ) -> None:
         self.cost = require_cost(cost, self, "cost")
-        self.parameters, self.learning_rate = parameters, learning_rate
+        self.parameters = parameters
+        self.learning_rate = learning_rate
         self.learning_rule = None if learning_rule is None else as_rule(learning_rule, self, "learning_rule")
-        self.steps, self.every = steps, every
+        self.steps = steps
+        self.every = every
 
 
 class Alternating(TrainingAlgorithm):

@@ -132,15 +132,19 @@ class TrainingAlgorithm(Stateful):
         monitoring_every: Mapping[str, Count] | None = None,
         engine: Engine | str | None = None,
     ) -> None:
-        self.batch_size, self.batches_per_iter, self.set_batch_size = batch_size, batches_per_iter, set_batch_size
+        self.batch_size = batch_size
+        self.batches_per_iter = batches_per_iter
+        self.set_batch_size = set_batch_size
         self.train_iteration_mode = train_iteration_mode or "shuffled_sequential"
         self.rng = make_rng(seed, self.default_seed)
         if termination_criterion is not None:
             self.termination_criterion = as_criterion(termination_criterion, self, "termination_criterion")
         self.update_callbacks = list_callbacks(update_callbacks, self)
         self.monitoring_dataset = name_datasets(monitoring_dataset, self)
-        self.monitoring_batch_size, self.monitoring_batches = monitoring_batch_size, monitoring_batches
-        self.monitor_iteration_mode, self.monitoring_every = monitor_iteration_mode, monitoring_every
+        self.monitoring_batch_size = monitoring_batch_size
+        self.monitoring_batches = monitoring_batches
+        self.monitor_iteration_mode = monitor_iteration_mode
+        self.monitoring_every = monitoring_every
         self.monitoring_costs = {
             name: require_cost(cost, self, "monitoring_costs") for name, cost in (monitoring_costs or {}).items()
         }
@@ -157,7 +161,8 @@ class TrainingAlgorithm(Stateful):
     def setup(self, model: Model, dataset: Dataset) -> None:
         """Get ready to train ``model``: bind it to ``dataset``, move it to its device, and add its channels."""
         require_model(model, self)
-        self.model, self.epoch = model, None
+        self.model = model
+        self.epoch = None
         if dataset is not None:
             bind_to_data(model, dataset, self.get_monitoring_datasets().values())
         self._frozen = FrozenParts(place_module(model, current_settings().choose_device()))
@@ -200,7 +205,8 @@ class TrainingAlgorithm(Stateful):
         for extra in (self.monitoring_costs or {}).values():
             extra.setup(self.model, next(iter(datasets.values())))
         size, batches = self.monitoring_batch_size, self.monitoring_batches
-        inherited, description = size is None and batches is None, description or FixedVarDescr()
+        inherited = size is None and batches is None
+        description = description or FixedVarDescr()
         self.monitor.setup(
             datasets,
             cost,

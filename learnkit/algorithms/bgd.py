@@ -94,7 +94,8 @@ class BGD(TrainingAlgorithm):
             self.batch_size = -(-dataset.get_num_examples() // (self.batches_per_iter or 1))
         self.cost = self.cost or self.model.get_default_cost()
         self._objective = objective = Objective(self.cost, self.model, dataset, self.batch_size)
-        self.data_specs, self.fixed_vars = objective.flat_specs, objective.description.fixed_vars
+        self.data_specs = objective.flat_specs
+        self.fixed_vars = objective.description.fixed_vars
         self._refuse_unsuitable_cost()
         self._scales = {}
         self.optimizer = BatchGradientDescent(

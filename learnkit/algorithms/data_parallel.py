@@ -43,8 +43,11 @@ class BatchSplitter:
     """
 
     def __init__(self, objective: Objective, engine: Engine, name: str, piece_size: int | None = None) -> None:
-        self.objective, self._processes, self._name = objective, current_processes(), name
-        self._monitor, self._turn = Monitor.get_monitor(objective.model), (-1, 0)
+        self.objective = objective
+        self._processes = current_processes()
+        self._name = name
+        self._monitor = Monitor.get_monitor(objective.model)
+        self._turn = (-1, 0)
         self._piece_size = piece_size and -(-piece_size // self._processes.size)
         self.tally = tally = Tally()
         """The counts of the masked means, for a function that is given pieces."""
@@ -53,7 +56,8 @@ class BatchSplitter:
         self._is_declared = _is_declared_mean(objective.cost)
         is_built_in = all(map(is_ours, costs)) and all(map(_is_known, objective.model.modules()))
         self._checks_batches = not (self._is_declared or is_built_in)
-        self._checks_gradients, self._epoch_checked = has_own_gradients(objective.cost), -1
+        self._checks_gradients = has_own_gradients(objective.cost)
+        self._epoch_checked = -1
 
         def count(*piece: Tensor) -> None:
             with tally.counting(), torch.enable_grad():
@@ -75,7 +79,8 @@ class BatchSplitter:
 
     def run(self, function: Callable[..., T], batch: FlatBatch) -> list[T] | None:
         """``function`` of each of this process's parts of ``batch``; ``None`` if it has to be computed whole."""
-        examples, size = self.objective.count_examples(batch), self._processes.size
+        examples = self.objective.count_examples(batch)
+        size = self._processes.size
         is_small = examples < _FEWEST_ROWS_EACH * size if size > 1 else examples <= (self._piece_size or examples)
         if not self.is_possible or is_small:
             return None
@@ -114,15 +119,19 @@ class BatchSplitter:
 
     def _cut(self, batch: FlatBatch, piece_size: int | None) -> tuple[list[FlatBatch], float]:
         """This process's parts, and its share of the rows."""
-        rank, size, examples = self._processes.rank, self._processes.size, self.objective.count_examples(batch)
+        rank = self._processes.rank
+        size = self._processes.size
+        examples = self.objective.count_examples(batch)
         start, stop = examples * rank // size, examples * (rank + 1) // size
         step, space = piece_size or stop - start, self.objective.flat_specs[0]
         parts = [space.take(batch, slice(first, min(first + step, stop))) for first in range(start, stop, step)]
         return parts, (stop - start) / examples
 
     def _cut_otherwise(self, batch: FlatBatch) -> tuple[list[FlatBatch], float]:
-        """As :meth:`_cut`, but with other rows together, in parts of other sizes."""
-        rank, size, examples = self._processes.rank, self._processes.size, self.objective.count_examples(batch)
+        """Cut the batch as :meth:`_cut` does, but with other rows together, in parts of other sizes."""
+        rank = self._processes.rank
+        size = self._processes.size
+        examples = self.objective.count_examples(batch)
         order = np.random.RandomState(0).permutation(examples)
         # Beyond its first row, the first process has a third less than its usual share, and the last a third more.
         weights = np.cumsum(np.linspace(2, 4, size))
@@ -135,7 +144,7 @@ class BatchSplitter:
 
     @contextlib.contextmanager
     def _drawing_own_noise(self) -> Iterator[None]:
-        """For this process's rows, so that the common generators stay alike in all."""
+        """Give this rank's rows an RNG state of their own, so that the common one stays alike in all ranks."""
         batches = self._monitor.get_batches_seen()
         self._turn = batches, self._turn[1] + 1 if self._turn[0] == batches else 0
         noise = NoiseStream(f"a share of {self._name}", *self._turn, self._processes.rank, seed=self._monitor.seed)
@@ -211,7 +220,8 @@ class BatchSplitter:
     def _draw_common_sample(self) -> FlatBatch:
         """A batch from all over the dataset. Unless that has noise of its own, it must be the same in all processes."""
         draws = [self.objective.draw_scattered_sample() for _ in range(min(2, self._processes.size))]
-        sample, is_repeatable = draws[0], take_checksum(draws[0]) == take_checksum(draws[-1])
+        sample = draws[0]
+        is_repeatable = take_checksum(draws[0]) == take_checksum(draws[-1])
         leaders = self._processes.lead(lambda: [part.cpu() for part in sample])
         differs = not all(map(_is_nearly_equal, sample, leaders))
         if not self._processes.find_highest(not is_repeatable) and self._processes.find_highest(differs):
@@ -229,7 +239,8 @@ class Averaged:
         objective = splitter.objective  # The step must not reach the splitter, whose state cannot be watched.
 
         def weigh(weight: float, *rows: Tensor) -> Any:
-            means, examples = function(*rows), weight * objective.count_examples(rows)
+            means = function(*rows)
+            examples = weight * objective.count_examples(rows)
             return means * examples if isinstance(means, Tensor) else tuple(mean * examples for mean in means)
 
         self._splitter = splitter

@@ -1,4 +1,4 @@
-"""For models that know how to train themselves."""
+"""Algorithms for models that know how to train themselves."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -42,7 +42,8 @@ class Cursor:
         length = getattr(batches, "num_batches", None)
         self.length: int | None = None if length is None else int(length)
         self._batches: Iterator[Any] = iter(batches)
-        self._space, self._device = space, device
+        self._space = space
+        self._device = device
         # What our own iterator gives is valid already, and a small step would notice a second look.
         self._is_ready = type(batches) is DatasetIterator
         if self._is_ready:
@@ -90,7 +91,8 @@ class EmptyBatches:
     """An epoch of ``num_batches`` steps that are handed no data. It ends early unless they are ``wanted``."""
 
     def __init__(self, num_batches: int, wanted: Callable[[], bool] = lambda: True) -> None:
-        self.num_batches, self._wanted = num_batches, wanted
+        self.num_batches = num_batches
+        self._wanted = wanted
         self.position = 0
 
     def __iter__(self) -> Iterator[tuple[()]]:

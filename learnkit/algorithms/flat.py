@@ -45,7 +45,8 @@ class FlatObjective:
     @checked
     def __init__(self, model: Model, dataset: Dataset, cost: Cost | None = None, batch_size: Count = 10_000) -> None:
         model.bind(dataset)
-        self._dataset, self._batch_size = dataset, batch_size
+        self._dataset = dataset
+        self._batch_size = batch_size
         self._objective = Objective(cost or model.get_default_cost(), model, dataset, batch_size)
         self._parameters = list(self._objective.parameters.values())
         self._tally = Tally()

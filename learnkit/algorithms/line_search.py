@@ -70,17 +70,23 @@ class BatchGradientDescent(Stateful):
         line_search_mode: Literal["exhaustive"] | None = None,
         engine: Engine | None = None,
     ) -> None:
-        self._objective, self._gradients, self._params = objective, gradients, list(params)
+        self._objective = objective
+        self._gradients = gradients
+        self._params = list(params)
         self._constrainers = param_constrainers or ()
         self._scales = {} if lr_scalers is None else lr_scalers
-        self.max_iter, self.verbose, self.line_search_mode = max_iter, verbose, line_search_mode
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.line_search_mode = line_search_mode
         self.tol = tol or (3e-7 if self._params[0].dtype == torch.float64 else 1e-6)
         usual = (0.5, 1.0) if line_search_mode else (0.001, 0.005, 0.01, 0.05, 0.1)
         self.init_alpha = [float(alpha) for alpha in init_alpha or usual]
         if any(smaller >= larger for smaller, larger in itertools.pairwise([0.0, *self.init_alpha])):
             raise InputError(f"init_alpha must be positive and increasing, but it is {init_alpha}.", self, "init_alpha")
-        self.min_init_alpha, self.reset_alpha = min_init_alpha or 0.0, reset_alpha
-        self.conjugate, self.reset_conjugate = conjugate, reset_conjugate
+        self.min_init_alpha = min_init_alpha or 0.0
+        self.reset_alpha = reset_alpha
+        self.conjugate = conjugate
+        self.reset_conjugate = reset_conjugate
         self.direction = [torch.zeros_like(parameter) for parameter in self._params]
         self.ave_step_size = self.ave_grad_size = self.ave_grad_mult = 0.0
         self.new_weight = 1.0
@@ -100,7 +106,8 @@ class BatchGradientDescent(Stateful):
 
     def minimize(self, *inputs: Tensor) -> float:
         """Run the line searches, and return the objective where they end."""
-        alphas, norm = list(self.init_alpha), 0.0 if self.reset_conjugate else 1.0
+        alphas = list(self.init_alpha)
+        norm = 0.0 if self.reset_conjugate else 1.0
         search = self._search_exhaustively if self.line_search_mode else self._search_list
         best = math.inf
         for _ in itertools.islice(itertools.count(), self.max_iter):
@@ -157,9 +164,12 @@ class BatchGradientDescent(Stateful):
         return alpha, best, alphas
 
     def _search_exhaustively(self, line: Line, at_zero: float, alphas: list[float]) -> tuple[float, float, list[float]]:
-        sizes, values, previous_gain = [0.0, *alphas], [at_zero, *map(line, alphas)], 0.0
+        sizes = [0.0, *alphas]
+        values = [at_zero, *map(line, alphas)]
+        previous_gain = 0.0
         while True:
-            index, rows = values.index(lowest := min(values)), len(sizes)
+            index = values.index(lowest := min(values))
+            rows = len(sizes)
             if index == rows - 1:
                 size = 2 * sizes[-1]
             else:

@@ -35,7 +35,8 @@ class Objective:
     """``cost`` on ``model``, with its data specs flattened and its fixed variables in hand."""
 
     def __init__(self, cost: Cost, model: Model, dataset: Dataset | None, batch_size: int | None) -> None:
-        self.cost, self.model = cost, model
+        self.cost = cost
+        self.model = model
         _require_choices(model)
         cost.setup(model, dataset)
         move_tensors(cost, device := find_device(model), besides=[model, dataset])
@@ -48,7 +49,8 @@ class Objective:
         self.flat_specs = self.mapping.flat_specs
         with blaming_model(model):
             self.sample = to_device(take_sample(dataset, self.flat_specs, batch_size), device)
-        self._dataset, self._batch_size = dataset, batch_size
+        self._dataset = dataset
+        self._batch_size = batch_size
         self.description = cost.get_fixed_var_descr(model, self.mapping.nest(self.sample))
         move_tensors(self.description.fixed_vars, device)
         self.prereqs = as_prereqs(self.description.on_load_batch, specs)
@@ -75,7 +77,8 @@ class Objective:
             raise InputError(f"A parameter has a hook from register_post_accumulate_grad_hook. {advice}", self.model)
         if not (strays := [each for each in found - self._trainable - self._bystanders if each.requires_grad]):
             return
-        model, others = self.model, [vars(self.model).get("monitor"), *found]
+        model = self.model
+        others = [vars(self.model).get("monitor"), *found]
         with NoiseStream("trial").active(), preserving(model, others), preserving(self.cost, [model, *others]):
             with torch.enable_grad():
                 value = self.load_and_evaluate(*self.sample)
@@ -115,7 +118,8 @@ class Objective:
 
     def gradients(self, *batch: Tensor) -> tuple[Tensor | None, dict[Tensor, Tensor], dict[Tensor, Tensor]]:
         """The value if it came for free, the gradients of the parameters that are not frozen, and the updates."""
-        cost, data = self.cost, self.mapping.nest(batch)
+        cost = self.cost
+        data = self.mapping.nest(batch)
         if getattr(cost.get_gradients, "__func__", None) is Cost.get_gradients:  # Autograd's own need no checking.
             value = cost.expr(self.model, data, **self.description.fixed_vars)
             return value, _drop_unused(differentiate_for(cost, value, self.parameters.values())), {}
@@ -154,7 +158,8 @@ def blaming_model(model: Model) -> Iterator[None]:
     except SourceError as error:
         layers = list(getattr(model, "layers", ())) or [model]
         if error.source in _as_tuple(model.get_input_source()):
-            error.culprit, error.argument = model, "input_source" if error.is_missing else "nvis"
+            error.culprit = model
+            error.argument = "input_source" if error.is_missing else "nvis"
         elif error.source in _as_tuple(model.get_target_source()):
             error.culprit, error.argument = (model, "target_source") if error.is_missing else (layers[-1], None)
         raise

@@ -80,7 +80,8 @@ def agree_on_batch_size(algorithm: Any, dataset: Dataset | None) -> None:
     passes = [(dataset, "train_iteration_mode")]
     passes += [(each, "monitor_iteration_mode") for each in algorithm.get_monitoring_datasets().values()]
     for each, argument in passes:
-        rows, mode = 0 if each is None else count_examples(each) or 0, getattr(algorithm, argument)
+        rows = 0 if each is None else count_examples(each) or 0
+        mode = getattr(algorithm, argument)
         if rows % size and not has_uniform_batch_size(mode) and not _takes_batches_of(algorithm.model, rows % size):
             raise InputError(
                 f"The model takes batches of {size} only, which do not divide a dataset of {rows} examples. "
@@ -91,7 +92,7 @@ def agree_on_batch_size(algorithm: Any, dataset: Dataset | None) -> None:
 
 
 def _takes_batches_of(model: Model, size: int) -> bool:
-    """Those of learnkit's parts take any. A user's layer is tried, and a user's own model is taken at its word."""
+    """learnkit's parts take any size. A user's layer is tried, and a user's own model is taken at its word."""
     if all(is_ours(part) or type(part).__module__.startswith("torch.nn.") for part in model.modules()):
         return True
     if not is_ours(model) and not isinstance(model, MLP):

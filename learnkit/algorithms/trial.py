@@ -32,7 +32,7 @@ class Trial(NamedTuple):
 
     value: Tensor
     gradient: Tensor
-    """That of every parameter, end to end, if it was asked for."""
+    """The gradients of all parameters, end to end, if it was asked for."""
     size: Tensor
     """Of the magnitudes of the values, by which their rounding goes."""
     states: tuple[int, int]
@@ -48,10 +48,14 @@ class Trial(NamedTuple):
 
 def try_parts(objective: Objective, parts: Sequence[Sequence[Tensor]], tally: Tally | None, gradient: bool) -> Trial:
     """Raises ``NeedsWholeBatch`` if the cost is seen to need that."""
-    model, cost, parameters = objective.model, objective.cost, list(objective.parameters.values())
+    model = objective.model
+    cost = objective.cost
+    parameters = list(objective.parameters.values())
     others = [Monitor.get_monitor(model), *parameters]
     zero = widen(parameters[0].new_zeros(()))
-    total, size, states = zero.clone(), zero.clone(), []
+    total = zero.clone()
+    size = zero.clone()
+    states = []
     gradients = parameters[0].new_zeros(sum(each.numel() for each in parameters) if gradient else 0)
     with NoiseStream("trial").active(), preserving(model, others), preserving(cost, [model, *others]):
         before = fingerprint_rng_state()

@@ -42,9 +42,11 @@ class Update:
         piece_size: int | None = None,
     ) -> None:
         rule: StepRule | None = owner.learning_rule
-        self.objective, self.parameters = objective, parameters
+        self.objective = objective
+        self.parameters = parameters
         self.chain = Chain(rule, parameters, owner.learning_rate, objective.model, owner)
-        self._owner, self._rule = owner, rule
+        self._owner = owner
+        self._rule = rule
         self.observers: list[StepObserver] = []
         self._rate: Tensor | None = owner.learning_rate
         self._own = set(parameters.values()) if len(parameters) < len(objective.parameters) else None
@@ -61,7 +63,8 @@ class Update:
             self._size = current_processes().size
             self._moved: list[Tensor] = []
             self._total = widen(next(iter(self._sums)).new_zeros(()))
-            self._splitter, self._tally = splitter, splitter.tally if splitter.is_in_pieces else None
+            self._splitter = splitter
+            self._tally = splitter.tally if splitter.is_in_pieces else None
             # Apart, since a program that is right for a whole batch may be wrong for a part of one.
             self._on_whole = self._latest = engine.function(self._add_whole, f"the gradients of {name}")
             self._on_part = engine.function(self._add_part, f"a share of the gradients of {name}")
@@ -72,11 +75,13 @@ class Update:
             self.objective.load(batch)
             self.function(*batch)
             return
-        results, self._latest = self._splitter.run(self._on_part, batch), self._on_part
+        results = self._splitter.run(self._on_part, batch)
+        self._latest = self._on_part
         if results is None:
             self._clear_sums()
             self.objective.load(batch)
-            results, self._latest = [self._on_whole(*batch)], self._on_whole
+            results = [self._on_whole(*batch)]
+            self._latest = self._on_whole
         votes = torch.tensor([float(any(name in moved for moved in results)) for name in self.parameters], device="cpu")
         current_processes().add_up([votes, self._total, *self._sums.values()])
         self._moved[:] = itertools.compress(self.parameters.values(), votes.tolist())

@@ -28,11 +28,13 @@ class Audit:
     """The audits of one program, whose recording had this ``description``."""
 
     def __init__(self, description: Any, exposure: Exposure, has_foreign_code: bool) -> None:
-        self._description, self._exposure, self._has_foreign_code = description, exposure, has_foreign_code
+        self._description = description
+        self._exposure = exposure
+        self._has_foreign_code = has_foreign_code
         self._passed = self._calls = 0
         self._audited_at = self._read_exposure()
         self.unchecked_calls = 0
-        """Those made since other code ran, with no audit."""
+        """The calls made with no audit since other code ran."""
 
     def is_due(self) -> bool:
         if self._has_foreign_code and not self._passed:  # A second batch shows whether the first left a mark.
@@ -48,7 +50,9 @@ class Audit:
         if description != self._description:
             return False
         self._passed += 1
-        self._audited_at, self._calls, self.unchecked_calls = self._read_exposure(), 0, 0
+        self._audited_at = self._read_exposure()
+        self._calls = 0
+        self.unchecked_calls = 0
         return True
 
     def _read_exposure(self) -> int:

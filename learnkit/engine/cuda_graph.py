@@ -27,7 +27,8 @@ class Captured:
     """``program``, whose first ``fixed`` inputs stay where they are. The rest are copied in, and its outputs out."""
 
     def __init__(self, program: Program, fixed: int) -> None:
-        self._program, self._fixed = program, fixed
+        self._program = program
+        self._fixed = fixed
         self._addresses: list[int] | None = None
         self._replay: Callable[[], object] | None = None
         self._has_failed = False
@@ -38,7 +39,8 @@ class Captured:
         state, arguments = tensors[: self._fixed], tensors[self._fixed :]
         addresses = list(map(Tensor.data_ptr, state))
         if addresses != self._addresses:  # The first call loads the kernels, which a capture must not see.
-            self._addresses, self._replay = addresses, None
+            self._addresses = addresses
+            self._replay = None
         elif self._replay is None and not self._has_failed:
             self._prepare(state, arguments)
         if self._replay is None:

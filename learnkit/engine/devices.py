@@ -39,7 +39,8 @@ def resolve_device(name: str, probe: bool = True) -> torch.device:
 
     A GPU must first run a small kernel. Without ``probe`` none is touched, and one that is untried is taken to work.
     """
-    present, neighbours = list_devices(), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    present = list_devices()
+    neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     if name == "auto":
         suits_mps = "mps" in present and neighbours == 1 and torch.get_default_dtype() != torch.float64
         name = "cuda" if "cuda:0" in present else "mps" if suits_mps else "cpu"
@@ -49,7 +50,7 @@ def resolve_device(name: str, probe: bool = True) -> torch.device:
             return _find_first_working([name, *others], probe)
     if name not in present and f"{name}:0" not in present:
         is_cpu_build = name.startswith("cuda") and not torch.backends.cuda.is_built()
-        advice = " The installed PyTorch was built without CUDA." * is_cpu_build
+        advice = " The installed PyTorch was built without CUDA." if is_cpu_build else ""
         raise InputError(f"This machine has no device {name!r}. It has {', '.join(present)}.{advice}")
     if name == "cpu":
         return torch.device(name)
@@ -103,7 +104,8 @@ def prepare_device(device: torch.device | None) -> None:
     """Make the settings of the process that let training on ``device`` be quick, and repeat bit for bit."""
     if device is not None and device.type == "cuda":
         torch.cuda.set_device(torch.cuda.current_device() if device.index is None else device.index)
-        torch.backends.cudnn.deterministic, torch.backends.cudnn.allow_tf32 = True, False
+        torch.backends.cudnn.deterministic = True
+        torch.backends.cudnn.allow_tf32 = False
     _keep_freed_memory()
 
 

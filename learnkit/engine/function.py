@@ -210,7 +210,8 @@ class Function:
         if fingerprint not in history.versions:
             history.versions.append(fingerprint)
         audit = Audit(recording.describe(), self._engine.exposure, guards.has_foreign_code)
-        pack, numbers = recording.make_packer(), max(1, recording.count_numbers())
+        pack = recording.make_packer()
+        numbers = max(1, recording.count_numbers())
         return _Compiled(program, recording.state, guards, guards.make_quick_check(), pack, numbers, audit)
 
     def _audit(self, compiled: _Compiled, arguments: tuple[Tensor, ...]) -> Any:

@@ -124,7 +124,8 @@ class Guards:
         return caller is not frame
 
     def _enter(self, frame: types.FrameType) -> None:
-        code, module = frame.f_code, frame.f_globals.get("__name__", "")
+        code = frame.f_code
+        module = frame.f_globals.get("__name__", "")
         if module.startswith(_STATEFUL_TORCH):
             self._refuse(f"it calls torch's {code.co_name}")
         for method in self._methods.pop(id(code), ()):

@@ -100,7 +100,7 @@ class Processes:
 
     @torch.no_grad()
     def _exchange(self, tensors: Sequence[Tensor], start: Callable[[Tensor], Any]) -> None:
-        """In buckets, of which one travels while the next is packed."""
+        """Run a collective on the ``tensors`` in buckets, of which one travels while the next is packed."""
         if self.size == 1:
             return
         under_way = []

@@ -124,7 +124,8 @@ class Recording:
     def describe(self) -> tuple[Any, ...]:
         """Equal for two calls only if they did the same to the same tensors, apart from their arguments."""
         places = {id(tensor): index for index, tensor in enumerate([*self.state, *self.arguments])}
-        count, steps = itertools.count(len(places)), []
+        count = itertools.count(len(places))
+        steps = []
         for operation, args, kwargs, result in self._operations.log:
             steps.append((operation, repr(map_tensors(lambda each: [places[id(each)], ...], (args, kwargs)))))
             places.update(zip(map(id, list_tensors(result)), count, strict=False))

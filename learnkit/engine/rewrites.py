@@ -19,7 +19,8 @@ aten = torch.ops.aten
 
 _NARROW = 16
 _MANY_USES = 64
-_TALL, _BAND_HEIGHTS = 256, range(20, 7, -1)
+_TALL = 256
+_BAND_HEIGHTS = range(20, 7, -1)
 _FULL_FLOATS = (torch.float32, torch.float64)
 """A rewrite would round a less precise one twice."""
 _LARGEST_UNROLLED_POOL = 9
@@ -96,7 +97,8 @@ def _max_pool_backward(gradient: Tensor, images: Tensor, shape: Sequence[int], *
     highest, *others = _split_pools(images, shape)
     winner = torch.zeros_like(highest)
     for place, cells in enumerate(others, start=1):
-        winner, highest = torch.where(cells > highest, place, winner), torch.maximum(highest, cells)
+        winner = torch.where(cells > highest, place, winner)
+        highest = torch.maximum(highest, cells)
     winner, gradient = (_store(each)[:, :, None, :, None] for each in (winner, gradient.permute(0, 2, 3, 1)))
     places = _store(torch.arange(math.prod(shape), dtype=winner.dtype)).view(shape[0], 1, shape[1], 1)
     spread = torch.where(winner == places, gradient, 0).contiguous()

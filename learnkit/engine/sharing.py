@@ -58,7 +58,8 @@ def read(function: Callable[[Any], T], data: Any, shares: bool) -> T:
     if shares:
         with reader():
             return function(data)
-    outer, token = _reader.get(), _reader.set(None)
+    outer = _reader.get()
+    token = _reader.set(None)
     try:
         return function(map_tensors(_copy, data))
     finally:

@@ -27,7 +27,7 @@ class _Entry(NamedTuple):
     value: Any
     label: str
     test: str
-    """That it is unchanged, as source code in terms of the owner, the key and the value."""
+    """The test that it is unchanged, as source code in terms of the owner, the key and the value."""
 
 
 class Watchlist:
@@ -56,7 +56,8 @@ class Watchlist:
     def find_change(self) -> str | None:
         for entry in self._entries:
             try:
-                old, new = entry.value, entry.read(entry.owner, entry.key)
+                old = entry.value
+                new = entry.read(entry.owner, entry.key)
                 is_value = type(new) is type(old) and isinstance(old, (*CONSTANTS, frozenset))
                 if entry.read is _summarise:
                     is_same = new == old

@@ -32,7 +32,8 @@ class Tally:
     @contextlib.contextmanager
     def counting(self) -> Iterator[None]:
         """The block for one batch."""
-        known, calls = len(self.means), itertools.count()
+        known = len(self.means)
+        calls = itertools.count()
         with _setting(_tally, (self, calls)):
             yield
         if known not in (0, next(calls)):
@@ -48,7 +49,8 @@ class Tally:
 
     def settle(self) -> bool:
         """End a pass, in all processes at once. Says whether it divided by other counts than it found."""
-        processes, differs = current_processes(), False
+        processes = current_processes()
+        differs = False
         everyones = [totals for totals in processes.gather([each.cpu() for each in self.totals]) if totals]
         for index, (mean, own) in enumerate(zip(self.means, self.totals, strict=True)):
             count, examples = torch.stack([totals[index] for totals in everyones]).sum(0)

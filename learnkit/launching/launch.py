@@ -57,7 +57,7 @@ class Launch:
     resolver: Resolver | None = None
     """What gives the config's names their meaning, if not the usual."""
     seeds_apart: bool = False
-    """For a new trial of a sweep that began in format 1."""
+    """Whether it is a new trial of a sweep of format 1, whose seed was for the noise alone."""
     channels: Sequence[str] | None = None
     tensorboard: bool = False
     trains: list[Train] = dataclasses.field(default_factory=list, init=False)
@@ -117,7 +117,7 @@ class Launch:
             raise InputError(f"Cannot resume: {self.run_dir} holds {held}, unlike this config. Choose another folder.")
 
     def _spare_original(self, earlier: Mapping[str, Any], root: Node) -> None:
-        """In a copy of a project, an absolute path in the config may still lead into the original."""
+        """Refuse, in a copy of a project, an absolute path in the config that leads back into the original."""
         original, here = Path(earlier.get("working_directory") or ".").resolve(), Path.cwd().resolve()
 
         def find_twin(path: Any) -> Path | None:
@@ -218,13 +218,13 @@ def _keep_device(name: str | None) -> str:
 
 
 def introduce_model(train: Train) -> str:
-    """As in "MLP with 9,610 parameters". Unlike ``inspect``, it counts only those that the model offers to train."""
+    """Name the model, as in "MLP with 9,610 parameters". Unlike ``inspect``, it counts only those it trains."""
     size = sum(parameter.numel() for parameter in train.model.get_params())
     return f"{type(train.model).__name__} with {count(size, 'parameter')}"
 
 
 def name_hardware(train: Train) -> str:
-    """As in "cuda:0" or "4 processes (cuda)", for a run that is set up."""
+    """Name what a run that is set up trains on, as in "cuda:0" or "4 processes (cuda)"."""
     device = find_device(train.model) or torch.device("cpu")
     processes = current_processes().size
     return f"{processes} processes ({device.type})" if processes > 1 else str(device)

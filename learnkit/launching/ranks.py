@@ -32,7 +32,8 @@ def with_ranks(work: Callable[[], object], size: int) -> Iterator[None]:
     if processes.current_processes().size > 1:
         raise InputError("torchrun has started the processes already. Leave out --nproc, and give it --nproc-per-node.")
     listener = socket.create_server((_LOOPBACK, 0))  # Ours, since a store by itself would listen to the whole network.
-    port, threads = listener.getsockname()[1], torch.get_num_threads()
+    port = listener.getsockname()[1]
+    threads = torch.get_num_threads()
     store = TCPStore(_LOOPBACK, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
     own_threads = threads if "OMP_NUM_THREADS" in os.environ else max(1, threads // size)
     shared = {"LOCAL_WORLD_SIZE": str(size), "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
@@ -104,7 +105,8 @@ def run_rank() -> int:
     to_leader = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     work, size, port, threads = pickle.load(sys.stdin.buffer)
-    rank, lifeline = int(os.environ["LOCAL_RANK"]), os.dup(sys.stdin.fileno())
+    rank = int(os.environ["LOCAL_RANK"])
+    lifeline = os.dup(sys.stdin.fileno())
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
     watcher = threading.Thread(target=_exit_with_leader, args=(lifeline, rank, size), daemon=True)
     watcher.start()

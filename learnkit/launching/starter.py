@@ -90,7 +90,8 @@ def write_starter_config(
 
 def _choose_settings(table: Split) -> dict[str, Any]:
     """A small table gets one smooth layer, which its decay keeps close to linear unless the rows call for more."""
-    rows, has_classes = len(table), table.get_recipe().classes is not None
+    rows = len(table)
+    has_classes = table.get_recipe().classes is not None
     batch_size = min(rows, 32 if rows < 5_000 else 128 if rows < 100_000 else 512)
     layers = ["Tanh {dim: 64}"] if rows < 2_000 else ["RectifiedLinear {dim: 128}"] * 2
     decay = (0.5 if has_classes else max(0.1, 20 * _estimate_noise(table))) / rows

@@ -43,7 +43,7 @@ class Curve:
 
 
 def get_curves(monitor: Any) -> dict[str, Curve]:
-    """Those of the monitor's channels that have a record."""
+    """The curve of each of the monitor's channels that has a record."""
     channels = {name: each for name, each in getattr(monitor, "channels", {}).items() if each.val_record}
     moments = {
         name: np.array([each.epoch_record, each.batch_record, each.example_record, each.time_record], dtype=float)
@@ -59,7 +59,7 @@ def get_curves(monitor: Any) -> dict[str, Curve]:
 
 
 def read_curves(path: Path) -> dict[str, Curve]:
-    """Those of the channels that have a record in this ``monitor.csv``."""
+    """The curve of each channel that has a record in this ``monitor.csv``."""
     try:
         with open(path, encoding="utf-8-sig", newline="") as file:
             reader = csv.reader(file)

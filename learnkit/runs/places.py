@@ -54,8 +54,11 @@ def find_home(folder: Path, summary: Mapping[str, Any], config: Path | None = No
 
     It is the one that the ``summary`` names, unless the folder is in a copy of that project, or has moved with it.
     """
-    (home, began), here, folder = _recall(summary), Path.cwd(), Path(os.path.abspath(_find_first_phase(folder)))
-    name, way = _name_from(home, began), summary.get("way_home")
+    (home, began) = _recall(summary)
+    here = Path.cwd()
+    folder = Path(os.path.abspath(_find_first_phase(folder)))
+    name = _name_from(home, began)
+    way = summary.get("way_home")
     beside = [Path(os.path.normpath(folder / way))] if way else []
     if config and is_same_file(began, config):  # A copy may share a config that is kept elsewhere.
         return home if home.is_dir() and not any(is_same_file(here, each) for each in beside) else here

@@ -104,7 +104,8 @@ def look_up(module: str, name: str) -> Any:
 
 def find_public_home(value: Any) -> str | None:
     """The package under which learnkit or PyTorch offers a class or function, whichever module defines it."""
-    name, parts = getattr(value, "__name__", ""), (getattr(value, "__module__", None) or "").split(".")
+    name = getattr(value, "__name__", "")
+    parts = (getattr(value, "__module__", None) or "").split(".")
     if parts[0] == "torch":
         return next((home for home in ("torch.nn", "torch") if vars(sys.modules[home]).get(name) is value), None)
     if parts[0] == "learnkit":

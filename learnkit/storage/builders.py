@@ -105,7 +105,8 @@ def restore_function(module: str, name: str, place: Sequence[int], variables: Se
         variables: The names of the variables that it closes over.
     """
     home = importlib.import_module(module)
-    codes, (index, count) = find_inner_codes(module, name), place
+    codes = find_inner_codes(module, name)
+    (index, count) = place
     if len(codes) != count or codes[index].co_freevars != tuple(variables):
         raise InputError(f"It needs the function {name} of {module}, which has been edited since it was saved.")
     return types.FunctionType(codes[index], vars(home), closure=tuple(types.CellType() for _ in variables))
@@ -121,7 +122,8 @@ def restore_closure(function: Any, state: Mapping[str, Any]) -> None:
     if isinstance(function, types.FunctionType) and "<locals>" in function.__code__.co_qualname:
         for cell, value in zip(function.__closure__ or (), state["variables"], strict=True):
             cell.cell_contents = value
-        function.__defaults__, function.__kwdefaults__ = state["defaults"], state["keyword_defaults"]
+        function.__defaults__ = state["defaults"]
+        function.__kwdefaults__ = state["keyword_defaults"]
 
 
 def restore_method(owner: object, function: str | Callable[..., Any]) -> types.MethodType:

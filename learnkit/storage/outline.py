@@ -63,7 +63,8 @@ class Outliner:
         return NOTHING if value is Omitted else repr(value)
 
     def _describe_array(self, array: Any) -> str:
-        parts, shape = list_parts(array), tuple(array.shape)
+        parts = list_parts(array)
+        shape = tuple(array.shape)
         if sum(part.nbytes for part in parts) <= _LARGE:
             return f"an array of shape {shape} ({_take_checksum(parts):08x})"
         whole = None if _is_read_only(array) else _take_checksum(parts)
@@ -120,7 +121,8 @@ def align(old: Any, new: Any, recast: Any, overlooked: Collection[str]) -> Any:
     if _are_alike(old, new, recast):
         if getattr(old, "kind", None) in overlooked:
             return new
-        now, other = get_state(new), get_state(recast)
+        now = get_state(new)
+        other = get_state(recast)
         items = {key: align(value, now.get(key), other.get(key), overlooked) for key, value in get_state(old).items()}
         return Part(old.kind, items) if isinstance(old, Part) else items
     if old == NOTHING and getattr(new, "kind", None) in ("function", "partial"):  # Format 1 left them out.

@@ -57,7 +57,7 @@ _NEEDED_ONLY_TO_BUILD = ("weights_init",)
 class Packed(NamedTuple):
     content: bytes
     hooks_left_out: list[str]
-    """Those that belong to a run or could not be loaded. Most only look on, but any might change the output."""
+    """The hooks that belong to a run or could not be loaded. Most only look on, but any might change the output."""
     globals: list[Global]
 
 
@@ -224,7 +224,8 @@ class _Pickler(pickle._Pickler):
             return NotImplemented
         plain = tensor.detach().cpu().resolve_conj().resolve_neg()
         values = (plain.float() if plain.is_floating_point() and plain.dtype not in _NUMPY_FLOATS else plain).numpy()
-        is_parameter, requires_grad = isinstance(tensor, nn.Parameter), tensor.requires_grad and tensor.is_leaf
+        is_parameter = isinstance(tensor, nn.Parameter)
+        requires_grad = tensor.requires_grad and tensor.is_leaf
         arguments = values, str(tensor.dtype).removeprefix("torch."), is_parameter, requires_grad
         notes = {name: value for name, value in vars(tensor).items() if name not in _NOTES_ON_TENSORS}
         return _filled(builders.restore_tensor, arguments, self._take_state(tensor, notes) if notes else None)
@@ -241,7 +242,8 @@ class _Pickler(pickle._Pickler):
         if (is_ours(function) and find_public_home(function)) or name_library_function(function):
             return function.__name__
         if isinstance(function, types.FunctionType):
-            code, module = function.__code__, function.__globals__.get("__name__", "")
+            code = function.__code__
+            module = function.__globals__.get("__name__", "")
             codes = builders.find_inner_codes(module, code.co_qualname)
             if index := [index for index, each in enumerate(codes) if each is code]:
                 arguments = module, code.co_qualname, (index[0], len(codes)), code.co_freevars

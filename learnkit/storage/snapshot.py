@@ -127,7 +127,7 @@ class Snapshot:
         return Omitted
 
     def list_objects(self) -> list[object]:
-        """Those whose state has been taken."""
+        """The objects whose state has been taken."""
         return list(self._open.values())
 
     def _of_container(self, container: Any, label: str, ours: bool) -> Any:
@@ -193,7 +193,9 @@ def map_snapshot(change: Callable[[Any, Any], Any], value: Any, key: Any = None)
     if isinstance(value, Part):
         value = Part(value.kind, map_snapshot(change, value.state, key))
     elif isinstance(value, _CONTAINERS):
-        has_keys, items, is_same = isinstance(value, dict), {}, True
+        has_keys = isinstance(value, dict)
+        items = {}
+        is_same = True
         for name, item in list_items(value):
             new_name = map_snapshot(change, name, key) if has_keys else name
             items[new_name] = map_snapshot(change, item, name if has_keys else key)

@@ -217,7 +217,7 @@ def unpickle(
 
 
 def limiting_memory(content: bytes) -> contextlib.AbstractContextManager[None]:
-    """For the making of what a file that is not trusted describes."""
+    """Limit the memory that a file which is not trusted may ask for, in proportion to its size."""
     limit = find_limit(len(content))
     asks = f"It holds {show_size(len(content))}, but asks for over {show_size(limit)} of memory."
     return allowing(limit, f"{asks} If you trust the file, load it with trusted=True.")
@@ -290,7 +290,9 @@ class Unpickler(pickle._Unpickler):
     def __init__(self, content: bytes, find_class: FindClass, is_intact: bool, stand_ins: bool) -> None:
         super().__init__(stream := io.BytesIO(content), encoding="latin1")
         self.stream = stream
-        self._find_class, self._is_intact, self._stand_ins = find_class, is_intact, stand_ins
+        self._find_class = find_class
+        self._is_intact = is_intact
+        self._stand_ins = stand_ins
         self._callable = {id(value) for value in (_BUILDERS | _VALUES).values()}
         self._made: list[Any] = []
 

@@ -81,7 +81,8 @@ def _overrides(kind: type, name: str) -> bool:
 def _follow(entries: Iterable[str], methods: dict[str, list[types.FunctionType]]) -> set[str]:
     """The names that these methods mention, and the methods and the functions of their module that they name."""
     names: set[str] = set()
-    pending, seen = [function for name in entries for function in methods.get(name, ())], set()
+    pending = [function for name in entries for function in methods.get(name, ())]
+    seen = set()
     while pending:
         if (function := pending.pop()) not in seen:
             seen.add(function)

@@ -156,7 +156,8 @@ class Loop(BatchObserver):
     def count_unwatched(self) -> int:
         if self._hooks.sees_every_batch:
             return 0
-        experiment, seen = self._experiment, self._monitor.get_batches_seen()
+        experiment = self._experiment
+        seen = self._monitor.get_batches_seen()
         periods = [experiment.monitor_every_n_batches, experiment.save_every_n_batches]
         periods += [self._output.checkpointer.every] if self._output else []
         return min((period - 1 - seen % period for period in periods if period), default=sys.maxsize)
@@ -166,7 +167,8 @@ class Loop(BatchObserver):
             self._record()
             self._stage = "recorded"
             return
-        records, self._records_at_pause = self._records_at_pause, None
+        records = self._records_at_pause
+        self._records_at_pause = None
         if records and records["counters"][1] == self._monitor.get_batches_seen():
             self._monitor.load_state_dict(records)  # Without the record that went with the saved model.
         self._hooks.fire("on_resumption")

@@ -51,7 +51,7 @@ class ModelFiles:
             raise InputError(f"This model could not be saved, so it is not trained. {error}", self._model) from None
 
     def write(self, path: str | os.PathLike[str], is_checked: bool = True) -> None:
-        """If that fails, the weights go beside ``path``, training goes on, and :meth:`report` will raise."""
+        """Save the model. If it cannot be stored, its weights go beside ``path``, and :meth:`report` raises later."""
         file = Path(path)
         weights = file.with_name(f"{file.stem}.weights.pt")
         try:
@@ -80,7 +80,7 @@ class ModelFiles:
         self._found = {path: _identify(path) for path in self.list_kept()}
 
     def read_kept(self, folder: Path) -> dict[str, torch.Tensor]:
-        """For a checkpoint in ``folder``, the bytes of the kept models, which nothing else could give again."""
+        """Read the kept models' bytes for the checkpoint in ``folder``, since nothing else could give them again."""
         return {
             _name_kept(path, folder): torch.frombuffer(bytearray(content), dtype=torch.uint8)
             for path in self.list_kept()
@@ -94,7 +94,8 @@ class ModelFiles:
         The best model on disk may be from after the checkpoint, which is a past that the run may not repeat.
         """
         for path in self.list_kept():
-            found, copy = read_if_whole(path), (saved or {}).get(_name_kept(path, folder))
+            found = read_if_whole(path)
+            copy = (saved or {}).get(_name_kept(path, folder))
             if saved is None or copy is not None:
                 self._found.pop(path, None)
             if copy is None and not found:
@@ -151,13 +152,15 @@ class ModelFiles:
             distrust = verify(self._model, packed, self._inputs)
             if distrust and distrust != self._distrust:
                 log.warning("The model file will open only with learnkit.load(path, trusted=True). %s.", distrust)
-            self._distrust, self._harmless_hooks = distrust, packed.hooks_left_out
+            self._distrust = distrust
+            self._harmless_hooks = packed.hooks_left_out
         return packed
 
     def _take_inputs(self) -> Batch:
         """From the sample that a cost has been given, if that has them, since a stream may not be read twice."""
         model, dataset = self._model, self._dataset
-        space, size = model.get_input_space(), model.force_batch_size or SAMPLE_SIZE
+        space = model.get_input_space()
+        size = model.force_batch_size or SAMPLE_SIZE
         mapping = DataSpecsMapping(specs := (space, model.get_input_source()))
         for objective in self._algorithm.get_objectives():
             slots = [objective.mapping.specs_to_index.get(each) for each in mapping.specs_to_index]

@@ -126,7 +126,7 @@ class ResultWriter:
 
     @contextlib.contextmanager
     def _or_later(self, name: str) -> Iterator[None]:
-        """For a file that the checkpoint can give again. A spreadsheet may have it open, which on Windows locks it."""
+        """Put off a file that cannot be written, as when a spreadsheet has it open. The checkpoint can give it."""
         try:
             yield
         except RunError as error:
