@@ -18,7 +18,7 @@ from learnkit.datasets.values import check_axes, check_values, read_numbers
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
 from learnkit.spaces import Conv2DSpace, DataSpecs, IndexSpace, Space, VectorSpace
-from learnkit.spaces.arrays import as_array
+from learnkit.spaces.arrays import as_array, as_tensor
 from learnkit.spaces.simple import CHANNELS_FIRST, CHANNELS_LAST
 
 _USUAL_SOURCES = ["features", "targets"]
@@ -48,6 +48,8 @@ class DefaultViewConverter:
 
     def get_converter(self, space: Space) -> Converter:
         """Return a function that takes a tensor of rows to images in ``space``."""
+        if type(self).design_mat_to_topo_view is not DefaultViewConverter.design_mat_to_topo_view:
+            return lambda rows: self.topo_space.convert(self._lay_out(rows), space)
         stored = Conv2DSpace(self.shape[:2], num_channels=self.shape[2], axes=CHANNELS_FIRST)
         return lambda rows: stored.convert(rows.reshape(stored.get_batch_shape(len(rows))), space)
 
@@ -60,6 +62,10 @@ class DefaultViewConverter:
         """Return ``images``, whose axes are ordered as ``axes``, as rows of shape (examples, pixels)."""
         images = images.transpose([self.axes.index(axis) for axis in CHANNELS_FIRST])
         return images.reshape(len(images), int(np.prod(self.shape)))
+
+    def _lay_out(self, rows: Any) -> Any:
+        """A tensor of rows as images, in the way of a subclass that stores them differently."""
+        return as_tensor(self.design_mat_to_topo_view(as_array(rows))).to(rows.device)
 
 
 class DenseDesignMatrix(Matrix):
@@ -231,6 +237,12 @@ class DenseDesignMatrix(Matrix):
             raise InputError(message, self, "topo_view")
         self.view_converter = DefaultViewConverter([images.shape[axes.index(axis)] for axis in (0, 1, "c")], axes)
         self.set_design_matrix(map_rows(images, self.view_converter.topo_view_to_design_mat))
+
+    def use_design_loc(self, path: str) -> None:
+        """Do nothing. Old data scripts call this before saving, to put ``X`` in a file of its own.
+
+        :meta private:
+        """
 
     def _list_arrays(self) -> Sequence[Any]:
         return self.X, self.y
