@@ -18,8 +18,8 @@ from learnkit.compat.cross_validation import (
     TrainCV,
 )
 from learnkit.compat.datasets import RankedCSVDataset, ZCA_Dataset
-from learnkit.compat.models import DropoutMLP
-from learnkit.compat.modules.finder import install
+from learnkit.compat.finder import install
+from learnkit.compat.models import DropoutMLP, GaussianBinaryRBM
 from learnkit.compat.monitoring import LiveMonitoring, RocAucChannel, get_channel
 from learnkit.compat.pickles.records import Placeholder
 from learnkit.compat.rules import AdaDelta, AdaGrad, RMSProp
@@ -38,6 +38,7 @@ __all__ = [
     "DatasetShuffleSplit",
     "DatasetValidationKFold",
     "DropoutMLP",
+    "GaussianBinaryRBM",
     "GradientClipping",
     "LiveMonitoring",
     "MonitorBasedSaveBestCV",
@@ -58,4 +59,14 @@ __all__ = [
     "install",
 ]
 
-complete_all(globals())
+_COMMON = {
+    "which_set": "The part of the data to read.",
+    "start": "The index of the first example to keep. By default they are kept from the beginning.",
+    "stop": "The index of the first example not to keep. By default they are kept to the end.",
+    "center": "Whether to subtract 127.5 from the pixels, which run from 0 to 255.",
+    "scale": "Whether to divide the pixels by 255, or by 127.5 if they are centred.",
+    "data_mode": "Whether a token is one of 10,000 words or one of 51 characters.",
+    "decay": "The share of a running mean of squares that is kept at each step.",
+    "random_state": "The seed of the random division. By default it is fixed, so that a run repeats.",
+}
+complete_all(globals(), _COMMON)

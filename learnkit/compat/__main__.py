@@ -5,8 +5,8 @@ import os
 import runpy
 import sys
 
-from learnkit.compat.modules.diagnosis import explaining_old_code
-from learnkit.compat.modules.finder import install
+from learnkit.compat.diagnosis import explain_old_code
+from learnkit.compat.finder import install
 from learnkit.errors import InputError
 
 
@@ -21,10 +21,13 @@ def main() -> None:
     sys.path.insert(0, os.path.dirname(os.path.abspath(given.script)))
     install()
     try:
-        with explaining_old_code():
-            runpy.run_path(given.script, run_name="__main__")
+        runpy.run_path(os.path.abspath(given.script), run_name="__main__")
     except InputError as error:
         parser.exit(2, f"error: {error}\n")
+    except (ImportError, AttributeError, NameError, TypeError, SyntaxError) as error:
+        if explained := explain_old_code(error):
+            parser.exit(2, f"error: {explained}\n")
+        raise
 
 
 if __name__ == "__main__":

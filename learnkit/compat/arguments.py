@@ -3,12 +3,11 @@
 The rules only move values about, so they serve alike to check a config, to build it and to rewrite its text.
 """
 
+import contextlib
 import json
 import logging
-import pkgutil
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from learnkit.compat.names import HOMES, NAMES
 from learnkit.config.build import Call
@@ -22,83 +21,45 @@ ACTIVATIONS = {"sqr": "square", "abs_": "abs", "identity": "linear"}
 """Today's names for those of Theano's functions that had another."""
 
 
-class Rule(Protocol):
-    """What became of the old arguments ``names``; ``meaning`` says it in a phrase."""
+class Rule(NamedTuple):
+    """What became of the old arguments ``names``; ``meaning`` says it in a phrase.
 
-    @property
-    def names(self) -> tuple[str, ...]: ...
-
-    @property
-    def meaning(self) -> str: ...
-
-    def apply(self, arguments: Arguments) -> str | None:
-        """Change ``arguments`` in place. Returns the name of a class, if they call for another than the usual."""
-
-
-@dataclass(frozen=True, init=False)
-class Drop:
-    """For arguments that served Theano or a GPU kernel, or that have no bearing on what is computed."""
-
-    names: tuple[str, ...]
-    meaning = "dropped"
-
-    def __init__(self, *names: str) -> None:
-        object.__setattr__(self, "names", names)
-
-    def apply(self, arguments: Arguments) -> None:
-        for name in self.names:
-            arguments.pop(name, None)
-
-
-@dataclass(frozen=True)
-class Rename:
-    old: str
-    new: str
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return (self.old,)
-
-    @property
-    def meaning(self) -> str:
-        return f"now {self.new}"
-
-    def apply(self, arguments: Arguments) -> None:
-        if (value := arguments.pop(self.old, None)) is not None:
-            _put(arguments, self.new, value, self.old)
-
-
-@dataclass(frozen=True)
-class Only:
-    """For an argument that is supported at one ``value`` alone, or null."""
-
-    name: str
-    value: object
-    advice: str = ""
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return (self.name,)
-
-    @property
-    def meaning(self) -> str:
-        return f"supported only when it is {json.dumps(self.value)}"
-
-    def apply(self, arguments: Arguments) -> None:
-        if arguments.pop(self.name, None) not in (None, self.value):
-            raise InputError(f"In learnkit, {self.name} is {self.meaning}. {self.advice}".rstrip(), None, self.name)
-
-
-@dataclass(frozen=True)
-class Rewrite:
-    """For any other change, which ``function`` makes as :meth:`Rule.apply` does."""
+    ``apply`` changes the arguments in place. It returns the name of a class, if they call for another than the usual.
+    """
 
     names: tuple[str, ...]
     meaning: str
-    function: Callable[[Arguments], str | None]
+    apply: Callable[[Arguments], str | None]
+    is_drop: bool = False
 
-    def apply(self, arguments: Arguments) -> str | None:
-        return self.function(arguments)
+
+def drop(*names: str) -> Rule:
+    """For arguments that served Theano or a GPU kernel, or that have no bearing on what is computed."""
+
+    def apply(arguments: Arguments) -> None:
+        for name in names:
+            arguments.pop(name, None)
+
+    return Rule(names, "dropped", apply, is_drop=True)
+
+
+def rename(old: str, new: str) -> Rule:
+    def apply(arguments: Arguments) -> None:
+        if (value := arguments.pop(old, None)) is not None:
+            _put(arguments, new, value, old)
+
+    return Rule((old,), f"now {new}", apply)
+
+
+def only(name: str, value: object, advice: str = "") -> Rule:
+    """For an argument that is supported at one ``value`` alone, or null."""
+    meaning = f"supported only when it is {json.dumps(value)}"
+
+    def apply(arguments: Arguments) -> None:
+        if arguments.pop(name, None) not in (None, value):
+            raise InputError(f"In learnkit, {name} is {meaning}. {advice}".rstrip(), None, name)
+
+    return Rule((name,), meaning, apply)
 
 
 class GaussianEnergy:
@@ -125,15 +86,23 @@ def find_own_rules(name: str) -> tuple[Rule, ...]:
 
 def find_dropped(name: str) -> set[str]:
     """The arguments of ``name`` whose values do not matter."""
-    return {argument for rule in find_rules(name) if isinstance(rule, Drop) for argument in rule.names}
+    return {argument for rule in find_rules(name) if rule.is_drop for argument in rule.names}
 
 
-def build_arguments(call: Call) -> Arguments:
-    """The arguments of ``call``, with an object in the place of each further call."""
-    return {
-        key: pkgutil.resolve_name(value.name)(**build_arguments(value)) if isinstance(value, Call) else value
-        for key, value in call.arguments.items()
-    }
+@contextlib.contextmanager
+def noting_once(given: set[str]) -> Iterator[None]:
+    """Let the rules repeat none of the notes that are already ``given``, and add the others to those."""
+
+    def is_new(record: logging.LogRecord) -> bool:
+        was_given = record.getMessage() in given
+        given.add(record.getMessage())
+        return not was_given
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
 
 
 def _put(arguments: Arguments, name: str, value: Any, old_name: str) -> None:
@@ -142,12 +111,12 @@ def _put(arguments: Arguments, name: str, value: Any, old_name: str) -> None:
     arguments[name] = value
 
 
-def _null_seed(name: str) -> Rewrite:
+def _null_seed(name: str) -> Rule:
     def fill(arguments: Arguments) -> None:
         if arguments.get(name, 0) is None:
             arguments[name] = 42
 
-    return Rewrite((name,), "null means 42", fill)
+    return Rule((name,), "null means 42", fill)
 
 
 def _momentum_as_rule(arguments: Arguments) -> None:
@@ -205,7 +174,7 @@ def _contrast_of_2013(arguments: Arguments) -> None:
                 " and ".join(f"`{name}: {str(_CONTRAST_OF_2013[name]).lower()}`" for name in unset),
             )
         return
-    Rename("std_bias", "sqrt_bias").apply(arguments)
+    rename("std_bias", "sqrt_bias").apply(arguments)
     if "use_norm" in arguments:
         _put(arguments, "use_std", not _read_truth(arguments, "use_norm"), "use_norm")
     for name, default in _CONTRAST_OF_2013.items():
@@ -226,7 +195,7 @@ def _ignored_by_convolutions(arguments: Arguments) -> None:
     if not pools and arguments.pop("detector_normalization", None) is not None:
         log.warning("Pylearn2 ignored detector_normalization without a pool_type. Use output_normalization.")
     if not pools:
-        Drop("pool_shape", "pool_stride").apply(arguments)
+        drop("pool_shape", "pool_stride").apply(arguments)
 
 
 def _usual_energy(arguments: Arguments) -> None:
@@ -238,20 +207,20 @@ def _usual_energy(arguments: Arguments) -> None:
 _DROPOUT = ("dropout_include_probs", "dropout_scales", "dropout_input_include_prob", "dropout_input_scale")
 _CONTRAST_OF_2013 = {"sqrt_bias": 10, "use_std": True}
 
-_THEANO_ONLY = Drop("theano_function_mode")
-_ONE_HOT = Drop("one_hot")  # Labels are converted for whatever asks for them.
-_STOP = Rewrite(("stop",), "ignored without start", _stop_needs_start)
-_CONVOLUTION = Rewrite(
+_THEANO_ONLY = drop("theano_function_mode")
+_ONE_HOT = drop("one_hot")  # Labels are converted for whatever asks for them.
+_STOP = Rule(("stop",), "ignored without start", _stop_needs_start)
+_CONVOLUTION = Rule(
     ("include_prob", "detector_normalization", "pool_shape", "pool_stride"),
     "ignored where Pylearn2 ignored them",
     _ignored_by_convolutions,
 )
-_ACTIVATION = Rewrite(("act_enc", "act_dec"), "Theano's names for functions become today's", _rename_activations)
-_PLAIN_MATRIX = tuple(Only(name, None) for name in ("vis_space", "hid_space", "transformer"))
-_VALIDATION = Drop("validate_callbacks", "np_validate_callbacks")
+_ACTIVATION = Rule(("act_enc", "act_dec"), "Theano's names for functions become today's", _rename_activations)
+_PLAIN_MATRIX = tuple(only(name, None) for name in ("vis_space", "hid_space", "transformer"))
+_VALIDATION = drop("validate_callbacks", "np_validate_callbacks")
 _LINEAR = (
-    Only("copy_input", 0, "Use a CompositeLayer to pass the input on."),
-    Only("softmax_columns", False, "Pylearn2 removed it in 2014."),
+    only("copy_input", 0, "Use a CompositeLayer to pass the input on."),
+    only("softmax_columns", False, "Pylearn2 removed it in 2014."),
 )
 
 _CORRUPTORS = ("", "Binomial", "Dropout", "Gaussian", "SaltPepper", "OneHot", "Dummy")
@@ -262,61 +231,61 @@ _LINEAR_FAMILY = ("Linear", "Tanh", "Softplus", "RectifiedLinear", "Sigmoid", "L
 RULES: dict[str, tuple[Rule, ...]] = {
     "algorithms.SGD": (
         _null_seed("seed"),
-        Rewrite(("init_momentum",), "now learning_rule: Momentum, or no rule if it is 0", _momentum_as_rule),
+        Rule(("init_momentum",), "now learning_rule: Momentum, or no rule if it is 0", _momentum_as_rule),
     ),
-    "algorithms.DefaultTrainingAlgorithm": (Rewrite(("monitoring_batches",), "-1 means all", _all_monitoring_batches),),
-    "compat.BinarizedMNIST": (_STOP, Drop("fit_test_preprocessor")),
+    "algorithms.DefaultTrainingAlgorithm": (Rule(("monitoring_batches",), "-1 means all", _all_monitoring_batches),),
+    "compat.BinarizedMNIST": (_STOP, drop("fit_test_preprocessor")),
     "compat.CIFAR100": (_STOP, _ONE_HOT),
-    "compat.PennTreebankNGrams": (Drop("shuffle"),),
-    "compat.PennTreebankSequences": (Drop("shuffle"),),
+    "compat.PennTreebankNGrams": (drop("shuffle"),),
+    "compat.PennTreebankSequences": (drop("shuffle"),),
     "compat.SVHN": (_ONE_HOT,),
     "compat.SVHN_On_Memory": (_ONE_HOT,),
     "compat.TFD": (_ONE_HOT,),
-    "compat.ZCA_Dataset": (_STOP, Drop("axes", "convert_to_one_hot")),
-    "costs.CDk": (Drop("seed"),),
-    "costs.MethodCost": (Rewrite(("supervised",), "the method gets inputs and targets", _supervised_method),),
+    "compat.ZCA_Dataset": (_STOP, drop("axes", "convert_to_one_hot")),
+    "costs.CDk": (drop("seed"),),
+    "costs.MethodCost": (Rule(("supervised",), "the method gets inputs and targets", _supervised_method),),
     "datasets.CIFAR10": (_STOP, _ONE_HOT),
     "datasets.CSVDataset": (
         _STOP,
-        Rewrite(("one_hot",), "the labels are numbered from 0 up", _ranked_labels),
-        Rewrite(("expect_headers",), "true by default, even for a first line of numbers", _expect_headers),
+        Rule(("one_hot",), "the labels are numbered from 0 up", _ranked_labels),
+        Rule(("expect_headers",), "true by default, even for a first line of numbers", _expect_headers),
     ),
-    "datasets.DenseDesignMatrix": (Rename("max_labels", "y_labels"),),
+    "datasets.DenseDesignMatrix": (rename("max_labels", "y_labels"),),
     "datasets.GlobalContrastNormalization": (
-        Rewrite(
+        Rule(
             ("std_bias", "use_norm"),
             "now sqrt_bias and the opposite of use_std, which then default to 10 and true",
             _contrast_of_2013,
         ),
     ),
-    "datasets.HDF5Dataset": (Drop("use_h5py"),),
-    "datasets.MNIST": (_STOP, _ONE_HOT, Drop("fit_test_preprocessor")),
-    "datasets.TransformerDataset": (Drop("cpu_only"),),
+    "datasets.HDF5Dataset": (drop("use_h5py"),),
+    "datasets.MNIST": (_STOP, _ONE_HOT, drop("fit_test_preprocessor")),
+    "datasets.TransformerDataset": (drop("cpu_only"),),
     "layers.ConvElemwise": (_CONVOLUTION,),
     "layers.ConvRectifiedLinear": (_CONVOLUTION,),
-    "layers.MaxoutConvC01B": (Drop("partial_sum"),),
-    "layers.MaxoutLocalC01B": (Drop("partial_sum"),),
-    "layers.PretrainedLayer": (Rename("rbm", "layer_content"),),
+    "layers.MaxoutConvC01B": (drop("partial_sum"),),
+    "layers.MaxoutLocalC01B": (drop("partial_sum"),),
+    "layers.PretrainedLayer": (rename("rbm", "layer_content"),),
     "models.GaussianBinaryRBM": (
-        Rewrite(("energy_function_class",), "supported only when it is grbm_type_1", _usual_energy),
+        Rule(("energy_function_class",), "supported only when it is grbm_type_1", _usual_energy),
         *_PLAIN_MATRIX,
     ),
-    "models.MLP": (Rewrite(_DROPOUT, "dropout inside cost_from_X, by compat.DropoutMLP", _dropout_in_model),),
-    "models.RBM": (Drop("monitor_reconstruction"), *_PLAIN_MATRIX),
-    "models.SoftmaxRegression": tuple(Only(name, None, "Use the Dropout cost.") for name in _DROPOUT),
-    "spaces.Conv2DSpace": (Rename("nchannels", "num_channels"), _VALIDATION),
-    "train.Train": (Rename("callbacks", "extensions"),),
+    "models.MLP": (Rule(_DROPOUT, "dropout inside cost_from_X, by compat.DropoutMLP", _dropout_in_model),),
+    "models.RBM": (drop("monitor_reconstruction"), *_PLAIN_MATRIX),
+    "models.SoftmaxRegression": tuple(only(name, None, "Use the Dropout cost.") for name in _DROPOUT),
+    "spaces.Conv2DSpace": (rename("nchannels", "num_channels"), _VALIDATION),
+    "train.Train": (rename("callbacks", "extensions"),),
     **{
-        new.removeprefix("learnkit."): (Only("return_dict", True),)
+        new.removeprefix("learnkit."): (only("return_dict", True),)
         for old, new in HOMES.items()
         if old.startswith("pylearn2.cross_validation.dataset_iterators.")
     },
     **{f"layers.{name}": _LINEAR for name in _LINEAR_FAMILY},
     **{f"models.{name}Autoencoder": (_null_seed("rng"), _ACTIVATION) for name in _AUTOENCODERS},
-    **{f"models.{name}Corruptor": (Drop("rng"),) for name in _CORRUPTORS},
-    **{f"models.{name}Sampler": (Drop("rng"),) for name in ("Binomial", "Multinomial")},
-    **{f"models.dbm.{name}": (Drop("theano_rng"),) for name in ("PCD", "VariationalPCD", "VariationalCD")},
-    **{f"models.dbm.{name}": (Drop("learn_init_inpainting_state"), Only("copies", 1)) for name in _DBM_LAYERS},
+    **{f"models.{name}Corruptor": (drop("rng"),) for name in _CORRUPTORS},
+    **{f"models.{name}Sampler": (drop("rng"),) for name in ("Binomial", "Multinomial")},
+    **{f"models.dbm.{name}": (drop("theano_rng"),) for name in ("PCD", "VariationalPCD", "VariationalCD")},
+    **{f"models.dbm.{name}": (drop("learn_init_inpainting_state"), only("copies", 1)) for name in _DBM_LAYERS},
     **{f"spaces.{name}Space": (_VALIDATION,) for name in ("", "Vector", "Index", "Composite")},
 }
 """By today's name, less ``learnkit.``."""

@@ -24,10 +24,13 @@ _VOCABULARY_SIZES = {"words": 10_000, "chars": 51}
 
 
 class BinarizedMNIST(DenseDesignMatrix):
-    """The digits as R. Salakhutdinov and I. Murray sampled them to black and white, with no labels.
+    """The MNIST digits as R. Salakhutdinov and I. Murray sampled them to black and white, with no labels.
 
-    It reads ``binarized_mnist/binarized_mnist_<which_set>.npy``, or the ``.amat`` file that is published. The other
-    arguments are those of :class:`~learnkit.datasets.MNIST`.
+    It reads ``binarized_mnist/binarized_mnist_<which_set>.npy``, or the ``.amat`` file that is published.
+
+    Args:
+        shuffle: Whether to put the images in a fixed random order, before ``start`` and ``stop`` apply.
+        axes: The order of the axes when the rows are seen as images.
     """
 
     @checked
@@ -53,7 +56,11 @@ class BinarizedMNIST(DenseDesignMatrix):
 
 
 class CIFAR100(CIFAR10):
-    """Pictures in 100 classes, from ``cifar100/cifar-100-python``. It takes the arguments of ``CIFAR10``."""
+    """The 60,000 colour pictures of CIFAR-100, each of 32 by 32 pixels and in one of 100 classes.
+
+    Args:
+        path: The folder that holds ``cifar-100-python``. By default it is ``cifar100`` under ``$PYLEARN2_DATA_PATH``.
+    """
 
     label_names = ()
     _classes = 100
@@ -68,18 +75,21 @@ class CIFAR100(CIFAR10):
 
 
 class TFD(DenseDesignMatrix):
-    """The Toronto Face Database, from ``faces/TFD/TFD_48x48.mat``. The targets are its seven expressions.
+    """The grey images of the Toronto Face Database, whose targets are seven expressions.
+
+    It reads ``faces/TFD/TFD_48x48.mat``, or the file of the other size.
 
     Args:
-        which_set: ``full_train`` is ``train`` and ``valid`` together.
-        fold: Which of the published divisions to use, from 0.
-        image_size: The width of the images.
-        example_range: The first image to keep, and the first not to.
-        center: Subtract 127.5.
-        scale: Divide by 255, or by 127.5 with ``center``.
-        shuffle: Shuffle the images with ``rng``, or else with ``seed``.
-        axes: The order of the axes of the images.
-        preprocessor: Applied last, and not fitted.
+        which_set: The part to read: ``unlabeled``, ``train``, ``valid``, ``test``, or ``full_train``, which is
+            ``train`` and ``valid`` together.
+        fold: Which of the published divisions into parts to use, counting from 0.
+        image_size: The width and height of the images.
+        example_range: The first image to keep and the first not to keep. By default all are kept.
+        shuffle: Whether to put the images in a random order.
+        rng: The generator or seed for shuffling.
+        seed: The seed for shuffling if there is no ``rng``.
+        axes: The order of the axes when the rows are seen as images.
+        preprocessor: A preprocessor to apply last. It is not fitted.
     """
 
     @checked
@@ -112,7 +122,11 @@ class TFD(DenseDesignMatrix):
 
 
 class PennTreebankNGrams(DenseDesignMatrix):
-    """Each token of the Penn Treebank as a target, with the ``context_len`` before it as the features."""
+    """The Penn Treebank as examples in which a token is the target and those before it are the features.
+
+    Args:
+        context_len: How many tokens come before each target.
+    """
 
     @checked
     def __init__(self, which_set: _Part, context_len: Count, data_mode: _Tokens = "words") -> None:
@@ -122,7 +136,11 @@ class PennTreebankNGrams(DenseDesignMatrix):
 
 
 class PennTreebankSequences(SequenceDataset):
-    """The Penn Treebank in pieces of ``context_len`` tokens. The target of each step is the next token."""
+    """The Penn Treebank as sequences in which the target of each step is the next token.
+
+    Args:
+        context_len: The number of tokens in each sequence. By default the whole text is one sequence.
+    """
 
     @checked
     def __init__(self, which_set: _Part, data_mode: _Tokens, context_len: Count | None = None) -> None:

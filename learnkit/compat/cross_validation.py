@@ -25,14 +25,14 @@ _Part = Literal["train", "valid", "test"]
 
 
 class DatasetCV:
-    """For each fold, the parts of ``dataset`` by name.
+    """The folds of a cross-validation, each of which divides a dataset into parts at given rows.
 
     Args:
-        dataset: A design matrix.
+        dataset: The examples to divide.
         subset_iterator: For each fold, the rows of ``train`` and ``test``, or of ``train``, ``valid`` and ``test``.
-        preprocessor: Each fold has a copy of it applied to all its parts.
+        preprocessor: A preprocessor, of which each fold applies a copy to all its parts.
         fit_preprocessor: Whether that copy learns from the fold's ``train``.
-        which_set: The parts to keep; by default, all.
+        which_set: The parts to keep. By default all are kept.
     """
 
     _stratified: ClassVar[bool] = False
@@ -52,7 +52,8 @@ class DatasetCV:
 
     def __iter__(self) -> Iterator[dict[str, Dataset]]:
         for subsets in self.subset_iterator:
-            parts, preprocessor = dict[str, Dataset](), copy.deepcopy(self.preprocessor)
+            parts: dict[str, Dataset] = {}
+            preprocessor = copy.deepcopy(self.preprocessor)
             names = ("train", "valid", "test") if len(subsets) == 3 else ("train", "test")
             for name, rows in zip(names, subsets, strict=True):
                 parts[name] = part = copy.copy(self.dataset)
@@ -81,7 +82,12 @@ class DatasetCV:
 
 
 class DatasetKFold(DatasetCV):
-    """Each of ``n_folds`` stretches of the examples is in turn the ``test`` part."""
+    """Folds in which each stretch of the examples is in turn the ``test`` part, and the rest is ``train``.
+
+    Args:
+        n_folds: The number of stretches, and so of folds.
+        shuffle: Whether to put the examples in a random order before dividing them.
+    """
 
     @checked
     def __init__(
@@ -103,25 +109,31 @@ class DatasetKFold(DatasetCV):
 
 
 class StratifiedDatasetKFold(DatasetKFold):
-    """:class:`DatasetKFold` with the same mix of classes in each part."""
+    """Folds like those of :class:`DatasetKFold`, with the same mix of classes in each part."""
 
     _stratified = True
 
 
 class DatasetValidationKFold(DatasetKFold):
-    """:class:`DatasetKFold` with the stretch after the ``test`` part as ``valid``."""
+    """Folds like those of :class:`DatasetKFold`, with the stretch after the ``test`` part as ``valid``."""
 
     _has_valid = True
 
 
 class StratifiedDatasetValidationKFold(DatasetKFold):
-    """:class:`DatasetValidationKFold` with the same mix of classes in each part."""
+    """Folds like those of :class:`DatasetValidationKFold`, with the same mix of classes in each part."""
 
     _stratified = _has_valid = True
 
 
 class DatasetShuffleSplit(DatasetCV):
-    """``n_iter`` random divisions. A size is a share of the examples, or a whole number of them."""
+    """Folds that each divide the examples at random into ``train`` and ``test``.
+
+    Args:
+        n_iter: The number of folds.
+        test_size: The size of ``test``, as a share of the examples or a whole number of them.
+        train_size: The size of ``train``, in the same way. By default it has all the other examples.
+    """
 
     @checked
     def __init__(
@@ -139,16 +151,21 @@ class DatasetShuffleSplit(DatasetCV):
 
 
 class StratifiedDatasetShuffleSplit(DatasetShuffleSplit):
-    """:class:`DatasetShuffleSplit` with the same mix of classes in each part."""
+    """Folds like those of :class:`DatasetShuffleSplit`, with the same mix of classes in each part."""
 
     _stratified = True
 
 
 class MonitorBasedSaveBestCV:
-    """Keeps the best model of each fold, and saves the list of them to ``save_path``.
+    """An extension of :class:`TrainCV` that keeps the best model of each fold.
 
-    With ``save_folds`` each also goes to ``<stem>-<fold>.pkl``. The other arguments are those of
-    :class:`~learnkit.extensions.MonitorBasedSaveBest`.
+    Args:
+        channel_name: The channel by which models are judged.
+        save_path: Where to save the list of the best models. By default it is not saved.
+        store_best_model: This has no effect, since the best models are always kept in memory.
+        higher_is_better: Whether the highest value is the best. By default the channel says.
+        tag_key: If given, each model's ``tag`` has its best value under ``<tag_key>-<fold>``.
+        save_folds: Whether each best model also goes to a file of its own, ``<stem>-<fold>.pkl``.
     """
 
     def __init__(
@@ -182,16 +199,18 @@ class MonitorBasedSaveBestCV:
 
 
 class TrainCV(list[Train]):
-    """A ``Train`` for each fold, on copies of the model, the algorithm and the extensions. It monitors all the parts.
+    """A cross-validation, as a list with a :class:`~learnkit.Train` for each fold that monitors all its parts.
 
     Args:
         dataset_iterator: The folds, such as a :class:`DatasetKFold`.
-        model: The model, or one for each fold.
-        save_path: Where to save the list of the models, after the last fold.
-        save_folds: Save each model to ``<stem>-<fold>.pkl`` too, every ``save_freq`` epochs.
-        cv_extensions: Objects with ``setup(trainers)`` and ``on_save(trainers)``.
-
-    ``algorithm``, ``extensions`` and ``allow_overwrite`` are those of :class:`~learnkit.Train`.
+        model: The model, which each fold copies, or a model for each fold.
+        algorithm: The training algorithm, which each fold copies. With none, the model trains itself.
+        save_path: Where to save the list of the models after the last fold. By default it is not saved.
+        save_freq: With ``save_folds``, how many epochs pass between saves of a fold's model.
+        extensions: The extensions of training, which each fold copies.
+        allow_overwrite: Whether a file that is already at ``save_path`` may be replaced.
+        save_folds: Whether each model also goes to a file of its own, ``<stem>-<fold>.pkl``.
+        cv_extensions: Objects with ``setup(trainers)`` and ``on_save(trainers)``, which see all the folds.
     """
 
     @checked
@@ -207,7 +226,8 @@ class TrainCV(list[Train]):
         save_folds: bool = False,
         cv_extensions: Sequence[Any] | None = None,
     ) -> None:
-        self.save_path, self.cv_extensions = save_path and os.path.expanduser(save_path), list(cv_extensions or ())
+        self.save_path = save_path and os.path.expanduser(save_path)
+        self.cv_extensions = list(cv_extensions or ())
         folds = list(dataset_iterator)
         models = model if isinstance(model, Sequence) else [model] * len(folds)
         if len(models) != len(folds):

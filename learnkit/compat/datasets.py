@@ -10,7 +10,7 @@ from learnkit.errors import InputError
 
 
 class RankedCSVDataset(CSVDataset):
-    """A ``CSVDataset`` whose labels may be any numbers. The lowest in the file is class 0, and so on up."""
+    """A CSV file whose labels may be any numbers, of which the lowest is class 0, the next class 1, and so on."""
 
     def _read_table(self, file: Path, delimiter: str | None, has_header: bool | None) -> tuple[np.ndarray, list[int]]:
         table, lines = super()._read_table(file, delimiter, has_header)
@@ -19,7 +19,12 @@ class RankedCSVDataset(CSVDataset):
 
 
 class ZCA_Dataset(DenseDesignMatrix):
-    """The examples ``start`` to ``stop`` of a dataset that ``preprocessor`` has already whitened."""
+    """A range of the examples of a dataset that has already been whitened.
+
+    Args:
+        preprocessed_dataset: The whitened dataset.
+        preprocessor: The preprocessor that whitened it. It is kept, and not applied again.
+    """
 
     def __init__(
         self,
@@ -28,7 +33,8 @@ class ZCA_Dataset(DenseDesignMatrix):
         start: int | None = None,
         stop: int | None = None,
     ) -> None:
-        whole, rows = preprocessed_dataset, slice(start, stop)
+        whole = preprocessed_dataset
+        rows = slice(start, stop)
         if not range(len(whole))[rows]:
             raise InputError(f"There are {len(whole)} examples, none from {start or 0} to {stop}.", self, "start")
         y = None if whole.y is None else whole.y[rows]

@@ -1,11 +1,13 @@
-"""The MLP of early 2013, which did its own dropout."""
+"""Models whose old arguments today's do not take."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
+from learnkit import models
 from learnkit._support.arguments import Fraction, checked, find_problem
+from learnkit.compat.arguments import translate
 from learnkit.costs import Dropout
 from learnkit.errors import InputError
 from learnkit.models import MLP
@@ -18,12 +20,10 @@ class DropoutMLP(MLP):
     What has no probability is not dropped, and what has no scale is divided by its probability.
 
     Args:
-        layers: From the input to the output.
         dropout_include_probs: For each layer, the probability of keeping one of its outputs.
         dropout_scales: For each layer, the factor for the outputs that are kept.
         dropout_input_include_prob: The probability of keeping an input of the first layer.
         dropout_input_scale: The factor for the inputs that are kept.
-        kwargs: Those of :class:`~learnkit.models.MLP`.
     """
 
     @checked
@@ -60,3 +60,17 @@ class DropoutMLP(MLP):
         if values is not None and len(values) != len(self.layers):
             raise InputError(f"There are {len(self.layers)} layers, but {len(values)} {argument}.", self, argument)
         return [None] * len(self.layers) if values is None else values
+
+
+class GaussianBinaryRBM(models.GaussianBinaryRBM):
+    """The Gaussian RBM of an old script, which names its energy.
+
+    Args:
+        energy_function_class: Pylearn2's ``GRBM_Type_1``, which is the energy of
+            :class:`learnkit.models.GaussianBinaryRBM`. Any other is refused.
+    """
+
+    @checked
+    def __init__(self, energy_function_class: Any = None, **kwargs: Any) -> None:
+        given = {"energy_function_class": energy_function_class, **kwargs}
+        super().__init__(**translate("pylearn2.models.rbm.GaussianBinaryRBM", given).arguments)

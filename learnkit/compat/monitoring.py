@@ -21,7 +21,15 @@ log = logging.getLogger(__name__)
 
 
 def get_channel(model: Model, dataset: Dataset, channel: str, cost: Cost, batch_size: int) -> float:
-    """The value that a ``channel`` of ``model`` or ``cost`` has on ``dataset``. The model's records are left alone."""
+    """Compute the value of one channel on a dataset, leaving the model's records alone.
+
+    Args:
+        model: The model to measure.
+        dataset: The examples to measure it on.
+        channel: The name of a channel of the model or the cost, with no dataset's name in front.
+        cost: The cost, whose value is the channel ``objective``.
+        batch_size: How many examples are computed at once.
+    """
     monitor = Monitor(model)
     cost.setup(model, dataset)
     monitor.setup(dataset, cost, batch_size)
@@ -30,9 +38,12 @@ def get_channel(model: Model, dataset: Dataset, channel: str, cost: Cost, batch_
 
 
 class RocAucChannel(TrainExtension):
-    """Records the area under the ROC curve of one class, against another or by default against the rest.
+    """An extension that records the area under the ROC curve of one class, over the whole of each monitoring set.
 
-    It is computed over the whole of each monitoring dataset, as by :class:`~learnkit.extensions.Metrics`.
+    Args:
+        channel_name_suffix: The name of the channel, after that of the dataset.
+        positive_class_index: The class whose probability is the score.
+        negative_class_index: The class to tell it from. By default that is all the others.
     """
 
     @checked
@@ -71,7 +82,11 @@ class RocAucChannel(TrainExtension):
 
 
 class LiveMonitoring(TrainExtension):
-    """Does nothing, and opens no port: a run folder's ``monitor.csv`` can be read while the run goes on."""
+    """An extension that does nothing, since a run folder's ``monitor.csv`` can be read while the run goes on.
+
+    Args:
+        address, req_port, pub_port: This is ignored, and no port is opened.
+    """
 
     def __init__(self, address: str = "*", req_port: int = 5555, pub_port: int = 5556) -> None:
         log.warning("LiveMonitoring opens no ports in learnkit. Use `learnkit plot` on the run folder as it trains.")

@@ -152,6 +152,29 @@ NAMES = HOMES | {
 }
 """Those, and the same under each module that imported them."""
 
+# Old module -> what it has from `helpers`, as `old=new` where the two names differ.
+_HELPERS = {
+    "config.yaml_parse": "load=load_yaml load_path",
+    "datasets.control": "get_load_data push_load_data=ignore pop_load_data=ignore",
+    "energy_functions.rbm_energy": "grbm_type_1 GRBM_Type_1=GaussianEnergy",
+    "expr.preprocessing": "global_contrast_normalize",
+    "testing": "no_debug_mode=leave_undecorated",
+    "testing.skip": "skip_if_no_data=ignore",
+    "utils": "safe_zip safe_izip=safe_zip wraps",
+    "utils.logger": "configure_custom=ignore restore_defaults=ignore",
+    "utils.rng": "make_np_rng",
+    "utils.serial": "load save mkdir preprocess load_train_file=load_path",
+    "utils.string": "preprocess",
+    "utils.string_utils": "preprocess",
+}
+
+HELPERS = {
+    f"pylearn2.{module}.{name.partition('=')[0]}": f"learnkit.compat.helpers.{name.rpartition('=')[2]}"
+    for module, names in _HELPERS.items()
+    for name in names.split()
+}
+"""What old code may import, though it has no public name today."""
+
 
 def is_old(name: str) -> bool:
     return name.startswith("pylearn2.")

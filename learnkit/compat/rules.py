@@ -15,7 +15,7 @@ from learnkit.rules.chain import add_numbered
 
 
 class AdaDelta(rules.AdaDelta, rules.RateRule):
-    """AdaDelta in which the learning rate serves as epsilon."""
+    """The AdaDelta step rule, with the learning rate serving as its epsilon."""
 
     @checked
     def __init__(self, decay: BelowOne = 0.95) -> None:
@@ -26,7 +26,11 @@ class AdaDelta(rules.AdaDelta, rules.RateRule):
 
 
 class AdaGrad(rules.RateRule):
-    """AdaGrad that never scales a step up by more than ``max_scaling``, in place of adding an epsilon."""
+    """The AdaGrad step rule, which divides each gradient by the root of the sum of its squares so far.
+
+    Args:
+        max_scaling: The most by which a gradient is scaled up. This limit takes the place of an epsilon.
+    """
 
     max_scaling = Hyperparameter()
 
@@ -40,7 +44,11 @@ class AdaGrad(rules.RateRule):
 
 
 class RMSProp(rules.RMSProp):
-    """RMSProp with the channels ``mean_square_grad_<parameter>_min``, ``_mean`` and ``_max``."""
+    """The RMSProp step rule, with the channels ``mean_square_grad_<parameter>_min``, ``_mean`` and ``_max``.
+
+    Args:
+        max_scaling: The most by which a gradient is scaled up.
+    """
 
     _old_names: dict[str, Tensor]
 

@@ -16,10 +16,13 @@ from learnkit.spaces import Batch
 
 
 class GradientClipping(CostWrapper):
-    """``cost``, with its gradients scaled down to a joint norm of ``clipping_value``, as ``StepClipping`` does.
+    """A cost whose gradients are those of another, scaled down if their joint norm is too large.
 
-    The parameters in ``exclude_params``, named as Pylearn2 did (``h0_W``, ``softmax_W``) or as today (``h0.W``),
-    neither count nor change.
+    Args:
+        clipping_value: The largest joint norm that the gradients may have.
+        cost: The cost whose gradients are clipped.
+        exclude_params: The parameters that neither count nor change, named as Pylearn2 did (``h0_W``, ``softmax_W``)
+            or as today (``h0.W``).
     """
 
     is_mean = False
@@ -53,7 +56,7 @@ class GradientClipping(CostWrapper):
 
 
 class Softmax(layers.Softmax):
-    """A softmax that also records ``ppl``, the perplexity of each batch."""
+    """A softmax layer that also records ``ppl``, the perplexity of each batch."""
 
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None

@@ -28,17 +28,15 @@ _FILES = {"train_all": ["extra", "train"], "splitted_train": [*_VALID_PER_CLASS]
 
 
 class SVHN_On_Memory(DenseDesignMatrix):
-    """Colour pictures of 32 by 32 pixels, from ``SVHN/format2/<set>_32x32.mat``. The digit 1 is class 0, and 0 is 9.
+    """The Street View House Numbers, colour pictures of 32 by 32 pixels, read whole into memory.
+
+    It reads ``SVHN/format2/<set>_32x32.mat`` and shuffles the images. The digit 1 is class 0, and 0 is class 9.
 
     Args:
-        which_set: ``train``, ``test`` or ``extra``, as published. ``train_all`` is ``extra`` and ``train``, of which
-            ``valid`` is 600 images of each class and ``splitted_train`` the rest. All are shuffled.
-        center: Subtract 127.5.
-        scale: Divide by 255, or by 127.5 with ``center``.
-        start: The first image to keep.
-        stop: The first image not to keep.
-        axes: The order of the axes of the images.
-        preprocessor: Applied last, and fitted on the sets for training.
+        which_set: The part to read: ``train``, ``test`` or ``extra`` as published, or ``train_all``, which is ``extra``
+            and ``train``. Of that, ``valid`` is 600 images of each class and ``splitted_train`` is the rest.
+        axes: The order of the axes when the rows are seen as images.
+        preprocessor: A preprocessor to apply last. It is fitted if the part has ``train`` in its name.
     """
 
     @checked
@@ -66,16 +64,20 @@ class SVHN_On_Memory(DenseDesignMatrix):
 
 
 class SVHN(SVHN_On_Memory):
-    """:class:`SVHN_On_Memory`, read as needed from ``h5/<which_set>_32x32.h5`` in the folder ``path``.
+    """The Street View House Numbers, read from ``h5/<which_set>_32x32.h5`` as they are needed.
 
     That file is made from the ``.mat`` files if it is missing. The arguments never change it.
+
+    Args:
+        path: The folder that holds ``h5``. By default it is ``SVHN/format2`` under ``$PYLEARN2_DATA_PATH``.
     """
 
     _file: Path | None = None
 
-    def __init__(self, which_set: _Part, path: str | Path | None = None, *args: Any, **kwargs: Any) -> None:
+    @checked
+    def __init__(self, which_set: _Part, path: str | Path | None = None, **kwargs: Any) -> None:
         self.path = path
-        super().__init__(which_set, *args, **kwargs)
+        super().__init__(which_set, **kwargs)
 
     def apply_preprocessor(self, preprocessor: AppliesToDataset, can_fit: bool = False) -> None:
         """If a ``path`` was given, the result takes the file's name, as Pylearn2's script to prepare the data needs."""
@@ -109,7 +111,8 @@ def _find_published(culprit: object, name: str, path: str | Path | None) -> Path
 
 
 def _read_published(culprit: object, which_set: str, path: str | Path | None) -> tuple[np.ndarray, np.ndarray]:
-    rng, pixels, labels = np.random.RandomState(322), [], []
+    rng = np.random.RandomState(322)
+    pixels, labels = [], []
     for name in _FILES.get(which_set, [which_set]):
         X, y = read_matlab(_find_published(culprit, name, path), ["X", "y"])
         kept = np.ones(len(y), bool)
@@ -128,7 +131,9 @@ def _write(path: Path, X: Array, y: np.ndarray) -> None:
     import h5py
 
     with write_atomically(path) as stream, h5py.File(stream, "w") as file:
-        file["Data/y"], stored, start = y, file.create_dataset("Data/X", X.shape, X.dtype), 0
+        file["Data/y"] = y
+        stored = file.create_dataset("Data/X", X.shape, X.dtype)
+        start = 0
         for block in iterate_blocks(X):
             stored[start : start + len(block)] = block
             start += len(block)

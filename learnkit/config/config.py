@@ -41,7 +41,7 @@ from learnkit.config.syntax import (
     spell,
     walk,
 )
-from learnkit.config.variables import ItemVariables, expand, is_used
+from learnkit.config.variables import Dialect, expand, is_used
 from learnkit.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class Config:
         variables: Values for ``%(name)s`` and ``${name}``; the latter may also come from the environment.
         overrides: Assignments such as ``model.layers.0.dim=500``.
         remap: For the beginnings of paths, such as a folder on another computer, what to put in their place.
-        item_variables: If the config is a list, more values for ``${name}`` in each item, by its number from 1.
+        dialect: What fills the holes and variables of an older library, if any.
     """
 
     def __init__(
@@ -70,10 +70,11 @@ class Config:
         variables: Mapping[str, object] | None = None,
         overrides: Sequence[str] = (),
         remap: Mapping[str, str] | None = None,
-        item_variables: ItemVariables | None = None,
+        dialect: Dialect | None = None,
     ) -> None:
         self.path = None if path is None else Path(path).absolute()
         self._variables = {key: str(value) for key, value in (variables or {}).items()}
+        self.dialect = dialect
         self._sources: list[Source] = []
         self._problems: list[Problem] = []
         self._builder: Builder | None = None
@@ -84,7 +85,7 @@ class Config:
                 measure(written)
         except ConfigError as error:
             raise ConfigError([*self._problems, *error.problems]) from None
-        copies = expand(written, self._variables, self._problems, item_variables)
+        copies = expand(written, self._variables, self._problems, dialect)
         self.root: Node = copies[id(written)]
         self._written = {id(copies[id(node)]): node for node in walk(written)}
         self._move_paths(remap or {})
@@ -99,10 +100,10 @@ class Config:
         variables: Mapping[str, object] | None = None,
         overrides: Sequence[str] = (),
         remap: Mapping[str, str] | None = None,
-        item_variables: ItemVariables | None = None,
+        dialect: Dialect | None = None,
     ) -> Self:
         """The config in a file."""
-        return cls(Source.read(path).text, path, variables, overrides, remap, item_variables)
+        return cls(Source.read(path).text, path, variables, overrides, remap, dialect)
 
     @property
     def folders(self) -> list[Path]:
@@ -152,7 +153,7 @@ class Config:
     def _read(self, source: Source) -> Node:
         """The nodes of ``source``, or of the config that it extends, with its changes made."""
         self._sources.append(source)
-        root = read_nodes(source, self._variables, self._problems)
+        root = read_nodes(source, self._variables, self._problems, self.dialect)
         if not (isinstance(root, MappingNode) and root.tag == MAPPING and EXTENDS in entries(root)):
             return bind_aliases(root, {}, self._problems)
         self._problems += [problem for node in walk(root) for problem in find_repeated_keys(node)]
@@ -162,7 +163,7 @@ class Config:
         return base
 
     def _open_base(self, written: Node, source: Source) -> Source:
-        node = expand(written, self._variables, self._problems)[id(written)]
+        node = expand(written, self._variables, self._problems, self.dialect)[id(written)]
         if node.tag == UNKNOWN:
             raise ConfigError(self._problems)
         if node.tag != TEXT or not isinstance(node, ScalarNode):

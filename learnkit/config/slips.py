@@ -9,7 +9,7 @@ from learnkit.config.limits import measure, screen
 from learnkit.config.problems import ConfigError, Problem, collecting
 from learnkit.config.source import Draft, Edit, Place, Source
 from learnkit.config.syntax import MAPPING, OBJECT, UNKNOWN, compose, walk
-from learnkit.config.variables import UNFILLED, fill_holes
+from learnkit.config.variables import UNFILLED, Dialect, fill_holes
 
 _TAB_WIDTHS = (2, 4, 8, 6)
 _TAB = "YAML does not allow a tab here. Use spaces."
@@ -28,12 +28,14 @@ _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _HARD_SPACES = re.compile(r"(?:^[ -]*|\w:)(\xa0[ \xa0]*)(?=\S)", re.MULTILINE)
 
 
-def read_nodes(source: Source, variables: Mapping[str, str] | None, problems: list[Problem]) -> Node:
+def read_nodes(
+    source: Source, variables: Mapping[str, str] | None, problems: list[Problem], dialect: Dialect | None = None
+) -> Node:
     """The nodes of ``source``, with its holes filled if there are ``variables``, even none.
 
     Mistakes are added to ``problems``. A ``ConfigError`` means that the text cannot be parsed at all.
     """
-    edits = [] if variables is None else list(fill_holes(source, variables, problems))
+    edits = [] if variables is None else list(fill_holes(source, variables, problems, dialect))
     screen(Draft(source, edits))
     edits += _mend_pasted_text(source, problems)
     try:

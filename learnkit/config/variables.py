@@ -1,9 +1,10 @@
-"""Fill in ``%(name)s`` and ``{name}`` holes before parsing, and ``${name}`` variables after."""
+"""Fill in ``%(name)s`` holes before parsing, and ``${name}`` variables after."""
 
 import copy
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Protocol
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
@@ -11,40 +12,53 @@ from learnkit._support.redaction import VARIABLE, published
 from learnkit.config.environment import note_origin
 from learnkit.config.problems import Problem
 from learnkit.config.source import Draft, Edit, Place, Source
-from learnkit.config.syntax import LIST, TEXT, UNKNOWN, tag_for, walk
-
-ItemVariables = Callable[[int], Mapping[str, str]]
+from learnkit.config.syntax import LIST, TEXT, UNKNOWN, children, tag_for, walk
 
 UNFILLED = "__unfilled__"
 """Stands in the text for what could not be filled, so that the rest can still be parsed."""
 
 _HOLE = re.compile(r"%%|%\((?P<name>[^()\s]+)\)(?P<layout>[-+#0]*\d*(?:\.\d+)?)(?P<code>[sdifeg])")
-_BRACES = re.compile(r"\{\{|\}\}|\{(?P<name>\w+)\}")
-_DOUBLED = re.compile(r"\A(\s|#.*\n)*!obj:[\w.]+\s*\{\{")
 
 
-def fill_holes(source: Source, variables: Mapping[str, str], problems: list[Problem]) -> Iterator[Edit]:
+class Dialect(Protocol):
+    """Further holes and variables, for the configs that an older library read."""
+
+    def fill_holes(self, source: Source, variables: Mapping[str, str], problems: list[Problem]) -> Iterable[Edit]:
+        """The edits for a text that has no ``%`` holes."""
+
+    def set_variables(self, root: Node) -> None:
+        """Called before the variables in ``root`` are looked up."""
+
+    def describe_item(self, number: int) -> Mapping[str, str]:
+        """If the config is a list, more values for ``${name}`` in the item with this number, counting from 1."""
+
+
+def fill_holes(
+    source: Source, variables: Mapping[str, str], problems: list[Problem], dialect: Dialect | None = None
+) -> Iterator[Edit]:
     """Fill each hole as Python's ``%`` would, though never with fewer digits than were given.
 
     A value may be a part of a config with holes of its own.
     """
     holes = [hole for hole in _HOLE.finditer(source.text) if source.find_opener(hole.start()) != "#"]
     if not any(hole["name"] for hole in holes):
-        yield from _fill_braces(source, variables, problems)
+        yield from dialect.fill_holes(source, variables, problems) if dialect else ()
         return
     for hole in holes:
-        yield Edit(*hole.span(), _fill_hole(hole, Place(source, hole.start()), variables, problems))
+        yield Edit(*hole.span(), _fill_hole(hole, Place(source, hole.start()), variables, problems, dialect))
 
 
 def expand(
-    root: Node, variables: Mapping[str, str], problems: list[Problem], item_variables: ItemVariables | None = None
+    root: Node, variables: Mapping[str, str], problems: list[Problem], dialect: Dialect | None = None
 ) -> dict[int, Node]:
     """A copy of each node, by the id of the original, with ``${name}`` taken from ``variables`` or the environment."""
     copies = {id(node): copy.copy(node) for node in walk(root)}
     further: dict[int, Mapping[str, str]] = {}
-    if item_variables and isinstance(root, SequenceNode) and root.tag == LIST:
-        for number, item in enumerate(root.value, start=1):
-            further = dict.fromkeys(map(id, walk(item)), item_variables(number)) | further  # An alias is the first's.
+    if dialect:
+        dialect.set_variables(root)
+        for number, item in enumerate(children(root) if root.tag == LIST else (), start=1):
+            for node in walk(item):
+                further.setdefault(id(node), dialect.describe_item(number))  # An alias is the first item's.
     mappings = [node for node in copies.values() if isinstance(node, MappingNode)]
     arguments = {id(value): str(key.value) for node in reversed(mappings) for key, value in node.value}
     own = {name: os.environ[name] for name in published if name in os.environ}
@@ -63,20 +77,9 @@ def is_used(name: str, source: Source) -> bool:
     return f"%({name})" in source.text or f"{{{name}}}" in source.text
 
 
-def _fill_braces(source: Source, variables: Mapping[str, str], problems: list[Problem]) -> Iterator[Edit]:
-    """Fill ``{name}``. That is YAML too, so unless the other braces are doubled it takes a variable to make a hole."""
-    is_doubled = _DOUBLED.search(source.text)
-    for hole in _BRACES.finditer(source.text) if is_doubled or variables else ():
-        name = hole["name"]
-        if name in variables and (is_doubled or f"${hole[0]}" not in source.text):
-            yield Edit(*hole.span(), variables[name])
-        elif is_doubled and source.find_opener(hole.start()) != "#":
-            if name:
-                problems.append(Problem.at(Place(source, hole.start()), f"Fill {hole[0]} with --var {name}=VALUE."))
-            yield Edit(*hole.span(), UNFILLED if name else hole[0][0])
-
-
-def _fill_hole(hole: re.Match[str], place: Place, variables: Mapping[str, str], problems: list[Problem]) -> str:
+def _fill_hole(
+    hole: re.Match[str], place: Place, variables: Mapping[str, str], problems: list[Problem], dialect: Dialect | None
+) -> str:
     if (name := hole["name"]) is None:
         return "%"
     if name not in variables:
@@ -84,7 +87,7 @@ def _fill_hole(hole: re.Match[str], place: Place, variables: Mapping[str, str], 
         return UNFILLED
     given = Source(variables[name], f"--var {name}")
     others = {key: value for key, value in variables.items() if key != name}  # So that it cannot hold itself.
-    value = Draft(given, list(fill_holes(given, others, problems))).text
+    value = Draft(given, list(fill_holes(given, others, problems, dialect))).text
     try:
         return _format(hole, value)
     except ValueError:

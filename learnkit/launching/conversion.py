@@ -10,12 +10,12 @@ import torch
 
 from learnkit._support.atomic import prepare_to_write, write_atomically
 from learnkit._support.precision import using_dtype
-from learnkit.compat.pickles.opening import is_old_pickle
 from learnkit.compat.rewriting.objects import rewrite_config
 from learnkit.compat.rewriting.paths import keep_references
 from learnkit.config.source import Source
 from learnkit.errors import InputError
 from learnkit.loading.models import load
+from learnkit.loading.old_files import is_old_pickle
 from learnkit.storage.pickler import pack, write_packed
 from learnkit.storage.unpickler import read_content
 

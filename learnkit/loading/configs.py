@@ -10,15 +10,14 @@ from typing import Any
 
 from yaml import Node, ScalarNode
 
-from learnkit._support.redaction import publish
-from learnkit.compat.environment import describe_phase, describe_train_file
-from learnkit.compat.modules.diagnosis import explaining_old_code
+from learnkit._support.old_methods import refuse_old_overrides
 from learnkit.config import Problem
 from learnkit.config.build import Resolver
 from learnkit.config.config import Config
 from learnkit.config.problems import error_at
 from learnkit.config.syntax import LIST, MAPPING, STANDARD, children, entries, read_scalar
 from learnkit.engine import NoiseStream, current_settings, use_settings
+from learnkit.loading.old_files import OldDialect, expecting_old_code
 from learnkit.loading.resolver import NameResolver
 from learnkit.storage.ownership import noting_reads
 from learnkit.train import Train
@@ -35,10 +34,26 @@ def load_train_file(
     overrides: Sequence[str] = (),
     remap: Mapping[str, str] | None = None,
 ) -> Any:
-    """Build what the config at ``path`` describes, usually a :class:`Train`.
+    """Build the objects that a config file describes, usually a :class:`~learnkit.Train`.
 
-    A config is a program: it may call anything. ``variables``, ``overrides`` and ``remap`` are what ``--var``,
-    ``--set`` and ``--remap`` give.
+    The whole config is checked first, and its mistakes are raised together as one :class:`~learnkit.InputError`.
+    A config is a program that may call anything, so load only those that you trust. It can name the modules that lie
+    beside it.
+
+    Args:
+        path: The YAML file.
+
+    Returns:
+        What the top of the file describes. Call ``main_loop()`` on a ``Train`` to train it.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> import learnkit
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "layer.yaml")
+        ...     _ = path.write_text("!obj:learnkit.layers.Tanh {dim: 20}")
+        ...     learnkit.load_train_file(path, overrides=["dim=50"]).dim
+        50
     """
     return build(read_config(path, variables, overrides, remap), os.fspath(path))
 
@@ -49,8 +64,20 @@ def load_yaml(
     overrides: Sequence[str] = (),
     remap: Mapping[str, str] | None = None,
 ) -> Any:
-    """Build what ``text`` describes, as :func:`load_train_file` does for a file."""
-    return build(Config(text, None, variables, overrides, remap, describe_phase), None)
+    """Build the objects that the text of a config describes.
+
+    The whole config is checked first, and its mistakes are raised together as one :class:`~learnkit.InputError`.
+    A config is a program that may call anything, so load only those that you trust.
+
+    Args:
+        text: The YAML. For a file, use :func:`load_train_file`.
+
+    Example:
+        >>> import learnkit
+        >>> learnkit.load_yaml("!obj:learnkit.layers.Tanh {dim: ${WIDTH}}", {"WIDTH": 20}).dim
+        20
+    """
+    return build(Config(text, None, variables, overrides, remap, OldDialect(None)), None)
 
 
 def check_train_file(
@@ -61,7 +88,9 @@ def check_train_file(
 ) -> None:
     """Raise a ``ConfigError`` with every mistake that shows without building anything or reading any data."""
     config = read_config(path, variables, overrides, remap)
-    config.check(NameResolver(config.folders))
+    resolver = NameResolver(config.folders)
+    config.check(resolver)
+    refuse_old_overrides(*resolver.resolved)
     if config.root.tag.startswith(STANDARD) and not children(config.root):
         raise error_at(config.root, f"This file describes no object. {_HOW_TO_BEGIN}")
     if config.root.tag == MAPPING:
@@ -74,9 +103,8 @@ def read_config(
     overrides: Sequence[str] = (),
     remap: Mapping[str, str] | None = None,
 ) -> Config:
-    """The config in a file. It also sets the variables that tell an old config, and its modules, the file's name."""
-    publish(describe_train_file(path))
-    return Config.read(path, variables, overrides, remap, describe_phase)
+    """The config in a file, parsed but not yet checked."""
+    return Config.read(path, variables, overrides, remap, OldDialect(path))
 
 
 def build(config: Config, path: str | None, resolver: Resolver | None = None) -> Any:
@@ -109,5 +137,5 @@ def _find_seed(root: Node) -> int | None:
 
 @contextlib.contextmanager
 def _locating_errors(config: Config) -> Iterator[None]:
-    with config.locating_errors(), explaining_old_code():
+    with config.locating_errors(), expecting_old_code():
         yield

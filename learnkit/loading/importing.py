@@ -7,9 +7,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from learnkit.compat.modules.diagnosis import explaining_old_code
-from learnkit.compat.modules.finder import serving_old_imports
 from learnkit.errors import InputError
+from learnkit.loading.old_files import expecting_old_code
 
 LIBRARIES = ("learnkit", "torch", "numpy")
 """No module of the user's takes the place of these."""
@@ -35,10 +34,12 @@ def importing_from(folders: list[str], module: str | None = None) -> Iterator[No
     importlib.invalidate_caches()
     if module:
         _forget_namesake(module, folders)
-    previous, wrote_bytecode = list(sys.path), sys.dont_write_bytecode
-    sys.path[:0], sys.dont_write_bytecode = folders, True
+    previous = list(sys.path)
+    wrote_bytecode = sys.dont_write_bytecode
+    sys.path[:0] = folders
+    sys.dont_write_bytecode = True
     try:
-        with serving_old_imports(module), explaining_old_code():
+        with expecting_old_code():
             yield
     finally:
         sys.dont_write_bytecode = wrote_bytecode

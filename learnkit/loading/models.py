@@ -11,9 +11,9 @@ import numpy as np
 from torch import Tensor, nn
 
 from learnkit._support.atomic import write_atomically
-from learnkit.compat.pickles.opening import is_old_pickle, read_old_pickle
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
+from learnkit.loading.old_files import expecting_old_code, is_old_pickle
 from learnkit.models.saving import make_up_inputs, verify
 from learnkit.runs.files import find_model, find_spare, list_phases
 from learnkit.spaces.arrays import as_array
@@ -25,12 +25,25 @@ from learnkit.storage.unpickler import explaining_failure, read_content, unpickl
 
 
 def load(path: str | os.PathLike[str], trusted: bool = False) -> Any:
-    """The model in a file, on the CPU and in evaluation mode. For a run folder, its best model or else its last.
+    """Read a model or another object from a file that :func:`save` or a run has written.
 
-    Only an allow-list can appear in the file: learnkit's classes, NumPy's arrays, the modules and functions of
-    ``torch.nn``, and your own modules with their settings once you have imported them. ``trusted`` lifts that limit.
+    A model comes back on the CPU and in evaluation mode. A file may name only learnkit's classes, NumPy's arrays, the
+    modules and functions of ``torch.nn``, and those of your own that you have imported. Pylearn2's pickles open
+    too, as today's objects in the working precision.
 
-    It also opens Pylearn2's pickles of models, datasets and preprocessors, as today's objects in the working precision.
+    Args:
+        path: A model file, a ``.npy`` file, or a run folder, which stands for its best model or else its last.
+        trusted: Whether the file may import and call anything, as any pickle can.
+
+    Example:
+        >>> import tempfile
+        >>> import learnkit
+        >>> from learnkit.layers import Softmax
+        >>> from learnkit.models import MLP
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     learnkit.save(f"{folder}/model.pkl", MLP([Softmax(3)], nvis=5))
+        ...     learnkit.load(f"{folder}/model.pkl").get_weights().shape
+        (5, 3)
     """
     file = find_model_file(path)
     loaded = _read_array(file, trusted) if file.suffix == ".npy" else _read_pickle(file, trusted, stand_ins=False)
@@ -46,9 +59,13 @@ def load_with_stand_ins(path: str | os.PathLike[str]) -> Any:
 
 
 def save(path: str | os.PathLike[str], obj: object) -> None:
-    """Write a model or other object as a model file, or an array as ``.npy``.
+    """Write a model, a dataset or another object to a file that :func:`load` reads.
 
-    The write is atomic, and replaces only an earlier file of the same kind.
+    The write is atomic, so a crash leaves the earlier file whole. Only a file of the same kind is ever replaced.
+
+    Args:
+        path: The file to write, whose folders are made if need be. With the suffix ``.npy`` it is in NumPy's format.
+        obj: What to save. For ``.npy`` it is an array or a tensor.
     """
     target = Path(path).expanduser()
     if target.suffix == ".npy":
@@ -118,11 +135,15 @@ def _read_array(file: Path, trusted: bool) -> Any:
 
 
 def _read_pickle(file: Path, trusted: bool, stand_ins: bool) -> Any:
-    content, find_class = read_content(file), None if trusted else find_allowed_class
+    content = read_content(file)
+    find_class = None if trusted else find_allowed_class
     if not is_model_file(content):
         # The reader of old pickles knows joblib's format too, and runs nothing.
         if is_old_pickle(content) or (file.suffix == ".joblib" and not trusted):
-            return read_old_pickle(content, file, find_class, stand_ins)
+            from learnkit.compat.pickles.opening import read_old_pickle
+
+            with expecting_old_code():
+                return read_old_pickle(content, file, find_class, stand_ins)
         if file.suffix == ".joblib" and importlib.util.find_spec("joblib"):
             with explaining_failure(file, is_sound=True):
                 return importlib.import_module("joblib").load(file)

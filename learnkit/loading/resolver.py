@@ -2,7 +2,6 @@
 
 import builtins
 import contextlib
-import logging
 import os
 import pkgutil
 from collections.abc import Callable, Sequence
@@ -15,32 +14,29 @@ import numpy as np
 import learnkit
 from learnkit._support.extras import import_extra
 from learnkit._support.memory import ClaimingTensors
-from learnkit.compat.arguments import find_dropped, translate
-from learnkit.compat.lacking import explain_lack
-from learnkit.compat.modules.diagnosis import explaining_old_code, refuse_theano
-from learnkit.compat.modules.finder import adopt_if_old
-from learnkit.compat.modules.members import MEMBERS
-from learnkit.compat.names import is_old
 from learnkit.config.build import Call
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError, suggest
-from learnkit.loading.importing import LIBRARIES, import_module, importing_from
+from learnkit.loading.importing import import_module, importing_from
 from learnkit.loading.models import load
+from learnkit.loading.old_files import expecting_old_code, is_old_name
 from learnkit.storage.unpacking import require_modest
 
 
 class NameResolver:
-    """Finds today's names, Pylearn2's, and those of modules in the config's ``folders`` or the working directory."""
+    """Finds today's names, the old ones, and those of modules in the config's ``folders`` or the working directory."""
 
     def __init__(self, folders: Sequence[Path] = ()) -> None:
         self._folders = [*map(str, folders), os.getcwd()]
         self._notes: set[str] = set()
+        self.resolved: list[Any] = []
+        """What it has found in the user's modules and in libraries."""
 
     def resolve(self, name: str) -> Any:
-        if name in MEMBERS:
-            return pkgutil.resolve_name(MEMBERS[name])
-        if is_old(name):
-            raise InputError(explain_lack(name))
+        if is_old_name(name):
+            from learnkit.compat.lacking import require_name
+
+            return pkgutil.resolve_name(require_name(name))
         first, *rest = name.removeprefix("__builtin__.").split(".")
         if not all(part.isidentifier() for part in [first, *rest]):
             raise InputError(f"{name!r} is not a name such as learnkit.layers.Softmax. Is a space missing after it?")
@@ -52,23 +48,25 @@ class NameResolver:
             value = import_module(first, f"There is no module {first!r}, beside the config or installed.")
             for depth, part in enumerate(rest):
                 value = _find_member(value, part, ".".join([first, *rest[:depth]]), name)
-            if first not in LIBRARIES:
-                refuse_theano(value)
-                adopt_if_old(value)
+        self.resolved.append(value)
         return value
 
     def is_old(self, name: str) -> bool:
-        return is_old(name)
+        return is_old_name(name)
 
     def adapt(self, name: str, arguments: dict[str, Any]) -> Call:
-        logger = logging.getLogger(translate.__module__)
-        logger.addFilter(self._is_news)  # Arguments are adapted twice: to check, and to build.
-        try:
+        if not is_old_name(name):
+            return Call(name, arguments)
+        from learnkit.compat.arguments import noting_once, translate
+
+        with noting_once(self._notes):  # Arguments are adapted twice: to check, and to build.
             return translate(name, arguments)
-        finally:
-            logger.removeFilter(self._is_news)
 
     def find_ignored(self, name: str) -> set[str]:
+        if not is_old_name(name):
+            return set()
+        from learnkit.compat.arguments import find_dropped
+
         return find_dropped(name)
 
     def needs_file(self, function: Callable[..., Any], parameter: Parameter | None, path: str) -> bool:
@@ -83,7 +81,7 @@ class NameResolver:
 
     def call(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
         is_module = isinstance(function, type) and function.__module__.startswith("torch.nn.")
-        with explaining_old_code(), ClaimingTensors() if is_module else contextlib.nullcontext():
+        with expecting_old_code(), ClaimingTensors() if is_module else contextlib.nullcontext():
             return function(*args, **kwargs)
 
     def read(self, path: str) -> Any:
@@ -97,11 +95,6 @@ class NameResolver:
                 return import_extra("scipy.io", "tables", "Reading a MATLAB file").loadmat(path)
         with importing_from(self._folders):  # A config may call anything, so it may load anything.
             return load(path, trusted=True)
-
-    def _is_news(self, record: logging.LogRecord) -> bool:
-        is_new = record.getMessage() not in self._notes
-        self._notes.add(record.getMessage())
-        return is_new
 
 
 def _find_member(owner: Any, name: str, owner_name: str, whole_name: str) -> Any:

@@ -11,8 +11,7 @@ from pathlib import Path
 
 from yaml import MappingNode, Node, ScalarNode
 
-from learnkit._support.redaction import VARIABLE, publish
-from learnkit.compat.environment import describe_phase, describe_train_file
+from learnkit._support.redaction import VARIABLE
 from learnkit.config import ConfigError, Problem
 from learnkit.config.config import Config
 from learnkit.config.environment import anchor_path, set_path
@@ -21,6 +20,7 @@ from learnkit.config.paths import find_read_paths
 from learnkit.config.problems import collecting, error_at
 from learnkit.config.syntax import OBJECT, STANDARD, TEXT, dump, entries, spell, walk
 from learnkit.extensions import MonitorBasedSaveBest
+from learnkit.loading.old_files import OldDialect
 from learnkit.loading.resolver import NameResolver
 from learnkit.sweeps.folds import hold_out_fold
 from learnkit.train import Train
@@ -42,10 +42,10 @@ class Experiment:
     remap: Mapping[str, str]
 
     def configure(self, point: Point) -> Config:
-        publish(describe_train_file(os.path.abspath(self.path)))
+        dialect = OldDialect(os.path.abspath(self.path))
         with blaming_axes(point):
             overrides = [*self.overrides, *_spell(point)]
-            return Config(self.text, self.path, self.variables, overrides, self.remap, describe_phase)
+            return Config(self.text, self.path, self.variables, overrides, self.remap, dialect)
 
     def check(self, point: Point) -> None:
         """Raise a ``ConfigError`` with the mistakes that show without building anything."""

@@ -92,6 +92,7 @@ def test_every_name_that_convert_writes_is_public():
         ("models.gsn.GSN", "not have Pylearn2's pylearn2.models.gsn.GSN. The nearest is learnkit.models.Denoising"),
         ("models.dbm.CompositeLayer", "Pylearn2's pylearn2.models.dbm.CompositeLayer. The nearest is learnkit.models."),
         ("costs.mlp.MeanSquaredReconstructionError", "That is now learnkit.costs.MeanSquaredReconstructionError."),
+        ("datasets.mnist.MNITS", "Did you mean 'pylearn2.datasets.mnist.MNIST'?"),
         ("costs.mlp.Homemade", "a private copy"),
     ],
 )

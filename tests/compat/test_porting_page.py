@@ -12,10 +12,9 @@ import numpy as np
 import pytest
 import torch
 
+from learnkit._support.old_methods import OLD_METHODS
 from learnkit.compat.arguments import find_own_rules
-from learnkit.compat.modules import finder
-from learnkit.compat.modules.members import HELPERS
-from learnkit.compat.names import HOMES
+from learnkit.compat.names import HELPERS, HOMES
 from learnkit.layers import Linear
 from learnkit.models import MLP
 from learnkit.spaces import VectorSpace
@@ -30,35 +29,25 @@ def quote(names):
     return ", ".join(f"``{name}``" for name in names)
 
 
-def wrap(text, width=120, **indents):
-    return textwrap.wrap(text, width, break_on_hyphens=False, **indents)
+def wrap(text, **indents):
+    return textwrap.wrap(text, 120, break_on_hyphens=False, **indents)
 
 
 def write_list(items):
     return [line for item in items for line in wrap(item, initial_indent="- ", subsequent_indent="  ")]
 
 
-def write_table(header, rows):
-    """Only the last column is wrapped."""
-    widths = [max(len(row[column]) for row in [header, *rows]) for column in range(len(header) - 1)]
-    widths.append(120 - sum(width + 2 for width in widths))
-    border = ["=" * width for width in widths]
-    lines = []
-    for *first, last in [border, header, border, *rows, border]:
-        for number, part in enumerate(wrap(last, widths[-1])):
-            cells = [*([""] * len(first) if number else first), part]
-            lines.append("  ".join(map(str.ljust, cells, widths)).rstrip())
-    return lines
-
-
 def write_names():
-    rows = collections.defaultdict(list)
-    for old, new in sorted(HOMES.items()):
+    modules = collections.defaultdict(set)
+    renamed = set()
+    for old, new in HOMES.items():
         module, name = old.removeprefix("pylearn2.").rsplit(".", 1)
-        package, new_name = new.removeprefix("learnkit.").rsplit(".", 1)
-        rows[module, package].append(quote([name]) + f" (now ``{new_name}``)" * (name != new_name))
-    cells = [[quote([module]), quote([package]), ", ".join(names)] for (module, package), names in sorted(rows.items())]
-    return write_table(["In ``pylearn2.``", "In ``learnkit.``", "Names"], cells)
+        package, new_name = new.rsplit(".", 1)
+        modules[package].add(module)
+        if name != new_name:
+            renamed.add(f"``{name}`` → ``{new_name}``")
+    homes = [f"``{package}``, from {quote(sorted(each))}" for package, each in sorted(modules.items())]
+    return [*write_list(homes), "", *wrap(f"These have another name: {'; '.join(sorted(renamed))}.")]
 
 
 def write_arguments():
@@ -70,6 +59,14 @@ def write_arguments():
     for (names, meaning), kinds in classes.items():
         arguments[quote(sorted(kinds)), meaning] += names
     return write_list(sorted(f"{quote(names)} of {kinds}: {meaning}." for (kinds, meaning), names in arguments.items()))
+
+
+def write_methods():
+    items = []
+    for bases, methods in OLD_METHODS.items():
+        owners = "Any layer or model" if bases == "Trainable" else quote(bases.split())
+        items.append(f"{owners}: " + "; ".join(f"{quote(old.split())} → ``{new}``" for old, new in methods.items()))
+    return write_list(items)
 
 
 def write_helpers():
@@ -84,12 +81,14 @@ def write_section(title, introduction, lines):
 
 
 def write_tables():
-    names = "A name also resolves under each of Pylearn2's modules that imported it."
-    arguments = "These apply under the old names only. ``theano_function_mode`` is dropped everywhere."
+    names = "A class keeps its name, and has moved to one of these packages from a module of ``pylearn2``."
+    arguments = "These apply in a config, under the old names. ``theano_function_mode`` is dropped everywhere."
+    methods = "Overriding one of these is refused, unless your own code calls it. Override the one after the arrow."
     return (
-        write_section("Names", names, write_names())
+        write_section("Methods", methods, write_methods())
+        + write_section("Names", names, write_names())
         + write_section("Arguments", arguments, write_arguments())
-        + write_section("Helpers", "Old code can import these too.", write_helpers())
+        + write_section("Helpers", "A module or a script can import these too.", write_helpers())
     )
 
 
@@ -130,7 +129,6 @@ def test_the_theano_examples_are_sent_to_this_page(command, index, name):
     Path(f"old_{name}.py").write_text(list_examples("python2")[index])
     Path("old.yaml").write_text(f"!import old_{name}.{name}")
     status, _, err = command("check", "old.yaml")
-    finder.uninstall()
     assert status == 2 and PAGE.relative_to(ROOT).as_posix() in err
 
 

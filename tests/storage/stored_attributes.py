@@ -29,7 +29,7 @@ def list_storable_classes():
     kinds, helpers = [], []
     for info in pkgutil.walk_packages(learnkit.__path__, "learnkit."):
         package = info.name.split(".")[1]
-        if package in PACKAGES and not info.name.startswith(("learnkit.compat.modules", "learnkit.compat.__main__")):
+        if package in PACKAGES and info.name != "learnkit.compat.__main__":
             module = importlib.import_module(info.name)
             public = [getattr(module, name) for name in getattr(module, "__all__", ())]
             own = [each for each in vars(module).values() if isinstance(each, type) and each.__module__ == info.name]

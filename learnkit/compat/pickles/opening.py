@@ -1,28 +1,18 @@
-"""Tell an old pickle from others, and open it."""
+"""Open an old pickle."""
 
 import contextlib
 import io
 import pickle
-import re
 from pathlib import Path
 from typing import Any
 
-from learnkit.compat.modules.finder import serving_old_imports
+from learnkit.compat.diagnosis import explain_old_code
 from learnkit.compat.pickles.reading import RecordReader
 from learnkit.compat.pickles.rebuilding import Rebuilder
 from learnkit.compat.pickles.records import Record, Unreadable
 from learnkit.compat.pickles.unknown import holds_weights
 from learnkit.errors import InputError
 from learnkit.storage.unpickler import FindClass, explaining_failure, limiting_memory
-
-# A module and a name in it, as they are written up to protocol 3 and from protocol 4.
-_GLOBAL = rb"(?:(?<=[ci]%b)[\w.]*\n\w+\n|(?<=\x8c.%b)[\w.]*\x94\x8c)"
-_OLD_NAMES = [re.compile(package + _GLOBAL % (package, package), re.DOTALL) for package in (b"pylearn2", b"theano")]
-
-
-def is_old_pickle(content: bytes) -> bool:
-    """Whether it names anything of Pylearn2's or Theano's."""
-    return any(pattern.search(content) for pattern in _OLD_NAMES)
 
 
 def read_old_pickle(content: bytes, path: Path, find_class: FindClass | None, stand_ins: bool) -> Any:
@@ -46,7 +36,7 @@ def read_old_pickle(content: bytes, path: Path, find_class: FindClass | None, st
 def _import_name(module: str, name: str) -> Any:
     """What a trusted pickle names. Its module will have been written for Pylearn2 too."""
     try:
-        with serving_old_imports(module.partition(".")[0]):
-            return pickle.Unpickler(io.BytesIO()).find_class(module, name)
+        return pickle.Unpickler(io.BytesIO()).find_class(module, name)
     except (ImportError, AttributeError, SyntaxError) as error:
-        raise InputError(f"It needs {module}.{name}, which cannot be imported: {error}.") from None
+        reason = explain_old_code(error) or f"{error}."
+        raise InputError(f"It needs {module}.{name}, which cannot be imported: {reason}") from None

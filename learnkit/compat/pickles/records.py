@@ -12,7 +12,11 @@ _GPU_ARRAYS = ("CudaNdarray", "CudaNdarray_unpickler", "GpuArray_unpickler")
 
 
 class Placeholder:
-    """Stands for something in an old pickle that has no meaning today, such as a Theano graph. ``path`` names it."""
+    """A stand-in for something in an old pickle that has no meaning today, such as a Theano graph.
+
+    Args:
+        path: The dotted name of the class or function that the pickle named.
+    """
 
     def __init__(self, path: str) -> None:
         self.path = path

@@ -90,7 +90,9 @@ class Layout:
         """Add an ``entry`` in front of the others, on a line of its own if they have theirs."""
         at = start(mapping.value[0][0]) if mapping.value else end(mapping) - 1
         comma = "," if mapping.value and not _is_block(mapping) else ""
-        gap = f"\n{indent}" if (indent := self._find_indent(at)) is not None else " " * bool(mapping.value)
+        gap = " " if mapping.value else ""
+        if (indent := self._find_indent(at)) is not None:
+            gap = f"\n{indent}"
         self.edits.append(Edit(at, at, entry + comma + gap))
 
     def delete(self, mapping: Node, key: Node, value: Node) -> None:
@@ -103,7 +105,8 @@ class Layout:
                 self.edits.append(Edit(comma, comma + 1, " "))
             else:
                 last = comma + 1
-        last, indent = self._skip(re.compile(" *"), last), self._find_indent(first)
+        last = self._skip(re.compile(" *"), last)
+        indent = self._find_indent(first)
         kept = "".join(f"{comment}\n{indent or ''}" for comment in self._find_comments(key, value))
         if indent is not None and self.text[last : last + 1] in ("\n", ""):
             first, last, kept = first - len(indent), last + 1, (indent + kept).removesuffix(indent)

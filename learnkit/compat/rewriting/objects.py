@@ -11,10 +11,9 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 import learnkit
 from learnkit._support.signatures import get_parameters
-from learnkit.compat.arguments import Rename, find_dropped, find_own_rules, translate
+from learnkit.compat.arguments import find_dropped, find_own_rules, rename, translate
 from learnkit.compat.lacking import explain_lack
-from learnkit.compat.modules.members import HELPERS
-from learnkit.compat.names import NAMES, is_old
+from learnkit.compat.names import HELPERS, NAMES, is_old
 from learnkit.compat.rewriting.layout import ALIAS, Layout, follow, list_entries, start
 from learnkit.config import ConfigError, Problem
 from learnkit.config.build import Call, name_in, names_code
@@ -26,7 +25,7 @@ from learnkit.errors import InputError
 log = logging.getLogger(__name__)
 
 # Arguments that today's classes still take, but have a better name for.
-_PREFERRED = {"learnkit.rules.Momentum": Rename("init_momentum", "momentum")}
+_PREFERRED = {"learnkit.rules.Momentum": rename("init_momentum", "momentum")}
 _NOTHING = object()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from yaml import ScalarNode
 
-from learnkit.compat.environment import describe_train_file
+from learnkit.compat.dialect import describe_train_file
 from learnkit.compat.rewriting.layout import ALIAS, Layout, follow, list_entries
 from learnkit.config.paths import find_read_paths
 from learnkit.config.source import Source
@@ -41,7 +41,8 @@ def keep_references(source: Source, old: Path, new: Path) -> str:
 def _pin_own_name(value: str, old: Path) -> str:
     for name, filling in describe_train_file(old.name).items():
         if filling:
-            value = value.replace(f"${{{name}}}", _OWN_FOLDER * name.endswith(("FULL_STEM", "FILE_NAME")) + filling)
+            folder = _OWN_FOLDER if name.endswith(("FULL_STEM", "FILE_NAME")) else ""
+            value = value.replace(f"${{{name}}}", folder + filling)
     return value
 
 

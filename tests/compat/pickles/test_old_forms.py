@@ -17,7 +17,6 @@ import torch
 import learnkit
 from learnkit import InputError
 from learnkit.compat import DropoutMLP
-from learnkit.compat.modules.finder import uninstall
 from learnkit.datasets import CIFAR10, DenseDesignMatrix, UnrecordedPreprocessor
 from learnkit.loading.models import load_with_stand_ins
 from learnkit.spaces.arrays import as_array
@@ -262,9 +261,6 @@ class Items(list):
 def mine():
     Path("mine.py").write_text(MINE)
     sys.path.insert(0, str(Path.cwd()))
-    yield
-    sys.modules.pop("mine", None)
-    uninstall()
 
 
 def test_a_users_layer_needs_its_module(mine):
