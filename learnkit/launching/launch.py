@@ -14,7 +14,6 @@ from yaml import Node
 
 from learnkit._support.precision import using_dtype
 from learnkit._support.wording import count
-from learnkit.compat.environment import describe_phase
 from learnkit.config.build import Resolver
 from learnkit.config.paths import find_read_paths
 from learnkit.config.problems import error_at
@@ -88,6 +87,8 @@ class Launch:
             self._require_same_layout(has_phases=isinstance(built, list))
             self._spare_original(earlier, config.root)
             for number, train in enumerate(self.trains, start=1):
+                if isinstance(built, list) and config.dialect:
+                    os.environ.update(config.dialect.describe_item(number))
                 if not self._run_phase(train, number if isinstance(built, list) else None, deadline):
                     return False
         return True
@@ -140,7 +141,6 @@ class Launch:
     def _run_phase(self, train: Train, phase: int | None, deadline: float | None) -> bool:
         """``phase`` counts from 1, and is ``None`` for a single experiment."""
         if phase:
-            os.environ.update(describe_phase(phase))
             log.info("Phase %d of %d.", phase, len(self.trains))
         if self.dry_run:
             train.dry_run()
