@@ -11,6 +11,7 @@ from torch import Tensor
 
 from learnkit._support.arguments import Count, checked
 from learnkit._support.classes import is_ours
+from learnkit._support.old_methods import refuse_old_overrides
 from learnkit._support.precision import place_module
 from learnkit.algorithms.data_parallel import agree_on_work
 from learnkit.algorithms.epoch import BatchObserver, Cursor, EmptyBatches
@@ -161,6 +162,7 @@ class TrainingAlgorithm(Stateful):
     def setup(self, model: Model, dataset: Dataset) -> None:
         """Get ready to train ``model``: bind it to ``dataset``, move it to its device, and add its channels."""
         require_model(model, self)
+        refuse_old_overrides(self, model, dataset)
         self.model = model
         self.epoch = None
         if dataset is not None:

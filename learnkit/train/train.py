@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from learnkit._support.arguments import Count, Natural, checked
+from learnkit._support.old_methods import refuse_old_overrides
 from learnkit._support.terminal import outliving_output
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.algorithms.default import TrainAll
@@ -260,6 +261,7 @@ class Train:
         return self._parts
 
     def _set_up(self, algorithm: TrainingAlgorithm) -> _Parts:
+        refuse_old_overrides(self)
         extensions = gather_extensions(self, self.extensions, algorithm)
         if self.resume and self.run_dir:
             folder = RunFolder(self.run_dir)
