@@ -105,7 +105,8 @@ def refuse_old_overrides(*parts: Any) -> None:
     definitions = _list_definitions(parts)
     for kind in filter(inspect.isclass, definitions):
         for name, function in _list_own_functions(kind):
-            if (todays := find_todays_name(kind, name)) is None:
+            todays = find_todays_name(kind, name)
+            if todays is None or not callable(getattr(kind, name)):  # A property overrides no method.
                 continue
             if not any(_calls(each, kind, name, seen=set()) for each in definitions):
                 place = spell_place(function.__code__.co_filename, function.__code__.co_firstlineno)

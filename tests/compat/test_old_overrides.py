@@ -121,6 +121,10 @@ class Weighted(Tanh):
 
 
 class Watched(MLP):
+    @property
+    def cost_matrix(self):
+        return "For the user's script."
+
     def get_monitoring_channels(self, data):
         return {}
 
