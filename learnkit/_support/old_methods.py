@@ -5,11 +5,12 @@ The names are Pylearn2's. They are not in ``compat``, since that would then be l
 
 import inspect
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
 from learnkit._support.classes import is_ours
+from learnkit._support.members import walk_members
 from learnkit.errors import InputError, is_user_file
 
 PORTING_GUIDE = "The porting guide is docs/pylearn2.rst, in learnkit's manual."
@@ -126,20 +127,20 @@ def spell_place(file: str, line: int | None) -> str:
     return f"{file.removeprefix(os.path.join(os.getcwd(), ''))}:{line or 1}"
 
 
-def _list_definitions(parts: Iterable[Any]) -> list[Any]:
+def _list_definitions(parts: tuple[Any, ...]) -> list[Any]:
     """The classes and functions of ``parts``, and of all that learnkit's objects and PyTorch's modules hold."""
-    found: dict[int, Any] = {}
-    waiting = list(parts)
-    while waiting:
-        part = waiting.pop()
-        if id(part) in found:
-            continue
-        found[id(part)] = part if isinstance(part, type | FunctionType) else type(part)
-        if isinstance(part, list | tuple | dict) and len(part) <= _MOST_PARTS:
-            waiting += part.values() if isinstance(part, dict) else part
-        elif any(map(_is_library, type(part).__mro__)):
-            waiting += getattr(part, "__dict__", {}).values()
-    return list(dict.fromkeys(found.values()))
+    entered: set[int] = set()
+
+    def enters(path: object, owner: object, value: Any) -> bool:
+        if id(value) in entered:
+            return False
+        entered.add(id(value))
+        if isinstance(value, list | tuple | dict):
+            return len(value) <= _MOST_PARTS
+        return any(map(_is_library, type(value).__mro__))
+
+    members = (value for _, _, value in walk_members(parts, enters))
+    return list(dict.fromkeys(each if isinstance(each, type | FunctionType) else type(each) for each in members))
 
 
 def _list_own_functions(kind: type) -> Iterator[tuple[str, FunctionType]]:
