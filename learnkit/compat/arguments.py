@@ -8,8 +8,11 @@ import logging
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import Parameter
 from typing import Any, Protocol
 
+from learnkit._support.hints import Hint, get_options
+from learnkit._support.signatures import get_parameters
 from learnkit.compat.names import HOMES, NAMES
 from learnkit.config.build import Call
 from learnkit.errors import InputError
@@ -110,7 +113,28 @@ def translate(name: str, arguments: Arguments) -> Call:
     new_name, translated = NAMES.get(name, name), dict(arguments)
     for rule in find_rules(name):
         new_name = rule.apply(translated) or new_name
+    if name in NAMES:
+        translated = modernize_values(pkgutil.resolve_name(new_name), translated)
     return Call(new_name, translated)
+
+
+def modernize_values(function: Callable[..., Any], arguments: Arguments) -> Arguments:
+    """Pylearn2 let numbers, truth values and null stand for one another, and null for an argument's default."""
+    parameters, _ = get_parameters(function)
+    modern = dict(arguments)
+    for name, value in arguments.items():
+        if name not in parameters or not isinstance(value, int | float | None) or value is parameters[name].default:
+            continue
+        hint = Hint(parameters[name].annotation)
+        if hint.fits(value):
+            continue
+        if bool in get_options(parameters[name].annotation):
+            modern[name] = bool(value)
+        elif isinstance(value, bool) and hint.fits(int(value)):
+            modern[name] = int(value)
+        elif value is None and parameters[name].default is not Parameter.empty:
+            del modern[name]
+    return modern
 
 
 def find_rules(name: str) -> tuple[Rule, ...]:

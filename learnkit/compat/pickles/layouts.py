@@ -12,6 +12,7 @@ import numpy as np
 
 from learnkit import datasets, layers, models, spaces
 from learnkit._support.signatures import read_signature
+from learnkit.compat.arguments import modernize_values
 from learnkit.compat.models import DropoutMLP
 from learnkit.compat.names import NAMES
 from learnkit.compat.pickles import sources
@@ -50,7 +51,7 @@ class Layout:
                 value = value.item()
             if value is not None or (name in saved.record.attributes and name not in self.arguments):
                 gathered[name] = value
-        return gathered
+        return modernize_values(maker, gathered)
 
 
 def _without(names: str) -> dict[str, Source]:

@@ -3,14 +3,12 @@
 import logging
 import pkgutil
 from collections.abc import Iterator
-from inspect import Parameter
 from typing import Any
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 import learnkit
-from learnkit._support.signatures import get_parameters
 from learnkit.compat.arguments import Rename, find_dropped, find_own_rules, translate
 from learnkit.compat.lacking import explain_lack
 from learnkit.compat.modules.members import HELPERS
@@ -18,7 +16,6 @@ from learnkit.compat.names import NAMES, is_old
 from learnkit.compat.rewriting.layout import ALIAS, Layout, follow, list_entries, start
 from learnkit.config import ConfigError, Problem
 from learnkit.config.build import Call, name_in, names_code
-from learnkit.config.hints import find_mismatches
 from learnkit.config.source import Source
 from learnkit.config.syntax import LIST, MAPPING, MERGE, OBJECT, STANDARD, TEXT, children, read_scalar, tag_for, walk
 from learnkit.errors import InputError
@@ -188,23 +185,11 @@ def _gather_arguments(node: Node) -> dict[str, Node]:
 
 
 def _polish(call: Call) -> Call:
-    """``call`` with the preferred names, and without the loose ways that only old names are allowed."""
+    """``call`` with the preferred names."""
     arguments = {key: _polish(value) if isinstance(value, Call) else value for key, value in call.arguments.items()}
     if call.name in _PREFERRED:
         _PREFERRED[call.name].apply(arguments)
-    parameters, _ = get_parameters(pkgutil.resolve_name(call.name))
-    for key, value in list(arguments.items()):
-        if key in parameters and isinstance(value, int | None) and not _fits(parameters[key], value):
-            respelt = bool(value) if parameters[key].annotation is bool else None if value is None else int(value)
-            if _fits(parameters[key], respelt):
-                arguments[key] = respelt
-            elif value is None and parameters[key].default is not Parameter.empty:
-                del arguments[key]
     return Call(call.name, arguments)
-
-
-def _fits(parameter: Parameter, value: object) -> bool:
-    return value is parameter.default or not any(find_mismatches(parameter.annotation, value))
 
 
 def _trace_origins(new: dict[str, Any], old: dict[str, Any]) -> dict[str, str]:
