@@ -14,8 +14,8 @@ from inspect import Parameter
 from types import NoneType
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from learnkit._support.arguments import get_limits, get_options
 from learnkit._support.classes import is_ours
+from learnkit._support.hints import get_limits, get_options
 from learnkit._support.signatures import get_parameters, read_signature
 
 _SECTION = re.compile(r"^Args:\n((?: .*\n?)+)", re.MULTILINE)

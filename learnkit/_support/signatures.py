@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from inspect import Parameter
 from typing import Any
 
-from learnkit._support.arguments import resolve_hint
 from learnkit._support.classes import is_ours
+from learnkit._support.hints import resolve_hint
 from learnkit.errors import suggest
 
 _NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
+from learnkit._support.hints import Hint
 from learnkit._support.signatures import find_argument_problems, get_parameters
-from learnkit.config.hints import conform
 from learnkit.config.problems import ConfigError, Problem, error_at
 from learnkit.config.syntax import APPLY, NAME, OBJECT, TUPLE, entries, pairs, place_of, read_scalar
 from learnkit.errors import InputError, arose_in_user_code
@@ -102,8 +102,10 @@ class Builder:
         # The check could not tell, if adapting needed the real objects.
         if problems := list(find_argument_problems(function, call.name.rpartition(".")[2], kwargs)):
             raise ConfigError(Problem.at(find_argument(node, key), message) for key, message in problems)
-        hints = {key: parameter.annotation for key, parameter in get_parameters(function)[0].items()}
-        return self._resolver.call(function, [], {key: conform(hints.get(key), value) for key, value in kwargs.items()})
+        for key, parameter in get_parameters(function)[0].items():
+            if key in kwargs:  # A user's class does not turn 1e3 into an integer by itself.
+                kwargs[key], _ = Hint(parameter.annotation).check(kwargs[key])
+        return self._resolver.call(function, [], kwargs)
 
 
 def names_code(node: Node) -> bool:

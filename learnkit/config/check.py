@@ -11,9 +11,9 @@ from typing import Any
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
+from learnkit._support.hints import Hint, Unbuilt
 from learnkit._support.signatures import find_argument_problems, get_parameters
 from learnkit.config.build import Call, Resolver, blaming, find_argument, name_in, names_code
-from learnkit.config.hints import Unbuilt, find_mismatches
 from learnkit.config.paths import explain_missing, read_by
 from learnkit.config.problems import ConfigError, Problem, collecting, error_at
 from learnkit.config.syntax import (
@@ -138,9 +138,9 @@ class Checker:
         is_whole = len(given) == len(entries(node)) and all(each.tag != UNKNOWN for each in merged_into(node))
         written = {key.value: self._evaluate(value) for key, value in self._find_pairs(node) if str(key.value) in given}
         if (call := self._adapt(node, name, written)) is not None:
-            self._check_keywords(node, call, is_whole, self._resolver.is_old(name))
+            self._check_keywords(node, call, is_whole)
 
-    def _check_keywords(self, node: Node, call: Call, is_whole: bool, is_old: bool) -> Unbuilt:
+    def _check_keywords(self, node: Node, call: Call, is_whole: bool) -> Unbuilt:
         function, given = self._resolver.resolve(call.name), entries(node)
         short_name, (parameters, _) = call.name.rpartition(".")[2], get_parameters(function)
         for key, message in find_argument_problems(function, short_name, call.arguments):
@@ -148,9 +148,9 @@ class Checker:
                 self._report([find_argument(node, key)], message)
         for key, value in call.arguments.items():
             if isinstance(value, Call):
-                value = self._check_keywords(node, value, is_whole, is_old)
+                value = self._check_keywords(node, value, is_whole)
             if key in parameters:
-                self._check_type(node, short_name, parameters[key], value, is_old)
+                self._check_type(node, short_name, parameters[key], value)
             for path in read_by(key, given[key]) if key in given else ():
                 if self._resolver.needs_file(function, parameters.get(key), path.value):
                     if not os.path.exists(path.value):
@@ -168,13 +168,13 @@ class Checker:
             rest = {key: value for key, value in written.items() if key != error.argument}
             return self._adapt(node, name, rest) if error.argument in written else None
 
-    def _check_type(self, node: Node, owner: str, parameter: Parameter, value: Any, is_old: bool) -> None:
-        if value is parameter.default or (is_old and value is None and parameter.default is not Parameter.empty):
+    def _check_type(self, node: Node, owner: str, parameter: Parameter, value: Any) -> None:
+        if value is parameter.default:
             return
-        mismatches = find_mismatches(parameter.annotation, value, is_old)
-        for steps, problem in itertools.islice(mismatches, _MISMATCHES_PER_ARGUMENT):
-            subject = parameter.name + "".join(f"[{step!r}]" for step in steps)
-            self._report([self._find_part(node, [parameter.name, *steps])], f"{owner}'s {subject} {problem}")
+        _, mismatches = Hint(parameter.annotation).check(value)
+        for mismatch in mismatches[:_MISMATCHES_PER_ARGUMENT]:
+            place = self._find_part(node, [parameter.name, *mismatch.steps])
+            self._report([place], mismatch.explain(owner, parameter.name))
 
     def _find_part(self, node: Node, steps: Sequence[Any]) -> Node:
         place = node

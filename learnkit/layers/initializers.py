@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from learnkit._support.arguments import checked, show
+from learnkit._support.arguments import checked
+from learnkit._support.hints import show
 from learnkit._support.memory import claim_weights
 from learnkit.errors import InputError, suggest
 from learnkit.spaces.arrays import as_array
