@@ -43,7 +43,7 @@ class Player(Stateful):
         cost: Cost,
         parameters: Sequence[str] | str = "*",
         learning_rate: NonNegative | None = None,
-        learning_rule: StepRule | Sequence[StepRule] | None = None,
+        learning_rule: StepRule | Sequence[StepRule | Sequence[Any]] | None = None,
         steps: Count = 1,
         every: Count = 1,
     ) -> None:

@@ -111,7 +111,7 @@ class TrainingAlgorithm(Stateful):
         set_batch_size: bool = False,
         termination_criterion: TerminationCriterion | None = None,
         update_callbacks: Callable[[Any], object] | Sequence[Callable[[Any], object]] | None = None,
-        monitoring_dataset: Dataset | Mapping[str, Dataset] | None = None,
+        monitoring_dataset: Dataset | Mapping[Any, Dataset] | None = None,
         monitoring_batch_size: Count | None = None,
         monitoring_batches: Count | None = None,
         monitor_iteration_mode: IterationMode = "sequential",

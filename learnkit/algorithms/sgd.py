@@ -44,7 +44,7 @@ class SGD(TrainingAlgorithm):
         cost: Cost | None = None,
         batch_size: Count | None = None,
         *,
-        learning_rule: StepRule | Sequence[StepRule] | None = None,
+        learning_rule: StepRule | Sequence[StepRule | Sequence[Any]] | None = None,
         accumulate: Count = 1,
         **kwargs: Any,
     ) -> None:

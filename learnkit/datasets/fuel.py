@@ -43,7 +43,7 @@ class H5PYDataset(ArraysInFile):
         which_sets: str | Sequence[str],
         subset: slice | Sequence[int] | None = None,
         load_in_memory: bool = False,
-        sources: Sequence[str] | Mapping[str, str] | None = None,
+        sources: Sequence[str] | str | Mapping[str, str] | None = None,
         *,
         y_labels: Count | None = None,
         rng: Seed | None = None,

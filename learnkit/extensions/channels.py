@@ -46,8 +46,8 @@ class Metrics(TrainExtension):
     @checked
     def __init__(
         self,
-        names: Sequence[MetricName],
-        datasets: Sequence[str] | None = None,
+        names: Sequence[MetricName] | MetricName,
+        datasets: Sequence[str] | str | None = None,
         average: Average = "auto",
         k: Count = 5,
         every: Count = 1,

@@ -13,7 +13,7 @@ from learnkit._support.memory import claim_weights
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer, as_layer
 from learnkit.layers.images import Pair, Size, as_pair, channels_first, feature_maps, own_axes, show
-from learnkit.layers.initializers import Initializer, InitializerName, as_numbers
+from learnkit.layers.initializers import WeightsInit, as_numbers
 from learnkit.layers.statistics import limit_norms, summarise
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.weighted_base import Weighted
@@ -41,7 +41,7 @@ class Convolution(Weighted):
         irange: NonNegative | None = None,
         istdev: NonNegative | None = None,
         sparse_init: Natural | None = None,
-        weights_init: Initializer | InitializerName | None = None,
+        weights_init: WeightsInit | None = None,
         init_bias: Any = 0.0,
         use_bias: bool = True,
         tied_b: bool | None = False,

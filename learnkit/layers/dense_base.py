@@ -9,7 +9,7 @@ from torch import Tensor
 from learnkit._support.arguments import Natural, NonNegative, Positive, checked
 from learnkit._support.torch_private import own_parameters
 from learnkit.errors import InputError
-from learnkit.layers.initializers import Initializer, InitializerName
+from learnkit.layers.initializers import WeightsInit
 from learnkit.layers.statistics import limit_norms, norm_channels
 from learnkit.layers.trainable import make_parameter
 from learnkit.layers.vectors import as_vectors
@@ -27,7 +27,7 @@ class Dense(Weighted):
         irange: NonNegative | None = None,
         istdev: NonNegative | None = None,
         sparse_init: Natural | None = None,
-        weights_init: Initializer | InitializerName | None = None,
+        weights_init: WeightsInit | None = None,
         W_lr_scale: NonNegative | None = None,
         b_lr_scale: NonNegative | None = None,
         max_row_norm: Positive | None = None,

@@ -2,7 +2,8 @@
 
 import contextlib
 import math
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -60,7 +61,10 @@ class Identity(Initializer):
 _BY_NAME = {"glorot": Glorot, "he": He, "orthogonal": Orthogonal, "identity": Identity}
 
 
-def find_initializer(initializer: Initializer | str, culprit: object) -> Initializer:
+WeightsInit = Initializer | InitializerName | Callable[[np.random.RandomState, int, int], np.ndarray]
+
+
+def find_initializer(initializer: Any, culprit: object) -> Initializer:
     if isinstance(initializer, type):
         message = f"weights_init is a name or an Initializer, not the class {initializer.__name__} itself."
         raise InputError(message, culprit, "weights_init")
@@ -68,7 +72,7 @@ def find_initializer(initializer: Initializer | str, culprit: object) -> Initial
         if not callable(initializer):
             message = f"weights_init is a name or an Initializer, not a {type(initializer).__name__}."
             raise InputError(f"{message} For given values, call set_weights.", culprit, "weights_init")
-        return initializer
+        return cast(Initializer, initializer)
     if initializer.lower() not in _BY_NAME:
         message = f"There is no initialisation {initializer!r}. {suggest(initializer, _BY_NAME)}"
         raise InputError(message, culprit, "weights_init")

@@ -13,7 +13,7 @@ from learnkit._support.torch_private import own_buffers
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer
 from learnkit.layers.dense_base import Dense
-from learnkit.layers.initializers import Initializer, InitializerName, as_numbers, spread
+from learnkit.layers.initializers import WeightsInit, as_numbers, spread
 from learnkit.layers.statistics import activity_channels
 from learnkit.layers.vectors import count_inputs
 from learnkit.spaces import Batch, Space, VectorSpace
@@ -65,7 +65,7 @@ class Linear(Dense):
         min_col_norm: NonNegative | None = None,
         use_abs_loss: bool = False,
         use_bias: bool = True,
-        weights_init: Initializer | InitializerName | None = None,
+        weights_init: WeightsInit | None = None,
     ) -> None:
         super().__init__(
             layer_name, irange, istdev, sparse_init, weights_init,

@@ -13,7 +13,7 @@ from learnkit.datasets import Dataset
 from learnkit.errors import InputError
 from learnkit.layers.base import has_cost_of
 from learnkit.layers.dense_base import Dense
-from learnkit.layers.initializers import Initializer, InitializerName, spread
+from learnkit.layers.initializers import WeightsInit, spread
 from learnkit.layers.vectors import count_inputs
 from learnkit.spaces import Batch, IndexSpace, Space, VectorSpace
 
@@ -47,7 +47,7 @@ class Softmax(Dense):
         init_bias_target_marginals: Dataset | None = None,
         binary_target_dim: Count | None = None,
         non_redundant: bool = False,
-        weights_init: Initializer | InitializerName | None = None,
+        weights_init: WeightsInit | None = None,
     ) -> None:
         super().__init__(
             layer_name, irange, istdev, sparse_init, weights_init, W_lr_scale, b_lr_scale, max_row_norm, max_col_norm

@@ -10,7 +10,7 @@ from learnkit._support.arguments import Natural, NonNegative, checked
 from learnkit._support.torch_private import own_parameters
 from learnkit.errors import InputError
 from learnkit.layers.base import Layer
-from learnkit.layers.initializers import Initializer, InitializerName, draw_sparse, find_initializer
+from learnkit.layers.initializers import InitializerName, WeightsInit, draw_sparse, find_initializer
 from learnkit.spaces.arrays import as_array, as_tensor
 
 
@@ -28,7 +28,7 @@ class Weighted(Layer):
         irange: NonNegative | None = None,
         istdev: NonNegative | None = None,
         sparse_init: Natural | None = None,
-        weights_init: Initializer | InitializerName | None = None,
+        weights_init: WeightsInit | None = None,
         W_lr_scale: NonNegative | None = None,
         b_lr_scale: NonNegative | None = None,
     ) -> None:

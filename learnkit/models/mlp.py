@@ -13,10 +13,10 @@ from learnkit.datasets import Dataset
 from learnkit.engine import Seed, make_rng
 from learnkit.engine.sharing import reader
 from learnkit.errors import InputError, suggest
-from learnkit.layers import Initializer, Layer, Softmax
+from learnkit.layers import Layer, Softmax
 from learnkit.layers.base import adopt_layers, ask_for_channels, first_preference, has_cost_of, run_layer
 from learnkit.layers.containers import bind_in_turn
-from learnkit.layers.initializers import InitializerName
+from learnkit.layers.initializers import WeightsInit
 from learnkit.models.base import Model
 from learnkit.models.inputs import as_sources, find_input_space, find_target_space, read_arrays
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, Space, VectorSpace
@@ -189,7 +189,7 @@ class SoftmaxRegression(MLP):
         irange: NonNegative | None = None,
         istdev: NonNegative | None = None,
         sparse_init: Natural | None = None,
-        weights_init: Initializer | InitializerName | None = None,
+        weights_init: WeightsInit | None = None,
         W_lr_scale: NonNegative | None = None,
         b_lr_scale: NonNegative | None = None,
         max_row_norm: Positive | None = None,

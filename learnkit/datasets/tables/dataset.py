@@ -34,6 +34,7 @@ from learnkit.spaces import DataSpecs, Space
 log = logging.getLogger(__name__)
 
 Name = str | int
+Names = Sequence[Name] | Name
 """YAML reads a heading such as ``2024`` as a number."""
 
 
@@ -75,15 +76,15 @@ class TableDataset(Dataset):
     def __init__(
         self,
         path: str | Path | Any,
-        target: Name | None,
+        target: Names | None,
         id_column: Name | None = None,
-        features: Sequence[Name] | None = None,
+        features: Names | None = None,
         task: Task = "auto",
         *,
-        categorical: Sequence[Name] = (),
-        ignore: Sequence[Name] = (),
-        classes: Sequence[str | float] | None = None,
-        missing_values: Sequence[str | float] = (),
+        categorical: Names | None = (),
+        ignore: Names | None = (),
+        classes: Sequence[str | float | bool] | None = None,
+        missing_values: Sequence[str | float] | str | float | None = (),
         decimal: Literal[".", ","] | None = None,
         date_order: DateOrder | None = None,
         separator: str | None = None,
