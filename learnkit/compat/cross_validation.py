@@ -38,6 +38,7 @@ class DatasetCV:
     _stratified: ClassVar[bool] = False
     _has_valid: ClassVar[bool] = False
 
+    @checked
     def __init__(
         self,
         dataset: DenseDesignMatrix,
@@ -151,6 +152,7 @@ class MonitorBasedSaveBestCV:
     :class:`~learnkit.extensions.MonitorBasedSaveBest`.
     """
 
+    @checked
     def __init__(
         self,
         channel_name: str,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from learnkit._support.arguments import checked
 from learnkit.datasets import CSVDataset, DenseDesignMatrix
 from learnkit.errors import InputError
 
@@ -21,6 +22,7 @@ class RankedCSVDataset(CSVDataset):
 class ZCA_Dataset(DenseDesignMatrix):
     """The examples ``start`` to ``stop`` of a dataset that ``preprocessor`` has already whitened."""
 
+    @checked
     def __init__(
         self,
         preprocessed_dataset: DenseDesignMatrix,

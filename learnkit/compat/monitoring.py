@@ -20,6 +20,7 @@ from learnkit.spaces import Batch, CompositeSpace
 log = logging.getLogger(__name__)
 
 
+@checked
 def get_channel(model: Model, dataset: Dataset, channel: str, cost: Cost, batch_size: int) -> float:
     """The value that a ``channel`` of ``model`` or ``cost`` has on ``dataset``. The model's records are left alone."""
     monitor = Monitor(model)
@@ -73,5 +74,6 @@ class RocAucChannel(TrainExtension):
 class LiveMonitoring(TrainExtension):
     """Does nothing, and opens no port: a run folder's ``monitor.csv`` can be read while the run goes on."""
 
+    @checked
     def __init__(self, address: str = "*", req_port: int = 5555, pub_port: int = 5556) -> None:
         log.warning("LiveMonitoring opens no ports in learnkit. Use `learnkit plot` on the run folder as it trains.")

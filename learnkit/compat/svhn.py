@@ -73,6 +73,7 @@ class SVHN(SVHN_On_Memory):
 
     _file: Path | None = None
 
+    @checked
     def __init__(self, which_set: _Part, path: str | Path | None = None, *args: Any, **kwargs: Any) -> None:
         self.path = path
         super().__init__(which_set, *args, **kwargs)
