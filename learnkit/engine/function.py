@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from learnkit._support.arguments import checked
 from learnkit._support.torch_private import MISSING
 from learnkit._support.wording import count
 from learnkit.engine.audit import Audit, Exposure
@@ -37,6 +38,7 @@ class Engine:
     operations, so the switch never depends on a clock.
     """
 
+    @checked
     def __init__(self, mode: str | None = None, compile_after: int | None = None) -> None:
         self.mode = (Settings(engine=mode) if mode else current_settings()).choose_engine()
         self.compile_after = compile_after
@@ -91,6 +93,7 @@ class Function:
     after other code has run.
     """
 
+    @checked
     def __init__(self, function: Callable[..., Any], name: str, engine: Engine) -> None:
         self.name = name
         self.ran_compiled = False

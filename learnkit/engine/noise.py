@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from learnkit._support.arguments import checked
 from learnkit.engine.devices import is_unusable
 from learnkit.engine.settings import current_settings
 from learnkit.errors import InputError
@@ -81,6 +82,7 @@ class NoiseStream:
     this stream. Afterwards the caller has their own generators back, untouched.
     """
 
+    @checked
     def __init__(self, *purpose: object, seed: int | None = None) -> None:
         seed = current_settings().seed if seed is None else seed
         self._seed = zlib.crc32(repr((seed, *purpose)).encode())

@@ -8,12 +8,14 @@ from contextvars import ContextVar
 
 import torch
 
+from learnkit._support.arguments import checked
 from learnkit.engine.devices import resolve_device
 from learnkit.errors import InputError, RunError, suggest
 
 ENGINES = ("auto", "eager", "compiled")
 
 
+@checked
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """What ``--engine``, ``--device`` and ``--seed`` say. ``None`` leaves the choice open."""
