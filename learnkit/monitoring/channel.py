@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from learnkit._support.arguments import checked
+
 
 class Moment(NamedTuple):
     """How far training had come when a record was made."""
@@ -24,6 +26,7 @@ class Channel:
     higher_is_better: bool | None = None
     """Which way is better, as its maker declared. A channel that declares nothing is minimised."""
 
+    @checked
     def __init__(self, name: str, higher_is_better: bool | None = None) -> None:
         self.name = name
         self.higher_is_better = higher_is_better

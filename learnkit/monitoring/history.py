@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from learnkit._support.arguments import checked
 from learnkit.errors import InputError, suggest
 from learnkit.monitoring.monitor import Monitor
 
 
+@checked
 def push_monitor(model: Any, name: str, transfer_experience: bool = False, save_records: bool = False) -> Any:
     """Move the model's monitor to ``model.<name>`` so that it can be trained again, and return the model.
 
@@ -26,6 +28,7 @@ def push_monitor(model: Any, name: str, transfer_experience: bool = False, save_
     return model
 
 
+@checked
 def read_channel(model: Any, channel_name: str, monitor_name: str = "monitor") -> float:
     """The last value of a channel of the monitor ``model.<monitor_name>``."""
     monitor = getattr(model, monitor_name, None)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from learnkit._support.arguments import checked
 from learnkit._support.precision import widen
 from learnkit.errors import InputError, suggest
 
@@ -36,6 +37,7 @@ class Mean(Reducer):
 class Sum(Reducer):
     """The sum. With ``finalize``, that function of the sum; a tuple of values is summed part by part."""
 
+    @checked
     def __init__(self, finalize: Callable[..., Any] | None = None) -> None:
         self.finalize = finalize
 
@@ -87,6 +89,7 @@ class Collect(Reducer):
     joined over the dataset, on the CPU.
     """
 
+    @checked
     def __init__(self, finalize: Callable[..., Any] | None = None) -> None:
         self.finalize = finalize
 
@@ -100,6 +103,7 @@ class Collect(Reducer):
         return self.finalize(*joined) if self.finalize else torch.stack(joined).squeeze(0)
 
 
+@checked
 @dataclasses.dataclass(frozen=True)
 class Reduced:
     """A channel's ``value`` on one batch, with its ``reducer`` or that reducer's name, and which way is better.
@@ -109,7 +113,7 @@ class Reduced:
     """
 
     value: Any
-    reducer: Reducer | str = "mean"
+    reducer: Reducer | str | None = "mean"
     higher_is_better: bool | None = None
 
 

@@ -33,6 +33,7 @@ class _ChannelCriterion(TerminationCriterion):
 
 
 class _Comparison(_ChannelCriterion, ChannelJudge):
+    @checked
     def __init__(self, channel_name: str, higher_is_better: bool | None) -> None:
         super().__init__(channel_name)
         self.higher_is_better = higher_is_better
