@@ -75,11 +75,13 @@ def mean_of_targets(dataset: DenseDesignMatrix) -> np.ndarray:
     return np.asarray(_targets(dataset).mean(axis=0))
 
 
+@checked
 def beta_from_targets(dataset: DenseDesignMatrix, min_var: Positive = 1e-6, max_var: Positive = 1e6) -> np.ndarray:
     """One over the variance of each column of the targets, which is first kept between the limits."""
     return np.asarray(1 / _targets(dataset).var(axis=0).clip(min_var, max_var))
 
 
+@checked
 def beta_from_features(dataset: DenseDesignMatrix, min_var: Positive = 1e-6, max_var: Positive = 1e6) -> np.ndarray:
     """One over the variance of each column of the features, which is first kept between the limits."""
     return np.asarray(1 / dataset.X.var(axis=0).clip(min_var, max_var))

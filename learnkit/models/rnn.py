@@ -47,6 +47,7 @@ class RNN(MLP):
         return sample_text(self, length, prompt, temperature, seed)
 
 
+@checked
 def sample_text(
     model: Model, length: int = 200, prompt: str = "", temperature: float = 1.0, seed: Seed | None = None
 ) -> str:

@@ -38,6 +38,7 @@ class DBMCost(DefaultDataSpecsMixin, Cost):
 class BaseCD(DBMCost):
     """Lowers the energy of the data with its inferred hidden states, and raises that of samples."""
 
+    @checked
     def __init__(self, num_gibbs_steps: int, supervised: bool, toronto_neg: bool) -> None:
         self.num_gibbs_steps, self.supervised, self.toronto_neg = num_gibbs_steps, supervised, toronto_neg
 
