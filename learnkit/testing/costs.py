@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from learnkit._support.arguments import checked
 from learnkit._support.nests import list_leaves
 from learnkit._support.torch_private import READ_VERSION
 from learnkit.algorithms.objective import Objective
@@ -19,6 +20,7 @@ from learnkit.testing.failures import failing_as, require
 from learnkit.testing.gradients import check_gradient, double_precision, repeatably
 
 
+@checked
 def check_cost(cost: Cost, model: Model, dataset: Dataset, batch_size: int = 7) -> None:
     """Check that the specs match what ``expr`` uses, that the value is a finite scalar, and that the gradients
     agree with finite differences. A cost with no value only needs finite gradients.

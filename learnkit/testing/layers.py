@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from learnkit._support.arguments import checked
 from learnkit.algorithms import SGD
 from learnkit.costs import Cost, NullDataSpecsMixin
 from learnkit.engine import NoiseStream
@@ -22,6 +23,7 @@ from learnkit.testing.outputs import check_output_gradients, check_outputs, chec
 from learnkit.testing.resuming import check_resuming
 
 
+@checked
 def check_layer(layer: nn.Module, input_space: Space, inputs: Batch = None, batch_size: int = 7) -> None:
     """Put a layer, or a plain PyTorch module, through the checks that all of learnkit's own layers pass.
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from torch import nn
 
+from learnkit._support.arguments import checked
 from learnkit.algorithms import SGD, TrainingAlgorithm
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset
@@ -24,6 +25,7 @@ from learnkit.testing.resuming import check_resuming
 BATCHES_PER_EPOCH = 3
 
 
+@checked
 def check_model(
     model: Model | Callable[[], Model],
     dataset: Dataset,
