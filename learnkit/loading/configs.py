@@ -10,6 +10,7 @@ from typing import Any
 
 from yaml import Node, ScalarNode
 
+from learnkit._support.arguments import checked
 from learnkit._support.redaction import publish
 from learnkit.compat.environment import describe_phase, describe_train_file
 from learnkit.compat.modules.diagnosis import explaining_old_code
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 _HOW_TO_BEGIN = "A config to train begins with !obj:learnkit.Train, or with extends: and the path of another."
 
 
+@checked
 def load_train_file(
     path: str | os.PathLike[str],
     variables: Mapping[str, object] | None = None,
@@ -43,6 +45,7 @@ def load_train_file(
     return build(read_config(path, variables, overrides, remap), os.fspath(path))
 
 
+@checked
 def load_yaml(
     text: str,
     variables: Mapping[str, object] | None = None,

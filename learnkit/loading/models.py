@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from learnkit._support.arguments import checked
 from learnkit._support.atomic import write_atomically
 from learnkit.compat.pickles.opening import is_old_pickle, read_old_pickle
 from learnkit.datasets import Dataset
@@ -24,6 +25,7 @@ from learnkit.storage.pickler import Packed, pack, write_packed
 from learnkit.storage.unpickler import explaining_failure, read_content, unpickle
 
 
+@checked
 def load(path: str | os.PathLike[str], trusted: bool = False) -> Any:
     """The model in a file, on the CPU and in evaluation mode. For a run folder, its best model or else its last.
 
@@ -45,6 +47,7 @@ def load_with_stand_ins(path: str | os.PathLike[str]) -> Any:
     return _read_pickle(find_model_file(path), trusted=False, stand_ins=True)
 
 
+@checked
 def save(path: str | os.PathLike[str], obj: object) -> None:
     """Write a model or other object as a model file, or an array as ``.npy``.
 
