@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from learnkit._support.arguments import checked
 from learnkit._support.nests import list_leaves
 from learnkit._support.wording import count
 from learnkit.errors import InputError, RunError
@@ -30,6 +31,7 @@ FORMAT = 1
 _LOGITS_ADVICE = "Give --from-logits if they are logits, or --no-from-logits if they were fitted to 0 and 1 themselves."
 
 
+@checked
 def evaluate(
     model: Model | str | os.PathLike[str],
     X: Any,

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 
+from learnkit._support.arguments import checked
 from learnkit._support.atomic import prepare_to_write, write_atomically
 from learnkit._support.cells import as_cell
 from learnkit.datasets.tables.reading import is_frame
@@ -32,6 +33,7 @@ _PREDICTED = re.compile(r"prediction(_\d+)?|(p|score)_.*", re.DOTALL)
 _SEPARATORS = {".csv": ",", ".txt": ",", "": ",", ".tsv": "\t"}
 
 
+@checked
 def predict(
     model: Model | str | os.PathLike[str],
     X: Any,

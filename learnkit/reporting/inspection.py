@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from learnkit._support.arguments import checked
 from learnkit._support.torch_private import own_modules, own_parameters
 from learnkit.datasets import Dataset, Pipeline, Preprocessor
 from learnkit.datasets.base import count_examples
@@ -23,6 +24,7 @@ FORMAT = 1
 """The version of the result, which ``--json`` prints."""
 
 
+@checked
 def inspect_model(path: str | os.PathLike[str], channels: Sequence[str] | str | None = None) -> dict[str, Any]:
     """The layers, parameters, channels and origin of the model in a file or run folder, ready for JSON.
 

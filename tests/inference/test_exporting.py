@@ -245,7 +245,7 @@ def applying(function):
         pytest.param(applying(torch.special.airy_ai), InputError, "airy_ai", marks=slow),
         (NoOutputs(), InputError, "defines no fprop"),
         (MLP([Softmax()]), InputError, "no input_space yet"),
-        (blobs(), InputError, "Only a model"),
+        (blobs(), InputError, "model must be a Model"),
     ],
 )
 def test_a_failed_export_leaves_the_old_file_and_nothing_else(model, error, message):

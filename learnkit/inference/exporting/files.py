@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 import learnkit
+from learnkit._support.arguments import checked
 from learnkit._support.atomic import prepare_to_write, write_atomically
 from learnkit._support.extras import import_extra
 from learnkit.datasets.tables.columns import CategoryColumn, DateColumn, NumberColumn
@@ -36,6 +37,7 @@ _TOLERANCE, _ROUNDING = 1e-4, 1e-6
 _LARGEST_ONNX = 2**31
 
 
+@checked
 def export(
     model: Model | str | os.PathLike[str],
     path: str | os.PathLike[str],

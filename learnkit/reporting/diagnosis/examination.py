@@ -2,12 +2,14 @@
 
 import os
 
+from learnkit._support.arguments import checked
 from learnkit.reporting.diagnosis import progress, units, weights
 from learnkit.reporting.diagnosis.case import Case
 from learnkit.reporting.diagnosis.findings import Finding
 from learnkit.reporting.runs import open_run
 
 
+@checked
 def diagnose(run: str | os.PathLike[str]) -> list[Finding]:
     """What is wrong with the run in a folder or a model file, causes ahead of their effects.
 

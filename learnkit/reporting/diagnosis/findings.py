@@ -4,6 +4,8 @@ import dataclasses
 import shlex
 from typing import Literal
 
+from learnkit._support.arguments import checked
+
 Kind = Literal[
     "diverged",
     "rate_too_high",
@@ -16,6 +18,7 @@ Kind = Literal[
 ]
 
 
+@checked
 @dataclasses.dataclass(frozen=True)
 class Remedy:
     """One thing to try.
@@ -34,6 +37,7 @@ class Remedy:
         return shlex.join(part for override in self.overrides for part in ("--set", override))
 
 
+@checked
 @dataclasses.dataclass(frozen=True)
 class Finding:
     """One fault of a run. ``str`` gives all of it as text.

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import learnkit
+from learnkit._support.arguments import checked
 from learnkit._support.atomic import prepare_to_write, write_atomically
 from learnkit._support.extras import import_extra
 from learnkit._support.wording import count, show_number
@@ -23,6 +24,7 @@ from learnkit.storage.ownership import refuse_to_replace
 Place = str | os.PathLike[str]
 
 
+@checked
 def write_report(runs: Place | Iterable[Place], path: Place) -> dict[str, list[Finding]]:
     """Write the report on ``runs``, which are run folders or model files, and return the findings by run.
 
