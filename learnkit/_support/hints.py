@@ -97,7 +97,7 @@ class Hint:
     def _advise(self, value: Any) -> str:
         if isinstance(value, str):
             if value == "None":
-                return " For no value, write null in YAML or None in Python, with no quotes."
+                return " For no value, write null. In Python it is None, with no quotes."
             if (int in self._kinds or float in self._kinds) and value and not value.strip("+-.,0123456789e"):
                 return " Write a number with no quotes, commas or leading zeros."
         elif isinstance(value, dict):
