@@ -26,7 +26,7 @@ from learnkit.config.paths import (
     nearly_begins_with,
 )
 from learnkit.config.problems import ConfigError, Problem, error_at
-from learnkit.config.slips import may_follow_from_tab, read_nodes
+from learnkit.config.slips import read_nodes
 from learnkit.config.source import Source, source_of
 from learnkit.config.syntax import (
     MAPPING,
@@ -115,7 +115,7 @@ class Config:
         checker.check(self.root)
         for warning in checker.warnings:
             log.warning("%s", warning)
-        found = [each for each in checker.problems if not any(may_follow_from_tab(each, s) for s in self._sources)]
+        found = checker.problems
         for name in self._unused:
             if not checker.is_old and (problem := self._find_misuse(name)):
                 found.append(problem)

@@ -5,14 +5,15 @@ from yaml import Node
 
 from learnkit.config.problems import error_at
 from learnkit.config.source import Draft, Place
-from learnkit.config.syntax import children, mask_variables
+from learnkit.config.syntax import MAX_DEPTH, TOO_DEEP, children, mask_variables
 
-MAX_DEPTH, MAX_NODES = 100, 1_000_000
+MAX_NODES = 1_000_000
 
 
 def screen(draft: Draft) -> None:
     """Apply the limits to the text with libyaml's parser, which is many times as fast as the one that reads it."""
-    count, sizes = 0, dict[str | None, int]()
+    count = 0
+    sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     try:
         parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(mask_variables(draft.text))
@@ -29,9 +30,8 @@ def screen(draft: Draft) -> None:
                 sizes[anchor] = count - before
             if count > MAX_NODES or len(opened) > MAX_DEPTH:
                 _enforce(draft.place(event.start_mark.index), count, len(opened))
-    except (yaml.YAMLError, UnicodeError) as error:  # The other parser will say what is wrong, unless it is this:
-        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark and "nesting depth" in str(error.problem):
-            _enforce(draft.place(error.problem_mark.index), count, MAX_DEPTH + 1)
+    except (yaml.YAMLError, UnicodeError):
+        pass  # The other parser will say what is wrong.
 
 
 def measure(root: Node) -> None:
@@ -56,6 +56,6 @@ def measure(root: Node) -> None:
 
 def _enforce(place: Node | Place, count: int, depth: int) -> None:
     if depth > MAX_DEPTH:
-        raise error_at(place, f"This is nested over {MAX_DEPTH} deep, which is more than a config may be.")
+        raise error_at(place, TOO_DEEP)
     if count > MAX_NODES:
         raise error_at(place, "With its aliases written out, this config has over a million nodes, which is too many.")

@@ -3,10 +3,11 @@
 import io
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
+from yaml.scanner import ScannerError
 
 from learnkit.config.problems import ConfigError, Problem, error_at
 from learnkit.config.source import Draft, Place, Source, source_of
@@ -19,6 +20,8 @@ TUPLE, APPLY, NAME = (f"{STANDARD}python/{name}" for name in ("tuple", "object/a
 UNKNOWN = "!<unknown>"
 """The tag of a node whose mistake has been noted already. It fits anywhere, so that no further ones follow from it."""
 BACKSLASHES = "In double quotes a backslash starts an escape. Put a Windows path in single quotes."
+MAX_DEPTH = 100
+TOO_DEEP = f"This is nested over {MAX_DEPTH} deep, which is more than a config may be."
 
 _ALIAS = "!<alias>"
 _FLOAT = re.compile(r"^[-+]?((\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+|\.\d+)$")
@@ -94,19 +97,25 @@ def compose(draft: Draft) -> Node:
     try:
         root = _Loader(draft).get_single_node()
     except yaml.MarkedYAMLError as error:
-        mark: Any = error.problem_mark or error.context_mark
-        context = f" ({error.context})" if error.context else ""
-        if error.context_mark and error.context_mark.line != mark.line:
-            context = f" ({error.context}, from line {error.context_mark.line + 1})"
-            if error.context == "while scanning a simple key":
-                raise error_at(error.context_mark, "This needs a colon and a value, as in dim: 500.") from None  # type: ignore[arg-type]
-        advice = f" {BACKSLASHES}" if "escape" in str(error.problem) else ""
-        raise error_at(mark, f"This is not valid YAML: {error.problem}{context}.{advice}") from None
+        raise _explain_syntax(error) from None
     except yaml.reader.ReaderError as error:
         raise error_at(draft.place(error.position), f"YAML cannot hold the character {error.character:#04x}.") from None
     except RecursionError:
-        raise error_at(draft.place(0), "This config is nested too deeply.") from None
+        raise error_at(draft.place(0), TOO_DEEP) from None
     return root or ScalarNode(f"{STANDARD}null", "", draft.place(0))
+
+
+def _explain_syntax(error: yaml.MarkedYAMLError) -> ConfigError:
+    place = cast(Place, error.problem_mark or error.context_mark)
+    start = cast(Place, error.context_mark or place)
+    # The scanner reads one token at a time, and its context is the start of that token.
+    token = place.source.text[start.index : place.index + 1] if isinstance(error, ScannerError) else ""
+    if token and start.line != place.line and not token.startswith(("'", '"', "|", ">")):
+        return error_at(start, "This needs a colon and a value, as in dim: 500.")
+    since = f", from line {start.line + 1}" if start.line != place.line else ""
+    context = f" ({error.context}{since})" if error.context else ""
+    advice = f" {BACKSLASHES}" if token.startswith('"') and "\\" in token else ""
+    return error_at(place, f"This is not valid YAML: {error.problem}{context}.{advice}")
 
 
 def mask_variables(text: str) -> str:

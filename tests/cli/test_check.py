@@ -18,13 +18,13 @@ dataset: &train !obj:spy.read_data {}
 model: !obj:learnkit.models.MLP
   layers:
     - !obj:learnkit.layers.RectifedLinear {dim: 128}
-    - !obj:learnkit.layers.Tanh {dim:500}
+    - !obj:learnkit.layers.Tanh {dim: 50.5}
     - !obj:learnkit.layers.Softmax {n_class: 10, irange: %(irange)f}
     - !pkl: 'layer.pkl'
 algorithm: !obj:learnkit.algorithms.SGD
   learning_rate: -0.1
   batch_size: 32
-\taccumulate: 2
+  accumulate: 2
   batch_size: many
   monitoring_dataset: {train: *trian}
   termination_criterion: !obj:learnkit.termination.EpochCounter {}
@@ -32,12 +32,11 @@ save_path: ${NOWHERE}/model.pkl
 """
 EXPECTED = [
     ("5:7", "Did you mean 'RectifiedLinear'?"),
-    ("6:38", "space after the colon"),
+    ("6:34", "a whole number"),
     ("7:37", "Did you mean 'n_classes'?"),
     ("7:58", "--var irange=VALUE"),
     ("8:7", "no file 'layer.pkl'"),
     ("10:3", "at least 0, but it is -0.1"),
-    ("12:1", "tab"),
     ("13:3", "given twice"),
     ("13:3", "but it is 'many'"),
     ("14:31", "Did you mean 'train'?"),

@@ -200,13 +200,12 @@ def test_valid(text):
 @pytest.mark.parametrize(
     ("text", "places"),
     [
-        (f"{TANH}\n\tdim: 0", [(2, 1), (2, 2)]),
-        (f"a:\n  - 1\nb:\n\t- {TANH} {{dim: 0}}", [(4, 1), (4, 31)]),
-        (f"a: {SGD}\n  monitoring_costs:\n    b: !obj:mine.Duck {{}}\n\tc: !obj:mine.Duck {{}}", [(4, 1)]),
-        ("{a: 1,\n\tb: 2 c: 3}", [(2, 1), (2, 8)]),
+        (f"{TANH}\n\tdim: 0\n\tirange: 1", [(2, 1), (3, 1)]),
+        (f"- {TANH} {{dim:1, irange:1}}\n- {TANH} {{dims: 1}}", [(1, 34), (1, 44)]),
+        ("a: |\n  x = 1\nb: 1\nc: [1", [(2, 4), (4, 6)]),
     ],
 )
-def test_a_tab_neither_hides_other_mistakes_nor_makes_any_up(text, places):
+def test_slips_come_together_and_hide_no_other_fault_of_syntax(text, places):
     assert [problem[1:3] for problem in find_problems(text)] == places
 
 
@@ -278,7 +277,7 @@ def doubling(levels):
         ("[" * 100_000, "nested over 100 deep"),
         ("- &a0 []\n" + "".join(f"- &a{level + 1} [*a{level}]\n" for level in range(99)), "nested over 100 deep"),
         (doubling(60), "over a million nodes"),
-        ("- !obj:dict{}\n" + doubling(60), "over a million nodes"),
+        ("- !obj:dict{}\n" + doubling(60), "space before the brace"),
         ("#" * 10_000_001, "over 10 MB"),
     ],
     ids=["deep", "very deep", "deep through aliases", "aliases", "aliases after a slip", "large"],
