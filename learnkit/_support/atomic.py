@@ -5,6 +5,7 @@ import errno
 import glob
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -17,25 +18,32 @@ _PARTIAL = ".partial"
 @contextlib.contextmanager
 def write_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file beside ``path`` that replaces it, synced to disk, if the block ends without an error."""
+    with replace_atomically(path) as draft, open(draft, "wb") as file:
+        yield file
+
+
+@contextlib.contextmanager
+def replace_atomically(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """The same for a writer that takes a path. It has a folder to itself, in case it makes temporary files."""
     target = Path(os.path.realpath(path))  # A link stays a link.
     partial = _name_partial(target)
+    draft = partial / target.name
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with open(partial, "xb") as file:
-            yield file
-            file.flush()
+        partial.mkdir(parents=True)
+        draft.touch()
+        mode = (target if target.exists() else draft).stat().st_mode
+        yield draft
+        with open(draft, "r+b") as file:
             os.fsync(file.fileno())
-        with contextlib.suppress(FileNotFoundError):
-            os.chmod(partial, target.stat().st_mode)
-        os.replace(partial, target)
+        os.chmod(draft, mode)
+        os.replace(draft, target)
         _sync_folder(target.parent)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         kept = " The previous file is whole." if os.path.isfile(target) else ""
         raise RunError(f"Could not write {path}: {'the disk is full' if full else error.strerror}.{kept}") from error
     finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def prepare_to_write(path: str | os.PathLike[str], culprit: object = None, argument: str | None = None) -> None:
@@ -46,6 +54,7 @@ def prepare_to_write(path: str | os.PathLike[str], culprit: object = None, argum
             raise IsADirectoryError(errno.EISDIR, "it is a folder")
         target.parent.mkdir(parents=True, exist_ok=True)
         for leftover in target.parent.glob(f".{glob.escape(target.name)}.*{_PARTIAL}"):
+            shutil.rmtree(leftover, ignore_errors=True)
             leftover.unlink(missing_ok=True)
         probe = _name_partial(target)
         probe.touch()
