@@ -3,18 +3,19 @@
 import base64
 import collections
 import contextlib
+import errno
 import json
 import os
 import shutil
 import zlib
 from collections.abc import Mapping
 from pathlib import Path, PurePath
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import torch
 
-from learnkit._support.atomic import write_atomically
+from learnkit._support.atomic import replace_atomically
 from learnkit.errors import InputError, RunError
 from learnkit.storage.migrations import FORMAT
 from learnkit.storage.snapshot import RESTORED_INTO, Omitted, Part, Shared
@@ -25,13 +26,6 @@ _MOST_STATE_IN_HEADER = 1 << 20
 """A longer one is a tensor of bytes, since the header may not pass 100 MB."""
 _CONTAINERS: dict[str, Any] = {
     kind.__name__: kind for kind in (dict, tuple, set, frozenset, collections.Counter, collections.OrderedDict)
-}
-_DTYPES = {
-    **{getattr(torch, f"float{bits}"): f"F{bits}" for bits in (16, 32, 64)},
-    **{getattr(torch, f"int{bits}"): f"I{bits}" for bits in (8, 16, 32, 64)},
-    **{getattr(torch, f"uint{bits}"): f"U{bits}" for bits in (8, 16, 32, 64)},
-    torch.bfloat16: "BF16",
-    torch.bool: "BOOL",
 }
 _FACTORIES = {kind.__name__: kind for kind in (int, float, bool, str, list, dict, set)}
 
@@ -52,10 +46,9 @@ def write_checkpoint(path: str | os.PathLike[str], snapshot: Mapping[str, Any], 
     import safetensors
 
     try:
-        with write_atomically(path) as file:
-            _write(file, snapshot)
-            file.flush()
-            _decode_state(*_open(file.name))
+        with replace_atomically(path) as draft:
+            _write(draft, snapshot)
+            _decode_state(*_open(draft))
             if previous and os.path.isfile(path):
                 _keep(path, previous)
     except (safetensors.SafetensorError, LookupError, RecursionError, TypeError, ValueError) as error:
@@ -75,22 +68,30 @@ def _keep(path: str | os.PathLike[str], previous: Path) -> None:
             shutil.copyfile(path, previous)
 
 
-def _write(file: BinaryIO, snapshot: Mapping[str, Any]) -> None:
+def _write(path: Path, snapshot: Mapping[str, Any]) -> None:
+    import safetensors
+
     tensors: dict[str, torch.Tensor] = {}
     metadata = {"format": str(FORMAT), "state": json.dumps(_encode(dict(snapshot), "", tensors, {}))}
     if len(metadata["state"]) > _MOST_STATE_IN_HEADER:
         tensors[_STATE] = torch.frombuffer(bytearray(metadata.pop("state"), "ascii"), dtype=torch.uint8)
-    header: dict[str, Any] = {"__metadata__": {**metadata, "checksum": _checksum(metadata, tensors)}}
-    # The library's own writer copies every tensor twice, or else keeps the open file to itself.
-    names, offset = sorted(tensors, key=lambda name: -tensors[name].element_size()), 0
-    for name in names:
-        tensor, end = tensors[name], offset + tensors[name].nbytes
-        header[name] = {"dtype": _DTYPES[tensor.dtype], "shape": tensor.shape, "data_offsets": [offset, end]}
-        offset = end
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    file.write(len(text).to_bytes(8, "little") + text)
-    file.writelines(as_bytes(tensors[name]) for name in names)
+    metadata["checksum"] = _checksum(metadata, tensors)
+    # Unlike safetensors.torch.save_file, this takes tensors that share their storage. Neither copies them.
+    contents = {name: np.frombuffer(as_bytes(tensor), np.uint8) for name, tensor in tensors.items()}
+    specs = {
+        name: safetensors.TensorSpec(
+            dtype=str(tensor.dtype).removeprefix("torch."),
+            shape=tensor.shape,
+            data_ptr=contents[name].ctypes.data,
+            data_len=contents[name].nbytes,
+        )
+        for name, tensor in tensors.items()
+    }
+    try:
+        safetensors.serialize_file(specs, path, metadata)
+    except safetensors.SafetensorError as error:  # It has no errno.
+        is_full = shutil.disk_usage(path.parent).free <= sum(tensor.nbytes for tensor in tensors.values())
+        raise OSError(errno.ENOSPC if is_full else errno.EIO, str(error)) from None
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -37,11 +37,10 @@ def test_a_checkpoint_that_would_not_read_back_replaces_none_and_the_model_is_sa
     assert not list(Path("run").glob(".*"))
 
 
-def test_so_it_is_when_only_reading_would_fail(monkeypatch):
+def test_so_it_is_when_only_reading_would_fail():
     write_checkpoint("a.safetensors", {"step": 1})
-    monkeypatch.setattr("learnkit.storage.checkpoint._MOST_STATE_IN_HEADER", 10**9)
     with pytest.raises(RunError, match="would not read back"):
-        write_checkpoint("a.safetensors", {"pages": "a" * 101_000_000})
+        write_checkpoint("a.safetensors", {"pages": type("Pages", (dict,), {})()})
     assert read_checkpoint("a.safetensors") == {"step": 1}
 
 

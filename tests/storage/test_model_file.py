@@ -7,6 +7,7 @@ import pickletools
 import resource
 import signal
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from torch import nn
 
 import learnkit
 from learnkit import InputError, RunError
+from learnkit._support.atomic import prepare_to_write
 from learnkit.analysis import inspect_model
 from learnkit.layers import Softmax, Tanh
 from learnkit.models import MLP, Model
@@ -281,6 +283,40 @@ def test_a_checkpoint_keeps_every_kind_of_value():
 def test_numpys_own_texts_come_back_from_a_checkpoint():
     write_checkpoint("a.safetensors", {"names": [*np.array(["cat"]), *np.array([b"dog"])]})
     assert read_checkpoint("a.safetensors") == {"names": ["cat", b"dog"]}
+
+
+def test_a_checkpoint_holds_views_of_one_storage_and_gets_the_usual_mode():
+    whole = torch.arange(6.0)
+    snapshot = {"whole": whole, "same": whole.detach(), "part": whole[1:4], "empty": whole[:0]}
+    write_checkpoint("a.safetensors", snapshot)
+    torch.testing.assert_close(read_checkpoint("a.safetensors"), snapshot)
+    Path("plain").touch()
+    assert os.stat("a.safetensors").st_mode == os.stat("plain").st_mode
+    os.chmod("a.safetensors", 0o640)
+    write_checkpoint("a.safetensors", snapshot)
+    assert os.stat("a.safetensors").st_mode & 0o777 == 0o640
+
+
+@pytest.mark.parametrize(("free", "reason"), [(0, "the disk is full"), (10**9, ".*too large.*")])
+def test_a_checkpoint_that_runs_out_of_room_leaves_the_previous_one(monkeypatch, free, reason):
+    write_checkpoint("a.safetensors", {"epoch": 1})
+    monkeypatch.setattr("shutil.disk_usage", lambda path: types.SimpleNamespace(free=free))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**7, limits[1]))
+    try:
+        with pytest.raises(RunError, match=rf"Could not write a\.safetensors: {reason}\. The previous file is whole"):
+            write_checkpoint("a.safetensors", {"weights": torch.zeros(3 * 10**6)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (os.listdir(), read_checkpoint("a.safetensors")) == (["a.safetensors"], {"epoch": 1})
+
+
+def test_what_a_killed_writer_left_is_cleared():
+    Path(".a.safetensors.1.partial").mkdir()
+    Path(".a.safetensors.1.partial/.tmp123456").touch()
+    Path(".a.safetensors.2.partial").touch()
+    prepare_to_write("a.safetensors")
+    assert os.listdir() == []
 
 
 def test_a_write_that_runs_out_of_room_leaves_the_previous_file(monkeypatch):
