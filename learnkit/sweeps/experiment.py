@@ -119,6 +119,15 @@ def find_own_modules(folders: Sequence[Path]) -> dict[str, Path]:
     return found
 
 
+def make_fresh_resolver(folders: Sequence[Path]) -> NameResolver:
+    """One that imports the user's own modules anew, so that no trial sees what another has left in their globals."""
+    own = find_own_modules(folders)
+    for name in list(sys.modules):
+        if name.partition(".")[0] in own:
+            del sys.modules[name]
+    return NameResolver(folders)
+
+
 def _confine(root: Node, folder: Path, resolver: NameResolver) -> None:
     """Trials would overwrite one another's files, and those of the user's own runs."""
     for phase in get_phases(root):

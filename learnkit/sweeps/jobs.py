@@ -28,11 +28,10 @@ from learnkit.loading.models import load
 from learnkit.models import Model
 from learnkit.runs.files import CONFIG
 from learnkit.runs.folder import RunFolder, lock
-from learnkit.sweeps.experiment import Experiment, Point, blaming_axes
+from learnkit.sweeps.experiment import Experiment, Point, blaming_axes, make_fresh_resolver
 from learnkit.sweeps.folder import Options, Result
 from learnkit.sweeps.judging import Offer
 from learnkit.sweeps.pool import Ask
-from learnkit.sweeps.sharing import SharingResolver
 from learnkit.termination import TerminationCriterion
 from learnkit.train import Interrupted, Train
 
@@ -78,7 +77,7 @@ class Rehearsal:
 
     def _rehearse(self) -> Offer:
         config, options = self.experiment.configure(self.point), self.options
-        resolver = SharingResolver(config.folders)
+        resolver = make_fresh_resolver(config.folders)
         if self.fold:
             config = Config(self.experiment.write(self.point, self.fold), f"{self.experiment.path} with folds")
         torch.set_default_dtype(torch.float64 if options.dtype == "float64" else torch.float32)
@@ -139,7 +138,7 @@ class Training:
             engine=options.engine,
             device=options.device,
             dtype=options.dtype,
-            resolver=SharingResolver(self.experiment.configure({}).folders),
+            resolver=make_fresh_resolver(self.experiment.configure({}).folders),
         )
         if self.can_be_pruned:
             launch.observers = [_Pruning(launch, self.channel, ask)]

@@ -15,7 +15,7 @@ import pytest
 from sklearn.preprocessing import StandardScaler
 
 import learnkit
-from learnkit.sweeps import sharing, sweep
+from learnkit.sweeps import sweep
 from learnkit.sweeps.pool import Pool
 from tests.helpers import CONFIGS
 from tests.reporting.faulty_runs import TEXT
@@ -54,7 +54,6 @@ class InlinePool(Pool):
 @pytest.fixture(autouse=True)
 def inline(monkeypatch):
     monkeypatch.setattr(sweep, "Pool", InlinePool)
-    monkeypatch.setattr(sharing, "_loaded", {})
     monkeypatch.setattr("gc.collect", lambda: 0)  # It takes long among all that the other tests have imported.
     write_project()
     yield
@@ -114,8 +113,6 @@ from learnkit.extensions import TrainExtension
 rng, notes = np.random.RandomState(0), []
 
 def load(noise=None):
-    with open("loads.txt", "a") as file:
-        file.write("x")
     data = np.load("data.npz")
     effect = {None: int, "own": rng.rand, "global": np.random.rand, "note": lambda: notes.append(1)}[noise]
     X = data["X"] + (effect() or 0)
@@ -130,24 +127,12 @@ class Meddler(TrainExtension):
 """
 
 
-@pytest.mark.parametrize(("noise", "is_shared"), [("null", True), ("own", False), ("global", False), ("note", False)])
-def test_data_is_loaded_once_and_nothing_leaks_from_trial_to_trial(run, command, noise, is_shared):
+@pytest.mark.parametrize("noise", ["own", "global", "note"])
+def test_nothing_leaks_from_trial_to_trial(run, command, noise):
     write_project(extra="extensions: [!obj:own.Meddler {}]\n", module=MEDDLER)
     dataset = f"dataset=!obj:own.load {{noise: {noise}}}"
     run("--vary", RATES, "--set", dataset)
-    assert (Path("loads.txt").read_text() == "x") is is_shared
     assert read_records(SWEEP / "trial-002") == train_alone(command, dataset, f"{RATE}=0.3")
-
-
-def test_a_mapped_file_and_what_is_too_large_are_not_kept(monkeypatch):
-    np.save("big.npy", np.zeros((100, 10)))
-    assert sharing._freeze(np.load("big.npy", mmap_mode="r")[10:]) is None
-    monkeypatch.setattr(sharing, "MOST_BYTES", 10_000)
-    assert sharing._freeze(np.zeros(20_000)) is None
-    resolver = sharing.SharingResolver([])
-    for width in (700, 701):
-        resolver.call(np.ones, [width], {})
-    assert len(sharing._loaded) == 1
 
 
 def test_trials_share_compiled_steps(run, graphs):
