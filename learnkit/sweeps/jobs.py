@@ -26,7 +26,7 @@ from learnkit.launching.launch import Launch
 from learnkit.loading.configs import build
 from learnkit.loading.models import load
 from learnkit.models import Model
-from learnkit.runs.files import CONFIG
+from learnkit.runs.files import CONFIG, SUMMARY
 from learnkit.runs.folder import RunFolder, lock
 from learnkit.sweeps.experiment import Experiment, Point, blaming_axes, make_fresh_resolver
 from learnkit.sweeps.folder import Options, Result
@@ -83,6 +83,7 @@ class Rehearsal:
         torch.set_default_dtype(torch.float64 if options.dtype == "float64" else torch.float32)
         with use_settings(dataclasses.replace(options.make_settings(), engine="eager")):
             built = build(config, self.experiment.path, resolver)
+            offers = []
             for train in built if isinstance(built, list) else [built]:
                 with config.locating_errors():
                     _require_end(train)
@@ -90,7 +91,9 @@ class Rehearsal:
                 if self.records:  # Only a value shows that a channel holds arrays.
                     train.model.monitor()
                 train.dry_run()
-        return Offer.of(train)
+                offers.append(Offer.of(train))
+        scores = [name for offer in offers for name in offer.undirected_scores]
+        return dataclasses.replace(offers[-1], undirected_scores=scores)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,6 +113,7 @@ class Training:
     can_be_pruned: bool
 
     def run(self, ask: Ask) -> Result:
+        has_trained = any(self.folder.glob(f"**/{SUMMARY}"))
         with contextlib.ExitStack() as stack:
             try:
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -122,7 +126,9 @@ class Training:
             except (Exception, SystemExit) as error:
                 print(error if isinstance(error, InputError | RunError) else traceback.format_exc())
                 is_passing = isinstance(error.__cause__ or error, OSError | MemoryError | torch.OutOfMemoryError)
-                return Result("crashed" if is_passing else "failed", reason=_explain(error))
+                # These settings have trained before, so what is refused now has come from outside, and can be undone.
+                is_refused_to_resume = has_trained and isinstance(error, InputError)
+                return Result("crashed" if is_passing or is_refused_to_resume else "failed", reason=_explain(error))
 
     def _train(self, ask: Ask) -> Result:
         options = self.options

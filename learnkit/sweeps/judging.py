@@ -2,13 +2,14 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping, Sequence
-from typing import Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
 
 from learnkit._support.channel_names import is_statistic, sounds_like_score
 from learnkit.costs import NullDataSpecsMixin, SumOfCosts
 from learnkit.errors import InputError, suggest
 from learnkit.extensions import MonitorBasedSaveBest
+from learnkit.monitoring.judge import ChannelJudge
 from learnkit.sweeps.folds import FOLD
 from learnkit.termination.base import walk_criteria
 from learnkit.train import Train
@@ -40,13 +41,15 @@ class Offer:
     """That by which it keeps its best model."""
     directions: Mapping[str, bool]
     """Whether higher is better, for the channels that declare it or that the config says it of."""
+    undirected_scores: Sequence[str] = ()
+    """The channels that it stops, saves or schedules by, and maximises only because they declare it."""
 
     @classmethod
     def of(cls, train: Train) -> Self:
         """For an experiment that has made a record."""
-        monitor, layers = train.model.monitor, getattr(train.model, "layers", None)
-        parts = [*train.extensions, *walk_criteria(getattr(train.algorithm, "termination_criterion", None))]
-        keepers = [part for part in parts if isinstance(part, MonitorBasedSaveBest)]
+        monitor = train.model.monitor
+        layers = getattr(train.model, "layers", None)
+        keepers = [part for part in _list_parts(train) if isinstance(part, MonitorBasedSaveBest)]
         judges = [Judge(it.channel_name, it.get_sign(monitor.channels[it.channel_name]) < 0) for it in keepers]
         datasets = monitor.get_datasets()
         return cls(
@@ -57,6 +60,7 @@ class Offer:
             _find_main_term(getattr(train.algorithm, "cost", None)),
             next(iter(judges), None),
             monitor.get_directions(),
+            list(_find_undirected_scores(train)),
         )
 
 
@@ -83,6 +87,20 @@ def choose_judge(offer: Offer, channel: str | None, higher_is_better: bool | Non
             f"Say which way is better: --minimize {channel} or --maximize {channel}."
         )
     return Judge(channel, offer.directions.get(channel, False))
+
+
+def _list_parts(train: Train) -> list[Any]:
+    criterion = getattr(train.algorithm, "termination_criterion", None)
+    return [*train.extensions, *walk_criteria(criterion)]
+
+
+def _find_undirected_scores(train: Train) -> Iterator[str]:
+    channels = train.model.monitor.channels
+    for part in _list_parts(train):
+        if isinstance(part, ChannelJudge) and part.higher_is_better is None:
+            name = getattr(part, "channel_name", "")
+            if name in channels and channels[name].higher_is_better:
+                yield name
 
 
 def _find_main_term(cost: object) -> str:

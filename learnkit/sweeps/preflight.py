@@ -1,7 +1,8 @@
 """Find the mistakes in a sweep before any trial starts."""
 
 import logging
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 
 from learnkit.errors import InputError, RunError
 from learnkit.sweeps.axes import Axis, Choices
@@ -15,6 +16,7 @@ log = logging.getLogger(__name__)
 
 _MOST_CHECKED = 100
 _MOST_COMPANIES = 4
+_NUMBER = re.compile(r"[-+.e\d]+")
 
 
 def check_values(experiment: Experiment, axes: Sequence[Axis]) -> None:
@@ -70,6 +72,22 @@ def rehearse(experiment: Experiment, axes: Sequence[Axis], options: Options, poo
         if judge.channel in sound[0][1].channels and judge.channel not in other.channels:
             raise InputError(f"With {' and '.join(point.values())} there is no {judge.channel}. Choose a --channel.")
     return judge
+
+
+def find_reversed_score(experiment: Experiment, points: Iterable[Point], options: Options, pool: Pool) -> str | None:
+    """A score by which trials of format 1 stopped, saved or scheduled. They minimised what is now maximised."""
+    fold = (1, options.folds) if options.folds else None
+    cleared = []
+    for point in points:
+        choices = {path: value for path, value in point.items() if not _NUMBER.fullmatch(value)}
+        if choices in cleared:  # A number names no channel.
+            continue
+        verdict = pool.run(Rehearsal(experiment, point, fold, options, records=True))
+        if isinstance(verdict, Verdict) and verdict.offer:
+            if verdict.offer.undirected_scores:
+                return verdict.offer.undirected_scores[0]
+            cleared.append(choices)
+    return None
 
 
 def _try_each(values: dict[str, Sequence[str]], attempt: Callable[[Point], InputError | None]) -> None:

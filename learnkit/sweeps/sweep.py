@@ -29,8 +29,8 @@ from learnkit.sweeps.axes import Axis, Choices, read_axes
 from learnkit.sweeps.experiment import Experiment
 from learnkit.sweeps.folder import PLAN, Options, Plan, SweepFolder, Trial
 from learnkit.sweeps.pool import Pool
-from learnkit.sweeps.preflight import check_values, rehearse
-from learnkit.sweeps.results import rank
+from learnkit.sweeps.preflight import check_values, find_reversed_score, rehearse
+from learnkit.sweeps.results import RESULTS, rank
 from learnkit.sweeps.scheduler import Scheduler
 from learnkit.sweeps.search import Grid, Search
 
@@ -85,9 +85,13 @@ class Sweep:
         with Pool(jobs) as pool:
             if not self.dry_run and not earlier:
                 pool.fill()
+            if self.run_dir and options.seeds_apart:
+                _refuse_reversed_scores(SweepFolder(self.run_dir), experiment, options, chooser.size, pool)
             judge = earlier.judge if earlier else rehearse(experiment, axes, options, pool)
-            self.plan = Plan(os.path.abspath(path), os.getcwd(), resolved, options, judge, isinstance(chooser, Search))
-            self.plan = dataclasses.replace(self.plan, fingerprints=fingerprints, data=data)
+            is_search = isinstance(chooser, Search)
+            self.plan = Plan(
+                os.path.abspath(path), os.getcwd(), resolved, options, judge, is_search, fingerprints, data
+            )
             _describe(self.plan, axes, chooser.size, jobs)
             if self.dry_run:
                 return []
@@ -202,6 +206,20 @@ def _refuse_edits(earlier: Plan, experiment: Experiment) -> None:
             was.value = now.value
     for change in find_changes(old, earlier.fingerprints, earlier.resolved, new):
         raise InputError(f"Cannot resume: in {experiment.path}, {change}. Undo that, or start a new sweep.")
+
+
+def _refuse_reversed_scores(
+    folder: SweepFolder, experiment: Experiment, options: Options, size: int, pool: Pool
+) -> None:
+    """For a sweep that began in format 1. One that has nothing left to run may still show its results."""
+    trials = folder.read_trials().values()
+    if len(trials) >= size and all(trial.status != "unfinished" for trial in trials):
+        return
+    if score := find_reversed_score(experiment, [trial.settings for trial in trials], options, pool):
+        raise InputError(
+            f"Cannot resume {folder.path}: its trials took a lower {score} for better, as learnkit did when it began, "
+            f"but new ones would take a higher. Start a new sweep. The results so far stay in {folder.path / RESULTS}."
+        )
 
 
 def _identify_data(experiment: Experiment, earlier: Plan | None) -> list[str | None]:

@@ -397,11 +397,48 @@ TRIAL_OF_FORMAT_1 = """{
 }"""
 
 
-def test_a_sweep_of_format_1_goes_on(run):
+def write_sweep_of_format_1(extra=""):
+    write_project(extra=extra)
     (SWEEP / "trial-001").mkdir(parents=True)
-    resolved = CONFIG.replace("data.npz", os.path.abspath("data.npz"))
+    resolved = (CONFIG + extra).replace("data.npz", os.path.abspath("data.npz"))
     (SWEEP / "sweep.json").write_text(json.dumps(json.loads(PLAN_OF_FORMAT_1) | {"resolved": resolved}))
     (SWEEP / "trial-001/trial.json").write_text(TRIAL_OF_FORMAT_1)
+
+
+def list_extensions(judge):
+    return f"extensions: [!obj:learnkit.extensions.Metrics {{names: [f1]}}, !obj:learnkit.extensions.{judge}]\n"
+
+
+@pytest.mark.parametrize("judge", ["EarlyStopping", "MonitorBasedSaveBest", "MonitorBasedLRAdjuster"])
+def test_a_sweep_of_format_1_that_minimised_a_score_is_not_resumed(run, judge):
+    write_sweep_of_format_1(list_extensions(f"{judge} {{channel_name: valid_f1}}"))
+    before = {path: path.is_file() and path.read_bytes() for path in SWEEP.rglob("*")}
+    assert "its trials took a lower valid_f1 for better" in run("--resume", status=2).err
+    assert {path: path.is_file() and path.read_bytes() for path in SWEEP.rglob("*")} == before
+    (SWEEP / "trial-002").mkdir()
+    second = TRIAL_OF_FORMAT_1.replace('"number": 1', '"number": 2').replace("0.01", "0.3")
+    (SWEEP / "trial-002/trial.json").write_text(second)
+    assert "The table of 2 trials" in run("--resume").out
+
+
+def test_a_trial_that_cannot_be_resumed_is_tried_again(run):
+    run("--vary", RATES)
+    records, trial = read_records(SWEEP / "trial-002"), SWEEP / "trial-002/trial.json"
+    trial.write_text(json.dumps(json.loads(trial.read_text()) | {"runs": [None]}))
+    for file in (SWEEP / "trial-002").glob("*.safetensors"):
+        file.rename(file.name)
+    assert "Cannot resume" in run("--resume").out
+    assert [row["status"] for row in read_results()] == ["finished", "crashed"]
+    for file in Path().glob("*.safetensors"):
+        file.rename(SWEEP / "trial-002" / file)
+    run("--resume")
+    assert [row["status"] for row in read_results()] == ["finished"] * 2
+    assert read_records(SWEEP / "trial-002") == records
+
+
+@pytest.mark.parametrize("judge", ["{channel_name: valid_y_nll}", "{channel_name: valid_f1, higher_is_better: true}"])
+def test_a_sweep_of_format_1_goes_on(run, judge):
+    write_sweep_of_format_1(list_extensions(f"MonitorBasedSaveBest {judge}"))
     run("--resume")
     new, old = read_results()
     assert list(new) == ["rank", "trial", "status", "valid_y_nll", RATE, "epochs", "seconds", "folder", "error"]
