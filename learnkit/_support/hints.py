@@ -8,12 +8,24 @@ import inspect
 import itertools
 import operator
 import os
+import re
 import reprlib
 import sys
 from collections.abc import Iterable, Iterator
 from numbers import Integral, Real
 from types import BuiltinFunctionType, FunctionType, NoneType, SimpleNamespace, UnionType
-from typing import Annotated, Any, ForwardRef, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    ForwardRef,
+    Literal,
+    NamedTuple,
+    Protocol,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from annotated_types import Ge, Gt, Interval, Le, Lt
 
@@ -30,6 +42,7 @@ _GENERAL_KINDS: dict[Any, str] = {
     type: "a class",
     abc.Callable: "a function",
 }
+_MOST_NAMED = 10
 _PLAIN = (int, float, str, NoneType, list, tuple, dict, type, FunctionType, BuiltinFunctionType)
 """Unlike other objects, these cannot do the job of a class that they do not inherit from."""
 
@@ -62,6 +75,7 @@ class Hint:
     def __init__(self, annotation: Any) -> None:
         self._options = list(_read_options(annotation))
         self._kinds = [option.kind for option in self._options]
+        self._classes = [option.kind for option in self._options if option.is_class]
         self.allows_anything = any(option.kind is object and not option.constraints for option in self._options)
 
     def fits(self, value: Any) -> bool:
@@ -105,11 +119,13 @@ class Hint:
                 return f" If that is a hole, fill it with --var {next(iter(value))}=VALUE."
         elif str in self._kinds and isinstance(value, int | float | datetime.date):
             return " To make it text, put it in quotes."
-        elif isinstance(value, type) and self.fits(Unbuilt(value)) and _descends_from_ours(value):
+        elif isinstance(value, type) and any(_can_serve_as(value, kind) for kind in self._classes):
             return f" That is the class itself. Make an object of it, with {value.__name__}(...) or !obj:."
-        if value is not None and any(option.takes_list_of(value) for option in self._options):
+        if not isinstance(value, int | float | None) and any(option.takes_list_of(value) for option in self._options):
             return " Put it in square brackets."
-        return ""
+        if isinstance(value, str) and value.endswith(".pkl") and self._classes:
+            return " To use what that file holds, load it, with !pkl: or learnkit.load."
+        return next(filter(None, map(_name_subclasses, self._classes)), "")
 
 
 @dataclasses.dataclass
@@ -124,6 +140,11 @@ class _Option:
     limits: dict[str, Any] = dataclasses.field(default_factory=dict)
     constraints: tuple[Any, ...] = ()
     """What else is in ``Annotated``. Only users' hints have any."""
+
+    @property
+    def is_class(self) -> bool:
+        """Whether it asks for an object that the user builds, such as a layer."""
+        return isinstance(self.kind, type) and (is_ours(self.kind) or self.kind.__module__.startswith("torch.nn."))
 
     def has_type(self, value: Any) -> bool:
         """Whether ``value`` is of the right type, whatever its range or its items."""
@@ -223,7 +244,9 @@ class _Option:
             for kind, words in _GENERAL_KINDS.items():
                 if issubclass(self.kind, kind):
                     return words
-        article = "an" if self.kind.__name__[0] in "AEIOU" else "a"
+        if Protocol in self.kind.__bases__:
+            return f"an object with the method {' and '.join(_list_methods(self.kind))}"
+        article = "an" if re.match("[AEIOU]|[FHLMNRSX][A-Z]", self.kind.__name__) else "a"
         return f"{article} {self.kind.__name__}"
 
 
@@ -282,6 +305,18 @@ def _can_serve_as(kind: Any, wanted: type) -> bool:
 
 def _list_methods(kind: type) -> list[str]:
     return [name for name, member in vars(kind).items() if callable(member) and not name.startswith("_")]
+
+
+def _name_subclasses(kind: type) -> str:
+    """A sentence that leads to the public subclasses of one of our classes, if it has any."""
+    home = sys.modules[kind.__module__].__package__
+    if not (home and is_ours(kind)) or Protocol in kind.__bases__:
+        return ""
+    public = [getattr(sys.modules[home], name) for name in getattr(sys.modules[home], "__all__", ())]
+    names = [each.__name__ for each in public if isinstance(each, type) and kind in each.__mro__[1:]]
+    if len(names) > _MOST_NAMED:
+        return f" {home} has such classes."
+    return f" {home} has {', '.join(names)}." if names else ""
 
 
 def _is_member(value: Any, kind: type[enum.Enum]) -> bool:

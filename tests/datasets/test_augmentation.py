@@ -168,7 +168,7 @@ def test_window_and_flip_from_an_old_config():
     [
         (lambda: AugmentedDataset(blobs(), 1), "needs images, but this DenseDesignMatrix has none"),
         (lambda: AugmentedDataset(dense(), 1, [7, 7]), r"within the padded images' \[6, 7\], not \[7, 7\]"),
-        (lambda: AugmentedDataset(dense(), crop=3), r"crop is \[rows, columns\]"),
+        (lambda: AugmentedDataset(dense(), crop=[3]), r"crop is \[rows, columns\]"),
         (lambda: WindowAndFlip([2, 2], dense()), "Put it in square brackets"),
         (lambda: WindowAndFlip([2, 2], [spaces()]), "Wrap it in an AugmentedDataset"),
         (lambda: WindowAndFlip([2, 2], [same := dense()], center=[same]), "one dataset twice"),

@@ -91,7 +91,7 @@ def test_a_random_batch_of_rows_keeps_its_labels():
         ({"X": [[0], [1]], "y": [0, 0.5], "y_labels": 3}, "0.5, which is not one of the labels"),
         ({"X": [[0]], "view_converter": DefaultViewConverter([2, 2, 1])}, "cannot be images"),
         ({"topo_view": IMAGES, "axes": ["b", 0, 1]}, "four axes"),
-        ({"X": [[0]], "preprocessor": Standardize}, "A preprocessor is an object"),
+        ({"X": [[0]], "preprocessor": Standardize}, "an object with the method apply.*the class itself"),
     ],
 )
 def test_bad_arrays_are_explained(arguments, message):
@@ -154,7 +154,7 @@ def test_combined_repeats_the_smaller_dataset_and_fetches_a_source_of_two_names_
     assert dataset.get_label_space("few_targets") == IndexSpace(2)
 
 
-@pytest.mark.parametrize(("datasets", "message"), [({}, "needs a mapping"), ({"a": [1]}, "'a' is a list")])
+@pytest.mark.parametrize(("datasets", "message"), [({}, "needs a mapping"), ({"a": [1]}, "must be a Dataset")])
 def test_combined_needs_named_datasets(datasets, message):
     with pytest.raises(InputError, match=message):
         CombinedDataset(datasets)

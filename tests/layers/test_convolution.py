@@ -197,7 +197,7 @@ def test_a_pretrained_convnet_is_given_the_images_that_it_was_trained_on():
         (lambda: ConvElemwise(2, 3, kernel_stride=0), "kernel_stride of ConvElemwise must be"),
         (lambda: ConvElemwise(2, 3, border_mode="sane"), "Did you mean 'same'"),
         (lambda: ConvElemwise(2, 3, pool_type="max"), "needs a pool_shape"),
-        (lambda: ConvElemwise(2, 3, nonlinearity="relu"), "such as RectifierConvNonlinearity"),
+        (lambda: ConvElemwise(2, 3, nonlinearity="relu"), "has .*RectifierConvNonlinearity"),
         (lambda: ConvElemwise(2, 3, init_bias=None), "init_bias must be finite numbers"),
         (lambda: ConvElemwise(2, 3, init_bias=[1, 2, 3]), r"biases of shape \(2, 5, 4\)"),
         (lambda: ConvElemwise(2, 3, output_normalization=nn.MaxPool2d(2)), "A normalization of ConvElemwise 'y' turns"),

@@ -133,7 +133,7 @@ def train(model, cost):
         (lambda: Autoencoder(5, 3, torch.nn.Tanh), "a built module"),
         (lambda: Autoencoder(5, 3, irange=0.1, istdev=0.1), "only one of irange and istdev"),
         (lambda: Autoencoder(nhid=3).encode(X), "no output_space yet"),
-        (lambda: models.DenoisingAutoencoder(0.3, 5, 3), "needs a corruptor"),
+        (lambda: models.DenoisingAutoencoder(0.3, 5, 3), "must be a Corruptor.*BinomialCorruptor"),
         (lambda: models.ContractiveAutoencoder(5, 3, "softmax"), "elementwise"),
         (lambda: models.UntiedAutoencoder(coder()), "tied_weights"),
         (lambda: models.DeepComposedAutoencoder([coder(), coder(4, 2)]), "Stage 1 .* takes 4 inputs, but is given 3"),

@@ -67,7 +67,7 @@ def test_corruptor_transforms_a_dataset():
         (lambda: models.DropoutCorruptor(1), "below 1"),
         (lambda: models.GaussianCorruptor(-1), "stdev must be a number at least 0"),
         (lambda: models.ComposedCorruptor(), "at least one"),
-        (lambda: models.ComposedCorruptor(corruptors=[0.3]), "needs a corruptor"),
+        (lambda: models.ComposedCorruptor(corruptors=[0.3]), "must be a Corruptor.*BinomialCorruptor"),
     ],
 )
 def test_mistakes_are_named(make, message):

@@ -227,7 +227,7 @@ def train(model, cost):
     ("make", "message"),
     [
         (lambda: DBM(), "at least one hidden layer"),
-        (lambda: DBM(hidden_layers=[layers.Softmax(3)]), "HiddenLayer from learnkit.models.dbm"),
+        (lambda: DBM(hidden_layers=[layers.Softmax(3)]), "must be a HiddenLayer.*learnkit.models.dbm has"),
         (lambda: DBM(hidden_layers=[BinaryVectorMaxPool(2), Softmax(2)], niter=1), "niter of at least 2"),
         (lambda: BinaryVectorMaxPool(5, 2, "h"), "'h' cannot split 5 detectors into pools of 2"),
         (lambda: BinaryVector(5, blobs()), "features from 0 to 1"),

@@ -142,8 +142,8 @@ def test_layers_taken_from_a_trained_model_keep_their_weights():
     ("make", "message"),
     [
         (lambda: MLP([]), "needs a list of at least one layer"),
-        (lambda: MLP(Tanh(2)), "needs a list of at least one layer"),
-        (lambda: MLP([Tanh(2), "relu"]), "Item 1 of layers is a str"),
+        (lambda: MLP(Tanh(2)), "Put it in square brackets"),
+        (lambda: MLP([Tanh(2), "relu"]), r"layers\[1\] must be a Module"),
         (lambda: MLP([Tanh(2, "a"), Tanh(2, "a")]), "Two layers are named 'a'"),
         (lambda: MLP([Tanh(2, "a.b")]), "cannot be named 'a.b'"),
         (lambda: MLP([Tanh(2, "monitor")]), "cannot be named 'monitor'"),

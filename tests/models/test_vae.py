@@ -246,7 +246,7 @@ def test_monitoring_includes_the_noise():
     ("mistake", "message"),
     [
         (lambda: small_vae(nhid=0), "nhid must be a whole number at least 1"),
-        (lambda: small_vae(posterior=MLP([Tanh(2)])), "posterior must be a Conditional, not MLP"),
+        (lambda: small_vae(posterior=MLP([Tanh(2)])), "posterior must be a Conditional.*class MLP"),
         (lambda: small_vae(posterior=BernoulliVector(MLP([Tanh(2)]))), "Use DiagonalGaussian as the posterior"),
         (lambda: small_vae(posterior=DiagonalGaussian(MLP([Tanh(2)]), "conditional")), "both named 'conditional'"),
         (lambda: small_vae(posterior=DiagonalGaussian(MLP([Tanh(2)], nvis=7))), r"takes VectorSpace\(dim=7\)"),
@@ -254,7 +254,7 @@ def test_monitoring_includes_the_noise():
         (lambda: small_vae(posterior=small_vae().posterior), "belongs to another VAE"),
         (lambda: small_vae(posterior=DiagonalGaussian(m := MLP([Tanh(2)])), conditional=BernoulliVector(m)), "own"),
         (lambda: small_vae(prior=LaplacePrior(), kl_integrator=DiagonalGaussianPriorPosteriorKL()), "LaplacePrior"),
-        (lambda: DiagonalGaussian([Tanh(2)]), "must be an MLP, not list"),
+        (lambda: DiagonalGaussian([Tanh(2)]), "mlp must be an MLP, but"),
         (lambda: train(small_vae(nvis=6)), "nvis is 6, but an example has 5"),
         (lambda: train(small_mlp(), cost=VAECriterion()), "needs a VAE, not MLP"),
         (lambda: small_vae().log_likelihood_approximation(BITS, 0), "num_samples must be"),

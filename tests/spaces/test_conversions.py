@@ -208,10 +208,10 @@ def test_validate_says_what_is_wrong(space, batch, error, message):
         (lambda: IndexSpace(300, dtype="uint8"), "uint8 cannot hold 300 labels"),
         (lambda: Conv2DSpace((2, 2)), "number of channels"),
         (lambda: Conv2DSpace((2, 2, 2), 1), "rows, columns"),
-        (lambda: Conv2DSpace(("a", 2), 1), "rows, columns"),
+        (lambda: Conv2DSpace(("a", 2), 1), "must be a whole number"),
         (lambda: Conv2DSpace((2, 2), 1, axes=("b", "c", 0, 0)), "in any order"),
-        (lambda: CompositeSpace([VectorSpace(1), 3]), "Component 1"),
-        (lambda: CompositeSpace(VectorSpace(1)), "a list of spaces"),
+        (lambda: CompositeSpace([VectorSpace(1), 3]), r"components\[1\] must be a Space"),
+        (lambda: CompositeSpace(VectorSpace(1)), "must be a list"),
         (lambda: SequenceSpace(CompositeSpace([])), "A step of a sequence"),
     ],
 )

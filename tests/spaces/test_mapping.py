@@ -136,7 +136,7 @@ def test_flatten_and_nest_refuse_the_wrong_structure():
         mapping.flatten((torch.ones(2), torch.ones(2)))
     with pytest.raises(ValueError, match="flatten to 2 items, but 1"):
         mapping.nest(torch.ones(2))
-    with pytest.raises(ValueError, match="are a pair"):
+    with pytest.raises(ValueError, match="must be a Space"):
         DataSpecsMapping(("x", A))
 
 
