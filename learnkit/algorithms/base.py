@@ -386,6 +386,8 @@ class TrainingAlgorithm(Stateful):
         """
         if dataset is None and not self.data_specs[1]:
             return EmptyBatches(epoch["num_batches"] or 1)
+        if dataset is None:
+            raise InputError("The cost needs data, but Train's dataset is null. Give it a dataset.", self)
         if hasattr(dataset, "for_training"):  # As with augmentation, which monitoring must not see.
             dataset = dataset.for_training()
         return dataset.iterator(

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -64,7 +64,7 @@ class Train:
     @checked
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: Dataset | None,
         model: Model,
         algorithm: TrainingAlgorithm | None = None,
         save_path: str | Path | None = None,
@@ -82,7 +82,7 @@ class Train:
         require_model(model, self)
         if not isinstance(algorithm, TrainingAlgorithm | None):
             raise InputError(f"Train needs a TrainingAlgorithm, not {type(algorithm).__name__}.", self, "algorithm")
-        self.dataset, self.model, self.algorithm = dataset, model, algorithm
+        self.dataset, self.model, self.algorithm = cast(Dataset, dataset), model, algorithm
         self.save_path = None if save_path is None else os.path.expanduser(save_path)
         self.save_freq, self.allow_overwrite = save_freq, allow_overwrite
         self.extensions = [extensions] if isinstance(extensions, TrainExtension) else list(extensions or ())
