@@ -28,4 +28,18 @@ _HOMES = {
     "predict": "..inference.prediction",
     "write_report": "..reporting.report.page",
 }
-__getattr__, __dir__ = load_on_use(__name__, _HOMES)
+_COMMON = {
+    "model": "A trained model, a model file or a run folder. A folder stands for its best model, or else its last.",
+    "batch_size": "How many examples the model is given at a time.",
+    "preprocessing": (
+        "Whether to repeat the preprocessing that was fitted in training. Without it, the examples and the outputs are "
+        "as the model itself takes and gives them."
+    ),
+    "**options": (
+        "How to read ``X`` if it is a file or a DataFrame. ``id_column`` is the column that names the rows, ``key`` is "
+        "the array of an ``.npz`` or HDF5 file that holds the inputs, and ``split`` is a named split of an HDF5 file. "
+        "``separator``, ``encoding``, ``sheet``, ``decimal``, ``date_order`` and ``missing_values`` are as for "
+        ":class:`~learnkit.datasets.TableDataset`."
+    ),
+}
+__getattr__, __dir__ = load_on_use(__name__, _HOMES, common=_COMMON)

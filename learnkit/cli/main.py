@@ -37,7 +37,16 @@ def make_parser() -> argparse.ArgumentParser:
 
 @redacting_output()
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command with these arguments, by default the process's, and return its exit status."""
+    """Run the ``learnkit`` command in this process.
+
+    Args:
+        argv: The words that would follow ``learnkit`` in a shell, such as ``["check", "mlp.yaml"]``. By default they
+            are those of ``sys.argv``.
+
+    Returns:
+        The exit status: 0 for success, 1 if the work failed, 2 for a mistake in the input, or 128 plus the number of
+        the signal that stopped it. For ``--help`` and for options that cannot be parsed, ``SystemExit`` is raised.
+    """
     options = vars(make_parser().parse_args(argv))
     run, imports = options.pop("run"), options.pop("imports", [])
     logger, handler = logging.getLogger("learnkit"), _Handler()

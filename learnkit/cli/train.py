@@ -63,7 +63,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _follow(launch: "Launch") -> int:
-    """Train, and say nothing but errors."""
+    """Train as a process of a rank above 0, which prints only errors."""
     from learnkit.train import Interrupted
 
     logging.getLogger("learnkit").setLevel(logging.ERROR)
@@ -75,7 +75,7 @@ def _follow(launch: "Launch") -> int:
 
 
 def _say_findings(launch: "Launch") -> bool:
-    """Whether there were any."""
+    """Print what the diagnosis finds wrong with the run, and return whether it found anything."""
     from learnkit.reporting.diagnosis.review import review
 
     findings = review(launch.trains)

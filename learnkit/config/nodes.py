@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from learnkit.config import ConfigError
 from learnkit.config.build import Resolver, name_in
+from learnkit.config.problems import ConfigError
 from learnkit.config.syntax import OBJECT, TEXT, entries, pairs, read_scalar, tag_for
 
 

@@ -14,9 +14,14 @@ _LONGEST_EXCERPT = 200
 
 
 class Problem(NamedTuple):
-    """One mistake. ``line`` and ``column`` count from 1, and are 0 for a value from the command line.
+    """One mistake in a config, with its place. ``str`` gives the text that ``learnkit check`` prints for it.
 
-    ``source_line`` is that line of the ``file``, unless it is too long to show.
+    Attributes:
+        file: The config's path, or the option that holds the mistake, such as ``--set model.nvis=0``.
+        line: The line, counted from 1. It is 0 for a mistake in an option.
+        column: The column, counted in the same way.
+        message: What is wrong, in one or more sentences.
+        source_line: The text of that line. It is empty if the line is too long to show.
     """
 
     file: str
@@ -44,7 +49,21 @@ class Problem(NamedTuple):
 
 
 class ConfigError(InputError):
-    """One or more mistakes in a config, in ``problems``, file by file and from top to bottom."""
+    """The error that reports all the mistakes that were found in a config.
+
+    Args:
+        problems: The mistakes. The attribute of this name lists each once, file by file and from top to bottom.
+
+    Example:
+        >>> import learnkit
+        >>> from learnkit.config import ConfigError
+        >>> try:
+        ...     learnkit.load_yaml("!obj:learnkit.layers.Softmax {n_class: 10}")
+        ... except ConfigError as error:
+        ...     [problem] = error.problems
+        >>> problem.line, problem.column, problem.message
+        (1, 31, "Softmax has no argument 'n_class'. Did you mean 'n_classes'?")
+    """
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = sorted(dict.fromkeys(problems), key=lambda each: (not each.line, *each[:3]))

@@ -42,20 +42,38 @@ def evaluate(
     from_logits: bool | None = None,
     **options: Any,
 ) -> dict[str, Any]:
-    """The metrics of ``model`` on ``X``, ready for JSON. The other arguments are as for :func:`predict`.
+    """Measure how well a model predicts the known targets of raw examples.
 
-    ``target`` is the name of a column or an array in ``X``, an ``.npy`` file or an array; a model that was trained
-    on a table knows its column, and a text needs none, as its target is each next character.
+    The targets tell the task. Classes are judged by ``accuracy``, ``precision``, ``recall``, ``f1``, ``roc_auc`` and,
+    if the outputs are probabilities, ``nll``. Values are judged by ``r2``, ``mae`` and ``rmse``. A model with an output
+    for each step of a sequence is judged over all steps. Each head of a model that has several is judged by itself.
 
-    The result has its ``format`` (1), the number of ``examples``, and the ``metrics``, with ``None`` for one that is
-    not finite. For a classifier it has the ``classes`` and a ``confusion_matrix``, in which a row is a true class.
-    Where an example can have several labels, it has the number of ``labels`` instead. A model with an output for
-    each step of a sequence is judged over all ``steps``.
+    Args:
+        X: The examples, in any form that :func:`predict` takes.
+        target: An array of targets, an ``.npy`` file, or the name of a column or an array in ``X``. A model that was
+            trained on a table knows its column, and a text needs none, as its target is each next character. With
+            several heads, each is named after its source of targets, and by default an array of that name in ``X``
+            holds them. ``target`` can instead name one head, whose result is then the whole; or be a tuple with a
+            target for each; or hold them all side by side.
+        from_logits: Whether the model's outputs are logits. It must be given where the targets are 0 and 1 and the
+            outputs go beyond those, since such scores could be read either way.
 
-    Each head of a model that has several is judged by itself, under ``heads``, and the ``metrics`` have its name in
-    front. A head is named after its source of targets, and by default an array of that name in ``X`` holds them.
-    ``target`` can instead name one head, whose result is then the whole; or be a tuple with a target for each; or
-    hold them all side by side.
+    Returns:
+        A dict that is ready for JSON. It has its ``format`` (1), the number of ``examples`` (and of ``steps``), and
+        the ``metrics``, with ``None`` for one that is not finite. For a classifier it has the ``classes`` and a
+        ``confusion_matrix``, in which a row is a true class. Where an example can have several labels, it has the
+        number of ``labels`` instead. Several heads are under ``heads``, and the ``metrics`` have the
+        head's name in front.
+
+    Example:
+        >>> from learnkit.analysis import evaluate
+        >>> from learnkit.layers import Softmax
+        >>> from learnkit.models import MLP
+        >>> model = MLP([Softmax(2)], nvis=1)
+        >>> model.layers[0].set_weights([[-1.0, 1.0]])  # A positive input means class 1.
+        >>> result = evaluate(model, [[-2], [-1], [1], [2]], [0, 1, 1, 1])
+        >>> result["metrics"]["accuracy"], result["confusion_matrix"]
+        (0.75, [[1, 0], [1, 2]])
     """
     model = choose_recipe(load_if_path(model), preprocessing)
     predictor, scorer = Predictor(model, batch_size, from_logits), OddsPredictor(model, batch_size)

@@ -44,23 +44,33 @@ def predict(
     any_scale: bool = False,
     **options: Any,
 ) -> Any:
-    """What ``model``, or the model in that file or run folder, makes of the raw examples in ``X``.
+    """Compute a model's predictions for raw examples, repeating the preprocessing that was fitted in training.
 
-    For a DataFrame or a file, and for any model that was trained on a table, the result is a DataFrame with the
-    columns that ``learnkit predict`` writes; it keeps a DataFrame's index. An array must then have its columns in
-    the order of ``model.recipe.feature_names``. For an array and any other model, it is the array of outputs.
-    Preprocessing that was fitted in training is repeated; without ``preprocessing``, ``X`` and the outputs are as
-    the model itself takes and gives them. ``from_logits`` turns logits into probabilities.
-    The model gets ``batch_size`` examples at a time.
+    Args:
+        X: The examples: an array of shape (examples, ...), a DataFrame, or the path of a table, ``.npy``, ``.npz`` or
+            HDF5 file. Named columns go by name, if they had names in training. For a model that was trained on a
+            table, an array has its columns in the order of ``model.recipe.feature_names``. A model of sequences
+            takes a list of them (of texts, if it has a vocabulary), an array (examples, time, ...) or a padded tuple
+            ``(data, mask)``.
+        from_logits: Whether the model's outputs are logits, to be turned into probabilities. By default they are
+            given as they are, and a row whose class depends on the answer is refused.
+        any_scale: Whether to take input that is plainly on another scale than in training, such as pixels of 0 to 255
+            for a model that saw 0 to 1. By default it is refused.
 
-    Named columns go by name, if they had names in training. Input that is plainly on another scale than it was then,
-    such as pixels of 0 to 255 for 0 to 1, is refused. With ``any_scale`` it is taken as it is.
+    Returns:
+        For a DataFrame or a file, and for any model that was trained on a table, a DataFrame with the columns that
+        ``learnkit predict`` writes; it keeps a DataFrame's index. Otherwise the array of outputs, of shape
+        (examples, ...). A model with an output for each step of a sequence answers in the form of ``X``, or with a
+        list if its outputs for an array differ in length.
 
-    A model of sequences takes a list of them (of texts, if it has a vocabulary), an array (examples, time, ...) or
-    a padded tuple ``(data, mask)``. If it has an output for each step, the result has the same form as ``X``;
-    or is a list, if the outputs for an array differ in length.
-
-    The ``options`` are ``id_column``, ``key``, ``split``, and those of ``TableDataset`` that say how to read a file.
+    Example:
+        >>> from learnkit.analysis import predict
+        >>> from learnkit.layers import Linear
+        >>> from learnkit.models import MLP
+        >>> model = MLP([Linear(1)], nvis=2)
+        >>> model.layers[0].set_weights([[1.0], [10.0]])
+        >>> predict(model, [[1, 2], [3, 4]]).tolist()
+        [[21.0], [43.0]]
     """
     predictor = Predictor(choose_recipe(load_if_path(model), preprocessing), batch_size, from_logits)
     X = as_frame_if_named(X, predictor)

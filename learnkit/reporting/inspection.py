@@ -26,12 +26,19 @@ FORMAT = 1
 
 @checked
 def inspect_model(path: str | os.PathLike[str], channels: Sequence[str] | str | None = None) -> dict[str, Any]:
-    """The layers, parameters, channels and origin of the model in a file or run folder, ready for JSON.
+    """Describe a saved model's layers, parameters, channels and origin, as ``learnkit inspect --json`` does.
 
-    For a folder the channels are those of the whole run, which may have gone on after its best model.
-    ``channels`` are globs that choose among them. A number that is not finite is ``None``.
     A class that is missing or not allowed does not stop it: it is listed under ``missing_classes``, and not run.
-    For a saved dataset or preprocessor it gives the ``examples``, ``sources`` and ``arrays`` instead.
+
+    Args:
+        path: A model file or a run folder. For a folder the channels are those of the whole run, which may have gone
+            on after its best model.
+        channels: Patterns such as ``valid_*`` that choose the channels to describe. By default all are described.
+
+    Returns:
+        A dict that is ready for JSON, with keys such as ``class``, ``parameter_count``, ``layers``, ``parameters``,
+        ``epochs``, ``channels`` and ``config``. A number that is not finite is ``None``. For a saved dataset or
+        preprocessor it has the ``examples``, ``sources`` and ``arrays`` instead.
     """
     run = open_run(path)
     if isinstance(run.saved, Dataset | Preprocessor):
@@ -84,12 +91,12 @@ def _describe_data(data: Dataset | Preprocessor) -> dict[str, Any]:
 
 
 def _is_layer(module: nn.Module) -> bool:
-    """Anything but a mere container."""
+    """Whether a module does more than hold others."""
     return isinstance(module, Layer | StandIn) or bool(own_parameters(module)) or not own_modules(module)
 
 
 def count_parameters(module: nn.Module) -> int:
-    """All of them, frozen or not."""
+    """The number of values in the parameters, frozen ones too."""
     return sum(parameter.numel() for parameter in module.parameters())
 
 

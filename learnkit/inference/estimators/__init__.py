@@ -35,6 +35,21 @@ _FLOATS = [np.float64, np.float32]
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
+    """What the classifier and the regressor share.
+
+    Args:
+        algorithm: How to train the model. It needs a ``termination_criterion``. The default is 30 epochs of Adam, with
+            a learning rate of 0.01 and batches of 64.
+        extensions: The extensions of each training run, as :class:`~learnkit.Train` takes them. With a
+            ``MonitorBasedSaveBest`` that has no ``save_path``, the best model is kept in place of the last.
+        validation_fraction: The share of the rows to hold out, as the monitoring dataset ``valid``. By default all the
+            rows are trained on.
+        random_state: The seed for the weights that are yet to be drawn, the batches, the noise and the held-out rows.
+            With ``None`` the model's and the algorithm's own seeds hold, so a fit still repeats exactly.
+        any_scale: Whether to predict for rows that are plainly on another scale than those given to ``fit``. By default
+            they are refused.
+    """
+
     _last_layer: type[Layer]
     model_: Model
 
@@ -88,10 +103,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _train(self, dataset: Dataset, widths: Sequence[int]) -> None:
         """Train copies of the parts. The model must have one of these numbers of outputs."""
         self.__dict__.pop("model_", None)
-        model, algorithm, extensions = copy.deepcopy([*map(self._get_part, ("model", "algorithm", "extensions"))])
+        parts = [self._get_part(name) for name in ("model", "algorithm", "extensions")]
+        model, algorithm, extensions = copy.deepcopy(parts)  # Together, so that what they share stays shared.
         require_model(model, self)
-        if problem := find_problem(BelowOne, self.validation_fraction):
-            raise InputError(f"validation_fraction {problem}")
+        for name, hint in {"validation_fraction": BelowOne, "any_scale": bool}.items():
+            if problem := find_problem(hint, getattr(self, name)):
+                raise InputError(f"{type(self).__name__}'s {name} {problem}", self, name)
         dataset.column_names = list(getattr(self, "feature_names_in_", ())) or None
         seed = None if self.random_state is None else int(check_random_state(self.random_state).randint(2**31))
         if self.validation_fraction:
@@ -130,31 +147,31 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """A scikit-learn classifier. Each ``fit`` trains fresh copies of ``model`` and ``algorithm``.
+    """A neural network as a scikit-learn classifier, for use in pipelines, searches and cross-validation.
 
-    Settings inside those have names such as ``model__layers__0__dim`` and ``algorithm__learning_rate``.
+    Each ``fit`` trains fresh copies of ``model`` and ``algorithm``. For ``set_params`` and searches, the settings
+    inside those have names such as ``model__layers__0__dim`` and ``algorithm__learning_rate``.
 
     Args:
         model: A model with an output for each class, or for two classes with one. Outputs that go beyond 0 to 1
             are read as logits or as scores fitted to 0 and 1, whichever suits the training rows better.
-            By default, 100 rectifiers and a softmax.
-        algorithm: How to train it. By default, 30 epochs of Adam.
-        extensions: As for :class:`~learnkit.Train`. With a ``MonitorBasedSaveBest`` that has no ``save_path``, the
-            best model is the one that is kept.
-        validation_fraction: Hold out this share of the rows, as the monitoring dataset ``valid``.
-        random_state: Seeds the weights that are yet to be drawn, the batches, the noise and that share. With
-            ``None`` the model's and the algorithm's own seeds hold, so a fit still repeats exactly.
-        any_scale: Predict for rows that are plainly on another scale than those of ``fit``, which are else refused.
+            The default is an MLP of 100 rectifiers and a softmax.
 
     Attributes:
         model_: The trained model, with its ``monitor``. Its outputs are in the order of ``classes_``.
         classes_: The labels, sorted.
+
+    Example:
+        >>> from learnkit.analysis.estimators import Classifier
+        >>> classifier = Classifier().fit([[-2], [-1], [1], [2]], ["cold", "cold", "warm", "warm"])
+        >>> classifier.predict([[-1.5], [1.5]]).tolist()
+        ['cold', 'warm']
     """
 
     _last_layer = Softmax
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Train on the rows of ``X``, with labels of any type in ``y``."""
+        """Train on ``X``, of shape (examples, features), with a label of any type for each example in ``y``."""
         X, y = validate_data(self, X, y, dtype=_FLOATS)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
@@ -167,29 +184,39 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each of ``classes_``, for each row."""
+        """The probabilities of ``classes_`` for the rows of ``X``, as an array of shape (examples, classes)."""
         outputs = self._run(X)
         return _read_scores(outputs, self._gives_logits)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class of each row."""
+        """The likeliest of ``classes_`` for each row of ``X``, as an array of shape (examples,)."""
         best = self.predict_proba(X).argmax(1)
         return np.asarray(self.classes_[best])
 
 
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    """A scikit-learn regressor, for one target or several. The targets are learnt as they are, unscaled.
+    """A neural network as a scikit-learn regressor, for one target or several.
 
-    The arguments are those of :class:`Classifier`, but the default model ends in a linear layer.
+    It is fitted and searched over as :class:`Classifier` is. The targets are learnt as they are, unscaled, so scale
+    large ones first, for instance with scikit-learn's ``TransformedTargetRegressor``.
+
+    Args:
+        model: A model with an output for each target. The default is an MLP of 100 rectifiers and a linear layer.
 
     Attributes:
         model_: The trained model, with its ``monitor``.
+
+    Example:
+        >>> from learnkit.analysis.estimators import Regressor
+        >>> regressor = Regressor().fit([[-2], [-1], [1], [2]], [-4, -2, 2, 4])
+        >>> regressor.predict([[-1.5], [1.5]]).round().tolist()
+        [-3.0, 3.0]
     """
 
     _last_layer = Linear
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Train on the rows of ``X``, with a value or a row of values for each in ``y``."""
+        """Train on ``X``, of shape (examples, features), and ``y``, of shape (examples,) or (examples, targets)."""
         X, y = validate_data(self, X, y, dtype=_FLOATS, multi_output=True, y_numeric=True)
         self._target_shape = y.shape[1:]
         targets = y.reshape(len(y), -1).astype(np.float64)
@@ -197,7 +224,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The values for each row, shaped as ``y`` was."""
+        """The predicted targets for the rows of ``X``, with as many axes as ``y`` had in ``fit``."""
         return self._run(X).astype(np.float64).reshape(-1, *self._target_shape)
 
     def __sklearn_tags__(self) -> Any:

@@ -45,16 +45,16 @@ def export(
     preprocessing: bool = True,
     part: str | None = None,
 ) -> dict[str, Any]:
-    """Write a model for use without learnkit: as an ``.onnx`` graph, or its weights as ``.safetensors``.
+    """Write a model for use without learnkit, as an ONNX graph or as a safetensors file of its weights.
 
     The graph computes what :func:`predict` does, for any batch size and any length of sequences. It is run in
     onnxruntime first, and ``path`` is written only if the two agree.
 
     Args:
-        model: A model, a model file or a run folder.
-        path: The file to write. Its ending chooses the format.
-        preprocessing: Put the preprocessing of training, and the scale of a table's target, inside the graph.
-        part: A model inside the model, to export in its place, such as a GAN's ``generator``.
+        path: The file to write. Its ending, ``.onnx`` or ``.safetensors``, chooses the format.
+        preprocessing: Whether to put the preprocessing of training, and the scale of a table's target, inside the graph.
+        part: A model inside the model, to export in its place, such as a GAN's ``generator``. By default the
+            whole model is exported.
 
     Returns:
         The file's ``metadata``. For ONNX also its ``inputs`` and ``outputs``, each with a ``name``, ``dtype`` and

@@ -11,9 +11,15 @@ from learnkit.reporting.runs import open_run
 
 @checked
 def diagnose(run: str | os.PathLike[str]) -> list[Finding]:
-    """What is wrong with the run in a folder or a model file, causes ahead of their effects.
+    """Find what went wrong in a run, such as a learning rate that is too high, dead units or overfitting.
 
-    Of a run with phases, the last is examined; name ``RUN/phase1`` for another.
+    It reads only what the run has left on disk, and runs no config.
+
+    Args:
+        run: A run folder or a model file. Of a run with phases the last is examined; give ``RUN/phase1`` for another.
+
+    Returns:
+        A :class:`Finding` for each fault, with causes ahead of their effects. The list is empty if none is found.
     """
     return examine(Case(open_run(run)))
 

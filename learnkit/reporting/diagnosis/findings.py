@@ -21,11 +21,12 @@ Kind = Literal[
 @checked
 @dataclasses.dataclass(frozen=True)
 class Remedy:
-    """One thing to try.
+    """A change to try against a fault that :func:`diagnose` has found.
 
-    Attributes:
+    Args:
         advice: What to do, as a sentence.
-        overrides: The same as arguments of ``--set``, where the config has a place for it.
+        overrides: The change as arguments of ``--set``, such as ``algorithm.learning_rate=0.01``. There are none if the
+            config has no place for it.
     """
 
     advice: str
@@ -40,16 +41,18 @@ class Remedy:
 @checked
 @dataclasses.dataclass(frozen=True)
 class Finding:
-    """One fault of a run. ``str`` gives all of it as text.
+    """A fault that :func:`diagnose` has found in a run, with its evidence and remedies.
 
-    Attributes:
-        kind: ``diverged``, ``rate_too_high``, ``rate_too_low``, ``exploding_weights``, ``vanishing_weights``,
-            ``dead_units``, ``saturated_units`` or ``overfitting``.
+    ``str`` gives all of it as text.
+
+    Args:
+        kind: Which fault it is: ``diverged``, ``rate_too_high``, ``rate_too_low``, ``exploding_weights``,
+            ``vanishing_weights``, ``dead_units``, ``saturated_units`` or ``overfitting``.
         title: The fault, as a sentence.
         evidence: The numbers that show it, in sentences.
         remedies: What to try, the likeliest cure first.
         channels: The channels in which it can be seen.
-        epoch: When it began, if that is known.
+        epoch: The epoch in which it began, or ``None`` if that is not known.
     """
 
     kind: Kind
@@ -65,6 +68,6 @@ class Finding:
 
 
 def name_all(names: list[str]) -> str:
-    """As in ``h0, h1 and h2``; of many, the first few."""
+    """Join names as in ``h0, h1 and h2``. Of many, only the first few are given."""
     shown = names if len(names) <= 4 else [*names[:3], f"{len(names) - 3} more"]
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

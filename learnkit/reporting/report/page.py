@@ -26,9 +26,16 @@ Place = str | os.PathLike[str]
 
 @checked
 def write_report(runs: Place | Iterable[Place], path: Place) -> dict[str, list[Finding]]:
-    """Write the report on ``runs``, which are run folders or model files, and return the findings by run.
+    """Write a web page that shows the curves, layers, settings and faults of one run, or compares several.
 
-    A run may still be training. No config is run, and no data is read.
+    The page is one file, which needs no network. No config is run, and no data is read. It needs the extra ``report``.
+
+    Args:
+        runs: A run folder or a model file, or a list of them. A run may still be training.
+        path: The file to write. Its name must end in ``.html``.
+
+    Returns:
+        What :func:`diagnose` finds in each run, by the run's name.
     """
     target = Path(path).expanduser()
     if target.suffix.lower() not in (".html", ".htm"):
