@@ -44,7 +44,7 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
         parameters, _ = get_parameters(kind if is_outermost else function)
         return {name: (Hint(each.annotation), each.default) for name, each in parameters.items()}
 
-    def admit(name: str, value: Any, owner: object) -> Any:
+    def admit(name: str, value: Any, owner: Any) -> Any:
         hint, default = read_hints(type(owner)).get(name, (None, None))
         if hint is None or value is default:
             return value

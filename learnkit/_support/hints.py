@@ -223,8 +223,9 @@ class _Option:
         import pydantic
 
         kind = type(value) if isinstance(value, list | tuple | dict) else self.kind  # The items have been seen to.
+        annotation: Any = Annotated[kind, *self.constraints]
         try:
-            pydantic.TypeAdapter(Annotated[kind, *self.constraints]).validate_python(value)
+            pydantic.TypeAdapter(annotation).validate_python(value)
         except pydantic.ValidationError as error:
             return [Mismatch((), f"cannot be {show(value)}. {error.errors()[0]['msg']}.")]
         except (TypeError, pydantic.PydanticUserError):  # It does not know this hint.

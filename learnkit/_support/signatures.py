@@ -72,18 +72,31 @@ def find_argument_problems(
     given = list(given)
     unused = [key for key in parameters if key not in given]
     unknown = [] if takes_any else [key for key in given if key not in parameters]
-    advice = {key: _advise(key, unused, parameters) for key in unknown}
+    meant = {key: _guess_meant(key, unused, parameters) for key in unknown}
     for key in unknown:
-        yield key, f"{name} has no argument {key!r}. {advice[key]}"
+        if _is_stray(key):
+            advice = "Is a comma or colon missing, or one too many?"
+        elif meant[key]:
+            advice = f"Did you mean {meant[key]!r}?"
+        else:
+            advice = suggest(key, unused) if unused else f"It takes {', '.join(parameters) or 'none'}."
+        yield key, f"{name} has no argument {key!r}. {advice}"
     for key in unused:
-        if parameters[key].default is Parameter.empty and f"Did you mean {key!r}?" not in advice.values():
+        if parameters[key].default is Parameter.empty and key not in meant.values():
             yield None, f"{name} needs the argument {key!r}."
 
 
-def _advise(key: str, unused: list[str], parameters: Collection[str]) -> str:
-    if " " in key or key.isdecimal():
-        return "Is a comma or colon missing, or one too many?"
-    # With --set, a misspelt argument often stands beside the right one.
+def _is_stray(key: str) -> bool:
+    return " " in key or key.isdecimal()
+
+
+def _guess_meant(key: str, unused: list[str], parameters: Collection[str]) -> str | None:
+    """The argument of which ``key`` seems a misspelling."""
+    if _is_stray(key):
+        return None
+    # With --set, a misspelt argument often stands beside the right one, so those in use count too if they are near.
     if nearest := difflib.get_close_matches(key, parameters, n=1, cutoff=0.85):
-        return f"Did you mean {nearest[0]!r}?"
-    return suggest(key, unused) if unused else f"It takes {', '.join(parameters) or 'none'}."
+        return nearest[0]
+    lowered = {name.lower(): name for name in unused}
+    nearest = difflib.get_close_matches(key.lower(), lowered, n=1)
+    return lowered[nearest[0]] if nearest else None
