@@ -68,11 +68,11 @@ def _show_data(facts: dict[str, Any]) -> None:
 
 def _show_values(kind: str, arrays: list[dict[str, Any]]) -> None:
     statistics = ["mean", "std", "min", "max"]
-    rows = [
-        [each["name"] + " (frozen)" * each.get("frozen", False), "x".join(map(str, each["shape"])) or "scalar"]
-        + [_spell_gap(each[key]) for key in statistics]
-        for each in arrays
-    ]
+    rows = []
+    for each in arrays:
+        name = f"{each['name']} (frozen)" if each.get("frozen") else each["name"]
+        shape = "x".join(map(str, each["shape"])) or "scalar"
+        rows.append([name, shape, *(_spell_gap(each[key]) for key in statistics)])
     print_table([kind, "shape", *statistics], rows)
 
 
@@ -91,8 +91,10 @@ def _show_origin(facts: dict[str, Any]) -> None:
     for title, text in ({"Config": facts["config"]} if facts["config"] else pieces).items():
         if text:
             lines = printable(str(text), keep="\n").rstrip().split("\n")
-            more = [f"--json has {count(len(lines) - _MOST_LINES, 'more line')}."] * (len(lines) > _MOST_LINES)
-            print(f"\n{title}:", textwrap.indent("\n".join(lines[:_MOST_LINES]), "  "), *more, sep="\n")
+            print(f"\n{title}:")
+            print(textwrap.indent("\n".join(lines[:_MOST_LINES]), "  "))
+            if len(lines) > _MOST_LINES:
+                print(f"--json has {count(len(lines) - _MOST_LINES, 'more line')}.")
     if facts["run"] or facts["versions"]:
         print()
     if run := facts["run"]:

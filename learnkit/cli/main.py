@@ -16,7 +16,9 @@ from learnkit.cli import check, convert, evaluate, export, init, inspect, plot, 
 from learnkit.cli.printing import remarks_aside, say
 from learnkit.errors import InputError, RunError
 
-DONE, FAILED, BAD_INPUT = 0, 1, 2
+DONE = 0
+FAILED = 1
+BAD_INPUT = 2
 _SIGPIPE = 13  # Windows has no name for it.
 
 # Each has NAME, HELP, add_arguments(parser) and run(arguments). They import PyTorch only inside `run`.
@@ -48,8 +50,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         the signal that stopped it. For ``--help`` and for options that cannot be parsed, ``SystemExit`` is raised.
     """
     options = vars(make_parser().parse_args(argv))
-    run, imports = options.pop("run"), options.pop("imports", [])
-    logger, handler = logging.getLogger("learnkit"), _Handler()
+    run = options.pop("run")
+    imports = options.pop("imports", [])
+    logger = logging.getLogger("learnkit")
+    handler = _Handler()
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

@@ -64,7 +64,7 @@ def add_import_option(parser: argparse._ActionsContainer) -> None:
 
 
 def collect(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
-    """Those of these options that were given."""
+    """The values of the named options, leaving out any that was not given."""
     return {name: value for name in names if (value := vars(arguments).get(name)) is not None}
 
 

@@ -27,7 +27,8 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
 
     if not rows:
         return
-    table, least = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True), 0
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    least = 0
     for index, header in enumerate(headers):
         is_numeric = any(isinstance(row[index], int | float) for row in rows)
         widest = max(len(header), *(len(_format(row[index])) for row in rows))

@@ -36,7 +36,8 @@ examples:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog, parser.formatter_class = _VALUES, argparse.RawDescriptionHelpFormatter
+    parser.epilog = _VALUES
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     add = parser.add_argument
     add("--vary", action="append", default=[], metavar="PATH=VALUES", help="a setting, and the values to try")
     add("--trials", type=at_least(1, int), metavar="N", help="search, with this many trials (default: 20)")
@@ -96,7 +97,8 @@ def _show_folds(ranked: list["Trial"], plan: "Plan", folder: "SweepFolder") -> N
 def _show_ranking(ranked: list["Trial"], plan: "Plan", folder: "SweepFolder") -> None:
     from learnkit.sweeps.results import BEST, RESULTS, abridge, shorten
 
-    best, options = ranked[0], plan.options
+    best = ranked[0]
+    options = plan.options
     headers = ["rank", "trial", plan.judge.channel, *(["std"] if options.folds else [])]
     rows = [
         [

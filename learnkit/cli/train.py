@@ -38,7 +38,8 @@ def run(arguments: argparse.Namespace) -> int:
     from learnkit.launching.launch import Launch, introduce_model, name_hardware
     from learnkit.train import Interrupted
 
-    arguments.variables, arguments.remap = dict(arguments.variables), dict(arguments.remap)
+    arguments.variables = dict(arguments.variables)
+    arguments.remap = dict(arguments.remap)
     launch = Launch(**vars(arguments))
     if not current_processes().is_leader:  # Under torchrun.
         return _follow(launch)
@@ -86,7 +87,8 @@ def _say_findings(launch: "Launch") -> bool:
 def _say_what_next(launch: "Launch") -> None:
     from learnkit.loading.models import find_model_file
 
-    has_advice, folder = _say_findings(launch), str(launch.run_dir)
+    has_advice = _say_findings(launch)
+    folder = str(launch.run_dir)
     say(f"The model is in {find_model_file(folder)}. Try next:")
     say(f"  {spell_command('inspect', folder)}")
     say(f"  {spell_command('plot', folder)}")

@@ -52,7 +52,8 @@ class Builder:
     """Builds a checked config in the order of the document. An object is built once, however many aliases it has."""
 
     def __init__(self, resolver: Resolver, get_source: Callable[[Node], str]) -> None:
-        self._resolver, self._get_source = resolver, get_source
+        self._resolver = resolver
+        self._get_source = get_source
         self._built: dict[int, tuple[Node, Any]] = {}
 
     def build(self, node: Node) -> Any:

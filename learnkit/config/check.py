@@ -46,7 +46,8 @@ class Checker:
     """Gathers ``problems`` and ``warnings``. It imports what the config names, and calls none of it."""
 
     def __init__(self, resolver: Resolver, folders: Sequence[Path]) -> None:
-        self._resolver, self._folders = resolver, folders
+        self._resolver = resolver
+        self._folders = folders
         self._values: dict[int, Any] = {}
         self.problems: list[Problem] = []
         self.warnings: list[Problem] = []
@@ -141,8 +142,10 @@ class Checker:
             self._check_keywords(node, call, is_whole)
 
     def _check_keywords(self, node: Node, call: Call, is_whole: bool) -> Unbuilt:
-        function, given = self._resolver.resolve(call.name), entries(node)
-        short_name, (parameters, _) = call.name.rpartition(".")[2], get_parameters(function)
+        function = self._resolver.resolve(call.name)
+        given = entries(node)
+        short_name = call.name.rpartition(".")[2]
+        (parameters, _) = get_parameters(function)
         for key, message in find_argument_problems(function, short_name, call.arguments):
             if key is not None or is_whole:
                 self._report([find_argument(node, key)], message)
@@ -184,7 +187,8 @@ class Checker:
             elif isinstance(node, MappingNode):
                 for key, value in pairs(node):
                     if step in (key.value, self._evaluate(key)):
-                        place, node = place_of(key, value), value
+                        place = place_of(key, value)
+                        node = value
         return place
 
 

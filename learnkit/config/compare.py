@@ -38,7 +38,8 @@ def compare(old: Node | None, new: Node | None, path: tuple[str, ...] = ()) -> I
     elif old.tag != new.tag:
         yield Change(path, old, new)
     else:
-        before, after = entries(old), entries(new)
+        before = entries(old)
+        after = entries(new)
         for key in before | after:
             yield from compare(before.get(key), after.get(key), (*path, key))
 

@@ -146,7 +146,8 @@ class Config:
             if not place:
                 raise
             located = error_at(place, str(error))
-            located.culprit, located.argument = error.culprit, error.argument
+            located.culprit = error.culprit
+            located.argument = error.argument
             raise located from None
 
     def _read(self, source: Source) -> Node:
@@ -167,7 +168,8 @@ class Config:
             raise ConfigError(self._problems)
         if node.tag != TEXT or not isinstance(node, ScalarNode):
             raise error_at(node, f"{EXTENDS} takes the path of one config.")
-        given, folder = os.path.expanduser(node.value), os.path.dirname(source.name) if source.path else ""
+        given = os.path.expanduser(node.value)
+        folder = os.path.dirname(source.name) if source.path else ""
         path = next((each for each in (os.path.join(folder, given), given) if os.path.isfile(each)), None)
         if path is None:
             raise error_at(node, explain_missing(node, self.folders))
@@ -199,13 +201,16 @@ class Config:
                 else:
                     log.warning("%s", message)
         for node in texts:
-            before, path, written = node.value, move(node.value, remap), move(spell(node), remap)
+            before = node.value
+            path = move(node.value, remap)
+            written = move(spell(node), remap)
             set_path(node, path, path if written == spell(node) else written)
             self._update_source(node, before)
 
     def _locate_files(self) -> None:
         for node in find_read_paths(self.root):
-            before, home = node.value, source_of(node).path
+            before = node.value
+            home = source_of(node).path
             folders = [home.parent, *self.folders] if home else self.folders
             anchor_path(node, locate(before, folders), folders)
             self._update_source(node, before)

@@ -19,14 +19,17 @@ from learnkit.config.syntax import (
 )
 from learnkit.errors import suggest
 
-DELETE, REPLACE, APPEND = "!delete", "!replace", "+"
+DELETE = "!delete"
+REPLACE = "!replace"
+APPEND = "+"
 
 
 class Editor:
     """Edits ``root`` as one would its file, so aliases follow an anchor. Mistakes go to ``problems``."""
 
     def __init__(self, root: Node, problems: list[Problem]) -> None:
-        self._root, self._problems = root, problems
+        self._root = root
+        self._problems = problems
 
     def assign(self, assignment: str) -> None:
         """Carry out ``path=VALUE``."""
@@ -60,7 +63,9 @@ class Editor:
         while rest not in (known := entries(node)):
             step = max((each for each in known if rest.startswith(f"{each}.")), key=len, default=None)
             if step is not None:
-                node, above, rest = known[step], f"{above}{step}.", rest[len(step) + 1 :]
+                node = known[step]
+                above = f"{above}{step}."
+                rest = rest[len(step) + 1 :]
             elif node.tag == UNKNOWN or (isinstance(node, SequenceNode) and rest == APPEND):
                 break
             elif isinstance(node, MappingNode) and rest and ("." not in rest or node is open_to_dots):

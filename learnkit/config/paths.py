@@ -52,7 +52,8 @@ def find_texts(root: Node) -> list[ScalarNode]:
 
 def find_rest(path: str, beginning: str) -> list[str] | None:
     """The parts of ``path`` after those of ``beginning``, if it begins with them. Either slash divides parts."""
-    parts, first = _SLASHES.split(path), _SLASHES.split(beginning.rstrip("/\\"))
+    parts = _SLASHES.split(path)
+    first = _SLASHES.split(beginning.rstrip("/\\"))
     return parts[len(first) :] if path and parts[: len(first)] == first else None
 
 

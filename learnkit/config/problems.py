@@ -38,7 +38,8 @@ class Problem(NamedTuple):
         start = mark.index - mark.column
         line = mark.source.text[start : start + _LONGEST_EXCERPT + 1].partition("\n")[0]
         shown = "".join(each if each.isprintable() else " " for each in line).rstrip()
-        name, message = redactor.hide(mark.name), redactor.hide(message, near=line)
+        name = redactor.hide(mark.name)
+        message = redactor.hide(message, near=line)
         return cls(name, mark.line + 1, mark.column + 1, message, shown if len(line) <= _LONGEST_EXCERPT else "")
 
     def __str__(self) -> str:

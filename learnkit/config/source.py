@@ -24,7 +24,8 @@ class Source:
         if len(text) > MAX_BYTES:
             raise _too_large(name)
         self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-        self.name, self.path = name, path
+        self.name = name
+        self.path = path
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
@@ -56,7 +57,10 @@ class Place(yaml.Mark):
     """A position in a source. The line and column are worked out only if a message needs them."""
 
     def __init__(self, source: Source, index: int) -> None:
-        self.source, self.index, self.name, self.buffer = source, index, source.name, None
+        self.source = source
+        self.index = index
+        self.name = source.name
+        self.buffer = None
 
     def __getattr__(self, name: str) -> int:
         if name not in ("line", "column"):
@@ -78,13 +82,17 @@ class Draft:
 
     def __init__(self, source: Source, edits: Iterable[Edit] = ()) -> None:
         self.source = source
-        pieces, done, length = [], 0, 0
-        self._starts, self._spans = [0], [Edit(0, 0, "")]
+        pieces = []
+        done = 0
+        length = 0
+        self._starts = [0]
+        self._spans = [Edit(0, 0, "")]
         for edit in sorted(edits):
             pieces += [source.text[done : edit.start], edit.replacement]
             self._starts.append(length + edit.start - done)
             self._spans.append(edit)
-            done, length = edit.end, self._starts[-1] + len(edit.replacement)
+            done = edit.end
+            length = self._starts[-1] + len(edit.replacement)
         self.text = "".join([*pieces, source.text[done:]])
 
     def place(self, position: int) -> Place:

@@ -34,7 +34,8 @@ class _Loader(yaml.SafeLoader):
     """Gives an anchored node its ``anchor``, and as ``home`` the node in which it was written."""
 
     def __init__(self, draft: Draft) -> None:
-        self._draft, self._masked = draft, mask_variables(draft.text) + "\0"
+        self._draft = draft
+        self._masked = mask_variables(draft.text) + "\0"
         super().__init__(draft.text)
 
     def peek(self, index: int = 0) -> str:
@@ -130,7 +131,8 @@ def find_anchors(root: Node) -> dict[str, Node]:
 
 def bind_aliases(root: Node, anchors: Mapping[str, Node], problems: list[Problem]) -> Node:
     """``root`` with the ``anchors`` in place of the aliases that its own text does not define."""
-    own, bound = find_anchors(root), {}
+    own = find_anchors(root)
+    bound = {}
     for node in walk(root):
         if node.tag == _ALIAS and node.value in anchors:
             bound[id(node)] = anchors[node.value]
@@ -207,7 +209,8 @@ def children(node: Node) -> list[Node]:
 
 def walk(root: Node) -> Iterator[Node]:
     """Each node once, in the order of the document."""
-    seen, pending = set(), [root]
+    seen = set()
+    pending = [root]
     while pending:
         if id(node := pending.pop()) not in seen:
             seen.add(id(node))

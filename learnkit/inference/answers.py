@@ -23,7 +23,7 @@ class Answers(NamedTuple):
 
     @property
     def outputs(self) -> Tensor:
-        """As the model gives them, and as the metrics take them."""
+        """The outputs as the model gives them, which is how the metrics take them."""
         return self.scores if self.function is None else attach_logits(self.scores.sigmoid(), self.scores)
 
     def apply(self, function: str) -> "Answers":
@@ -59,7 +59,8 @@ class OddsPredictor(Predictor):
 
 def name_heads(model: Model) -> list[str]:
     """Each is named after its own source of targets, or else after its layer."""
-    heads, sources = list_heads(model), list_leaves(model.get_target_source())
+    heads = list_heads(model)
+    sources = list_leaves(model.get_target_source())
     for names in (sources, [getattr(head.layer, "layer_name", None) for head in heads]):
         if all(names) and len(set(names)) == len(names) == len(heads):
             return list(map(str, names))

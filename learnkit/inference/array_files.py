@@ -16,7 +16,8 @@ from learnkit.errors import InputError, suggest
 from learnkit.spaces.sequence import MASK_SUFFIX
 from learnkit.storage.unpacking import require_modest
 
-_NPY, _HDF5 = b"\x93NUMPY", b"\x89HDF"
+_NPY = b"\x93NUMPY"
+_HDF5 = b"\x89HDF"
 _USUAL_NAMES = {"--key": ("features", "X", "x", "topo_view"), "--target": ("targets", "y", "Y", "labels")}
 
 
@@ -26,7 +27,8 @@ def is_array_file(path: Path) -> bool:
 
 def open_array(path: Path, key: str | None, split: str | None, are_targets: bool = False) -> Array:
     """The array called ``key``, or else the one with a usual name. But for an ``.npz``, it stays in its file."""
-    start, option = read_start(path), "--target" if are_targets else "--key"
+    start = read_start(path)
+    option = "--target" if are_targets else "--key"
     if start.startswith(_HDF5) or path.suffix.lower() in (".h5", ".hdf5"):
         return _open_hdf5(path, key, split, option)
     if split is not None or (key is not None and start.startswith(_NPY)):
@@ -65,7 +67,8 @@ def open_mask(path: Path, key: str | None, split: str | None) -> Array | None:
 def _open_hdf5(path: Path, key: str | None, split: str | None, option: str) -> Array:
     import h5py
 
-    file, names = OpenFile(path, None, "path"), []
+    file = OpenFile(path, None, "path")
+    names = []
     file.root.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
     key = key and key.removeprefix("/")
     others = {*file.root, key or "/"} - {*names}  # The walk passes over links to arrays.

@@ -76,7 +76,8 @@ def evaluate(
         (0.75, [[1, 0], [1, 2]])
     """
     model = choose_recipe(load_if_path(model), preprocessing)
-    predictor, scorer = Predictor(model, batch_size, from_logits), OddsPredictor(model, batch_size)
+    predictor = Predictor(model, batch_size, from_logits)
+    scorer = OddsPredictor(model, batch_size)
     names = name_heads(model)
     chosen = _choose_targets(model, names, target)
     first, *others = chosen.values()
@@ -148,11 +149,13 @@ def _judge(
     predictor: Predictor, examples: Examples, answers: Answers, targets: Tensor, is_whole: bool
 ) -> dict[str, Any]:
     """The targets tell the task, since the same last layer may serve for classes, labels or values."""
-    outputs, from_logits = answers.outputs, predictor.from_logits
+    outputs = answers.outputs
+    from_logits = predictor.from_logits
     if targets.shape[1] not in (width := outputs.shape[1], 1):
         raise InputError(f"The model has {width} outputs, but each example has {targets.shape[1]} targets.")
     if is_whole:
-        chooses, classes = predictor.gives_probabilities, predictor.find_classes(outputs.numpy())
+        chooses = predictor.gives_probabilities
+        classes = predictor.find_classes(outputs.numpy())
     else:
         chooses = _are_distributions(outputs) if width > 1 else answers.function is not None
         classes = list(range(max(2, width))) if chooses else None
@@ -166,7 +169,8 @@ def _judge(
     if from_logits and is_whole and answers.function:
         raise InputError("The model's outputs are probabilities already, not logits. Leave out --from-logits.")
     if from_logits and (is_whole or ((is_choice or are_binary) and not (chooses or answers.function))):
-        answers, chooses = answers.apply("softmax" if is_choice and width > 1 else "sigmoid"), True
+        answers = answers.apply("softmax" if is_choice and width > 1 else "sigmoid")
+        chooses = True
         outputs = answers.outputs
     if (predictor.gives_values and width == 1) or not (is_choice or are_binary):
         return _judge_values(*(torch.as_tensor(predictor.restore_units(each.numpy())) for each in (outputs, targets)))

@@ -41,7 +41,7 @@ class Piece(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    """Where raw examples are.
+    """A source of raw examples, with what is needed to read it.
 
     Args:
         source: A table, ``.npy``, ``.npz`` or HDF5 file, a saved design matrix, a DataFrame or an array.
@@ -108,7 +108,8 @@ class Examples:
         return dataclasses.replace(self, source=dataset.X, targets=dataset.y if self.targets is None else self.targets)
 
     def _read_sequences(self, predictor: Predictor, with_targets: bool, is_table: bool) -> Iterator[Example]:
-        source, targets = self.source, self.targets
+        source = self.source
+        targets = self.targets
         if is_table and predictor.vocabulary is not None and not is_frame(source):
             if targets is not None or self.id_column is not None:
                 raise InputError(f"{self.name} is read as text, so it has no column of targets or ids.")
@@ -122,7 +123,8 @@ class Examples:
         mask = None
         if _is_path(source):
             path = Path(source)
-            source, mask = open_array(path, self.key, self.split), open_mask(path, self.key, self.split)
+            source = open_array(path, self.key, self.split)
+            mask = open_mask(path, self.key, self.split)
         elif isinstance(source, tuple):
             predictor.space.validate(source)
             source = unpad(predictor.space, source)
@@ -132,7 +134,8 @@ class Examples:
             raise InputError(f"The model takes a list of sequences, not a single {type(source).__name__}.")
         if with_targets and targets is None and len(source) and isinstance(source[0], str):
             labels = [predictor.read_steps(text, f"Text {index}") for index, text in enumerate(source)]
-            source, targets = [each[:-1] for each in labels], [each[1:] for each in labels]
+            source = [each[:-1] for each in labels]
+            targets = [each[1:] for each in labels]
         elif with_targets and not isinstance(targets, list):
             targets = self._open_targets(len(source))
         return read_arrays(source, mask, targets, predictor.gives_steps)
@@ -145,7 +148,8 @@ class Examples:
             raise InputError(f"Say which column of {self.name} holds the targets, with --target. {advice}")
 
     def _read_table(self, predictor: Predictor, with_targets: bool, surprises: Surprises) -> Iterator[Piece]:
-        recipe, target = predictor.recipe, self.targets
+        recipe = predictor.recipe
+        target = self.targets
         if target is None and recipe and recipe.target:
             target = recipe.target.name
         self._require_target_column(target, with_targets)
@@ -181,7 +185,8 @@ class Examples:
         targets = self._open_targets(len(inputs)) if with_targets else None
         size = max(1, (PIECE_CELLS if recipe else _PIECE_NUMBERS) // max(1, math.prod(inputs.shape[1:])))
         for start in range(0, len(inputs) or 1, size):
-            X, y = inputs[start : start + size], None if targets is None else targets[start : start + size]
+            X = inputs[start : start + size]
+            y = None if targets is None else targets[start : start + size]
             if recipe is not None:
                 X = self._encode(recipe, self._as_table(X, recipe.feature_names, start), surprises)
                 if y is not None and recipe.target is not None:
@@ -217,7 +222,8 @@ class Examples:
                 f"in order: {', '.join(names)}."
             )
         [table] = stream_table(pd.DataFrame(rows, columns=names).infer_objects(), names, self.options)
-        table.name, table.frame.index = self.name, table.frame.index + start
+        table.name = self.name
+        table.frame.index = table.frame.index + start
         return table
 
 
@@ -260,11 +266,13 @@ def _as_rows(values: Any, what: str) -> np.ndarray:
 
 def _read_numbers(table: Table, besides: list[str], names: list[str] | None = None) -> np.ndarray:
     """The columns of these ``names``. Where the model or the table has none, the others in the order they stand in."""
-    others, columns = table.require(besides), []
+    others = table.require(besides)
+    columns = []
     is_by_name = names and (table.has_names or all(map(table.find, names)))
     names = table.require(names) if names and is_by_name else [name for name in table.columns if name not in others]
     for name in names:
-        columns.append(values := table.read_numbers(name))
+        values = table.read_numbers(name)
+        columns.append(values)
         if (gaps := np.flatnonzero(np.isnan(values))).size:
             raise table.error_at(gaps[0], name, "is a gap, which this model has no way to fill.")
     rows = np.column_stack(columns) if columns else np.empty((len(table), 0))
@@ -278,5 +286,6 @@ def _read_targets(predictor: Predictor, table: Table, name: Any) -> np.ndarray |
     if predictor.recipe is not None and predictor.recipe.target is not None:
         return predictor.recipe.encode_targets(table, name)
     [name] = table.require([name])
-    require_targets(table, name, np.isnan(values := table.read_numbers(name)))
+    values = table.read_numbers(name)
+    require_targets(table, name, np.isnan(values))
     return values

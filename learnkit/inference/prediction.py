@@ -96,7 +96,8 @@ def write_predictions(
     predictor = Predictor(
         choose_recipe(load_if_path(model), options.pop("preprocessing", True)), batch_size, from_logits
     )
-    examples, rows = describe_examples(source, **options), 0
+    examples = describe_examples(source, **options)
+    rows = 0
     with _open_output(output, examples.source) as write:
         for number, frame in enumerate(_stream(predictor, examples)):
             for name in frame.select_dtypes(exclude=["number", "bool"]):
@@ -134,17 +135,20 @@ def _predict_frame(predictor: Predictor, examples: Examples) -> "pd.DataFrame":
 
 def _stream(predictor: Predictor, examples: Examples) -> Iterator["pd.DataFrame"]:
     """The predictions in order, a piece at a time."""
-    done, is_in_doubt = 0, predictor.from_logits is None and not predictor.gives_probabilities
+    done = 0
+    is_in_doubt = predictor.from_logits is None and not predictor.gives_probabilities
     for piece in examples.read(predictor):
         answers = predictor.run(piece.inputs)
-        outputs, ids = predictor.as_rows(answers), piece.ids
+        outputs = predictor.as_rows(answers)
+        ids = piece.ids
         if predictor.gives_steps:
             ids = label_steps(predictor, ids["sequence"], piece.inputs, answers)
         if (wrong := np.flatnonzero(~np.isfinite(outputs).all(1))).size:
             raise RunError(f"The model's output for example {done + wrong[0] + 1} is not finite. Is an input huge?")
         if is_in_doubt and outputs.shape[1] == 1 and predictor.find_classes(outputs):
             _require_clear_classes(outputs[:, 0], done)
-        frame, done = predictor.tabulate(outputs), done + len(outputs)
+        frame = predictor.tabulate(outputs)
+        done = done + len(outputs)
         for name, column in reversed(ids.items()):
             frame.insert(0, f"id_{name}" if name in frame else name, column)
         yield frame

@@ -43,7 +43,9 @@ class Predictor:
             raise InputError(f"{type(model).__name__} defines no fprop, so it has no outputs to predict.")
         if batch_size < 1:
             raise InputError(f"The batch size must be at least 1, but it is {batch_size}.")
-        self.model, self.batch_size, self.space = model, batch_size, model.get_input_space()
+        self.model = model
+        self.batch_size = batch_size
+        self.space = model.get_input_space()
         self.recipe = model.recipe if isinstance(model.recipe, TableRecipe) else None
         self.names = self.recipe.feature_names if self.recipe else model.input_names
         """Those of the raw columns, if they had any in training."""

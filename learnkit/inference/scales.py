@@ -81,7 +81,8 @@ def _list_matrices(predictor: Predictor, X: Any) -> dict[str, tuple[np.ndarray, 
 def _check_unit(table: Table, column: NumberColumn, name: str, values: np.ndarray) -> None:
     """A currency may be left out or added. So may a percent sign, where the numbers leave no doubt."""
     assert column.range is not None
-    units, known = table.read_units(name), Range(*column.range)
+    units = table.read_units(name)
+    known = Range(*column.range)
     differ = (units != column.unit) & np.isfinite(values) & (values != 0)
     had = f"had {column.unit} in training" if column.unit else "had plain numbers in training"
     if column.unit and (wrong := np.flatnonzero(differ & (units != ""))).size:
@@ -99,9 +100,10 @@ def _check_unit(table: Table, column: NumberColumn, name: str, values: np.ndarra
 
 
 def _check_coding(table: Table, column: CategoryColumn, name: str) -> None:
-    """As many categories as in training, and none of them known, are the same ones under other names."""
+    """Refuse categories that seem renamed: as many as in training, and none of them known."""
     labels = table.read_labels(name)
-    found, known = sorted(set(labels) - {""}), [each for each in column.categories if each]
+    found = sorted(set(labels) - {""})
+    known = [each for each in column.categories if each]
     is_alike = 2 <= len(found) == len(known) and len(table) >= max(_FEWEST_RECODED, 2 * len(found))
     if is_alike and (column.find_codes(table, name)[labels != ""] < 0).all():
         problem = f"holds {listing(found)}, but held {listing(known)} in training"

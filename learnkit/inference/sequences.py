@@ -39,7 +39,8 @@ def gather(
     for example in examples:
         if steps >= _PIECE_STEPS:
             yield _join(predictor, piece, with_targets)
-            piece, steps = [], 0
+            piece = []
+            steps = 0
         piece.append(example._replace(steps=predictor.read_steps(example.steps, f"Sequence {example.name}")))
         steps += len(piece[-1].steps)
     yield _join(predictor, piece, with_targets)
@@ -74,9 +75,11 @@ def read_rows(
                 f"{table.name} needs a row for each step, with {width:,} of the model's inputs, but has "
                 f"{rows.shape[1]:,}. Name the column that tells the sequences apart with --id-column."
             )
-        names, values = np.zeros(len(rows), int), np.zeros(len(rows))
+        names = np.zeros(len(rows), int)
+        values = np.zeros(len(rows))
         if id_column is not None:
-            names = table.read_texts(column := table.require([id_column])[0])
+            [column] = table.require([id_column])
+            names = table.read_texts(column)
             if (gaps := np.flatnonzero(names == "")).size:
                 raise table.error_at(gaps[0], column, "does not say which sequence the row is in. Fill it in.")
         elif (breaks := np.flatnonzero(np.diff(table.frame.index, prepend=last or table.frame.index[:1]) > 1)).size:
@@ -86,7 +89,8 @@ def read_rows(
             )
         last = list(table.frame.index[-1:])
         if target is not None:
-            values = table.read_numbers(column := table.require([target])[0])
+            [column] = table.require([target])
+            values = table.read_numbers(column)
             require_targets(table, column, np.isnan(values) & predictor.gives_steps)
         for name, row, value in zip(names, rows, values, strict=True):
             steps, targets = found.setdefault(name, ([], []))

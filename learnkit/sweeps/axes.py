@@ -63,7 +63,8 @@ class Range:
         return str(min(max(float(f"{number:.{digits}g}"), self.low), self.high))
 
     def __str__(self) -> str:
-        kind, scale = "whole number" if self.whole else "number", ", on a log scale" if self.log else ""
+        kind = "whole number" if self.whole else "number"
+        scale = ", on a log scale" if self.log else ""
         return f"any {kind} from {' to '.join(self.get_extremes())}{scale}"
 
 
@@ -120,7 +121,9 @@ def _split(text: str) -> Iterator[str]:
 
 def _read_range(path: str, first: str, last: str, options: list[str], takes_fraction: TakesFraction) -> Axis:
     given = _read_options(options)
-    low, high, step = float(first), float(last), given.get("step")
+    low = float(first)
+    high = float(last)
+    step = given.get("step")
     if not -math.inf < low < high < math.inf:
         raise InputError("A range goes from the lower number to the higher.")
     if "log" in given and low <= 0:

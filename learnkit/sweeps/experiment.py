@@ -50,8 +50,9 @@ class Experiment:
     def check(self, point: Point) -> None:
         """Raise a ``ConfigError`` with the mistakes that show without building anything."""
         config = self.configure(point)
+        resolver = NameResolver(config.folders)
         with blaming_axes(point):
-            config.check(resolver := NameResolver(config.folders))
+            config.check(resolver)
         if not all(is_instance(phase, Train, resolver) for phase in get_phases(config.root) or [config.root]):
             raise error_at(config.root, "A config to sweep is an !obj:learnkit.Train, or a list of them.")
 
@@ -76,7 +77,8 @@ class Experiment:
         config = self.configure(point)
         with blaming_axes(point):
             config.dump()  # It fails if an override did.
-        root, resolver = config.root, NameResolver(config.folders)
+        root = config.root
+        resolver = NameResolver(config.folders)
         for node in find_read_paths(root):
             if os.path.exists(node.value):
                 anchor_path(node, os.path.abspath(node.value), [os.curdir])
@@ -109,7 +111,8 @@ def blaming_axes(point: Point) -> Iterator[None]:
 
 def find_own_modules(folders: Sequence[Path]) -> dict[str, Path]:
     """The file or folder of each of the user's top-level modules: those imported from ``folders`` or from here."""
-    homes, found = {os.getcwd(), *map(os.path.abspath, folders)}, {}
+    homes = {os.getcwd(), *map(os.path.abspath, folders)}
+    found = {}
     for name, module in list(sys.modules.items()):
         if "." not in name and name not in ("learnkit", "__main__", "__mp_main__"):
             facts = getattr(module, "__dict__", {})
@@ -120,7 +123,7 @@ def find_own_modules(folders: Sequence[Path]) -> dict[str, Path]:
 
 
 def make_fresh_resolver(folders: Sequence[Path]) -> NameResolver:
-    """One that imports the user's own modules anew, so that no trial sees what another has left in their globals."""
+    """A resolver that imports the user's modules anew, so that no trial sees what another left in their globals."""
     own = find_own_modules(folders)
     for name in list(sys.modules):
         if name.partition(".")[0] in own:
@@ -147,8 +150,10 @@ def _confine(root: Node, folder: Path, resolver: NameResolver) -> None:
 
 def _redirect(path: ScalarNode, place: Path) -> ScalarNode:
     """A copy of ``path`` that leads to ``place``. A variable in the file's name stays one, unless it has folders."""
-    name, written = Path(path.value).name, Path(spell(path)).name
+    name = Path(path.value).name
+    written = Path(spell(path)).name
     has_no_folders = not any(os.sep in os.environ.get(variable, "") for variable in VARIABLE.findall(written))
     written = str(place).removesuffix(name) + written if has_no_folders else str(place)
-    set_path(moved := copy.copy(path), str(place), written)
+    moved = copy.copy(path)
+    set_path(moved, str(place), written)
     return moved

@@ -17,7 +17,8 @@ from learnkit.errors import InputError
 from learnkit.runs.folder import RunFolder
 from learnkit.sweeps.judging import Judge
 
-PLAN, TRIAL = "sweep.json", "trial.json"
+PLAN = "sweep.json"
+TRIAL = "trial.json"
 FORMATS = {PLAN: 2, TRIAL: 1}
 
 Status = Literal["finished", "pruned", "failed", "crashed"]
@@ -52,7 +53,7 @@ class Options:
         return None if is_varied and not self.seeds_apart else self.seed
 
     def make_settings(self) -> Settings:
-        """As ``learnkit train`` makes them."""
+        """The engine's settings, as ``learnkit train`` would make them from the same options."""
         device = self.device or os.environ.get("LEARNKIT_DEVICE") or "auto"
         return Settings(self.engine, device, self.get_run_seed(), mixed_precision=self.dtype == "bfloat16")
 

@@ -24,7 +24,8 @@ _DATASETS = "learnkit.datasets"
 def hold_out_fold(root: Node, fold: int, folds: int, resolver: Resolver) -> None:
     """Edit ``root`` in place. Earlier phases that use the same training set lose the fold too."""
     train = get_phases(root)[-1]
-    dataset, algorithm = _get(train, "dataset"), _get(train, "algorithm")
+    dataset = _get(train, "dataset")
+    algorithm = _get(train, "algorithm")
     if dataset is None or not isinstance(algorithm, MappingNode):
         raise error_at(train, "Cross-validation needs a dataset, and an algorithm to monitor the fold.")
     if carrier := next((node for node in walk(algorithm) if is_instance(node, CarryState, resolver)), None):
@@ -57,7 +58,8 @@ def _get(node: Node, argument: str) -> Node | None:
 def _postpone_fitting(split: Node) -> None:
     """Hand the split a preprocessor that the whole dataset would have fitted. A table waits for the split anyway."""
     whole = entries(split)["dataset"]
-    early, fits = _get(whole, "preprocessor"), _get(whole, "fit_preprocessor")
+    early = _get(whole, "preprocessor")
+    fits = _get(whole, "fit_preprocessor")
     if early is None or not read_plain(fits):
         return
     if (late := _get(split, "preprocessor")) is not None:

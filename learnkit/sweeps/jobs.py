@@ -76,7 +76,8 @@ class Rehearsal:
         return verdict
 
     def _rehearse(self) -> Offer:
-        config, options = self.experiment.configure(self.point), self.options
+        config = self.experiment.configure(self.point)
+        options = self.options
         resolver = make_fresh_resolver(config.folders)
         if self.fold:
             config = Config(self.experiment.write(self.point, self.fold), f"{self.experiment.path} with folds")
@@ -168,7 +169,9 @@ class _Pruning(TrainExtension):
     """Ends the last phase when the parent says so."""
 
     def __init__(self, launch: Launch, channel: str, ask: Ask) -> None:
-        self._launch, self._channel, self._ask = launch, channel, ask
+        self._launch = launch
+        self._channel = channel
+        self._ask = ask
 
     def before_epoch(self) -> None:
         if self.main_loop is self._launch.trains[-1] and self._ask(_read_curve(self.main_loop.model, self._channel)):
@@ -225,7 +228,8 @@ def _writing_to(path: Path) -> Iterator[None]:
         if os.name == "posix" and path.is_file():
             lock(file.fileno(), waits=True)
         for descriptor in (1, 2):
-            stack.callback(os.close, saved := os.dup(descriptor))
+            saved = os.dup(descriptor)
+            stack.callback(os.close, saved)
             stack.callback(os.dup2, saved, descriptor)
             os.dup2(file.fileno(), descriptor)
         with contextlib.redirect_stdout(file), contextlib.redirect_stderr(file), redacting_output():

@@ -28,7 +28,7 @@ class Judge:
 
 @dataclasses.dataclass(frozen=True)
 class Offer:
-    """What an experiment records."""
+    """What an experiment records, from which the channel to rank its trials by is chosen."""
 
     channels: Sequence[str]
     held_out: Sequence[str]
@@ -38,7 +38,7 @@ class Offer:
     main_term: str
     """The part of the objective that depends on the data, if the rest is penalties."""
     own_judge: Judge | None
-    """That by which it keeps its best model."""
+    """The channel and the direction by which it keeps its best model."""
     directions: Mapping[str, bool]
     """Whether higher is better, for the channels that declare it or that the config says it of."""
     undirected_scores: Sequence[str] = ()
@@ -46,7 +46,7 @@ class Offer:
 
     @classmethod
     def of(cls, train: Train) -> Self:
-        """For an experiment that has made a record."""
+        """Read it from an experiment that has been set up."""
         monitor = train.model.monitor
         layers = getattr(train.model, "layers", None)
         keepers = [part for part in _list_parts(train) if isinstance(part, MonitorBasedSaveBest)]

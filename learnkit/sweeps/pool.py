@@ -47,7 +47,8 @@ class Pool:
     """Up to ``size`` workers, which divide PyTorch's threads among them. One that dies is replaced."""
 
     def __init__(self, size: int) -> None:
-        self._size, self._workers = size, list[_Worker]()
+        self._size = size
+        self._workers = list[_Worker]()
         is_free = size > 1 and "OMP_NUM_THREADS" not in os.environ
         self._threads = max(1, torch.get_num_threads() // size) if is_free else None
 
@@ -68,7 +69,7 @@ class Pool:
 
     @property
     def jobs(self) -> list[Job]:
-        """Those in progress."""
+        """The jobs that are in progress."""
         return [worker.job for worker in self._workers if worker.job is not None]
 
     @property
@@ -93,7 +94,8 @@ class Pool:
         busy = [worker for worker in self._workers if worker.job is not None]
         wait([worker.connection for worker in busy], timeout=0.2)
         for worker in busy:
-            job, message = worker.job, self._receive(worker)
+            job = worker.job
+            message = self._receive(worker)
             if isinstance(message, _Question):
                 reply = answer(job, message.content)
                 with contextlib.suppress(OSError):
@@ -134,7 +136,8 @@ class Pool:
         with _ignoring_interrupts():  # It inherits that, so Ctrl-C during its imports prints no traceback.
             process.start()
         theirs.close()
-        self._workers.append(worker := _Worker(process, ours))
+        worker = _Worker(process, ours)
+        self._workers.append(worker)
         return worker
 
     def _dismiss(self, worker: _Worker) -> int:

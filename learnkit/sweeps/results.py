@@ -20,7 +20,8 @@ from learnkit.sweeps.judging import Judge
 
 log = logging.getLogger(__name__)
 
-RESULTS, BEST = "results.csv", "best.yaml"
+RESULTS = "results.csv"
+BEST = "best.yaml"
 
 _ORDER = ("finished", "pruned", "unfinished", "failed", "crashed")
 
@@ -58,7 +59,8 @@ def abridge(value: str) -> str:
 
 
 def write_results(folder: SweepFolder, ranked: Sequence[Trial], judge: Judge) -> None:
-    paths, folds = list(ranked[0].settings), len(ranked[0].runs)
+    paths = list(ranked[0].settings)
+    folds = len(ranked[0].runs)
     by_fold = ["std", *(f"fold_{number}" for number in range(1, folds + 1))] if folds > 1 else []
     rows: list[list[Any]] = [["rank", "trial", "status", judge.channel, *by_fold, *paths]]
     rows[0] += ["epochs", "seconds", "folder", "error"]

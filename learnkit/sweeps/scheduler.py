@@ -21,7 +21,11 @@ class Scheduler:
     def __init__(
         self, plan: Plan, experiment: Experiment, chooser: Grid | Search, folder: SweepFolder, pool: Pool
     ) -> None:
-        self._plan, self._experiment, self._chooser, self._folder, self._pool = plan, experiment, chooser, folder, pool
+        self._plan = plan
+        self._experiment = experiment
+        self._chooser = chooser
+        self._folder = folder
+        self._pool = pool
         self._prunes = plan.is_search and plan.options.prune is not False
         self._trials = folder.read_trials()
         self._open = [trial for trial in self._trials.values() if trial.status == "unfinished"]
@@ -33,7 +37,8 @@ class Scheduler:
             log.info("Resuming %s after %s.", self._folder.path, count(len(self._trials) - len(self._open), "trial"))
         else:
             log.info("The runs go to %s.", self._folder.path)
-        pool, signals = self._pool, StopRequest()
+        pool = self._pool
+        signals = StopRequest()
         with signals.listening():
             while not signals.signal_number:
                 while pool.has_room and (job := self._find_job()):
@@ -66,7 +71,9 @@ class Scheduler:
         return self._make_job(trial, 0)
 
     def _make_job(self, trial: Trial, index: int) -> Training:
-        plan, experiment, folder = self._plan, self._experiment, self._folder.locate(trial, index)
+        plan = self._plan
+        experiment = self._experiment
+        folder = self._folder.locate(trial, index)
         if self._was_edited():
             raise InputError(f"A file that {experiment.path} relies on has changed. Undo that, and use --resume.")
         prunes = self._prunes and index == 0

@@ -33,7 +33,8 @@ class Grid:
         """Take note of the trials of an earlier sitting."""
 
     def propose(self, number: int) -> Point:
-        point, rest = {}, number - 1
+        point = {}
+        rest = number - 1
         for axis in reversed(self._axes):
             rest, index = divmod(rest, len(axis.values))
             point[axis.path] = axis.values[index]
@@ -52,7 +53,8 @@ class Search:
     def __init__(self, axes: Sequence[Axis], trials: int | None, seed: int | None) -> None:
         self._optuna = import_extra("optuna", "sweep", "A search, unlike a grid,")
         self._optuna.logging.set_verbosity(self._optuna.logging.ERROR)
-        self._axes, self._seed = axes, seed
+        self._axes = axes
+        self._seed = seed
         self.size = int(min(trials or USUAL_TRIALS, math.prod(axis.size for axis in axes)))
         self._space = {axis.path: self._describe(axis) for axis in axes}
         self._open: dict[int, Any] = {}
@@ -91,7 +93,8 @@ class Search:
         return bool(self._open[number].should_prune())
 
     def learn(self, trial: Trial) -> None:
-        first, states = trial.runs[0], self._optuna.trial.TrialState
+        first = trial.runs[0]
+        states = self._optuna.trial.TrialState
         self._report(trial.number, first.curve if first else ())
         if trial.status == "finished":
             self._lengths.append((first and first.epochs) or 0)

@@ -126,7 +126,8 @@ class Sweep:
         """Go back to the working directory, so that relative paths mean what they meant. Yields the config's path."""
         began = {"config": earlier.config, "working_directory": earlier.working_directory} if earlier else {}
         if self.run_dir and not is_same_file(home := find_home(self.run_dir, began, Path(self.config)), "."):
-            path, self.run_dir = os.path.abspath(self.config), self.run_dir.absolute()
+            path = os.path.abspath(self.config)
+            self.run_dir = self.run_dir.absolute()
             with contextlib.chdir(home):
                 yield path
         else:
@@ -163,7 +164,7 @@ def _read_axes(experiment: Experiment, options: Options) -> list[Axis]:
 
 
 def _suggest_whole_paths(experiment: Experiment, axes: list[Axis]) -> None:
-    """For one who wrote only the end of a path, as the table of results does."""
+    """Suggest the whole path to a user who wrote only its end, as the table of results does."""
     root = experiment.configure({}).root
     paths = list_paths(root)
     for path in (axis.path for axis in axes if axis.path.partition(".")[0] not in entries(root)):
@@ -197,7 +198,8 @@ def _describe(plan: Plan, axes: list[Axis], trials: int, jobs: int) -> None:
 
 
 def _refuse_edits(earlier: Plan, experiment: Experiment) -> None:
-    old, new = parse(earlier.resolved, PLAN), experiment.resolve({})
+    old = parse(earlier.resolved, PLAN)
+    new = experiment.resolve({})
     # In a copy of the project, the same names lead to the copy's files.
     then = (earlier.working_directory, os.path.dirname(earlier.config))
     moves = dict(zip(then, (os.getcwd(), os.path.dirname(os.path.abspath(experiment.path))), strict=True))
@@ -211,7 +213,7 @@ def _refuse_edits(earlier: Plan, experiment: Experiment) -> None:
 def _refuse_reversed_scores(
     folder: SweepFolder, experiment: Experiment, options: Options, size: int, pool: Pool
 ) -> None:
-    """For a sweep that began in format 1. One that has nothing left to run may still show its results."""
+    """Refuse to add to a sweep of format 1 that minimised a score. A finished one may still show its results."""
     trials = folder.read_trials().values()
     if len(trials) >= size and all(trial.status != "unfinished" for trial in trials):
         return
@@ -236,7 +238,7 @@ def _identify_data(experiment: Experiment, earlier: Plan | None) -> list[str | N
 
 
 def _take_fingerprints(experiment: Experiment, axes: list[Axis], salt: str, earlier: Plan | None) -> dict[str, str]:
-    """Those of the config and of the values to try. One that differs from the ``earlier`` sitting's is refused."""
+    """Fingerprint the environment's values in the config and the axes, and refuse any that has changed."""
     lists = [axis for axis in axes if isinstance(axis, Choices)]
     points = [{axis.path: value} for axis in lists for value in axis.values if "${" in value]
     before = earlier.fingerprints or {} if earlier else {}

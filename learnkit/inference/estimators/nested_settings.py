@@ -21,7 +21,8 @@ _WHOLE = "Search over whole objects in its place."
 def list_settings(owner: Any, prefix: str) -> Iterator[tuple[str, Any]]:
     """The path and value of each setting in ``owner``, however deep."""
     for name, value in _read(owner).items():
-        yield (path := f"{prefix}__{name}"), value
+        path = f"{prefix}__{name}"
+        yield path, value
         yield from list_settings(value, path)
 
 

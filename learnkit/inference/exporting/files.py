@@ -33,7 +33,8 @@ _MARK = re.compile(rb'learnkit.{1,3}\{\\?"format', re.DOTALL)
 
 _CHECKS = ((1, 1), (100, 13))
 """The numbers of examples and of steps to check on. The graph is traced on others."""
-_TOLERANCE, _ROUNDING = 1e-4, 1e-6
+_TOLERANCE = 1e-4
+_ROUNDING = 1e-6
 _LARGEST_ONNX = 2**31
 
 
@@ -52,7 +53,7 @@ def export(
 
     Args:
         path: The file to write. Its ending, ``.onnx`` or ``.safetensors``, chooses the format.
-        preprocessing: Whether to put the preprocessing of training, and the scale of a table's target, inside the graph.
+        preprocessing: Whether the graph includes the preprocessing of training, and the scale of a table's target.
         part: A model inside the model, to export in its place, such as a GAN's ``generator``. By default the
             whole model is exported.
 
@@ -111,7 +112,8 @@ def _make_onnx(model: Model, preprocessing: bool) -> tuple[bytes, dict[str, Any]
     _require_function(model)
     interface = choose_interface(Predictor(model), preprocessing)
     trials, expected = _make_trials(interface)
-    proto, metadata = trace(interface), _describe(interface, preprocessing)
+    proto = trace(interface)
+    metadata = _describe(interface, preprocessing)
     onnx.helper.set_model_props(proto, _as_texts(metadata))
     content = proto.SerializeToString()
     difference = _check(runtime, content, interface, trials, expected)
@@ -153,7 +155,8 @@ def _check(
 ) -> float:
     """The largest difference between the graph and the model, if it is no more than rounding."""
     options = runtime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = torch.get_num_threads()
     try:
         session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         names = [port.name for port in interface.inputs]

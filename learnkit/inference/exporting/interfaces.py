@@ -41,7 +41,8 @@ class Port:
             return self.time, "batch"
         if not isinstance(step := one_step(self.space), ArraySpace):
             raise InputError(f"ONNX takes and gives arrays, so it has no place for a batch in {self.space}.")
-        return (*[self.time] * isinstance(self.space, SequenceDataSpace), *step.get_batch_shape("batch"))
+        shape = step.get_batch_shape("batch")
+        return (self.time, *shape) if isinstance(self.space, SequenceDataSpace) else shape
 
 
 class Interface:
@@ -86,7 +87,9 @@ class RowInterface(Interface):
 
     def __init__(self, predictor: Predictor) -> None:
         super().__init__(predictor)
-        self.steps, images, own = list_steps(predictor.preprocessor), predictor.images, predictor.space
+        self.steps = list_steps(predictor.preprocessor)
+        images = predictor.images
+        own = predictor.space
         self.width = images.get_total_dimension() if images else self._find_width()
         raw: Space = VectorSpace(self.width)
         if images is not None and isinstance(own, Conv2DSpace):
@@ -117,7 +120,7 @@ class RowInterface(Interface):
         return self.predictor.flatten_images(X, raw.axes) if isinstance(raw, Conv2DSpace) else X
 
     def _find_width(self) -> int:
-        """That of the raw rows. A preprocessor may change it, and then has an array of that size."""
+        """The width of the raw rows. A preprocessor may change it, and then has an array of that size."""
         width = self.predictor.space.get_total_dimension()
         sizes = (size for step in self.steps for each in vars(step).values() for size in getattr(each, "shape", ()))
         for size in dict.fromkeys([width, *sizes]):
@@ -135,7 +138,8 @@ class TableInterface(RowInterface):
 
     def __init__(self, predictor: Predictor, recipe: TableRecipe) -> None:
         super().__init__(predictor)
-        self.recipe, self.inputs = recipe, [Port(self.inputs[0].name, VectorSpace(len(recipe.features)))]
+        self.recipe = recipe
+        self.inputs = [Port(self.inputs[0].name, VectorSpace(len(recipe.features)))]
         self.dtype = np.float64 if any(map(_needs_double, [*recipe.features, recipe.target])) else np.float32
         self.restores_units = predictor.gives_values and predictor.model.get_output_space() == VectorSpace(1)
 

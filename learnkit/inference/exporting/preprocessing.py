@@ -60,7 +60,8 @@ def make_typical(step: Any, X: np.ndarray) -> np.ndarray:
 
 def encode_table(recipe: TableRecipe, X: Tensor) -> Tensor:
     """``recipe.encode_features``, for a matrix of raw numbers, days since 1970 and the codes of categories."""
-    columns, width = recipe.features, len(recipe.features)
+    columns = recipe.features
+    width = len(recipe.features)
     fill, mean, scale = np.array(
         [(each.fill, each.mean, each.scale) if isinstance(each, NumberColumn) else (0, 0, 1) for each in columns]
     ).T
@@ -69,7 +70,8 @@ def encode_table(recipe: TableRecipe, X: Tensor) -> Tensor:
         gaps = gaps if number is None else gaps | (X == _constant(float(number), X))
     standard = _subtract(X, mean) / _constant(scale, X)
     # The numbers are done all at once, and then put in their places among the other inputs.
-    parts, order = [torch.where(gaps, _constant((fill - mean) / scale, X), standard), gaps], []
+    parts = [torch.where(gaps, _constant((fill - mean) / scale, X), standard), gaps]
+    order = []
     for index, column in enumerate(columns):
         start = sum(part.shape[1] for part in parts)
         if isinstance(column, CategoryColumn):
@@ -126,7 +128,8 @@ def _normalise_contrast(step: GlobalContrastNormalization, X: Tensor) -> Tensor:
 
 
 def _remap(step: RemapInterval, X: Tensor) -> Tensor:
-    (low, high), (new_low, new_high) = step.map_from, step.map_to
+    (low, high) = step.map_from
+    (new_low, new_high) = step.map_to
     return _subtract(X, np.array([low])) * ((new_high - new_low) / (high - low)) + new_low
 
 
@@ -138,8 +141,10 @@ def _normalise_locally(step: LeCunLCN, X: Tensor) -> Tensor:
 
 
 def _cut_window(step: Any, X: Tensor) -> Tensor:
-    (rows, columns, channels), (height, width) = step.image_shape, step.window_shape
-    top, left = (rows + 2 * step.pad - height) // 2, (columns + 2 * step.pad - width) // 2
+    (rows, columns, channels) = step.image_shape
+    (height, width) = step.window_shape
+    top = (rows + 2 * step.pad - height) // 2
+    left = (columns + 2 * step.pad - width) // 2
     images = F.pad(X.unflatten(1, (channels, rows, columns)), [step.pad] * 4)
     return images[:, :, top : top + height, left : left + width].flatten(1)
 

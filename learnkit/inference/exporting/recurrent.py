@@ -41,25 +41,33 @@ def run_as_operator(
     """Stands in for ``layer._run``, from a state of zero. The layer itself deals with masks and directions."""
     attributes: dict[str, Any]
     if isinstance(layer, LSTM):  # ONNX orders the blocks input, output, forget, candidate.
-        operator, order, attributes = "LSTM", [0, 2, 1, 3], {}
+        operator = "LSTM"
+        order = [0, 2, 1, 3]
+        attributes = {}
     elif isinstance(layer, GRU):  # And these update, reset, candidate.
-        operator, order, attributes = "GRU", [2, 1, 0], {"linear_before_reset": int(layer.reset_after)}
+        operator = "GRU"
+        order = [2, 1, 0]
+        attributes = {"linear_before_reset": int(layer.reset_after)}
     else:
-        operator, order, attributes = "RNN", [0], _ACTIVATIONS[layer.nonlinearity]
+        operator = "RNN"
+        order = [0]
+        attributes = _ACTIVATIONS[layer.nonlinearity]
     W, U, b = weights
     return _run_operator(operator, order, attributes, inputs, [W.t(), U.t(), b], [])[0], []
 
 
 def _run_kernel(kernel: Any, inputs: Tensor, hidden: Any, weights: list[Tensor], *options: Any) -> tuple[Tensor, ...]:
     has_biases, layers, _, _, is_bidirectional, is_batch_first = options
-    starts, size = hidden if kernel is torch.lstm else [hidden], 4 if has_biases else 2
+    starts = hidden if kernel is torch.lstm else [hidden]
+    size = 4 if has_biases else 2
     ends: list[list[Tensor]] = []
     steps = inputs.transpose(0, 1) if is_batch_first else inputs
     for _ in range(layers):
         outputs = []
         for is_back in [False, True][: 1 + is_bidirectional]:
             index = len(ends)
-            own, start = weights[index * size : (index + 1) * size], [each[index : index + 1] for each in starts]
+            own = weights[index * size : (index + 1) * size]
+            start = [each[index : index + 1] for each in starts]
             states, *end = _run_operator(*_KERNELS[kernel], steps.flip(0) if is_back else steps, own, start)
             outputs.append(states.flip(0) if is_back else states)
             ends.append(end)
@@ -78,7 +86,8 @@ def _run_operator(
     """The state after each step, then the parts of the last state. ``weights`` are two matrices and any biases."""
     W, U, *biases = (torch.cat([part.chunk(len(order))[index] for index in order])[None] for part in weights)
     biases += [W.new_zeros(W.shape[:2])] * (2 - len(biases))
-    last, parts = (1, inputs.shape[1], U.shape[2]), 2 if operator == "LSTM" else 1
+    last = (1, inputs.shape[1], U.shape[2])
+    parts = 2 if operator == "LSTM" else 1
     states, *ends = torch.onnx.ops.symbolic_multi_out(
         operator,
         [inputs, W, U, torch.cat(biases, 1), *([None, *start] if start else [])],

@@ -26,7 +26,8 @@ from learnkit.spaces.arrays import as_tensor
 
 OPSET = 18
 # Above 1 and unlike each other, so that the tracer takes neither for a special case.
-_EXAMPLES, _STEPS = 3, 5
+_EXAMPLES = 3
+_STEPS = 5
 
 _REASONS = {
     "data-dependent": "Its Python code reads a tensor's values, as `if` and `.item()` do. Use torch.where instead.",
@@ -38,7 +39,8 @@ _REASONS = {
 class _Graph(nn.Module):
     def __init__(self, interface: Interface) -> None:
         super().__init__()
-        self.interface, self.model = interface, _copy_for_tracing(interface.predictor.model)
+        self.interface = interface
+        self.model = _copy_for_tracing(interface.predictor.model)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         with KernelsAsOperators():

@@ -51,7 +51,8 @@ class Case:
     """A run under examination. Each part of it may be missing: the config, the model, the records, the survey."""
 
     def __init__(self, run: Run) -> None:
-        self.run, self.records = run, run.records
+        self.run = run
+        self.records = run.records
         # The folder's survey is of the last model, so it says nothing of an earlier best one.
         self.survey: dict[str, Any] = {} if run.path.name == BEST_MODEL else run.summary.get("survey") or {}
         self.model: Any = None
@@ -87,7 +88,7 @@ class Case:
 
     @functools.cached_property
     def losses(self) -> list[Loss]:
-        """One for each dataset that has any, those of the training data first."""
+        """A loss for each dataset that has any, with those of the training data first."""
         found = [
             Loss(name, self.records[name], not self._is_trained_on(prefix))
             for prefix in self.prefixes

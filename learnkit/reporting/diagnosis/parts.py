@@ -49,7 +49,8 @@ def list_parts(model: nn.Module, node: Node | None = None) -> list[Part]:
     outputs = {module for net in nets for last in _find_last(net) for module in last.modules()}
     parts = []
     for name, module in model.named_modules():
-        is_output, activation = module in outputs, _find_activation(module)
+        is_output = module in outputs
+        activation = _find_activation(module)
         if is_output and activation != "relu":  # It is meant to reach the ends of its range.
             activation = None
         parts.append(Part(name, module, is_output, activation, paths.get(id(module))))

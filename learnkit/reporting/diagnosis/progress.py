@@ -17,7 +17,8 @@ def find_divergence(case: Case) -> Finding | None:
     failure = re.search(r"The parameter .+ is no longer finite, in epoch (\d+)\.", str(case.run.summary.get("reason")))
     evidence, epoch = ([failure[0]], int(failure[1])) if failure else ([], None)
     if loss := case.loss:
-        values, is_finite = loss.curve.values, np.isfinite(loss.curve.values)
+        values = loss.curve.values
+        is_finite = np.isfinite(loss.curve.values)
         if is_finite[0] and not is_finite[-1]:
             epoch = loss.curve.get_epoch(int(np.flatnonzero(is_finite)[-1]) + 1)
             evidence.append(f"{loss.name} has been {values[-1]} since epoch {epoch}.")
@@ -50,7 +51,8 @@ def find_high_rate(case: Case) -> Finding | None:
 
 def _show_blow_up(case: Case, loss: Loss) -> str | None:
     """Large steps that left the loss little better than at the start."""
-    values, size = loss.curve.values, abs(loss.first)
+    values = loss.curve.values
+    size = abs(loss.first)
     # A held-out loss that creeps up is overfitting. One that leaps up at once is not.
     early = _take_start(values) if loss.is_held_out else values
     if early.max() > loss.first + 0.5 * size and loss.gain < 0.5:
@@ -85,7 +87,8 @@ def _find_errors(case: Case, loss: Loss) -> Curve | None:
 
 def _show_relapse(loss: Loss) -> str | None:
     """The loss had come far, was thrown back at a stroke, and has not recovered."""
-    values, size = loss.curve.values, abs(loss.first)
+    values = loss.curve.values
+    size = abs(loss.first)
     best = int(values.argmin())
     leap = np.diff(values[best:]).max(initial=0)
     if loss.first - values[best] < 0.5 * size or loss.last - values[best] < 0.25 * size or leap < 0.2 * size:
@@ -100,7 +103,8 @@ def _show_swings(loss: Loss) -> str | None:
     """In the later half of the run the loss still leaps up and down, by much of all that it has gained."""
     late = loss.curve.values[len(loss.curve.values) // 2 :]
     changes = np.diff(late)
-    rises, falls = changes[changes > 0], -changes[changes < 0]
+    rises = changes[changes > 0]
+    falls = -changes[changes < 0]
     if min(len(rises), len(falls)) < 2:
         return None
     swing = min(rises.sum(), falls.sum()) / len(changes) * 2
@@ -119,7 +123,8 @@ def find_low_rate(case: Case) -> Finding | None:
         return None
     if (errors := _find_errors(case, loss)) and errors.values[0] < 0.1:  # It was trained before.
         return None
-    values, effort = loss.curve.values, _measure_effort(case, loss)
+    values = loss.curve.values
+    effort = _measure_effort(case, loss)
     first, middle, last = np.interp([0, effort[-1] / 2, effort[-1]], effort, _smooth(values))
     is_steady = len(values) > 2 and np.abs(np.diff([first, *_average_stretches(values), last])).sum() < 1.5 * (
         first - last
@@ -143,7 +148,8 @@ def find_low_rate(case: Case) -> Finding | None:
 
 def _expect_gain(case: Case, loss: Loss) -> float:
     """The least share by which a loss that is still falling steadily should have fallen by now."""
-    epochs, steps = np.ptp(loss.curve.epochs), np.ptp(loss.curve.batches)
+    epochs = np.ptp(loss.curve.epochs)
+    steps = np.ptp(loss.curve.batches)
     # In a few steps no rate gets far. An old file may not have counted them.
     by_length = float(min(0.05 * max(epochs, steps / 100), 0.001 * steps or np.inf))
     # A run that is not over may yet get there, and a Boltzmann machine does not minimise its reconstruction error.
@@ -155,7 +161,8 @@ def _expect_gain(case: Case, loss: Loss) -> float:
 
 def _measure_effort(case: Case, loss: Loss) -> np.ndarray:
     """The sum of the rates of all steps up to each record, so that a schedule does not pass for convergence."""
-    batches, rate = loss.curve.batches, case.records.get("learning_rate")
+    batches = loss.curve.batches
+    rate = case.records.get("learning_rate")
     rates = np.interp(batches[1:], rate.batches, rate.values) if rate and rate.values.any() else 1
     return np.append(0, np.cumsum(np.diff(batches).clip(min=1) * rates))
 
@@ -165,8 +172,10 @@ def find_overfitting(case: Case) -> Finding | None:
     stopped_in_time = case.find_objects("EarlyStopping") and "had not improved" in str(case.run.summary.get("reason"))
     if loss is None or stopped_in_time or not np.isfinite(values := loss.curve.values).all():
         return None
-    smooth, best = _smooth(values), int(values.argmin())
-    turn, end = int(smooth.argmin()), values[-max(3, len(values) // 10) :]
+    smooth = _smooth(values)
+    best = int(values.argmin())
+    turn = int(smooth.argmin())
+    end = values[-max(3, len(values) // 10) :]
     if len(values) - turn <= len(end):
         return None
     # The rise must matter, and must stand out from the scatter that is left in an average of so many records.

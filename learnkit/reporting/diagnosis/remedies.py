@@ -19,7 +19,8 @@ from learnkit.reporting.diagnosis.case import Case
 from learnkit.reporting.diagnosis.findings import Remedy
 from learnkit.reporting.diagnosis.parts import Part
 
-_USUAL_RATE, _USUAL_ADAPTIVE_RATE = 0.05, 0.003
+_USUAL_RATE = 0.05
+_USUAL_ADAPTIVE_RATE = 0.003
 
 
 def offer(*remedies: Remedy | None) -> tuple[Remedy, ...]:
@@ -48,7 +49,8 @@ def lower_rate(case: Case) -> Remedy | None:
 
 def raise_rate(case: Case, factor: float) -> Remedy | None:
     """By ``factor``, but to no more than is usual, and at least tenfold, or threefold from a usual rate."""
-    usual, least = _find_usual_rate(case), 10 if compare_with_usual_rate(case) < 1 else 3
+    usual = _find_usual_rate(case)
+    least = 10 if compare_with_usual_rate(case) < 1 else 3
     rates = {path: max(least * rate, min(factor * rate, usual)) or usual for path, rate in find_rates(case).items()}
     return _remedy(case, f"Raise the learning rate{_tell_rates(case)}", rates)
 
@@ -63,7 +65,7 @@ def clip_steps(case: Case) -> Remedy | None:
 
 
 def rescale_start(case: Case, parts: Sequence[Part], smaller: bool) -> Remedy | None:
-    """For the layers whose weights were set to start far too large, or with ``smaller`` off far too small."""
+    """A remedy for layers whose initial weights are far too large, or without ``smaller`` far too small."""
     values: dict[str, object] = {}
     for part in parts:
         if (deviation := _find_fitting_deviation(part)) is None:
@@ -78,7 +80,7 @@ def rescale_start(case: Case, parts: Sequence[Part], smaller: bool) -> Remedy | 
 
 
 def centre_biases(case: Case, parts: Sequence[Part]) -> Remedy | None:
-    """For the layers whose biases start the units on a flat stretch."""
+    """A remedy for layers whose biases start the units on a flat stretch."""
     values = {}
     for part in parts:
         for path in (f"{part.path}.init_bias", f"{part.path}.init_bias_hid"):
@@ -137,7 +139,7 @@ def weaken_decay(case: Case) -> Remedy | None:
 
 
 def use_rectifiers(case: Case, parts: Sequence[Part]) -> Remedy | None:
-    """For a stack of sigmoids, each of which passes on a quarter of its input's spread at most."""
+    """A remedy for a stack of sigmoids, each of which passes on a quarter of its input's spread at most."""
     values: dict[str, object] = {
         part.path: f"!obj:learnkit.layers.RectifiedLinear {{dim: {part.module.dim}}}"
         for part in parts
@@ -167,7 +169,7 @@ def _remedy(case: Case, advice: str, values: Mapping[str, object]) -> Remedy | N
 
 
 def _find_fitting_deviation(part: Part) -> float | None:
-    """That of weights which pass a signal on at the size that it has."""
+    """The standard deviation of weights that pass a signal on at the size that it has."""
     if not isinstance(weights := getattr(part.module, "W", None), nn.Parameter) or weights.ndim < 2:
         return None
     inputs = len(weights) if weights.ndim == 2 else weights[0].numel()

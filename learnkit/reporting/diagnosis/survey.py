@@ -28,7 +28,9 @@ from learnkit.spaces.arrays import to_device
 
 FLAT = 0.98
 """Beyond this, ``tanh`` has less than 4% of its steepest slope."""
-_EXAMPLES_FOR_UNITS, _EXAMPLES_FOR_CONFUSIONS, _FEWEST_EXAMPLES = 1000, 10_000, 100
+_EXAMPLES_FOR_UNITS = 1000
+_EXAMPLES_FOR_CONFUSIONS = 10_000
+_FEWEST_EXAMPLES = 100
 _MOST_CLASSES = 100
 
 
@@ -67,7 +69,8 @@ class _Tally:
         if not self._flat:
             return None
         shares = torch.cat([widen(self._flat[width]) / self._seen[width] for width in self._flat], dim=1)
-        stuck, flat = int((shares.amax(0) == 1).sum()), round(float(shares.sum(0).mean()), 4)
+        stuck = int((shares.amax(0) == 1).sum())
+        flat = round(float(shares.sum(0).mean()), 4)
         return {"activation": self._activation, "units": shares.shape[1], "stuck": stuck, "flat": flat}
 
 
@@ -75,13 +78,16 @@ def _survey_units(model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) 
     watched = [(part, _Tally(part.activation)) for part in list_parts(model) if part.activation]
     if not watched or dataset is None or not defines_fprop(model):
         return {}
-    space, examples, size = model.get_input_space(), 0, 0.0
+    space = model.get_input_space()
+    examples = 0
+    size = 0.0
     specs = space, model.get_input_source()
     with contextlib.ExitStack() as hooks:
         for part, tally in watched:
             hooks.enter_context(part.module.register_forward_hook(functools.partial(_watch, tally)))
         for X in _read(model, dataset, algorithm, specs, algorithm.train_iteration_mode, _EXAMPLES_FOR_UNITS):
-            examples += (rows := space.count_examples(X) or 1)
+            rows = space.count_examples(X) or 1
+            examples += rows
             if isinstance(X, Tensor) and X.is_floating_point():
                 size += rows * float(widen(X).square().mean())
             model(X)
@@ -98,7 +104,8 @@ def _watch(tally: _Tally, module: object, inputs: object, output: Batch) -> None
 
 
 def _survey_confusions(model: Model, algorithm: TrainingAlgorithm) -> dict[str, Any]:
-    datasets, space = algorithm.get_monitoring_datasets(), model.output_space
+    datasets = algorithm.get_monitoring_datasets()
+    space = model.output_space
     recorded = any(name.endswith("confusion_matrix") for name in model.monitor.arrays)
     if recorded or not datasets or not isinstance(space, VectorSpace) or space.dim > _MOST_CLASSES:
         return {}
@@ -118,9 +125,11 @@ def _survey_confusions(model: Model, algorithm: TrainingAlgorithm) -> dict[str, 
 
 def _count_monitored(algorithm: TrainingAlgorithm) -> int | None:
     """The most examples of a dataset that a record visits, if there is a limit."""
-    size, batches = algorithm.monitoring_batch_size, algorithm.monitoring_batches
+    size = algorithm.monitoring_batch_size
+    batches = algorithm.monitoring_batches
     if size is None and batches is None:
-        size, batches = algorithm.batch_size, algorithm.batches_per_iter
+        size = algorithm.batch_size
+        batches = algorithm.batches_per_iter
     return size and batches and size * batches
 
 

@@ -14,7 +14,9 @@ from learnkit.reporting.diagnosis.findings import Finding, name_all
 from learnkit.reporting.diagnosis.parts import Part
 from learnkit.reporting.diagnosis.survey import FLAT, as_tanh
 
-_DEAD_SHARE, _FLAT_SHARE, _FLAT_SHARE_OF_BITS = 0.5, 0.7, 0.95
+_DEAD_SHARE = 0.5
+_FLAT_SHARE = 0.7
+_FLAT_SHARE_OF_BITS = 0.95
 _AT_END = 0.9999
 
 

@@ -12,8 +12,11 @@ from learnkit.reporting.diagnosis.case import Case
 from learnkit.reporting.diagnosis.findings import Finding, Kind, Remedy, name_all
 from learnkit.reporting.diagnosis.parts import Part
 
-_GROWN, _SHRUNK, _TINY = 50, 20, 0.01
-_AMPLIFIED, _FADED = 1000, 0.02
+_GROWN = 50
+_SHRUNK = 20
+_TINY = 0.01
+_AMPLIFIED = 1000
+_FADED = 0.02
 
 
 @dataclasses.dataclass
@@ -35,7 +38,7 @@ class Norms:
 
 
 def measure_norms(case: Case) -> list[Norms]:
-    """For each weight matrix or kernel, from its channel or else from the model."""
+    """The norm of each weight matrix or kernel, from its channel or else from the model."""
     found = []
     for part in case.parts:
         matrices = [each.detach() for each in part.module.parameters(recurse=False) if each.ndim > 1 and each.numel()]
@@ -108,7 +111,8 @@ def _report(kind: Kind, title: str, norms: list[Norms], cures: tuple[Remedy, ...
 
 
 def _report_signal(kind: Kind, title: str, signal: list[tuple[str, float]], cures: tuple[Remedy, ...]) -> Finding:
-    (low, below), (high, above) = signal[0], signal[-1]
+    (low, below) = signal[0]
+    (high, above) = signal[-1]
     evidence = (
         f"The range of a unit's output goes from {show_number(below)} in {low} to {show_number(above)} in {high}."
     )

@@ -69,8 +69,8 @@ class Panel:
 
     @property
     def remark(self) -> str:
-        """What a reader might miss."""
-        remarks = ["log scale"] * self.y_scale.is_log
+        """A note on what a reader might miss, such as a log scale."""
+        remarks = ["log scale"] if self.y_scale.is_log else []
         if faults := [line.x[wrong.argmax()] for line in self.lines if (wrong := ~np.isfinite(line.y)).any()]:
             remarks.append(f"not finite at {min(faults):.6g}" if self.joined else "some are not finite")
         return ", ".join(remarks)
@@ -153,7 +153,7 @@ def _join(images: np.ndarray, axis: int, gap: int, background: int) -> np.ndarra
 
 
 def _count_columns(count: int, aspect: float) -> int:
-    """For a grid that is somewhat wider than high, and full if that is near enough."""
+    """The number of columns for a grid that is somewhat wider than high, and full if that is near enough."""
     ideal = math.sqrt(1.6 * count / aspect)
     fitting = [columns for columns in range(1, count + 1) if count % columns == 0 and 0.7 < columns / ideal < 1.4]
     return min(fitting, key=lambda columns: abs(columns - ideal), default=min(count, math.ceil(ideal)))

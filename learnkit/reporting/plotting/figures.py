@@ -66,7 +66,8 @@ def write_figure(path: Path, drawings: Sequence[Drawing], heading: str = "") -> 
     """Write the ``drawings`` in rows, under a ``heading`` and one legend for all."""
     from matplotlib import style
 
-    kind, content = path.suffix.lower()[1:], io.BytesIO()
+    kind = path.suffix.lower()[1:]
+    content = io.BytesIO()
     with style.context(["default", _STYLE]), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         figure = _draw_figure(drawings, heading)
@@ -88,7 +89,8 @@ def _draw_figure(drawings: Sequence[Drawing], heading: str) -> Any:
     columns = number if number < 4 else 2 if number == 4 else max(3, round(math.sqrt(number / 1.5)))
     width, height = np.max([_measure(each, number) for each in drawings], 0)
     lines = [line for each in drawings if isinstance(each, Panel) for line in each.lines]
-    keys, key_rows = _choose_keys(lines), 0
+    keys = _choose_keys(lines)
+    key_rows = 0
     if keys:
         key_columns = max(1, int((columns * width - 0.3) / (0.7 + _LETTER * max(map(len, keys)))))
         key_rows = math.ceil(len(keys) / key_columns)
@@ -100,7 +102,8 @@ def _draw_figure(drawings: Sequence[Drawing], heading: str) -> Any:
         _draw_legend(figure, keys, corner, key_columns, all(getattr(each, "joined", True) for each in drawings))
     for index, drawing in enumerate(drawings):
         row, column = divmod(index, columns)
-        left, upper = column * width, top + row * height
+        left = column * width
+        upper = top + row * height
         inset = 0.65 if isinstance(drawing, Panel) else 0.15
         remark = drawing.remark if isinstance(drawing, Panel) else ""
         room = width - inset - 0.2
@@ -247,14 +250,16 @@ def _write(figure: Any, left: float, top: float, text: str, **look: Any) -> None
 
 
 def _locate(figure: Any, box: Box) -> Box:
-    """As Matplotlib has it: in shares of the figure, and from the bottom."""
-    (left, top, width, height), (across, down) = box, figure.get_size_inches()
+    """A box as Matplotlib takes it: in shares of the figure, and from the bottom."""
+    (left, top, width, height) = box
+    (across, down) = figure.get_size_inches()
     return left / across, 1 - (top + height) / down, width / across, height / down
 
 
 def _shorten(text: str, width: float) -> str:
     """Without its middle if it is too long, since names tend to differ at their ends."""
-    text, room = printable(text), int(width / _LETTER)
+    text = printable(text)
+    room = int(width / _LETTER)
     return text if len(text) <= room else f"{text[: room // 2]}…{text[1 - room // 2 :]}"
 
 

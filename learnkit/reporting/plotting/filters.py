@@ -27,7 +27,8 @@ def find_filters(model: nn.Module, layer: str | None = None, shape: Shape | None
     # By identity, since a container may leave steps out of a parameter's name.
     holders = [module for module in model.modules() if any(each is parameter for each in module.parameters())]
     owner = next(module for module in holders if any(each is parameter for each in module.parameters(recurse=False)))
-    weights, key = parameter.detach().cpu().double().numpy(), name.rpartition(".")[2]
+    weights = parameter.detach().cpu().double().numpy()
+    key = name.rpartition(".")[2]
     if weights.ndim == 6:  # A locally connected layer has kernels for each position.
         weights = weights.transpose(0, 4, 5, 1, 2, 3).reshape(-1, *weights.shape[1:4])
     if weights.ndim == 4:
@@ -36,7 +37,8 @@ def find_filters(model: nn.Module, layer: str | None = None, shape: Shape | None
     rows = weights.reshape(len(weights), -1) if is_by_unit else weights.T
     holder = next((module for module in reversed(holders) if hasattr(module, "input_space")), model)
     if isinstance(getattr(holder, "input_space", None), Conv2DSpace):
-        found, by_channel = find_image_shape(holder, rows.shape[1], shape), isinstance(holder, TorchLayer)
+        found = find_image_shape(holder, rows.shape[1], shape)
+        by_channel = isinstance(holder, TorchLayer)
     else:
         found = find_image_shape(model if is_first else None, rows.shape[1], shape)
         by_channel = has_rows_by_channel(model)
@@ -54,8 +56,11 @@ def _name_inputs(model: Any, width: int) -> list[str] | None:
         if isinstance(column, CategoryColumn):
             names += [f"{column.name} = {category}" for category in column.categories]
         else:
-            cycles = 2 * len(column.periods) if isinstance(column, DateColumn) else 0
-            names += [column.name, *[f"{column.name} (gap)"] * column.marks_gaps, *[f"{column.name} (cycle)"] * cycles]
+            names.append(column.name)
+            if column.marks_gaps:
+                names.append(f"{column.name} (gap)")
+            if isinstance(column, DateColumn):
+                names += [f"{column.name} (cycle)"] * (2 * len(column.periods))
     return names if len(names) == width else None
 
 
@@ -78,5 +83,5 @@ def _make_grid(name: str, filters: np.ndarray) -> Grid:
     total, rows, columns, channels = filters.shape
     shown = min(total, max(1, _MOST_PLANES // (1 if channels == 3 else channels)))
     amount = f"{'' if shown == total else f'the first {shown} of '}{count(total, 'filter')}"
-    depth = f" with {channels} channels" * (channels > 1)
+    depth = f" with {channels} channels" if channels > 1 else ""
     return Grid(f"{name}: {amount} of {rows}x{columns}{depth}", centre_on_grey(filters[:shown]))

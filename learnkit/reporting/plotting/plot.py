@@ -89,7 +89,8 @@ class Plot:
         else:
             reconstruct = self.subject == "reconstructions"
             drawing = find_samples(run, reconstruct, self.count, self.data, self.shape, self.seed or 0)
-        side = math.isqrt(width := getattr(getattr(run.model, "input_space", None), "dim", 0))
+        width = getattr(getattr(run.model, "input_space", None), "dim", 0)
+        side = math.isqrt(width)
         if side > 7 and side**2 == width and not (isinstance(drawing, Grid) or self.layer):
             log.warning("If the inputs of %s are images, give --shape %dx%d.", run.name, side, side)
         return drawing
@@ -101,5 +102,5 @@ def _name_run(run: Run) -> str:
 
 
 def _name_model(run: Run) -> str:
-    """A folder may hold two."""
+    """A name that says which model is drawn, since a folder may hold a best and a last one."""
     return f"{run.name}/{run.model_file.name}" if run.model_file and run.path.is_dir() else run.name

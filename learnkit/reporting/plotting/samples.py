@@ -23,7 +23,10 @@ from learnkit.reporting.runs import Run
 from learnkit.spaces import Batch, CompositeSpace, Space
 from learnkit.spaces.arrays import as_array, as_tensor, map_batch
 
-_IMAGES, _PAIRS, _POINTS, _CHARACTERS = 60, 24, 1000, 600
+_IMAGES = 60
+_PAIRS = 24
+_POINTS = 1000
+_CHARACTERS = 600
 
 
 def find_samples(
@@ -64,14 +67,15 @@ def _draw_samples(model: Any, number: int | None, dataset: Dataset | None, shape
         inspect.signature(model.sample).bind(number)
     except TypeError:
         raise InputError(f"{type(model).__name__}.sample must take the number of samples to draw.") from None
-    made, title = model.sample(number), count(number, "sample")
+    made = model.sample(number)
+    title = count(number, "sample")
     if isinstance(model, VAE):
         made = made[1 if shape else 0]
     elif isinstance(model, RBM | DBM) and shape:
         made = model.reconstruct(made)  # The noise of the last draw would hide what the chain has found.
     samples = _as_rows(space, made)
     if shape:
-        title += ", as means" * isinstance(model, VAE | RBM | DBM)
+        title += ", as means" if isinstance(model, VAE | RBM | DBM) else ""
         return Grid(title, _to_unit_range(as_images(samples, shape, has_rows_by_channel(model))))
     examples = {} if dataset is None else {"data": _as_rows(space, _take_examples(model, dataset, number))}
     return _scatter(title, examples | {"samples": samples})
@@ -94,7 +98,8 @@ def _reconstruct(model: Any, number: int | None, dataset: Dataset, shape: Shape 
         made = model.decode(model.encode(inputs))
     else:
         made = model.reconstruct(inputs)
-    examples, copies = _as_rows(space, inputs), _as_rows(space, made)
+    examples = _as_rows(space, inputs)
+    copies = _as_rows(space, made)
     title = count(len(examples), "example")
     if shape and len(widths) == 1:
         rows = np.stack([each.reshape(-1, math.prod(shape)) for each in (examples, copies)], 1)
@@ -127,7 +132,7 @@ def _as_rows(space: Space, batch: Batch) -> np.ndarray:
 
 
 def _to_unit_range(images: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
-    """One scale for all, by the values that they are ``like``. Those between 0 and 1 stay as they are."""
+    """Scale all the images alike, by the range of ``like``. Those between 0 and 1 stay as they are."""
     values = images if like is None else like
     values = values[np.isfinite(values)]
     if not len(values) or (values.min() >= 0 and values.max() <= 1):
@@ -152,7 +157,7 @@ def _scatter(title: str, clouds: dict[str, np.ndarray]) -> Panel:
         directions = np.linalg.svd(finite - finite.mean(0), full_matrices=len(finite) < 2)[2][:2]
         clouds = {name: (rows - finite.mean(0)) @ directions.T for name, rows in clouds.items()}
     lines = [
-        Line(name * (len(clouds) > 1), rows[:, 0], rows[:, 1], index)
+        Line(name if len(clouds) > 1 else "", rows[:, 0], rows[:, 1], index)
         for index, (name, rows) in enumerate(clouds.items())
     ]
     return Panel(title, lines, *labels, joined=False)

@@ -25,16 +25,19 @@ class Scale:
 
     @classmethod
     def fit(cls, values: np.ndarray, kind: ScaleName = "linear") -> "Scale":
-        """One that holds the finite ``values``. Negative ones make it linear, whatever the ``kind``."""
+        """A scale that holds the finite ``values``. Negative ones make it linear, whatever the ``kind``."""
         values = values[np.isfinite(values)].clip(-_HUGE, _HUGE)
         if not len(values):
             return cls(0, 1)
-        low, high, positive = float(values.min()), float(values.max()), values[values > 0]
+        low = float(values.min())
+        high = float(values.max())
+        positive = values[values > 0]
         if kind != "linear" and low >= 0 and len(positive):
             # On a linear axis much of a falling loss would lie flat along the bottom.
             is_squashed = high / 20 > positive.min() and np.quantile(positive, 0.4) - low < (high - low) / 8
             if kind == "log" or is_squashed:
-                least, most = math.log10(positive.min()), math.log10(high)
+                least = math.log10(positive.min())
+                most = math.log10(high)
                 least, most = (least, most) if most - least > 1e-9 else (least - 0.5, most + 0.5)
                 zero = None if low else least - (most - least) / 6
                 return cls(least if zero is None else zero, most, True, zero)
@@ -44,7 +47,7 @@ class Scale:
         return cls(low, high)
 
     def place(self, values: np.ndarray) -> np.ndarray:
-        """NaN for what is not finite."""
+        """The positions of the values along the scale, with NaN for any that is not finite."""
         values = np.where(np.isfinite(values), values.clip(-_HUGE, _HUGE), np.nan)
         if not self.is_log:
             return values
@@ -69,7 +72,8 @@ def thin(values: np.ndarray, stretches: int) -> np.ndarray:
     size = math.ceil(len(values) / stretches)
     rows = np.pad(values, (0, -len(values) % size), mode="edge").reshape(-1, size)
     gaps = ~np.isfinite(rows)
-    lowest, highest = np.where(gaps, np.inf, rows).argmin(1), np.where(gaps, -np.inf, rows).argmax(1)
+    lowest = np.where(gaps, np.inf, rows).argmin(1)
+    highest = np.where(gaps, -np.inf, rows).argmax(1)
     inner = np.array([lowest, highest, np.where(gaps.any(1), gaps.argmax(1), lowest)]) + np.arange(len(rows)) * size
     return np.unique([0, *inner.ravel().clip(max=len(values) - 1), len(values) - 1])
 

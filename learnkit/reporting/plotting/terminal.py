@@ -58,14 +58,18 @@ class _Chart:
     """One panel. ``styles`` are all the pairs of dash and colour that there are, each of which gets a look."""
 
     def __init__(self, console: Console, panel: Panel, styles: list[tuple[int, int]], width: int, height: int) -> None:
-        self._console, self._panel, self._width, self._height = console, panel, width, height
+        self._console = console
+        self._panel = panel
+        self._width = width
+        self._height = height
         self._looks = [styles.index((line.dash, line.colour)) for line in panel.lines]
         self._is_ascii = console.options.ascii_only
         by_colour = _has_colours(console) and len(styles) <= len(_COLOURS)
         self._has_dots = not self._is_ascii and (by_colour or len(panel.lines) == 1)
 
     def draw(self) -> list[Text]:
-        panel, (side, tick, corner, floor, foot) = self._panel, "|++-+" if self._is_ascii else "│┤└─┬"
+        panel = self._panel
+        (side, tick, corner, floor, foot) = "|++-+" if self._is_ascii else "│┤└─┬"
         ticks = panel.y_scale.find_ticks(max(3, self._height // 2))
         labels = {self._find_row(place): label for place, label in ticks.items()}
         margin = max([5, *map(len, labels.values())])
@@ -78,13 +82,15 @@ class _Chart:
             lines.append(
                 Text.assemble((f"{labels.get(row, ''):>{margin}} {tick if row in labels else side}", "dim"), cells)
             )
-        rule, numbers = [floor] * columns, ""
+        rule = [floor] * columns
+        numbers = ""
         whole = panel.joined and panel.x_label != "seconds"
         for place, label in panel.x_scale.find_ticks(max(2, columns // 8), whole).items():
             column = round(_share(panel.x_scale, place) * (2 * columns - 1)) // 2
             start = min(margin + 2 + column - len(label) // 2, self._width - len(label))
             if start > len(numbers):
-                rule[column], numbers = foot, numbers.ljust(start) + label
+                rule[column] = foot
+                numbers = numbers.ljust(start) + label
         axis = [f"{'':>{margin}} {corner}{''.join(rule)}", numbers, panel.x_label.rjust(self._width)]
         return [*lines, *(Text(each, "dim") for each in axis), *self._make_keys()]
 
@@ -92,11 +98,13 @@ class _Chart:
         return round((1 - _share(self._panel.y_scale, place)) * (4 * self._height - 1)) // 4
 
     def _paint(self, columns: int) -> Iterator[Text]:
-        dots, owners = np.zeros((self._height, columns), int), np.full((self._height, columns), -1)
+        dots = np.zeros((self._height, columns), int)
+        owners = np.full((self._height, columns), -1)
         for line, look in zip(self._panel.lines, self._looks, strict=True):
             x, y = self._trace(line, 2 * columns, 4 * self._height)
             # A cell has one colour, so only the dots of the last line that crosses it are kept.
-            dots[y // 4, x // 2], owners[y // 4, x // 2] = 0, look
+            dots[y // 4, x // 2] = 0
+            owners[y // 4, x // 2] = look
             np.bitwise_or.at(dots, (y // 4, x // 2), _DOTS[y % 4, x % 2])
         for row in zip(dots.tolist(), owners.tolist(), strict=True):
             cells = (self._make_cell(*cell) if cell[0] else (" ", "") for cell in zip(*row, strict=True))

@@ -18,7 +18,8 @@ from learnkit.runs.curves import AXES
 Chart = dict[str, Any]
 
 _DASHES = ("solid", "dash", "dot", "dashdot")
-_MOST_VALUES, _FEWEST_PER_CURVE = 2_500_000, 1000
+_MOST_VALUES = 2_500_000
+_FEWEST_PER_CURVE = 1000
 
 # The channels of each chart of a layer. The groups are the matrix, if it has several, and the statistic.
 _LAYER_CHARTS = {
@@ -65,7 +66,7 @@ class Charts:
         return {"title": "evidence", "lines": lines, "epoch": finding.epoch} if lines else None
 
     def for_layer(self, stem: str) -> list[Chart]:
-        """Of several runs, only the means."""
+        """The charts of one layer. Where several runs are compared, only the means are drawn."""
         charts = []
         for title, pattern in _LAYER_CHARTS.items():
             found = []

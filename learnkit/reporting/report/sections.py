@@ -25,12 +25,15 @@ from learnkit.reporting.report.charts import choose_colour
 from learnkit.reporting.runs import Run, choose_main_channels, is_higher_better
 from learnkit.runs.curves import Curve
 
-_MOST_CLASSES_IN_TABLE, _MOST_RESULTS, _MOST_PIXELS, _BINS = 40, 6, 500, 41
+_MOST_CLASSES_IN_TABLE = 40
+_MOST_RESULTS = 6
+_MOST_PIXELS = 500
+_BINS = 41
 
 
 @dataclasses.dataclass
 class Confusions:
-    """``counts`` has a row for each true class."""
+    """A confusion matrix. ``counts`` has a row for each true class."""
 
     dataset: str
     epoch: int
@@ -58,7 +61,10 @@ class Subject:
     """One run of the report."""
 
     def __init__(self, run: Run, number: int) -> None:
-        self.run, self.name, self.number, self.colour = run, run.name, number, choose_colour(number)
+        self.run = run
+        self.name = run.name
+        self.number = number
+        self.colour = choose_colour(number)
         self.case = Case(run)
         self.findings = examine(self.case)
 
@@ -79,7 +85,8 @@ class Subject:
             found = find_filters(self.case.model)
         except InputError:  # It has no weights.
             return None
-        title, is_matrix = found.title, isinstance(found, Matrix)
+        title = found.title
+        is_matrix = isinstance(found, Matrix)
         if isinstance(found, Matrix):
             corner = found.values[:_MOST_PIXELS, :_MOST_PIXELS]
             title += "" if corner.shape == found.values.shape else f" (the first {_MOST_PIXELS} of each at most)"
@@ -88,15 +95,17 @@ class Subject:
 
     @functools.cached_property
     def confusions(self) -> Confusions | None:
-        """As recorded if it was, for held-out data if possible; or else from the survey."""
+        """The recorded confusion matrix, of held-out data if possible; or else that of the survey."""
         arrays = getattr(getattr(self.case.model, "monitor", None), "arrays", {})
         names = [name for name, each in arrays.items() if name.endswith("confusion_matrix") and each.array_record]
         if names:
             name = min(names, key=rank_dataset)
-            dataset, epoch = name.removesuffix("confusion_matrix").rstrip("_"), arrays[name].epoch_record[-1]
+            dataset = name.removesuffix("confusion_matrix").rstrip("_")
+            epoch = arrays[name].epoch_record[-1]
             counts = np.asarray(arrays[name].array_record[-1])
         elif surveyed := self.case.survey.get("confusions"):
-            dataset, epoch = surveyed["dataset"], self.epochs
+            dataset = surveyed["dataset"]
+            epoch = self.epochs
             counts = np.array([row.split() for row in surveyed["rows"]], dtype=int)
         else:
             return None
