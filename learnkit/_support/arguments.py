@@ -44,26 +44,25 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
         parameters, _ = get_parameters(kind if is_outermost else function)
         return {name: (Hint(each.annotation), each.default) for name, each in parameters.items()}
 
-    def admit(name: str, value: Any, owner: Any) -> Any:
-        hint, default = read_hints(type(owner)).get(name, (None, None))
-        if hint is None or value is default:
-            return value
-        conformed, mismatches = hint.check(value)
-        if mismatches:
-            owner_name = type(owner).__name__ if is_method else function.__name__
-            raise InputError(mismatches[0].explain(owner_name, name), owner, name)
-        return conformed
-
     @functools.wraps(function)
     def checking(*args: Any, **kwargs: Any) -> R:
-        owner = args[0] if is_method and args else None
-        values = list(args)
-        for index in range(is_method, min(len(values), len(positional))):
-            values[index] = admit(positional[index], values[index], owner)
-        for name, value in kwargs.items():
-            kwargs[name] = admit(name, value, owner)
+        owner: Any = args[0] if is_method and args else None
+        hints = read_hints(owner.__class__)
+        for name, value in (*zip(positional, args, strict=False), *kwargs.items()):
+            hint, default = hints.get(name, (None, None))
+            if hint is None or value is default or isinstance(value, hint.surely_fit):
+                continue
+            conformed, mismatches = hint.check(value)
+            if mismatches:
+                owner_name = type(owner).__name__ if is_method else function.__name__
+                raise InputError(mismatches[0].explain(owner_name, name), owner, name)
+            if conformed is not value and name in kwargs:
+                kwargs[name] = conformed
+            elif conformed is not value:
+                index = positional.index(name)
+                args = (*args[:index], conformed, *args[index + 1 :])
         try:
-            return function(*values, **kwargs)
+            return function(*args, **kwargs)
         except TypeError:
             _explain_keywords(checking, owner, [*positional[: len(args)], *kwargs])
             raise

@@ -76,7 +76,9 @@ class Hint:
         self._options = list(_read_options(annotation))
         self._kinds = [option.kind for option in self._options]
         self._classes = [option.kind for option in self._options if option.is_class]
-        self.allows_anything = any(option.kind is object and not option.constraints for option in self._options)
+        self.surely_fit = tuple(option.kind for option in self._options if option.takes_any_instance)
+        """The classes whose instances need no check. Most values are such, and some are checked for each batch."""
+        self._takes_any_int = any(option == _Option(int) for option in self._options)
 
     def fits(self, value: Any) -> bool:
         return not self.check(value)[1]
@@ -86,7 +88,9 @@ class Hint:
 
         A value that needs no change is returned itself. Only lists, tuples and dicts are looked into.
         """
-        if self.allows_anything or (isinstance(value, Unbuilt) and value.kind is None):
+        if isinstance(value, self.surely_fit) or (type(value) is int and self._takes_any_int):
+            return value, []
+        if isinstance(value, Unbuilt) and value.kind is None:
             return value, []
         plain = value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
         if isinstance(plain, float) and plain.is_integer() and int in self._kinds and float not in self._kinds:
@@ -146,6 +150,14 @@ class _Option:
         """Whether it asks for an object that the user builds, such as a layer."""
         return isinstance(self.kind, type) and (is_ours(self.kind) or self.kind.__module__.startswith("torch.nn."))
 
+    @property
+    def takes_any_instance(self) -> bool:
+        """Whether ``isinstance`` settles it. For ``int`` it does not, since ``True`` is an instance."""
+        if self.limits or self.constraints or self.items:
+            return False
+        is_simple = self.kind in (object, bool, float, str, NoneType, abc.Callable)
+        return is_simple or (self.is_class and Protocol not in self.kind.__bases__)
+
     def has_type(self, value: Any) -> bool:
         """Whether ``value`` is of the right type, whatever its range or its items."""
         if type(value) is self.kind:
@@ -187,12 +199,12 @@ class _Option:
 
     def takes_list_of(self, value: Any) -> bool:
         is_list = len(self.items) == 1 and self.length is None
-        return is_list and not self.items[0].allows_anything and self.items[0].fits(value)
+        return is_list and object not in self.items[0].surely_fit and self.items[0].fits(value)
 
     def look_inside(self, value: Any) -> tuple[Any, list[Mismatch]]:
         """As :meth:`Hint.check`, for a value of the right type."""
         is_list = isinstance(value, list | tuple)
-        in_range = all(getattr(operator, bound)(value, limit) for bound, limit in self.limits.items())
+        in_range = not self.limits or all(getattr(operator, bound)(value, at) for bound, at in self.limits.items())
         if not in_range or (is_list and self.length not in (None, len(value))):
             return value, [Mismatch((), f"must be {self.describe()}, but it is {show(value)}.")]
         mismatches: list[Mismatch] = []
@@ -205,7 +217,7 @@ class _Option:
         return value, mismatches
 
     def _check_list(self, values: Any, mismatches: list[Mismatch]) -> Any:
-        if self.length is None and self.items[0].allows_anything:  # It may be a whole dataset.
+        if self.length is None and object in self.items[0].surely_fit:  # It may be a whole dataset.
             return values
         changed = _check_items(zip(itertools.count(), itertools.cycle(self.items), values), mismatches)
         if not changed or type(values) not in (list, tuple):
