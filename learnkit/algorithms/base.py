@@ -125,7 +125,7 @@ class TrainingAlgorithm(Stateful):
         set_batch_size: bool = False,
         termination_criterion: TerminationCriterion | None = None,
         update_callbacks: Callable[[Any], object] | Sequence[Callable[[Any], object]] | None = None,
-        monitoring_dataset: Dataset | Mapping[str, Dataset] | None = None,
+        monitoring_dataset: Dataset | Mapping[Any, Dataset] | None = None,
         monitoring_batch_size: Count | None = None,
         monitoring_batches: Count | None = None,
         monitor_iteration_mode: IterationMode = "sequential",
@@ -404,6 +404,8 @@ class TrainingAlgorithm(Stateful):
         """
         if dataset is None and not self.data_specs[1]:
             return EmptyBatches(epoch["num_batches"] or 1)
+        if dataset is None:
+            raise InputError("The cost needs data, but Train's dataset is null. Give it a dataset.", self)
         if hasattr(dataset, "for_training"):  # As with augmentation, which monitoring must not see.
             dataset = dataset.for_training()
         return dataset.iterator(

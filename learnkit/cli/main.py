@@ -16,7 +16,9 @@ from learnkit.cli import check, convert, evaluate, export, init, inspect, plot, 
 from learnkit.cli.printing import remarks_aside, say
 from learnkit.errors import InputError, RunError
 
-DONE, FAILED, BAD_INPUT = 0, 1, 2
+DONE = 0
+FAILED = 1
+BAD_INPUT = 2
 _SIGPIPE = 13  # Windows has no name for it.
 
 # Each has NAME, HELP, add_arguments(parser) and run(arguments). They import PyTorch only inside `run`.
@@ -37,10 +39,21 @@ def make_parser() -> argparse.ArgumentParser:
 
 @redacting_output()
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command with these arguments, by default the process's, and return its exit status."""
+    """Run the ``learnkit`` command in this process.
+
+    Args:
+        argv: The words that would follow ``learnkit`` in a shell, such as ``["check", "mlp.yaml"]``. By default they
+            are those of ``sys.argv``.
+
+    Returns:
+        The exit status: 0 for success, 1 if the work failed, 2 for a mistake in the input, or 128 plus the number of
+        the signal that stopped it. For ``--help`` and for options that cannot be parsed, ``SystemExit`` is raised.
+    """
     options = vars(make_parser().parse_args(argv))
-    run, imports = options.pop("run"), options.pop("imports", [])
-    logger, handler = logging.getLogger("learnkit"), _Handler()
+    run = options.pop("run")
+    imports = options.pop("imports", [])
+    logger = logging.getLogger("learnkit")
+    handler = _Handler()
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

@@ -38,7 +38,8 @@ def run(arguments: argparse.Namespace) -> int:
     from learnkit.launching.launch import Launch, introduce_model, name_hardware
     from learnkit.train import Interrupted
 
-    arguments.variables, arguments.remap = dict(arguments.variables), dict(arguments.remap)
+    arguments.variables = dict(arguments.variables)
+    arguments.remap = dict(arguments.remap)
     launch = Launch(**vars(arguments))
     if not current_processes().is_leader:  # Under torchrun.
         return _follow(launch)
@@ -63,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _follow(launch: "Launch") -> int:
-    """Train, and say nothing but errors."""
+    """Train as a process of a rank above 0, which prints only errors."""
     from learnkit.train import Interrupted
 
     logging.getLogger("learnkit").setLevel(logging.ERROR)
@@ -75,7 +76,7 @@ def _follow(launch: "Launch") -> int:
 
 
 def _say_findings(launch: "Launch") -> bool:
-    """Whether there were any."""
+    """Print what the diagnosis finds wrong with the run, and return whether it found anything."""
     from learnkit.reporting.diagnosis.review import review
 
     findings = review(launch.trains)
@@ -86,7 +87,8 @@ def _say_findings(launch: "Launch") -> bool:
 def _say_what_next(launch: "Launch") -> None:
     from learnkit.loading.models import find_model_file
 
-    has_advice, folder = _say_findings(launch), str(launch.run_dir)
+    has_advice = _say_findings(launch)
+    folder = str(launch.run_dir)
     say(f"The model is in {find_model_file(folder)}. Try next:")
     say(f"  {spell_command('inspect', folder)}")
     say(f"  {spell_command('plot', folder)}")

@@ -38,6 +38,7 @@ class DatasetCV:
     _stratified: ClassVar[bool] = False
     _has_valid: ClassVar[bool] = False
 
+    @checked
     def __init__(
         self,
         dataset: DenseDesignMatrix,
@@ -168,6 +169,7 @@ class MonitorBasedSaveBestCV:
         save_folds: Whether each best model also goes to a file of its own, ``<stem>-<fold>.pkl``.
     """
 
+    @checked
     def __init__(
         self,
         channel_name: str,

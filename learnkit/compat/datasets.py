@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from learnkit._support.arguments import checked
 from learnkit.datasets import CSVDataset, DenseDesignMatrix
 from learnkit.errors import InputError
 
@@ -26,6 +27,7 @@ class ZCA_Dataset(DenseDesignMatrix):
         preprocessor: The preprocessor that whitened it. It is kept, and not applied again.
     """
 
+    @checked
     def __init__(
         self,
         preprocessed_dataset: DenseDesignMatrix,

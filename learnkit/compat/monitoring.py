@@ -20,6 +20,7 @@ from learnkit.spaces import Batch, CompositeSpace
 log = logging.getLogger(__name__)
 
 
+@checked
 def get_channel(model: Model, dataset: Dataset, channel: str, cost: Cost, batch_size: int) -> float:
     """Compute the value of one channel on a dataset, leaving the model's records alone.
 
@@ -88,5 +89,6 @@ class LiveMonitoring(TrainExtension):
         address, req_port, pub_port: This is ignored, and no port is opened.
     """
 
+    @checked
     def __init__(self, address: str = "*", req_port: int = 5555, pub_port: int = 5556) -> None:
         log.warning("LiveMonitoring opens no ports in learnkit. Use `learnkit plot` on the run folder as it trains.")

@@ -3,10 +3,11 @@
 import io
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
+from yaml.scanner import ScannerError
 
 from learnkit.config.problems import ConfigError, Problem, error_at
 from learnkit.config.source import Draft, Place, Source, source_of
@@ -19,6 +20,8 @@ TUPLE, APPLY, NAME = (f"{STANDARD}python/{name}" for name in ("tuple", "object/a
 UNKNOWN = "!<unknown>"
 """The tag of a node whose mistake has been noted already. It fits anywhere, so that no further ones follow from it."""
 BACKSLASHES = "In double quotes a backslash starts an escape. Put a Windows path in single quotes."
+MAX_DEPTH = 100
+TOO_DEEP = f"This is nested over {MAX_DEPTH} deep, which is more than a config may be."
 
 _ALIAS = "!<alias>"
 _FLOAT = re.compile(r"^[-+]?((\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+|\.\d+)$")
@@ -31,7 +34,8 @@ class _Loader(yaml.SafeLoader):
     """Gives an anchored node its ``anchor``, and as ``home`` the node in which it was written."""
 
     def __init__(self, draft: Draft) -> None:
-        self._draft, self._masked = draft, mask_variables(draft.text) + "\0"
+        self._draft = draft
+        self._masked = mask_variables(draft.text) + "\0"
         super().__init__(draft.text)
 
     def peek(self, index: int = 0) -> str:
@@ -94,19 +98,25 @@ def compose(draft: Draft) -> Node:
     try:
         root = _Loader(draft).get_single_node()
     except yaml.MarkedYAMLError as error:
-        mark: Any = error.problem_mark or error.context_mark
-        context = f" ({error.context})" if error.context else ""
-        if error.context_mark and error.context_mark.line != mark.line:
-            context = f" ({error.context}, from line {error.context_mark.line + 1})"
-            if error.context == "while scanning a simple key":
-                raise error_at(error.context_mark, "This needs a colon and a value, as in dim: 500.") from None  # type: ignore[arg-type]
-        advice = f" {BACKSLASHES}" if "escape" in str(error.problem) else ""
-        raise error_at(mark, f"This is not valid YAML: {error.problem}{context}.{advice}") from None
+        raise _explain_syntax(error) from None
     except yaml.reader.ReaderError as error:
         raise error_at(draft.place(error.position), f"YAML cannot hold the character {error.character:#04x}.") from None
     except RecursionError:
-        raise error_at(draft.place(0), "This config is nested too deeply.") from None
+        raise error_at(draft.place(0), TOO_DEEP) from None
     return root or ScalarNode(f"{STANDARD}null", "", draft.place(0))
+
+
+def _explain_syntax(error: yaml.MarkedYAMLError) -> ConfigError:
+    place = cast(Place, error.problem_mark or error.context_mark)
+    start = cast(Place, error.context_mark or place)
+    # The scanner reads one token at a time, and its context is the start of that token.
+    token = place.source.text[start.index : place.index + 1] if isinstance(error, ScannerError) else ""
+    if token and start.line != place.line and not token.startswith(("'", '"', "|", ">")):
+        return error_at(start, "This needs a colon and a value, as in dim: 500.")
+    since = f", from line {start.line + 1}" if start.line != place.line else ""
+    context = f" ({error.context}{since})" if error.context else ""
+    advice = f" {BACKSLASHES}" if token.startswith('"') and "\\" in token else ""
+    return error_at(place, f"This is not valid YAML: {error.problem}{context}.{advice}")
 
 
 def mask_variables(text: str) -> str:
@@ -121,7 +131,8 @@ def find_anchors(root: Node) -> dict[str, Node]:
 
 def bind_aliases(root: Node, anchors: Mapping[str, Node], problems: list[Problem]) -> Node:
     """``root`` with the ``anchors`` in place of the aliases that its own text does not define."""
-    own, bound = find_anchors(root), {}
+    own = find_anchors(root)
+    bound = {}
     for node in walk(root):
         if node.tag == _ALIAS and node.value in anchors:
             bound[id(node)] = anchors[node.value]
@@ -198,7 +209,8 @@ def children(node: Node) -> list[Node]:
 
 def walk(root: Node) -> Iterator[Node]:
     """Each node once, in the order of the document."""
-    seen, pending = set(), [root]
+    seen = set()
+    pending = [root]
     while pending:
         if id(node := pending.pop()) not in seen:
             seen.add(id(node))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 
+from learnkit._support.arguments import checked
 from learnkit._support.atomic import prepare_to_write, write_atomically
 from learnkit._support.cells import as_cell
 from learnkit.datasets.tables.reading import is_frame
@@ -32,6 +33,7 @@ _PREDICTED = re.compile(r"prediction(_\d+)?|(p|score)_.*", re.DOTALL)
 _SEPARATORS = {".csv": ",", ".txt": ",", "": ",", ".tsv": "\t"}
 
 
+@checked
 def predict(
     model: Model | str | os.PathLike[str],
     X: Any,
@@ -42,23 +44,33 @@ def predict(
     any_scale: bool = False,
     **options: Any,
 ) -> Any:
-    """What ``model``, or the model in that file or run folder, makes of the raw examples in ``X``.
+    """Compute a model's predictions for raw examples, repeating the preprocessing that was fitted in training.
 
-    For a DataFrame or a file, and for any model that was trained on a table, the result is a DataFrame with the
-    columns that ``learnkit predict`` writes; it keeps a DataFrame's index. An array must then have its columns in
-    the order of ``model.recipe.feature_names``. For an array and any other model, it is the array of outputs.
-    Preprocessing that was fitted in training is repeated; without ``preprocessing``, ``X`` and the outputs are as
-    the model itself takes and gives them. ``from_logits`` turns logits into probabilities.
-    The model gets ``batch_size`` examples at a time.
+    Args:
+        X: The examples: an array of shape (examples, ...), a DataFrame, or the path of a table, ``.npy``, ``.npz`` or
+            HDF5 file. Named columns go by name, if they had names in training. For a model that was trained on a
+            table, an array has its columns in the order of ``model.recipe.feature_names``. A model of sequences
+            takes a list of them (of texts, if it has a vocabulary), an array (examples, time, ...) or a padded tuple
+            ``(data, mask)``.
+        from_logits: Whether the model's outputs are logits, to be turned into probabilities. By default they are
+            given as they are, and a row whose class depends on the answer is refused.
+        any_scale: Whether to take input that is plainly on another scale than in training, such as pixels of 0 to 255
+            for a model that saw 0 to 1. By default it is refused.
 
-    Named columns go by name, if they had names in training. Input that is plainly on another scale than it was then,
-    such as pixels of 0 to 255 for 0 to 1, is refused. With ``any_scale`` it is taken as it is.
+    Returns:
+        For a DataFrame or a file, and for any model that was trained on a table, a DataFrame with the columns that
+        ``learnkit predict`` writes; it keeps a DataFrame's index. Otherwise the array of outputs, of shape
+        (examples, ...). A model with an output for each step of a sequence answers in the form of ``X``, or with a
+        list if its outputs for an array differ in length.
 
-    A model of sequences takes a list of them (of texts, if it has a vocabulary), an array (examples, time, ...) or
-    a padded tuple ``(data, mask)``. If it has an output for each step, the result has the same form as ``X``;
-    or is a list, if the outputs for an array differ in length.
-
-    The ``options`` are ``id_column``, ``key``, ``split``, and those of ``TableDataset`` that say how to read a file.
+    Example:
+        >>> from learnkit.analysis import predict
+        >>> from learnkit.layers import Linear
+        >>> from learnkit.models import MLP
+        >>> model = MLP([Linear(1)], nvis=2)
+        >>> model.layers[0].set_weights([[1.0], [10.0]])
+        >>> predict(model, [[1, 2], [3, 4]]).tolist()
+        [[21.0], [43.0]]
     """
     predictor = Predictor(choose_recipe(load_if_path(model), preprocessing), batch_size, from_logits)
     X = as_frame_if_named(X, predictor)
@@ -84,7 +96,8 @@ def write_predictions(
     predictor = Predictor(
         choose_recipe(load_if_path(model), options.pop("preprocessing", True)), batch_size, from_logits
     )
-    examples, rows = describe_examples(source, **options), 0
+    examples = describe_examples(source, **options)
+    rows = 0
     with _open_output(output, examples.source) as write:
         for number, frame in enumerate(_stream(predictor, examples)):
             for name in frame.select_dtypes(exclude=["number", "bool"]):
@@ -122,17 +135,20 @@ def _predict_frame(predictor: Predictor, examples: Examples) -> "pd.DataFrame":
 
 def _stream(predictor: Predictor, examples: Examples) -> Iterator["pd.DataFrame"]:
     """The predictions in order, a piece at a time."""
-    done, is_in_doubt = 0, predictor.from_logits is None and not predictor.gives_probabilities
+    done = 0
+    is_in_doubt = predictor.from_logits is None and not predictor.gives_probabilities
     for piece in examples.read(predictor):
         answers = predictor.run(piece.inputs)
-        outputs, ids = predictor.as_rows(answers), piece.ids
+        outputs = predictor.as_rows(answers)
+        ids = piece.ids
         if predictor.gives_steps:
             ids = label_steps(predictor, ids["sequence"], piece.inputs, answers)
         if (wrong := np.flatnonzero(~np.isfinite(outputs).all(1))).size:
             raise RunError(f"The model's output for example {done + wrong[0] + 1} is not finite. Is an input huge?")
         if is_in_doubt and outputs.shape[1] == 1 and predictor.find_classes(outputs):
             _require_clear_classes(outputs[:, 0], done)
-        frame, done = predictor.tabulate(outputs), done + len(outputs)
+        frame = predictor.tabulate(outputs)
+        done = done + len(outputs)
         for name, column in reversed(ids.items()):
             frame.insert(0, f"id_{name}" if name in frame else name, column)
         yield frame

@@ -10,6 +10,7 @@ from typing import Any
 
 from yaml import Node, ScalarNode
 
+from learnkit._support.arguments import checked
 from learnkit._support.old_methods import refuse_old_overrides
 from learnkit.config import Problem
 from learnkit.config.build import Resolver
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 _HOW_TO_BEGIN = "A config to train begins with !obj:learnkit.Train, or with extends: and the path of another."
 
 
+@checked
 def load_train_file(
     path: str | os.PathLike[str],
     variables: Mapping[str, object] | None = None,
@@ -58,6 +60,7 @@ def load_train_file(
     return build(read_config(path, variables, overrides, remap), os.fspath(path))
 
 
+@checked
 def load_yaml(
     text: str,
     variables: Mapping[str, object] | None = None,

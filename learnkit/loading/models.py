@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from learnkit._support.arguments import checked
 from learnkit._support.atomic import write_atomically
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
@@ -24,6 +25,7 @@ from learnkit.storage.pickler import Packed, pack, write_packed
 from learnkit.storage.unpickler import explaining_failure, read_content, unpickle
 
 
+@checked
 def load(path: str | os.PathLike[str], trusted: bool = False) -> Any:
     """Read a model or another object from a file that :func:`save` or a run has written.
 
@@ -58,6 +60,7 @@ def load_with_stand_ins(path: str | os.PathLike[str]) -> Any:
     return _read_pickle(find_model_file(path), trusted=False, stand_ins=True)
 
 
+@checked
 def save(path: str | os.PathLike[str], obj: object) -> None:
     """Write a model, a dataset or another object to a file that :func:`load` reads.
 

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from learnkit._support.arguments import checked
 from learnkit.errors import InputError, suggest
 from learnkit.monitoring.monitor import Monitor
 
 
+@checked
 def push_monitor(model: Any, name: str, transfer_experience: bool = False, save_records: bool = False) -> Any:
     """Set a trained model's records aside, so that it can be trained again in a new run.
 
@@ -35,6 +37,7 @@ def push_monitor(model: Any, name: str, transfer_experience: bool = False, save_
     return model
 
 
+@checked
 def read_channel(model: Any, channel_name: str, monitor_name: str = "monitor") -> float:
     """Return the last recorded value of one of a model's channels.
 

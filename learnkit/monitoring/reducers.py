@@ -133,6 +133,7 @@ class Collect(Reducer):
         return self.finalize(*joined) if self.finalize else torch.stack(joined).squeeze(0)
 
 
+@checked
 @dataclasses.dataclass(frozen=True)
 class Reduced:
     """A channel's value on one batch, with how to reduce it over the dataset and which way is better.
@@ -149,7 +150,7 @@ class Reduced:
     """
 
     value: Any
-    reducer: Reducer | str = "mean"
+    reducer: Reducer | str | None = "mean"
     higher_is_better: bool | None = None
 
 

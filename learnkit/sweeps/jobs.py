@@ -27,13 +27,12 @@ from learnkit.launching.launch import Launch
 from learnkit.loading.configs import build
 from learnkit.loading.models import load
 from learnkit.models import Model
-from learnkit.runs.files import CONFIG
+from learnkit.runs.files import CONFIG, SUMMARY
 from learnkit.runs.folder import RunFolder
-from learnkit.sweeps.experiment import Experiment, Point, blaming_axes
+from learnkit.sweeps.experiment import Experiment, Point, blaming_axes, make_fresh_resolver
 from learnkit.sweeps.folder import Options, Result
 from learnkit.sweeps.judging import Offer
 from learnkit.sweeps.pool import Ask
-from learnkit.sweeps.sharing import SharingResolver
 from learnkit.termination import TerminationCriterion
 from learnkit.train import Interrupted, Train
 
@@ -78,13 +77,15 @@ class Rehearsal:
         return verdict
 
     def _rehearse(self) -> Offer:
-        config, options = self.experiment.configure(self.point), self.options
-        resolver = SharingResolver(config.folders)
+        config = self.experiment.configure(self.point)
+        options = self.options
+        resolver = make_fresh_resolver(config.folders)
         if self.fold:
             config = Config(self.experiment.write(self.point, self.fold), f"{self.experiment.path} with folds")
         torch.set_default_dtype(torch.float64 if options.dtype == "float64" else torch.float32)
         with use_settings(dataclasses.replace(options.make_settings(), engine="eager")):
             built = build(config, self.experiment.path, resolver)
+            offers = []
             for train in built if isinstance(built, list) else [built]:
                 with config.locating_errors():
                     _require_end(train)
@@ -92,7 +93,9 @@ class Rehearsal:
                 if self.records:  # Only a value shows that a channel holds arrays.
                     train.model.monitor()
                 train.dry_run()
-        return Offer.of(train)
+                offers.append(Offer.of(train))
+        scores = [name for offer in offers for name in offer.undirected_scores]
+        return dataclasses.replace(offers[-1], undirected_scores=scores)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,6 +115,7 @@ class Training:
     can_be_pruned: bool
 
     def run(self, ask: Ask) -> Result:
+        has_trained = any(self.folder.glob(f"**/{SUMMARY}"))
         with contextlib.ExitStack() as stack:
             try:
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -124,7 +128,9 @@ class Training:
             except (Exception, SystemExit) as error:
                 print(error if isinstance(error, InputError | RunError) else traceback.format_exc())
                 is_passing = isinstance(error.__cause__ or error, OSError | MemoryError | torch.OutOfMemoryError)
-                return Result("crashed" if is_passing else "failed", reason=_explain(error))
+                # These settings have trained before, so what is refused now has come from outside, and can be undone.
+                is_refused_to_resume = has_trained and isinstance(error, InputError)
+                return Result("crashed" if is_passing or is_refused_to_resume else "failed", reason=_explain(error))
 
     def _train(self, ask: Ask) -> Result:
         options = self.options
@@ -140,7 +146,7 @@ class Training:
             engine=options.engine,
             device=options.device,
             dtype=options.dtype,
-            resolver=SharingResolver(self.experiment.configure({}).folders),
+            resolver=make_fresh_resolver(self.experiment.configure({}).folders),
         )
         if self.can_be_pruned:
             launch.observers = [_Pruning(launch, self.channel, ask)]
@@ -164,7 +170,9 @@ class _Pruning(TrainExtension):
     """Ends the last phase when the parent says so."""
 
     def __init__(self, launch: Launch, channel: str, ask: Ask) -> None:
-        self._launch, self._channel, self._ask = launch, channel, ask
+        self._launch = launch
+        self._channel = channel
+        self._ask = ask
 
     def before_epoch(self) -> None:
         if self.main_loop is self._launch.trains[-1] and self._ask(_read_curve(self.main_loop.model, self._channel)):
@@ -221,7 +229,8 @@ def _writing_to(path: Path) -> Iterator[None]:
         if path.is_file():
             stack.enter_context(locking(path, waits=True))
         for descriptor in (1, 2):
-            stack.callback(os.close, saved := os.dup(descriptor))
+            saved = os.dup(descriptor)
+            stack.callback(os.close, saved)
             stack.callback(os.dup2, saved, descriptor)
             os.dup2(file.fileno(), descriptor)
         with contextlib.redirect_stdout(file), contextlib.redirect_stderr(file), redacting_output():

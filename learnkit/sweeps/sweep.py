@@ -29,8 +29,8 @@ from learnkit.sweeps.axes import Axis, Choices, read_axes
 from learnkit.sweeps.experiment import Experiment
 from learnkit.sweeps.folder import PLAN, Options, Plan, SweepFolder, Trial
 from learnkit.sweeps.pool import Pool
-from learnkit.sweeps.preflight import check_values, rehearse
-from learnkit.sweeps.results import rank
+from learnkit.sweeps.preflight import check_values, find_reversed_score, rehearse
+from learnkit.sweeps.results import RESULTS, rank
 from learnkit.sweeps.scheduler import Scheduler
 from learnkit.sweeps.search import Grid, Search
 
@@ -85,9 +85,13 @@ class Sweep:
         with Pool(jobs) as pool:
             if not self.dry_run and not earlier:
                 pool.fill()
+            if self.run_dir and options.seeds_apart:
+                _refuse_reversed_scores(SweepFolder(self.run_dir), experiment, options, chooser.size, pool)
             judge = earlier.judge if earlier else rehearse(experiment, axes, options, pool)
-            self.plan = Plan(os.path.abspath(path), os.getcwd(), resolved, options, judge, isinstance(chooser, Search))
-            self.plan = dataclasses.replace(self.plan, fingerprints=fingerprints, data=data)
+            is_search = isinstance(chooser, Search)
+            self.plan = Plan(
+                os.path.abspath(path), os.getcwd(), resolved, options, judge, is_search, fingerprints, data
+            )
             _describe(self.plan, axes, chooser.size, jobs)
             if self.dry_run:
                 return []
@@ -122,7 +126,8 @@ class Sweep:
         """Go back to the working directory, so that relative paths mean what they meant. Yields the config's path."""
         began = {"config": earlier.config, "working_directory": earlier.working_directory} if earlier else {}
         if self.run_dir and not is_same_file(home := find_home(self.run_dir, began, Path(self.config)), "."):
-            path, self.run_dir = os.path.abspath(self.config), self.run_dir.absolute()
+            path = os.path.abspath(self.config)
+            self.run_dir = self.run_dir.absolute()
             with contextlib.chdir(home):
                 yield path
         else:
@@ -159,7 +164,7 @@ def _read_axes(experiment: Experiment, options: Options) -> list[Axis]:
 
 
 def _suggest_whole_paths(experiment: Experiment, axes: list[Axis]) -> None:
-    """For one who wrote only the end of a path, as the table of results does."""
+    """Suggest the whole path to a user who wrote only its end, as the table of results does."""
     root = experiment.configure({}).root
     paths = list_paths(root)
     for path in (axis.path for axis in axes if axis.path.partition(".")[0] not in entries(root)):
@@ -193,7 +198,8 @@ def _describe(plan: Plan, axes: list[Axis], trials: int, jobs: int) -> None:
 
 
 def _refuse_edits(earlier: Plan, experiment: Experiment) -> None:
-    old, new = parse(earlier.resolved, PLAN), experiment.resolve({})
+    old = parse(earlier.resolved, PLAN)
+    new = experiment.resolve({})
     # In a copy of the project, the same names lead to the copy's files.
     then = (earlier.working_directory, os.path.dirname(earlier.config))
     moves = dict(zip(then, (os.getcwd(), os.path.dirname(os.path.abspath(experiment.path))), strict=True))
@@ -202,6 +208,20 @@ def _refuse_edits(earlier: Plan, experiment: Experiment) -> None:
             was.value = now.value
     for change in find_changes(old, earlier.fingerprints, earlier.resolved, new):
         raise InputError(f"Cannot resume: in {experiment.path}, {change}. Undo that, or start a new sweep.")
+
+
+def _refuse_reversed_scores(
+    folder: SweepFolder, experiment: Experiment, options: Options, size: int, pool: Pool
+) -> None:
+    """Refuse to add to a sweep of format 1 that minimised a score. A finished one may still show its results."""
+    trials = folder.read_trials().values()
+    if len(trials) >= size and all(trial.status != "unfinished" for trial in trials):
+        return
+    if score := find_reversed_score(experiment, [trial.settings for trial in trials], options, pool):
+        raise InputError(
+            f"Cannot resume {folder.path}: its trials took a lower {score} for better, as learnkit did when it began, "
+            f"but new ones would take a higher. Start a new sweep. The results so far stay in {folder.path / RESULTS}."
+        )
 
 
 def _identify_data(experiment: Experiment, earlier: Plan | None) -> list[str | None]:
@@ -218,7 +238,7 @@ def _identify_data(experiment: Experiment, earlier: Plan | None) -> list[str | N
 
 
 def _take_fingerprints(experiment: Experiment, axes: list[Axis], salt: str, earlier: Plan | None) -> dict[str, str]:
-    """Those of the config and of the values to try. One that differs from the ``earlier`` sitting's is refused."""
+    """Fingerprint the environment's values in the config and the axes, and refuse any that has changed."""
     lists = [axis for axis in axes if isinstance(axis, Choices)]
     points = [{axis.path: value} for axis in lists for value in axis.values if "${" in value]
     before = earlier.fingerprints or {} if earlier else {}

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 
@@ -102,7 +102,7 @@ class Train:
     @checked
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: Dataset | None,
         model: Model,
         algorithm: TrainingAlgorithm | None = None,
         save_path: str | Path | None = None,
@@ -120,7 +120,7 @@ class Train:
         require_model(model, self)
         if not isinstance(algorithm, TrainingAlgorithm | None):
             raise InputError(f"Train needs a TrainingAlgorithm, not {type(algorithm).__name__}.", self, "algorithm")
-        self.dataset = dataset
+        self.dataset = cast(Dataset, dataset)
         self.model = model
         self.algorithm = algorithm
         self.save_path = None if save_path is None else os.path.expanduser(save_path)

@@ -15,7 +15,7 @@ import pytest
 from sklearn.preprocessing import StandardScaler
 
 import learnkit
-from learnkit.sweeps import sharing, sweep
+from learnkit.sweeps import sweep
 from learnkit.sweeps.pool import Pool
 from tests.helpers import CONFIGS
 from tests.reporting.faulty_runs import TEXT
@@ -54,7 +54,6 @@ class InlinePool(Pool):
 @pytest.fixture(autouse=True)
 def inline(monkeypatch):
     monkeypatch.setattr(sweep, "Pool", InlinePool)
-    monkeypatch.setattr(sharing, "_loaded", {})
     monkeypatch.setattr("gc.collect", lambda: 0)  # It takes long among all that the other tests have imported.
     write_project()
     yield
@@ -114,8 +113,6 @@ from learnkit.extensions import TrainExtension
 rng, notes = np.random.RandomState(0), []
 
 def load(noise=None):
-    with open("loads.txt", "a") as file:
-        file.write("x")
     data = np.load("data.npz")
     effect = {None: int, "own": rng.rand, "global": np.random.rand, "note": lambda: notes.append(1)}[noise]
     X = data["X"] + (effect() or 0)
@@ -130,24 +127,12 @@ class Meddler(TrainExtension):
 """
 
 
-@pytest.mark.parametrize(("noise", "is_shared"), [("null", True), ("own", False), ("global", False), ("note", False)])
-def test_data_is_loaded_once_and_nothing_leaks_from_trial_to_trial(run, command, noise, is_shared):
+@pytest.mark.parametrize("noise", ["own", "global", "note"])
+def test_nothing_leaks_from_trial_to_trial(run, command, noise):
     write_project(extra="extensions: [!obj:own.Meddler {}]\n", module=MEDDLER)
     dataset = f"dataset=!obj:own.load {{noise: {noise}}}"
     run("--vary", RATES, "--set", dataset)
-    assert (Path("loads.txt").read_text() == "x") is is_shared
     assert read_records(SWEEP / "trial-002") == train_alone(command, dataset, f"{RATE}=0.3")
-
-
-def test_a_mapped_file_and_what_is_too_large_are_not_kept(monkeypatch):
-    np.save("big.npy", np.zeros((100, 10)))
-    assert sharing._freeze(np.load("big.npy", mmap_mode="r")[10:]) is None
-    monkeypatch.setattr(sharing, "MOST_BYTES", 10_000)
-    assert sharing._freeze(np.zeros(20_000)) is None
-    resolver = sharing.SharingResolver([])
-    for width in (700, 701):
-        resolver.call(np.ones, [width], {})
-    assert len(sharing._loaded) == 1
 
 
 def test_trials_share_compiled_steps(run, graphs):
@@ -412,11 +397,48 @@ TRIAL_OF_FORMAT_1 = """{
 }"""
 
 
-def test_a_sweep_of_format_1_goes_on(run):
+def write_sweep_of_format_1(extra=""):
+    write_project(extra=extra)
     (SWEEP / "trial-001").mkdir(parents=True)
-    resolved = CONFIG.replace("data.npz", os.path.abspath("data.npz"))
+    resolved = (CONFIG + extra).replace("data.npz", os.path.abspath("data.npz"))
     (SWEEP / "sweep.json").write_text(json.dumps(json.loads(PLAN_OF_FORMAT_1) | {"resolved": resolved}))
     (SWEEP / "trial-001/trial.json").write_text(TRIAL_OF_FORMAT_1)
+
+
+def list_extensions(judge):
+    return f"extensions: [!obj:learnkit.extensions.Metrics {{names: [f1]}}, !obj:learnkit.extensions.{judge}]\n"
+
+
+@pytest.mark.parametrize("judge", ["EarlyStopping", "MonitorBasedSaveBest", "MonitorBasedLRAdjuster"])
+def test_a_sweep_of_format_1_that_minimised_a_score_is_not_resumed(run, judge):
+    write_sweep_of_format_1(list_extensions(f"{judge} {{channel_name: valid_f1}}"))
+    before = {path: path.is_file() and path.read_bytes() for path in SWEEP.rglob("*")}
+    assert "its trials took a lower valid_f1 for better" in run("--resume", status=2).err
+    assert {path: path.is_file() and path.read_bytes() for path in SWEEP.rglob("*")} == before
+    (SWEEP / "trial-002").mkdir()
+    second = TRIAL_OF_FORMAT_1.replace('"number": 1', '"number": 2').replace("0.01", "0.3")
+    (SWEEP / "trial-002/trial.json").write_text(second)
+    assert "The table of 2 trials" in run("--resume").out
+
+
+def test_a_trial_that_cannot_be_resumed_is_tried_again(run):
+    run("--vary", RATES)
+    records, trial = read_records(SWEEP / "trial-002"), SWEEP / "trial-002/trial.json"
+    trial.write_text(json.dumps(json.loads(trial.read_text()) | {"runs": [None]}))
+    for file in (SWEEP / "trial-002").glob("*.safetensors"):
+        file.rename(file.name)
+    assert "Cannot resume" in run("--resume").out
+    assert [row["status"] for row in read_results()] == ["finished", "crashed"]
+    for file in Path().glob("*.safetensors"):
+        file.rename(SWEEP / "trial-002" / file)
+    run("--resume")
+    assert [row["status"] for row in read_results()] == ["finished"] * 2
+    assert read_records(SWEEP / "trial-002") == records
+
+
+@pytest.mark.parametrize("judge", ["{channel_name: valid_y_nll}", "{channel_name: valid_f1, higher_is_better: true}"])
+def test_a_sweep_of_format_1_goes_on(run, judge):
+    write_sweep_of_format_1(list_extensions(f"MonitorBasedSaveBest {judge}"))
     run("--resume")
     new, old = read_results()
     assert list(new) == ["rank", "trial", "status", "valid_y_nll", RATE, "epochs", "seconds", "folder", "error"]

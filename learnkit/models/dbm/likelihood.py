@@ -51,6 +51,7 @@ class BaseCD(DBMCost):
             noise of the gradient. It needs exactly two binary hidden layers under a :class:`Softmax`.
     """
 
+    @checked
     def __init__(self, num_gibbs_steps: int, supervised: bool, toronto_neg: bool) -> None:
         self.num_gibbs_steps = num_gibbs_steps
         self.supervised = supervised
