@@ -20,7 +20,7 @@ import learnkit
 from learnkit._support.redaction import redactor
 from learnkit.cli.spelling import spell_command
 from learnkit.storage.checkpoint import read_checkpoint, write_checkpoint
-from learnkit.sweeps import sharing, sweep
+from learnkit.sweeps import sweep
 from tests.helpers import assert_same_run
 from tests.sweeps.test_sweep_command import InlinePool
 
@@ -102,7 +102,6 @@ VARY = ["--vary", "algorithm.batch_size=10,15", "--minimize", "valid_objective"]
 @pytest.fixture(autouse=True)
 def project(monkeypatch):
     monkeypatch.setattr(sweep, "Pool", InlinePool)
-    monkeypatch.setattr(sharing, "_loaded", {})
     monkeypatch.setattr("gc.collect", lambda: 0)
     Path("secretive.py").write_text(MODULE)
     Path("m.yaml").write_text(CONFIG)

@@ -134,7 +134,7 @@ class TestResuming:
     def test_a_checkpoint_that_knows_no_rows_resumes_only_on_the_same_data(self):
         train(matrix(), keep=True)
         saved = read_checkpoint("run/checkpoint.safetensors")
-        write_checkpoint("run/checkpoint.safetensors", {key: saved[key] for key in saved.keys() - {"data"}})
+        write_checkpoint("run/checkpoint.safetensors", {key: saved[key] for key in saved.keys() - {"data", "format"}})
         assert_refused("earlier release", lambda: train(matrix(slice(99)), epochs=2, keep=True))
         assert train(matrix(), epochs=2, keep=True).model.monitor.get_epochs_seen() == 2
 

@@ -348,7 +348,9 @@ def test_a_change_that_an_audit_finds_late_ends_the_run():
 
 def test_audits_thin_out_and_leave_built_in_steps_alone(monkeypatch):
     audits, audit = [], sys.modules["learnkit.engine.function"].Function._audit
-    monkeypatch.setattr("learnkit.engine.Function._audit", lambda *arguments: audits.append(1) or audit(*arguments))
+    monkeypatch.setattr(
+        "learnkit.engine.function.Function._audit", lambda *arguments: audits.append(1) or audit(*arguments)
+    )
     small_run(20, engine="compiled").main_loop()
     assert not audits
     small_run(250, engine="compiled", update_callbacks=lambda algorithm: None).main_loop()

@@ -6,7 +6,7 @@ import pytest
 
 from learnkit.algorithms import SGD
 from learnkit.costs import Default, Dropout
-from learnkit.engine import Function
+from learnkit.engine.function import Function
 from learnkit.extensions import Cosine, Printing, Schedule, TrainExtension
 from tests.helpers import assert_same_run, blobs, small_run
 

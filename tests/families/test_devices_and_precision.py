@@ -7,7 +7,8 @@ import torch
 
 from learnkit import Train
 from learnkit.algorithms import SGD
-from learnkit.engine import Function, Settings, use_settings
+from learnkit.engine import Settings, use_settings
+from learnkit.engine.function import Function
 from learnkit.models import MLP
 from learnkit.rules import Adam
 from learnkit.spaces.arrays import as_tensor, map_batch

@@ -69,7 +69,7 @@ def test_a_killed_follower_stops_the_rest_and_the_run_resumes_under_another_numb
     assert_close_runs("run", "whole")
 
 
-def test_followers_do_not_outlive_a_killed_leader():
+def test_other_ranks_do_not_outlive_a_killed_leader():
     done = train_apart("run", "--nproc", "2", meddle="0 SIGKILL")
     assert done.returncode == -signal.SIGKILL
     assert "Process 1 of 2 stops, because the first process has been killed" in done.stderr
@@ -86,7 +86,7 @@ def test_a_signal_to_one_process_saves_all_and_the_noise_resumes_exactly(command
     assert_same_run(learnkit.load("run/model.pkl"), learnkit.load("whole/model.pkl"))
 
 
-def test_an_error_in_a_followers_own_code_keeps_its_traceback(command, monkeypatch):
+def test_an_error_in_another_ranks_own_code_keeps_its_traceback(command, monkeypatch):
     monkeypatch.setenv("MEDDLE", "1 fail")
     outcome = command(*TRAIN, "run", "--nproc", 2)
     assert outcome.status == 1
