@@ -67,9 +67,14 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
             _explain_keywords(checking, owner, [*positional[: len(args)], *kwargs])
             raise
 
-    bare = [each.replace(annotation=Parameter.empty) for each in written]
-    vars(checking)["__signature__"] = inspect.Signature(bare)  # The docstring gives the types, more readably.
-    return checking
+    return without_hints(checking)
+
+
+def without_hints(function: Callable[P, R]) -> Callable[P, R]:
+    """Let ``help()`` show only the names and defaults of its arguments. The docstring gives the types more readably."""
+    bare = [each.replace(annotation=Parameter.empty) for each in inspect.signature(function).parameters.values()]
+    vars(function)["__signature__"] = inspect.Signature(bare)
+    return function
 
 
 def find_problem(annotation: Any, value: Any) -> str | None:

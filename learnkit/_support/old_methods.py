@@ -3,8 +3,10 @@
 The names are Pylearn2's. They are not in ``compat``, since that would then be loaded for every user's subclass.
 """
 
+import ast
 import inspect
 import os
+import sys
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
@@ -14,6 +16,7 @@ from learnkit._support.members import walk_members
 from learnkit.errors import InputError, is_user_file
 
 PORTING_GUIDE = "The porting guide is docs/pylearn2.rst, in learnkit's manual."
+OLD_MODULES = ("theano", "six", "cPickle", "cStringIO", "StringIO", "__builtin__")
 _MOST_PARTS = 1000  # A longer list holds data.
 
 # Base classes -> their old methods -> what to override today. Those that only served viewers and scripts are harmless.
@@ -41,14 +44,18 @@ OLD_METHODS = {
         "_hidden_activation": "encode",
         "_initialize_weights _initialize_hidbias _initialize_visbias _initialize_w_prime": "set_input_space",
     },
-    "ContractiveAutoencoder": {"_activation_grad": "contraction_penalty"},
+    "ContractiveAutoencoder": {"_activation_grad jacobian_h_x": "contraction_penalty"},
     "FactoredGatedAutoencoder": {
-        "_factorsX _factorsY _factorsH decodeX decodeY": "reconstructXY",
+        "_factorsX _factorsY _factorsH decodeX decodeY reconstructX reconstructY": "reconstructXY",
         "_mappings _hidden_activation": "fprop",
         "_initialize_wxf _initialize_wyf _initialize_whf _initialize_whf_in": "set_input_space",
     },
     "Corruptor": {"_corrupt": "corrupt", "corruption_free_energy": "SMD.expr"},
-    "RBM": {"gibbs_step_for_v": "gibbs", "ml_gradients learn_mini_batch": "train_batch"},
+    "RBM": {
+        "free_energy_given_v": "free_energy",
+        "gibbs_step_for_v": "gibbs",
+        "ml_gradients learn_mini_batch": "train_batch",
+    },
     "DBM": {"expected_energy": "energy", "make_layer_to_state": "make_states", "get_sampling_updates": "gibbs"},
     "VisibleLayer HiddenLayer": {"expected_energy_term": "energy", "make_symbolic_state": "make_state"},
     "HiddenLayer": {
@@ -109,18 +116,23 @@ def refuse_old_overrides(*parts: Any) -> None:
             todays = find_todays_name(kind, name)
             if todays is None or not callable(getattr(kind, name)):  # A property overrides no method.
                 continue
-            if not any(_calls(each, kind, name, seen=set()) for each in definitions):
+            # A class that has the old method still, for users to call, may keep it in step with today's.
+            if _is_defined_by_us(kind, name) and not is_ours(getattr(kind, todays, kind)):
+                continue
+            if not any(_calls(each, kind, name, seen=set()) or name in _list_used(each) for each in definitions):
                 place = spell_place(function.__code__.co_filename, function.__code__.co_firstlineno)
                 problem = f"learnkit never calls {kind.__name__}'s {name}, so it would have no effect."
-                raise InputError(f"{place}: {problem} Override {todays} in its place. {PORTING_GUIDE}")
+                advice = f"Override {todays} in its place, or if it is a method for your own use, rename it."
+                raise InputError(f"{place}: {problem} {advice} {PORTING_GUIDE}")
 
 
 def find_todays_name(kind: type, method: str) -> str | None:
-    """What has taken the place of ``method``, if one of the bases of ``kind`` had it once and none has it now."""
+    """What has taken the place of ``method``, if a base of ``kind`` had it once and training no longer calls it."""
     bases = [base for base in kind.__mro__ if is_ours(base)]
-    if any(method in vars(base) for base in bases):
+    listing = [base for base in bases if (base.__name__, method) in _TODAYS_NAMES]
+    if not listing or any(method in vars(base) and base not in listing for base in bases):
         return None
-    return next(filter(None, (_TODAYS_NAMES.get((base.__name__, method)) for base in bases)), None)
+    return _TODAYS_NAMES[listing[0].__name__, method]
 
 
 def spell_place(file: str, line: int | None) -> str:
@@ -172,6 +184,28 @@ def _calls(definition: Any, kind: type, method: str, seen: set[Any]) -> bool:
                 if isinstance(named, type | FunctionType) and _calls(named, kind, method, seen):
                     return True
     return False
+
+
+def _is_defined_by_us(kind: type, method: str) -> bool:
+    return any(method in vars(base) for base in kind.__mro__ if is_ours(base))
+
+
+def _list_used(definition: Any) -> set[str]:
+    """The methods of other objects than ``self`` that a user's class calls, or the script around it."""
+    module = sys.modules.get(definition.__module__)
+    if module is None or not is_user_file(os.path.abspath(getattr(module, "__file__", None) or "")):
+        return set()
+    try:
+        tree = ast.parse(inspect.getsource(module))
+    except (OSError, TypeError, SyntaxError):
+        return set()
+    statements = [node for node in tree.body if not isinstance(node, ast.ClassDef | ast.FunctionDef)]
+    for node in tree.body:
+        if isinstance(node, ast.ClassDef) and node.name == definition.__name__ and isinstance(definition, type):
+            statements += [each for each in node.body if not find_todays_name(definition, getattr(each, "name", ""))]
+    calls = [node.func for each in statements for node in ast.walk(each) if isinstance(node, ast.Call)]
+    uses = [(ast.unparse(call.value), call.attr) for call in calls if isinstance(call, ast.Attribute)]
+    return {name for owner, name in uses if owner != "self" and not owner.startswith("super(")}
 
 
 def _list_names(code: CodeType) -> Iterator[str]:

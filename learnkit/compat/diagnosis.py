@@ -8,7 +8,7 @@ import traceback
 import numpy as np
 from torch import Tensor
 
-from learnkit._support.old_methods import PORTING_GUIDE, find_todays_name, spell_place
+from learnkit._support.old_methods import OLD_MODULES, PORTING_GUIDE, find_todays_name, spell_place
 from learnkit.errors import InputError, is_user_file
 
 _THEANO = "learnkit runs on PyTorch and has no Theano, so this code has to be ported."
@@ -51,6 +51,6 @@ def _is_old_file(file: str) -> bool:
 def _uses_old_member(error: Exception) -> bool:
     """A callback could use these with no import of either."""
     if not isinstance(error, AttributeError):
-        return False
+        return isinstance(error, ModuleNotFoundError) and error.name in OLD_MODULES
     is_of_variable = isinstance(error.obj, Tensor) and error.name in ("get_value", "set_value")
     return is_of_variable or (error.obj is np and error.name == "cast")

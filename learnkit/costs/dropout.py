@@ -54,7 +54,7 @@ class Dropout(DefaultDataSpecsMixin, Cost):
         self,
         default_input_include_prob: Fraction | None = 0.5,
         input_include_probs: Mapping[str, Fraction | None] | None = None,
-        default_input_scale: float = 2.0,
+        default_input_scale: float | None = 2.0,
         input_scales: Mapping[str, float] | None = None,
         per_example: bool = True,
     ) -> None:

@@ -7,8 +7,8 @@ COMMON = {
         "order that it asks for, whatever this is."
     ),
     "view_converter": (
-        "How to read each row of features as an image, for a model that asks for images. By default a row is read by "
-        "image row, column and channel."
+        "How to read each row of features as an image, for ``get_topological_view`` and for a model that asks for "
+        "images. Without one, such a model reads a row by image row, column and channel."
     ),
     "rng": (
         "The seed or generator of the order of examples, for iterators that are given none. By default it follows the "

@@ -198,7 +198,7 @@ class RemapInterval(Preprocessor):
 
 
 class ZCA(_Centring):
-    """A preprocessor that whitens the features, so that they are uncorrelated and have a variance near 1.
+    """A preprocessor that whitens the features, so that they are nearly uncorrelated and have like variances.
 
     It computes ``(x - mean) @ (covariance + filter_bias * I) ** -0.5``, where the power is that of a matrix. Of all
     whitenings this changes the rows least, so images still look like images. It is fitted only once: a later

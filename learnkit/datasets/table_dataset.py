@@ -34,7 +34,7 @@ from learnkit.spaces import DataSpecs, Space
 
 log = logging.getLogger(__name__)
 
-Name = str | int
+Name = str | int | float
 Names = Sequence[Name] | Name
 """YAML reads a heading such as ``2024`` as a number."""
 
@@ -95,8 +95,8 @@ class TableDataset(Dataset):
         *,
         categorical: Names | None = (),
         ignore: Names | None = (),
-        classes: Sequence[str | float | bool] | None = None,
-        missing_values: Sequence[str | float] | str | float | None = (),
+        classes: Sequence[Any] | None = None,
+        missing_values: Sequence[Any] | str | float | None = (),
         decimal: Literal[".", ","] | None = None,
         date_order: DateOrder | None = None,
         separator: str | None = None,

@@ -42,7 +42,7 @@ class Engine:
     """
 
     @checked
-    def __init__(self, mode: str | None = None, compile_after: int | None = None) -> None:
+    def __init__(self, mode: str | None = None, compile_after: int | float | None = None) -> None:
         self.mode = (Settings(engine=mode) if mode else current_settings()).choose_engine()
         self.compile_after = compile_after
         self.functions: dict[str, Function] = {}

@@ -40,7 +40,7 @@ class Piecewise(Curve):
     """
 
     @checked
-    def __init__(self, values: Mapping[int, float]) -> None:
+    def __init__(self, values: Mapping[float, float]) -> None:
         numeric = isinstance(values, Mapping) and all(
             isinstance(n, int | float) for pair in values.items() for n in pair
         )

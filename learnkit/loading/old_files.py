@@ -1,21 +1,27 @@
 """Tell that a config, a pickle or a module is Pylearn2's. Only then is ``learnkit.compat`` loaded to deal with it."""
 
 import contextlib
+import linecache
 import os
 import re
 import sys
+import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.machinery import ModuleSpec
 from typing import Any
 
 from yaml import Node, ScalarNode
 
+from learnkit._support.old_methods import OLD_MODULES
 from learnkit._support.redaction import publish
 from learnkit.config.build import name_in, names_code
 from learnkit.config.problems import Problem
 from learnkit.config.source import Edit, Source
 from learnkit.config.syntax import walk
+from learnkit.errors import is_user_file
 
+_OLD_NAMES = (*OLD_MODULES, "get_value", "set_value", "cast")
+_OLD_IMPORT = re.compile(r"\s*(from|import)\b[^#]*\b(pylearn2|theano)\b")
 _DOUBLED_BRACES = re.compile(r"(\s|#.*\n)*!obj:[\w.]+\s*\{\{")
 # A module and a name in it, as they are written up to protocol 3 and from protocol 4.
 _GLOBAL = rb"(?:(?<=[ci]%b)[\w.]*\n\w+\n|(?<=\x8c.%b)[\w.]*\x94\x8c)"
@@ -69,6 +75,8 @@ def expecting_old_code() -> Iterator[None]:
     try:
         yield
     except (ImportError, AttributeError, NameError, TypeError, SyntaxError) as error:
+        if not _may_be_old(error):
+            raise
         from learnkit.compat.diagnosis import explain_old_code
 
         if explained := explain_old_code(error):
@@ -86,6 +94,16 @@ class _ImportWatcher:
 
         install()
         return FINDER.find_spec(name, *rest)
+
+
+def _may_be_old(error: Exception) -> bool:
+    """A quick look, so that a typo in modern code loads nothing. ``compat.diagnosis`` decides."""
+    if isinstance(error, ImportError | AttributeError) and (error.name or "").partition(".")[0] in _OLD_NAMES:
+        return True
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    files += [error.filename or ""] if isinstance(error, SyntaxError) else []
+    lines = (line for file in filter(is_user_file, files) for line in linecache.getlines(file))
+    return any(_OLD_IMPORT.match(line) for line in lines)
 
 
 def _is_old_node(node: Node) -> bool:

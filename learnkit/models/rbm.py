@@ -124,11 +124,11 @@ class RBM(Block):
         return torch.addmm(self.bias_vis, h, self.W.T)
 
     def fprop(self, state_below: Batch) -> Tensor:
-        return self.input_to_h_from_v(state_below).sigmoid()
+        return self.mean_h_given_v(state_below)
 
     def mean_h_given_v(self, v: Batch) -> Tensor:
         """Return the probability that each hidden unit is on, ``(batch, nhid)``, given the visible units ``v``."""
-        return self.fprop(v)
+        return self.input_to_h_from_v(v).sigmoid()
 
     def mean_v_given_h(self, h: Batch) -> Tensor:
         """Return the mean of each visible unit, ``(batch, nvis)``, given the hidden units ``h``."""
@@ -161,7 +161,7 @@ class RBM(Block):
         state: Tensor = self._as_tensors(v)
         with torch.no_grad():
             for _ in range(num_steps):
-                hidden = sample_bits(self.input_to_h_from_v(state).sigmoid())
+                hidden = sample_bits(self.mean_h_given_v(state))
                 state = self.sample_visibles(self.mean_v_given_h(hidden))
         return state
 

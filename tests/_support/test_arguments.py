@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 import torch
 
+import learnkit
 from learnkit import InputError, load_yaml
 from learnkit._support.arguments import Count, Fraction, checked
 from learnkit._support.hints import get_limits, get_options
@@ -173,3 +174,10 @@ def test_our_own_hints_need_no_pydantic():
     config = DOCS.parent / "configs" / "digits_mlp.yaml"
     program = f"import sys, learnkit; learnkit.load_train_file({str(config)!r}); sys.exit('pydantic' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_what_a_constructor_can_use_is_not_refused():
+    frame = pd.DataFrame({0.5: np.arange(9.0), 1.5: np.arange(9.0) % 4, "y": np.arange(9) % 2})
+    table = learnkit.datasets.TableDataset(frame, "y", features=[0.5], missing_values=[np.nan, None, pd.NA])
+    assert table.X.shape == (9, 1)
+    assert learnkit.extensions.Piecewise({0: 0.1, 7.5: 0.01, float("inf"): 0}).value(8, 1.0) == 0.01

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import learnkit
+
 MODULE = """
 import os, sys
 from learnkit.extensions import TrainExtension
@@ -63,3 +65,14 @@ def test_no_command_loads_compat_or_sets_its_variables(commands):
     Path("c.yaml").write_text(PHASE * 2)
     done = subprocess.run([sys.executable, "-c", SCRIPT, *commands], capture_output=True, text=True)
     assert done.returncode == 0 and "AssertionError" not in done.stdout + done.stderr, done.stdout + done.stderr
+
+
+def test_only_an_error_of_old_code_loads_compat(command, monkeypatch):
+    Path("typo.py").write_text("# Once it had: import theano\nimport math\nmath.sqroot\n")
+    Path("old.py").write_text("import math\nimport cPickle\n")
+    for name in ("typo", "old"):
+        Path(f"{name}.yaml").write_text(f"!obj:{name}.Thing {{}}")
+    assert "old.py:2: No module named 'cPickle'. The porting guide" in command("check", "old.yaml").err
+    monkeypatch.setitem(sys.modules, "learnkit.compat.diagnosis", None)  # So that importing it fails.
+    with pytest.raises(AttributeError, match="sqroot"):
+        learnkit.load_train_file("typo.yaml")

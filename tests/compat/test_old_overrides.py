@@ -1,6 +1,7 @@
 """Subclasses that override a method of Pylearn2's, which learnkit never calls."""
 
 import functools
+import importlib
 import pkgutil
 import re
 from pathlib import Path
@@ -16,7 +17,7 @@ from learnkit.compat.names import NAMES
 from learnkit.costs import Cost, Default, MeanSquaredReconstructionError, SumOfCosts
 from learnkit.extensions import OneOverEpoch
 from learnkit.layers import Linear, Softmax, Tanh
-from learnkit.models import MLP, BinomialCorruptor, DenoisingAutoencoder
+from learnkit.models import MLP, RBM, BinomialCorruptor, DenoisingAutoencoder
 from learnkit.rules import CompositeRule, Momentum, StepRule
 from learnkit.termination import EpochCounter
 from tests.helpers import blobs
@@ -141,3 +142,44 @@ def test_a_call_of_another_class_s_method_does_not_count():
         refuse_old_overrides(Absolute, override(Linear, "cost_matrix"))
     with pytest.raises(InputError, match="Decaying's get_weight_decay"):
         make_train(Decaying(4)).setup()
+
+
+OWN_USE = """
+from learnkit.costs import Default
+from learnkit.layers import Sigmoid
+from learnkit.termination import EpochCounter
+
+class Sparse(Sigmoid):
+    def kl(self):
+        return self.b.sum()
+
+class Penalised(Default):
+    def kl(self, model):
+        return model.layers[0].kl()
+
+class Counter(EpochCounter):
+    def initialize(self):
+        return self
+
+counter = Counter(1).initialize()
+"""
+
+
+def test_a_call_by_a_namesake_or_by_the_script_counts(monkeypatch):
+    Path("own_use.py").write_text(OWN_USE)
+    monkeypatch.syspath_prepend(Path.cwd())
+    module = importlib.import_module("own_use")
+    refuse_old_overrides(module.Sparse(3), module.Penalised(), module.counter)
+    with pytest.raises(InputError, match="Sparse's kl"):
+        refuse_old_overrides(module.Sparse(3))
+
+
+def test_an_rbm_samples_with_its_own_hidden_means():
+    class Dark(RBM):
+        def mean_h_given_v(self, v):
+            return torch.zeros(len(v), 3)
+
+        def mean_v_given_h(self, h):
+            return h.sum(1, keepdim=True).clamp(max=1).expand(-1, 5)
+
+    assert not Dark(nvis=5, nhid=3).gibbs(torch.ones(50, 5)).any()

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from learnkit._support.arguments import BelowOne, find_problem
+from learnkit._support.arguments import BelowOne, find_problem, without_hints
 from learnkit._support.extras import import_extra
 from learnkit.algorithms import SGD, TrainingAlgorithm
 from learnkit.datasets import Dataset, DenseDesignMatrix, HeldOut, Split
@@ -53,6 +53,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     _last_layer: type[Layer]
     model_: Model
 
+    @without_hints
     def __init__(
         self,
         model: Model | None = None,
