@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from learnkit._support.nests import list_tensors
 from learnkit._support.wording import show_size
 from learnkit.errors import InputError
 
@@ -68,6 +69,17 @@ class ClaimingTensors(TorchFunctionMode):
             self._total += size
             claim(size if self._total <= _measure_machine() else self._total)
         return func(*args, **kwargs)
+
+
+class CountingBytes(TorchFunctionMode):
+    """Adds up, as ``total``, the sizes of all the tensors that PyTorch's functions return in its block."""
+
+    total = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        self.total += sum(each.numel() * each.element_size() for each in list_tensors(result))
+        return result
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -176,8 +176,7 @@ class BatchSplitter:
             self._compare(whole, divided)
         except NeedsWholeBatch as need:
             self._say("each batch", str(need))
-            self.tally.means.clear()
-            self.tally.totals.clear()
+            self.tally.forget()
             return False
         finally:
             self.tally.clear()

@@ -59,6 +59,11 @@ class Tally:
             own.zero_()
         return bool(everyones) and bool(processes.find_highest(differs))
 
+    def forget(self) -> None:
+        """Be as new."""
+        self.means.clear()
+        self.totals.clear()
+
     def clear(self) -> None:
         """Forget the pass that is under way."""
         for total in self.totals:

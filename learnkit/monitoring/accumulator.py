@@ -3,11 +3,14 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol, cast
+from operator import itemgetter
+from typing import Any, NamedTuple, Protocol, cast
 
 import torch
 from torch import Tensor
 
+from learnkit._support.classes import is_ours
+from learnkit._support.nests import map_tensors
 from learnkit._support.precision import place, widen
 from learnkit.engine import Engine, Seed, current_processes
 from learnkit.engine.devices import send
@@ -16,11 +19,26 @@ from learnkit.engine.whole_batch import Tally
 from learnkit.errors import InputError
 from learnkit.monitoring.reducers import Max, Mean, Min, Reduced, Reducer, find_reducer, get_direction
 from learnkit.monitoring.rng_state import capture_rng_state, replaying_rng_state
+from learnkit.monitoring.stacking import evaluate_stack, find_stack_size, stack_up
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
 from learnkit.spaces.arrays import to_device
-from learnkit.spaces.simple import conform
+from learnkit.spaces.simple import ArraySpace, conform
 
 _MEAN = Mean()
+_FEWEST_TO_BEAT_COMPILING = 20
+_Outcome = tuple[int, list[tuple[Any, Any, int]]]
+"""A number of examples, and what is to be reduced of them: a channel's key, its value, and the size of its batch."""
+
+
+class Evaluation(NamedTuple):
+    """How to compute one record."""
+
+    engine: Engine
+    device: torch.device | None
+    limit: int | None
+    """The most batches to take from each dataset."""
+    may_stack: bool
+    """Whether the model may be called once for many batches."""
 
 
 class MonitoredDataset(Protocol):
@@ -85,14 +103,16 @@ class Accumulator:
         first = next(iter(self._iterate(mapping)))
         return mapping.nest(to_device(conform(first, mapping.flat_specs[0]), device))
 
-    def run(
-        self, groups: Sequence[ChannelGroup], engine: Engine, device: torch.device | None, limit: int | None = None
-    ) -> dict[str, Any]:
-        """The value of each channel in ``groups``, over all batches or the first ``limit``."""
+    def run(self, groups: Sequence[ChannelGroup], how: Evaluation) -> dict[str, Any]:
+        """The value of each channel in ``groups``."""
+        is_lookup = how.may_stack and is_ours(self.dataset) and cast(Any, self.dataset).is_lookup()
+        passes: dict[tuple[int | None, bool], list[ChannelGroup]] = {}
+        for group in groups:
+            may_stack = is_lookup and group.shares and not (group.prereqs or group.needs_grad)
+            passes.setdefault((group.largest_batch, may_stack), []).append(group)
         values: dict[str, Any] = {}
-        for largest in dict.fromkeys(group.largest_batch for group in groups):
-            alike = [group for group in groups if group.largest_batch == largest]
-            values |= self._join_batches(largest)._run(alike, engine, device, limit)
+        for (largest, may_stack), alike in passes.items():
+            values |= self._join_batches(largest)._run(alike, how._replace(may_stack=may_stack))
         return values
 
     def _join_batches(self, largest: int | None) -> "Accumulator":
@@ -108,26 +128,34 @@ class Accumulator:
             )
         return dataclasses.replace(self, batch_size=min(rows, max(largest, self.batch_size or 1)), num_batches=None)
 
-    def _run(
-        self, groups: Sequence[ChannelGroup], engine: Engine, device: torch.device | None, limit: int | None
-    ) -> dict[str, Any]:
-        current, noise = self._find_pass(tuple(groups), engine), capture_rng_state(self.dataset)
-        results = self._run_once(current, device, limit)
+    def _run(self, groups: Sequence[ChannelGroup], how: Evaluation) -> dict[str, Any]:
+        current = self._find_pass(tuple(groups), how.engine)
+        if how.may_stack and current.stack_size is None:
+            current.try_stacking(list(itertools.islice(self._deliver(current.mapping, how.device), 2)), how.engine)
+        if how.may_stack and current.stack_size != 1:
+            return self._run_once(current, how)
+        rng_state = capture_rng_state(self.dataset)
+        results = self._run_once(current, how)
         if current.tally.settle():  # A masked mean divided by another count than that of the whole dataset.
-            with replaying_rng_state(self.dataset, noise):
-                results = self._run_once(current, device, limit)
+            with replaying_rng_state(self.dataset, rng_state):
+                results = self._run_once(current, how)
             current.tally.settle()
         return results
 
-    def _run_once(self, current: "_Pass", device: torch.device | None, limit: int | None) -> dict[str, Any]:
+    def _run_once(self, current: "_Pass", how: Evaluation) -> dict[str, Any]:
         current.tally.clear()
         totals: dict[Any, Any] = {}
         examples = 0
-        batches = itertools.islice(self._deliver(current.mapping, device), limit)
-        for size, values in current_processes().deal_out(current.run, batches):
-            examples += size
-            for key, value in values.items():
-                reducer, total = current.reducers.get(key, _MEAN), totals.get(key)
+        batches = itertools.islice(self._deliver(current.mapping, how.device), how.limit)
+        if how.may_stack and (current.stack_size or 1) > 1:
+            outcomes = current_processes().deal_out(current.run_stack, stack_up(batches, current.stack_size or 1))
+        else:
+            outcomes = current_processes().deal_out(current.run, batches)
+        for count, entries in outcomes:
+            examples += count
+            for key, value, size in entries:
+                reducer = current.reducers.get(key, _MEAN)
+                total = totals.get(key)
                 if isinstance(reducer, Mean | Min | Max) and total is not None and total.shape != value.shape:
                     raise InputError(
                         f"The channel {key!r} has shape {tuple(total.shape)} on one batch and {tuple(value.shape)} on "
@@ -181,13 +209,41 @@ class _Pass:
             for prereq in group.prereqs:
                 self.prereqs.setdefault(prereq, slots)
         self.tally = Tally()
+        self.stack_size: int | None = None
+        """How many batches can be evaluated in one call, once that has been tried."""
         self.evaluate = engine.function(self._evaluate, name)
 
-    def run(self, batch: Batch) -> tuple[int, dict[Any, Any]]:
-        """The number of examples in the flat ``batch``, and the channels' values on it."""
+    def run(self, batch: Batch) -> _Outcome:
+        """Evaluate one flat batch."""
         for prereq, slots in self.prereqs.items():
             prereq(*[batch[slot] for slot in slots])
-        return self.mapping.flat_specs[0].count_examples(batch) or 1, self.evaluate(*batch)
+        size = self.mapping.flat_specs[0].count_examples(batch) or 1
+        return size, [(key, value, size) for key, value in self.evaluate(*batch).items()]
+
+    def try_stacking(self, batches: Sequence[Batch], engine: Engine) -> None:
+        """Set ``stack_size``, given the first two batches. Stacks need a first axis of examples and no other shapes."""
+        spaces = self.mapping.flat_specs[0].components
+        is_regular = all(isinstance(space, ArraySpace) and space.get_batch_axis() == 0 for space in spaces)
+        self.stack_size = 1
+        if is_regular and len(batches) == 2 and batches[0][0].shape == batches[1][0].shape:
+            size = find_stack_size(self._evaluate, batches, lambda: not self.tally.means)
+            self.stack_size = 1 if engine.mode == "compiled" and size < _FEWEST_TO_BEAT_COMPILING else size
+            self.tally.forget()
+
+    def run_stack(self, batches: Sequence[Batch]) -> _Outcome:
+        """Evaluate flat batches of one size. This is quick enough that nothing is compiled for it."""
+        size = len(batches[0][0])
+        stacked = evaluate_stack(self._evaluate, batches) if len(batches) > 1 else None
+        if stacked is None:
+            entries = [(key, value, size) for batch in batches for key, value in self._evaluate(*batch).items()]
+            return size * len(batches), entries
+        entries = []
+        for key, values in stacked.items():
+            if isinstance(key, tuple):  # The plain means.
+                entries.append((key, values.sum(0), size))
+            else:
+                entries += [(key, map_tensors(itemgetter(index), values), size) for index in range(len(batches))]
+        return size * len(batches), entries
 
     def _evaluate(self, *batch: Tensor) -> dict[Any, Any]:
         """Each channel's value by name; those that are plain means, in one vector under all their names."""

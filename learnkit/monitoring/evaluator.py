@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 
-from learnkit.engine import Engine
 from learnkit.errors import InputError, suggest
-from learnkit.monitoring.accumulator import Accumulator, ChannelGroup, MonitoredDataset
+from learnkit.monitoring.accumulator import Accumulator, ChannelGroup, Evaluation, MonitoredDataset
 from learnkit.monitoring.reducers import Reduced, reduce_alone
 from learnkit.spaces import CompositeSpace, DataSpecsMapping
 
@@ -45,15 +44,13 @@ class ChannelEvaluator:
         names = [accumulator.name for accumulator in self.accumulators]
         raise InputError(f"{problem} {suggest(dataset if isinstance(dataset, str) else '', names)}")
 
-    def compute(
-        self, is_wanted: IsWanted, engine: Engine, device: torch.device | None, limit: int | None
-    ) -> dict[str, Any]:
-        """The value of each wanted channel, over all batches or the first ``limit``."""
+    def compute(self, is_wanted: IsWanted, how: Evaluation) -> dict[str, Any]:
+        """The value of each wanted channel."""
         values: dict[str, Any] = {}
         for each in self.accumulators:
             groups = [group for group in each.groups if is_wanted(each.every * group.every, list(group.reducers))]
             if groups:
-                values |= each.run(groups, engine, device, limit)
+                values |= each.run(groups, how)
         for group in self._dataless:
             if is_wanted(group.every, list(group.reducers)):
                 with torch.set_grad_enabled(group.needs_grad):

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from learnkit._support.classes import is_ours
+from learnkit._support.memory import CountingBytes
 from learnkit._support.nests import list_tensors
 from learnkit.spaces import Batch, Space
 
@@ -41,7 +41,7 @@ def find_largest_batch(evaluate: Callable[[Batch], Any], space: Space, sample: B
 
     def measure(copies: int) -> tuple[float, int]:
         batch = space.take(sample, rows.repeat(copies))
-        with torch.no_grad(), _CountingBytes() as counter:
+        with torch.no_grad(), CountingBytes() as counter:
             value = float(evaluate(batch))
         return value, counter.total + sum(each.nbytes for each in list_tensors(batch))
 
@@ -58,12 +58,3 @@ def find_largest_batch(evaluate: Callable[[Batch], Any], space: Space, sample: B
     if keeps_moving or needs_pairs:
         return None
     return 1 << (fitting.bit_length() - 1)  # Rounded, so that it does not depend on the sample.
-
-
-class _CountingBytes(TorchFunctionMode):
-    total = 0
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
-        self.total += sum(each.numel() * each.element_size() for each in list_tensors(result))
-        return result

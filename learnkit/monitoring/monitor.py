@@ -16,10 +16,11 @@ from learnkit.engine.modes import evaluating
 from learnkit.engine.settings import find_device
 from learnkit.engine.sharing import has_foreign_readers
 from learnkit.errors import InputError, suggest
-from learnkit.monitoring.accumulator import Accumulator, ChannelGroup, MonitoredDataset
+from learnkit.monitoring.accumulator import Accumulator, ChannelGroup, Evaluation, MonitoredDataset
 from learnkit.monitoring.evaluator import ChannelEvaluator, IsWanted, limit_batches
 from learnkit.monitoring.records import Records
 from learnkit.monitoring.reducers import Reduced, Reducer, find_reducer
+from learnkit.monitoring.stacking import is_pure
 from learnkit.monitoring.standard import MonitoredCost, add_standard_channels
 from learnkit.spaces import DataSpecs, DataSpecsMapping, NullSpace
 
@@ -326,8 +327,9 @@ class Monitor(Records):
     def _compute(self, is_wanted: IsWanted, limit: int | None = None) -> dict[str, Any]:
         self.engine = self.engine or Engine()
         self.engine.exposure.note_pause()
+        how = Evaluation(self.engine, find_device(self.model), limit, is_pure(self.model))
         with self.evaluating():
-            return self._agenda.compute(is_wanted, self.engine, find_device(self.model), limit)
+            return self._agenda.compute(is_wanted, how)
 
 
 def _name_datasets(dataset: MonitoredDataset | Mapping[str, MonitoredDataset] | None) -> Mapping[str, MonitoredDataset]:
