@@ -5,6 +5,7 @@ the tables in which a module keeps its members and hooks, without which there is
 """
 
 import contextlib
+import functools
 import operator
 import pkgutil
 import types
@@ -144,6 +145,15 @@ class DispatchMode(_DispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Or the first operation would import it, which takes seconds.
+
+
+def find_kernel(target: Any) -> Any:
+    """What an operation of ``torch.ops`` calls, which spares a frame of Python. Anything else is returned as it is."""
+    if not hasattr(target, "_op"):
+        return target
+    kernel = functools.partial(target._op)
+    vars(kernel)["__name__"] = target.__name__.replace(".", "_")  # By which a graph's code calls it.
+    return kernel
 
 
 _INDUCTOR = (

@@ -241,6 +241,8 @@ class TrainingAlgorithm(Stateful):
         can_stop_within = self._can_stop_within_epoch()
         needs_every_batch = can_stop_within or self.update_callbacks or self._frozen.needs_every_batch
         is_exposed = self._runs_foreign_code(dataset)
+        if self.engine.mode == "eager" or (is_exposed and not self.engine.has_compiled):
+            needs_every_batch = True  # There is no program to run by itself.
         observer, paused = self._observer, False
         shows_range = dataset is not None and self.model.recipe is None and is_stream(dataset)
         self.engine.exposure.note_pause()
@@ -263,7 +265,7 @@ class TrainingAlgorithm(Stateful):
             for callback in self.update_callbacks:
                 callback(self)
             paused = not observer.after_batch(batch)
-            if self.engine.has_compiled and not (paused or needs_every_batch):
+            if not (paused or needs_every_batch):
                 self._run_back_to_back(cursor, epoch, observer.count_unwatched())
         self._check_parameters()
         self.epoch = None

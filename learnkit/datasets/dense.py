@@ -144,8 +144,15 @@ class DenseDesignMatrix(Matrix):
         return len(self.X)
 
     def get_data_specs(self) -> DataSpecs:
+        return join_sources(self._list_spaces())
+
+    def get_sources(self) -> dict[str, Space]:
+        is_usual = getattr(self.get_data_specs, "__func__", None) is DenseDesignMatrix.get_data_specs
+        return self._list_spaces() if is_usual else super().get_sources()  # A small epoch notices the long way.
+
+    def _list_spaces(self) -> dict[str, Space]:
         spaces = {"features": _space_of(self.X, self.X_labels)}
-        return join_sources(spaces if self.y is None else {**spaces, "targets": _space_of(self.y, self.y_labels)})
+        return spaces if self.y is None else {**spaces, "targets": _space_of(self.y, self.y_labels)}
 
     def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
         batches = [_take_rows(array, indices) for array in self._find_arrays(sources)]

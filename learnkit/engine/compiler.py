@@ -32,6 +32,10 @@ class CompileError(Exception):
     """The graph cannot be compiled here; the message says why in a few words."""
 
 
+class NoCompilerError(CompileError):
+    """The graph may be sound, but this machine cannot build it."""
+
+
 def is_compiled(fingerprint: str) -> bool:
     return fingerprint in _programs
 
@@ -59,7 +63,7 @@ def _run_inductor(inductor: Any, graph: fx.GraphModule, inputs: list[Tensor]) ->
     try:
         inductor.get_cpp_compiler()
     except inductor.InvalidCxxCompiler:
-        raise CompileError("there is no working C++ compiler") from None
+        raise NoCompilerError("there is no working C++ compiler") from None
     on_cpu = all(tensor.is_cpu for tensor in inputs)
     kept = KEPT_KERNELS if on_cpu else ()
     bare_programs: list[Program] = []

@@ -2,31 +2,29 @@
 
 import dataclasses
 import logging
+import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
 from torch import Tensor
 
 from learnkit._support.arguments import checked
 from learnkit._support.torch_private import MISSING
-from learnkit._support.wording import count
-from learnkit.engine.audit import Audit, Exposure
-from learnkit.engine.compiler import CompileError, Program, compile_graph, is_compiled
+from learnkit.engine.audit import Exposure
+from learnkit.engine.compiler import CompileError, NoCompilerError, compile_graph, is_compiled
 from learnkit.engine.cuda_graph import Captured, suits_cuda_graph
-from learnkit.engine.guards import Guards, describe_layout
+from learnkit.engine.guarded import GuardedProgram
+from learnkit.engine.guards import Guards
 from learnkit.engine.payoff import MEASURED_CALL, Payoff
-from learnkit.engine.recording import Recording
+from learnkit.engine.recording import Recording, describe_arguments, make_distinct
+from learnkit.engine.replay import Replayed
 from learnkit.engine.settings import Settings, current_settings
-from learnkit.errors import RunError
 
 log = logging.getLogger(__name__)
 
 MAX_SHAPES = 8
 MAX_VERSIONS = 3
 MAX_UNSETTLED_CALLS = 4
-_MOST_NUMBERS_REPEATED = 1 << 28
-"""About a second's work, so that a signal is answered soon."""
 
 
 class Engine:
@@ -58,6 +56,13 @@ class Engine:
             self.functions[name].load_state_dict(self._saved.pop(name))
         return self.functions[name]
 
+    def replayed(self, function: Callable[..., Any], name: str) -> Callable[..., Any]:
+        """Wrap a function that is not worth compiling, but whose Python may be skipped.
+
+        :meta private:
+        """
+        return function if self.mode == "eager" or MISSING else Replayed(function, name, self.exposure)
+
     def state_dict(self) -> dict[str, Any]:
         return {"functions": self._saved | {name: function.state_dict() for name, function in self.functions.items()}}
 
@@ -65,16 +70,6 @@ class Engine:
         self._saved = dict(state["functions"])
         for name in self._saved.keys() & self.functions.keys():
             self.functions[name].load_state_dict(self._saved.pop(name))
-
-
-class _Compiled(NamedTuple):
-    program: Program
-    state: list[Tensor]
-    guards: Guards
-    is_unchanged: Callable[[], bool]
-    pack: Callable[[Sequence[Tensor]], Any]
-    numbers: int
-    audit: Audit
 
 
 @dataclasses.dataclass
@@ -103,12 +98,14 @@ class Function:
         """Whether the latest call ran compiled code."""
         self.why_eager: str | None = None
         """Why compiling was given up, if it was."""
+        self._may_replay = False
         self._function = function
         self._engine = engine
         self._last_change = "something that it reads keeps changing"
         self._histories: dict[str, _History] = {}
         self._by_shape: dict[tuple[Any, ...], _History] = {}
-        self._compiled: dict[tuple[Any, ...], _Compiled] = {}
+        self._compiled: dict[tuple[Any, ...], GuardedProgram] = {}
+        self._replayed = engine.replayed(function, name)
 
     @property
     def compilations(self) -> int:
@@ -119,50 +116,57 @@ class Function:
         self.ran_compiled = False
         if MISSING and self._engine.mode != "eager" and not self.why_eager:
             self._give_up(f"this version of PyTorch has no {MISSING[0]}")
-        if self._engine.mode == "eager" or self.why_eager:
+        if self._engine.mode == "eager" or MISSING:
             return self._function(*arguments)
-        shape = _describe(arguments)
+        if self.why_eager:
+            return (self._replayed if self._may_replay else self._function)(*arguments)
+        shape = describe_arguments(arguments)
         history = self._by_shape.get(shape) or self._begin_history(shape)
         history.calls += 1
         change = None
         if compiled := self._compiled.get(shape):
-            if compiled.is_unchanged() or (change := compiled.guards.find_change()) is None:
+            if (change := compiled.find_change()) is None:
                 history.unsettled_calls = 0
-                return self._audit(compiled, arguments) if compiled.audit.is_due() else self._run(compiled, arguments)
+                return self._run(compiled, arguments)
             del self._compiled[shape]
         if not self._is_worth_compiling(history):
             return self._run_eagerly(history, arguments)
         guards = Guards(self._function)
-        recording = Recording(self._function, _distinct(arguments), guards)
+        recording = Recording(self._function, make_distinct(arguments), guards)
         try:
             compiled = self._compile(recording, guards, history, change)
         except CompileError as error:
             self._give_up(str(error))
+            self._may_replay = isinstance(error, NoCompilerError)
             return recording.result
         if compiled is None:
             return recording.result
         self._compiled[shape] = compiled
         self._engine.has_compiled = True
         recording.undo()
-        return self._run(compiled, arguments)
+        self.ran_compiled = True
+        return compiled.run(arguments)
 
     def repeat(self, batches: Sequence[Sequence[Tensor]]) -> int:
         """Call it on the first of the ``batches``, which are laid out alike, if that takes no Python. Says how many.
 
-        Nothing can then change the Python state between one call and the next, so it is checked once.
-
         :meta private:
         """
-        compiled = self._compiled.get(_describe(batches[0]))
-        if compiled is None or not compiled.is_unchanged() or compiled.audit.is_due():
+        shape = describe_arguments(batches[0])
+        if compiled := self._compiled.get(shape):
+            done = compiled.repeat(batches)
+            self.ran_compiled = self.ran_compiled or done > 0
+            return done
+        if not isinstance(self._replayed, Replayed) or (history := self._by_shape.get(shape)) is None:
             return 0
-        batches = batches[: _MOST_NUMBERS_REPEATED // compiled.numbers]
-        with torch.no_grad():
-            for batch in batches:
-                compiled.program([*compiled.state, *batch])
-                self.ran_compiled = True
-        compiled.audit.count(len(batches))
-        return len(batches)
+        if self.why_eager:
+            return self._replayed.repeat(batches) if self._may_replay else 0
+        # It stops short of the calls that measure and compile, which come where they would have come.
+        last = MEASURED_CALL - 1 if history.compile_after is None else sys.maxsize
+        last = min(last, self._find_wait(history))
+        done = self._replayed.repeat(batches[: max(last - history.calls, 0)])
+        history.calls += done
+        return done
 
     def state_dict(self) -> dict[str, Any]:
         shapes = {shape: dataclasses.asdict(history) for shape, history in self._histories.items()}
@@ -177,15 +181,21 @@ class Function:
         self._by_shape[shape] = self._histories.setdefault(repr(shape), _History())
         return self._by_shape[shape]
 
-    def _is_worth_compiling(self, history: _History) -> bool:
+    def _find_wait(self, history: _History) -> int:
+        """The number of calls after which ``auto`` compiles."""
         wait = history.compile_after if self._engine.compile_after is None else self._engine.compile_after
-        if self._engine.mode == "auto" and (wait is None or history.calls <= wait):
+        return sys.maxsize if wait is None else wait
+
+    def _is_worth_compiling(self, history: _History) -> bool:
+        if self._engine.mode == "auto" and history.calls <= self._find_wait(history):
             return False
         if history.unsettled_calls > MAX_UNSETTLED_CALLS:
             return False
         return bool(history.versions) or sum(bool(other.versions) for other in self._histories.values()) < MAX_SHAPES
 
-    def _compile(self, recording: Recording, guards: Guards, history: _History, change: str | None) -> _Compiled | None:
+    def _compile(
+        self, recording: Recording, guards: Guards, history: _History, change: str | None
+    ) -> GuardedProgram | None:
         """A stand-in for the recorded call; ``None`` if a later call may yet give one."""
         if graph_break := guards.graph_break or recording.find_graph_break():
             raise CompileError(graph_break)
@@ -212,24 +222,7 @@ class Function:
             program = Captured(program, len(recording.state))
         if fingerprint not in history.versions:
             history.versions.append(fingerprint)
-        audit = Audit(recording.describe(), self._engine.exposure, guards.has_foreign_code)
-        pack = recording.make_packer()
-        numbers = max(1, recording.count_numbers())
-        return _Compiled(program, recording.state, guards, guards.make_quick_check(), pack, numbers, audit)
-
-    def _audit(self, compiled: _Compiled, arguments: tuple[Tensor, ...]) -> Any:
-        """Make the call for real. If the program does the same, that serves, so that audits change no number."""
-        recording = Recording(self._function, _distinct(arguments))
-        if compiled.audit.passes(recording.describe()):
-            recording.undo()
-            return self._run(compiled, arguments)
-        if unchecked := compiled.audit.unchecked_calls:
-            raise RunError(
-                f"Something that {self.name} reads has changed where learnkit cannot see it, and up to "
-                f"{count(unchecked, 'compiled call')} used the old value. Train with --engine eager."
-            )
-        self._give_up("it depends on something that cannot be watched")
-        return recording.result
+        return GuardedProgram(program, recording, guards, self._engine.exposure)
 
     def _give_up(self, reason: str) -> None:
         self.why_eager = reason
@@ -239,27 +232,15 @@ class Function:
 
     def _run_eagerly(self, history: _History, arguments: tuple[Tensor, ...]) -> Any:
         if history.compile_after is not None or history.calls < MEASURED_CALL:
-            return self._function(*arguments)
+            return self._replayed(*arguments)
         with Payoff() as payoff:
             result = self._function(*arguments)
         history.compile_after = payoff.count_calls()
         return result
 
-    def _run(self, compiled: _Compiled, arguments: tuple[Tensor, ...]) -> Any:
-        with torch.set_grad_enabled(False):
-            outputs = compiled.program([*compiled.state, *arguments])
+    def _run(self, compiled: GuardedProgram, arguments: tuple[Tensor, ...]) -> Any:
+        if compiled.audit.is_due() and (real := compiled.find_mismatch(self._function, arguments, self.name)):
+            self._give_up("it depends on something that cannot be watched")
+            return real.result
         self.ran_compiled = True
-        compiled.audit.count(1)
-        return compiled.pack(outputs)
-
-
-def _describe(arguments: Sequence[Tensor]) -> tuple[Any, ...]:
-    return tuple(map(describe_layout, arguments))
-
-
-def _distinct(arguments: tuple[Tensor, ...]) -> list[Tensor]:
-    """A tensor that is passed twice must be two inputs of the graph, as later calls may pass two."""
-    return [
-        tensor.clone() if any(tensor is other for other in arguments[:index]) else tensor
-        for index, tensor in enumerate(arguments)
-    ]
+        return compiled.run(arguments)

@@ -142,6 +142,18 @@ class Recording:
         return hashlib.sha256(repr((graph.code, layouts, aliases, torch.get_num_threads())).encode()).hexdigest()[:32]
 
 
+def describe_arguments(arguments: Sequence[Tensor]) -> tuple[Any, ...]:
+    return tuple(map(describe_layout, arguments))
+
+
+def make_distinct(arguments: Sequence[Tensor]) -> list[Tensor]:
+    """A tensor that is passed twice must be two inputs of the graph, as later calls may pass two."""
+    return [
+        tensor.clone() if any(tensor is other for other in arguments[:index]) else tensor
+        for index, tensor in enumerate(arguments)
+    ]
+
+
 class _Operations(DispatchMode):
     """Logs the operations, and finds the tensors that they use."""
 

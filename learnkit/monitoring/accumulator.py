@@ -212,6 +212,8 @@ class _Pass:
         self.stack_size: int | None = None
         """How many batches can be evaluated in one call, once that has been tried."""
         self.evaluate = engine.function(self._evaluate, name)
+        self._on_stack = engine.replayed(self._evaluate_stack, name)
+        self._on_leftover = engine.replayed(self._evaluate, name)
 
     def run(self, batch: Batch) -> _Outcome:
         """Evaluate one flat batch."""
@@ -233,9 +235,9 @@ class _Pass:
     def run_stack(self, batches: Sequence[Batch]) -> _Outcome:
         """Evaluate flat batches of one size. This is quick enough that nothing is compiled for it."""
         size = len(batches[0][0])
-        stacked = evaluate_stack(self._evaluate, batches) if len(batches) > 1 else None
+        stacked = evaluate_stack(self._on_stack, batches) if len(batches) > 1 else None
         if stacked is None:
-            entries = [(key, value, size) for batch in batches for key, value in self._evaluate(*batch).items()]
+            entries = [(key, value, size) for batch in batches for key, value in self._on_leftover(*batch).items()]
             return size * len(batches), entries
         entries = []
         for key, values in stacked.items():
@@ -244,6 +246,9 @@ class _Pass:
             else:
                 entries += [(key, map_tensors(itemgetter(index), values), size) for index in range(len(batches))]
         return size * len(batches), entries
+
+    def _evaluate_stack(self, *stack: Tensor) -> Any:
+        return torch.vmap(self._evaluate)(*stack)
 
     def _evaluate(self, *batch: Tensor) -> dict[Any, Any]:
         """Each channel's value by name; those that are plain means, in one vector under all their names."""

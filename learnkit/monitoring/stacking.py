@@ -19,6 +19,7 @@ from learnkit._support.torch_private import is_call_plain
 from learnkit.engine import NoiseStream
 from learnkit.engine.noise import fingerprint_rng_state
 from learnkit.engine.sharing import list_modules
+from learnkit.errors import RunError
 
 FlatBatch = Sequence[Tensor]
 
@@ -45,7 +46,7 @@ def find_stack_size(
         if fingerprint_rng_state() != rng_state or not is_stateless():
             return 1
     size = _MOST_BYTES * len(batches) // max(counter.total, 1)
-    together = evaluate_stack(evaluate, batches) if size >= _FEWEST_BATCHES else None
+    together = evaluate_stack(torch.vmap(evaluate), batches) if size >= _FEWEST_BATCHES else None
     if together is None:
         return 1
     pairs = zip(map(torch.stack, zip(*alone, strict=True)), list_tensors(together), strict=True)
@@ -59,10 +60,12 @@ def stack_up(batches: Iterable[FlatBatch], size: int) -> Iterator[list[FlatBatch
             yield stack
 
 
-def evaluate_stack(evaluate: Callable[..., Any], batches: Sequence[FlatBatch]) -> Any:
-    """The results for the ``batches``, along a new first axis; ``None`` if some operation cannot be run so."""
+def evaluate_stack(mapped: Callable[..., Any], batches: Sequence[FlatBatch]) -> Any:
+    """The results of a ``mapped`` function, along a new first axis; ``None`` if some operation cannot be run so."""
     try:
         with warnings.catch_warnings(action="error"):  # For one that it would have to loop over, it only warns.
-            return torch.vmap(evaluate)(*map(torch.stack, zip(*batches, strict=True)))
+            return mapped(*map(torch.stack, zip(*batches, strict=True)))
+    except RunError:
+        raise
     except Exception:
         return None

@@ -10,7 +10,6 @@ import enum
 import functools
 import operator
 import random
-import sys
 import threading
 import types
 import weakref
@@ -24,6 +23,7 @@ from torch import nn
 from learnkit import RunError
 from learnkit.costs import Default
 from learnkit.engine import Engine, guards
+from learnkit.engine.guarded import GuardedProgram
 from learnkit.extensions import TrainExtension
 from learnkit.layers import Softmax, Tanh
 from learnkit.models import MLP
@@ -347,10 +347,8 @@ def test_a_change_that_an_audit_finds_late_ends_the_run():
 
 
 def test_audits_thin_out_and_leave_built_in_steps_alone(monkeypatch):
-    audits, audit = [], sys.modules["learnkit.engine.function"].Function._audit
-    monkeypatch.setattr(
-        "learnkit.engine.function.Function._audit", lambda *arguments: audits.append(1) or audit(*arguments)
-    )
+    audits, audit = [], GuardedProgram.find_mismatch
+    monkeypatch.setattr(GuardedProgram, "find_mismatch", lambda *arguments: audits.append(1) or audit(*arguments))
     small_run(20, engine="compiled").main_loop()
     assert not audits
     small_run(250, engine="compiled", update_callbacks=lambda algorithm: None).main_loop()
