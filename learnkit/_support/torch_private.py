@@ -6,10 +6,13 @@ the tables in which a module keeps its members and hooks, without which there is
 
 import contextlib
 import functools
+import importlib.machinery
 import operator
+import os
 import pkgutil
 import types
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -173,3 +176,30 @@ def import_inductor() -> Any:
     for module, name in (path.split(":") for path in _INDUCTOR):
         parts[name] = getattr(__import__(module, fromlist=[name]), name)
     return types.SimpleNamespace(**parts)
+
+
+_ENTRY = "inductor_entry_cpp"
+_DATA_POINTER = _find("torch:_C._dynamo.guards._torchinductor_pyobject_tensor_data_ptr")
+_TO_HANDLES = _find("torch:_C._aoti.unsafe_alloc_void_ptrs_from_tensors")
+_FROM_HANDLES = _find("torch:_C._aoti.alloc_tensors_by_stealing_from_void_ptrs")
+_PLAIN_WRAPPER = {"torch", "_C", "_aoti", "clear", "isinstance", "Tensor", "tensor"}
+
+
+def find_library(program: Any) -> Path | None:
+    """The shared library of one of Inductor's programs, if its Python only passes tensors in and out."""
+    held = [cell.cell_contents for cell in getattr(program, "__closure__", None) or ()]
+    if None in (_DATA_POINTER, _TO_HANDLES, _FROM_HANDLES) or [getattr(each, "__name__", "") for each in held] != [
+        _ENTRY
+    ]:
+        return None
+    if not _PLAIN_WRAPPER.issuperset(set(program.__code__.co_names) - {_TO_HANDLES.__name__, _FROM_HANDLES.__name__}):
+        return None
+    return Path(held[0].__self__.__file__)
+
+
+def load_library(file: Path) -> Callable[[list[Tensor]], Any]:
+    """The program in a library that :func:`find_library` gave."""
+    os.environ["_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"] = str(_DATA_POINTER)
+    loader = importlib.machinery.ExtensionFileLoader(f"{file.stem}.{_ENTRY}", str(file))
+    entry = getattr(loader.create_module(importlib.machinery.ModuleSpec(loader.name, loader, origin=str(file))), _ENTRY)
+    return lambda tensors: _FROM_HANDLES(entry(_TO_HANDLES(tensors)))

@@ -11,6 +11,7 @@ from torch import Tensor, fx
 from learnkit._support.nests import list_leaves
 from learnkit._support.torch_private import import_inductor
 from learnkit.engine.noise import NoiseStream
+from learnkit.engine.program_cache import keep_program, load_program
 from learnkit.engine.rewrites import KEPT_KERNELS, rewrite
 
 Program = Callable[[list[Tensor]], Sequence[Tensor]]
@@ -37,15 +38,19 @@ class NoCompilerError(CompileError):
 
 
 def is_compiled(fingerprint: str) -> bool:
+    """Whether its program is at hand, from this process or from an earlier one."""
+    if fingerprint not in _programs and (kept := load_program(fingerprint)):
+        _programs[fingerprint] = kept
     return fingerprint in _programs
 
 
 def compile_graph(graph: fx.GraphModule, inputs: Sequence[Tensor], fingerprint: str) -> Program:
     """A program for ``graph``, shared by all functions in this process that have its fingerprint."""
-    if fingerprint not in _programs:
+    if not is_compiled(fingerprint):
         with NoiseStream("compiler").active(), warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
             _programs[fingerprint] = _compile(graph, [tensor.detach() for tensor in inputs])
+        keep_program(fingerprint, _programs[fingerprint])
     return _programs[fingerprint]
 
 

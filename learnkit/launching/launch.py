@@ -23,6 +23,7 @@ from learnkit.engine.devices import prepare_device, resolve_device
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.extensions import Printing, TensorBoard, TrainExtension, tensorboard
+from learnkit.launching.threads import choose_threads, using_threads
 from learnkit.loading.configs import build, read_config
 from learnkit.runs.files import name_phase
 from learnkit.runs.folder import RunFolder
@@ -77,6 +78,7 @@ class Launch:
             return self._run_phases(deadline)
 
     def _run_phases(self, deadline: float | None) -> bool:
+        self._first_threads = torch.get_num_threads()
         self.run_dir, earlier = current_processes().lead(self._find_folder)
         with self._as_it_began(earlier) as path:
             config = read_config(path, self.variables, self.overrides, self.remap)
@@ -154,13 +156,19 @@ class Launch:
         try:
             train.setup(run_dir=folder, resume=self.resume, checkpoint_every=self.checkpoint_every, observers=observers)
             log.info("Training %s on %s, in %s.", introduce_model(train), name_hardware(train), folder)
-            train.main_loop(None if deadline is None else deadline - time.monotonic())
+            with using_threads(self._choose_threads(train, folder)):
+                train.main_loop(None if deadline is None else deadline - time.monotonic())
         except BaseException:
             if is_new:  # If it is still empty, its name need not be used up.
                 with contextlib.suppress(OSError):
                     os.removedirs(folder if folder.exists() else self.run_dir)
             raise
         return train.stop_reason is not None
+
+    def _choose_threads(self, train: Train, folder: Path) -> int | None:
+        if torch.get_num_threads() != self._first_threads:  # The user's code has chosen.
+            return None
+        return choose_threads(train, RunFolder(folder).read_summary().get("threads") if train.resume else None)
 
     def _claim_folder(self) -> Path:
         return claim_new_folder(Path(self.config))

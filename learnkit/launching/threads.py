@@ -1,0 +1,49 @@
+"""Choose how many threads a run computes with."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+import torch
+
+from learnkit.engine import current_processes
+from learnkit.train import Train
+
+_MOST_PRODUCTS_FOR_ONE = 1 << 21
+"""The multiplications in a forward pass below which waking a second thread takes longer than it saves."""
+
+
+def choose_threads(train: Train, earlier: int | None) -> int | None:
+    """The number for a run that is set up, and that had ``earlier`` if it is resumed; ``None`` to change nothing."""
+    if os.environ.keys() & {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} or current_processes().size > 1:
+        return None
+    if earlier:  # Rounding depends on the number.
+        return min(earlier, torch.get_num_threads())
+    return 1 if _is_small(train) else None
+
+
+@contextlib.contextmanager
+def using_threads(threads: int | None) -> Iterator[None]:
+    before = torch.get_num_threads()
+    if threads in (None, before):
+        yield
+        return
+    torch.set_num_threads(threads or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _is_small(train: Train) -> bool:
+    """Only for dense nets on rows of numbers, where each weight is used once for each example."""
+    objectives = train.algorithm.get_objectives() if train.algorithm else []
+    for objective in objectives:
+        parameters = list(objective.parameters.values())
+        has_rows = bool(objective.sample) and objective.sample[0].is_floating_point()
+        if not has_rows or any(each.ndim > 2 or not each.is_cpu for each in [*parameters, *objective.sample]):
+            return False
+        weights = sum(each.numel() for each in {*parameters, *train.model.parameters()})
+        if weights * objective.count_examples(objective.sample) > _MOST_PRODUCTS_FOR_ONE:
+            return False
+    return bool(objectives)
