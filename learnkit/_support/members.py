@@ -1,6 +1,7 @@
-"""Search what an object holds: its attributes, the items of a container, and the members of a PyTorch module."""
+"""Search what an object holds: its attributes, a container's items, a PyTorch module's members, a closure's values."""
 
 from collections.abc import Callable, Iterable, Iterator
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from torch import nn
@@ -18,6 +19,11 @@ def list_members(owner: Any) -> Iterable[tuple[Any, Any]]:
         return enumerate(owner)
     if isinstance(owner, dict):
         return owner.items()
+    if isinstance(owner, FunctionType):
+        cells = zip(owner.__code__.co_freevars, owner.__closure__ or (), strict=True)
+        return [(name, cell.cell_contents) for name, cell in cells if cell != CellType()]  # Some have no value yet.
+    if isinstance(owner, MethodType):
+        return [("__self__", owner.__self__), ("__func__", owner.__func__)]
     if not isinstance(owner, nn.Module):
         return vars(owner).items() if hasattr(owner, "__dict__") else ()
     attributes = {name: value for name, value in vars(owner).items() if name not in MODULE_INTERNALS}

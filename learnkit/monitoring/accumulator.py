@@ -1,6 +1,7 @@
 """Compute all the channels of one dataset in one pass over it."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import itemgetter
@@ -19,7 +20,7 @@ from learnkit.engine.whole_batch import Tally
 from learnkit.errors import InputError
 from learnkit.monitoring.reducers import Max, Mean, Min, Reduced, Reducer, find_reducer, get_direction
 from learnkit.monitoring.rng_state import capture_rng_state, replaying_rng_state
-from learnkit.monitoring.stacking import evaluate_stack, find_stack_size, stack_up
+from learnkit.monitoring.stacking import evaluate_stack, find_stack_size, holds_foreign_code, stack_up
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
 from learnkit.spaces.arrays import to_device
 from learnkit.spaces.simple import ArraySpace, conform
@@ -66,6 +67,11 @@ class ChannelGroup:
     reducers: dict[str, Reducer] = dataclasses.field(default_factory=dict)
     higher_is_better: dict[str, bool | None] = dataclasses.field(default_factory=dict)
 
+    @functools.cached_property
+    def may_stack(self) -> bool:
+        """Whether nobody could tell if it were called once for many batches."""
+        return self.shares and not (self.prereqs or self.needs_grad or holds_foreign_code(self.compute))
+
     def discover(self, sample: Batch) -> None:
         """Learn the names of the channels, what they declare, and whether they take gradients, from one call."""
         try:
@@ -108,7 +114,7 @@ class Accumulator:
         is_lookup = how.may_stack and is_ours(self.dataset) and cast(Any, self.dataset).is_lookup()
         passes: dict[tuple[int | None, bool], list[ChannelGroup]] = {}
         for group in groups:
-            may_stack = is_lookup and group.shares and not (group.prereqs or group.needs_grad)
+            may_stack = is_lookup and group.may_stack
             passes.setdefault((group.largest_batch, may_stack), []).append(group)
         values: dict[str, Any] = {}
         for (largest, may_stack), alike in passes.items():

@@ -4,15 +4,18 @@ On a small net, the Python around each operation takes far longer than its arith
 once for a whole stack of batches.
 """
 
+import functools
 import itertools
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from learnkit._support.classes import is_ours
+from learnkit._support.members import Path, walk_members
 from learnkit._support.memory import CountingBytes
 from learnkit._support.nests import list_tensors
 from learnkit._support.torch_private import is_call_plain
@@ -26,6 +29,9 @@ FlatBatch = Sequence[Tensor]
 _MOST_BYTES = 16 << 20
 """Of all the tensors that one call makes. A larger stack would leave the processor's caches."""
 _FEWEST_BATCHES = 4
+_MOST_PARTS = 1000
+_NOT_CALLED = ("main_loop", "monitor", "recipe")
+_KNOWN_PACKAGES = ("builtins", "collections", "learnkit", "numpy", "pathlib", "torch")
 
 
 def is_pure(model: Any) -> bool:
@@ -33,6 +39,26 @@ def is_pure(model: Any) -> bool:
     modules = list_modules(model) if isinstance(model, nn.Module) else []
     is_known = all(is_ours(module) or type(module).__module__.startswith("torch.nn.") for module in modules)
     return bool(modules) and is_known and all(map(is_call_plain, modules))
+
+
+def holds_foreign_code(function: Callable[..., Any]) -> bool:
+    """Whether it can reach an object or a function of the user's, which may count its calls or keep what it sees."""
+    entered: set[int] = set()
+
+    def enters(path: Path, owner: Any, value: Any) -> bool:
+        is_data = isinstance(value, list | tuple | dict) and len(value) > _MOST_PARTS
+        if id(value) in entered or is_data or path[-1] in _NOT_CALLED or isinstance(value, type | ModuleType):
+            return False
+        entered.add(id(value))
+        return True
+
+    for path, _, value in walk_members([function], enters):
+        if path[-1] in _NOT_CALLED:
+            continue
+        home = value.__module__ if isinstance(value, FunctionType | type) else type(value).__module__
+        if str(home).partition(".")[0] not in _KNOWN_PACKAGES or isinstance(value, functools.partial):
+            return True
+    return False
 
 
 def find_stack_size(

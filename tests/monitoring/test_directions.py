@@ -80,7 +80,7 @@ def test_the_built_in_scores_declare_it(engine, graphs):
     extensions = [Metrics(names), RocAucChannel("area")]
     with use_settings(Settings(engine=engine)):
         small_run(2, model, None, extensions, {"run_dir": "run"}, monitoring_dataset={"v": blobs()}).main_loop()
-    assert engine == "eager" or len(graphs) > 1
+    assert bool(graphs) == (engine == "compiled")
     scores = names[:3]
     per_output = [f"y_per_output_{score}_{end}" for score in scores for end in ("min", "mean", "max")]
     wanted = [*names[:5], "area", *(f"y_{score}" for score in scores), *per_output]
