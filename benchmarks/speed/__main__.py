@@ -15,6 +15,7 @@ CONTESTS = {
     "training": {
         "hand-written": "with_torch.HandWritten",
         "learnkit compiled": "with_learnkit.Compiled",
+        "learnkit, no compiler": "with_learnkit.NoCompiler",
         "learnkit eager": "with_learnkit.Eager",
         "torch.compile": "with_torch.TorchCompile",
         "Lightning": "with_lightning.Lightning",

@@ -1,7 +1,8 @@
-"""Time whole processes, from the command to its end: learnkit with no options and empty caches, and a plain script.
+"""Time whole processes, from the command to its end: learnkit with no options and empty caches, beside scripts.
 
-Both train the net of ``configs/digits_mlp.yaml``, and print the loss and error of both sets after every epoch. They
-take turns, and a ratio is the median over the rounds.
+Each trains the net of an example config on its data, and prints the loss and the error of the same sets after every
+epoch. They take turns, and a ratio is the median over the rounds. It needs Linux, the extra `benchmarks`, and for
+Fashion-MNIST the files of Debian's dataset-fashion-mnist.
 """
 
 import argparse
@@ -15,9 +16,13 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from contestant import KEEP_FREED_MEMORY
+
 HERE = Path(__file__).absolute().parent
-CONFIG = HERE.parents[1] / "configs" / "digits_mlp.yaml"
-MOST_ERROR = 0.05
+CONFIGS = HERE.parents[1] / "configs"
+RUNS = ["digits_mlp:20", "digits_mlp:300", "digits_mlp:3000", "fashion_mlp:10", "fashion_convnet:2"]
+PEERS = {"Lightning": "in_lightning", "JAX": "in_jax"}
+MOST_ERROR = 0.15
 
 
 class Outcome(NamedTuple):
@@ -28,7 +33,8 @@ class Outcome(NamedTuple):
 def run(words, folder):
     """Run Python with these ``words`` in ``folder``, which also has its caches."""
     caches = {"XDG_CACHE_HOME": f"{folder}/cache", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor"}
-    environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"} | caches
+    environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    environment |= caches | KEEP_FREED_MEMORY
     with open(Path(folder, "output.txt"), "w+") as output:
         start = time.perf_counter()
         process = subprocess.Popen([sys.executable, *words], cwd=folder, env=environment, stdout=output, stderr=output)
@@ -36,21 +42,15 @@ def run(words, folder):
         seconds = time.perf_counter() - start
         output.seek(0)
         said = output.read()
-    errors = re.findall(r"valid: objective \S+ misclass ([\d.]+)", said)
+    errors = re.findall(r"(?:valid|test): objective \S+ misclass ([\d.]+)", said)
     if status or not errors or float(errors[-1]) > MOST_ERROR:
         raise SystemExit(f"{' '.join(words)} did not learn, so its time means nothing:\n{said[-1000:]}")
     return Outcome(seconds, usage.ru_maxrss / 1024)
 
 
-def train(epochs, *options):
-    return [
-        "-m",
-        "learnkit",
-        "train",
-        str(CONFIG),
-        f"--set=algorithm.termination_criterion.max_epochs={epochs}",
-        *options,
-    ]
+def train(name, epochs, *options):
+    length = f"--set=algorithm.termination_criterion.max_epochs={epochs}"
+    return ["-m", "learnkit", "train", str(CONFIGS / f"{name}.yaml"), length, *options]
 
 
 def run_afresh(words):
@@ -58,32 +58,40 @@ def run_afresh(words):
         return run(words, folder)
 
 
-def compare(epochs, rounds):
-    script = [str(HERE / "plain_script.py"), str(epochs)]
-    pairs = [(run_afresh(train(epochs)), run_afresh(script)) for _ in range(rounds)]
-    ours, theirs = (statistics.median(each.seconds for each in side) for side in zip(*pairs, strict=True))
-    time_ratio = statistics.median(one.seconds / other.seconds for one, other in pairs)
-    memory_ratio = statistics.median(one.megabytes / other.megabytes for one, other in pairs)
-    print(f"{epochs:8,}{ours:12.1f}{theirs:10.1f}{time_ratio:8.2f}{memory_ratio:8.2f}", flush=True)
+def compare(name, epochs, options):
+    """Print the plain script's seconds, the others' times as multiples of that, and learnkit's peak of memory too."""
+    scripts = {"script": "plain"} | {peer: PEERS[peer] for peer in options.peers}
+    commands = {who: [str(HERE / "scripts" / f"{script}.py"), name, str(epochs)] for who, script in scripts.items()}
+    commands["learnkit"] = train(name, epochs)
+    if name == "fashion_convnet":
+        commands.pop("JAX", None)
+    rounds = [{who: run_afresh(words) for who, words in commands.items()} for _ in range(options.rounds)]
+
+    def find_ratio(who, measure):
+        ratios = (getattr(each[who], measure) / getattr(each["script"], measure) for each in rounds)
+        return f"{statistics.median(ratios):.2f}" if who in commands else ""
+
+    seconds = statistics.median(each["script"].seconds for each in rounds)
+    cells = [*(find_ratio(who, "seconds") for who in ("learnkit", *PEERS)), find_ratio("learnkit", "megabytes")]
+    print(f"{name:16}{epochs:8,}{seconds:10.1f}", *(f"{cell:>10}" for cell in cells), flush=True)
 
 
-def measure_compiling(epochs=20):
+def measure_compiling():
     with tempfile.TemporaryDirectory() as folder:
-        usual = run(train(epochs), folder).seconds
-        cold, warm = (run(train(epochs, "--engine=compiled"), folder).seconds - usual for _ in range(2))
-    print(
-        f"\n--engine compiled adds {cold:.1f} s to {epochs} epochs with a cold cache, and {warm:.1f} s with a warm one."
-    )
+        usual = run(train("digits_mlp", 20), folder).seconds
+        cold, warm = (run(train("digits_mlp", 20, "--engine=compiled"), folder).seconds - usual for _ in range(2))
+    print(f"\n--engine compiled adds {cold:.1f} s to 20 epochs with a cold cache, and {warm:.1f} s with a warm one.")
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python benchmarks/speed/whole_command.py", description=__doc__)
-    parser.add_argument("--epochs", nargs="*", type=int, default=[20, 300, 3000])
+    parser.add_argument("--runs", nargs="*", default=RUNS, metavar="CONFIG:EPOCHS")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    print(f"{'epochs':>8}{'learnkit s':>12}{'script s':>10}{'time':>8}{'memory':>8}")
-    for epochs in options.epochs:
-        compare(epochs, options.rounds)
+    print(f"{'config':16}{'epochs':>8}{'script s':>10}", *(f"{title:>10}" for title in ("learnkit", *PEERS, "memory")))
+    for name, epochs in (each.split(":") for each in options.runs):
+        compare(name, int(epochs), options)
     measure_compiling()
 
 

@@ -6,7 +6,7 @@ from workloads import CLASSES, KERNEL, MOMENTUM, ORDER_SEED, POOL, RATE
 from learnkit import Train
 from learnkit.algorithms import SGD
 from learnkit.datasets import DefaultViewConverter, DenseDesignMatrix
-from learnkit.engine import Settings, use_settings
+from learnkit.engine import Engine, Settings, use_settings
 from learnkit.layers import ConvRectifiedLinear, RectifiedLinear, Softmax
 from learnkit.models import MLP
 from learnkit.rules import Momentum
@@ -60,6 +60,14 @@ class Eager:
             return float(
                 torch.stack([model.cost_from_X([part.to(device) for part in each]) for each in batches]).mean()
             )
+
+
+class NoCompiler(Eager):
+    """What ``auto`` does until it compiles, and for good on a machine that cannot."""
+
+    @property
+    def engine(self):
+        return Engine("auto", compile_after=10**9)
 
 
 class Compiled(Eager):

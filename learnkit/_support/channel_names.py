@@ -1,5 +1,6 @@
 """Tell from channels' names which to show. Plots use it too, so it needs no PyTorch."""
 
+import functools
 import re
 from collections.abc import Collection, Iterable
 
@@ -22,6 +23,7 @@ def choose_channels(names: Collection[str], judged: Iterable[str] = ()) -> list[
     return list(dict.fromkeys([*(chosen or others[:_MOST_OTHERS]), *rates]))
 
 
+@functools.lru_cache(maxsize=4096)
 def is_statistic(name: str) -> bool:
     """Whether it is one of the many that describe layers or the clock, rather than how good the model is."""
     return _STATISTICS.search(name) is not None
@@ -37,5 +39,6 @@ def guess_directions(names: Iterable[str]) -> dict[str, bool]:
     return dict.fromkeys(filter(sounds_like_score, names), True)
 
 
+@functools.lru_cache(maxsize=16384)  # Every record asks again.
 def _ends_with(name: str, words: str) -> bool:
     return re.search(f"(?:^|_)(?:{words})$", name) is not None

@@ -36,7 +36,7 @@ from learnkit.monitoring.standard import as_prereqs
 from learnkit.spaces import CompositeSpace
 from learnkit.storage import Stateful
 from learnkit.storage.state import move_tensors
-from learnkit.termination import TerminationCriterion
+from learnkit.termination import EpochCounter, TerminationCriterion
 from learnkit.termination.base import as_criterion, walk_criteria
 
 
@@ -238,6 +238,7 @@ class TrainingAlgorithm(Stateful):
         for update in self.get_updates().values():
             update.refresh()
         cursor, epoch = self._open_epoch(dataset)
+        self.engine.steps_left = self._count_steps_left(cursor.length)
         can_stop_within = self._can_stop_within_epoch()
         needs_every_batch = can_stop_within or self.update_callbacks or self._frozen.needs_every_batch
         is_exposed = self._runs_foreign_code(dataset)
@@ -375,6 +376,13 @@ class TrainingAlgorithm(Stateful):
         is_lookup = dataset is None or (is_ours(dataset) and dataset.is_lookup())
         criteria = walk_criteria(self.termination_criterion) if self._can_stop_within_epoch() else ()
         return loads or not is_lookup or not all(map(is_ours, [self, *self.update_callbacks, *criteria]))
+
+    def _count_steps_left(self, epoch_length: int | None) -> int | None:
+        """This is known only where a count of epochs ends the run."""
+        criterion = self.termination_criterion
+        if epoch_length is None or not isinstance(criterion, EpochCounter):
+            return None
+        return criterion.get_epochs_left(self.model) * epoch_length
 
     def _can_stop_within_epoch(self) -> bool:
         criteria = walk_criteria(self.termination_criterion)

@@ -1,7 +1,11 @@
 """``learnkit train``."""
 
 import argparse
+import contextlib
+import gc
 import logging
+import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from learnkit._support.wording import count
@@ -34,9 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     refuse_unreadable(arguments)
-    from learnkit.engine import current_processes
-    from learnkit.launching.launch import Launch, introduce_model, name_hardware
-    from learnkit.train import Interrupted
+    with _sparing_collector():
+        from learnkit.engine import current_processes
+        from learnkit.launching.launch import Launch, introduce_model, name_hardware
+        from learnkit.train import Interrupted
 
     arguments.variables = dict(arguments.variables)
     arguments.remap = dict(arguments.remap)
@@ -61,6 +66,20 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         say(f"The time budget is spent, and the run is saved. To go on:\n  {_resume_command(launch)}")
     return 0
+
+
+@contextlib.contextmanager
+def _sparing_collector() -> Iterator[None]:
+    """Importing PyTorch makes many objects that live to the end. Searching them for garbage takes half a second."""
+    if "torch" in sys.modules or not gc.isenabled():  # Within someone's program, whose own garbage must still go.
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _follow(launch: "Launch") -> int:

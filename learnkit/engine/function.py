@@ -11,6 +11,7 @@ from torch import Tensor
 from learnkit._support.arguments import checked
 from learnkit._support.torch_private import MISSING
 from learnkit.engine.audit import Exposure
+from learnkit.engine.background import can_build_ahead, start_building, wait_for_building
 from learnkit.engine.compiler import CompileError, NoCompilerError, compile_graph, is_compiled
 from learnkit.engine.cuda_graph import Captured, suits_cuda_graph
 from learnkit.engine.guarded import GuardedProgram
@@ -45,6 +46,11 @@ class Engine:
         self.compile_after = compile_after
         self.functions: dict[str, Function] = {}
         self.has_compiled = False
+        self.steps_left: int | None = None
+        """The most steps that the run can still take, if that is known. It tells what is worth building ahead.
+
+        :meta private:
+        """
         self.exposure = Exposure()
         """:meta private:"""
         self._saved: dict[str, Any] = {}
@@ -99,6 +105,7 @@ class Function:
         self.why_eager: str | None = None
         """Why compiling was given up, if it was."""
         self._may_replay = False
+        self._built_ahead: set[int] = set()
         self._function = function
         self._engine = engine
         self._last_change = "something that it reads keeps changing"
@@ -186,6 +193,19 @@ class Function:
         wait = history.compile_after if self._engine.compile_after is None else self._engine.compile_after
         return sys.maxsize if wait is None else wait
 
+    def _is_time_to_build(self, history: _History) -> bool:
+        """True once for a shape, when the call at which ``auto`` will compile it is in sight."""
+        if history.compile_after is None or id(history) in self._built_ahead or self._engine.mode != "auto":
+            return False
+        wait, total = self._find_wait(history), sum(other.calls for other in self._histories.values())
+        if self._engine.steps_left is None:
+            is_in_sight = 4 * history.calls >= wait
+        else:
+            is_in_sight = history.calls + self._engine.steps_left * history.calls / total > wait
+        if is_in_sight:
+            self._built_ahead.add(id(history))
+        return is_in_sight and can_build_ahead()
+
     def _is_worth_compiling(self, history: _History) -> bool:
         if self._engine.mode == "auto" and history.calls <= self._find_wait(history):
             return False
@@ -217,6 +237,7 @@ class Function:
                 return None
         if not is_compiled(fingerprint):
             log.log(logging.DEBUG if self._compiled else logging.INFO, "Compiling %s.", self.name)
+            wait_for_building(fingerprint)
         program = compile_graph(graph, [*recording.state, *recording.arguments], fingerprint)
         if suits_cuda_graph(recording):
             program = Captured(program, len(recording.state))
@@ -231,6 +252,10 @@ class Function:
         log.log(level, "Running %s eagerly, because %s.", self.name, reason)
 
     def _run_eagerly(self, history: _History, arguments: tuple[Tensor, ...]) -> Any:
+        if self._is_time_to_build(history):
+            recording = Recording(self._function, make_distinct(arguments))
+            start_building(recording)
+            return recording.result
         if history.compile_after is not None or history.calls < MEASURED_CALL:
             return self._replayed(*arguments)
         with Payoff() as payoff:

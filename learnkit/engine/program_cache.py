@@ -27,7 +27,7 @@ _SOURCES = ("compiler.py", "rewrites.py")
 def load_program(fingerprint: str) -> Callable[..., Any] | None:
     """The program for a graph with this ``fingerprint``, if a sound one has been kept."""
     with contextlib.suppress(OSError, ImportError):
-        if folder := _find_folder():
+        if folder := find_folder():
             for file in sorted(folder.glob(f"{_make_key(fingerprint)}-*.so")):
                 if file.stem.endswith(_take_checksum(file.read_bytes())):
                     return load_library(file)
@@ -37,13 +37,14 @@ def load_program(fingerprint: str) -> Callable[..., Any] | None:
 def keep_program(fingerprint: str, program: Callable[..., Any]) -> None:
     """Keep it, if it is all in one library."""
     with contextlib.suppress(OSError, RunError):
-        if (library := find_library(program)) and (folder := _find_folder()):
+        if (library := find_library(program)) and (folder := find_folder()):
             content = library.read_bytes()
             with write_atomically(folder / f"{_make_key(fingerprint)}-{_take_checksum(content)}.so") as file:
                 file.write(content)
 
 
-def _find_folder() -> Path | None:
+def find_folder() -> Path | None:
+    """The folder of the entries, if there can be one that is the user's alone."""
     if sys.platform != "linux":  # Elsewhere we cannot tell which processor a library was built for.
         return None
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "learnkit", "programs")
