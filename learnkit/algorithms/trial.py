@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from learnkit._support.precision import widen
-from learnkit._support.torch_private import DispatchMode
 from learnkit.algorithms.objective import Objective
 from learnkit.engine import NoiseStream
-from learnkit.engine.noise import fingerprint_rng_state, get_torch_rng_state, set_torch_rng_state
+from learnkit.engine.noise import fingerprint_rng_state
+from learnkit.engine.steady_noise import SteadyNoise
 from learnkit.engine.whole_batch import NeedsWholeBatch, Tally
 from learnkit.monitoring import Monitor
 from learnkit.spaces.arrays import as_array
@@ -21,8 +21,6 @@ from learnkit.storage.snapshot import Part, Snapshot, walk
 from learnkit.storage.sparse import list_parts
 from learnkit.storage.state import preserving
 
-# What each draw gives in place of noise. Under these, dropout keeps its units.
-_STEADY_DRAWS = {"rand": 0.125, "uniform": 0.125, "randn": 0.125, "normal": 0.125, "bernoulli": 1}
 _TOLERANCES = {torch.float64: (1e-11, 1e-10), torch.float32: (1e-5, 2e-3)}
 """Of the value and of the gradient."""
 
@@ -85,7 +83,7 @@ def take_checksum(values: Sequence[Any]) -> int:
 
 def _evaluate(objective: Objective, batch: Sequence[Tensor], gradient: bool) -> tuple[Tensor | None, dict[Any, Tensor]]:
     try:
-        with torch.enable_grad(), _SteadyNoise():
+        with torch.enable_grad(), SteadyNoise():
             value, gradients, updates = objective.gradients(*batch) if gradient else (objective.value(*batch), {}, {})
     except (RuntimeError, ValueError, IndexError, AssertionError):  # If the size is not the cause, training will say.
         raise NeedsWholeBatch("fails on a part of one") from None
@@ -101,18 +99,3 @@ def _list_state(snapshots: Sequence[Any]) -> Iterator[Any]:
             yield from _list_state(list((snapshot.state if isinstance(snapshot, Part) else snapshot).values()))
         else:
             yield from [float(snapshot % 2**53)] if isinstance(snapshot, int) else walk(snapshot)
-
-
-class _SteadyNoise(DispatchMode):
-    """Gives every example the same noise, so that a noisy cost can be compared on different rows."""
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = func.overloadpacket.__name__.removesuffix("_").removesuffix("_like")
-        if name not in _STEADY_DRAWS and name != "native_dropout":
-            return func(*args, **kwargs or {})
-        state = get_torch_rng_state()
-        result = func(*args, **kwargs or {})
-        set_torch_rng_state(state)
-        if name == "native_dropout":
-            return result[0].copy_(args[0]), result[1].fill_(True)
-        return result.fill_(_STEADY_DRAWS[name])

@@ -191,7 +191,7 @@ class Function:
     def _find_wait(self, history: _History) -> int:
         """The number of calls after which ``auto`` compiles."""
         wait = history.compile_after if self._engine.compile_after is None else self._engine.compile_after
-        return sys.maxsize if wait is None else wait
+        return sys.maxsize if wait is None else int(min(wait, sys.maxsize))
 
     def _is_time_to_build(self, history: _History) -> bool:
         """True once for a shape, when the call at which ``auto`` will compile it is in sight."""

@@ -153,6 +153,8 @@ class Launch:
         self.run_dir = self.run_dir or train.run_dir or current_processes().lead(self._claim_folder)
         folder = self.run_dir / name_phase(phase) if phase else self.run_dir
         observers = self._list_observers(train, folder)
+        if phase and (heir := self._find_heir(train, phase, self.run_dir)):
+            observers.append(_Settled(phase, heir))
         try:
             train.setup(run_dir=folder, resume=self.resume, checkpoint_every=self.checkpoint_every, observers=observers)
             log.info("Training %s on %s, in %s.", introduce_model(train), name_hardware(train), folder)
@@ -164,6 +166,17 @@ class Launch:
                     os.removedirs(folder if folder.exists() else self.run_dir)
             raise
         return train.stop_reason is not None
+
+    def _find_heir(self, train: Train, phase: int, run_dir: Path) -> int | None:
+        """A later phase that has begun from this one's weights, and whose checkpoint would put those back."""
+        own = set(train.model.parameters())
+        for number, later in enumerate(self.trains[phase:], start=phase + 1):
+            if (
+                not own.isdisjoint(later.model.parameters())
+                and RunFolder(run_dir / name_phase(number)).has_checkpoint()
+            ):
+                return number
+        return None
 
     def _choose_threads(self, train: Train, folder: Path) -> int | None:
         if torch.get_num_threads() != self._first_threads:  # The user's code has chosen.
@@ -212,6 +225,16 @@ class Launch:
                 path, self.run_dir = os.path.abspath(path), self.run_dir.absolute()
                 stack.enter_context(contextlib.chdir(home))
             yield earlier["config"] if is_same_file(earlier.get("config") or ".", path) else path
+
+
+class _Settled(TrainExtension):
+    """Refuses further training of a ``phase``, which the later phase ``heir`` would throw away."""
+
+    def __init__(self, phase: int, heir: int) -> None:
+        self._problem = f"phase {phase} would train on, but phase {heir} has begun from its weights as they were"
+
+    def before_epoch(self) -> None:
+        raise InputError(f"Cannot resume: {self._problem}. Undo the edit, or start a new run.")
 
 
 def _keep_device(name: str | None) -> str:

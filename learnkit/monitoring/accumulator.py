@@ -17,7 +17,8 @@ from learnkit.engine import Engine, Seed, current_processes
 from learnkit.engine.devices import send
 from learnkit.engine.sharing import read, reader
 from learnkit.engine.whole_batch import Tally
-from learnkit.errors import InputError
+from learnkit.errors import InputError, RunError
+from learnkit.monitoring.joining import ROWS_TO_TRY, Joining
 from learnkit.monitoring.reducers import Max, Mean, Min, Reduced, Reducer, find_reducer, get_direction
 from learnkit.monitoring.rng_state import capture_rng_state, replaying_rng_state
 from learnkit.monitoring.stacking import evaluate_stack, find_stack_size, holds_foreign_code, stack_up
@@ -62,8 +63,8 @@ class ChannelGroup:
     needs_grad: bool = False
     shares: bool = False
     """Whether it may have the same forward pass as other groups."""
-    largest_batch: int | None = None
-    """If it is set, the dataset is taken in batches of up to this size, and not of the usual one."""
+    joining: Joining | None = None
+    """Tells whether it should get the dataset in larger batches than the usual ones."""
     reducers: dict[str, Reducer] = dataclasses.field(default_factory=dict)
     higher_is_better: dict[str, bool | None] = dataclasses.field(default_factory=dict)
 
@@ -112,27 +113,39 @@ class Accumulator:
     def run(self, groups: Sequence[ChannelGroup], how: Evaluation) -> dict[str, Any]:
         """The value of each channel in ``groups``."""
         is_lookup = how.may_stack and is_ours(self.dataset) and cast(Any, self.dataset).is_lookup()
-        passes: dict[tuple[int | None, bool], list[ChannelGroup]] = {}
-        for group in groups:
-            may_stack = is_lookup and group.may_stack
-            passes.setdefault((group.largest_batch, may_stack), []).append(group)
         values: dict[str, Any] = {}
-        for (largest, may_stack), alike in passes.items():
-            values |= self._join_batches(largest)._run(alike, how._replace(may_stack=may_stack))
+        passes: dict[bool, list[ChannelGroup]] = {}
+        for group in groups:
+            if joined := self._join_batches(group, how):
+                try:
+                    values |= joined._run([group], how._replace(may_stack=False))
+                    continue
+                except (RuntimeError, IndexError) as error:  # It may have its own limit on the size of a batch.
+                    if isinstance(error, RunError):
+                        raise
+            passes.setdefault(is_lookup and group.may_stack, []).append(group)
+        for may_stack, alike in passes.items():
+            values |= self._run(alike, how._replace(may_stack=may_stack))
         return values
 
-    def _join_batches(self, largest: int | None) -> "Accumulator":
-        """One that visits the same examples in batches of up to ``largest``, if that can be done."""
-        rows = largest and _count_rows(self.dataset)
-        if not (largest and rows and self.mode in ("sequential", "shuffled_sequential")):
-            return self
+    def _join_batches(self, group: ChannelGroup, how: Evaluation) -> "Accumulator | None":
+        """One that visits the same examples in larger batches, if the ``group`` should get such."""
+        rows = _count_rows(self.dataset) if group.joining else None
+        if not (group.joining and rows and self.mode in ("sequential", "shuffled_sequential")):
+            return None
+        size, batches = min(rows, group.joining.largest), None
         if self.batch_size and self.num_batches and self.batch_size * self.num_batches < rows:
             divisors = [each for each in range(1, self.num_batches + 1) if self.num_batches % each == 0]
-            joined = max((each for each in divisors if each * self.batch_size <= largest), default=1)
-            return dataclasses.replace(
-                self, batch_size=joined * self.batch_size, num_batches=self.num_batches // joined
-            )
-        return dataclasses.replace(self, batch_size=min(rows, max(largest, self.batch_size or 1)), num_batches=None)
+            joined = max((each for each in divisors if each * self.batch_size <= size), default=1)
+            size, batches = joined * self.batch_size, self.num_batches // joined
+        if size <= (self.batch_size or 0):
+            return None
+        tried = min(rows, ROWS_TO_TRY, max(group.joining.largest // 2, 1))
+        scattered = dataclasses.replace(self, mode="shuffled_sequential", seed=0, batch_size=tried, num_batches=None)
+        with replaying_rng_state(self.dataset, capture_rng_state(self.dataset)):
+            sample = scattered.take_sample(group.data_specs, how.device)
+        is_size_free = group.joining.is_size_free(sample)
+        return dataclasses.replace(self, batch_size=size, num_batches=batches) if is_size_free else None
 
     def _run(self, groups: Sequence[ChannelGroup], how: Evaluation) -> dict[str, Any]:
         current = self._find_pass(tuple(groups), how.engine)

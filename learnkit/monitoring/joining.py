@@ -1,23 +1,31 @@
 """Tell whether a cost must see a monitoring dataset in larger batches to give its value on the whole.
 
 The mean of a weighted cost's values on the batches is not its value on the dataset. learnkit's own costs and
-``masked_mean`` allow for that. Of any other cost nothing is known, and a trial would not tell, since on the first
-weights every example has much the same loss. So it is given the whole dataset at once, if that fits.
+``masked_mean`` allow for that. Any other cost is given the whole dataset at once, if that fits, and if the size of a
+batch is no part of what the cost means, as it is for a sum or a contrastive loss. A term may switch on at any time, so
+that is tried at each record.
 """
 
+import contextlib
+import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from learnkit._support.classes import is_ours
 from learnkit._support.memory import CountingBytes
 from learnkit._support.nests import list_tensors
+from learnkit.engine import NoiseStream
+from learnkit.engine.steady_noise import SteadyNoise
 from learnkit.spaces import Batch, Space
 
 _MOST_BYTES = 512 << 20
 """Of all the tensors that one evaluation makes, which is well above the most that it holds at a time."""
-_MOST_TRIED = 8
+_ROWS_TO_MEASURE = 8
+ROWS_TO_TRY = 256
 _LOSS_METHODS = ("expr", "loss", "cost", "cost_from_X")
 
 
@@ -32,29 +40,40 @@ def may_be_weighted(cost: Any, model: Any) -> bool:
     return is_foreign or any(may_be_weighted(inner, model) for inner in cost.get_inner_costs())
 
 
-def find_largest_batch(evaluate: Callable[[Batch], Any], space: Space, sample: Batch) -> int | None:
-    """The most examples to ``evaluate`` at once; ``None`` if the size of a batch is part of what the cost means.
+class Joining:
+    """Tries a cost, which ``evaluate`` computes on a batch in ``space``. ``preserving`` undoes a trial's traces."""
 
-    So it is with a sum or a contrastive loss, whose value keeps moving as the examples are repeated more often.
-    """
-    rows = torch.arange(min(space.count_examples(sample) or 0, _MOST_TRIED))
+    def __init__(
+        self, evaluate: Callable[[Batch], Any], space: Space, preserving: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        self._evaluate = evaluate
+        self._space = space
+        self._preserving = preserving
+        self.largest = 0
+        """The most examples that fit in a batch."""
 
-    def measure(copies: int) -> tuple[float, int]:
-        batch = space.take(sample, rows.repeat(copies))
-        with torch.no_grad(), CountingBytes() as counter:
-            value = float(evaluate(batch))
-        return value, counter.total + sum(each.nbytes for each in list_tensors(batch))
+    def measure(self, sample: Batch) -> None:
+        """Set ``largest``, from the memory that a few rows of the ``sample`` take."""
+        rows = torch.arange(min(self._space.count_examples(sample) or 0, _ROWS_TO_MEASURE))
+        with contextlib.suppress(Exception):  # It has no value, or works on batches of one size only.
+            one, two, four = (self._try(sample, rows.repeat(copies))[1] for copies in (1, 2, 4))
+            fitting = _MOST_BYTES * len(rows) // max(two - one, 1)
+            if four - two <= 2.02 * (two - one):  # Otherwise it compares every pair of examples.
+                self.largest = 1 << (fitting.bit_length() - 1)  # Rounded, so that it does not depend on the sample.
 
-    try:
-        per_copy = max(measure(2)[1] - measure(1)[1], 1)
-        fitting = _MOST_BYTES * len(rows) // per_copy
-        if fitting <= 16 * len(rows):
-            return None
-        values, sizes = zip(*map(measure, (4, 8, 16)), strict=True)
-    except Exception:  # It has no value, or works on batches of one size only.
-        return None
-    keeps_moving = abs(values[2] - values[1]) > 0.75 * abs(values[1] - values[0]) + 1e-5 * abs(values[1])
-    needs_pairs = sizes[2] - sizes[1] > 2.02 * (sizes[1] - sizes[0])
-    if keeps_moving or needs_pairs:
-        return None
-    return 1 << (fitting.bit_length() - 1)  # Rounded, so that it does not depend on the sample.
+    def is_size_free(self, sample: Batch) -> bool:
+        """Whether the value stays the same when each example of the ``sample`` is there twice."""
+        rows = torch.arange(self._space.count_examples(sample) or 0)
+        try:
+            once, twice = (self._try(sample, rows.repeat(copies))[0] for copies in (1, 2))
+        except Exception:
+            return False
+        return math.isclose(once, twice, rel_tol=1e-5) or (math.isnan(once) and math.isnan(twice))
+
+    def _try(self, sample: Batch, rows: Tensor) -> tuple[float, int]:
+        """The value on some ``rows``, and the bytes that it takes."""
+        batch = self._space.take(sample, rows)
+        with NoiseStream("trial").active(), self._preserving(), torch.no_grad():
+            with SteadyNoise(), CountingBytes() as counter:
+                value = self._evaluate(batch)
+        return float(value), counter.total + sum(each.nbytes for each in list_tensors(batch))

@@ -18,6 +18,7 @@ from learnkit.engine.sharing import has_foreign_readers
 from learnkit.errors import InputError, suggest
 from learnkit.monitoring.accumulator import Accumulator, ChannelGroup, Evaluation, MonitoredDataset
 from learnkit.monitoring.evaluator import ChannelEvaluator, IsWanted, limit_batches
+from learnkit.monitoring.joining import Joining
 from learnkit.monitoring.records import Records
 from learnkit.monitoring.reducers import Reduced, Reducer, find_reducer
 from learnkit.monitoring.stacking import is_pure
@@ -213,7 +214,7 @@ class Monitor(Records):
         prereqs: Sequence[Callable[..., object]] = (),
         prefix: str = "",
         every: int = 1,
-        largest_batch: int | None = None,
+        joining: Joining | None = None,
     ) -> None:
         """Record several quantities that one function computes together.
 
@@ -225,11 +226,11 @@ class Monitor(Records):
             prereqs: Functions to call first, once per batch, as ``prereq(*flat_batch)``.
             prefix: Text to put before each name.
             every: Compute them at every n-th record only.
-            largest_batch: Give it batches of up to this many examples, in place of those of the usual size.
+            joining: What tells whether to give it the dataset in larger batches. The monitor passes this for a cost.
         """
         _check_period(every)
         group = ChannelGroup(compute, data_specs, tuple(prereqs), prefix, every, shares=self._can_share(compute))
-        group.largest_batch = largest_batch
+        group.joining = joining
         with self.evaluating():
             group.discover(self.take_sample(data_specs, dataset))
         if group.reducers:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from learnkit.engine.sharing import read
 from learnkit.errors import InputError
 from learnkit.monitoring.accumulator import require_channels
-from learnkit.monitoring.joining import find_largest_batch, may_be_weighted
+from learnkit.monitoring.joining import Joining, may_be_weighted
 from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping
 from learnkit.storage.state import preserving
 
@@ -55,7 +55,7 @@ class ChannelRegistry(Protocol):
         prereqs: Sequence[Callable[..., object]] = ...,
         *,
         prefix: str = ...,
-        largest_batch: int | None = ...,
+        joining: Joining | None = ...,
     ) -> None: ...
 
 
@@ -134,16 +134,15 @@ def add_cost_channels(
         return select(compute_own(data), are_terms=False) if cost.get_inner_costs() else compute_own(data)
 
     besides = [model, *model.get_params(), *monitor.get_datasets().values()]
-    largest = None
+    joining = Joining(lambda data: compute_value(data)[name], specs[0], lambda: preserving(cost, besides))
     if may_be_weighted(cost, model) and not (prereqs or keywords or getattr(model, "force_batch_size", None)):
-        with preserving(cost, besides), monitor.evaluating():
-            sample = monitor.take_sample(specs, dataset)
-            largest = find_largest_batch(lambda data: compute_value(data)[name], specs[0], sample)
+        with monitor.evaluating():
+            joining.measure(monitor.take_sample(specs, dataset))
     with preserving(cost, besides):
-        if largest is None:
+        if not joining.largest:
             monitor.add_channels(compute, specs, dataset, prereqs)
         else:
-            monitor.add_channels(compute_with_terms, specs, dataset, largest_batch=largest)
+            monitor.add_channels(compute_with_terms, specs, dataset, joining=joining)
             monitor.add_channels(compute_others, specs, dataset)
 
 

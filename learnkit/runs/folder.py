@@ -29,7 +29,7 @@ from learnkit.runs.files import (
     list_phases,
     read_summary,
 )
-from learnkit.storage.ownership import read_if_whole, set_aside
+from learnkit.storage.ownership import is_model_file, read_if_whole, set_aside
 
 
 class RunFolder:
@@ -53,6 +53,10 @@ class RunFolder:
 
     def has_checkpoint(self) -> bool:
         return os.path.exists(self.checkpoint) or os.path.exists(self.previous_checkpoint)
+
+    def has_summary(self) -> bool:
+        """Whether its ``run.json`` is one that learnkit wrote."""
+        return self.read_summary().keys() >= {"format", "status"}
 
     def has_config(self, text: str | None) -> bool:
         """Whether its ``config.yaml`` says the same as ``text``, whatever the layout."""
@@ -85,7 +89,7 @@ class RunFolder:
 
     def refuse_to_overwrite(self) -> None:
         """Raise unless a new run can begin here. Whether a ``config.yaml`` is that run's own is left to the caller."""
-        if self.has_checkpoint() or self.read_summary().get("status") or self.list_phases():
+        if self.has_checkpoint() or self.has_summary() or self.list_phases():
             raise InputError(f"{self.path} already holds a run. Continue it with --resume, or choose another folder.")
         if self.holds_run():
             raise self.refuse(self._list_run_files()[0])
@@ -121,6 +125,9 @@ class RunFolder:
         """Clear leftovers, and fail now if the files cannot be written."""
         for name in ALWAYS_WRITTEN:
             prepare_to_write(self.path / name)
+        for file in (self.model, self.cost):
+            if file.is_file() and file.stat().st_size and not is_model_file(file.read_bytes()):
+                set_aside(file, "it is no model file that learnkit wrote")
 
     def write_config(self, text: str, earlier: str | None) -> None:
         """Write ``config.yaml``. One that is not the ``earlier`` text has been edited by someone, and is kept."""

@@ -24,7 +24,7 @@ from torch import nn
 
 from learnkit._support.classes import has_hidden_state, is_ours
 from learnkit._support.torch_private import own_buffers, own_modules, own_parameters
-from learnkit.storage.allow_list import is_users, name_library_function
+from learnkit.storage.allow_list import is_users
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.migrations import migrate
 from learnkit.storage.outside import get_class_values, list_users_bases
@@ -106,13 +106,14 @@ class Snapshot:
             return value
         if id(value) in self._names:
             return Shared(self._names[id(value)])
-        if isinstance(value, torch.Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf"):
+        is_array = isinstance(value, np.ndarray) and not hasattr(value, "mask")
+        if isinstance(value, torch.Tensor) or (is_array and value.dtype.kind in "biuf"):
             return value
         if id(value) in self._open or isinstance(value, self._ignored):
             return Omitted
         if isinstance(value, _CONTAINERS):
             return self._of_container(value, label, ours)
-        if isinstance(value, types.MethodType):
+        if is_bound(value):
             return self.of(value.__self__, label, ours) if id(value.__self__) not in self._names else Omitted
         is_transparent = hasattr(value, "__dict__") and not has_hidden_state(type(value))
         if type(value) in GENERATORS or hasattr(value, "state_dict") or is_transparent:
@@ -121,8 +122,7 @@ class Snapshot:
             self._open[id(value)] = value
             state = {name: self.of(each, label, ours) for name, each in cells.items()}
             return Part(type(value).__name__, state) if state else Omitted
-        is_code = inspect.isroutine(value) and (ours or name_library_function(value))
-        if not (is_code or isinstance(value, _STATELESS)):
+        if not (inspect.isroutine(value) or isinstance(value, _STATELESS)):
             self.unsaved.setdefault(label, value)
         return Omitted
 
@@ -147,6 +147,13 @@ class Snapshot:
         ):
             return Part("list", dict(zip(label_items(container), items.values(), strict=True)))
         return refill(container, items)
+
+
+def is_bound(value: Any) -> bool:
+    """Whether it is a method of an object, such as ``rng.random``, be that written in Python or in C."""
+    is_native = isinstance(value, types.BuiltinMethodType | types.MethodWrapperType)
+    owner = value.__self__ if is_native else None
+    return isinstance(value, types.MethodType) or type(owner) in GENERATORS or isinstance(owner, Iterator)
 
 
 def list_cells(value: Any) -> dict[str, Any] | None:

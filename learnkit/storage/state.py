@@ -27,6 +27,7 @@ from learnkit.storage.snapshot import (
     Omitted,
     Part,
     Snapshot,
+    is_bound,
     label_items,
     list_cells,
     list_items,
@@ -152,7 +153,7 @@ def _restore_tensor(current: Any, saved: torch.Tensor) -> Any:
 
 
 def _restore_part(current: Any, saved: Part, label: str) -> Any:
-    instance = current.__self__ if isinstance(current, types.MethodType) else current
+    instance = current.__self__ if is_bound(current) else current
     if saved.kind == "list":
         old = current if isinstance(current, SEQUENCES) else []
         known = dict(zip(label_items(old), old, strict=True))

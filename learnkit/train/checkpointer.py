@@ -71,7 +71,8 @@ class Checkpointer:
         log.info(
             "Resuming %s after %s and %s.", self._folder.path, epochs, count(state.monitor.get_batches_seen(), "batch")
         )
-        for edit in self._config_edits or settings:  # In the config's words, if it has any for them.
+        own_settings = [edit for edit in settings if not any(name.startswith("_") for name in edit.path)]
+        for edit in self._config_edits or own_settings:  # In the config's words, if it has any for them.
             log.warning("Applying a change: %s.", describe_effect(edit, saved["loop"]["stage"] == "training"))
         for edit in data:
             detail = edit._replace(path=edit.path[1:] or ("it",))
@@ -109,7 +110,7 @@ class Checkpointer:
             self._keeps_previous = is_newest and not holds_secrets
             return saved
         summary = folder.read_summary()
-        if not (resume and "status" in summary):
+        if not (resume and folder.has_summary()):
             folder.refuse_to_overwrite()
             if folder.config.is_file() and not folder.has_config(self._origin.text if self._origin else None):
                 raise folder.refuse(CONFIG)

@@ -37,14 +37,22 @@ def compare_outlines(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Cha
     """The attributes that start out differently from how they did, whether by the config or by the user's code."""
     edits = list(compare(_as_node(old, new), _as_node(new, old)))
     for edit in edits:
-        if edit.path[-1] in _WHAT_IS_JUDGED:
-            raise InputError(_refuse(edit, _OTHER_MEASURE))
+        # Any other difference may be nobody's edit, but a clock or an unseeded generator.
+        if (_is_other_class(edit) or edit.path[-1] in _WHAT_IS_JUDGED) and (reason := _find_objection(edit)):
+            raise InputError(_refuse(edit, reason))
     return edits
 
 
 def concern_extension(edits: Iterable[Change], kind: str) -> bool:
     """Whether any may be an edit of an extension of this class."""
     return any(edit.path[0] == "extensions" or edit.path[0].partition(" ")[0] == kind for edit in edits)
+
+
+def concern_channel(edits: Iterable[Change], channel: str, is_from_config: bool) -> bool:
+    """Whether any changes the cost that ``channel`` records. Outside a config, only a coefficient is surely meant."""
+    of_cost = [edit for edit in edits if edit.path[0] == "algorithm" and "cost" in edit.path]
+    is_meant = is_from_config or any("coeffs" in edit.path for edit in of_cost)
+    return channel.endswith("objective") and bool(of_cost) and is_meant
 
 
 def describe_effect(edit: Change, within_epoch: bool) -> str:
@@ -55,6 +63,12 @@ def describe_effect(edit: Change, within_epoch: bool) -> str:
     if is_hook and edit.old is not None and (edit.involves_object or edit.new is None):
         return f"{edit}; whatever the old one has set, such as a rate, keeps its present value"
     return str(edit)
+
+
+def _is_other_class(edit: Change) -> bool:
+    """Whether an object has been replaced by one of another class. An item of a list is labelled with its class."""
+    old, new = (node.tag if node and node.tag.startswith(OBJECT) else None for node in (edit.old, edit.new))
+    return new is not None and (old is not None or new == OBJECT + edit.path[-1].partition(" ")[0])
 
 
 def _refuse(edit: Change, reason: str) -> str:

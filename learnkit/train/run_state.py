@@ -51,7 +51,6 @@ class RunState:
         self._unsaved = Unsaved()
         self._renewed: list[str] = []
         """The monitoring datasets that have other examples than in the checkpoint."""
-        self._has_other_cost = False
         self._device = find_device(model)
         self._data = DataState(self._datasets)
         self._outliner = Outliner()
@@ -111,7 +110,6 @@ class RunState:
         self._data.check(reveal_values(saved["data"]), changed)
         renewed = [name for name in changed if name != TRAINING and self._data.has_other_rows(name, saved["data"])]
         self._renewed = [name.removeprefix(_MONITORED).strip() for name in renewed]
-        self._has_other_cost = any(edit.path[0] == "algorithm" and "cost" in edit.path for edit in settings)
         return settings, [edits[0] for edits in data.values()]
 
     def restore(self, saved: Mapping[str, Any]) -> None:
@@ -133,9 +131,8 @@ class RunState:
             raise InputError(f"Cannot resume: {lost} does not exist yet, so it cannot be given its state. {advice}")
 
     def is_judged_anew(self, channel: str) -> bool:
-        """Whether it has other examples or another cost than it had, so that earlier values say nothing of later."""
-        has_other_rows = any(channel.startswith(f"{name}_") or not name for name in self._renewed)
-        return has_other_rows or (self._has_other_cost and channel.endswith("objective"))
+        """Whether its dataset has other examples than it had, so that earlier values say nothing of later ones."""
+        return any(channel.startswith(f"{name}_") or not name for name in self._renewed)
 
     def _place_tensors(self, saved: Mapping[str, Any]) -> None:
         """Put them where they were, since state that is made at its first use has no tensor yet to be copied into."""
@@ -153,7 +150,7 @@ class RunState:
         parts = {name: snapshot.of_object(part) for name, part in self._parts.items()}
         parts["model"].state.pop("recipe", None)  # It is the training set's, which `DataState` answers for.
         self._kinds |= snapshot.kinds
-        self._unsaved.note(snapshot.unsaved, self._kinds, self._main_loop.dataset is not self._datasets.get(TRAINING))
+        self._unsaved.note(snapshot, self._kinds, self._main_loop.dataset is not self._datasets.get(TRAINING))
         return dict(mark_values(parts))
 
     def _restore_parameters(self, saved: Mapping[str, torch.Tensor], frozen: Sequence[str]) -> None:

@@ -36,7 +36,7 @@ from learnkit.termination import TerminationCriterion
 from learnkit.train.checkpointer import Checkpointer, read_data_state
 from learnkit.train.data_state import keep_data
 from learnkit.train.destinations import check_destinations
-from learnkit.train.edits import concern_extension
+from learnkit.train.edits import concern_channel, concern_extension
 from learnkit.train.hooks import Hooks, gather_extensions
 from learnkit.train.loop import Loop, Output
 from learnkit.train.model_files import ModelFiles
@@ -329,7 +329,8 @@ class Train:
         if concern_extension(self.edits, hooks.stopped_by):
             hooks.stop_request = None
         files.restore_kept(saved.get("kept_models"), folder.path, only_damaged=loop.stop_reason is not None)
-        files.forget_best(state.is_judged_anew)
+        has_config = self._origin is not None
+        files.forget_best(lambda name: state.is_judged_anew(name) or concern_channel(self.edits, name, has_config))
         if loop.stop_reason and current_processes().lead(lambda: self._has_all_files(folder)):
             log.info("This run has already finished.")
             return False

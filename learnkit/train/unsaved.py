@@ -1,19 +1,19 @@
 """The attributes that no checkpoint can hold, and whether a run can be resumed without them."""
 
 import datetime
-import inspect
 import io
 import logging
 import pickle
+import sys
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch import nn
 
-from learnkit._support.classes import is_ours
 from learnkit.errors import InputError
 from learnkit.storage.outside import list_users_bases
+from learnkit.storage.snapshot import Snapshot
 from learnkit.storage.state import Stateful
 
 log = logging.getLogger(__name__)
@@ -31,27 +31,20 @@ class Unsaved:
         self._first: dict[str, int | None] | None = None
         """The checksum of each that was there when the run began."""
 
-    def note(self, values: Mapping[str, Any], kinds: Mapping[str, type], has_other_dataset: bool) -> None:
-        """Look at the ``values``, each under a label such as ``Owner.name``. ``kinds`` has the owners' classes."""
-        owners = {label: kinds.get(label.partition(".")[0], object) for label in values}
-        suspects = {}
-        for label, value in values.items():
-            if is_ours(owners[label]) or inspect.isroutine(value) or isinstance(value, _CLOCKS):
-                continue
-            if not _is_resource(value):
-                suspects[label] = value
-            elif list_users_bases(owners[label]) and label not in self._reopened:
-                log.warning("%s (a %s) is not saved in checkpoints: a resumed run opens it anew.", label, _name(value))
-                self._reopened.add(label)
+    def note(self, snapshot: Snapshot, kinds: Mapping[str, type], has_other_dataset: bool) -> None:
+        """Look at what a ``snapshot`` left out, each under a label such as ``Owner.name``. ``kinds`` are the owners."""
+        suspects = _list_suspects(snapshot, kinds)
         checksums = {label: _take_checksum(value) for label, value in suspects.items()}
         self._first = checksums if self._first is None else self._first
         lost = {_OTHER_DATASET: "Dataset"} if has_other_dataset else {}
         for label, value in suspects.items():
-            # One that cannot be looked into is a library's own affair, unless the user's class holds it.
-            is_opaque = checksums[label] is None and list_users_bases(owners[label])
-            has_changed = checksums[label] != self._first.get(label)
-            if isinstance(value, Iterator) or is_opaque or has_changed:
-                lost[label] = _name(value)
+            is_opaque = checksums[label] is None
+            if not _is_made_anew(value, is_opaque):
+                if is_opaque or isinstance(value, Iterator) or checksums[label] != self._first.get(label):
+                    lost[label] = _name(value)
+            elif label not in self._reopened:
+                log.warning("%s (a %s) is not saved in checkpoints: a resumed run makes it anew.", label, _name(value))
+                self._reopened.add(label)
         for label in sorted(lost.keys() - self.lost.keys()):
             log.warning("%s (a %s) is not saved in checkpoints, so this run cannot be resumed.", label, lost[label])
         self.lost = lost
@@ -70,10 +63,23 @@ def refuse_losses(lost: Mapping[str, str], kinds: Mapping[str, type]) -> None:
             )
 
 
-def _is_resource(value: Any) -> bool:
-    """Whether it is a file, a lock or a connection. A generator too can be closed, but has a position."""
-    can_be_closed = hasattr(value, "close") or hasattr(value, "__enter__")
-    return isinstance(value, io.IOBase) or (can_be_closed and not isinstance(value, Iterator))
+def _list_suspects(snapshot: Snapshot, kinds: Mapping[str, type]) -> dict[str, Any]:
+    """What the user's own objects hold. A library's insides are its own affair, except in an iterator or a table."""
+    suspects = {}
+    for label, value in snapshot.unsaved.items():
+        owner = kinds.get(label.partition(".")[0], object)
+        if (list_users_bases(owner) or issubclass(owner, Iterator)) and not isinstance(value, _CLOCKS):
+            suspects[label] = value
+    tables = [each for each in snapshot.list_objects() if _name(each) in ("DataFrame", "Series")]
+    return suspects | {f"{_name(each)}.values[{index}]": each for index, each in enumerate(tables)}
+
+
+def _is_made_anew(value: Any, is_opaque: bool) -> bool:
+    """Whether it is a file, a lock, a connection or another such tool of Python's or PyTorch's."""
+    if isinstance(value, Iterator):
+        return isinstance(value, io.IOBase)
+    is_standard = type(value).__module__.partition(".")[0] in {*sys.stdlib_module_names, "torch"}
+    return hasattr(value, "close") or hasattr(value, "__enter__") or (is_opaque and is_standard)
 
 
 def _name(value: Any) -> str:

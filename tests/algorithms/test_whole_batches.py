@@ -210,7 +210,26 @@ def test_a_cost_that_weighs_by_itself_is_recorded_as_on_one_whole_batch(name, si
         assert channels[key].val_record[-1] == pytest.approx(value.item(), rel=1e-10)
 
 
-@pytest.mark.parametrize("term", [lambda p, X: p[:, 0].sum(), lambda p, X: (p @ p.T).logsumexp(1).mean()])
+SIZED = {
+    "sum": lambda p, X: p[:, 0].sum(),
+    "sum of a few late rows": lambda p, X: (p[:, 0] * (X[:, 2] > 3.5)).sum(),
+    "contrast": lambda p, X: (p @ p.T).logsumexp(1).mean(),
+    "ranking": lambda p, X: p[:, 0].logcumsumexp(0).mean(),
+    "limited": lambda p, X: (p[:, 0] * torch.ones(32)[: len(p)]).mean(),
+}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_does_not_decide_whether_batches_are_joined(seed):
+    def observe(size):
+        options = {"cost": Dropout(), "monitoring_dataset": blobs(), "monitoring_batch_size": size}
+        (run := small_run(1, **WEIGHTED["in a layer"](), **options, train={"seed": seed})).main_loop()
+        return run.model.monitor.channels["objective"].val_record
+
+    assert observe(3) == observe(7)
+
+
+@pytest.mark.parametrize("term", SIZED.values(), ids=SIZED)
 def test_a_cost_whose_meaning_has_the_batch_size_in_it_is_recorded_batch_by_batch(term):
     (run := small_run(1, cost=Of(term), monitoring_dataset=blobs(), monitoring_batch_size=5)).main_loop()
     batches = blobs().iterator("sequential", 5, data_specs=run.algorithm.cost.get_data_specs(run.model))

@@ -345,3 +345,41 @@ def test_a_run_needs_no_standard_output(command, monkeypatch):
     with monkeypatch.context() as closed:
         closed.setattr(sys, "stdout", None)
         assert command("train", "net.yaml").status == 0
+
+
+def test_resuming_replaces_no_file_of_other_work():
+    Path("other").mkdir()
+    files = {"run.json": '{"status": "running"}', "model.pkl": "mine", "monitor.csv": "a,b"}
+    for name, text in files.items():
+        Path("other", name).write_text(text)
+    with pytest.raises(InputError, match="not this run's"):
+        small_run(train={"run_dir": "other", "resume": True}).main_loop()
+    assert {file.name: file.read_text() for file in Path("other").iterdir()} == files
+
+    small_run(train={"run_dir": "run"}).main_loop()
+    Path("run/model.pkl").write_text("mine")
+    small_run(train={"run_dir": "run", "resume": True}).main_loop()
+    assert Path("run/model.old.pkl").read_text() == "mine"
+
+
+def test_a_phase_does_not_train_on_once_the_next_has_taken_its_weights(command):
+    phase = """
+- !obj:learnkit.Train
+  dataset: !obj:learnkit.datasets.Digits {{which_set: valid}}
+  model: {}
+  algorithm: !obj:learnkit.algorithms.SGD
+    {{learning_rate: 0.1, batch_size: 150,
+     termination_criterion: !obj:learnkit.termination.EpochCounter {{max_epochs: 1}}}}
+"""
+    first = "&first !obj:learnkit.models.Autoencoder {nvis: 64, nhid: 4}"
+    layers = "[!obj:learnkit.layers.PretrainedLayer {layer_content: *first}, !obj:learnkit.layers.Softmax {}]"
+    text = phase.format(first).replace(
+        "batch_size", "cost: !obj:learnkit.costs.MeanSquaredReconstructionError {}, batch_size"
+    )
+    Path("two.yaml").write_text(text + phase.format(f"!obj:learnkit.models.MLP {{layers: {layers}}}"))
+    assert command("train", "two.yaml").status == 0
+    before = Path("runs/two/phase1/model.pkl").read_bytes()
+    refused = command("train", "two.yaml", "--resume", "--set", "0.algorithm.termination_criterion.max_epochs=2")
+    assert (refused.status, "phase 2 has begun" in refused.err) == (2, True)
+    assert Path("runs/two/phase1/model.pkl").read_bytes() == before
+    assert command("train", "two.yaml", "--resume").status == 0
