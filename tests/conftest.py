@@ -64,6 +64,7 @@ def graphs(monkeypatch):
 
     monkeypatch.setattr(compiler, "_programs", {})
     monkeypatch.setattr(compiler, "_compile", interpret)
+    monkeypatch.setattr("learnkit.engine.function.can_build_ahead", lambda: False)
     return compiled
 
 

@@ -28,6 +28,11 @@ CONTESTS = {
         "learnkit eager": "with_learnkit.EagerMonitoring",
     },
 }
+TRANSFORMER = {
+    "hand-written": "transformer.HandWritten",
+    "learnkit compiled": "transformer.Compiled",
+    "learnkit eager": "transformer.Eager",
+}
 LOSS_TOLERANCE = 0.05
 # Inside a loop, XLA's convolutions on a CPU take 15 times as long: over a minute for each of these epochs.
 TOO_SLOW = {("JAX, an epoch in scan", "conv", "cpu")}
@@ -35,10 +40,11 @@ TOO_SLOW = {("JAX, an epoch in scan", "conv", "cpu")}
 
 def hold(contest, workload, threads, options):
     """Print one table, and return the names of those whose loss is not the baseline's."""
-    baseline = next(iter(CONTESTS[contest]))
+    homes = TRANSFORMER if workload == "transformer" else CONTESTS[contest]
+    baseline = next(iter(homes))
     contestants = {
         name: Contestant(home, workload, threads, options.device)
-        for name, home in CONTESTS[contest].items()
+        for name, home in homes.items()
         if name == baseline or any(part in name for part in options.only)
         if (name, workload, options.device) not in TOO_SLOW
     }
@@ -74,6 +80,7 @@ def main():
         for threads in options.threads
         for contest in options.contests
         for workload in options.workloads
+        if (contest, workload) != ("monitoring", "transformer")
         for name in hold(contest, workload, threads, options)
     ]
     if astray:

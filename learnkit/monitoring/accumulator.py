@@ -112,7 +112,8 @@ class Accumulator:
 
     def run(self, groups: Sequence[ChannelGroup], how: Evaluation) -> dict[str, Any]:
         """The value of each channel in ``groups``."""
-        is_lookup = how.may_stack and is_ours(self.dataset) and cast(Any, self.dataset).is_lookup()
+        # Groups that can be stacked get a pass of their own only if nobody could tell that the data is read twice.
+        may_stack = how.may_stack and (self._is_lookup() or all(group.may_stack for group in groups))
         values: dict[str, Any] = {}
         passes: dict[bool, list[ChannelGroup]] = {}
         for group in groups:
@@ -123,10 +124,13 @@ class Accumulator:
                 except (RuntimeError, IndexError) as error:  # It may have its own limit on the size of a batch.
                     if isinstance(error, RunError):
                         raise
-            passes.setdefault(is_lookup and group.may_stack, []).append(group)
-        for may_stack, alike in passes.items():
-            values |= self._run(alike, how._replace(may_stack=may_stack))
+            passes.setdefault(may_stack and group.may_stack, []).append(group)
+        for is_stacked, alike in passes.items():
+            values |= self._run(alike, how._replace(may_stack=is_stacked))
         return values
+
+    def _is_lookup(self) -> bool:
+        return is_ours(self.dataset) and bool(cast(Any, self.dataset).is_lookup())
 
     def _join_batches(self, group: ChannelGroup, how: Evaluation) -> "Accumulator | None":
         """One that visits the same examples in larger batches, if the ``group`` should get such."""
@@ -149,9 +153,7 @@ class Accumulator:
 
     def _run(self, groups: Sequence[ChannelGroup], how: Evaluation) -> dict[str, Any]:
         current = self._find_pass(tuple(groups), how.engine)
-        if how.may_stack and current.stack_size is None:
-            current.try_stacking(list(itertools.islice(self._deliver(current.mapping, how.device), 2)), how.engine)
-        if how.may_stack and current.stack_size != 1:
+        if how.may_stack and (current.stack_size or 1) > 1:
             return self._run_once(current, how)
         rng_state = capture_rng_state(self.dataset)
         results = self._run_once(current, how)
@@ -165,7 +167,13 @@ class Accumulator:
         current.tally.clear()
         totals: dict[Any, Any] = {}
         examples = 0
-        batches = itertools.islice(self._deliver(current.mapping, how.device), how.limit)
+        batches: Iterable[Batch] = itertools.islice(self._deliver(current.mapping, how.device), how.limit)
+        if how.may_stack and current.stack_size != 1 and not self._is_lookup():  # It may fill one buffer again.
+            batches = (map_tensors(Tensor.clone, batch) for batch in batches)
+        if how.may_stack and current.stack_size is None and how.limit is None:
+            first = list(itertools.islice(batches, 2))
+            current.try_stacking(first, how.engine)
+            batches = itertools.chain(first, batches)
         if how.may_stack and (current.stack_size or 1) > 1:
             outcomes = current_processes().deal_out(current.run_stack, stack_up(batches, current.stack_size or 1))
         else:
@@ -230,9 +238,15 @@ class _Pass:
         self.tally = Tally()
         self.stack_size: int | None = None
         """How many batches can be evaluated in one call, once that has been tried."""
-        self.evaluate = engine.function(self._evaluate, name)
+        self._engine = engine
+        self._name = name
         self._on_stack = engine.replayed(self._evaluate_stack, name)
         self._on_leftover = engine.replayed(self._evaluate, name)
+
+    @functools.cached_property
+    def evaluate(self) -> Callable[..., dict[Any, Any]]:
+        """The function for single batches, which the engine may compile."""
+        return self._engine.function(self._evaluate, self._name)
 
     def run(self, batch: Batch) -> _Outcome:
         """Evaluate one flat batch."""

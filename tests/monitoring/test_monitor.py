@@ -18,7 +18,7 @@ from learnkit.layers import Linear, Sigmoid, Softmax, Tanh
 from learnkit.models import MLP
 from learnkit.monitoring import Collect, Reduced, metrics, push_monitor
 from learnkit.spaces import CompositeSpace, VectorSpace
-from tests.helpers import assert_close_records, blobs, records, small_mlp, small_run
+from tests.helpers import blobs, records, small_mlp, small_run
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -216,7 +216,7 @@ def measure(layer, dataset, names, batch_size, engine, hidden=None, **options):
     run.setup()
     model.monitor.engine = Engine(engine)
     run.main_loop()
-    assert not any(function.why_eager for function in model.monitor.engine.functions.values())
+    assert all(function.ran_compiled == (engine == "compiled") for function in model.monitor.engine.functions.values())
     values = {name: (values or arrays)[-1] for name, (values, arrays, *_) in records(model).items()}
     return values, model(torch.tensor(dataset.X)).detach().numpy()
 
@@ -316,4 +316,4 @@ def test_batches_from_a_users_own_iterator_are_monitored_in_the_working_precisio
     runs = [small_run(monitoring_dataset=each) for each in (usual, Doubles(X=usual.X, y=usual.y, y_labels=3))]
     for run in runs:
         run.main_loop()
-    assert_close_records(records(runs[0].model), records(runs[1].model), 1e-6)
+    assert records(runs[0].model) == records(runs[1].model)
