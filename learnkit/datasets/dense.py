@@ -1,5 +1,6 @@
 """A dataset that is one matrix of features, and perhaps one of targets."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -280,5 +281,9 @@ def _take_rows(array: Any, indices: np.ndarray) -> Any:
 
 
 def _space_of(matrix: Array, labels: int | None) -> Space:
-    width = matrix.shape[1] if matrix.ndim > 1 else 1
+    return _make_space(matrix.shape[1] if matrix.ndim > 1 else 1, labels)
+
+
+@functools.lru_cache(typed=True)  # Each epoch asks some dozens of times.
+def _make_space(width: int, labels: int | None) -> Space:
     return VectorSpace(width) if labels is None else IndexSpace(labels, width)

@@ -24,6 +24,8 @@ _OPTIONS = {
     "compile_threads": 1,
     # Its patterns take seconds to prepare, and one of them would undo a rewrite.
     "pattern_matcher": False,
+    # It would take seconds to try each of the processor's vector extensions, which any C++20 compiler knows.
+    "cpp.vec_isa_ok": True,
 }
 
 _programs: dict[str, Program] = {}

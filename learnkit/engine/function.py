@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 MAX_SHAPES = 8
 MAX_VERSIONS = 3
 MAX_UNSETTLED_CALLS = 4
+_RARE = 8
+"""A shape is rare while another has come this many times as often. A short last batch is."""
 
 
 class Engine:
@@ -101,7 +103,7 @@ class Function:
     def __init__(self, function: Callable[..., Any], name: str, engine: Engine) -> None:
         self.name = name
         self.ran_compiled = False
-        """Whether the latest call ran compiled code."""
+        """Whether the latest call ran compiled code, leaving aside those of a rare shape."""
         self.why_eager: str | None = None
         """Why compiling was given up, if it was."""
         self._may_replay = False
@@ -120,10 +122,10 @@ class Function:
         return sum(len(history.versions) for history in self._histories.values())
 
     def __call__(self, *arguments: Tensor) -> Any:
-        self.ran_compiled = False
         if MISSING and self._engine.mode != "eager" and not self.why_eager:
             self._give_up(f"this version of PyTorch has no {MISSING[0]}")
         if self._engine.mode == "eager" or MISSING:
+            self.ran_compiled = False
             return self._function(*arguments)
         if self.why_eager:
             return (self._replayed if self._may_replay else self._function)(*arguments)
@@ -137,7 +139,9 @@ class Function:
                 return self._run(compiled, arguments)
             del self._compiled[shape]
         if not self._is_worth_compiling(history):
+            self.ran_compiled &= history.calls <= self._count_rare_calls(history)
             return self._run_eagerly(history, arguments)
+        self.ran_compiled = False
         guards = Guards(self._function)
         recording = Recording(self._function, make_distinct(arguments), guards)
         try:
@@ -162,6 +166,7 @@ class Function:
         shape = describe_arguments(batches[0])
         if compiled := self._compiled.get(shape):
             done = compiled.repeat(batches)
+            (self._by_shape.get(shape) or self._begin_history(shape)).calls += done
             self.ran_compiled = self.ran_compiled or done > 0
             return done
         if not isinstance(self._replayed, Replayed) or (history := self._by_shape.get(shape)) is None:
@@ -189,9 +194,15 @@ class Function:
         return self._by_shape[shape]
 
     def _find_wait(self, history: _History) -> int:
-        """The number of calls after which ``auto`` compiles."""
+        """The number of calls after which a shape is compiled."""
         wait = history.compile_after if self._engine.compile_after is None else self._engine.compile_after
-        return sys.maxsize if wait is None else int(min(wait, sys.maxsize))
+        wait = sys.maxsize if wait is None else int(min(wait, sys.maxsize))
+        return wait if self._engine.mode == "auto" else min(wait, self._count_rare_calls(history))
+
+    def _count_rare_calls(self, history: _History) -> int:
+        """Up to how many calls a shape that has had no program yet counts as rare."""
+        others = (other.calls for other in self._histories.values() if other is not history and not history.versions)
+        return max(others, default=0) // _RARE
 
     def _is_time_to_build(self, history: _History) -> bool:
         """True once for a shape, when the call at which ``auto`` will compile it is in sight."""
@@ -207,7 +218,7 @@ class Function:
         return is_in_sight and can_build_ahead()
 
     def _is_worth_compiling(self, history: _History) -> bool:
-        if self._engine.mode == "auto" and history.calls <= self._find_wait(history):
+        if history.calls <= self._find_wait(history):
             return False
         if history.unsettled_calls > MAX_UNSETTLED_CALLS:
             return False
@@ -247,6 +258,7 @@ class Function:
 
     def _give_up(self, reason: str) -> None:
         self.why_eager = reason
+        self.ran_compiled = False
         self._compiled.clear()
         level = logging.WARNING if self._engine.mode == "compiled" else logging.INFO
         log.log(level, "Running %s eagerly, because %s.", self.name, reason)

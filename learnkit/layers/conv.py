@@ -141,7 +141,7 @@ class ConvElemwise(Convolution):
     ) -> dict[str, Any]:
         state = self.fprop(state_below) if state is None else state
         compared = {} if targets is None else self.nonlinearity.compare(targets, state, self.monitor_style)
-        return activity_channels(state.permute(0, 2, 3, 1)) | compared  # As it lies in memory, which is quicker.
+        return activity_channels(state) | compared
 
     def _convolve_and_pool(self, images: Tensor) -> Tensor:
         """A bias that a whole map shares can wait until after the maximum, where there are fewer cells."""
