@@ -55,6 +55,16 @@ def _mul_(tensor: Tensor, factors: Any) -> Tensor:
     return tensor.mul_(factors)
 
 
+def _once(operation: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The same goes for a single number, such as Adam's correction. It can be stored only as part of a vector."""
+
+    def once(*arguments: Any) -> Tensor:
+        result = operation(*arguments)
+        return result if result.ndim else _store(result.expand(2))[0].clone()
+
+    return once
+
+
 def _sum(values: Tensor, axes: Sequence[int] | None, keepdim: bool = False, **options: Any) -> Any:
     """Inductor walks down the columns of a tall matrix one by one. A band of its rows stays in the cache for that."""
     is_tall = values.ndim == 2 and len(values) >= _TALL and values.is_contiguous() and list(axes or ()) == [0]
@@ -137,6 +147,7 @@ REWRITES: dict[Any, Callable[..., Any]] = {
     aten.mm.default: _mm,
     aten.addmm.default: _addmm,
     aten.mul_.Tensor: _mul_,
+    **{each: _once(each) for each in (aten.pow.Tensor_Tensor, aten.sqrt.default, aten.div.Tensor)},
     aten.sum.dim_IntList: _sum,
     aten.convolution.default: _convolution,
     aten.convolution_backward.default: _convolution_backward,

@@ -36,6 +36,7 @@ CASES = {
     "wide product": lambda: (with_gradients(torch.addmm), matrices(18, (4, 17), (17, 18))),
     "scaled product": lambda: (lambda *x: torch.addmm(*x, beta=0.5, alpha=2), matrices(3, (20, 17), (17, 3))),
     "scaled columns": lambda: (lambda W: W.clone().mul_(W.square().sum(0, keepdim=True).sqrt()), matrices((70, 3))),
+    "single numbers": lambda: (lambda W, x: (W / (x.abs() ** x / x.abs().sqrt()), x / x), matrices((9, 3), ())),
     "tall columns": lambda: (lambda W: (W.sum(0), W.sum(0, keepdim=True), W[3:].sum(0)), matrices((260, 3))),
     "grey convolution": lambda: (with_gradients(F.conv2d), [images(2, 1, 6, 5), *matrices((4, 1, 3, 3))]),
     "colour convolution": lambda: (with_gradients(F.conv2d), [images(2, 3, 6, 5), *matrices((4, 3, 3, 3))]),
