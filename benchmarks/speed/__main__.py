@@ -22,6 +22,7 @@ CONTESTS = {
         "JAX, a call a step": "with_jax.JaxSteps",
         "JAX, an epoch in scan": "with_jax.JaxScan",
     },
+    "processes": {"learnkit, no compiler": "with_learnkit.NoCompiler", "two of them": "with_learnkit.TwoProcesses"},
     "monitoring": {
         "bare forward pass": "with_torch.BareForward",
         "learnkit compiled": "with_learnkit.Monitoring",
@@ -80,7 +81,8 @@ def main():
         for threads in options.threads
         for contest in options.contests
         for workload in options.workloads
-        if (contest, workload) != ("monitoring", "transformer")
+        if contest == "training" or workload != "transformer"
+        if contest != "processes" or threads == 1
         for name in hold(contest, workload, threads, options)
     ]
     if astray:

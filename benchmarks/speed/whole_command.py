@@ -6,6 +6,7 @@ Fashion-MNIST the files of Debian's dataset-fashion-mnist.
 """
 
 import argparse
+import compileall
 import os
 import re
 import statistics
@@ -89,6 +90,7 @@ def main():
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    compileall.compile_dir(CONFIGS.parent / "learnkit", quiet=1)  # As pip has done for the others.
     print(f"{'config':16}{'epochs':>8}{'script s':>10}", *(f"{title:>10}" for title in ("learnkit", *PEERS, "memory")))
     for name, epochs in (each.split(":") for each in options.runs):
         compare(name, int(epochs), options)

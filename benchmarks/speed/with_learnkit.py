@@ -1,5 +1,8 @@
 """The workloads in learnkit, through ``Train``."""
 
+import functools
+import os
+
 import torch
 from workloads import CLASSES, KERNEL, MOMENTUM, ORDER_SEED, POOL, RATE
 
@@ -7,6 +10,8 @@ from learnkit import Train
 from learnkit.algorithms import SGD
 from learnkit.datasets import DefaultViewConverter, DenseDesignMatrix
 from learnkit.engine import Engine, Settings, use_settings
+from learnkit.launching.ranks import with_ranks
+from learnkit.launching.workers import Workers
 from learnkit.layers import ConvRectifiedLinear, RectifiedLinear, Softmax
 from learnkit.models import MLP
 from learnkit.rules import Momentum
@@ -77,6 +82,26 @@ class Compiled(Eager):
         super().run()
         if not self.train.algorithm.ran_compiled():
             raise RuntimeError("The step did not compile, so there is nothing to compare.")
+
+
+class TwoProcesses(NoCompiler):
+    """As under ``--nproc 2``, each with the threads of one."""
+
+    def __init__(self, workload, device):
+        os.sched_setaffinity(0, range(os.cpu_count()))
+        self._ranks = with_ranks(functools.partial(_follow, workload, device), Workers(2))
+        self._ranks.__enter__()
+        super().__init__(workload, device)
+
+    def get_loss(self):
+        self._ranks.__exit__(None, None, None)
+        return super().get_loss()
+
+
+def _follow(workload, device):
+    follower = NoCompiler(workload, device)
+    while True:
+        follower.run()
 
 
 class Monitoring:

@@ -49,5 +49,5 @@ WORKLOADS = {
     "small": Workload(64, (128, 128), batch_size=32, batches=1500),
     "mlp": Workload(784, (500, 500), batch_size=100, batches=150, max_norm=1.0),
     "conv": Workload(784, (32, 64), batch_size=100, batches=30, is_conv=True),
-    "transformer": Workload(64, (96, 96), batch_size=16, batches=30),
+    "transformer": Workload(64, (96, 96), batch_size=16, batches=100),
 }

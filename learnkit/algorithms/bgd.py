@@ -157,7 +157,7 @@ class BGD(TrainingAlgorithm):
         name = type(objective.cost).__name__
         if not objective.cost.is_stochastic():
             with (
-                NoiseStream("trial").active(),
+                NoiseStream("trial").once(),
                 preserving(self.model, [self.monitor]),
                 preserving(objective.cost, [self.model]),
             ):

@@ -54,8 +54,8 @@ class BatchSplitter:
         self._said: set[str] = set()
         costs = list_costs(objective.cost)
         self._is_declared = _is_declared_mean(objective.cost)
-        is_built_in = all(map(is_ours, costs)) and all(map(_is_known, objective.model.modules()))
-        self._checks_batches = not (self._is_declared or is_built_in)
+        self._is_built_in = all(map(is_ours, costs)) and all(map(_is_known, objective.model.modules()))
+        self._checks_batches = not (self._is_declared or self._is_built_in)
         self._checks_gradients = has_own_gradients(objective.cost)
         self._epoch_checked = -1
 
@@ -104,6 +104,8 @@ class BatchSplitter:
         return results
 
     def _map(self, function: Callable[..., T], parts: Sequence[FlatBatch]) -> list[T]:
+        if self._is_built_in:  # What it needs does not depend on the rows, so it is the same in all processes.
+            return [function(*part) for part in parts]
         return self._agreeing(lambda: [function(*part) for part in parts])
 
     def _agreeing(self, work: Callable[[], T]) -> T:
@@ -148,7 +150,7 @@ class BatchSplitter:
         batches = self._monitor.get_batches_seen()
         self._turn = batches, self._turn[1] + 1 if self._turn[0] == batches else 0
         noise = NoiseStream(f"a share of {self._name}", *self._turn, self._processes.rank, seed=self._monitor.seed)
-        with noise.active() if self._processes.size > 1 else contextlib.nullcontext():
+        with noise.once() if self._processes.size > 1 else contextlib.nullcontext():
             yield
 
     def _try_first(self) -> bool:

@@ -79,7 +79,7 @@ class Objective:
             return
         model = self.model
         others = [vars(self.model).get("monitor"), *found]
-        with NoiseStream("trial").active(), preserving(model, others), preserving(self.cost, [model, *others]):
+        with NoiseStream("trial").once(), preserving(model, others), preserving(self.cost, [model, *others]):
             with torch.enable_grad():
                 value = self.load_and_evaluate(*self.sample)
             gradients: Sequence[Tensor | None] = ()
@@ -96,7 +96,7 @@ class Objective:
 
     def draw_scattered_sample(self) -> Sequence[Tensor]:
         """A flat batch from all over the dataset; always the same one."""
-        with NoiseStream("trial").active(), replaying_rng_state(self._dataset, capture_rng_state(self._dataset)):
+        with NoiseStream("trial").once(), replaying_rng_state(self._dataset, capture_rng_state(self._dataset)):
             sample = take_sample(self._dataset, self.flat_specs, self._batch_size, scattered=True)
         return tuple(to_device(sample, find_device(self.model)))
 
@@ -168,7 +168,7 @@ def blaming_model(model: Model) -> Iterator[None]:
 def require_fit(cost: Cost, model: Model, dataset: Dataset | None, batch_size: int | None, sample: Any = None) -> None:
     """Refuse an output that cannot fit ``dataset`` under ``cost``. ``sample`` is a flat batch, if one is at hand."""
     mapping = DataSpecsMapping(cost.get_data_specs(model))
-    with NoiseStream("trial").active(), replaying_rng_state(dataset, capture_rng_state(dataset)):
+    with NoiseStream("trial").once(), replaying_rng_state(dataset, capture_rng_state(dataset)):
         sample = sample or to_device(take_sample(dataset, mapping.flat_specs, batch_size), find_device(model))
         check_fit(cost, model, Survey(dataset, dict(zip(mapping.specs_to_index, sample, strict=True)), batch_size))
 

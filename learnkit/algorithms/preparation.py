@@ -98,7 +98,7 @@ def _takes_batches_of(model: Model, size: int) -> bool:
     if not is_ours(model) and not isinstance(model, MLP):
         return False
     X = to_device(model.get_input_space().get_origin_batch(size), find_device(model))
-    with torch.no_grad(), NoiseStream("trial").active(), preserving(model, [vars(model).get("monitor")]):
+    with torch.no_grad(), NoiseStream("trial").once(), preserving(model, [vars(model).get("monitor")]):
         try:
             return model.get_output_space().batch_size(model.fprop(X)) == size
         except (RuntimeError, ValueError, TypeError, IndexError, AssertionError):

@@ -55,7 +55,7 @@ def try_parts(objective: Objective, parts: Sequence[Sequence[Tensor]], tally: Ta
     size = zero.clone()
     states = []
     gradients = parameters[0].new_zeros(sum(each.numel() for each in parameters) if gradient else 0)
-    with NoiseStream("trial").active(), preserving(model, others), preserving(cost, [model, *others]):
+    with NoiseStream("trial").once(), preserving(model, others), preserving(cost, [model, *others]):
         before = fingerprint_rng_state()
         for index, part in enumerate(parts):
             with tally.counting() if tally else contextlib.nullcontext():

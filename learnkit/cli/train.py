@@ -37,7 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from learnkit.launching.workers import Workers
+
     refuse_unreadable(arguments)
+    workers = Workers(arguments.nproc) if arguments.nproc > 1 else None  # They import PyTorch while this process does.
     with _sparing_collector():
         from learnkit.engine import current_processes
         from learnkit.launching.launch import Launch, introduce_model, name_hardware
@@ -49,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not current_processes().is_leader:  # Under torchrun.
         return _follow(launch)
     try:
-        finished = launch.run()
+        finished = launch.run(workers)
     except Interrupted as stop:
         say(f"{stop} The run is saved. To go on:\n  {_resume_command(launch)}")
         return 128 + stop.signal_number

@@ -87,7 +87,7 @@ def find_bounds(model: nn.Module, run: Callable[[], Batch]) -> list[Bound]:
             if hasattr(layer, "get_culprit"):
                 hooks.enter_context(layer.register_forward_hook(tracer.note_layer))
         # If the model cannot run, training will say so with a better traceback.
-        with contextlib.suppress(RuntimeError), evaluating(model), NoiseStream("trial").active(), torch.no_grad():
+        with contextlib.suppress(RuntimeError), evaluating(model), NoiseStream("trial").once(), torch.no_grad():
             with tracer:
                 output = run()
             heads = _list_heads(output)

@@ -234,7 +234,7 @@ class _CrossEntropy(OutputCost):
             X = take_sample(dataset, (model.get_input_space(), model.get_input_source()), model.force_batch_size)
         except SourceError:  # A wrapper gives it other sources, or the algorithm is about to say what is wrong.
             return
-        with torch.no_grad(), NoiseStream("trial").active(), preserving(model, [vars(model).get("monitor")]):
+        with torch.no_grad(), NoiseStream("trial").once(), preserving(model, [vars(model).get("monitor")]):
             rows = as_rows(model.get_output_space(), model.fprop(to_device(X, find_device(model))))
         if not self.are_probabilities(rows):
             message = f"{type(self).__name__} needs probabilities, which the model does not give."

@@ -159,7 +159,7 @@ def _gives_probabilities(activation: Any, width: int) -> bool:
         return activation in (None, "sigmoid", "hard_sigmoid", "softmax")
     if isinstance(activation, torch.nn.Module) and activation.state_dict():
         return True
-    with NoiseStream("trial").active():
+    with NoiseStream("trial").once():
         low, high = activation(torch.linspace(-3, 3, 7)[:, None].repeat(1, width)).aminmax()
     return bool(low >= 0 and high <= 1)
 

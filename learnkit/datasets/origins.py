@@ -62,7 +62,7 @@ def find_range(dataset: Dataset, source: str) -> np.ndarray | None:
         return None
     before = None if raw.is_lookup() else Snapshot({}).of_object(raw)  # It may count, or have a generator of its own.
     parts: list[np.ndarray] = []
-    with NoiseStream("probe").active():
+    with NoiseStream("probe").once():
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             batches = raw.get([source], np.sort(rows[start : start + _ROWS_AT_ONCE]))
             try:

@@ -23,7 +23,7 @@ def preserving_rng_state(owner: object) -> Iterator[None]:
     generators = [each for each in snapshot.list_objects() if type(each) in GENERATORS]
     states = [copy.deepcopy(GENERATORS[type(each)][0](each)) for each in generators]
     try:
-        with NoiseStream("probe").active():
+        with NoiseStream("probe").once():
             yield
     finally:
         for generator, state in zip(generators, states, strict=True):

@@ -70,7 +70,7 @@ class TorchDataset(Dataset):
             raise InputError(message, self, "dataset")
         if tuple(axes[:1]) != ("b",) or len(axes) != 4 or set(axes) != set(CHANNELS_FIRST):
             raise InputError(f"The axes are 'b' and then 0, 1 and 'c' in any order, not {axes!r}.", self, "axes")
-        with NoiseStream("probe").active():
+        with NoiseStream("probe").once():
             first = next(self._iterate_items(), None)
         if first is None:
             raise InputError(f"The {type(dataset).__name__} has no items.", self, "dataset")
@@ -104,7 +104,7 @@ class TorchDataset(Dataset):
         if (space := self.get_space(source)) != VectorSpace(1):
             return space
         if source not in self._label_spaces:
-            with NoiseStream("probe").active():
+            with NoiseStream("probe").once():
                 values = []
                 for item in itertools.islice(self._iterate_items(), self.length or _STREAM_SAMPLE):
                     value = self._stack([item], source).item()

@@ -214,7 +214,7 @@ class TransformerDataset(DerivedDataset):
     def _find_output_space(self) -> Space:
         if declared := _ask(self.transformer, "get_output_space"):
             return declared
-        with NoiseStream("probe").active():
+        with NoiseStream("probe").once():
             shape = self._transform(take_sample(self.raw, (self._get_input_space(), "features"), 2)).shape
         if len(shape) == 2:
             return VectorSpace(shape[1])

@@ -49,7 +49,7 @@ def is_compiled(fingerprint: str) -> bool:
 def compile_graph(graph: fx.GraphModule, inputs: Sequence[Tensor], fingerprint: str) -> Program:
     """A program for ``graph``, shared by all functions in this process that have its fingerprint."""
     if not is_compiled(fingerprint):
-        with NoiseStream("compiler").active(), warnings.catch_warnings(), torch.no_grad():
+        with NoiseStream("compiler").once(), warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
             _programs[fingerprint] = _compile(graph, [tensor.detach() for tensor in inputs])
         keep_program(fingerprint, _programs[fingerprint])

@@ -106,6 +106,18 @@ class NoiseStream:
             self._state = get_rng_state()
             set_rng_state(callers)
 
+    @contextlib.contextmanager
+    def once(self) -> Iterator[None]:
+        """As :meth:`active`, for a stream that is not used again. It takes half the time."""
+        callers = get_torch_rng_state(), np.random.get_state(), random.getstate()
+        self._install()
+        try:
+            yield
+        finally:
+            set_torch_rng_state(callers[0])
+            np.random.set_state(callers[1])
+            random.setstate(callers[2])
+
     def state_dict(self) -> dict[str, Any]:
         return {"generators": get_rng_state() if self._active else self._state}
 

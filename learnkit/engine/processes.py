@@ -15,6 +15,7 @@ from torch import Tensor
 from learnkit._support.nests import map_tensors
 from learnkit._support.torch_private import abort_process_group
 from learnkit.engine.noise import NoiseStream
+from learnkit.engine.shared_memory import SharedMemory
 from learnkit.errors import RunError
 
 T = TypeVar("T")
@@ -43,6 +44,8 @@ class Processes:
         self.rank: int = 0 if group is None else group.rank()
         self.size: int = 1 if group is None else group.size()
         self.is_leader = self.rank == 0
+        self._shared: SharedMemory | None = None
+        self._rumour: tuple[Tensor, Any] | None = None
 
     def gather(self, value: T) -> list[T]:
         """The ``value`` of each process, by rank."""
@@ -72,18 +75,39 @@ class Processes:
         """The highest ``number`` of any process; for a flag, whether any has it set."""
         if self.size == 1:
             return number
-        highest = torch.tensor(int(number))
         with self._exchanging():
-            dist.all_reduce(highest, dist.ReduceOp.MAX, self._group)
+            if self._shared:
+                return self._shared.find_highest(int(number))
+            dist.all_reduce(highest := torch.tensor(int(number)), dist.ReduceOp.MAX, self._group)
         return int(highest)
+
+    def pass_word(self, flag: bool) -> bool:
+        """Whether any process has ``flag`` set. Between machines the answer comes one call late, so that none waits.
+
+        :meta private:
+        """
+        if self.size == 1 or self._shared:
+            return bool(self.find_highest(flag))
+        earlier, word = self._rumour, torch.tensor(int(flag))
+        with self._exchanging():
+            self._rumour = word, dist.all_reduce(word, dist.ReduceOp.MAX, self._group, async_op=True)
+            return bool(earlier and earlier[1].wait() and earlier[0])
 
     def add_up(self, tensors: Sequence[Tensor]) -> None:
         """Make each of the ``tensors`` its sum over the processes."""
-        self._exchange(tensors, lambda flat: dist.all_reduce(flat, group=self._group, async_op=True))
+        buckets = []
+        for bucket in _fill_buckets(tensors) if self.size > 1 else ():
+            if self._shared and self._shared.can_add_up(bucket):
+                with self._exchanging(), torch.no_grad():
+                    self._shared.add_up(bucket)
+            else:
+                buckets.append(bucket)
+        self._exchange(buckets, lambda flat: dist.all_reduce(flat, group=self._group, async_op=True))
 
     def copy_from_leader(self, tensors: Sequence[Tensor]) -> None:
         """Give each of the ``tensors``, in place, the values that it has at rank 0."""
-        self._exchange(tensors, lambda flat: dist.broadcast(flat, 0, self._group, async_op=True))
+        if self.size > 1:
+            self._exchange(_fill_buckets(tensors), lambda flat: dist.broadcast(flat, 0, self._group, async_op=True))
 
     def _deal_out(self, function: Callable[[Any], T], items: Iterator[Any]) -> Iterator[T]:
         noise = NoiseStream("dealt out", self.rank, seed=torch.initial_seed())  # The common generators stay alike.
@@ -99,12 +123,10 @@ class Processes:
                 return
 
     @torch.no_grad()
-    def _exchange(self, tensors: Sequence[Tensor], start: Callable[[Tensor], Any]) -> None:
-        """Run a collective on the ``tensors`` in buckets, of which one travels while the next is packed."""
-        if self.size == 1:
-            return
+    def _exchange(self, buckets: Sequence[Sequence[Tensor]], start: Callable[[Tensor], Any]) -> None:
+        """Run a collective on the ``buckets``, of which one travels while the next is packed."""
         under_way = []
-        for bucket in _fill_buckets(tensors):
+        for bucket in buckets:
             flat = torch.cat([tensor.reshape(-1) for tensor in bucket])
             with self._exchanging():
                 under_way.append((bucket, flat, start(flat)))
@@ -120,7 +142,7 @@ class Processes:
             yield
         except torch.OutOfMemoryError:
             raise
-        except RuntimeError as error:  # Gloo has no kind of its own for a closed connection.
+        except (RuntimeError, ConnectionError) as error:  # Gloo has no kind of its own for a closed connection.
             raise ProcessLostError(
                 f"Process {self.rank} of {self.size} has lost touch with another, which has failed or been killed. "
                 "If the run has a checkpoint, --resume goes on from there."
@@ -156,7 +178,7 @@ def current_processes() -> Processes:
     return _joined or _ALONE
 
 
-def join(**meeting: Any) -> None:
+def join(shared: SharedMemory | None = None, **meeting: Any) -> None:
     """Wait for the others. ``meeting`` is as for ``init_process_group``; by default, what ``torchrun`` has set."""
     global _joined
     # Decisions travel by gloo even among GPUs, so that they never wait for one.
@@ -167,13 +189,17 @@ def join(**meeting: Any) -> None:
         else:
             dist.init_process_group(backend, **meeting)
             _joined = Processes(dist.group.WORLD)
+        _joined._shared = shared
     except (RuntimeError, ValueError) as error:
         raise RunError(f"The processes could not meet: {str(error).strip().splitlines()[0]}") from error
 
 
 def leave() -> None:
     global _joined
+    if _joined is not None and _joined._shared:
+        _joined._shared.close()
     if _joined is not None and dist.is_initialized():
+        _joined._rumour = None
         if "nccl" in dist.get_backend(_joined._group):  # Its orderly end would wait for processes that are gone.
             abort_process_group(_joined._group)
         else:

@@ -24,6 +24,7 @@ from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.extensions import Printing, TensorBoard, TrainExtension, tensorboard
 from learnkit.launching.threads import choose_threads, using_threads
+from learnkit.launching.workers import Workers
 from learnkit.loading.configs import build, read_config
 from learnkit.runs.files import name_phase
 from learnkit.runs.folder import RunFolder
@@ -65,8 +66,8 @@ class Launch:
     configured_rate: float | None = dataclasses.field(default=None, init=False)
     """The learning rate of a single experiment, before any schedule changed it."""
 
-    def run(self) -> bool:
-        """Train each phase in turn, and say whether all have finished."""
+    def run(self, workers: Workers | None = None) -> bool:
+        """Train each phase in turn, and say whether all have finished. The ``workers`` may be started beforehand."""
         if self.tensorboard:
             TensorBoard()  # If the extra is missing, that shows before a folder is made.
         deadline = None if self.time_budget is None else time.monotonic() + self.time_budget
@@ -74,7 +75,8 @@ class Launch:
             return self._run_phases(deadline)
         from learnkit.launching.ranks import with_ranks
 
-        with with_ranks(dataclasses.replace(self, nproc=1, time_budget=None, observers=()).run, self.nproc):
+        work = dataclasses.replace(self, nproc=1, time_budget=None, observers=()).run
+        with with_ranks(work, workers or Workers(self.nproc)):
             return self._run_phases(deadline)
 
     def _run_phases(self, deadline: float | None) -> bool:

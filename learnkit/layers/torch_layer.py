@@ -99,7 +99,7 @@ class TorchLayer(Layer):
     def set_input_space(self, space: Space) -> None:
         self.input_space = space
         is_lazy = any(isinstance(part, LazyModuleMixin) for part in self.module.modules())
-        with NoiseStream("trial", self.rng.randint(2**31) if is_lazy else None).active():
+        with NoiseStream("trial", self.rng.randint(2**31) if is_lazy else None).once():
             output = self._find_output(space)
         found = self.module_output_space or self._find_space(output)
         length = len(output) if isinstance(output, Tensor) and output.ndim == 1 else _TRIAL_ROWS

@@ -115,7 +115,7 @@ def build(config: Config, path: str | None, resolver: Resolver | None = None) ->
     settings = current_settings()
     has_choice = settings.seed is None and not settings.seeds_apart
     seeded = dataclasses.replace(settings, seed=_find_seed(config.root)) if has_choice else settings
-    with use_settings(seeded), NoiseStream("building").active(), noting_reads() as loaded:
+    with use_settings(seeded), NoiseStream("building").once(), noting_reads() as loaded:
         built = config.build(resolver or NameResolver(config.folders))
     phases = built if isinstance(built, list) else [built]
     nodes = children(config.root) if config.root.tag == LIST else [config.root] * len(phases)

@@ -60,14 +60,14 @@ def make_up_inputs(model: object) -> Batch:
     if not isinstance(model, Trainable) or model.input_space is None:
         return None
     zeros = model.input_space.get_origin_batch(getattr(model, "force_batch_size", None) or SAMPLE_SIZE)
-    with NoiseStream("trial").active():
+    with NoiseStream("trial").once():
         return map_tensors(lambda part: torch.rand_like(part) if part.is_floating_point() else part, zeros)
 
 
 def _run(model: nn.Module, inputs: Batch) -> list[Tensor] | Exception:
     device = find_device(model)
     others = [vars(model).get("monitor"), *model.parameters()]
-    with preserving(model, others), evaluating(model), NoiseStream("trial").active(), torch.no_grad():
+    with preserving(model, others), evaluating(model), NoiseStream("trial").once(), torch.no_grad():
         try:
             outputs = model(map_tensors(lambda part: part.to(device, copy=True), inputs))
         except Exception as error:

@@ -73,7 +73,7 @@ class Joining:
     def _try(self, sample: Batch, rows: Tensor) -> tuple[float, int]:
         """The value on some ``rows``, and the bytes that it takes."""
         batch = self._space.take(sample, rows)
-        with NoiseStream("trial").active(), self._preserving(), torch.no_grad():
+        with NoiseStream("trial").once(), self._preserving(), torch.no_grad():
             with SteadyNoise(), CountingBytes() as counter:
                 value = self._evaluate(batch)
         return float(value), counter.total + sum(each.nbytes for each in list_tensors(batch))

@@ -292,7 +292,7 @@ class Monitor(Records):
     def evaluating(self) -> Iterator[None]:
         """Within this block the model is in evaluation mode, and random numbers leave training's RNG state alone."""
         noise = NoiseStream("monitoring", self._records, seed=self.seed)
-        with evaluating(self.model, *self.other_modules), noise.active():
+        with evaluating(self.model, *self.other_modules), noise.once():
             yield
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -65,7 +65,7 @@ def find_stack_size(
     evaluate: Callable[..., Any], batches: Sequence[FlatBatch], is_stateless: Callable[[], bool]
 ) -> int:
     """How many batches to ``evaluate`` at once, going by a trial on two ``batches``; 1 if that cannot be done."""
-    with NoiseStream("trial").active():
+    with NoiseStream("trial").once():
         rng_state = fingerprint_rng_state()
         with CountingBytes() as counter:
             alone = [list_tensors(evaluate(*batch)) for batch in batches]

@@ -51,7 +51,7 @@ def check_cost(cost: Cost, model: Model, dataset: Dataset, batch_size: int = 7) 
         AssertionError: Brier.expr must return a scalar, but its result has shape (7,).
     """
     name = type(cost).__name__
-    with NoiseStream("check").active():
+    with NoiseStream("check").once():
         cost, model = copy.deepcopy((cost, model))
         with failing_as(f"{name} does not fit the model and the dataset"):
             model.bind(dataset)

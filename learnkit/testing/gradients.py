@@ -50,7 +50,7 @@ def repeatably(model: nn.Module) -> Iterator[None]:
     """Give each such block the same noise, and undo what it does to the buffers of ``model``."""
     held = [(own_buffers(part), name, each) for part in model.modules() for name, each in own_buffers(part).items()]
     before = [(buffers, name, each, each.detach().clone()) for buffers, name, each in held if each is not None]
-    with NoiseStream("repeatable").active():
+    with NoiseStream("repeatable").once():
         yield
     for buffers, name, buffer, values in before:
         buffer.data.copy_(values)

@@ -45,7 +45,7 @@ def check_layer(layer: nn.Module, input_space: Space, inputs: Batch = None, batc
     name = type(layer).__name__
 
     def make_model() -> MLP:
-        with failing_as(f"{name} does not take {input_space}"), NoiseStream("new model").active():
+        with failing_as(f"{name} does not take {input_space}"), NoiseStream("new model").once():
             model = MLP([copy.deepcopy(layer)], monitor_targets=False)
             model.set_input_space(input_space)
         return model
@@ -54,7 +54,7 @@ def check_layer(layer: nn.Module, input_space: Space, inputs: Batch = None, batc
         model = make_model()
         return None, model, SGD(0.01, _Probe(inputs), 1, learning_rule=Momentum(momentum=0.5), batches_per_iter=3)
 
-    with NoiseStream("check").active():
+    with NoiseStream("check").once():
         inputs = draw_batch(input_space, batch_size) if inputs is None else map_batch(as_tensor, inputs)
         model = make_model()
         inputs = input_space.format_as(inputs, input_space)

@@ -59,7 +59,7 @@ def check_model(
         raise InputError("Give check_model a cost or an algorithm, not both: an algorithm holds its own cost.")
 
     def make_parts() -> tuple[Dataset, Model, TrainingAlgorithm]:
-        with NoiseStream("new model").active():
+        with NoiseStream("new model").once():
             made = model if isinstance(model, nn.Module) else model()
         if not isinstance(made, Model):
             raise InputError(f"A {type(made).__name__} is no Model. Wrap a plain module in TorchModel.")
@@ -72,7 +72,7 @@ def check_model(
         chosen.monitoring_dataset = chosen.monitoring_dataset or {"train": dataset}
         return dataset, copied, chosen
 
-    with NoiseStream("check").active():
+    with NoiseStream("check").once():
         _, subject, trainer = make_parts()
         name = type(subject).__name__
         with failing_as(f"{name} does not fit the dataset"):

@@ -74,6 +74,7 @@ class Loop(BatchObserver):
         """The extensions that are criteria too, but which the algorithm does not ask."""
         self._output: Output | None = None
         self._stage: Stage = "new"
+        self._is_watched = True
         self._recorded_at = -1
         self._weights_at_record: list[int] | None = None
         self._records_at_pause: dict[str, Any] | None = None
@@ -151,7 +152,9 @@ class Loop(BatchObserver):
         goes_on = self._record_if_due() if has_periods else True
         if self._output and self._output.checkpointer.is_due(self._monitor.get_batches_seen()):
             self._write_checkpoint()
-        return not self._processes.find_highest(not goes_on or bool(self._hooks.stop_request) or self._must_pause())
+        # Only a hook or a record stops a run at a certain batch. For a signal the next one does as well.
+        agree = self._processes.find_highest if has_periods or self._is_watched else self._processes.pass_word
+        return not agree(not goes_on or bool(self._hooks.stop_request) or self._must_pause())
 
     def count_unwatched(self) -> int:
         if self._hooks.sees_every_batch:
@@ -214,6 +217,8 @@ class Loop(BatchObserver):
             if self._processes.find_highest(bool(self._hooks.stop_request)):
                 return
         self._hooks.refresh()
+        is_watched = self._hooks.sees_every_batch or bool(self.algorithm.update_callbacks)
+        self._is_watched = bool(self._processes.find_highest(is_watched))
         self.algorithm.attach(self)
         self._training_since = time.monotonic()
         self.algorithm.train(self._experiment.dataset)
@@ -247,7 +252,7 @@ class Loop(BatchObserver):
         self._recorded_at = monitor.get_batches_seen()
         self._weights_at_record = self._sum_weights()
         # Noise of their own, so that recording more often does not disturb training.
-        with NoiseStream("on_monitor", monitor.get_epochs_seen(), self._recorded_at, seed=experiment.seed).active():
+        with NoiseStream("on_monitor", monitor.get_epochs_seen(), self._recorded_at, seed=experiment.seed).once():
             self._hooks.fire("on_monitor", self._model, experiment.dataset, experiment.algorithm)
         if self._output:
             self._output.results.note_record(is_current=self._sum_weights() == self._weights_at_record)

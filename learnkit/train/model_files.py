@@ -166,7 +166,7 @@ class ModelFiles:
             slots = [objective.mapping.specs_to_index.get(each) for each in mapping.specs_to_index]
             if None not in slots:
                 return space.take(mapping.nest(tuple(objective.sample[slot] for slot in slots)), slice(size))
-        with NoiseStream("trial").active(), replaying_rng_state(dataset, capture_rng_state(dataset)):
+        with NoiseStream("trial").once(), replaying_rng_state(dataset, capture_rng_state(dataset)):
             return to_device(take_sample(dataset, specs, size), None)
 
     @functools.cached_property

@@ -255,7 +255,7 @@ class Train:
         """Set up, unless that has been done."""
         if self._parts is None:
             prepare_device(current_settings().choose_device())  # First, so that the stream covers a GPU's generator.
-            with self._locating_errors(), self._seeding(), NoiseStream("setup", seed=self.seed).active():
+            with self._locating_errors(), self._seeding(), NoiseStream("setup", seed=self.seed).once():
                 reseed([*self.model.modules(), self.algorithm, self.dataset, *self.extensions])
                 self._parts = self._set_up(self.algorithm or TrainAll())
         return self._parts

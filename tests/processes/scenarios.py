@@ -13,7 +13,7 @@ from learnkit import extensions as x
 from learnkit.algorithms import BGD, SGD, Alternating, Player
 from learnkit.costs import Default, Dropout, FixedVarDescr, SquaredError, SumOfCosts, WeightDecay
 from learnkit.datasets import SequenceDataset, VectorSpacesDataset
-from learnkit.engine import batch_mean, current_processes
+from learnkit.engine import Engine, batch_mean, current_processes
 from learnkit.layers import LSTM, BatchNormalization, Linear, Softmax, Tanh
 from learnkit.models import MLP, RNN
 from learnkit.monitoring import Reduced
@@ -167,6 +167,15 @@ SCENARIOS = {
     "accumulation": lambda: make(accumulate=2, batch_size=9),
     "two players": lambda: make(Alternating, players=players()),
     "batch normalisation": lambda: make(model=MLP([Tanh(6), BatchNormalization(), Softmax(3)], nvis=5)),
+    "normalisation for long enough to be replayed": lambda: make(
+        model=MLP([Tanh(6), BatchNormalization(), Softmax(3)], nvis=5), termination_criterion=EpochCounter(12)
+    ),
+    "normalisation that is to be compiled": lambda: make(
+        model=MLP([Tanh(6), BatchNormalization(), Softmax(3)], nvis=5),
+        dataset=blobs(40),
+        monitoring_dataset=None,
+        engine=Engine("auto", compile_after=5 if current_processes().size > 1 else 100),
+    ),
     "PyTorch's normalisation": lambda: make(
         model=MLP([Tanh(6), torch.nn.BatchNorm1d(6), Softmax(3)], nvis=5), batch_size=13
     ),
@@ -214,11 +223,16 @@ def run_scenario(name):
     return {"state": state, "records": records(run.model), "notes": notes.messages, "rows": list(ROWS_SEEN)}
 
 
-if __name__ == "__main__":
+def run_all(folder):
     torch.set_default_dtype(torch.float64)
     results = {name: run_scenario(name) for name in SCENARIOS}
     try:
         make(dataset=blobs(41, seed=current_processes().rank)).setup()
     except InputError as error:
         results["different data"] = str(error)
-    Path(sys.argv[1], f"{current_processes().rank}.pkl").write_bytes(pickle.dumps(results))
+    Path(folder, f"{current_processes().rank}.pkl").write_bytes(pickle.dumps(results))
+    current_processes().gather(None)
+
+
+if __name__ == "__main__":
+    run_all(sys.argv[1])

@@ -1,16 +1,21 @@
 """Under torchrun, as on several machines, the processes compute what one does."""
 
+import functools
+import json
 import os
 import pickle
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from learnkit.launching.ranks import with_ranks
+from learnkit.launching.workers import Workers
 from tests.helpers import ROOT, assert_close_records, assert_close_runs
-from tests.processes.scenarios import SCENARIOS, run_scenario
+from tests.processes.scenarios import SCENARIOS, run_all, run_scenario
 
 COMPUTED_WHOLE = {
     "PyTorch's normalisation": "keeps state that changes",
@@ -24,6 +29,17 @@ COMPUTED_WHOLE = {
     "cost with a memory": "keeps state",
     "fixed variables": "on_load_batch",
 }
+
+
+SIGNALLING = """
+import os, signal
+import learnkit
+
+class Signal(learnkit.extensions.TrainExtension):
+    def before_epoch(self):
+        if learnkit.engine.current_processes().rank == 1 and self.main_loop.model.monitor.get_epochs_seen() == 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+"""
 
 
 def run_nodes(count, *arguments, folders=None):
@@ -47,9 +63,14 @@ def run_nodes(count, *arguments, folders=None):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("count", [2, 3])
-def test_several_nodes_match_one_process(count, tmp_path, float64, subtests):
-    for status, output in run_nodes(count, "-m", "tests.processes.scenarios", tmp_path):
-        assert status == 0, output
+@pytest.mark.parametrize("share_memory", [False, True])
+def test_several_processes_match_one(count, share_memory, tmp_path, float64, subtests):
+    if share_memory:
+        with with_ranks(functools.partial(run_all, tmp_path), Workers(count)):
+            run_all(tmp_path)
+    else:
+        for status, output in run_nodes(count, "-m", "tests.processes.scenarios", tmp_path):
+            assert status == 0, output
     nodes = [pickle.loads((tmp_path / f"{rank}.pkl").read_bytes()) for rank in range(count)]
     for name in SCENARIOS:
         with subtests.test(name):
@@ -69,6 +90,16 @@ def test_several_nodes_match_one_process(count, tmp_path, float64, subtests):
     shares = np.array([node["chained rule"]["rows"] for node in nodes])
     assert shares.sum(0).tolist() == [13, 13, 13, 2 * count] * 2
     assert np.ptp(shares, axis=0).max() == 1
+
+
+@pytest.mark.slow
+def test_a_signal_to_one_node_stops_both_with_no_exchange_that_waits(tmp_path, command):
+    Path("signalling.py").write_text(SIGNALLING)
+    train = ["train", ROOT / "configs" / "digits_mlp.yaml", "--dtype", "float64", "--run-dir"]
+    options = ["--set", "algorithm.termination_criterion.max_epochs=2"]
+    signalling = ["--set", "extensions=[!obj:signalling.Signal {}]"]
+    first, _ = run_nodes(2, "-m", "learnkit", *train, "run", *options, *signalling)
+    assert json.loads(Path("run/run.json").read_text())["batches"] == 38 + 2, first[1]
 
 
 def test_nodes_with_no_common_disk_resume_from_the_first_ones_folder(tmp_path, command):

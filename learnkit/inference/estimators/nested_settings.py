@@ -73,11 +73,11 @@ def _change_argument(owner: Any, arguments: dict[str, Any], name: str, value: An
             "input_space: its sizes then come from the data."
         )
     try:
-        with NoiseStream("settings").active():
+        with NoiseStream("settings").once():
             before = vars(kind(**arguments))
     except (TypeError, ValueError, RuntimeError):
         raise InputError(f"A {kind.__name__} does not keep its arguments, so none can change. {_WHOLE}") from None
-    with NoiseStream("settings").active():
+    with NoiseStream("settings").once():
         after = vars(kind(**arguments | {name: copy.deepcopy(value)}))
     changed = [key for key in before | after if not _is_same(before.get(key), after.get(key))]
     if not all(_is_same(before.get(key), vars(owner).get(key)) for key in changed):

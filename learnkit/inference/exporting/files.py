@@ -67,7 +67,7 @@ def export(
     refuse_to_replace(target, "an exported model", _MARK.search)
     chosen = _find_part(load_if_path(model), part)
     prepare_to_write(target)
-    with NoiseStream("export").active():
+    with NoiseStream("export").once():
         content, facts = _make_onnx(chosen, preprocessing) if suffix == ".onnx" else _make_safetensors(chosen)
     with write_atomically(target) as file:
         file.write(content)

@@ -124,7 +124,7 @@ class VariationalPCD(BaseCD):
 
     def setup(self, model: Any, dataset: Any = None) -> None:
         super().setup(model, dataset)
-        with NoiseStream("the start of the chains").active():
+        with NoiseStream("the start of the chains").once():
             # Cloned, since pools of one are the very tensor of their detectors.
             self.chains = list(map_batch(torch.clone, model.make_states(self.num_chains)))
 

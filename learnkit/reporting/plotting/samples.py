@@ -47,7 +47,7 @@ def find_samples(
         raise InputError(f"Running {run.model_file} needs {missing[0]}. If that is yours, give --import {module}.")
     writes_text = isinstance(getattr(model, "recipe", None), Vocabulary)
     can_reconstruct = hasattr(model, "reconstruct") or isinstance(model, FactoredGatedAutoencoder)
-    with NoiseStream("samples", seed=seed).active(), sampling(model):
+    with NoiseStream("samples", seed=seed).once(), sampling(model):
         if writes_text and not reconstruct:
             length = number or _CHARACTERS
             return Passage(f"{count(length, 'character')} of sampled text", sample_text(model, length, temperature=0.8))
