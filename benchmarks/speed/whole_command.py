@@ -1,8 +1,8 @@
 """Time whole processes, from the command to its end: learnkit with no options and empty caches, beside scripts.
 
 Each trains the net of an example config on its data, and prints the loss and the error of the same sets after every
-epoch. They take turns, and a ratio is the median over the rounds. It needs Linux, the extra `benchmarks`, and for
-Fashion-MNIST the files of Debian's dataset-fashion-mnist.
+epoch. They take turns, and a ratio is the median over the rounds; the peers run in the first alone. It needs Linux, the
+extra `benchmarks`, and for Fashion-MNIST the files of Debian's dataset-fashion-mnist.
 """
 
 import argparse
@@ -49,9 +49,9 @@ def run(words, folder):
     return Outcome(seconds, usage.ru_maxrss / 1024)
 
 
-def train(name, epochs, *options):
+def train(name, epochs, *options, folder=CONFIGS):
     length = f"--set=algorithm.termination_criterion.max_epochs={epochs}"
-    return ["-m", "learnkit", "train", str(CONFIGS / f"{name}.yaml"), length, *options]
+    return ["-m", "learnkit", "train", str(folder / f"{name}.yaml"), length, *options]
 
 
 def run_afresh(words):
@@ -66,10 +66,11 @@ def compare(name, epochs, options):
     commands["learnkit"] = train(name, epochs)
     if name == "fashion_convnet":
         commands.pop("JAX", None)
-    rounds = [{who: run_afresh(words) for who, words in commands.items()} for _ in range(options.rounds)]
+    turns = [commands] + [{who: commands[who] for who in ("script", "learnkit")}] * (options.rounds - 1)
+    rounds = [{who: run_afresh(words) for who, words in turn.items()} for turn in turns]
 
     def find_ratio(who, measure):
-        ratios = (getattr(each[who], measure) / getattr(each["script"], measure) for each in rounds)
+        ratios = (getattr(each[who], measure) / getattr(each["script"], measure) for each in rounds if who in each)
         return f"{statistics.median(ratios):.2f}" if who in commands else ""
 
     seconds = statistics.median(each["script"].seconds for each in rounds)
@@ -84,6 +85,16 @@ def measure_compiling():
     print(f"\n--engine compiled adds {cold:.1f} s to 20 epochs with a cold cache, and {warm:.1f} s with a warm one.")
 
 
+def measure_memory():
+    """All 60,000 training images are monitored here, where the script looks at 10,000."""
+    script = run_afresh([str(HERE / "scripts" / "plain.py"), "fashion_mlp", "4"])
+    config = (CONFIGS / "fashion_mlp.yaml").read_text().replace("dataset: !obj", "dataset: &train !obj", 1)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "watching.yaml").write_text(config.replace("    test: ", "    train: *train\n    test: "))
+        ratio = run(train("watching", 4, "--engine=eager", folder=Path(folder)), folder).megabytes / script.megabytes
+    print(f"Eager, and monitoring the training set too, the peak memory is {ratio:.2f} times the script's.")
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python benchmarks/speed/whole_command.py", description=__doc__)
     parser.add_argument("--runs", nargs="*", default=RUNS, metavar="CONFIG:EPOCHS")
@@ -95,6 +106,7 @@ def main():
     for name, epochs in (each.split(":") for each in options.runs):
         compare(name, int(epochs), options)
     measure_compiling()
+    measure_memory()
 
 
 if __name__ == "__main__":
