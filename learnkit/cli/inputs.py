@@ -8,7 +8,7 @@ from learnkit.cli.options import at_least, collect
 
 def add_input_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "input", metavar="INPUT", help="a table (CSV, TSV, xlsx, Parquet), an .npy, .npz or HDF5 file, or text"
+        "input", metavar="INPUT", help="a table (text, xlsx, Parquet, ARFF), an .npy, .npz or HDF5 file, or text"
     )
     add = parser.add_argument
     add("--from-logits", action=argparse.BooleanOptionalAction, help="whether the model's scores are logits")
@@ -24,7 +24,8 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
 def add_table_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading a table", "Each is worked out if it is not given.").add_argument
     add("--id-column", metavar="COLUMN", help="the column that names the rows, or their sequence")
-    add("--separator", metavar="CHARACTER", help="what stands between cells")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
+    add("--separator", metavar="CHARACTER", help="what stands between cells; or the word tab or space")
     add("--encoding", metavar="NAME", help="the encoding of the text, such as cp1251")
     add("--sheet", metavar="NAME", help="the sheet of a workbook")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
@@ -39,4 +40,5 @@ def collect_input_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def collect_table_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return collect(arguments, "id_column", "separator", "encoding", "sheet", "decimal", "date_order", "missing_values")
+    names = "id_column", "header", "separator", "encoding", "sheet", "decimal", "date_order", "missing_values"
+    return collect(arguments, *names)

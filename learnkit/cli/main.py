@@ -13,6 +13,7 @@ import learnkit
 from learnkit._support.redaction import redacting_output
 from learnkit._support.terminal import outliving_output
 from learnkit.cli import check, convert, evaluate, export, init, inspect, plot, predict, report, sweep, train
+from learnkit.cli.options import StoreOnce
 from learnkit.cli.printing import remarks_aside, say
 from learnkit.errors import InputError, RunError
 
@@ -32,6 +33,8 @@ def make_parser() -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in _COMMANDS:
         subparser = subparsers.add_parser(command.NAME, help=command.HELP, description=command.HELP)
+        for action in (None, "store"):
+            subparser.register("action", action, StoreOnce)
         subparser.set_defaults(run=command.run)
         command.add_arguments(subparser)
     return parser
@@ -51,6 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """
     options = vars(make_parser().parse_args(argv))
     run = options.pop("run")
+    options.pop(StoreOnce.GIVEN, None)
     imports = options.pop("imports", [])
     logger = logging.getLogger("learnkit")
     handler = _Handler()

@@ -9,6 +9,20 @@ from typing import Any, TypeVar
 Number = TypeVar("Number", int, float)
 
 
+class StoreOnce(argparse.Action):
+    """What an option that takes one value does. argparse's own would drop the first of two without a word."""
+
+    GIVEN = "given_options"
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
+        given = vars(namespace).setdefault(self.GIVEN, set())
+        if self.dest in given:
+            first = getattr(namespace, self.dest)
+            raise argparse.ArgumentError(self, f"takes one value, but is given twice: as {first} and as {values}")
+        given.add(self.dest)
+        setattr(namespace, self.dest, values)
+
+
 def add_config_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG", help="a YAML file")
     parser.add_argument(

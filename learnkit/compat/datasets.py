@@ -13,10 +13,10 @@ from learnkit.errors import InputError
 class RankedCSVDataset(CSVDataset):
     """A CSV file whose labels may be any numbers, of which the lowest is class 0, the next class 1, and so on."""
 
-    def _read_table(self, file: Path, delimiter: str | None, has_header: bool | None) -> tuple[np.ndarray, list[int]]:
-        table, lines = super()._read_table(file, delimiter, has_header)
+    def _read_table(self, file: Path, delimiter: str | None, has_header: bool | None) -> tuple[Any, Any, list[str]]:
+        table, lines, names = super()._read_table(file, delimiter, has_header)
         table[:, 0] = np.unique(table[:, 0], return_inverse=True)[1]
-        return table, lines
+        return table, lines, names
 
 
 class ZCA_Dataset(DenseDesignMatrix):

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self, cast
 
 import yaml
 
-from learnkit._support.text import decode_lines
+from learnkit._support.text import decode_blocks
 from learnkit.errors import InputError
 
 MAX_BYTES = 10_000_000
@@ -108,7 +108,7 @@ def source_of(node: yaml.Node) -> Source:
 
 
 def _decode(content: bytes, path: str | os.PathLike[str]) -> str:
-    return "".join(decode_lines(io.BytesIO(content), f"The config {path}", remedy="Save it as UTF-8."))
+    return "".join(decode_blocks(io.BytesIO(content), f"The config {path}", remedy="Save it as UTF-8."))
 
 
 def _too_large(name: str) -> InputError:

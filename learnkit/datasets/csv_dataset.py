@@ -1,23 +1,26 @@
 """A CSV file of numbers alone, with the targets first."""
 
 import logging
+import re
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from annotated_types import Interval
 
 from learnkit._support.arguments import Count, checked
-from learnkit._support.text import decode_lines
 from learnkit.datasets.base import keeps_methods
 from learnkit.datasets.conversion import Converter, convert_labels
 from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.files import find_input
 from learnkit.datasets.recipes import AppliesToDataset
-from learnkit.datasets.tables.header import name_columns
+from learnkit.datasets.tables.conventions import ReadOptions
+from learnkit.datasets.tables.header import find_names
 from learnkit.datasets.tables.notation import BLANKS
-from learnkit.datasets.tables.text import read_text_rows
+from learnkit.datasets.tables.table import Table
+from learnkit.datasets.tables.text import TextFile, read_text, split_rows
 from learnkit.engine import Seed
 from learnkit.errors import InputError
 from learnkit.spaces import IndexSpace, Space
@@ -27,6 +30,8 @@ log = logging.getLogger(__name__)
 
 _Share = Annotated[float, Interval(gt=0, lt=1)]
 _SURELY_NUMBERED = 5
+_COMMENT = re.compile(r"#(?!N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!).*")
+"""A spreadsheet's error would otherwise pass for a comment, and its row be lost."""
 _ADVICE = "TableDataset reads text, dates and missing values too."
 
 
@@ -89,7 +94,10 @@ class CSVDataset(DenseDesignMatrix):
             raise InputError("The delimiter is empty. Leave it null for any white space.", self, "delimiter")
         self.task = task
         file = find_input(path, self, "path")
-        table, lines = self._read_table(file, delimiter, expect_headers)
+        try:
+            table, lines, names = self._read_table(file, delimiter, expect_headers)
+        except InputError as error:
+            raise (error if error.culprit else InputError(str(error), self, "path")) from None
         targets = num_outputs if expect_labels else 0
         if table.shape[1] <= targets:
             message = f"{file} has {table.shape[1]} columns, which leaves no features after {targets} for the targets."
@@ -100,7 +108,7 @@ class CSVDataset(DenseDesignMatrix):
             if len(wrong):
                 row, column = wrong[0]
                 problem = f"{labels[row, column]:g} is not a label from 0 up. Is the task regression?"
-                raise InputError(f"{file}, line {lines[row]}, column {column + 1}: {problem}", self, "task")
+                raise InputError(f"{file}, row {lines[row]}, column {column + 1}: {problem}", self, "task")
             y_labels = y_labels or int(labels.max()) + 1
         if start_fraction:
             stop = int(start_fraction * len(table))
@@ -120,8 +128,6 @@ class CSVDataset(DenseDesignMatrix):
             X_labels=X_labels,
             y_labels=y_labels,
         )
-        has_header = expect_headers is not False and lines[0] > 1
-        names = _read_names(file, delimiter) if has_header else []
         if len(names) == table.shape[1]:
             self.column_names = names[targets:]
 
@@ -134,26 +140,29 @@ class CSVDataset(DenseDesignMatrix):
     def is_lookup(self) -> bool:
         return keeps_methods(self, CSVDataset)
 
-    def _read_table(self, file: Path, delimiter: str | None, has_header: bool | None) -> tuple[np.ndarray, list[int]]:
-        """The numbers, and the line on which each row stands."""
-        rows: list[np.ndarray] = []
-        lines: list[int] = []
+    def _read_table(self, file: Path, delimiter: str | None, has_header: bool | None) -> tuple[Any, Any, list[str]]:
+        """The numbers, the line on which each row stands, and the names of the columns."""
         # Only a header or a comment can hold anything but ASCII, so bytes that cannot be decoded do no harm.
-        for number, line in enumerate(decode_lines(file.open("rb"), file, strict=False), 1):
-            content = line.partition("#")[0].rstrip("\n")
-            cells = content.split(delimiter)
-            if number == 1 and self._is_header(file, cells, has_header):
-                continue
-            if content.strip() or _is_failed_formula(line):
-                where = f"{file}, line {number}"
-                rows.append(self._read_row(cells if content.strip() else line.split(delimiter), where))
-                lines.append(number)
-                if len(rows[-1]) != len(rows[0]):
-                    message = f"{where} has {len(rows[-1])} columns, but line {lines[0]} has {len(rows[0])}."
-                    raise InputError(message, self, "path")
-        if not rows:
-            raise InputError(f"{file} has no examples.", self, "path")
-        return np.stack(rows), lines
+        blocks = iter(TextFile(file, None, strict=False))
+        first, _, rest = next(blocks, "").partition("\n")
+        names = []
+        if self._is_header(file, first.partition("#")[0].split(delimiter), has_header) or first.startswith("# "):
+            names = _read_names(first, delimiter) if has_header is not False else []
+            first = ""
+        blocks = (_COMMENT.sub("", each) if "#" in each else each for each in chain([f"{first}\n{rest}"], blocks))
+        if delimiter and len(delimiter) > 1:
+            blocks = (block.replace(delimiter, "\t") for block in blocks)
+        separator = " " if delimiter is None else delimiter if len(delimiter) == 1 else "\t"
+        options = ReadOptions(separator, decimal=".", header=False)
+        table = Table.join(read_text(str(file), blocks, (), (), options))
+        numbers = np.column_stack([table.parse_numbers(name) for name in table.columns])
+        if (wrong := np.argwhere(~np.isfinite(numbers))).size:
+            advice = "Is the delimiter right?" if len(table.columns) == 1 else _ADVICE
+            row, column = wrong[0]
+            cell = table.read_texts(table.columns[column])[row][:40]
+            problem = f"{cell!r} is not a number" if cell else "there is no number"
+            raise InputError(f"{file}, row {table.rows[row]}, column {column + 1}: {problem}. {advice}")
+        return numbers, table.rows, names
 
     def _is_header(self, file: Path, cells: list[str], expected: bool | None) -> bool:
         if expected is not None:
@@ -169,26 +178,13 @@ class CSVDataset(DenseDesignMatrix):
         are_words = [not _is_number(cell) and cell.strip().lower() not in BLANKS for cell in cells]
         return any(are_words[:1]) or sum(are_words) > sum(map(_is_number, cells))
 
-    def _read_row(self, cells: list[str], where: str) -> np.ndarray:
-        try:
-            row = np.array(cells, dtype=np.float64)
-        except ValueError:
-            row = np.array([float(cell.strip().strip('"')) if _is_number(cell) else np.nan for cell in cells])
-        if not np.isfinite(row).all():
-            column = int(np.isfinite(row).argmin())
-            advice = "Is the delimiter right?" if len(cells) == 1 else _ADVICE
-            message = f"{where}, column {column + 1}: {cells[column].strip()[:40]!r} is not a number. {advice}"
-            raise InputError(message, self, "path")
-        return row
 
-
-def _read_names(file: Path, delimiter: str | None) -> list[str]:
+def _read_names(line: str, delimiter: str | None) -> list[str]:
     """The names on the first line, as a table to predict on would have them; none if they tell no columns apart."""
     try:
-        number, cells = next(read_text_rows(file, None, delimiter or "\0", len)[0])
-        cells = cells if delimiter else cells[0].removeprefix("#").split()
-        return [] if all(map(_is_number, cells)) else name_columns(cells, f"{file}, line {number}")
-    except (InputError, IndexError):
+        _, cells = next(split_rows("", [line], delimiter or " ")) if len(delimiter or "") < 2 else (1, [])
+        return [] if all(map(_is_number, cells)) else find_names(cells) or []
+    except InputError:
         return []
 
 
@@ -198,8 +194,3 @@ def _is_number(cell: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _is_failed_formula(line: str) -> bool:
-    """A spreadsheet's error in the first column would otherwise pass for a comment, and its row be lost."""
-    return line.startswith(("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"))

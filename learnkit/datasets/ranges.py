@@ -76,9 +76,12 @@ def sample_rows(rows: Any) -> np.ndarray:
 
 def measure_all(values: np.ndarray) -> np.ndarray:
     """The :class:`Range` of every row of a matrix, which may have gaps."""
-    values = values.astype(np.float64) if len(values) else np.zeros((1, values.shape[1]))
-    values[~np.isfinite(values)] = np.nan
-    sizes = np.sort(np.where(values == 0, np.nan, np.abs(values)), 0)
+    values = values.astype(np.float64, copy=False) if len(values) else np.zeros((1, values.shape[1]))
+    if not (are_finite := np.isfinite(values)).all():
+        values = np.where(are_finite, values, np.nan)
+    sizes = np.abs(values)
+    sizes[sizes == 0] = np.nan
+    sizes.sort(0)
     nonzero = np.isfinite(sizes).sum(0)
     places = (np.outer([0, 0.05, 0.5], np.maximum(nonzero - 1, 0))).astype(int)
     return np.nan_to_num(

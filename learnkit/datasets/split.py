@@ -15,7 +15,7 @@ from learnkit.datasets.matrix import Matrix
 from learnkit.datasets.partition import ByGroup, ByStratum, InOrder
 from learnkit.datasets.recipes import AppliesToDataset
 from learnkit.datasets.split_parts import make_parts
-from learnkit.datasets.strata import find_strata, read_keys
+from learnkit.datasets.strata import find_strata, number_keys, read_keys
 from learnkit.datasets.subset import Subset
 from learnkit.datasets.torch_dataset import TorchDataset
 from learnkit.engine import Seed, make_rng
@@ -198,8 +198,8 @@ class Split(Subset):
                 return InOrder(read_keys(dataset, order_by, "order_by"))
         if group_by is not None:
             with self._taking_blame("group_by"):
-                names, groups = np.unique(read_keys(dataset, group_by, "group_by"), return_inverse=True)
-            return ByGroup(rng.permutation(len(names))[groups])
+                groups = number_keys(read_keys(dataset, group_by, "group_by"))
+            return ByGroup(rng.permutation(groups.max() + 1)[groups])
         with self._taking_blame("stratify"):
             return ByStratum(find_strata(dataset, stratify), rng)
 

@@ -25,7 +25,14 @@ def find_strata(dataset: Dataset, stratify: bool | str | None) -> np.ndarray:
     if keys.dtype.kind == "f" and len(np.unique(keys)) > min(_MOST_BANDS, len(keys) // 2):
         bands = min(_MOST_BANDS, len(keys) // 10)
         keys = np.searchsorted(np.nanquantile(keys, np.linspace(0, 1, bands + 1)[1:-1]), keys)
-    return np.unique(keys, return_inverse=True)[1]
+    return number_keys(keys)
+
+
+def number_keys(keys: np.ndarray) -> np.ndarray:
+    """The place of each key among the different ones, in order. NumPy would compare all the texts, in Python."""
+    import pandas as pd
+
+    return pd.factorize(keys, sort=True)[0] if keys.dtype == object else np.unique(keys, return_inverse=True)[1]
 
 
 def read_keys(dataset: Dataset, given: Any, argument: str) -> np.ndarray:

@@ -22,13 +22,15 @@ from learnkit.datasets.identity import hash_rows
 from learnkit.datasets.recipes import AppliesToDataset, find_recipe
 from learnkit.datasets.resident import Storage
 from learnkit.datasets.steps import can_repeat, could_become, take_apart
-from learnkit.datasets.tables.columns import CategoryColumn, DateColumn, Surprises
+from learnkit.datasets.tables.columns import CategoryColumn, Column, NumberColumn, Surprises
 from learnkit.datasets.tables.conventions import DateOrder, ReadOptions
 from learnkit.datasets.tables.fitting import Roles, Task, fit_recipe, holds_classes
+from learnkit.datasets.tables.identifiers import can_split_by, find_identifiers
 from learnkit.datasets.tables.notation import read_label
 from learnkit.datasets.tables.reading import read_table
 from learnkit.datasets.tables.recipe import TableRecipe, report_surprises
 from learnkit.datasets.tables.table import Table
+from learnkit.datasets.tables.targets import find_unlabelled, report_unlabelled
 from learnkit.errors import InputError
 from learnkit.spaces import DataSpecs, Space
 
@@ -40,28 +42,33 @@ Names = Sequence[Name] | Name
 
 
 class TableDataset(Dataset):
-    """A dataset read from a table with named columns: a CSV, TSV, xlsx or Parquet file, or a DataFrame.
+    """A dataset read from a table with named columns: a text, xlsx, Parquet, ARFF or MATLAB file, or a DataFrame.
 
     Numbers are standardised, categories and dates are encoded, and gaps are filled. That is fitted when the examples
     are first needed: on the training rows alone under a :class:`Split`, and not at all in a monitoring set, which takes
     the training set's encodings. The model keeps them as a :class:`TableRecipe`, so it predicts from raw tables.
 
     Args:
-        path: The file, or a DataFrame. A text file may be gzipped.
-        target: The name of the column to predict, or ``None`` for a model that needs no targets.
+        path: The file, a folder of Parquet files, or a DataFrame. A text file may be gzipped.
+        target: The name of the column to predict, or ``None`` for a model that needs no targets. Rows with a gap in it
+            are left out.
         id_column: A column that names the rows. It is copied to predictions, and not learnt from. By default it is one
             with a name such as ``id`` whose values never repeat, if there is any.
-        features: The columns to learn from; by default, all others but for constant ones and free text.
+        features: The columns to learn from; by default, all others but for ids, constant ones and free text.
         task: Whether the target holds classes or values. With ``auto``, text or up to 20 different whole numbers are
             classes.
-        categorical: Columns to take as categories, though they may look like numbers.
+        categorical: Columns to take as categories, though they may look like numbers or ids. Case counts in them.
         ignore: Columns to leave out.
         classes: All the classes, in the order of the model's outputs; by default, those of the training rows, sorted.
         missing_values: What stands for a gap, besides an empty cell, ``NA``, ``?`` and the like.
+        not_missing: What is a class or a category, though it looks like a gap, as ``NA`` for North America does.
+        header: Whether the file has a row that names the columns. Without one they are ``column 1``, ``column 2`` and
+            so on. By default it has, unless its first row is like the others.
         decimal: The decimal mark. By default the cells show it, and a file that leaves it in doubt is refused.
         date_order: How to read ``01/02/2024``. By default the cells show it, and a file that leaves it in doubt is
             refused.
-        separator: The character between cells. By default it is found among comma, semicolon, tab and bar.
+        separator: The character between cells. By default it is found among comma, semicolon, tab, bar and
+            spaces. A space stands for any run of them.
         sheet: The name of the sheet of a workbook; by default, the only one that has the columns.
         preprocessor: It is fitted on the encoded training rows, and applied to all rows.
 
@@ -82,6 +89,7 @@ class TableDataset(Dataset):
     _roles: Roles
     _origin: "TableDataset"
     _preprocessor: AppliesToDataset | None
+    _dropped: Sequence[str] = ()
     _leader: "TableDataset | TableRecipe | None" = None
 
     @checked
@@ -97,6 +105,8 @@ class TableDataset(Dataset):
         ignore: Names | None = (),
         classes: Sequence[Any] | None = None,
         missing_values: Sequence[Any] | str | float | None = (),
+        not_missing: Sequence[Any] | str | None = (),
+        header: bool | None = None,
         decimal: Literal[".", ","] | None = None,
         date_order: DateOrder | None = None,
         separator: str | None = None,
@@ -110,9 +120,12 @@ class TableDataset(Dataset):
         given |= {"categorical": categorical, "ignore": ignore}
         named = {argument: _as_texts(names) for argument, names in given.items()}
         sheet = None if sheet is None else str(sheet)
-        options = ReadOptions(separator, encoding, sheet, decimal, date_order, _as_texts(missing_values))
+        gaps = _as_texts(missing_values), _as_texts(not_missing)
+        options = ReadOptions(separator, encoding, sheet, decimal, date_order, *gaps, header)
+        has_classes = classes is not None or task == "classification"
+        labelled = [*named["id_column"], *named["categorical"], *(named["target"] if has_classes else ())]
         with self._taking_blame():
-            self._table = table = read_table(path, [name for names in named.values() for name in names], options)
+            table = read_table(path, [name for names in named.values() for name in names], options, labelled)
             named = {argument: table.require(names, argument) for argument, names in named.items()}
             if not len(table):
                 raise InputError(f"{table.name} has a header, but no rows.")
@@ -123,6 +136,12 @@ class TableDataset(Dataset):
                 raise InputError(f"{both.pop()!r} is the {other}, so it cannot be in {argument} too.", self, argument)
         if classes is not None and task == "regression":
             raise InputError("A regression has no classes.", self, "classes")
+        said = {name for argument in ("target", "id_column", "features", "categorical") for name in named[argument]}
+        with self._taking_blame():
+            identifiers = find_identifiers(table, [name for name in table.columns if name not in said])
+            self._table = (
+                self._keep_labelled(table, named["target"][0], _as_texts(classes)) if named["target"] else table
+            )
         self._roles = Roles(
             target=next(iter(named["target"]), None),
             id_column=next(iter(named["id_column"]), None),
@@ -131,6 +150,7 @@ class TableDataset(Dataset):
             categorical=named["categorical"],
             ignore=named["ignore"],
             classes=None if classes is None else _as_texts(classes),
+            identifiers=identifiers,
         )
 
     @property
@@ -190,11 +210,11 @@ class TableDataset(Dataset):
         recipe = recipe if isinstance(recipe, TableRecipe) else self.get_recipe()
         table = self._table if rows is None else self._table.take(rows)
         table.conventions.inherit(recipe.conventions, recipe.missing_values)
-        columns = {column.name: type(column) for column in recipe.features}
+        columns: dict[str, Column | None] = {column.name: column for column in recipe.features}
         if recipe.target is not None and self._roles.target is not None:
-            columns[self._roles.target] = type(recipe.target)
+            columns[self._roles.target] = recipe.target
         if recipe.id_column is not None and table.find(recipe.id_column):
-            columns[recipe.id_column] = CategoryColumn
+            columns[recipe.id_column] = None
         with self._taking_blame():
             pairs = zip(table.require(list(columns)), columns.values(), strict=True)
             # Columns go by name, so their order never counts.
@@ -214,6 +234,15 @@ class TableDataset(Dataset):
             dataset.fitted = None
             dataset._leader = self._leader if dataset is datasets[0] else datasets[0]
         return datasets
+
+    def find_groups(self) -> str | None:
+        """A column of ids that repeat, if there is one by which the rows can be held out. That of persons comes first.
+
+        :meta private:
+        """
+        found = self._roles.identifiers
+        names = [name for kind in ("person", "group") for name in found if found[name] == kind]
+        return next((name for name in names if can_split_by(self._table, name)), None)
 
     def read_column(self, name: str, ordered: bool = False) -> np.ndarray:
         """A column as labels to split the rows by; or, if it must be ``ordered``, as numbers.
@@ -249,6 +278,17 @@ class TableDataset(Dataset):
         with self._taking_blame():
             are_classes = holds_classes(self._table, name, self._roles)
             return self._table.read_labels(name) if are_classes else self._table.read_numbers(name)
+
+    def _keep_labelled(self, table: Table, target: str, classes: Sequence[str]) -> Table:
+        unlabelled = find_unlabelled(table, target, classes)
+        if unlabelled.all():
+            raise InputError(f"{table.name}: the target {target!r} is missing in every row.", None, "target")
+        if not unlabelled.any():
+            return table
+        if table.guess_kind(target) == "category":
+            self._dropped = list(table.take(unlabelled).read_categories(target).count())
+        report_unlabelled(table.name, int(unlabelled.sum()), self._dropped)
+        return table.take(~unlabelled)
 
     def _asks_for(self, recipe: TableRecipe) -> bool:
         """Whether ``recipe`` obeys all that was said of the columns."""
@@ -295,6 +335,9 @@ class TableDataset(Dataset):
         return recipe, matrix
 
     def _fit_like(self, recipe: TableRecipe) -> tuple[TableRecipe, DenseDesignMatrix]:
+        if lost := [label for label in self._dropped if label in (recipe.classes or ())]:
+            message = f"{lost[0]!r} is a class of the training set, but a gap here. Give this table not_missing too."
+            raise InputError(message, self._origin, "not_missing")
         surprises = Surprises()
         matrix = self._encode(recipe, surprises)
         report_surprises(self._table.name, surprises)
@@ -325,11 +368,11 @@ class TableDataset(Dataset):
             raise
 
 
-def _read_values(table: Table, name: str, kind: type) -> np.ndarray:
+def _read_values(table: Table, name: str, column: Column | None) -> np.ndarray:
     """A number for each cell that does not depend on how the file spells it."""
-    if kind is not CategoryColumn:
-        return table.read_dates(name) if kind is DateColumn else table.read_numbers(name)
-    return np.array([zlib.crc32(label.encode(errors="replace")) for label in table.read_labels(name)], np.float64)
+    if isinstance(column, NumberColumn):
+        return column.read(table, name)
+    return table.read_categories(name).map(lambda label: zlib.crc32(label.encode(errors="replace")), np.float64)
 
 
 def _as_texts(value: Any) -> list[str]:

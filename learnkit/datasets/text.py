@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from learnkit._support.arguments import Count, checked
-from learnkit._support.text import decode_lines
+from learnkit._support.text import decode_blocks
 from learnkit.datasets.base import Dataset
 from learnkit.datasets.derived import find_core
 from learnkit.datasets.sequences import SequenceDataset
@@ -174,7 +174,7 @@ class TextDataset(SequenceDataset):
 def read_text_file(path: Path, encoding: str | None, culprit: object = None) -> str:
     """The whole text of a file, which may be a pipe. An error points at ``culprit``."""
     try:
-        return "".join(decode_lines(io.BytesIO(path.read_bytes()), path, encoding))
+        return "".join(decode_blocks(io.BytesIO(path.read_bytes()), path, encoding))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", culprit, "path") from None
     except InputError as error:

@@ -22,7 +22,12 @@ _USUAL_NAMES = {"--key": ("features", "X", "x", "topo_view"), "--target": ("targ
 
 
 def is_array_file(path: Path) -> bool:
-    return read_start(path).startswith((_NPY, _HDF5)) or path.suffix.lower() in (".npy", ".npz", ".h5", ".hdf5")
+    return (not path.is_dir() and read_start(path).startswith((_NPY, _HDF5))) or path.suffix.lower() in (
+        ".npy",
+        ".npz",
+        ".h5",
+        ".hdf5",
+    )
 
 
 def open_array(path: Path, key: str | None, split: str | None, are_targets: bool = False) -> Array:

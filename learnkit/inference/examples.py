@@ -15,9 +15,10 @@ from learnkit.datasets import DenseDesignMatrix
 from learnkit.datasets.origins import require_same_order
 from learnkit.datasets.tables.columns import NumberColumn, Surprises
 from learnkit.datasets.tables.conventions import ReadOptions
-from learnkit.datasets.tables.reading import PIECE_CELLS, is_frame, stream_table
+from learnkit.datasets.tables.reading import is_frame, stream_table
 from learnkit.datasets.tables.recipe import TableRecipe, report_surprises, require_targets
-from learnkit.datasets.tables.table import Table
+from learnkit.datasets.tables.table import Table, count_piece_rows
+from learnkit.datasets.tables.targets import find_unlabelled, report_unlabelled
 from learnkit.errors import InputError, suggest
 from learnkit.inference.array_files import is_array_file, open_array, open_mask
 from learnkit.inference.predictor import Predictor, unpad
@@ -117,7 +118,7 @@ class Examples:
         if is_table:
             self._require_target_column(targets, with_targets)
             named = list(filter(None, [self.id_column, targets]))
-            tables = stream_table(source, named, self.options)
+            tables = stream_table(source, named, self.options, [self.id_column] if self.id_column else [])
             rows = ((table, _read_numbers(table, named)) for table in tables)
             return read_rows(predictor, rows, self.id_column, targets)
         mask = None
@@ -155,7 +156,16 @@ class Examples:
         self._require_target_column(target, with_targets)
         id_column = self.id_column or (recipe.id_column if recipe and not with_targets else None)
         others = list(filter(None, [id_column, target]))
-        for table in stream_table(self.source, [*(predictor.names or ()), *others], self.options):
+        labelled = [*filter(None, [id_column]), *(recipe.list_labelled() if recipe else ())]
+        encoding = recipe.conventions.get("encoding") if recipe else None
+        unlabelled = 0
+        for table in stream_table(self.source, [*(predictor.names or ()), *others], self.options, labelled, encoding):
+            table = recipe.align(table) if recipe else table
+            if with_targets and recipe and recipe.target:
+                table.conventions.inherit(recipe.conventions, recipe.missing_values)
+                gaps = find_unlabelled(table, table.require([target], "target")[0], recipe.classes or ())
+                table = table.take(~gaps) if gaps.any() else table
+                unlabelled += int(gaps.sum())
             if recipe is None:
                 inputs = _read_numbers(table, [*others, *filter(table.find, self.other_targets)], predictor.names)
             else:
@@ -168,6 +178,7 @@ class Examples:
             if with_targets and recipe and isinstance(recipe.target, NumberColumn) and not self.any_scale:
                 check_table(table, [recipe.target], [target])
             yield Piece(inputs, ids, targets)
+        report_unlabelled(self.name, unlabelled)
 
     def _encode(self, recipe: TableRecipe, table: Table, surprises: Surprises) -> np.ndarray:
         inputs = recipe.encode_features(table, surprises)
@@ -183,7 +194,8 @@ class Examples:
             width = len(recipe.features) if recipe else predictor.space.get_total_dimension()
             inputs = np.asarray(inputs).reshape((-1, 1) if width == 1 else (1, -1))
         targets = self._open_targets(len(inputs)) if with_targets else None
-        size = max(1, (PIECE_CELLS if recipe else _PIECE_NUMBERS) // max(1, math.prod(inputs.shape[1:])))
+        width = max(1, math.prod(inputs.shape[1:]))
+        size = count_piece_rows(width) if recipe else max(1, _PIECE_NUMBERS // width)
         for start in range(0, len(inputs) or 1, size):
             X = inputs[start : start + size]
             y = None if targets is None else targets[start : start + size]
@@ -223,7 +235,7 @@ class Examples:
             )
         [table] = stream_table(pd.DataFrame(rows, columns=names).infer_objects(), names, self.options)
         table.name = self.name
-        table.frame.index = table.frame.index + start
+        table.rows += start
         return table
 
 
@@ -249,6 +261,8 @@ def describe_examples(source: Any, target: Any = None, /, **options: Any) -> Exa
     known = [field.name for field in dataclasses.fields(ReadOptions)]
     if unknown := [name for name in options if name not in known]:
         raise InputError(f"There is no option {unknown[0]!r}. {suggest(unknown[0], [*own, *known])}")
+    for name in options.keys() & {"missing_values", "not_missing"}:
+        options[name] = list(map(str, np.ravel(np.array(options[name] or (), object))))
     source = Path(source).expanduser() if _is_path(source) else source
     return Examples(source, target, options=ReadOptions(**options), **own)
 

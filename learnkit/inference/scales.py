@@ -9,6 +9,7 @@ from learnkit.datasets.origins import as_matrix
 from learnkit.datasets.ranges import Range, find_mismatch, sample_rows
 from learnkit.datasets.recipes import UnrecordedPreprocessor
 from learnkit.datasets.tables.columns import CategoryColumn, Column, NumberColumn
+from learnkit.datasets.tables.labels import is_gap
 from learnkit.datasets.tables.table import Table, listing
 from learnkit.errors import InputError
 from learnkit.inference.predictor import Predictor, list_steps
@@ -51,8 +52,8 @@ def check_table(table: Table, columns: Sequence[Column], names: Sequence[str]) -
         if isinstance(column, CategoryColumn):
             _check_coding(table, column, name)
         elif column.range is not None:
-            numbers[name] = column.range, table.read_numbers(name)
-            _check_unit(table, column, name, numbers[name][1])
+            numbers[name] = column.range, (values := column.read(table, name))
+            _check_unit(table, column, name, values)
     if numbers:
         stored, rows = map(np.column_stack, zip(*numbers.values(), strict=True))
         if mismatch := find_mismatch(stored, sample_rows(rows)):
@@ -82,6 +83,9 @@ def _check_unit(table: Table, column: NumberColumn, name: str, values: np.ndarra
     """A currency may be left out or added. So may a percent sign, where the numbers leave no doubt."""
     assert column.range is not None
     units = table.read_units(name)
+    if units is None and not column.unit:
+        return
+    units = np.full(len(values), "") if units is None else units
     known = Range(*column.range)
     differ = (units != column.unit) & np.isfinite(values) & (values != 0)
     had = f"had {column.unit} in training" if column.unit else "had plain numbers in training"
@@ -101,10 +105,10 @@ def _check_unit(table: Table, column: NumberColumn, name: str, values: np.ndarra
 
 def _check_coding(table: Table, column: CategoryColumn, name: str) -> None:
     """Refuse categories that seem renamed: as many as in training, and none of them known."""
-    labels = table.read_labels(name)
-    found = sorted(set(labels) - {""})
-    known = [each for each in column.categories if each]
+    labels = table.read_categories(name)
+    found = sorted(label for label in labels.count() if not is_gap(label))
+    known = [each for each in column.categories if not is_gap(each)]
     is_alike = 2 <= len(found) == len(known) and len(table) >= max(_FEWEST_RECODED, 2 * len(found))
-    if is_alike and (column.find_codes(table, name)[labels != ""] < 0).all():
+    if is_alike and (column.find_codes(table, name)[~labels.map(is_gap, bool)] < 0).all():
         problem = f"holds {listing(found)}, but held {listing(known)} in training"
         raise InputError(f"{table.name}, column {name!r}, {problem}. Write them as they were then. {_INSIST}")

@@ -82,12 +82,12 @@ def read_rows(
             names = table.read_texts(column)
             if (gaps := np.flatnonzero(names == "")).size:
                 raise table.error_at(gaps[0], column, "does not say which sequence the row is in. Fill it in.")
-        elif (breaks := np.flatnonzero(np.diff(table.frame.index, prepend=last or table.frame.index[:1]) > 1)).size:
+        elif (breaks := np.flatnonzero(np.diff(table.rows, prepend=last or table.rows[:1]) > 1)).size:
             raise InputError(
-                f"{table.name} has an empty row above row {table.frame.index[breaks[0]]}. If it divides sequences, "
+                f"{table.name} has an empty row above row {table.rows[breaks[0]]}. If it divides sequences, "
                 "add a column that tells them apart, and name it with --id-column. If not, delete it."
             )
-        last = list(table.frame.index[-1:])
+        last = list(table.rows[-1:])
         if target is not None:
             [column] = table.require([target])
             values = table.read_numbers(column)

@@ -68,7 +68,7 @@ def run_rank() -> int:
     """Do the work that comes on standard input. An error goes to the leader, on standard output."""
     to_leader = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    if not sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+    if not sys.stdin.buffer.peek():  # type: ignore[union-attr]
         return 0  # The leader has ended before it had any.
     work, size, port, threads = pickle.load(sys.stdin.buffer)
     rank = int(os.environ["LOCAL_RANK"])

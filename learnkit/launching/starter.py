@@ -1,6 +1,7 @@
 """A config to start from, written for a table."""
 
 import json
+import logging
 import math
 import os
 import re
@@ -14,6 +15,8 @@ from learnkit._support.atomic import prepare_to_write, write_atomically
 from learnkit.datasets.split import HeldOut, Split
 from learnkit.datasets.table_dataset import TableDataset
 from learnkit.errors import InputError
+
+log = logging.getLogger(__name__)
 
 _CONFIG = """\
 # Written by `learnkit init`. `learnkit train` runs it, and `learnkit predict` then takes raw rows.
@@ -63,12 +66,17 @@ def write_starter_config(
     replace: bool = False,
 ) -> Path:
     """Write a config for ``table``, and return its path. ``options`` go to the dataset, and ``split`` to its split."""
-    path = path or Path(f"{Path(table.name.removesuffix('.gz')).stem}.yaml")
+    path = path or Path(f"{Path(table.absolute().name.removesuffix('.gz')).stem}.yaml")
     if path.exists() and table.exists() and path.samefile(table):
         raise InputError(f"{path} is the table. Choose another file for the config.")
     if path.exists() and not replace:
         raise InputError(f"{path} exists. Choose another name with -o, or replace it with --force.")
-    train = Split(TableDataset(table, target, **options), **split)
+    dataset = TableDataset(table, target, **options)
+    if not split and (groups := dataset.find_groups()):
+        split = {"group_by": groups}
+        advice = "To split at random, delete group_by in the config; to learn from it too, give --categorical."
+        log.info("The id %r repeats, so all rows with the same one are held out together. %s", groups, advice)
+    train = Split(dataset, **split)
     recipe = train.get_recipe()
     HeldOut(train).get_data_specs()  # A mistake among the held-out rows should show now too.
     is_apart = table.is_absolute() and not table.is_relative_to(path.absolute().parent)

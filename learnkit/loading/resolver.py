@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 import learnkit
-from learnkit._support.extras import import_extra
 from learnkit._support.memory import ClaimingTensors
 from learnkit.config.build import Call
 from learnkit.datasets import Dataset
+from learnkit.datasets.tables.formats import load_matlab
 from learnkit.errors import InputError, suggest
 from learnkit.loading.importing import import_module, importing_from
 from learnkit.loading.models import load
@@ -92,7 +92,7 @@ class NameResolver:
             case ".txt" | ".amat":
                 return np.loadtxt(path)
             case ".mat":
-                return import_extra("scipy.io", "tables", "Reading a MATLAB file").loadmat(path)
+                return load_matlab(path)
         with importing_from(self._folders):  # A config may call anything, so it may load anything.
             return load(path, trusted=True)
 

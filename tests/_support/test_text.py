@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from learnkit import load_train_file
-from learnkit._support.text import decode_lines
+from learnkit._support.text import decode_blocks
 from learnkit.datasets import CSVDataset, TableDataset, TextDataset
 from learnkit.errors import InputError
 
@@ -15,7 +15,7 @@ ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32",
 
 
 def decode(content, encoding=None):
-    return "".join(decode_lines(io.BytesIO(content), "a.txt", encoding))
+    return "".join(decode_blocks(io.BytesIO(content), "a.txt", encoding))
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
@@ -44,8 +44,8 @@ def test_a_named_encoding_wins():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"a\nb\x81\n", "a.txt, line 2: this is not utf-8 text. Save it as UTF-8, or name its encoding"),
-        ("é\n".encode() * 100_000 + b"\xe9\n", "a.txt, line 100001: this is not utf-8 text"),
+        (b"\xef\xbb\xbfa\nb\x81\n", "a.txt, line 2: this is not utf-8.* text. Save it as UTF-8, or name its encoding"),
+        ("é\n".encode() * 300_000 + b"\xe9\n", "a.txt, line 300001: this is not utf-8 text"),
         ("a,b\n1,2\n".encode("utf-16")[:-1], "a.txt is cut short"),
     ],
     ids=["at once", "late", "cut short"],
@@ -56,12 +56,12 @@ def test_undecodable_bytes_are_refused_with_their_place(content, message):
 
 
 def test_a_large_file_is_not_held_in_memory():
-    Path("large.txt").write_bytes((b"x" * 999 + b"\n") * 10_000 + "é".encode())
+    Path("large.txt").write_bytes((b"x" * 999 + b"\n") * 40_000 + "é".encode())
     decode("é".encode())  # The detector loads its models once.
     tracemalloc.start()
     try:
-        assert sum(map(len, decode_lines(open("large.txt", "rb"), "large.txt"))) == 10_000_001
-        assert tracemalloc.get_traced_memory()[1] < 2_000_000
+        assert sum(map(len, decode_blocks(open("large.txt", "rb"), "large.txt"))) == 40_000_001
+        assert tracemalloc.get_traced_memory()[1] < 8_000_000
     finally:
         tracemalloc.stop()
 
@@ -76,7 +76,7 @@ def test_every_reader_decodes_alike(encoding):
 
 
 def test_a_config_is_not_told_to_name_its_encoding():
-    Path("c.yaml").write_bytes(b"a: 1\nb: \x81\n")
+    Path("c.yaml").write_bytes(b"\xef\xbb\xbfa: 1\nb: \x81\n")
     with pytest.raises(InputError, match=r"config c.yaml, line 2: .* Save it as UTF-8\.$"):
         load_train_file("c.yaml")
 

@@ -124,7 +124,9 @@ def test_formulas_stay_text(command, frame):
 def test_a_mistake_leaves_the_output_alone(command, probabilities, content, arguments, message):
     Path("new.csv").write_text(content)
     Path("out.csv").write_text("before")
-    status, _, err = command("predict", "model.pkl", "new.csv", "-o", "out.csv", *arguments)
+    status, _, err = command(
+        "predict", "model.pkl", "new.csv", *([] if "-o" in arguments else ["-o", "out.csv"]), *arguments
+    )
     assert status == 2 and message in err
     assert Path("out.csv").read_text() == "before" and Path("new.csv").read_text() == content
 

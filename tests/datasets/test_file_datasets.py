@@ -348,9 +348,7 @@ def test_a_first_line_of_numbers_is_an_example_unless_it_is_said_to_be_a_header(
     assert CSVDataset().X.tolist() == [[5, 6, 7, 8]]
 
 
-@pytest.mark.parametrize(
-    ("first", "message"), [("0,1,2", "Set expect_headers"), ("1,,2", "line 1"), ("1,2,3x", "'3x'")]
-)
+@pytest.mark.parametrize(("first", "message"), [("0,1,2", "Set expect_headers"), ("1,,2", "row 1"), ("1,2,3x", "'3x'")])
 def test_a_doubtful_first_line_is_not_dropped(first, message):
     Path("train.csv").write_text(f"{first}\n1,2,3\n")
     with pytest.raises(InputError, match=message):
@@ -360,14 +358,14 @@ def test_a_doubtful_first_line_is_not_dropped(first, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("y,a\n0,1\n\n1,two\n", "line 4, column 2: 'two' is not a number"),
-        ("y,a\n0,\n", "line 2, column 2: '' is not a number"),
-        ("y,a\n0,nan\n", "line 2, column 2: 'nan' is not a number"),
-        ("y,a\n0,1\n#N/A,1\n", "line 3, column 1: '#N/A' is not a number"),
-        ("y,a\n0,1\n1,2,3\n", "line 3 has 3 columns, but line 2 has 2"),
+        ("y,a\n0,1\n\n1,two\n", "row 4, column 2: 'two' is not a number"),
+        ("y,a\n0,\n", "row 2, column 2: there is no number"),
+        ("y,a\n0,nan\n", "row 2, column 2: 'nan' is not a number"),
+        ("y,a\n0,1\n#N/A,1\n", "row 3, column 1: there is no number"),
+        ("y,a\n0,1\n1,2,3\n", "row 3: it has 3 cells, but the first row has 2"),
         ("y;a\n0;1\n", "Is the delimiter right"),
-        ("y,a\n0,1\n0.5,1\n", "line 3, column 1: 0.5 is not a label from 0 up. Is the task regression"),
-        ("y,a\n", "has no examples"),
+        ("y,a\n0,1\n0.5,1\n", "row 3, column 1: 0.5 is not a label from 0 up. Is the task regression"),
+        ("y,a\n", "has no rows"),
         ("y\n1\n", "leaves no features"),
     ],
 )

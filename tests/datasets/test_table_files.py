@@ -12,7 +12,8 @@ import pytest
 from learnkit import InputError
 from learnkit.datasets import TableDataset
 from learnkit.datasets.tables.conventions import ReadOptions
-from learnkit.datasets.tables.notation import read_date, read_number
+from learnkit.datasets.tables.dates import read_date
+from learnkit.datasets.tables.notation import read_number
 from learnkit.datasets.tables.reading import read_table, stream_table
 
 CLEAN = """\
@@ -95,8 +96,8 @@ BROKEN = {
     "row 4, column 'a': 'about 3' is not a number": "a,label\n1,x\n\nabout 3,y\n5,y\n",
     "row 4, column 'a': '1_0' is not": 'a,label\n1,"x\nx"\n1_0,y\n5,y\n',
     "row 2, column 'a': 'inf' is not": "a,label\ninf,x\n2,y\n5,y\n",
-    "row 3, column 'label': the empty cell is a missing target": "a,label\n1,x\n2,\n5,y\n",
-    "row 3, column 'label': 'NA' is a missing target": "a,label\n1,0.5\n2,NA\n5,1.5\n",
+    "the target 'label' is missing in every row": "a,label\n1,\n2,NA\n",
+    "row 3, column 'label': 'NA' could be a missing target.*classes": "a,label\n1,EU\n2,NA\n5,AS\n",
     "row 2, column 'a': '1.234' could have a decimal mark": "a;label\n1.234;x\n2;y\n",
     "row 2, column 'a': '1,234' could have a decimal mark": 'a,label\n"1,234",x\n2,y\n',
     "row 2, column 'b': '1.234' could have": 'a,b,label\n"1,2",1.234,x\n"3,4",2.125,y\n',
@@ -110,7 +111,7 @@ BROKEN = {
     "row 2, column 'a': '1e300' is too large": "a,label\n1e300,x\n2,y\n",
     "row 4: this last row, 'Total'": "n,a,label\np,1,1.5\nq,2,2.5\nTotal,3,4\n",
     "row 2: this row below the header holds units": "a,label\n[kg],-\n1,x\n2,y\n",
-    "columns 1 and 2 are both called 'a'": "a,a,label\n1,2,x\n",
+    "Several columns have that name": "a,label,label\n1,2,x\n",
     "no column 'label'. Did you mean 'lable'": "a;lable\n1,5;x\n",
     "a header, but no rows": "a,label\n",
     "is empty": "",
@@ -141,11 +142,14 @@ def test_the_first_accent_may_come_late(encoding):
     assert load(content.encode(encoding)).get_recipe().classes == ["café", "plain text here"]
 
 
-def test_pieces_keep_row_numbers_and_the_conventions_of_the_first():
+def test_pieces_keep_row_numbers_and_the_conventions_of_the_first(monkeypatch):
+    monkeypatch.setattr("learnkit._support.text._TEXT_BLOCK", 1)
+    monkeypatch.setattr("learnkit.datasets.tables.text.SAMPLE_ROWS", 3)
+    monkeypatch.setattr("learnkit.datasets.tables.text.count_piece_rows", lambda width: 2)
     Path("t.csv").write_text("a;b\n1,5;1\n2;2\n\n1.234;3\n")
-    pieces = list(stream_table("t.csv", ["a"], ReadOptions(), cells=4))
+    pieces = list(stream_table("t.csv", ["a"], ReadOptions()))
     assert [piece.read_numbers("a").tolist() for piece in pieces] == [[1.5, 2], [1234]]
-    assert [list(piece.frame.index) for piece in pieces] == [[2, 3], [5]]
+    assert [list(piece.rows) for piece in pieces] == [[2, 3], [5]]
 
 
 def test_a_workbook_knows_its_numbers_and_its_sheets():

@@ -247,7 +247,7 @@ def test_of_several_sheets_the_only_one_with_the_columns_is_read():
 def test_labels_whose_case_is_meant_are_not_merged():
     genes = ["AABB", "AaBb", "AAbb", "aabb"]
     assert sorted(table_model(genes * 5).recipe.features[0].categories) == sorted(genes)
-    assert len(table_model(["iPhone", "iphone", "IPHONE", "Pixel"] * 5).recipe.features[0].categories) == 2
+    assert len(table_model(["iPhone", "Pixel"] * 9 + ["iphone", "IPHONE"]).recipe.features[0].categories) == 2
 
 
 def test_a_header_that_numpy_wrote_names_the_columns():

@@ -5,6 +5,7 @@ The classes are public for their attributes, which model files hold.
 
 import collections
 import logging
+import math
 from collections.abc import Sequence
 from typing import Self
 
@@ -12,7 +13,9 @@ import numpy as np
 
 from learnkit._support.arguments import checked
 from learnkit.datasets.ranges import measure_all
-from learnkit.datasets.tables.notation import is_case_meant, label_key, read_number
+from learnkit.datasets.tables.dates import USUAL_FIRST_YEAR, centre_century
+from learnkit.datasets.tables.labels import Matcher, find_gaps, merge_labels
+from learnkit.datasets.tables.notation import read_number
 from learnkit.datasets.tables.table import Table, listing
 
 log = logging.getLogger(__name__)
@@ -42,13 +45,15 @@ class NumberColumn:
 
     @checked
     def __init__(self, name: str, values: np.ndarray) -> None:
-        present = values[~np.isnan(values)]
+        gaps = np.isnan(values)
+        present = values[~gaps] if gaps.any() else values
         self.name = name
         self.marks_gaps = len(present) < len(values)
         present = present if len(present) else np.zeros(1)
-        self.fill = float(np.median(present))
+        ranked = np.sort(present)  # This is quicker than NumPy's median.
+        self.fill = float(ranked[(len(ranked) - 1) // 2 : len(ranked) // 2 + 1].mean())
         self.mean = float(present.mean())
-        self.scale = float(present.std()) if np.ptp(present) else 1.0
+        self.scale = float(present.std()) if ranked[0] < ranked[-1] else 1.0
 
     @classmethod
     def fit(cls, table: Table, name: str) -> Self:
@@ -58,25 +63,41 @@ class NumberColumn:
         """
         values = table.read_numbers(name)
         column = cls(name, values)
-        column.unit = str(max(table.read_units(name), default=""))
+        units = table.read_units(name)
+        column.unit = "" if units is None else str(max(np.unique(units), default=""))
         column.range = measure_all(values[:, np.newaxis])[:, 0].tolist()
         return column
+
+    def count_inputs(self) -> int:
+        """:meta private:"""
+        return 1 + self.marks_gaps
+
+    def read(self, table: Table, name: str) -> np.ndarray:
+        """The value in each row of ``table``, which spells the column as ``name``.
+
+        :meta private:
+        """
+        # Zeros and ones have this deviation, and truth values mean the same as those.
+        return table.read_numbers(name, with_truths=math.isclose(self.scale**2, self.mean * (1 - self.mean)))
 
     def encode(self, table: Table, name: str, surprises: Surprises) -> np.ndarray:
         """The inputs for each row of ``table``, which spells the column as ``name``.
 
         :meta private:
         """
-        return self._standardise(table.read_numbers(name), surprises)
+        return self._standardise(self.read(table, name), surprises)
 
     def _standardise(self, values: np.ndarray, surprises: Surprises) -> np.ndarray:
         gaps = np.isnan(values)
-        if not self.marks_gaps:
-            surprises[self.name, "no value, and got the training median"] += int(gaps.sum())
-        standard = (np.where(gaps, self.fill, values) - self.mean) / self.scale
-        outliers = int((np.abs(standard) > 100).sum())
-        surprises[self.name, "a value over 100 standard deviations from the training mean"] += outliers
-        return np.column_stack([standard, gaps] if self.marks_gaps else [standard])
+        if count := int(np.count_nonzero(gaps)):
+            values = np.where(gaps, self.fill, values)
+            surprises[self.name, "no value, and got the training median"] += 0 if self.marks_gaps else count
+        standard = values - self.mean
+        standard /= self.scale
+        if len(standard) and max(standard.max(), -standard.min()) > 100:
+            outliers = int((np.abs(standard) > 100).sum())
+            surprises[self.name, "a value over 100 standard deviations from the training mean"] += outliers
+        return np.column_stack([standard, gaps]) if self.marks_gaps else standard[:, np.newaxis]
 
 
 class DateColumn(NumberColumn):
@@ -86,10 +107,14 @@ class DateColumn(NumberColumn):
     cosine for each of the ``periods``: those of the day, the week and the year that the training rows spanned.
     """
 
+    first_year: int | None = USUAL_FIRST_YEAR
+    """The first of the hundred years that two digits can name; ``None`` if the training rows spanned more."""
+
     @checked
     def __init__(self, name: str, values: np.ndarray) -> None:
         super().__init__(name, values)
         days = np.nan_to_num(values, nan=self.fill)
+        self.first_year = centre_century(days)
         self.periods = [
             period for period in _CYCLES.values() if np.ptp(days) >= period and np.ptp(days % period) > 1e-6
         ]
@@ -98,8 +123,14 @@ class DateColumn(NumberColumn):
     def fit(cls, table: Table, name: str) -> Self:
         return cls(name, table.read_dates(name))
 
+    def count_inputs(self) -> int:
+        return super().count_inputs() + 2 * len(self.periods)
+
+    def read(self, table: Table, name: str) -> np.ndarray:
+        return table.read_dates(name, self.first_year)
+
     def encode(self, table: Table, name: str, surprises: Surprises) -> np.ndarray:
-        days = table.read_dates(name)
+        days = self.read(table, name)
         angles = 2 * np.pi * days[:, np.newaxis] / self.periods
         return np.hstack([self._standardise(days, surprises), *np.nan_to_num([np.sin(angles), np.cos(angles)])])
 
@@ -109,10 +140,15 @@ class CategoryColumn:
 
     Args:
         name: The name of the column.
-        categories: The categories, in the order of their inputs. A gap is one of them, if training had any.
+        categories: The categories, in the order of their inputs. A gap is the empty text, if training had any.
         shares: The share of the training rows that each category had. A cell with any other text gets these as its
             inputs, and so is taken as an average row.
     """
+
+    literals: Sequence[str] = ()
+    """The categories, such as ``NA``, that look like a gap but were said not to be one."""
+    keeps_case = False
+    """Whether a label in another case than in training is another category, even if that was the only spelling."""
 
     @checked
     def __init__(self, name: str, categories: Sequence[str], shares: Sequence[float]) -> None:
@@ -121,35 +157,41 @@ class CategoryColumn:
         self.shares = list(shares)
 
     @classmethod
-    def fit(cls, table: Table, name: str, most: int | None = _MOST_CATEGORIES) -> Self:
-        """Learn the encoding from the column ``name`` of the training rows.
+    def fit(cls, table: Table, name: str, keeps_case: bool = False, is_target: bool = False) -> Self:
+        """Learn the encoding from the column ``name`` of the training rows. A target has no gaps, and no limit.
 
         :meta private:
         """
-        counts = collections.Counter(table.read_labels(name).tolist())
-        spellings = collections.defaultdict(list)
-        for label, _ in counts.most_common():
-            spellings[label_key(label)].append(label)
-        case_matters = any(map(is_case_meant, spellings.values()))
-        for usual, *others in spellings.values():
-            if others and not case_matters:
-                counts[usual] += sum(map(counts.pop, others))
-                log.warning("%s, column %r: took %s to mean %r.", table.name, name, listing(others), usual)
+        spellings = table.read_categories(name).count()
+        literals = [label for label in table.conventions.options.not_missing if label in spellings]
+        meanings = merge_labels(spellings, () if is_target else find_gaps(spellings, literals), keeps_case)
+        counts: collections.Counter[str] = collections.Counter()
+        others = collections.defaultdict(list)
+        for label, rows in spellings.items():
+            counts[meanings[label]] += rows
+            if meanings[label] != label:
+                others[meanings[label]].append(label)
+        for usual, labels in others.items():
+            if usual:
+                log.warning("%s, column %r: took %s to mean %r.", table.name, name, listing(labels), usual)
+        most = None if is_target else _MOST_CATEGORIES
         if most is not None and len(counts) > most:
             log.warning("Column %r has %d categories. Only the %d commonest are told apart.", name, len(counts), most)
         categories = sorted((label for label, _ in counts.most_common(most)), key=_natural_order)
-        return cls(name, categories, [counts[label] / len(table) for label in categories])
+        column = cls(name, categories, [counts[label] / len(table) for label in categories])
+        column.literals, column.keeps_case = literals, keeps_case
+        return column
+
+    def count_inputs(self) -> int:
+        """:meta private:"""
+        return len(self.categories)
 
     def find_codes(self, table: Table, name: str) -> np.ndarray:
         """The position of each cell among the categories, or -1.
 
         :meta private:
         """
-        exact = {label: code for code, label in enumerate(self.categories)}
-        loose = {label_key(label): code for label, code in exact.items()}
-        labels = table.read_labels(name)
-        codes = {label: exact.get(label, loose.get(label_key(label), -1)) for label in set(labels)}
-        return np.array([codes[label] for label in labels], np.int64)
+        return table.read_categories(name).map(Matcher(self.categories, self.literals, self.keeps_case).find, np.int64)
 
     def encode(self, table: Table, name: str, surprises: Surprises) -> np.ndarray:
         """The inputs for each row of ``table``, which spells the column as ``name``.

@@ -1,25 +1,37 @@
 """Decide from the training rows what each column is for, and fit its encoding."""
 
 import dataclasses
-import re
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import numpy as np
 
 from learnkit._support.redaction import redactor
+from learnkit.datasets.tables.cells import Texts
 from learnkit.datasets.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn
-from learnkit.datasets.tables.notation import BLANKS, name_key, read_label
-from learnkit.datasets.tables.recipe import TableRecipe, require_targets
-from learnkit.datasets.tables.table import Table
+from learnkit.datasets.tables.identifiers import Identifier
+from learnkit.datasets.tables.labels import find_gaps
+from learnkit.datasets.tables.notation import read_label
+from learnkit.datasets.tables.parsing import THREADS
+from learnkit.datasets.tables.recipe import TableRecipe
+from learnkit.datasets.tables.table import Kind, Table, listing, number_columns
 from learnkit.errors import InputError
+
+log = logging.getLogger(__name__)
 
 Task = Literal["auto", "classification", "regression"]
 
 _MOST_NUMBERED_CLASSES = 20
-_ENCODINGS: dict[str, type[Column]] = {"number": NumberColumn, "date": DateColumn, "category": CategoryColumn}
-_NO_LABEL = BLANKS - {"none", "-", "--", "."}
-_ID_NAME = re.compile(r"(.* )?id|index|row( ?(number|no\.?))?|unnamed: 0|column 1")
+_FEWEST_ROWS_FOR_THREADS = 20_000
+_KEEP = "(`categorical` or `features` would keep it)"
+_REASONS = {
+    "id": f"as a further id {_KEEP}",
+    "row number": f"as it counts the rows {_KEEP}",
+    "person": f"as an id that repeats {_KEEP}",
+    "group": f"as an id that repeats {_KEEP}",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,30 +45,38 @@ class Roles:
     categorical: Sequence[str] = ()
     ignore: Sequence[str] = ()
     classes: Sequence[str] | None = None
+    identifiers: Mapping[str, Identifier] = dataclasses.field(default_factory=dict)
+    """What the whole table shows of the columns that nothing was said of."""
 
 
 def fit_recipe(table: Table, roles: Roles) -> TableRecipe:
     target = None if roles.target is None else _fit_target(table, roles.target, roles)
-    free = [name for name in table.columns if name not in (roles.target, *(roles.features or ()), *roles.categorical)]
-    id_column = roles.id_column or next((name for name in free if _is_id(table, name)), None)
-    features = []
+    asked = {*(roles.features or ()), *roles.categorical}
+    id_column = roles.id_column or next((name for name, kind in roles.identifiers.items() if kind == "id"), None)
+    others = list({*table.columns} - {roles.target, *roles.ignore})
+    if len(others) == 1 and roles.identifiers.get(others[0]) == "row number":
+        asked.update(others)  # With nothing else in the table, it must be meant.
+    kinds: dict[str, Kind] = {}
     left_out = {}
     for name in table.columns if roles.features is None else roles.features:
         if name in roles.ignore:
             left_out[redactor.hide(name)] = "as asked"  # The name may be from the environment.
         elif name not in (roles.target, id_column):
-            kind = "category" if name in roles.categorical else table.guess_kind(name)
-            if name in free and (reason := _find_fault(table, name, is_text=kind == "category")):
+            identifier = roles.identifiers.get(name)
+            kind = "category" if name in roles.categorical or identifier == "kind" else table.guess_kind(name)
+            if name not in asked and (reason := _REASONS.get(identifier or "") or _find_fault(table, name, kind)):
                 left_out[name] = reason
             else:
-                features.append(_ENCODINGS[kind].fit(table, name))
-    if not features:
+                kinds[name] = kind
+    if not kinds:
         reasons = "".join(f" {name!r} is left out, {reason}." for name, reason in list(left_out.items())[:5])
         raise InputError(f"{table.name} has no column to learn from.{reasons}", None, "features")
-    conventions = table.conventions
-    return TableRecipe(
-        features, target, id_column, left_out, conventions.summarise(), conventions.options.missing_values
-    )
+    features = _fit_features(table, kinds, roles)
+    _report_gaps(table, [name for name, kind in kinds.items() if kind == "category"])
+    conventions = table.conventions.summarise()
+    if table.columns == number_columns(len(table.columns)):
+        conventions["width"] = str(len(table.columns))
+    return TableRecipe(features, target, id_column, left_out, conventions, table.conventions.options.missing_values)
 
 
 def holds_classes(table: Table, name: str, roles: Roles) -> bool:
@@ -72,17 +92,27 @@ def holds_classes(table: Table, name: str, roles: Roles) -> bool:
     return are_few and np.array_equal(values, values.round())
 
 
+def _fit_features(table: Table, kinds: Mapping[str, Kind], roles: Roles) -> list[Column]:
+    def fit(name: str) -> Column:
+        if kinds[name] == "category":
+            return CategoryColumn.fit(table, name, keeps_case=name in roles.categorical)
+        return (DateColumn if kinds[name] == "date" else NumberColumn).fit(table, name)
+
+    # Plain numbers only need sorting, which NumPy does with no lock. How text is read may depend on the columns before.
+    plain = [name for name in kinds if not table.get_written(name) and len(table) >= _FEWEST_ROWS_FOR_THREADS]
+    with ThreadPoolExecutor(THREADS) as pool:
+        fitted = dict(zip(plain, pool.map(fit, plain), strict=True))
+    return [fitted.get(name) or fit(name) for name in kinds]
+
+
 def _fit_target(table: Table, name: str, roles: Roles) -> Column:
     if not holds_classes(table, name, roles):
-        require_targets(table, name, np.isnan(table.read_numbers(name)))
         return NumberColumn.fit(table, name)
     if roles.classes is not None:
         classes = list(dict.fromkeys(read_label(each, ".") for each in roles.classes))
         column = CategoryColumn(name, classes, [1 / len(classes) for _ in classes])
     else:
-        blanks = BLANKS if table.guess_kind(name) == "number" else _NO_LABEL
-        require_targets(table, name, np.array([label.lower() in blanks for label in table.read_labels(name)]))
-        column = CategoryColumn.fit(table, name, most=None)
+        column = CategoryColumn.fit(table, name, keeps_case=name in roles.categorical, is_target=True)
     if (size := len(column.categories)) < 2:
         raise InputError(f"{table.name}: the target {name!r} needs two classes or more in training.", None, "target")
     if roles.task == "auto" and roles.classes is None and size > max(_MOST_NUMBERED_CLASSES, len(table) / 2):
@@ -95,17 +125,25 @@ def _fit_target(table: Table, name: str, roles: Roles) -> Column:
     return column
 
 
-def _find_fault(table: Table, name: str, is_text: bool) -> str | None:
-    different = len(set(table.read_labels(name) if is_text else table.read_texts(name)))
+def _find_fault(table: Table, name: str, kind: Kind) -> str | None:
+    cells = table.read_categories(name) if kind == "category" else table.get_cells(name)
+    if isinstance(cells, Texts):
+        counts = cells.count()
+        different = len(counts) - max(len(find_gaps(counts, table.conventions.options.not_missing)) - 1, 0)
+    else:
+        different = 1 if cells.min() == cells.max() or np.isnan(cells).all() else len(table)
     if different == 1:
         return "as all training rows are alike"
-    if is_text and different > max(_MOST_NUMBERED_CLASSES, len(table) / 2):
+    if kind == "category" and different > max(_MOST_NUMBERED_CLASSES, len(table) / 2):
         return "as text that seldom repeats (`categorical` would keep it)"
     return None
 
 
-def _is_id(table: Table, name: str) -> bool:
-    if not _ID_NAME.fullmatch(name_key(re.sub(r"(?<=[a-z])(?=I[dD]$)", " ", name))):
-        return False
-    labels = table.read_labels(name)
-    return len(set(labels)) == len(labels) and not any(re.fullmatch(r"-?\d*[.,]\d+", label) for label in labels)
+def _report_gaps(table: Table, names: Sequence[str]) -> None:
+    """Say which words among categories were taken for gaps, since one may be meant as it stands."""
+    literals = table.conventions.options.not_missing
+    found = {name: list(filter(None, find_gaps(table.read_categories(name).count(), literals))) for name in names}
+    if words := sorted({word for each in found.values() for word in each}):
+        columns = listing([name for name, each in found.items() if each], 3)
+        advice = "For one that is a category of its own, give not_missing (--not-missing)."
+        log.info("%s: took %s for a gap in %s. %s", table.name, listing(words), columns, advice)

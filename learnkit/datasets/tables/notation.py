@@ -1,15 +1,14 @@
-"""The ways in which people write numbers, dates and labels in a cell."""
+"""The ways in which people write numbers, names and labels in a cell."""
 
 import collections
-import datetime
 import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 
-BLANKS = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "?", "-", "--", "."})
+BLANKS = frozenset(["", *"na n/a n.a. #n/a #na <na> nan -nan nat null none \\n ? - -- . ..".split()])
 """What stands for a missing number or date, in lower case."""
 CURRENCIES = "$€£¥₹"
 
@@ -23,21 +22,14 @@ _DIGITS = {
 }
 _DRESSED = re.compile(rf"([-+(]?) ?[{CURRENCIES}]? ?(-?)(.*?) ?([{CURRENCIES}%]?)([-)]?)", re.DOTALL)
 _UNIT = re.compile(f"[{CURRENCIES}%]")
+_VOTES = 25
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 
-_TIME = r"(?P<time>(,? +|T)\d{1,2}:\d\d(:\d\d(\.\d+)?)? ?([ap]m)? ?(z|utc|[-+]\d\d(:?\d\d)?)?)?"
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ", re.IGNORECASE)
-_YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(\d{{4}}|\d\d){_TIME}", re.IGNORECASE)
-_PLAIN_DATE = re.compile(
-    rf"(\d{{4}}([-/.])\d\d?\2\d\d?|\d{{4}}-(0\d|1[0-2])"
-    rf"|\d\d?[-. ]+{_MONTH}[-, ]+(\d{{4}}|\d\d)|{_MONTH} (\d\d?,? )?\d{{4}})" + _TIME,
-    re.IGNORECASE,
-)
-_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-_SERIAL_OF_EPOCH = 25_569
-_SERIALS = range(10_000, 73_051)  # From 1927 to 2099. A smaller number is more likely a year or a count.
-_DATE_WORDS = {"date", "datetime", "timestamp", "datum", "fecha", "dob", "birthdate", "birthday"}
+PLAIN = {mark: re.compile(rf"-?\d{{1,100}}(\{mark}\d{{1,100}})?", re.ASCII) for mark in ".,"}
+"""For each decimal mark, the numbers that need no second look."""
+_SURE_POINT = re.compile(r"^-?(0\.\d+|\d+\.(\d\d?|\d{4,}))$", re.MULTILINE)
+_CODE = re.compile(r"(?!.*[a-z]{2} )[^\W\d].*\d.*|\d+[-/ ]?(?![KMB]$)[A-Z]\w*|\d+[-/_]\d{3,}([-/_]\w+)*")
+_CODE_WORDS = {"code", "ticket", "zip", "zipcode", "postcode", "id", "sku", "invoice", "ref", "reference", "serial"}
 _ACCOUNTANTS_ZERO = re.compile(rf"[{CURRENCIES}] *-|- +[{CURRENCIES}]")
 
 
@@ -55,17 +47,9 @@ def name_key(name: str) -> str:
     return tidy(name.replace("_", " ")).casefold().removeprefix("# ")  # numpy.savetxt writes a header so.
 
 
-def label_key(label: str) -> str:
-    """What two spellings of a label have in common. In one as short as ``a`` or ``Mb``, case may be the meaning."""
-    key = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
-    return key if len(key) > 2 or key in ("no", "ok", "on") else label
-
-
-def is_case_meant(spellings: Iterable[str]) -> bool:
-    """Whether the spellings of a label differ as ``AaBb`` and ``AAbb`` do, and not as careless typing makes them."""
-    words = {spelling.removesuffix(".") for spelling in spellings}
-    usual = (str.lower, str.upper, str.title, str.capitalize)
-    return sum(all(word != change(word) for change in usual) and word != word.title().swapcase() for word in words) > 1
+def list_words(name: str) -> list[str]:
+    """The words and numbers of a column's name, in lower case, also where only capitals part them."""
+    return re.findall(r"[^\W\d]+|\d+", name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
 def read_number(text: str, mark: str) -> Decimal | None:
@@ -96,7 +80,17 @@ def find_unit(text: str) -> str:
 
 
 def is_number(text: str) -> bool:
-    return any(read_number(text, mark) is not None for mark in ".,")
+    return bool(PLAIN["."].fullmatch(text)) or any(read_number(text, mark) is not None for mark in ".,")
+
+
+def are_codes(name: str, strays: Sequence[str], different: int) -> bool:
+    """Whether the ``strays`` that are no numbers, among so many ``different`` cells, show a column to be of codes.
+
+    ``PC 17599`` and ``85123A`` are codes, but ``unknown``, ``about 3``, ``12 kg`` and ``5K`` are not.
+    """
+    codes = sum(1 for cell in strays if len(cell) < 100 and _CODE.fullmatch(cell))
+    is_enough = codes >= 5 or (codes >= 2 and 10 * codes >= different) or _CODE_WORDS.intersection(list_words(name))
+    return 2 * codes >= len(strays) and bool(is_enough)
 
 
 def read_label(text: str, mark: str) -> str:
@@ -109,68 +103,20 @@ def read_label(text: str, mark: str) -> str:
     return label
 
 
-def is_date(text: str) -> bool:
-    return bool(_PLAIN_DATE.fullmatch(_WEEKDAY.sub("", text)) or _YEAR_LAST.fullmatch(text))
-
-
-def names_a_date(name: str) -> bool:
-    """Whether a column's name says that it holds dates, as ``OrderDate`` and ``created_at`` do."""
-    words = re.findall(r"[^\W\d]+", name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
-    if not words or words[-2:] == ["to", "date"]:  # As in "sales to date".
-        return False
-    return bool(_DATE_WORDS.intersection(words)) or bool(re.search(r"ed (at|on)$", " ".join(words)))
-
-
-def read_numbered_date(number: float) -> float | None:
-    """The days since 1970 of a spreadsheet's serial number, or of a date written 20240131.
-
-    >>> read_numbered_date(45322.0), read_numbered_date(20240131.0), read_numbered_date(2024.0)
-    (19753.0, 19753.0, None)
-    """
-    if _SERIALS.start <= number < _SERIALS.stop:
-        return number - _SERIAL_OF_EPOCH
-    parts = re.fullmatch(r"(19\d\d|20\d\d)(\d\d)(\d\d)\.0", str(number))
-    return read_date("-".join(parts.groups()), "month_first") if parts else None
-
-
-def read_date(text: str, order: str) -> float | None:
-    """The days since 1970; ``None`` if ``text`` is no date. ``order`` is ``day_first`` or ``month_first``."""
-    import pandas as pd
-
-    if parts := _YEAR_LAST.fullmatch(text):
-        day, month = (parts[1], parts[3]) if order == "day_first" else (parts[3], parts[1])
-        year = parts[4] if len(parts[4]) == 4 else datetime.datetime.strptime(parts[4], "%y").year
-        text = f"{year}-{month:0>2}-{day:0>2}{parts['time'] or ''}"
-    elif not _PLAIN_DATE.fullmatch(text := _WEEKDAY.sub("", text)):
-        return None
-    try:
-        moment = datetime.datetime.fromisoformat(text)
-    except ValueError:
-        try:
-            if re.match(r"\d{4}\D(1[3-9]|[2-9]\d)", text):  # The parser would swap the month and the day.
-                return None
-            moment = pd.Timestamp(text).to_pydatetime(warn=False)
-        except (ValueError, OverflowError):
-            return None
-    return (moment.replace(tzinfo=moment.tzinfo or datetime.UTC) - _EPOCH) / datetime.timedelta(days=1)
-
-
 def find_decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that the ``cells`` show, if any of them can be read in only one way."""
-    written = (cell for cell in cells if not isinstance(cell, KnownNumber))
-    return _vote((cell for cell in written if "." in cell or "," in cell), read_number, (".", ","))
+    written = (cell for cell in cells if ("." in cell or "," in cell) and not isinstance(cell, KnownNumber))
+    first = list(itertools.islice(written, _VOTES))
+    text = "\n".join(first)
+    if "," not in text and text.count(".") == len(first) and _SURE_POINT.search(text):
+        return "."
+    return vote(itertools.chain(first, written), read_number, (".", ","))
 
 
-def find_date_order(cells: Iterable[str]) -> str | None:
-    """Whether days or months come first, if any of the ``cells`` can be read in only one way."""
-    dates = [cell for cell in dict.fromkeys(cells) if _YEAR_LAST.fullmatch(cell)]
-    dotted = dates and all("." in date[:3] for date in dates)  # Nobody who writes 1.2.2024 means January.
-    return _vote(dates, read_date, ("day_first", "month_first")) or ("day_first" if dotted else None)
-
-
-def _vote(cells: Iterable[str], read: Callable[[str, str], object], choices: tuple[str, str]) -> str | None:
+def vote(cells: Iterable[str], read: Callable[[str, str], object], choices: tuple[str, str]) -> str | None:
+    """The one of two ``choices`` that most of the first decisive ``cells`` can be read by."""
     readings = ([choice for choice in choices if read(cell, choice) is not None] for cell in cells)
-    votes = collections.Counter(itertools.islice((each[0] for each in readings if len(each) == 1), 25))
+    votes = collections.Counter(itertools.islice((each[0] for each in readings if len(each) == 1), _VOTES))
     return votes.most_common(1)[0][0] if votes else None
 
 

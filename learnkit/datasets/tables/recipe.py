@@ -1,6 +1,8 @@
 """All that turns the raw rows of a table into a model's inputs, and its outputs back into answers."""
 
+import itertools
 import logging
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,9 +11,14 @@ import numpy as np
 from learnkit._support.arguments import checked
 from learnkit._support.wording import count
 from learnkit.datasets.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, Surprises
-from learnkit.datasets.tables.table import Table, listing
+from learnkit.datasets.tables.table import Table, listing, number_columns
+from learnkit.errors import InputError
 
 log = logging.getLogger(__name__)
+
+# Such a tile of the inputs stays in the processor's cache while it is filled.
+_COLUMNS_AT_ONCE = 8
+_ROWS_AT_ONCE = 4096
 
 
 class TableRecipe:
@@ -25,7 +32,8 @@ class TableRecipe:
         target: The encoding of the column to predict, if there is one.
         id_column: The name of the column that names the rows, if there is one.
         left_out: The reason why each other column is not used, by its name.
-        conventions: How the training file was written: its ``separator``, ``decimal`` and ``date_order``.
+        conventions: How the training file was written: its ``separator``, ``encoding``, ``decimal`` and
+            ``date_order``, and its ``width`` if it had no header.
         missing_values: The texts that stand for a gap, besides the usual ones.
     """
 
@@ -64,7 +72,42 @@ class TableRecipe:
         """
         table.conventions.inherit(self.conventions, self.missing_values)
         pairs = zip(self.features, table.require(self.feature_names), strict=True)
-        return np.hstack([column.encode(table, name, surprises) for column, name in pairs])
+        X = np.empty((len(table), sum(column.count_inputs() for column in self.features)))
+        start = 0
+        while group := [
+            column.encode(table, name, surprises) for column, name in itertools.islice(pairs, _COLUMNS_AT_ONCE)
+        ]:
+            stop = start + sum(inputs.shape[1] for inputs in group)
+            for first in range(0, len(X), _ROWS_AT_ONCE):
+                rows = slice(first, first + _ROWS_AT_ONCE)
+                np.concatenate([inputs[rows] for inputs in group], 1, out=X[rows, start:stop])
+            start = stop
+        return X
+
+    def list_labelled(self) -> list[str]:
+        """The columns whose cells count as they are written, though they may be numbers.
+
+        :meta private:
+        """
+        columns = [*self.features, self.target]
+        return [column.name for column in columns if isinstance(column, CategoryColumn)]
+
+    def align(self, table: Table) -> Table:
+        """Give the columns of a file with no header the numbers that they had in training, where the target had one.
+
+        :meta private:
+        """
+        width = int(self.conventions.get("width") or 0)
+        if not width or len(table.columns) == width or table.columns != number_columns(len(table.columns)):
+            return table
+        others = [name for name in number_columns(width) if self.target is None or name != self.target.name]
+        for names in (others, sorted(self.feature_names, key=others.index)):
+            if len(names) == len(table.columns):
+                return table.rename(names)
+        raise InputError(
+            f"{table.name} has no header and {count(len(table.columns), 'column')}, where training had {width}. "
+            "Give it the same columns, with or without the target."
+        )
 
     def encode_targets(self, table: Table, name: str | None = None) -> np.ndarray | None:
         """One column of class numbers or of standardised values, from the target's column or from ``name``.
@@ -76,10 +119,10 @@ class TableRecipe:
         table.conventions.inherit(self.conventions, self.missing_values)
         [name] = table.require([name or self.target.name], "target")
         if isinstance(self.target, NumberColumn):
-            require_targets(table, name, np.isnan(table.read_numbers(name)))
+            require_targets(table, name, np.isnan(self.target.read(table, name)))
             return self.target.encode(table, name, Surprises())
         codes = self.target.find_codes(table, name)
-        require_targets(table, name, table.read_labels(name) == "")
+        require_targets(table, name, table.read_categories(name).map(operator.not_, bool))
         if (unknown := np.flatnonzero(codes < 0)).size:
             known = listing(self.target.categories)
             advice = "Correct it, or name all the classes under `classes` when training."
