@@ -144,7 +144,7 @@ def test_the_first_accent_may_come_late(encoding):
 
 def test_pieces_keep_row_numbers_and_the_conventions_of_the_first(monkeypatch):
     monkeypatch.setattr("learnkit._support.text._TEXT_BLOCK", 1)
-    monkeypatch.setattr("learnkit.datasets.tables.text.SAMPLE_ROWS", 3)
+    monkeypatch.setattr("learnkit.datasets.tables.text._FEWEST_SAMPLE_ROWS", 3)
     monkeypatch.setattr("learnkit.datasets.tables.text.count_piece_rows", lambda width: 2)
     Path("t.csv").write_text("a;b\n1,5;1\n2;2\n\n1.234;3\n")
     pieces = list(stream_table("t.csv", ["a"], ReadOptions()))

@@ -117,7 +117,7 @@ def test_columns_with_one_name_are_told_apart():
 @pytest.fixture
 def small_pieces(monkeypatch):
     monkeypatch.setattr("learnkit._support.text._TEXT_BLOCK", 60)
-    monkeypatch.setattr("learnkit.datasets.tables.text.SAMPLE_ROWS", 6)
+    monkeypatch.setattr("learnkit.datasets.tables.text._FEWEST_SAMPLE_ROWS", 6)
     monkeypatch.setattr("learnkit.datasets.tables.text.count_piece_rows", lambda width: 7)
 
 
@@ -157,6 +157,15 @@ def test_a_late_point_is_not_guessed_at():
     with pytest.raises(InputError, match=r"row 92.*could have a decimal mark"):
         read("a;b\n" + "1;2\n" * 90 + "1.234;2\n", "a").read_numbers("a")
     assert read("a;b\n" + "1;2,5\n" * 90 + "1.234;2\n", "a").read_numbers("a")[-1] == 1234
+
+
+@pytest.mark.parametrize("odd", ["", "NA", "007", "word", str(2**60 + 1)])
+def test_a_short_and_wide_table(odd):
+    rows = [[f"{row}.{column}5" for column in range(1, 9)] + ["3"] for row in range(5)]
+    rows[4][8] = rows[4][0] = odd
+    found = cells(read("".join(",".join(row) + "\n" for row in rows)))
+    assert [column[:4] for column in found] == np.transpose(rows[:4]).tolist()
+    assert found[8][4] in (odd, "" if odd == "NA" else odd)
 
 
 def test_numbers_are_parsed_to_the_last_bit():

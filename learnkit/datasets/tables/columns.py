@@ -94,8 +94,7 @@ class NumberColumn:
             surprises[self.name, "no value, and got the training median"] += 0 if self.marks_gaps else count
         standard = values - self.mean
         standard /= self.scale
-        if len(standard) and max(standard.max(), -standard.min()) > 100:
-            outliers = int((np.abs(standard) > 100).sum())
+        if outliers := int(np.count_nonzero(standard > 100) + np.count_nonzero(standard < -100)):
             surprises[self.name, "a value over 100 standard deviations from the training mean"] += outliers
         return np.column_stack([standard, gaps]) if self.marks_gaps else standard[:, np.newaxis]
 

@@ -22,7 +22,7 @@ _PERSONS_ID = re.compile(rf"(.* )?{_PERSON} ?(id|{_NUMBERING})")
 _ID = re.compile(r"(.* )?(id|uuid|guid|uid|identifier)( \d+)?|id .*")
 _ROW_NAME = re.compile(r"(index|idx|row ?(id|names?|number|num|no|nr)?|unnamed|level)( \d+)*|")
 _NUMBER = re.compile(rf"(.* )?({_NUMBERING}|serial)|sno|srno")
-_MEASURES = {"t", "time", "year", "month", "week", "day", "date", "hour", "minute", "second", "period", "step", "age"}
+_MEASURES = set("t time year month week day date hour minute second period step age rank".split())
 _FEWEST_ROWS = 20
 _FEWEST_GROUPS = 10
 _FEWEST_PERSONS = 3
@@ -79,8 +79,7 @@ def _judge_values(table: Table, name: str) -> Identifier | None:
     if not all(each.isdigit() if isinstance(each, str) else each.is_integer() for each in start):
         return None
     values = np.sort(table.parse_numbers(name))
-    steps = np.diff(values)
-    if not np.isfinite(values).all() or not steps.all() or not np.array_equal(values, values.round()):
+    if not np.isfinite(values).all() or not np.diff(values).all() or not np.array_equal(values, values.round()):
         return None
     are_years = int(values[0]) in _YEARS and int(values[-1]) in _YEARS
     if are_years or _MEASURES.intersection(word.removesuffix("s") for word in list_words(name)):

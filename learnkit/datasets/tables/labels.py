@@ -11,6 +11,7 @@ _WORDS = {"Na", "Nan", "Nat", "none", "NONE"}
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 _SHORT_TRUTHS = {"1": "0", "y": "n", "t": "f"}
 _RARE = 10
+_MANY = 4
 
 
 def is_gap(label: str) -> bool:
@@ -93,10 +94,10 @@ def _group(labels: Iterable[str], key: Callable[[str], object]) -> list[list[str
 def _are_slips(groups: Sequence[Sequence[str]], counts: Mapping[str, int]) -> bool:
     """Whether the data shows that the later spellings in each group are slips of the first.
 
-    They are if they are rare beside it, or if several labels come in the usual cases, as when two lists are joined.
+    They are if they are rare beside it, or if many labels have them, as when two lists are joined.
     """
     varied = [group for group in groups if len({label.removesuffix(".") for label in group}) > 1]
-    if sum(len([label for label in group if not _has_usual_case(label)]) > 1 for group in varied):
+    if any(len([label for label in group if not _has_usual_case(label)]) > 1 for group in varied):
         return False  # As with AaBb beside AAbb.
     common = [
         label
@@ -104,9 +105,8 @@ def _are_slips(groups: Sequence[Sequence[str]], counts: Mapping[str, int]) -> bo
         for label in others
         if counts[label] > max(counts[usual] / _RARE, counts[usual] > 1)
     ]
-    return not common or (
-        len(varied) > 1 and all(map(_has_usual_case, common)) and 2 * len(varied) >= min(len(groups), 8)
-    )
+    is_habit = len(varied) > 1 and 2 * len(varied) >= len(groups) and all(map(_has_usual_case, common))
+    return not common or is_habit or len(varied) >= _MANY
 
 
 def _has_usual_case(label: str) -> bool:

@@ -1,6 +1,7 @@
 """The ways in which people write numbers, names and labels in a cell."""
 
 import collections
+import functools
 import itertools
 import math
 import re
@@ -42,6 +43,7 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").replace("\u200b", "").split())
 
 
+@functools.lru_cache(1 << 16)  # A wide table is asked for each of its names several times.
 def name_key(name: str) -> str:
     """What two spellings of a column's name have in common."""
     return tidy(name.replace("_", " ")).casefold().removeprefix("# ")  # numpy.savetxt writes a header so.

@@ -1,8 +1,8 @@
 """Have pandas turn regular rows of text into columns. One becomes numbers only if its spelling can mean nothing."""
 
 import collections
-import functools
 import io
+import itertools
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,8 +18,8 @@ from learnkit.datasets.tables.table import Table
 if TYPE_CHECKING:
     import pandas as pd
 
-_GAPS = {*BLANKS, *map(str.upper, BLANKS), "NaN", "None", "Null"}
-_CELLS_JUDGED = 5
+_USUAL_GAPS = {"", "NA", "NaN", "nan", "?"}
+_CELLS_JUDGED = 3
 THREADS = min(4, os.cpu_count() or 1)
 _MOST_BYTES_AHEAD = 64 << 20
 
@@ -40,12 +40,14 @@ class Parser:
         self._names = list(sample)
         self._conventions = conventions
         options = conventions.options
-        self._gaps = [*_GAPS.difference(options.not_missing), *options.missing_values]
+        seen = (cell for cell in set().union(*sample.values()) if cell.lower() in BLANKS)
+        # Each of these costs pandas some time for every column. Any other makes its column text, which is only slower.
+        self._gaps = _USUAL_GAPS.union(seen).difference(options.not_missing).union(options.missing_values)
         keys = set(map(name_key, texts))
         self._marks = {
             place: conventions.choose("decimal", title, ()) if _has_marks(cells) else None
             for place, (title, cells) in enumerate(sample.items())
-            if name_key(title) not in keys and self._has_numbers(cells)
+            if self._has_numbers(cells) and name_key(title) not in keys
         }
         """The decimal mark, if it is settled, of each column that may be of numbers, by its place."""
         marks = list(self._marks.values())
@@ -59,44 +61,49 @@ class Parser:
                 if not len(rows):
                     yield Table.make_empty(self._name, self._names, self._conventions)
                     continue
-                ahead.append((content, rows, pool.submit(self._split_all, content)))
+                ahead.append((content, rows, pool.submit(self._split_all, content, len(rows))))
                 if len(ahead) > THREADS or sum(len(each[0]) for each in ahead) > _MOST_BYTES_AHEAD:
                     yield self._make_table(*ahead.popleft())
             while ahead:
                 yield self._make_table(*ahead.popleft())
 
     def _make_table(self, content: bytes, rows: np.ndarray, split: "Future[pd.DataFrame]") -> Table:
-        columns: dict[Any, Cells] = {}
-        has_padding = functools.cache(lambda: _has_leading_zeros(content))
-        for place, column in split.result().items():
-            values = column.to_numpy()
-            if place not in self._marks:
-                if (texts := _collect(values)) is not None:
-                    columns[place] = texts
-            elif values.dtype == np.int64 or (values.dtype == np.float64 and self._is_mark(place, content)):
-                values = values.astype(np.float64, copy=False)
-                may_be_codes = not (values[:100] % 1 > 0).any()  # Then each digit counts.
-                if not (may_be_codes and (has_padding() or (np.abs(values) >= LARGEST_EXACT).any())):
-                    columns[place] = values
+        frame = split.result()
+        kinds = [dtype.kind for dtype in frame.dtypes]
+        places = [place for place, kind in enumerate(kinds) if self._are_numbers(place, kind, content)]
+        numbers = frame.iloc[:, places].to_numpy(np.float64)
+        # Whole numbers may be codes, of which each digit counts.
+        are_codes = ~(numbers[:100] > np.floor(numbers[:100])).any(0)
+        if are_codes.any() and not _has_leading_zeros(content):
+            are_codes[are_codes] = (np.abs(numbers[:, are_codes]) >= LARGEST_EXACT).any(0)
+        columns: dict[int, Cells] = dict(itertools.compress(zip(places, numbers.T, strict=True), ~are_codes))
+        columns |= {
+            place: texts for place, kind in enumerate(kinds) if kind == "O" and (texts := _collect(frame[place]))
+        }
         if others := [place for place in range(len(self._names)) if place not in columns]:
             frame = self._split(content, usecols=others, dtype=object, na_filter=False)
-            columns |= {place: texts for place in others if (texts := _collect(frame[place].to_numpy()))}
+            columns |= {place: texts for place in others if (texts := _collect(frame[place]))}
         cells = {title: columns[place] for place, title in enumerate(self._names)}
         return Table(self._name, cells, rows, self._conventions)
 
-    def _split_all(self, content: bytes) -> "pd.DataFrame":
+    def _split_all(self, content: bytes, rows: int) -> "pd.DataFrame":
         import pandas as pd
 
-        is_exact = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
-        options = {} if is_exact else {"float_precision": "round_trip"}
-        dtype = {place: object for place in range(len(self._names)) if place not in self._marks}
-        frame = self._split(
-            content, dtype=dtype, decimal=self._mark, na_values=self._gaps, keep_default_na=False, **options
-        )
+        options: dict[str, Any] = {"decimal": self._mark, "na_values": list(self._gaps), "keep_default_na": False}
+        if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):
+            options["float_precision"] = "round_trip"
+        if rows < len(self._marks) == len(self._names) and b'"' not in content:
+            # pandas would spend longer on each of these short columns than on its cells, so it gets them as one.
+            cells = self._split(content.replace(self._separator.encode(), b"\n"), names=[0], **options)[0]
+            if cells.dtype.kind in "if":
+                return pd.DataFrame(cells.to_numpy().reshape(rows, -1)[:, : len(self._names)])
+        frame = self._split(content, **options)
         return frame if frame.shape[1] == len(self._names) else frame.iloc[:, : len(self._names)]
 
-    def _is_mark(self, place: Any, content: bytes) -> bool:
-        """Whether pandas has taken the right decimal mark for a column. Whole numbers with gaps are floats to it."""
+    def _are_numbers(self, place: int, kind: str, content: bytes) -> bool:
+        """Whether pandas has rightly made numbers of a column. Whole numbers with gaps are floats to it."""
+        if place not in self._marks or kind != "f":
+            return place in self._marks and kind == "i"
         mark = self._marks[place] or self._conventions.choose("decimal", self._names[place], (), keep=False)
         return mark == self._mark or self._mark.encode() not in content
 
@@ -120,12 +127,12 @@ class Parser:
         return bool(judged) and all(map(is_number, judged))
 
 
-def _collect(cells: np.ndarray) -> Texts | None:
-    """``None`` if pandas has taken one of the ``cells`` for a gap, so that its spelling is lost."""
-    import pandas as pd
-
-    codes, values = pd.factorize(cells)
-    return None if codes.min() < 0 else Texts(list(map(str.strip, values)), codes)
+def _collect(column: "pd.Series[Any]") -> Texts | None:
+    """``None`` if pandas has taken a cell for a gap or a value, so that its spelling is lost."""
+    codes, different = column.factorize()
+    values = different.tolist()
+    is_text = codes.min() >= 0 and set(map(type, values)) == {str}
+    return Texts(list(map(str.strip, values)), codes) if is_text else None
 
 
 def _has_marks(cells: Sequence[str]) -> bool:

@@ -27,6 +27,8 @@ from learnkit.datasets.tables.table import Table, count_piece_rows
 from learnkit.errors import InputError
 
 _SEPARATORS = ",;\t| "
+_FEWEST_SAMPLE_ROWS = 20
+_SAMPLE_CHARACTERS = 200_000
 _BOM = "\N{BYTE ORDER MARK}"
 
 
@@ -68,14 +70,15 @@ def read_text(
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise InputError(f"A separator is one character, such as ';', not {separator!r}.", None, "separator")
     head: list[str] = []
-    while len(head) < SAMPLE_ROWS and (block := next(blocks, "")):
+    while len(head) < _FEWEST_SAMPLE_ROWS and (block := next(blocks, "")):
         head += _split_lines(block)
     if head and (declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', head[0], re.IGNORECASE)):
         separator = separator or declared[1]
         head[0] = "\n"
+    size = min(SAMPLE_ROWS, max(_FEWEST_SAMPLE_ROWS, _SAMPLE_CHARACTERS // max(map(len, head), default=1)))
+    present = [each for each in _SEPARATORS if each == "," or any(each in line for line in head[:size])]
     headers = {
-        each: Header(_take_sample(name, head[:SAMPLE_ROWS], each), wanted, options.header)
-        for each in separator or _SEPARATORS
+        each: Header(_take_sample(name, head[:size], each), wanted, options.header) for each in separator or present
     }
     separator = max(headers, key=lambda each: headers[each].rate(is_space=each == " "))
     header = headers[separator]
