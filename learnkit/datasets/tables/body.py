@@ -80,7 +80,7 @@ class Body:
     def _may_be_note(self, cells: Sequence[str]) -> bool:
         """A few words that are set apart from the table, or marked as a comment, and not a row that is cut short."""
         is_apart = self._empty > 0 and 2 * len(cells) <= len(self.names) and not any(map(is_number, cells))
-        return is_apart or cells[0].startswith("#")
+        return is_apart or cells[0].startswith(("#", "```"))
 
     def _explain_ragged(self, number: int, cells: list[str]) -> InputError:
         if len(cells) < len(self.names):

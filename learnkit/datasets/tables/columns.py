@@ -113,14 +113,15 @@ class DateColumn(NumberColumn):
     def __init__(self, name: str, values: np.ndarray) -> None:
         super().__init__(name, values)
         days = np.nan_to_num(values, nan=self.fill)
-        self.first_year = centre_century(days)
         self.periods = [
             period for period in _CYCLES.values() if np.ptp(days) >= period and np.ptp(days % period) > 1e-6
         ]
 
     @classmethod
     def fit(cls, table: Table, name: str) -> Self:
-        return cls(name, table.read_dates(name))
+        column = cls(name, days := table.read_dates(name))
+        column.first_year = centre_century(np.nan_to_num(days, nan=column.fill))
+        return column
 
     def count_inputs(self) -> int:
         return super().count_inputs() + 2 * len(self.periods)

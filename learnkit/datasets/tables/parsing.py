@@ -130,7 +130,7 @@ class Parser:
 def _collect(column: "pd.Series[Any]") -> Texts | None:
     """``None`` if pandas has taken a cell for a gap or a value, so that its spelling is lost."""
     codes, different = column.factorize()
-    values = different.tolist()
+    values: list[Any] = different.tolist()
     is_text = codes.min() >= 0 and set(map(type, values)) == {str}
     return Texts(list(map(str.strip, values)), codes) if is_text else None
 

@@ -46,7 +46,7 @@ class TextFile:
             for block in decode_blocks(file, self._path, self.encoding, strict=self._strict):
                 block = block.removeprefix(_BOM).replace(f"\n{_BOM}", "\n")  # Files that were joined have one each.
                 block = block.replace("\0", "") if "\0" in block else block
-                yield block if block.endswith("\n") else f"{block}\n"
+                yield block if block.endswith("\n") else block.removesuffix("\x1a") + "\n"  # DOS marked the end.
 
     @contextlib.contextmanager
     def _opening(self) -> Iterator[Any]:
