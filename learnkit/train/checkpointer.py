@@ -137,7 +137,12 @@ class Checkpointer:
 def read_data_state(folder: RunFolder) -> Any:
     """What the run in ``folder`` made of its data. Whatever is wrong with its checkpoint is said when it resumes."""
     try:
-        return reveal_values(_read_newest(folder)[0].get("data"))
+        saved = _read_newest(folder)[0]
+        if "data" not in saved:
+            from learnkit.train.old_checkpoints import recall_data
+
+            return recall_data(folder)
+        return reveal_values(saved["data"])
     except InputError:
         return None
 

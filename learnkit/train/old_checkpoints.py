@@ -3,11 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from learnkit._support.redaction import redactor
 from learnkit.config.environment import recall_values
 from learnkit.config.syntax import parse
+from learnkit.datasets import TableRecipe
+from learnkit.runs.folder import RunFolder
+from learnkit.storage.allow_list import find_allowed_class
 from learnkit.storage.outline import Outliner, align
+from learnkit.storage.pickler import pack
 from learnkit.storage.snapshot import Part, map_snapshot, map_texts
+from learnkit.storage.unpickler import read_content, unpickle
 from learnkit.train.origin import Origin
 
 State = dict[str, Any]
@@ -28,6 +35,14 @@ def upgrade(saved: Mapping[str, Any], origin: Origin | None, parts: State, basel
     if origin:  # Its model began with the traces of a trial batch.
         checkpoint["baseline"]["model"] = baseline["model"]
     return checkpoint
+
+
+def recall_data(folder: RunFolder) -> State | None:
+    """A table's encodings, from the model file. Fitted anew, they could differ from those that the weights know."""
+    recipe = getattr(unpickle(read_content(folder.model), folder.model, find_allowed_class), "recipe", None)
+    if not isinstance(recipe, TableRecipe):
+        return None
+    return {"members": [{"recipe": np.frombuffer(pack(recipe).content, np.uint8), "splits": []}]}
 
 
 def _mark_values(checkpoint: State, origin: Origin | None, parts: State, baseline: State) -> State:

@@ -113,6 +113,12 @@ def test_a_run_resumes_to_the_same_end(command, name):
     assert_same(observe_run(Path("runs", name)), f"{name}_end.npz")
 
 
+def test_a_run_keeps_its_encodings_where_a_new_fit_would_differ(command, monkeypatch):
+    monkeypatch.setattr("learnkit.datasets.tables.columns._MOST_CATEGORIES", 2)
+    succeed(command, "train", "extended.yaml", "--resume")
+    assert_same(observe_run(Path("runs/extended")), "extended_end.npz")
+
+
 def test_the_best_model_in_memory_comes_back():
     run = learnkit.load_train_file("extended.yaml")
     run.run_dir, run.resume = Path("runs/extended"), True
