@@ -139,6 +139,11 @@ def test_a_time_of_day_with_points_is_no_date():
     assert len(categories([f"{hour:02}.00.00" for hour in range(24)])) == 24
 
 
+def test_letters_among_digits_with_leading_zeros_are_codes():
+    codes = [f"{row % 20:02}" for row in range(100)] + ["2A", "ZA", "ZB", "ZC"] * 2
+    assert {"01", "2A", "ZA"} <= set(load(frame_of(x=codes)).get_recipe().features[0].categories)
+
+
 def test_codes_that_are_mostly_digits_are_text_but_stray_words_are_not():
     numbers = [str(1000 + 7 * row) for row in range(ROWS - 8)]
     for codes in ([f"PC {row}" for row in range(8)], [f"8512{row}A" for row in range(8)]):

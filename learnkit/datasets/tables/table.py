@@ -224,7 +224,7 @@ class Table:
         are_varied = len(set(numbers)) >= 10 * len(set(sample) - set(numbers))
         if 2 * len(numbers) < len(sample) and not are_varied:
             return "category"
-        if all(map(str.isdigit, sample)) and any(re.match(r"0\d", cell) for cell in sample):
+        if all(map(str.isalnum, sample)) and any(re.match(r"0\d", cell) for cell in sample):
             return "category"
         # Those of the whole table, so that all parts of a split agree.
         different = [cell for cell in texts.values if not self._is_blank(cell)]
