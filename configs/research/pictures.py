@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import sys
+import textwrap
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -86,8 +87,51 @@ def resnet(figure: Figure, model: Any, system: ModuleType) -> None:
     below.set(xlabel="epoch", ylabel="rate", yscale="log")
 
 
+def gpt(figure: Figure, model: Any, system: ModuleType) -> None:
+    losses = model.monitor.channels["valid_objective"]
+    figure.set_size_inches(9, 3)
+    curve, passage = figure.subplots(1, 2)
+    curve.plot(losses.batch_record[1:], losses.val_record[1:], marker="o")
+    curve.set(xlabel="step", ylabel="nats for each held-out character")
+    labels = model.write(torch.tensor(model.recipe.encode("The "))[None].long(), 300)[0]
+    text = model.recipe.decode(labels.clamp(max=len(model.recipe) - 1))
+    passage.fill([0, 1, 1, 0], [0, 0, 1, 1], color="0.95")
+    passage.text(0.03, 0.95, textwrap.fill(text, 44), va="top", family="monospace", parse_math=False)
+    passage.set_axis_off()
+
+
+def flow(figure: Figure, model: Any, system: ModuleType) -> None:
+    noise = torch.randn(4000, 2)
+    clouds = {"data": torch.stack(system.chequerboard(4000, seed=2))}
+    clouds |= {f"samples, in {steps} steps": model.carry(noise, steps) for steps in (2, 5, 50)}
+    figure.set_size_inches(10, 2.8)
+    panels = figure.subplots(1, 4, subplot_kw={"xlim": (-2.5, 2.5), "ylim": (-2.5, 2.5), "aspect": 1})
+    for axes, (title, points) in zip(panels, clouds.items(), strict=True):
+        axes.scatter(*points.numpy().T, c="black", s=2, linewidths=0)
+        axes.set_title(title)
+
+
+def simclr(figure: Figure, model: Any, system: ModuleType) -> None:
+    X = torch.tensor(FashionMNIST("test").X[:2000])
+    features = torch.nn.functional.normalize(model(X), dim=1)
+    nearest = (features[:12] @ features.T).topk(2).indices[:, 1]
+    show_rows(figure, {"test image": X[:12], "a view of it": system.distort(X[:12]), "most alike": X[nearest]})
+
+
+def graph(figure: Figure, model: Any, system: ModuleType) -> None:
+    trees = system.trees(600, seed=2)
+    batch = system.join(trees)
+    guesses = model(batch["marks"], batch["edges"], batch["owners"], len(trees)).argmax(1) + 1
+    figure.set_size_inches(4, 3.4)
+    axes = figure.subplots()
+    axes.hist2d(batch["distances"].numpy(), guesses.numpy(), np.arange(system.FARTHEST + 1) + 0.5, cmap="Blues")
+    axes.set(xlabel="true distance", ylabel="predicted distance")
+
+
 def main() -> None:
-    artists = {artist.__name__: artist for artist in (ladder, ali, draw, rnn_rbm, attention, resnet)}
+    artists = {
+        artist.__name__: artist for artist in (ladder, ali, draw, rnn_rbm, attention, resnet, gpt, flow, simclr, graph)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("system", choices=artists)
     parser.add_argument("run", help="its run folder or model file")

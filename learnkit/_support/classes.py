@@ -13,5 +13,10 @@ def has_hidden_state(kind: type) -> bool:
 
 
 def is_ours(definition: object) -> bool:
-    """Whether learnkit itself defines this class or function, or the class of this object."""
-    return str(getattr(definition, "__module__", "")).partition(".")[0] == "learnkit"
+    """Whether learnkit itself defines this class or function, or the class of this object.
+
+    A class that only passes its calls on to a user's function sets ``runs_users_code``, and counts as the user's.
+    """
+    kind = definition if isinstance(definition, type) else type(definition)
+    is_in_package = str(getattr(definition, "__module__", "")).partition(".")[0] == "learnkit"
+    return is_in_package and not hasattr(kind, "runs_users_code")

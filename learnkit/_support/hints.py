@@ -46,6 +46,9 @@ _MOST_NAMED = 10
 _PLAIN = (int, float, str, NoneType, list, tuple, dict, type, FunctionType, BuiltinFunctionType)
 """Unlike other objects, these cannot do the job of a class that they do not inherit from."""
 
+NO_PART = "no part"
+"""Annotates a ``Callable`` for which neither a class nor one of learnkit's parts, such as a layer, will do."""
+
 
 class Unbuilt:
     """Stands in for an object while a config is checked. ``kind`` is its class, if that is one to judge by."""
@@ -143,7 +146,7 @@ class _Option:
     length: int | None = None
     limits: dict[str, Any] = dataclasses.field(default_factory=dict)
     constraints: tuple[Any, ...] = ()
-    """What else is in ``Annotated``. Only users' hints have any."""
+    """What else is in ``Annotated``. Only users' hints have any but ``NO_PART``."""
 
     @property
     def is_class(self) -> bool:
@@ -162,6 +165,8 @@ class _Option:
         """Whether ``value`` is of the right type, whatever its range or its items."""
         if type(value) is self.kind:
             return True
+        if NO_PART in self.constraints:
+            return callable(value) and not isinstance(value, type) and not _descends_from_ours(type(value))
         if self.kind is Literal:
             return isinstance(value, int | float | str | bytes | enum.Enum | None) and value in self.choices
         if self.kind is NoneType:
@@ -212,7 +217,7 @@ class _Option:
             value = self._check_list(value, mismatches)
         elif isinstance(value, dict) and len(self.items) == 2:
             value = self._check_dict(value, mismatches)
-        if self.constraints and not isinstance(value, Unbuilt):
+        if self.constraints not in ((), (NO_PART,)) and not isinstance(value, Unbuilt):
             mismatches += self._ask_pydantic(value)
         return value, mismatches
 

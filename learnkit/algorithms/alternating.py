@@ -12,7 +12,7 @@ from learnkit.algorithms.base import NoBatchSizeError, TrainingAlgorithm
 from learnkit.algorithms.objective import Objective, gather_parameters
 from learnkit.algorithms.update import Update
 from learnkit.costs import Cost
-from learnkit.costs.base import require_cost
+from learnkit.costs.function import CostLike, require_cost
 from learnkit.datasets import Dataset
 from learnkit.engine import Hyperparameter
 from learnkit.errors import InputError
@@ -49,7 +49,7 @@ class Player(Stateful):
     @checked
     def __init__(
         self,
-        cost: Cost,
+        cost: CostLike,
         parameters: Sequence[str] | str = "*",
         learning_rate: NonNegative | None = None,
         learning_rule: StepRule | Sequence[StepRule | Sequence[Any]] | None = None,
@@ -103,7 +103,7 @@ class Alternating(TrainingAlgorithm):
         self.players = dict(players)
 
     def prepare(self, dataset: Dataset) -> None:
-        if self.batch_size is None:
+        if self.batch_size is None and dataset is not None:
             raise NoBatchSizeError(self)
         self._updates = {}
         for name, player in self.players.items():

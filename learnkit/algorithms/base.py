@@ -7,36 +7,45 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from learnkit._support.arguments import Count, checked
 from learnkit._support.classes import is_ours
 from learnkit._support.old_methods import refuse_old_overrides
 from learnkit._support.precision import place_module
+from learnkit._support.stopwatch import timed
 from learnkit.algorithms.data_parallel import agree_on_work
 from learnkit.algorithms.epoch import BatchObserver, Cursor, EmptyBatches
 from learnkit.algorithms.objective import Objective, require_fit
-from learnkit.algorithms.preparation import agree_on_batch_size, bind_to_data, list_callbacks, name_datasets
+from learnkit.algorithms.preparation import (
+    agree_on_batch_size,
+    bind_to_data,
+    list_callbacks,
+    name_datasets,
+    share_dataset,
+)
 from learnkit.algorithms.update import Update
 from learnkit.costs import Cost, FixedVarDescr
-from learnkit.costs.base import require_cost
+from learnkit.costs.function import CostLike, require_cost
 from learnkit.datasets import Dataset, IterationMode
 from learnkit.datasets.iteration import is_stochastic
 from learnkit.datasets.origins import is_stream
+from learnkit.datasets.torch_dataset import DatasetLike, as_dataset
 from learnkit.engine import Engine, Seed, current_processes, current_settings, make_rng
 from learnkit.engine.devices import prepare_device
+from learnkit.engine.rng_state import capture_rng_state, replaying_rng_state
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError, RunError
 from learnkit.models import Model
-from learnkit.models.base import require_model
 from learnkit.models.frozen import FrozenParts
+from learnkit.models.module_model import as_model
 from learnkit.monitoring import Monitor
-from learnkit.monitoring.rng_state import capture_rng_state, replaying_rng_state
 from learnkit.monitoring.standard import as_prereqs
 from learnkit.spaces import CompositeSpace
+from learnkit.spaces.raw import RAW
 from learnkit.storage import Stateful
 from learnkit.storage.state import move_tensors
-from learnkit.termination import EpochCounter, TerminationCriterion
+from learnkit.termination import BatchCounter, EpochCounter, TerminationCriterion
 from learnkit.termination.base import as_criterion, walk_criteria
 
 
@@ -49,6 +58,12 @@ class NoBatchSizeError(InputError):
 
     def __init__(self, algorithm: object = None) -> None:
         super().__init__("Give the algorithm a batch_size.", algorithm)
+
+
+class NotFiniteError(RunError):
+    """The error for a parameter that holds NaN or an infinity. ``weights_grew`` is set once the cause is known."""
+
+    weights_grew: bool | None = None
 
 
 class TrainingAlgorithm(Stateful):
@@ -125,11 +140,11 @@ class TrainingAlgorithm(Stateful):
         set_batch_size: bool = False,
         termination_criterion: TerminationCriterion | None = None,
         update_callbacks: Callable[[Any], object] | Sequence[Callable[[Any], object]] | None = None,
-        monitoring_dataset: Dataset | Mapping[Any, Dataset] | None = None,
+        monitoring_dataset: DatasetLike | Mapping[Any, DatasetLike] | None = None,
         monitoring_batch_size: Count | None = None,
         monitoring_batches: Count | None = None,
         monitor_iteration_mode: IterationMode = "sequential",
-        monitoring_costs: Mapping[str, Cost] | None = None,
+        monitoring_costs: Mapping[str, CostLike] | None = None,
         monitoring_every: Mapping[str, Count] | None = None,
         engine: Engine | str | None = None,
     ) -> None:
@@ -159,9 +174,11 @@ class TrainingAlgorithm(Stateful):
         """Whether :meth:`setup` has been called."""
         return self._is_set_up
 
-    def setup(self, model: Model, dataset: Dataset) -> None:
+    def setup(self, model: nn.Module, dataset: Any) -> None:
         """Get ready to train ``model``: bind it to ``dataset``, move it to its device, and add its channels."""
-        require_model(model, self)
+        model = as_model(model, self)
+        dataset = as_dataset(dataset)
+        self.monitoring_dataset = share_dataset(self.monitoring_dataset, dataset)
         refuse_old_overrides(self, model, dataset)
         self.model = model
         self.epoch = None
@@ -233,6 +250,7 @@ class TrainingAlgorithm(Stateful):
         """Train for one epoch, or for the rest of one that was cut short."""
         if not self.is_set_up:
             raise InputError(f"Call {type(self).__name__}.setup(model, dataset) before train.")
+        dataset = as_dataset(dataset)
         self._check_parameters()
         self._frozen.before_step()
         for update in self.get_updates().values():
@@ -343,10 +361,16 @@ class TrainingAlgorithm(Stateful):
         for name, parameter in self.get_named_params().items():
             if not cmath.isfinite(parameter.detach().sum().item()) and not parameter.isfinite().all():
                 epoch = Monitor.get_monitor(self.model).get_epochs_seen() + (self.epoch is not None)
-                raise RunError(
-                    f"The parameter {name} is no longer finite, in epoch {epoch}. "
-                    "Try a lower learning rate, StepClipping, or inputs on a smaller scale."
-                )
+                raise NotFiniteError(f"The parameter {name} is no longer finite, in epoch {epoch}.")
+
+    def get_step_limit(self) -> int | None:
+        """The number of batches, if the run is counted in those and not in epochs.
+
+        :meta private:
+        """
+        criteria = list(walk_criteria(self.termination_criterion))
+        limits = [each.max_batches for each in criteria if isinstance(each, BatchCounter)]
+        return None if any(isinstance(each, EpochCounter) for each in criteria) else min(limits, default=None)
 
     def get_fetch_size(self) -> int | None:
         """How many examples each call of :meth:`step` gets.
@@ -389,6 +413,7 @@ class TrainingAlgorithm(Stateful):
         usual = TerminationCriterion.continue_epoch
         return any(getattr(type(criterion), "continue_epoch", usual) is not usual for criterion in criteria)
 
+    @timed("data")
     def _open_epoch(self, dataset: Dataset) -> tuple[Cursor, dict[str, Any]]:
         self.rng = self.rng or make_rng(None, self.default_seed)
         if self.epoch is None:
@@ -412,8 +437,8 @@ class TrainingAlgorithm(Stateful):
 
         :meta private:
         """
-        if dataset is None and not self.data_specs[1]:
-            return EmptyBatches(epoch["num_batches"] or 1)
+        if dataset is None and set(self.data_specs[1]) <= {RAW}:
+            return EmptyBatches(epoch["num_batches"] or 1, batch=self.data_specs[0].get_origin_batch(0))
         if dataset is None:
             raise InputError("The cost needs data, but Train's dataset is null. Give it a dataset.", self)
         if hasattr(dataset, "for_training"):  # As with augmentation, which monitoring must not see.

@@ -13,8 +13,7 @@ from learnkit.algorithms.base import TrainingAlgorithm
 from learnkit.algorithms.data_parallel import Averaged, BatchSplitter
 from learnkit.algorithms.line_search import BatchGradientDescent
 from learnkit.algorithms.objective import Objective, apply_updates, copy_updates
-from learnkit.costs import Cost
-from learnkit.costs.base import require_cost
+from learnkit.costs.function import CostLike, require_cost
 from learnkit.datasets import Dataset
 from learnkit.engine import NoiseStream, current_processes, current_settings
 from learnkit.engine.noise import fingerprint_rng_state
@@ -61,7 +60,7 @@ class BGD(TrainingAlgorithm):
     @checked
     def __init__(
         self,
-        cost: Cost | None = None,
+        cost: CostLike | None = None,
         batch_size: Count | None = None,
         *,
         updates_per_batch: Count = 10,
@@ -90,7 +89,7 @@ class BGD(TrainingAlgorithm):
         }
 
     def prepare(self, dataset: Dataset) -> None:
-        if self.batch_size is None:
+        if self.batch_size is None and dataset is not None:
             self.batch_size = -(-dataset.get_num_examples() // (self.batches_per_iter or 1))
         self.cost = self.cost or self.model.get_default_cost()
         self._objective = objective = Objective(self.cost, self.model, dataset, self.batch_size)

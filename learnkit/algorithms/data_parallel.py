@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from learnkit._support.classes import is_ours
+from learnkit._support.nests import list_tensors
 from learnkit._support.torch_private import BatchNorm, foreach_div_, list_forward_hooks
 from learnkit.algorithms.objective import Objective, list_costs
 from learnkit.algorithms.trial import Trial, take_checksum, try_parts
@@ -222,9 +223,9 @@ class BatchSplitter:
         """A batch from all over the dataset. Unless that has noise of its own, it must be the same in all processes."""
         draws = [self.objective.draw_scattered_sample() for _ in range(min(2, self._processes.size))]
         sample = draws[0]
-        is_repeatable = take_checksum(draws[0]) == take_checksum(draws[-1])
-        leaders = self._processes.lead(lambda: [part.cpu() for part in sample])
-        differs = not all(map(_is_nearly_equal, sample, leaders))
+        is_repeatable = take_checksum(list_tensors(draws[0])) == take_checksum(list_tensors(draws[-1]))
+        leaders = self._processes.lead(lambda: [part.cpu() for part in list_tensors(sample)])
+        differs = not all(map(_is_nearly_equal, list_tensors(sample), leaders))
         if not self._processes.find_highest(not is_repeatable) and self._processes.find_highest(differs):
             raise InputError(
                 "The processes read different examples. Give every machine the same data, seed the dataset, "

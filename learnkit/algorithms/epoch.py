@@ -10,9 +10,11 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from learnkit._support.stopwatch import timed
 from learnkit.datasets.iterator import DatasetIterator
 from learnkit.engine.devices import send
 from learnkit.spaces import CompositeSpace
+from learnkit.spaces.arrays import map_batch
 from learnkit.spaces.simple import conform
 
 log = logging.getLogger(__name__)
@@ -56,6 +58,7 @@ class Cursor:
             )
             next(itertools.islice(self._batches, position, position), None)
 
+    @timed("data")
     def fetch(self) -> tuple[Sequence[Tensor] | None, int]:
         """The next batch and its number of examples; ``None`` after the last."""
         batch = next(self._batches, None)
@@ -78,7 +81,7 @@ class Cursor:
 
 def admit(batch: Sequence[Any], space: CompositeSpace, device: torch.device | None) -> tuple[Tensor, ...]:
     """A flat batch from anywhere, as ``space`` describes it and on ``device``."""
-    return tuple(send(part, device) for part in conform(batch, space))
+    return tuple(map_batch(lambda part: send(part, device), conform(batch, space)))
 
 
 def _has_position(batches: object) -> bool:
@@ -88,14 +91,15 @@ def _has_position(batches: object) -> bool:
 
 
 class EmptyBatches:
-    """An epoch of ``num_batches`` steps that are handed no data. It ends early unless they are ``wanted``."""
+    """An epoch of ``num_batches`` steps that get ``batch``, which has no data. It ends early unless ``wanted``."""
 
-    def __init__(self, num_batches: int, wanted: Callable[[], bool] = lambda: True) -> None:
+    def __init__(self, num_batches: int, wanted: Callable[[], bool] = lambda: True, batch: Any = ()) -> None:
+        self._batch = batch
         self.num_batches = num_batches
         self._wanted = wanted
         self.position = 0
 
-    def __iter__(self) -> Iterator[tuple[()]]:
+    def __iter__(self) -> Iterator[Any]:
         while self.position < self.num_batches and self._wanted():
             self.position += 1
-            yield ()
+            yield self._batch

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from learnkit._support.classes import is_ours
+from learnkit._support.nests import map_tensors
 from learnkit._support.torch_private import has_accumulation_hooks
 from learnkit.costs import Cost
 from learnkit.costs.base import check_fit, differentiate_for
@@ -18,12 +19,12 @@ from learnkit.datasets.conversion import SourceError
 from learnkit.engine import NoiseStream
 from learnkit.engine.devices import mixing_precision
 from learnkit.engine.modes import evaluating
+from learnkit.engine.rng_state import capture_rng_state, replaying_rng_state
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.layers import Softmax
-from learnkit.models import Model
+from learnkit.models import MLP, Model, ModuleModel
 from learnkit.monitoring import Monitor
-from learnkit.monitoring.rng_state import capture_rng_state, replaying_rng_state
 from learnkit.monitoring.standard import as_prereqs
 from learnkit.spaces import DataSpecsMapping
 from learnkit.spaces.arrays import to_device
@@ -47,6 +48,8 @@ class Objective:
         except InputError as error:
             raise InputError(f"{type(cost).__name__}.get_data_specs is malformed. {error}", cost) from None
         self.flat_specs = self.mapping.flat_specs
+        if isinstance(model, ModuleModel) and dataset is not None:  # The cost may have asked for its output by now.
+            model.bind(dataset)
         with blaming_model(model):
             self.sample = to_device(take_sample(dataset, self.flat_specs, batch_size), device)
         self._dataset = dataset
@@ -93,6 +96,18 @@ class Objective:
                 self.cost,
             )
         self._bystanders |= set(strays)
+
+    def evaluate_users_terms(self, model: Model) -> list[Tensor | None]:
+        """The values on the sample of those costs that are not learnkit's, with ``model``, which may be a copy."""
+        values = []
+        besides = [self.model, *self.model.parameters(), self._dataset]
+        with preserving(self.cost, besides), evaluating(*self.cost.get_modules()), torch.enable_grad():
+            for cost in (each for each in list_costs(self.cost) if not is_ours(each)):
+                mapping = DataSpecsMapping(cost.get_data_specs(self.model))
+                if mapping.specs_to_index.keys() <= self.mapping.specs_to_index.keys():
+                    flat = tuple(self.sample[self.mapping.specs_to_index[specs]] for specs in mapping.specs_to_index)
+                    values.append(cost.expr(model, mapping.nest(map_tensors(Tensor.clone, flat))))
+        return values
 
     def draw_scattered_sample(self) -> Sequence[Tensor]:
         """A flat batch from all over the dataset; always the same one."""
@@ -156,7 +171,7 @@ def blaming_model(model: Model) -> Iterator[None]:
     try:
         yield
     except SourceError as error:
-        layers = list(getattr(model, "layers", ())) or [model]
+        layers = model.layers if isinstance(model, MLP) else [model]
         if error.source in _as_tuple(model.get_input_source()):
             error.culprit = model
             error.argument = "input_source" if error.is_missing else "nvis"

@@ -7,12 +7,13 @@ import torch
 
 from learnkit._support.classes import is_ours
 from learnkit.algorithms.objective import blaming_model
-from learnkit.datasets import Dataset
+from learnkit.datasets import Dataset, TorchDataset
 from learnkit.datasets.base import count_examples
 from learnkit.datasets.following import follow_model, follow_training_set
 from learnkit.datasets.iteration import has_uniform_batch_size
 from learnkit.datasets.origins import require_same_order
 from learnkit.datasets.steps import make_storable
+from learnkit.datasets.torch_dataset import as_dataset
 from learnkit.engine import NoiseStream
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
@@ -35,6 +36,7 @@ def name_datasets(datasets: Any, algorithm: object) -> dict[str, Dataset] | None
     if datasets is None:
         return None
     named = {str(name): each for name, each in datasets.items()} if isinstance(datasets, Mapping) else {"": datasets}
+    named = {name: as_dataset(each) for name, each in named.items()}
     for name, dataset in named.items():
         if not hasattr(dataset, "iterator"):
             subject = f"The monitoring dataset {name!r}" if name else "The monitoring dataset"
@@ -43,12 +45,19 @@ def name_datasets(datasets: Any, algorithm: object) -> dict[str, Dataset] | None
     return named
 
 
+def share_dataset(monitored: Any, dataset: Any) -> Any:
+    """The ``monitored`` sets, with the training set itself in place of another wrapper of the same thing."""
+    if not (isinstance(monitored, dict) and isinstance(dataset, TorchDataset)):
+        return monitored
+    return {name: dataset if dataset.is_twin_of(each) else each for name, each in monitored.items()}
+
+
 def bind_to_data(model: Model, dataset: Dataset, monitored: Iterable[Dataset]) -> None:
     """Size the model to the training set, and give it and the ``monitored`` sets one recipe: the model's, if any."""
     if not hasattr(dataset, "iterator"):
         raise InputError(
             f"The dataset is a {type(dataset).__name__}, not a Dataset. Wrap arrays in "
-            "learnkit.datasets.DenseDesignMatrix, and PyTorch's datasets in learnkit.datasets.TorchDataset."
+            "learnkit.datasets.DenseDesignMatrix, and what has __getitem__ in learnkit.datasets.TorchDataset."
         )
     if isinstance(dataset, Dataset):
         follow_model(dataset, model.recipe)
@@ -63,7 +72,14 @@ def bind_to_data(model: Model, dataset: Dataset, monitored: Iterable[Dataset]) -
 
 
 def agree_on_batch_size(algorithm: Any, dataset: Dataset | None) -> None:
-    """Train with the model's own batch size, if it has one, and see that it can take every batch that it will get."""
+    """Train with a loader's or the model's own batch size, and see that the model can take every batch."""
+    if isinstance(dataset, TorchDataset) and dataset.batch_size:
+        if algorithm.batch_size not in (None, dataset.batch_size):
+            message = (
+                f"The algorithm's batch_size is {algorithm.batch_size}, but the DataLoader's is {dataset.batch_size}."
+            )
+            raise InputError(f"{message} Give only one.", algorithm, "batch_size")
+        algorithm.batch_size = dataset.batch_size
     forced = algorithm.model.force_batch_size
     if not forced or forced < 0:
         return

@@ -10,8 +10,7 @@ from learnkit.algorithms.base import NoBatchSizeError, TrainingAlgorithm
 from learnkit.algorithms.epoch import admit
 from learnkit.algorithms.objective import Objective
 from learnkit.algorithms.update import Update
-from learnkit.costs import Cost
-from learnkit.costs.base import require_cost
+from learnkit.costs.function import CostLike, require_cost
 from learnkit.datasets import Dataset
 from learnkit.engine import Hyperparameter
 from learnkit.errors import InputError
@@ -29,9 +28,10 @@ class SGD(TrainingAlgorithm):
     Args:
         learning_rate: The step size. It is used by every rule in ``learning_rule`` that has no rate of its own. With no
             rule, a step is the gradient times this number.
-        cost: What to minimise. By default it is the model's own cost, which for an ``MLP`` is that of its last layer.
-        batch_size: The number of examples in a batch. By default it is the model's, or the one it was last trained
-            with.
+        cost: What to minimise: a ``Cost``, or a function ``(model, batch)``. By default it is the model's own cost,
+            which for an ``MLP`` is that of its last layer.
+        batch_size: The number of examples in a batch. By default it is the ``DataLoader``'s or the model's, or the
+            one that the model was last trained with.
         learning_rule: A rule from ``learnkit.rules`` that turns gradients into steps, or a list of them to apply in
             turn.
         accumulate: Take one step for this many batches, equal to the step for one batch of them all, in less memory.
@@ -58,7 +58,7 @@ class SGD(TrainingAlgorithm):
     def __init__(
         self,
         learning_rate: NonNegative | None = None,
-        cost: Cost | None = None,
+        cost: CostLike | None = None,
         batch_size: Count | None = None,
         *,
         learning_rule: StepRule | Sequence[StepRule | Sequence[Any]] | None = None,
@@ -73,7 +73,7 @@ class SGD(TrainingAlgorithm):
 
     def prepare(self, dataset: Dataset) -> None:
         self.batch_size = self.batch_size or (self.model.trained_with or {}).get("batch_size")
-        if self.batch_size is None:
+        if self.batch_size is None and dataset is not None:
             raise NoBatchSizeError(self)
         self.cost = self.cost or self.model.get_default_cost()
         objective = Objective(self.cost, self.model, dataset, self.get_fetch_size())

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from learnkit._support.nests import map_tensors
 from learnkit._support.precision import widen
 from learnkit.algorithms.objective import Objective
 from learnkit.engine import NoiseStream
@@ -59,7 +60,7 @@ def try_parts(objective: Objective, parts: Sequence[Sequence[Tensor]], tally: Ta
         before = fingerprint_rng_state()
         for index, part in enumerate(parts):
             with tally.counting() if tally else contextlib.nullcontext():
-                value, found = _evaluate(objective, [each.clone() for each in part], gradient)
+                value, found = _evaluate(objective, map_tensors(Tensor.clone, list(part)), gradient)
             examples = objective.count_examples(part)
             if value is not None:
                 total += widen(value.detach().reshape(())) * examples

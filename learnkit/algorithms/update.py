@@ -2,8 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from learnkit._support.precision import widen
 from learnkit._support.torch_private import foreach_sub_
 from learnkit.algorithms.data_parallel import BatchSplitter
 from learnkit.algorithms.objective import Objective, apply_updates, copy_updates
+from learnkit.costs.noting import noting_channels
 from learnkit.engine import Engine, current_processes, current_settings
 from learnkit.engine.whole_batch import NeedsWholeBatch
 from learnkit.errors import InputError
@@ -20,8 +21,15 @@ from learnkit.rules import RateRule, StepRule
 from learnkit.rules.base import Steps
 from learnkit.rules.chain import Chain, add_numbered
 
-StepObserver = Callable[[Tensor | None, Steps, Steps, int], None]
-"""Sees the cost's value if it has one, the gradients, the steps and the number of examples."""
+
+class Step(NamedTuple):
+    """What an observer sees of one. ``noted`` has the channels that the cost computed on its way to the ``value``."""
+
+    value: Tensor | None
+    noted: Mapping[str, Tensor]
+    gradients: Steps
+    steps: Steps
+    examples: int
 
 
 class Update:
@@ -47,7 +55,8 @@ class Update:
         self.chain = Chain(rule, parameters, owner.learning_rate, objective.model, owner)
         self._owner = owner
         self._rule = rule
-        self.observers: list[StepObserver] = []
+        self.observers: list[Callable[[Step], None]] = []
+        self._noted_sums: dict[str, Tensor] = {}
         self._rate: Tensor | None = owner.learning_rate
         self._own = set(parameters.values()) if len(parameters) < len(objective.parameters) else None
         self._take_gradients = objective.mixed_gradients if current_settings().mixed_precision else objective.gradients
@@ -83,7 +92,7 @@ class Update:
             results = [self._on_whole(*batch)]
             self._latest = self._on_whole
         votes = torch.tensor([float(any(name in moved for moved in results)) for name in self.parameters], device="cpu")
-        current_processes().add_up([votes, self._total, *self._sums.values()])
+        current_processes().add_up([votes, self._total, *self._noted_sums.values(), *self._sums.values()])
         self._moved[:] = itertools.compress(self.parameters.values(), votes.tolist())
         self.function(self._total.new_empty(self.objective.count_examples(batch), 0))
 
@@ -94,6 +103,10 @@ class Update:
     @property
     def ran_compiled(self) -> bool:
         return self.function.ran_compiled and (self._is_direct or self._latest.ran_compiled)
+
+    def note(self, names: Iterable[str]) -> None:
+        """Show the observers these channels of the cost."""
+        self._noted_sums |= {name: widen(next(iter(self.parameters.values())).new_zeros(())) for name in names}
 
     def refresh(self) -> None:
         """Take on what may change between epochs, and refuse what may not."""
@@ -110,50 +123,58 @@ class Update:
                 add_numbered(channels, "learning_rate", rate)
         return channels | self.chain.get_monitoring_channels()
 
+    def _noting(self) -> contextlib.AbstractContextManager[dict[str, Tensor]]:
+        return noting_channels() if self._noted_sums else contextlib.nullcontext({})
+
     def _step(self, *batch: Tensor) -> None:
-        with torch.set_grad_enabled(True):
+        with torch.set_grad_enabled(True), self._noting() as noted:
             value, gradients, updates = self._take_gradients(*batch)
             torch.set_grad_enabled(False)
             updates = updates and copy_updates(updates)
-            self._descend(
-                value, self._keep_own(gradients), self.objective.count_examples(batch) if self.observers else 1
-            )
+            examples = self.objective.count_examples(batch) if self.observers else 1
+            self._descend(value, noted, self._keep_own(gradients), examples)
             if updates:
                 apply_updates(updates)
 
     def _add_whole(self, *batch: Tensor) -> dict[str, tuple[()]]:
         """Every process does this, and their sum keeps them alike even where a kernel does not repeat exactly."""
-        with torch.enable_grad():
+        with torch.enable_grad(), self._noting() as noted:
             value, gradients, updates = self._take_gradients(*batch)
-        moved = self._add(value, gradients, self.objective.count_examples(batch) / self._size)
+        moved = self._add(value, noted, gradients, self.objective.count_examples(batch) / self._size)
         apply_updates(copy_updates(updates))
         return moved
 
     def _add_part(self, *part: Tensor) -> dict[str, tuple[()]]:
-        with torch.enable_grad(), self._tally.counting() if self._tally else contextlib.nullcontext():
+        counting = self._tally.counting() if self._tally else contextlib.nullcontext()
+        with torch.enable_grad(), counting, self._noting() as noted:
             value, gradients, updates = self._take_gradients(*part)
         if updates:
             raise NeedsWholeBatch("keeps state from batch to batch")
-        return self._add(value, gradients, self.objective.count_examples(part))
+        return self._add(value, noted, gradients, self.objective.count_examples(part))
 
-    def _add(self, value: Tensor | None, gradients: Steps, weight: float) -> dict[str, tuple[()]]:
+    def _add(
+        self, value: Tensor | None, noted: Mapping[str, Tensor], gradients: Steps, weight: float
+    ) -> dict[str, tuple[()]]:
         """The keys of the result name the parameters that have a gradient, since the rules must see no others."""
         gradients = self._keep_own(gradients)
         with torch.no_grad():
             for parameter, gradient in gradients.items():
                 self._sums[parameter].add_(gradient, alpha=weight)
             self._total.add_(torch.nan if value is None else value.reshape(()) * weight)
+            for name, total in self._noted_sums.items():
+                total.add_(noted.get(name, torch.nan), alpha=weight)
         return {self._names[parameter]: () for parameter in gradients}
 
     def _step_with_sums(self, rows: Tensor) -> None:
         """``rows`` is empty: its length alone tells how many examples were summed."""
         with torch.no_grad():
             gradients: Steps = {parameter: self._sums[parameter] / len(rows) for parameter in self._moved}
-            self._descend(self._total / len(rows), gradients, len(rows))
+            noted = {name: total / len(rows) for name, total in self._noted_sums.items()}
+            self._descend(self._total / len(rows), noted, gradients, len(rows))
             self._clear_sums()
 
     def _clear_sums(self) -> None:
-        for total in (self._total, *self._sums.values()):
+        for total in (self._total, *self._noted_sums.values(), *self._sums.values()):
             total.zero_()
 
     def _keep_own(self, gradients: Steps) -> Steps:
@@ -161,10 +182,10 @@ class Update:
             return gradients
         return {parameter: gradient for parameter, gradient in gradients.items() if parameter in self._own}
 
-    def _descend(self, value: Tensor | None, gradients: Steps, examples: int) -> None:
+    def _descend(self, value: Tensor | None, noted: Mapping[str, Tensor], gradients: Steps, examples: int) -> None:
         if gradients:
             steps = self.chain.compute_steps(gradients)
             for observer in self.observers:
-                observer(value, gradients, steps, examples)
+                observer(Step(value, noted, gradients, steps, examples))
             foreach_sub_(list(steps), list(steps.values()))
         constrain(self.objective.model)

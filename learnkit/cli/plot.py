@@ -11,12 +11,17 @@ HELP = "draw the curves of runs, or a model's weights or samples"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("runs", nargs="+", metavar="RUN", help="a run folder or a model file; several are drawn together")
+    add("runs", nargs="+", metavar="RUN", help="a run, a sweep or a model file; several are drawn together")
     add("-o", "--output", type=read_path, metavar="FILE", help="a .png, .svg or .pdf file (default: the terminal)")
     add_import_option(parser)
     add = parser.add_argument_group("curves").add_argument
     add("--channels", action="append", metavar="GLOB", help="as in 'valid_*,*_nll' (default: the main ones)")
-    add("-x", "--x", choices=("epochs", "batches", "examples", "seconds"), help="the x axis (default: epochs)")
+    add(
+        "-x",
+        "--x",
+        choices=("epochs", "batches", "examples", "seconds"),
+        help="the x axis (default: what the run counts)",
+    )
     add("--scale", choices=("auto", "linear", "log"), help="of the y axis (default: auto, for each panel)")
     group = parser.add_argument_group("a model, in place of curves")
     subjects = group.add_mutually_exclusive_group()

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import os
 from typing import TYPE_CHECKING, Any
 
 from learnkit._support.wording import count
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from learnkit.sweeps.folder import Plan, SweepFolder, Trial
 
 NAME = "sweep"
-HELP = "train a config under many settings or on many folds, and rank the results"
+HELP = "train configs under many settings, seeds or folds, and rank the results"
 
 _ROWS_SHOWN = 20
 _VALUES = """\
@@ -31,6 +32,7 @@ examples:
   learnkit sweep mlp.yaml --vary algorithm.learning_rate=0.01,0.1 --vary model.layers.0.dim=64,256
   learnkit sweep mlp.yaml --vary algorithm.learning_rate=1e-4..1:log --trials 30
   learnkit sweep mlp.yaml --folds 5
+  learnkit sweep full.yaml no_dropout.yaml --repeats 5
   learnkit sweep mlp.yaml --resume
 """
 
@@ -42,6 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--vary", action="append", default=[], metavar="PATH=VALUES", help="a setting, and the values to try")
     add("--trials", type=at_least(1, int), metavar="N", help="search, with this many trials (default: 20)")
     add("--folds", type=at_least(2, int), metavar="K", help="cross-validate on K folds of the training set")
+    add(
+        "--repeats", type=at_least(2, int, 1000), metavar="N", help="train each setting under N seeds, from 1 or --seed"
+    )
     judge = parser.add_mutually_exclusive_group().add_argument
     judge("--channel", help="what to judge by (default: the error on the validation set)")
     judge("--minimize", metavar="CHANNEL", help="the same, saying that lower is better")
@@ -54,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--resume", action="store_true", help="continue that sweep, or the config's newest, with its options")
     add("--dry-run", action="store_true", help="check everything, show the plan, and write nothing")
     add_config_options(parser)
+    add("variants", nargs="*", metavar="CONFIG", help="further configs to compare with it, each by its file's name")
     add_run_options(parser.add_argument_group("as for learnkit train", "--seed varies a search's draws too."))
 
 
@@ -66,6 +72,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     given = {field.name: getattr(arguments, field.name, None) for field in dataclasses.fields(Options)}
     options: dict[str, Any] = given | {name: dict(given[name] or ()) for name in ("variables", "remap")}
+    home = os.path.dirname(os.path.abspath(arguments.config))
+    options["variants"] = [os.path.relpath(path, home) for path in arguments.variants]
     if directed := arguments.minimize or arguments.maximize:
         options |= {"channel": directed, "higher_is_better": bool(arguments.maximize)}
     sweep = Sweep(arguments.config, Options(**options), arguments.run_dir, arguments.resume, arguments.dry_run)
@@ -77,35 +85,39 @@ def run(arguments: argparse.Namespace) -> int:
         return 128 + stop.signal_number
     if sweep.run_dir is None or sweep.dry_run:
         say("The dry run went through, and wrote nothing.")
-    elif sweep.plan.options.vary:
+    elif ranked[0].settings:
         _show_ranking(ranked, sweep.plan, SweepFolder(sweep.run_dir))
     else:
-        _show_folds(ranked, sweep.plan, SweepFolder(sweep.run_dir))
+        _show_runs(ranked, sweep.plan, SweepFolder(sweep.run_dir))
     return 0
 
 
-def _show_folds(ranked: list["Trial"], plan: "Plan", folder: "SweepFolder") -> None:
+def _show_runs(ranked: list["Trial"], plan: "Plan", folder: "SweepFolder") -> None:
     [trial] = ranked
-    rows = [[number, run and run.score, run and run.epochs] for number, run in enumerate(trial.runs, start=1)]
-    print_table(["fold", plan.judge.channel, "epochs"], rows)
+    kind = "run" if plan.options.repeats else "fold"
+    names = [name.replace("-", " ") for name in trial.names] if plan.options.repeats else range(1, len(trial.runs) + 1)
+    rows = [[name, run and run.score, run and run.epochs] for name, run in zip(names, trial.runs, strict=True)]
+    print_table([kind, plan.judge.channel, "epochs"], rows)
     if trial.setback:
-        raise RunError(f"There is no mean, since a fold {trial.status}. {trial.setback.reason}")
+        raise RunError(f"There is no mean, since a {kind} {trial.status}. {trial.setback.reason}")
     say(f"\n{plan.judge.channel}: mean {trial.score:.4g}, standard deviation {trial.spread:.2g}.")
-    say(f"The folds are in {folder.locate(trial)}.")
+    say(f"The {kind}s are in {folder.locate(trial)}.")
 
 
 def _show_ranking(ranked: list["Trial"], plan: "Plan", folder: "SweepFolder") -> None:
-    from learnkit.sweeps.results import BEST, RESULTS, abridge, shorten
+    from learnkit.config.nodes import abridge, shorten
+    from learnkit.runs.files import RESULTS
+    from learnkit.sweeps.results import BEST
 
     best = ranked[0]
     options = plan.options
-    headers = ["rank", "trial", plan.judge.channel, *(["std"] if options.folds else [])]
+    headers = ["rank", "trial", plan.judge.channel, *(["std"] if len(best.runs) > 1 else [])]
     rows = [
         [
             place if trial.status == "finished" else None,
             trial.number,
             trial.score,
-            *([trial.spread] if options.folds else []),
+            *([trial.spread] if len(best.runs) > 1 else []),
             *map(abridge, trial.settings.values()),
             trial.status,
         ]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from learnkit._support.wording import count
 from learnkit.cli.check import refuse_unreadable
 from learnkit.cli.options import add_config_options, add_run_options, at_least, read_path
-from learnkit.cli.printing import say
+from learnkit.cli.printing import print_table, say
 from learnkit.cli.spelling import spell_command
 from learnkit.errors import RunError
 
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_options(parser)
     add("--nproc", type=at_least(1, int), default=1, metavar="N", help="divide each batch among N processes")
     add("--tensorboard", action="store_true", help="write the records for TensorBoard too, in the run folder")
+    add("--profile", action="store_true", help="show where the time went, and why a step is not compiled")
     add("--channels", action="append", metavar="GLOB", help="the channels to print for each record")
     add("--all-channels", dest="channels", action="append_const", const="*", help="print every channel")
 
@@ -48,11 +49,12 @@ def run(arguments: argparse.Namespace) -> int:
 
     arguments.variables = dict(arguments.variables)
     arguments.remap = dict(arguments.remap)
-    launch = Launch(**vars(arguments))
+    launch = Launch(**{name: value for name, value in vars(arguments).items() if name != "profile"})
     if not current_processes().is_leader:  # Under torchrun.
         return _follow(launch)
     try:
-        finished = launch.run(workers)
+        with _profiling(launch) if arguments.profile else contextlib.nullcontext():
+            finished = launch.run(workers)
     except Interrupted as stop:
         say(f"{stop} The run is saved. To go on:\n  {_resume_command(launch)}")
         return 128 + stop.signal_number
@@ -83,6 +85,20 @@ def _sparing_collector() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextlib.contextmanager
+def _profiling(launch: "Launch") -> Iterator[None]:
+    from learnkit.launching.profile import explain_engines, make_stopwatch, tabulate_times
+
+    stopwatch = make_stopwatch()
+    try:
+        with stopwatch.running():
+            yield
+    finally:
+        if "step" in stopwatch.seconds:  # Ctrl-C is a good way to end a run that is only timed.
+            print_table(["part", "seconds", "share"], tabulate_times(stopwatch))
+            say("\n".join(explain_engines(launch.trains)))
 
 
 def _follow(launch: "Launch") -> int:

@@ -1,7 +1,8 @@
 """Look at and edit the objects of a config that has not been built."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
@@ -82,3 +83,23 @@ def put(node: Node, /, **arguments: Node | int | str | None) -> Node:
 def make(name: str, /, **arguments: Node | int | str | None) -> Node:
     """The node of a new object of the class ``name``."""
     return put(MappingNode(f"{OBJECT}{name}", []), **arguments)
+
+
+def shorten(paths: Sequence[str]) -> dict[str, str]:
+    """For each path, the least of its end that has a word in it and that no other path ends with."""
+
+    def find_end(path: str) -> str:
+        steps = path.split(".")
+        ends = (".".join(steps[start:]) for start in reversed(range(len(steps))) if steps[start][:1].isalpha())
+        return next((end for end in ends if sum(f".{other}".endswith(f".{end}") for other in paths) == 1), path)
+
+    return {path: find_end(path) for path in paths}
+
+
+def abridge(value: str) -> str:
+    """``value`` with its classes under their bare names.
+
+    >>> abridge("[!obj:learnkit.rules.Adam {}, !obj:my.Rule {rate: 0.5}]")
+    '[Adam, Rule {rate: 0.5}]'
+    """
+    return re.sub(r"!obj:(?:\w+\.)*(\w+)(?: \{\})?", r"\1", value)

@@ -4,12 +4,12 @@ from learnkit._support.docstrings import complete_all
 from learnkit.costs.adversarial import DiscriminatorCost, GeneratorCost
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin, FixedVarDescr, NullDataSpecsMixin, compute_gradients
 from learnkit.costs.carry import CarryState
+from learnkit.costs.cross_entropy import BinaryCrossEntropy, CategoricalCrossEntropy
 from learnkit.costs.dropout import Dropout
 from learnkit.costs.energy import SM, SMD, SML, CDk, L1_ActivationCost
+from learnkit.costs.function import FunctionCost
 from learnkit.costs.losses import (
     AbsoluteError,
-    BinaryCrossEntropy,
-    CategoricalCrossEntropy,
     Default,
     MissingTargetCost,
     OutputCost,
@@ -46,6 +46,7 @@ __all__ = [
     "DiscriminatorCost",
     "Dropout",
     "FixedVarDescr",
+    "FunctionCost",
     "GeneratorCost",
     "L1WeightDecay",
     "L1_ActivationCost",

@@ -13,6 +13,7 @@ from learnkit.costs.survey import Survey
 from learnkit.engine import Hyperparameter
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, NullSpace
+from learnkit.spaces.raw import RAW_SPECS
 from learnkit.storage import Stateful
 from learnkit.storage.attributes import list_unstored
 
@@ -53,7 +54,8 @@ class Cost(Stateful):
 
     1. **Say what data it needs.** List :class:`DefaultDataSpecsMixin` ahead of ``Cost`` among the bases, and ``data``
        is the input ``X``, or ``(X, y)`` if you set ``supervised = True``. With :class:`NullDataSpecsMixin` it is
-       ``None``. For anything else, define :meth:`get_data_specs`.
+       ``None``. For anything else, define :meth:`get_data_specs`. If you say nothing, ``data`` is the batch as
+       the dataset gives it.
     2. **Compute it.** Define :meth:`expr` for the value on a batch, or :meth:`cost_per_example` for a vector whose mean
        is that value. Autograd does the rest. A cost with no value, such as contrastive divergence, defines
        :meth:`get_gradients` instead.
@@ -135,6 +137,7 @@ class Cost(Stateful):
     def get_data_specs(self, model: Any) -> DataSpecs:
         """Return the pair ``(space, source)`` that says what ``data`` the other methods get.
 
+        By default they get the whole batch, as the dataset gives it. A cost that asks for spaces suits any dataset.
         A source names a part of the dataset, such as ``"features"`` or ``"targets"``, and its space says how a batch of
         that is laid out. For a tuple of tensors, give a ``CompositeSpace`` and a tuple of sources. This asks for the
         input, and for labels as integers of shape (examples, 1)::
@@ -144,11 +147,9 @@ class Cost(Stateful):
         Args:
             model: The model that is trained, which knows its own input and target spaces.
         """
-        raise InputError(
-            f"{type(self).__name__} does not say what data it needs. Define get_data_specs, or list "
-            "DefaultDataSpecsMixin or NullDataSpecsMixin ahead of Cost among its bases.",
-            self,
-        )
+        if isinstance(self, DefaultDataSpecsMixin | NullDataSpecsMixin):
+            raise InputError(f"{type(self).__name__} must list its mixin ahead of Cost among its bases.", self)
+        return RAW_SPECS
 
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor | None:
         """Return the value to minimise on one batch. By default it is the mean of :meth:`cost_per_example`.
@@ -409,9 +410,3 @@ def _find_fault(value: Any) -> str:
     if value.numel() != 1:
         return f".expr must return one number, but its result has shape {tuple(value.shape)}. Take the mean."
     return "'s value depends on no parameter that is being trained. Look for detach, no_grad or frozen parameters."
-
-
-def require_cost(value: Any, owner: object, argument: str) -> Cost:
-    if not isinstance(value, Cost):
-        raise InputError(f"{type(owner).__name__} needs a Cost in `{argument}`, not {value!r}.", owner, argument)
-    return value

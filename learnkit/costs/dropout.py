@@ -68,7 +68,7 @@ class Dropout(DefaultDataSpecsMixin, Cost):
                 raise InputError(f"Dropout's probability for {name!r} {problem}", self, "input_include_probs")
 
     def setup(self, model: Any, dataset: Any = None) -> None:
-        if not hasattr(model, "layers"):
+        if not hasattr(model, "layers") or model.get_own_module() is not model:
             raise InputError(f"Dropout needs an MLP, not {type(model).__name__}.", self)
         names = [layer.layer_name for layer in model.layers]
         for argument in ("input_include_probs", "input_scales"):

@@ -4,25 +4,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from learnkit._support.arguments import checked
-from learnkit._support.logits import binary_cross_entropy, check_binary_targets, check_class_targets, log_probabilities
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin, check_last_layer, shortcut
-from learnkit.costs.bounds import require_logits
 from learnkit.costs.dropout import Dropout
 from learnkit.costs.survey import Survey
-from learnkit.datasets.base import take_sample
-from learnkit.datasets.conversion import SourceError
-from learnkit.engine import NoiseStream
-from learnkit.engine.settings import find_device
 from learnkit.engine.whole_batch import count_per_example
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, SequenceSpace, VectorSpace
-from learnkit.spaces.arrays import to_device
 from learnkit.spaces.sequence import as_rows, find_real_steps
-from learnkit.storage.state import preserving
 
 
 class Default(DefaultDataSpecsMixin, Cost):
@@ -107,16 +98,16 @@ class OutputCost(Cost):
     def weigh_classes(self, losses: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         return losses * weights
 
-    def count_classes(self, units: int) -> int:
-        """How many ``class_weights`` a model with this many output units needs.
+    def count_units(self, model: Any) -> tuple[int, int]:
+        """How many ``class_weights`` it needs for ``model``, and how many columns a mask may have.
 
         :meta private:
         """
-        return units
+        units: int = model.get_output_space().get_total_dimension()
+        return units, units
 
     def setup(self, model: Any, dataset: Any = None) -> None:
-        units = model.get_output_space().get_total_dimension()
-        classes = self.count_classes(units)
+        classes, units = self.count_units(model)
         if self.class_weights is not None and self.class_weights.shape != (classes,):
             message = f"{type(self).__name__} needs {classes} class_weights, but has {self.class_weights.numel()}."
             raise InputError(message, self, "class_weights")
@@ -208,110 +199,6 @@ class PercentageError(_Distance):
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return 100 * (outputs - targets).abs() / targets.abs().clamp(min=1e-7)
-
-
-class _CrossEntropy(OutputCost):
-    """The base of the cross-entropies.
-
-    Args:
-        from_logits: Whether the model outputs logits, as PyTorch's modules usually do. By default it must output
-            probabilities.
-    """
-
-    @checked
-    def __init__(self, from_logits: bool = False, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.from_logits = from_logits
-
-    def are_probabilities(self, rows: Tensor) -> bool:
-        return bool(rows.min() >= 0 and rows.max() <= 1)
-
-    def setup(self, model: Any, dataset: Any = None) -> None:
-        super().setup(model, dataset)
-        if self.from_logits or dataset is None:
-            return
-        try:
-            X = take_sample(dataset, (model.get_input_space(), model.get_input_source()), model.force_batch_size)
-        except SourceError:  # A wrapper gives it other sources, or the algorithm is about to say what is wrong.
-            return
-        with torch.no_grad(), NoiseStream("trial").once(), preserving(model, [vars(model).get("monitor")]):
-            rows = as_rows(model.get_output_space(), model.fprop(to_device(X, find_device(model))))
-        if not self.are_probabilities(rows):
-            message = f"{type(self).__name__} needs probabilities, which the model does not give."
-            raise InputError(f"{message} If its outputs are logits or logarithms, set from_logits.", self)
-
-    def _check_outputs(self, model: Any, survey: Survey, function: str) -> None:
-        bounds = survey.find_bounds(model)
-        if self.from_logits:
-            subject = f"With from_logits, {type(self).__name__}"
-            remedy = "Leave one of the two out."
-            require_logits(bounds, function, subject, remedy, self, "from_logits")
-
-
-class BinaryCrossEntropy(_CrossEntropy):
-    """The cross-entropy of outputs that are each the probability of a label of their own, as from a sigmoid.
-
-    A unit's loss is ``-target * log(p) - (1 - target) * log(1 - p)``, for a target from 0 to 1. It is summed over the
-    units, where ``torch.nn.BCELoss`` averages, and averaged over the examples. Use it for two classes on one output, or
-    for labels of which several can hold at once.
-
-    Args:
-        class_weights: Two factors: for targets of 0, and for targets of 1. By default both are 1.
-    """
-
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        if self.from_logits:
-            return F.binary_cross_entropy_with_logits(outputs, targets, reduction="none")
-        return binary_cross_entropy(targets, outputs)
-
-    def weigh_classes(self, losses: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-        return losses * torch.lerp(weights[0], weights[1], targets.to(weights.dtype))
-
-    def count_classes(self, units: int) -> int:
-        return 2
-
-    def check_fit(self, model: Any, survey: Survey) -> None:
-        self._check_outputs(model, survey, "sigmoid")
-        for rows, kept in self._read_targets(model, survey):
-            check_binary_targets(type(self).__name__, rows[kept], self, "use SquaredError")
-
-
-class CategoricalCrossEntropy(_CrossEntropy):
-    """The cross-entropy of outputs that are the probabilities of classes, of which each example has one.
-
-    An example's loss is ``-sum(target * log(p))``, and the cost is the mean of those. Outputs and targets have the
-    shape (examples, classes); a dataset's labels are made one-hot for it. With ``from_logits`` it is
-    ``torch.nn.CrossEntropyLoss``, except that the mean is not divided by the ``class_weights``. An MLP that ends with a
-    ``Softmax`` layer has this loss by default.
-
-    Example:
-        >>> import torch
-        >>> from learnkit.costs import CategoricalCrossEntropy
-        >>> from learnkit.layers import Linear
-        >>> from learnkit.models import MLP
-        >>> model = MLP([Linear(dim=3, irange=1.0)], nvis=2)
-        >>> X, labels = torch.eye(2), torch.tensor([0, 2])
-        >>> value = CategoricalCrossEntropy(from_logits=True).expr(model, (X, torch.eye(3)[labels]))
-        >>> torch.allclose(value, torch.nn.functional.cross_entropy(model(X), labels))
-        True
-    """
-
-    def are_probabilities(self, rows: Tensor) -> bool:
-        return super().are_probabilities(rows) and bool(((rows.sum(-1) - 1).abs() < 1e-3).all())
-
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return -targets * (outputs.log_softmax(-1) if self.from_logits else log_probabilities(outputs))
-
-    def setup(self, model: Any, dataset: Any = None) -> None:
-        if model.get_output_space().get_total_dimension() == 1:
-            message = f"{type(self).__name__} needs an output for each class, but the model has one."
-            raise InputError(f"{message} For two classes on one output, use BinaryCrossEntropy.", self)
-        super().setup(model, dataset)
-
-    def check_fit(self, model: Any, survey: Survey) -> None:
-        self._check_outputs(model, survey, "softmax")
-        for rows, kept in self._read_targets(model, survey):
-            check_class_targets(type(self).__name__, rows[kept.all(1)], self, "use SquaredError")
 
 
 class MissingTargetCost(DefaultDataSpecsMixin, Cost):

@@ -18,9 +18,10 @@ from learnkit.costs.base import (
     differentiate,
     find_unused,
     follows_own_value,
-    require_cost,
     shortcut,
 )
+from learnkit.costs.function import CostLike, require_cost
+from learnkit.costs.noting import note_channels
 from learnkit.costs.survey import Survey
 from learnkit.engine.sharing import has_foreign_readers, is_sharing, read, reader
 from learnkit.errors import InputError
@@ -38,7 +39,8 @@ class SumOfCosts(Cost):
     which it names as ``cost.coeffs.<i>``.
 
     Args:
-        costs: The terms. Each is a pair ``[coefficient, cost]``, or a cost alone for a coefficient of 1.
+        costs: The terms. Each is a pair ``[coefficient, cost]``, or a cost alone for a coefficient of 1. A function
+            ``(model, batch)`` is a cost too.
 
     Example:
         >>> import torch
@@ -59,7 +61,7 @@ class SumOfCosts(Cost):
     _owners: dict[str, tuple[int, str]] | None = None
 
     @checked
-    def __init__(self, costs: Sequence[Cost | Sequence[Any]]) -> None:
+    def __init__(self, costs: Sequence[CostLike | Sequence[Any]]) -> None:
         if not isinstance(costs, list | tuple) or not costs:
             raise InputError("SumOfCosts needs a list of at least one cost.", self, "costs")
         self.costs: list[Cost] = []
@@ -109,11 +111,13 @@ class SumOfCosts(Cost):
         plain = [index for index, cost in enumerate(self.costs) if type(cost).get_gradients is Cost.get_gradients]
         total = Gradients()
         updates: dict[Tensor, Tensor] = {}
+        unweighted: dict[int, Tensor | None] = {}
         if plain:
             values = self._evaluate(model, [terms[index] for index in plain])
             for index, value in zip(plain, values, strict=True):
                 if value is None:  # This raises the error that names the term.
                     differentiate(self.costs[index], value, model)
+                unweighted[index] = value
             total = differentiate(self, _weighted_sum([self.coeffs[index] for index in plain], values), model)
         values = [total.value] if plain else []
         for index, (cost, part, own) in enumerate(terms):
@@ -126,7 +130,9 @@ class SumOfCosts(Cost):
                 if updates.keys() & own_updates.keys():
                     raise InputError(f"Term {index} of the sum updates a tensor that an earlier term updates.", self)
                 updates |= own_updates
-                values.append(_weighted_sum([self.coeffs[index]], [getattr(gradients, "value", None)]))
+                unweighted[index] = getattr(gradients, "value", None)
+                values.append(_weighted_sum([self.coeffs[index]], [unweighted[index]]))
+        note_channels({self.name_term(index): value for index, value in unweighted.items()})
         total.value = _weighted_sum([1.0] * len(values), values)
         return total, updates
 
@@ -139,9 +145,16 @@ class SumOfCosts(Cost):
                 channels |= found
             for index, value in enumerate(self._evaluate(model, terms)):
                 if value is not None:
-                    suffix = self.costs[index].term_name
-                    channels[f"term_{index}_{suffix}" if suffix else f"term_{index}"] = value
+                    channels[self.name_term(index)] = value
         return channels
+
+    def name_term(self, index: int) -> str:
+        """The channel of a term.
+
+        :meta private:
+        """
+        suffix = self.costs[index].term_name
+        return f"term_{index}_{suffix}" if suffix else f"term_{index}"
 
     def get_fixed_var_descr(self, model: Any, data: Batch) -> FixedVarDescr:
         """Return the fixed variables of all terms. Where two use one name, the later gets the prefix ``term_<i>_``."""

@@ -15,6 +15,7 @@ from learnkit.datasets.derived import DerivedDataset
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping, Space
 from learnkit.spaces.arrays import as_tensor
+from learnkit.spaces.raw import RAW
 from learnkit.spaces.sequence import STREAM_SPECS
 
 _MOST_NUMBERS = 1 << 26
@@ -105,7 +106,7 @@ class Survey:
             size = max(1, _BATCH_NUMBERS // max(1, sum(space.get_total_dimension() for space, _ in specs)))
         if not self._is_lookup() and any(isinstance(part, TorchDataset) or _overrides(part, "get") for part in parts):
             # The user's code may be slow, and may know only the sources that training asks for together.
-            specs = [spec for spec in self.sample if spec[1] not in STREAM_SPECS[1]]
+            specs = [spec for spec in self.sample if spec[1] not in (RAW, *STREAM_SPECS[1])]
             batches = max(1, min(rows, _COSTLY_ROWS) // size)
         flat_specs = CompositeSpace([space for space, _ in specs]), tuple(source for _, source in specs)
         for batch in dataset.iterator("shuffled_sequential", min(size, rows), batches, 0, flat_specs, True):

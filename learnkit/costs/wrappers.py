@@ -20,9 +20,9 @@ from learnkit.costs.base import (
     differentiate,
     find_unused,
     follows_own_value,
-    require_cost,
     shortcut,
 )
+from learnkit.costs.function import CostLike, require_cost
 from learnkit.costs.survey import Survey
 from learnkit.engine import Hyperparameter
 from learnkit.engine.sharing import list_modules
@@ -43,9 +43,9 @@ class CostWrapper(Cost):
     _is_autograd = True
 
     @checked
-    def __init__(self, cost: Cost | None = None) -> None:
+    def __init__(self, cost: CostLike | None = None) -> None:
         self.cost = None if cost is None else require_cost(cost, self, "cost")
-        self.supervised = cost is None or cost.supervised
+        self.supervised = self.cost is None or self.cost.supervised
 
     def get_cost(self, model: Any) -> Cost:
         """Return the wrapped cost, which is that of ``model`` if none was given."""
@@ -103,7 +103,7 @@ class OnSources(CostWrapper):
     """
 
     @checked
-    def __init__(self, cost: Cost | None = None, *, sources: Mapping[str, str]) -> None:
+    def __init__(self, cost: CostLike | None = None, *, sources: Mapping[str, str]) -> None:
         super().__init__(cost)
         self.sources = dict(sources)
 
@@ -140,7 +140,7 @@ class WeightNoise(CostWrapper):
 
     @checked
     def __init__(
-        self, cost: Cost | None = None, stdev: NonNegative = 0.075, variables: Sequence[str] | str | None = None
+        self, cost: CostLike | None = None, stdev: NonNegative = 0.075, variables: Sequence[str] | str | None = None
     ) -> None:
         super().__init__(cost)
         self.stdev = stdev
@@ -219,7 +219,7 @@ class AdaptiveWeightNoise(WeightNoise):
     @checked
     def __init__(
         self,
-        cost: Cost | None = None,
+        cost: CostLike | None = None,
         stdev: Positive = 0.075,
         variables: Sequence[str] | str | None = None,
         num_examples: Count | None = None,

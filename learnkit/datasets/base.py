@@ -85,6 +85,13 @@ class Dataset:
         """Return whether :meth:`get` only looks up fixed examples, so that one call can serve many small batches."""
         return False
 
+    def collates(self) -> bool:
+        """Whether :meth:`get` serves the source ``RAW``, as whole batches that need lie in no space.
+
+        :meta private:
+        """
+        return False
+
     def get_storage(self, source: str) -> Storage | None:
         """Where in memory a lookup finds ``source``, if that is known. A GPU then keeps a copy.
 

@@ -10,6 +10,7 @@ from learnkit._support.wording import count
 from learnkit.errors import InputError
 from learnkit.spaces import Conv2DSpace, IndexSpace, Space, VectorSpace
 from learnkit.spaces.arrays import as_array
+from learnkit.spaces.raw import RAW
 from learnkit.spaces.sequence import MASK_SUFFIX, SequenceDataSpace, one_step
 
 Converter = Callable[[torch.Tensor], torch.Tensor]
@@ -52,11 +53,18 @@ def convert_labels(found: IndexSpace, space: Space) -> Converter:
 
 def find_converter(dataset: HasSources, source: str, space: Space) -> Converter:
     """:meth:`Dataset.get_converter`, tried once so that a mismatch is reported with both its sides."""
+    if source == RAW:
+        return lambda batch: batch
     stored = dataset.get_space(source)
     convert = dataset.get_converter(source, space)
     try:
         convert(stored.get_origin_batch(1, "int64"))
     except InputError:
+        if getattr(stored, "allows_missing", False) and not getattr(space, "allows_missing", False):
+            advice = "To leave those out, put the layer that predicts them in a learnkit.layers.MaskedTargets."
+            raise SourceError(
+                f"Some of {type(dataset).__name__}'s {source!r} are NaN or -1. {advice}", dataset, source
+            ) from None
         are_alike = isinstance(stored, SequenceDataSpace) == isinstance(space, SequenceDataSpace)
         message = _explain_labels(dataset, source, one_step(space)) if are_alike else None
         if message is None:

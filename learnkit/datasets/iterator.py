@@ -1,5 +1,6 @@
 """Fetch the batches of one epoch, and convert them."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol, Self
@@ -12,8 +13,9 @@ from learnkit.datasets.iteration import BatchPlan
 from learnkit.datasets.resident import Resident, Storage, keep_on_device
 from learnkit.engine.devices import send
 from learnkit.errors import InputError
-from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping
+from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
 from learnkit.spaces.arrays import as_tensor, map_batch
+from learnkit.spaces.raw import RAW, RawBatch
 from learnkit.spaces.simple import ArraySpace
 
 _BLOCK_NUMBERS = 1 << 20
@@ -27,6 +29,8 @@ class Fetchable(HasSources, Protocol):
 
     def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None: ...
     def is_lookup(self) -> bool: ...
+    def collates(self) -> bool: ...
+    def get_data_specs(self) -> DataSpecs: ...
     def get_storage(self, source: str) -> Storage | None: ...
 
 
@@ -60,13 +64,20 @@ class DatasetIterator:
         self._return_tuple = return_tuple
         self._mapping = DataSpecsMapping(data_specs)
         self._is_flat = self._mapping.spec_mapping == tuple(range(self._mapping.n_unique_specs))
-        self._sources = tuple(dict.fromkeys(self._mapping.flat_specs[1]))
+        self._fetched = self._mapping
+        """What is asked of the dataset. Unless that collates batches itself, a raw one is made of all its sources."""
+        self._own: DataSpecsMapping | None = None
+        if RAW in self._mapping.flat_specs[1] and not dataset.collates():
+            self._own = DataSpecsMapping(dataset.get_data_specs())
+            specs = [self._own.flat_specs if spec[1] == RAW else spec for spec in self._mapping.specs_to_index]
+            self._fetched = DataSpecsMapping((CompositeSpace([each[0] for each in specs]), [each[1] for each in specs]))
+        self._sources = tuple(dict.fromkeys(self._fetched.flat_specs[1]))
         self._converters = [
             (self._sources.index(source), find_converter(dataset, source, space))
-            for space, source in self._mapping.specs_to_index
+            for space, source in self._fetched.specs_to_index
         ]
         self._unchecked = True
-        self._block_length = _count_block(self._mapping, self.batch_size) if dataset.is_lookup() else 1
+        self._block_length = _count_block(self._fetched, self.batch_size) if dataset.is_lookup() else 1
         self._block: dict[int, Batch] = {}
         self._device: torch.device | None = None
         self._resident: Resident | None = None
@@ -83,7 +94,7 @@ class DatasetIterator:
         if dataset.is_lookup() and self.num_examples >= _LEAST_SHARE_FOR_COPY * dataset.get_num_examples():
             self._resident = keep_on_device(list(map(dataset.get_storage, self._sources)), device)
         if self._resident is not None:
-            self._block_length = _count_block(self._mapping, self.batch_size, _BLOCK_NUMBERS_ON_GPU)
+            self._block_length = _count_block(self._fetched, self.batch_size, _BLOCK_NUMBERS_ON_GPU)
 
     def __iter__(self) -> Self:
         return self
@@ -130,9 +141,20 @@ class DatasetIterator:
         if length > 1:
             sizes = self.plan.measure(first, length)
             batches = zip(*[part.split_with_sizes(sizes) for part in parts], strict=True)
+        if self._own is not None:
+            batches = [self._pack(batch, self._own) for batch in batches]
         if not (self._is_flat and self._return_tuple):
             batches = [present(self._mapping.nest(batch), self._return_tuple) for batch in batches]
         return dict(enumerate(batches, first))
+
+    def _pack(self, fetched: Batch, own: DataSpecsMapping) -> Batch:
+        """The flat batch that was asked for, with the dataset's ``own`` sources as its raw part."""
+        parts = list(self._fetched.nest(fetched))
+        slot = self._mapping.flat_specs[1].index(RAW)
+        remake = functools.partial(_take_content, own, parts[slot])
+        examples = own.flat_specs[0].count_examples(parts[slot])
+        parts[slot] = RawBatch(present(own.nest(parts[slot]), return_tuple=False), examples, remake)
+        return tuple(parts)
 
     def _check(self, stored: Sequence[Any]) -> None:
         name = type(self._dataset).__name__
@@ -140,7 +162,8 @@ class DatasetIterator:
             raise InputError(f"{name}.get must return a tuple of one array for each of {self._sources}.", self._dataset)
         for source, batch in zip(self._sources, stored, strict=True):
             try:
-                self._dataset.get_space(source).validate(batch)
+                if source != RAW:
+                    self._dataset.get_space(source).validate(batch)
             except (TypeError, InputError) as error:
                 raise InputError(f"{name}'s {source!r} are not as it declares. {error}", self._dataset) from None
         self._unchecked = False
@@ -151,6 +174,10 @@ def present(batch: Batch, return_tuple: bool) -> Batch:
     if not isinstance(batch, tuple):
         return (batch,) if return_tuple else batch
     return batch[0] if len(batch) == 1 and not return_tuple else batch
+
+
+def _take_content(own: DataSpecsMapping, flat: Batch, rows: np.ndarray) -> Batch:
+    return present(own.nest(own.flat_specs[0].take(flat, rows)), return_tuple=False)
 
 
 def _count_block(mapping: DataSpecsMapping, batch_size: int, most_numbers: int = _BLOCK_NUMBERS) -> int:

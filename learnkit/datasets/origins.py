@@ -64,8 +64,8 @@ def find_range(dataset: Dataset, source: str) -> np.ndarray | None:
     parts: list[np.ndarray] = []
     with NoiseStream("probe").once():
         for start in range(0, len(rows), _ROWS_AT_ONCE):
-            batches = raw.get([source], np.sort(rows[start : start + _ROWS_AT_ONCE]))
             try:
+                batches = raw.get([source], np.sort(rows[start : start + _ROWS_AT_ONCE]))
                 space.validate(batches[0])
             except (TypeError, LookupError, InputError):  # Its iterator will say what is wrong.
                 return None

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from learnkit._support.generators import GENERATORS
 from learnkit.datasets.file_arrays import FileArray
 from learnkit.engine import NoiseStream
-from learnkit.storage.snapshot import GENERATORS, Snapshot
+from learnkit.storage.snapshot import Snapshot
 
 SAMPLE = 8
 _DRAWS = 32

@@ -10,13 +10,14 @@ import numpy as np
 
 from learnkit._support.arguments import checked
 from learnkit._support.classes import is_ours
+from learnkit._support.generators import GENERATORS
 from learnkit.datasets.base import Dataset
 from learnkit.datasets.file_arrays import Array, map_rows
 from learnkit.datasets.identity import hash_rows
 from learnkit.datasets.ranges import note_raw_range
 from learnkit.errors import InputError
 from learnkit.storage.outline import Outliner
-from learnkit.storage.snapshot import GENERATORS, Snapshot
+from learnkit.storage.snapshot import Snapshot
 
 
 class AppliesToDataset(Protocol):

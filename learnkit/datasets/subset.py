@@ -35,5 +35,8 @@ class Subset(DerivedDataset):
     ) -> np.ndarray | None:
         return self.raw.identify_rows(recipe, self.rows if rows is None else self.rows[rows], in_any_order)
 
+    def collates(self) -> bool:
+        return keeps_methods(self, Subset) and self.raw.collates()
+
     def is_lookup(self) -> bool:
         return keeps_methods(self, Subset) and self.raw.is_lookup()

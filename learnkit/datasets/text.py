@@ -11,10 +11,11 @@ import numpy as np
 from learnkit._support.arguments import Count, checked
 from learnkit._support.text import decode_blocks
 from learnkit.datasets.base import Dataset
-from learnkit.datasets.derived import find_core
+from learnkit.datasets.derived import find_core, join_sources
 from learnkit.datasets.sequences import SequenceDataset
 from learnkit.engine import Seed
 from learnkit.errors import InputError
+from learnkit.spaces import DataSpecs, IndexSpace
 
 _SETS = ("train", "valid", "test")
 
@@ -85,6 +86,8 @@ class TextDataset(SequenceDataset):
         vocabulary: The characters to know, as a string or a :class:`Vocabulary`; by default, all those of the whole
             text. A monitoring set takes that of the training set.
         unknown: A character that stands for all those outside the vocabulary. By default they are an error.
+        batch_first: Give plain integers of shape (examples, time), with no mask, as PyTorch's language models take
+            them. The end of the text, which does not fill a piece, is left out.
 
     Example:
         >>> from learnkit.datasets import TextDataset
@@ -94,6 +97,7 @@ class TextDataset(SequenceDataset):
         ('hello', 'ello ')
     """
 
+    batch_first = False
     _text: str
     _vocabulary: Vocabulary
     _is_fitted: bool
@@ -111,14 +115,20 @@ class TextDataset(SequenceDataset):
         unknown: str | None = None,
         encoding: str | None = None,
         rng: Seed | None = None,
+        batch_first: bool = False,
     ) -> None:
+        self.batch_first = batch_first
+        self.sequence_length = sequence_length
         if path is not None and text is None:
             text = read_text_file(Path(path).expanduser(), encoding, self)
         elif path is not None or not isinstance(text, str):
             raise InputError("TextDataset needs either the `path` of a file or a string as `text`.", self)
         self._text = text if which_set is None else self._take_part(text, which_set, split)
-        if len(self._text) < 2:
-            raise InputError(f"The {which_set or 'whole'} text needs 2 characters, but has {len(self._text)}.", self)
+        if len(self._text) < (fewest := sequence_length + 1 if batch_first else 2):
+            message = f"The {which_set or 'whole'} text needs {fewest} characters, but has {len(self._text)}."
+            raise InputError(message, self)
+        if batch_first:
+            self._text = self._text[: (len(self._text) - 1) // sequence_length * sequence_length + 1]
         self._is_fitted = vocabulary is None
         if isinstance(vocabulary, Vocabulary):
             unknown = unknown or vocabulary.unknown
@@ -135,6 +145,16 @@ class TextDataset(SequenceDataset):
     def vocabulary(self) -> Vocabulary:
         """The characters that it knows, and their labels."""
         return self._vocabulary
+
+    def get_data_specs(self) -> DataSpecs:
+        if not self.batch_first:
+            return super().get_data_specs()
+        space = IndexSpace(len(self._vocabulary), self.sequence_length or 1)
+        return join_sources({name: space if name in self._ragged else own for name, own in self._spaces.items()})
+
+    def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
+        batches = zip(sources, super().get(sources, indices), strict=True)
+        return [it[..., 0].T.copy() if self.batch_first and name in self._ragged else it for name, it in batches]
 
     def get_recipe(self) -> Vocabulary:
         return self._vocabulary

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from learnkit._support.arguments import checked
 from learnkit.datasets.base import DEFAULT_SEED, keeps_methods
@@ -15,7 +16,7 @@ from learnkit.datasets.resident import Storage
 from learnkit.datasets.values import check_values, read_numbers
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
-from learnkit.spaces import DataSpecs, DataSpecsMapping, IndexSpace, Space, VectorSpace
+from learnkit.spaces import CompositeSpace, DataSpecs, DataSpecsMapping, IndexSpace, Space, VectorSpace
 from learnkit.spaces.arrays import as_array
 from learnkit.spaces.simple import ArraySpace
 
@@ -59,7 +60,9 @@ class VectorSpacesDataset(Matrix):
         arrays = data if isinstance(data, tuple | list) else (data,)
         if len(arrays) != len(sources):
             raise InputError(f"There are {len(arrays)} arrays for the sources {sources}.", self, "data")
-        self.data = tuple(map(self._read_source, arrays, space.components, sources))
+        spaces = [space.components[0], *map(_allow_missing, arrays[1:], space.components[1:], sources[1:])]
+        self.data_specs = CompositeSpace(spaces), sources
+        self.data = tuple(map(self._read_source, arrays, spaces, sources))
         self.get_num_examples()
         self.rng = make_rng(rng, DEFAULT_SEED)
         self.preprocessor = preprocessor
@@ -129,9 +132,22 @@ class VectorSpacesDataset(Matrix):
 
     def _read_source(self, values: Any, space: Space, source: str) -> Array:
         array = read_numbers(values, source, self, "data")
-        array = check_values(array, space.max_labels if isinstance(space, IndexSpace) else None, source, self, "data")
+        if not getattr(space, "allows_missing", False):
+            labels = space.max_labels if isinstance(space, IndexSpace) else None
+            array = check_values(array, labels, source, self, "data")
         try:
             space.validate(array[:1] if isinstance(array, FileArray) else array)
         except (TypeError, InputError):
             raise InputError(f"{source!r} has shape {array.shape}, which is not in {space}.", self, "data") from None
         return array
+
+
+def _allow_missing(values: Any, space: Space, source: str) -> Space:
+    """``space``, or one that only a masked head can read, if some of these targets are missing."""
+    if source == "features" or not isinstance(space, VectorSpace | IndexSpace):
+        return space
+    array = as_array(values) if isinstance(values, Tensor) else values
+    if type(array) is not np.ndarray or array.dtype.kind not in "if":
+        return space
+    is_missing = np.isnan(array) | ((array == -1) & isinstance(space, IndexSpace))
+    return VectorSpace(space.dim, allows_missing=True) if is_missing.any() and not np.isinf(array).any() else space

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from learnkit._support.arguments import checked
+from learnkit._support.stopwatch import timed
 from learnkit._support.torch_private import MISSING
 from learnkit.engine.audit import Exposure
 from learnkit.engine.background import can_build_ahead, start_building, wait_for_building
@@ -24,6 +25,7 @@ from learnkit.engine.settings import Settings, current_settings
 log = logging.getLogger(__name__)
 
 MAX_SHAPES = 8
+MAX_COUNTED_SHAPES = 256
 MAX_VERSIONS = 3
 MAX_UNSETTLED_CALLS = 4
 _RARE = 8
@@ -117,6 +119,11 @@ class Function:
         self._replayed = engine.replayed(function, name)
 
     @property
+    def was_called(self) -> bool:
+        """Whether it may have been. The eager engine does not count its calls."""
+        return bool(self._histories or self.why_eager) or self._engine.mode == "eager"
+
+    @property
     def compilations(self) -> int:
         """How many different programs have served this function."""
         return sum(len(history.versions) for history in self._histories.values())
@@ -130,6 +137,10 @@ class Function:
         if self.why_eager:
             return (self._replayed if self._may_replay else self._function)(*arguments)
         shape = describe_arguments(arguments)
+        if shape not in self._by_shape and len(self._histories) >= MAX_COUNTED_SHAPES:
+            if repr(shape) not in self._histories:  # As with graphs, where no two batches need be alike.
+                self.ran_compiled = False
+                return self._function(*arguments)
         history = self._by_shape.get(shape) or self._begin_history(shape)
         history.calls += 1
         change = None
@@ -180,6 +191,22 @@ class Function:
         history.calls += done
         return done
 
+    def explain_eager(self) -> str | None:
+        """Why its latest call did not run compiled code, as the rest of a sentence; ``None`` if it did.
+
+        :meta private:
+        """
+        if self.ran_compiled:
+            return None
+        if self._engine.mode == "eager" or self.why_eager:
+            return self.why_eager or "the engine is eager"
+        commonest = max(self._histories.values(), key=lambda history: history.calls)
+        if len(self._histories) > MAX_SHAPES:
+            return f"its batches have {len(self._histories)} shapes or more, and each needs a program of its own"
+        if commonest.compile_after is None or commonest.calls > self._find_wait(commonest):
+            return "it has been called too seldom with its latest shape"
+        return f"compiling would pay only after {self._find_wait(commonest):,} calls, and it had {commonest.calls:,}"
+
     def state_dict(self) -> dict[str, Any]:
         shapes = {shape: dataclasses.asdict(history) for shape, history in self._histories.items()}
         return {"shapes": shapes, "ran_compiled": self.ran_compiled}
@@ -224,6 +251,7 @@ class Function:
             return False
         return bool(history.versions) or sum(bool(other.versions) for other in self._histories.values()) < MAX_SHAPES
 
+    @timed("compiling")
     def _compile(
         self, recording: Recording, guards: Guards, history: _History, change: str | None
     ) -> GuardedProgram | None:

@@ -1,11 +1,12 @@
 """A program that stands in for a function, for as long as nothing that the function reads has changed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from learnkit._support.nests import list_tensors
 from learnkit._support.wording import count
 from learnkit.engine.audit import Audit, Exposure
 from learnkit.engine.compiler import Program
@@ -24,6 +25,7 @@ class GuardedProgram:
         self.audit = Audit(recording.describe(), exposure, guards.has_foreign_code)
         self._program = program
         self._state = recording.state
+        self._flatten: Callable[[Any], Iterable[Tensor]] = list_tensors if recording.has_nests else iter
         self._guards = guards
         self._is_unchanged = guards.make_quick_check()
         self._pack = recording.make_packer()
@@ -35,7 +37,7 @@ class GuardedProgram:
 
     def run(self, arguments: Sequence[Tensor]) -> Any:
         with torch.set_grad_enabled(False):
-            outputs = self._program([*self._state, *arguments])
+            outputs = self._program([*self._state, *self._flatten(arguments)])
         self.audit.count(1)
         return self._pack(outputs)
 
@@ -46,7 +48,7 @@ class GuardedProgram:
         batches = batches[: _MOST_NUMBERS_REPEATED // self._numbers]
         with torch.no_grad():
             for batch in batches:
-                self._program([*self._state, *batch])
+                self._program([*self._state, *self._flatten(batch)])
         self.audit.count(len(batches))
         return len(batches)
 

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, fx
 from torch.overrides import TorchFunctionMode
 
-from learnkit._support.nests import list_leaves, list_tensors, map_tensors
+from learnkit._support.nests import describe_content, find_opaque, list_leaves, list_tensors, map_tensors
 from learnkit._support.torch_private import GRADIENT_HOOKS, VERSION, DispatchMode
 from learnkit.engine.guards import Guards, describe_layout
 from learnkit.engine.noise import get_torch_rng_state, set_torch_rng_state
@@ -40,10 +40,13 @@ class Recording:
     watches the call.
     """
 
-    def __init__(self, function: Callable[..., Any], arguments: Sequence[Tensor], guards: Guards | None = None) -> None:
-        self.arguments = arguments
+    def __init__(self, function: Callable[..., Any], arguments: Sequence[Any], guards: Guards | None = None) -> None:
+        self.arguments = list_tensors(arguments)
+        nests = [each for each in arguments if not isinstance(each, Tensor)]
+        self.has_nests = bool(nests)
+        self._opaque = find_opaque(nests)
         self._noise = get_torch_rng_state()
-        self._operations = _Operations(arguments)
+        self._operations = _Operations(self.arguments)
         self._calls = _Calls()
         # On one thread, so that Python code in the backward pass is watched too.
         with torch.autograd.set_multithreading_enabled(False), self._calls, self._operations:
@@ -55,6 +58,8 @@ class Recording:
 
     def find_graph_break(self) -> str | None:
         """Why no graph can stand in for this function, if that is so."""
+        if self._opaque:
+            return f"its batch holds a {self._opaque.__name__}, and not only tensors and numbers"
         if any(tensor.is_mps for tensor in self.state):
             return "steps are not compiled for Apple's GPUs"
         if any(tensor.layout != torch.strided for tensor in self.list_tensors()):
@@ -142,16 +147,20 @@ class Recording:
         return hashlib.sha256(repr((graph.code, layouts, aliases, torch.get_num_threads())).encode()).hexdigest()[:32]
 
 
-def describe_arguments(arguments: Sequence[Tensor]) -> tuple[Any, ...]:
-    return tuple(map(describe_layout, arguments))
+def describe_arguments(arguments: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([describe_content(argument, describe_layout) for argument in arguments])
 
 
-def make_distinct(arguments: Sequence[Tensor]) -> list[Tensor]:
+def make_distinct(arguments: Sequence[Any]) -> list[Any]:
     """A tensor that is passed twice must be two inputs of the graph, as later calls may pass two."""
-    return [
-        tensor.clone() if any(tensor is other for other in arguments[:index]) else tensor
-        for index, tensor in enumerate(arguments)
-    ]
+    seen: set[int] = set()
+
+    def make_new(tensor: Tensor) -> Tensor:
+        is_new = id(tensor) not in seen
+        seen.add(id(tensor))
+        return tensor if is_new else tensor.clone()
+
+    return [map_tensors(make_new, argument) for argument in arguments]
 
 
 class _Operations(DispatchMode):

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from learnkit._support.nests import list_tensors
 from learnkit._support.torch_private import find_kernel
 from learnkit.engine.audit import Exposure
 from learnkit.engine.compiler import Program
@@ -78,7 +79,8 @@ class _Replay:
         """A large step would gain nothing, and recording it would take much memory."""
         with Payoff() as payoff:
             result = self._function(*arguments)
-        if payoff.numbers > _MOST_NUMBERS_PER_OPERATION * payoff.operations or not all(x.is_cpu for x in arguments):
+        is_on_cpu = all(tensor.is_cpu for tensor in list_tensors(arguments))
+        if payoff.numbers > _MOST_NUMBERS_PER_OPERATION * payoff.operations or not is_on_cpu:
             self._recordings_left = 0
         return result
 

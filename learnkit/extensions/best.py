@@ -130,11 +130,13 @@ class MonitorBasedSaveBest(TrainExtension, ChannelJudge):
             model.tag[self.tag_key].update(best_cost=self.best_cost, best_epoch=self.best_epoch)
             self._keep(model)
 
-    def describe_best(self) -> str:
+    def describe_best(self, step: int | None = None) -> str:
+        """Say how good the best model is, and where. With ``step``, it is dated by that in place of its epoch."""
+        when = f"in epoch {self.best_epoch}" if step is None else f"at step {step:,}"
         place = self.get_path() or f"{type(self).__name__}'s best_model"
         since = f" from epoch {self.start_epoch} on" if self.start_epoch else ""
         word = describe_extreme(self._model.monitor.channels[self.channel_name], self.rises)
-        best = f"The {word} {self.channel_name}{since} was {self.best_cost:.4g}, in epoch {self.best_epoch}."
+        best = f"The {word} {self.channel_name}{since} was {self.best_cost:.4g}, {when}."
         return f"{best} That model is in {place}."
 
     def _keep(self, model: Model) -> None:

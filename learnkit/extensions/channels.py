@@ -1,7 +1,7 @@
 """Extensions that add channels."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import torch
@@ -9,11 +9,9 @@ from torch import Tensor
 
 from learnkit._support.arguments import Count, checked, find_problem
 from learnkit._support.logits import attach_logits
-from learnkit._support.precision import place
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.costs.bounds import find_bounds, require_logits
 from learnkit.datasets import Dataset, TableRecipe
-from learnkit.engine.settings import find_device
 from learnkit.errors import InputError, suggest
 from learnkit.extensions.base import TrainExtension
 from learnkit.layers import Sigmoid, Softmax
@@ -21,7 +19,6 @@ from learnkit.models import Model
 from learnkit.models.heads import list_heads
 from learnkit.monitoring import metrics
 from learnkit.monitoring.metrics import Average
-from learnkit.rules.base import Steps
 from learnkit.spaces import Batch, CompositeSpace
 
 MetricName = Literal[
@@ -142,73 +139,3 @@ class Metrics(TrainExtension):
 
 def _is_one_choice(rows: Tensor) -> bool:
     return rows.shape[1] == 1 or bool(((rows.sum(1) - 1).abs() < 1e-3).all())
-
-
-class TrainingDataMonitoring(TrainExtension):
-    """An extension that records the training loss and the norms of gradients and steps, from the steps themselves.
-
-    It needs no second pass over the data. ``running_objective`` is the mean cost of the examples since the last record,
-    if the cost has a value. ``total_gradient_norm`` and ``total_step_norm`` are the L2 norms over all parameters,
-    averaged over those steps. These channels have no record before the first step.
-
-    Args:
-        per_parameter: Also record each parameter's own norms, as ``h0.W_gradient_norm``, ``h0.W_step_norm`` and so on.
-    """
-
-    @checked
-    def __init__(self, per_parameter: bool = False) -> None:
-        self.per_parameter = per_parameter
-        self.totals: dict[str, _Totals] = {}
-
-    def setup(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
-        if algorithm is None or not algorithm.get_updates():
-            raise InputError("TrainingDataMonitoring needs an algorithm that takes steps by rules, such as SGD.", self)
-        for prefix, update in algorithm.get_updates().items():
-            totals = _Totals(update.parameters, find_device(model))
-            self.totals[prefix] = totals
-            update.observers.append(totals.observe)
-            model.monitor.add_channel(f"{prefix}running_objective", totals.get_objective)
-            names = ["total", *update.parameters] if self.per_parameter else ["total"]
-            for column, name in enumerate(names):
-                for row, kind in enumerate(("gradient", "step")):
-                    get_norm = functools.partial(totals.get_norm, row, column)
-                    model.monitor.add_channel(f"{prefix}{name}_{kind}_norm", get_norm)
-
-    def on_monitor(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
-        for totals in self.totals.values():
-            totals.clear()
-
-
-class _Totals:
-    """Sums that the step itself adds to."""
-
-    _parameters: list[Tensor]
-
-    def __init__(self, parameters: Mapping[str, Tensor], device: torch.device | None) -> None:
-        self._parameters = list(parameters.values())
-        self.norms = place(torch.zeros(2, 1 + len(parameters), dtype=torch.float64), device)
-        self.cost, self.examples, self.steps = (self.norms.new_zeros(()) for _ in range(3))
-
-    def observe(self, value: Tensor | None, gradients: Steps, steps: Steps, examples: int) -> None:
-        norms = torch.stack([self._measure(gradients), self._measure(steps)])
-        self.norms += torch.cat([torch.linalg.vector_norm(norms, dim=1, keepdim=True), norms], dim=1)
-        self.steps += 1
-        if value is not None:
-            self.cost += value.reshape(()) * examples
-            self.examples += examples
-
-    def get_objective(self) -> Tensor | None:
-        return self.cost / self.examples if self.examples else None
-
-    def get_norm(self, row: int, column: int) -> Tensor | None:
-        return self.norms[row, column] / self.steps if self.steps else None
-
-    def clear(self) -> None:
-        for total in (self.norms, self.cost, self.examples, self.steps):
-            total.zero_()
-
-    def _measure(self, tensors: Steps) -> Tensor:
-        zero = self.norms.new_zeros(())
-        return torch.stack(
-            [torch.linalg.vector_norm(tensors[each]) if each in tensors else zero for each in self._parameters]
-        )

@@ -45,7 +45,7 @@ class Printing(TrainExtension):
         >>> run = Train(Digits("train"), SoftmaxRegression(), algorithm, extensions=[Printing()])
         >>> run.main_loop()  # doctest: +ELLIPSIS
         epoch 0    valid: objective 2..., misclass 0...  rate 0.1
-        epoch 1    valid: objective 2..., misclass 0...  rate 0.1
+        epoch 1    running: objective 2...  valid: objective 2..., misclass 0...  rate 0.1
     """
 
     needs_every_batch = needs_every_process = False
@@ -67,9 +67,10 @@ class Printing(TrainExtension):
             name: channels[name].val_record[-1] if channels[name].batch_record[-1:] == [batches] else None
             for name in self._choose(monitor)
         }
-        self._text = self._text or RecordText()
-        epoch = get_current_epoch(monitor, algorithm)
-        batch = None if is_between_epochs(algorithm) else batches
+        counts_steps = algorithm is not None and algorithm.get_step_limit() is not None
+        self._text = self._text or RecordText("step" if counts_steps else "epoch")
+        epoch = batches if counts_steps else get_current_epoch(monitor, algorithm)
+        batch = None if counts_steps or is_between_epochs(algorithm) else batches
         terminal = shutil.get_terminal_size() if sys.stdout.isatty() else None
         print(self._text.describe(epoch, batch, values, list(monitor.get_datasets()), terminal), flush=True)
 
@@ -130,7 +131,9 @@ class Printing(TrainExtension):
         epoch = model.monitor.get_epochs_seen() + 1
         left = criterion.get_epochs_left(model) if isinstance(criterion, TerminationCriterion) else None
         epoch_start = batches - algorithm.epoch["position"]
-        if left:  # The bar spans the whole run, and otherwise this epoch.
+        if limit := algorithm.get_step_limit():
+            description, completed, total = f"step {batches:,} of {limit:,}", batches, limit
+        elif left:  # The bar spans the whole run, and otherwise this epoch.
             description = f"epoch {epoch} of {epoch - 1 + left}"
             completed = batches
             total = algorithm.epoch_length and epoch_start + left * algorithm.epoch_length

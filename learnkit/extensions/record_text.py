@@ -23,7 +23,9 @@ class _Cell(NamedTuple):
 class RecordText:
     """Formats each record in turn. Once a line has been too long for the terminal, it keeps to a table."""
 
-    def __init__(self) -> None:
+    def __init__(self, unit: str = "epoch") -> None:
+        self._unit = unit
+        """What the run is counted in: ``epoch`` or ``step``."""
         self._header: list[str] = []
         self._rows_since_header = 0
         self._counts_batches = False
@@ -36,8 +38,8 @@ class RecordText:
         datasets: Sequence[str],
         terminal: os.terminal_size | None,
     ) -> str:
-        """``batch`` is for a record within an epoch, and a value is ``None`` if it was not recorded this time."""
-        moment = f"epoch {epoch}" + ("" if batch is None else f", batch {batch:,}")
+        """``epoch`` counts in the unit, and ``batch`` is for a record within one. A value not recorded is ``None``."""
+        moment = f"{self._unit} {epoch}" + ("" if batch is None else f", batch {batch:,}")
         recorded = {printable(name): value for name, value in values.items() if value is not None}
         if len(recorded) > _MOST_IN_LINE:
             width = max(map(len, recorded))
@@ -77,7 +79,7 @@ class RecordText:
         depth = max(map(len, titles), default=1)
         rows = list(zip(*([""] * (depth - len(title)) + title for title in titles), strict=True))
         *upper, lowest = rows or [()]
-        header = [line for line in [*(join("", row) for row in upper), join("epoch", lowest)] if line]
+        header = [line for line in [*(join("", row) for row in upper), join(self._unit, lowest)] if line]
         is_due = header != self._header or self._rows_since_header >= max(room - len(header) - 2, 5)
         self._header = header
         self._rows_since_header = 1 if is_due else self._rows_since_header + 1
@@ -86,8 +88,8 @@ class RecordText:
 
 
 def _make_cells(values: Mapping[str, float | None], datasets: Sequence[str]) -> list[_Cell]:
-    """A cell for each value, grouped by dataset and under a short name."""
-    groups: dict[str, list[_Cell]] = {name: [] for name in [*filter(None, datasets), ""]}
+    """A cell for each value, under a short name. They are grouped by dataset, after those of the training steps."""
+    groups: dict[str, list[_Cell]] = {name: [] for name in ["running", *filter(None, datasets), ""]}
     for name, value in values.items():
         owner = max((each for each in groups if name.startswith(f"{each}_")), key=len, default="")
         short = (name.removeprefix(f"{owner}_") if owner else name).removeprefix("y_").replace("learning_rate", "rate")

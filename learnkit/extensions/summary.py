@@ -4,19 +4,19 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from learnkit.algorithms import TrainingAlgorithm
 from learnkit.extensions.best import MonitorBasedSaveBest
 from learnkit.monitoring import Channel, Monitor
 from learnkit.monitoring.direction import ChannelJudge, describe_extreme
-from learnkit.termination import TerminationCriterion
 from learnkit.termination.base import walk_criteria
 
 
-def describe_kept_model(
-    monitor: Monitor, criterion: TerminationCriterion | None, extensions: Sequence[Any]
-) -> Iterator[str]:
+def describe_kept_model(algorithm: TrainingAlgorithm, extensions: Sequence[Any]) -> Iterator[str]:
     """A line for each best model, and one for each other channel that was judged and had been better."""
+    monitor, criterion = algorithm.model.monitor, algorithm.termination_criterion
+    counts_steps = algorithm.get_step_limit() is not None
     savers = [each for each in extensions if isinstance(each, MonitorBasedSaveBest) and each.best_epoch is not None]
-    yield from (saver.describe_best() for saver in savers)
+    yield from (saver.describe_best(_find_batch_of_best(saver, monitor) if counts_steps else None) for saver in savers)
     # The model that a run stands for is its best.pkl, or else its last.
     main = next((saver for saver in savers if not saver.save_path), None)
     kept_at = _find_batch_of_best(main, monitor) if main else monitor.get_batches_seen()
@@ -26,10 +26,10 @@ def describe_kept_model(
         if not isinstance(judge, ChannelJudge) or name not in monitor.channels:
             continue
         channel = monitor.channels[name]
-        loss = _describe_loss(channel, judge.get_sign(channel), kept_at)
+        loss = _describe_loss(channel, judge.get_sign(channel), kept_at, counts_steps)
         if loss and (name, judge.rises) not in settled:
             extension = _suggest_extension(channel, bool(judge.rises), needs_path=main is not None)
-            yield f"{loss} To keep that epoch's model, train with this among the extensions:\n  {extension}"
+            yield f"{loss} To keep that model, train with this among the extensions:\n  {extension}"
         settled.add((name, judge.rises))
 
 
@@ -49,7 +49,7 @@ def _find_batch_of_best(saver: MonitorBasedSaveBest, monitor: Monitor) -> int | 
     return next((at for value, epoch, at in records if value == saver.best_cost and epoch >= saver.start_epoch), None)
 
 
-def _describe_loss(channel: Channel, sign: int, kept_at: int | None) -> str | None:
+def _describe_loss(channel: Channel, sign: int, kept_at: int | None, counts_steps: bool) -> str | None:
     """Nothing if the model that was kept, after so many batches, is as good as any or has no record."""
     values = dict(zip(channel.batch_record, channel.val_record, strict=True))
     numbers = [at for at, value in values.items() if not math.isnan(value)]
@@ -63,9 +63,9 @@ def _describe_loss(channel: Channel, sign: int, kept_at: int | None) -> str | No
     epoch = channel.epoch_record[channel.batch_record.index(best_at)]
     if channel.batch_record[channel.epoch_record.index(epoch)] != best_at:  # Within an epoch, which is not yet counted.
         epoch += 1
+    when = f"at step {best_at:,}" if counts_steps else f"in epoch {epoch}"
     word = describe_extreme(channel, sign < 0)
     digits = next(digits for digits in range(4, 18) if f"{best:.{digits}g}" != f"{kept:.{digits}g}")
     return (
-        f"The {word} {channel.name} was {best:.{digits}g}, in epoch {epoch}, "
-        f"but the model that was kept has {kept:.{digits}g}."
+        f"The {word} {channel.name} was {best:.{digits}g}, {when}, but the model that was kept has {kept:.{digits}g}."
     )

@@ -26,6 +26,7 @@ from learnkit.extensions import Printing, TensorBoard, TrainExtension, tensorboa
 from learnkit.launching.threads import choose_threads, using_threads
 from learnkit.launching.workers import Workers
 from learnkit.loading.configs import build, read_config
+from learnkit.models.module_model import name_model
 from learnkit.runs.files import name_phase
 from learnkit.runs.folder import RunFolder
 from learnkit.runs.places import claim_new_folder, find_home, find_newest_run, read_first_summary
@@ -253,7 +254,7 @@ def _keep_device(name: str | None) -> str:
 def introduce_model(train: Train) -> str:
     """Name the model, as in "MLP with 9,610 parameters". Unlike ``inspect``, it counts only those it trains."""
     size = sum(parameter.numel() for parameter in train.model.get_params())
-    return f"{type(train.model).__name__} with {count(size, 'parameter')}"
+    return f"{name_model(train.model)} with {count(size, 'parameter')}"
 
 
 def name_hardware(train: Train) -> str:

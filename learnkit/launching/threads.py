@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
+from learnkit._support.nests import list_tensors
 from learnkit.engine import current_processes
 from learnkit.train import Train
 
@@ -40,10 +41,11 @@ def _is_small(train: Train) -> bool:
     objectives = train.algorithm.get_objectives() if train.algorithm else []
     for objective in objectives:
         parameters = list(objective.parameters.values())
-        has_rows = bool(objective.sample) and objective.sample[0].is_floating_point()
-        if not has_rows or any(each.ndim > 2 or not each.is_cpu for each in [*parameters, *objective.sample]):
+        sample, examples = list_tensors(objective.sample), objective.count_examples(objective.sample)
+        has_rows = bool(sample) and sample[0].is_floating_point() and sample[0].shape[:1] == (examples,)
+        if not has_rows or any(each.ndim > 2 or not each.is_cpu for each in [*parameters, *sample]):
             return False
         weights = sum(each.numel() for each in {*parameters, *train.model.parameters()})
-        if weights * objective.count_examples(objective.sample) > _MOST_PRODUCTS_FOR_ONE:
+        if weights * examples > _MOST_PRODUCTS_FOR_ONE:
             return False
     return bool(objectives)

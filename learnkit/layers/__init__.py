@@ -25,6 +25,7 @@ from learnkit.layers.conv_nonlinearities import (
 from learnkit.layers.gaussian import LinearGaussian, beta_from_features, beta_from_targets, mean_of_targets
 from learnkit.layers.initializers import Glorot, He, Identity, Initializer, Orthogonal
 from learnkit.layers.linear import Linear, RectifiedLinear, Softplus, Tanh
+from learnkit.layers.masked import MaskedTargets
 from learnkit.layers.maxout import LWTA, Maxout
 from learnkit.layers.normalization import (
     BatchNormalization,
@@ -70,6 +71,7 @@ __all__ = [
     "LayerNormalization",
     "Linear",
     "LinearGaussian",
+    "MaskedTargets",
     "Maxout",
     "MaxoutConvC01B",
     "MaxoutLocalC01B",

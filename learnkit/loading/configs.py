@@ -12,6 +12,7 @@ from yaml import Node, ScalarNode
 
 from learnkit._support.arguments import checked
 from learnkit._support.old_methods import refuse_old_overrides
+from learnkit._support.stopwatch import timed
 from learnkit.config import Problem
 from learnkit.config.build import Resolver
 from learnkit.config.config import Config
@@ -110,13 +111,16 @@ def read_config(
     return Config.read(path, variables, overrides, remap, OldDialect(path))
 
 
+@timed("setting up")
 def build(config: Config, path: str | None, resolver: Resolver | None = None) -> Any:
     """The objects of ``config``. Each ``Train`` learns its origin, and saves beside ``path`` unless told where."""
     settings = current_settings()
     has_choice = settings.seed is None and not settings.seeds_apart
     seeded = dataclasses.replace(settings, seed=_find_seed(config.root)) if has_choice else settings
+    resolver = resolver or NameResolver(config.folders)
     with use_settings(seeded), NoiseStream("building").once(), noting_reads() as loaded:
-        built = config.build(resolver or NameResolver(config.folders))
+        built = config.build(resolver)
+    folders = [os.path.abspath(folder) for folder in getattr(resolver, "folders", config.folders)]
     phases = built if isinstance(built, list) else [built]
     nodes = children(config.root) if config.root.tag == LIST else [config.root] * len(phases)
     for number, (train, node) in enumerate(zip(phases, nodes, strict=False), start=1):
@@ -126,7 +130,7 @@ def build(config: Config, path: str | None, resolver: Resolver | None = None) ->
             save_path = None if path is None else f"{os.path.splitext(path)[0]}{phase}.pkl"
             seed = None if settings.seeds_apart else settings.seed
             locating_errors = functools.partial(_locating_errors, config)
-            train.note_origin(Origin(node, path, locating_errors, item, loaded, seed, save_path))
+            train.note_origin(Origin(node, path, locating_errors, item, loaded, seed, save_path, folders))
     return built
 
 

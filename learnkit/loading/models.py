@@ -15,7 +15,7 @@ from learnkit._support.atomic import write_atomically
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
 from learnkit.loading.old_files import expecting_old_code, is_old_pickle
-from learnkit.models.saving import make_up_inputs, verify
+from learnkit.models.saving import calling_on, make_up_inputs, verify
 from learnkit.runs.files import find_model, find_spare, list_phases
 from learnkit.spaces.arrays import as_array
 from learnkit.storage.allow_list import find_allowed_class
@@ -117,7 +117,7 @@ def _require_savable(obj: object, seen: set[int]) -> None:
 def _require_idle_hooks(obj: object, packed: Packed) -> None:
     if not isinstance(obj, nn.Module):
         raise InputError(f"It holds {packed.hooks_left_out[0]}, which cannot be stored. Remove that first.")
-    verify(obj, packed, make_up_inputs(obj))
+    verify(obj, packed, calling_on(make_up_inputs(obj)))
 
 
 def _write_array(file: Path, values: object) -> None:

@@ -27,7 +27,7 @@ class NameResolver:
     """Finds today's names, the old ones, and those of modules in the config's ``folders`` or the working directory."""
 
     def __init__(self, folders: Sequence[Path] = ()) -> None:
-        self._folders = [*map(str, folders), os.getcwd()]
+        self.folders = [*map(str, folders), os.getcwd()]
         self._notes: set[str] = set()
         self.resolved: list[Any] = []
         """What it has found in the user's modules and in libraries."""
@@ -44,7 +44,7 @@ class NameResolver:
             if not hasattr(builtins, name):
                 raise InputError(f"{name} needs its package in front. {_suggest_anywhere(name) or ''}".rstrip())
             return getattr(builtins, name)
-        with importing_from(self._folders, first):
+        with importing_from(self.folders, first):
             value = import_module(first, f"There is no module {first!r}, beside the config or installed.")
             for depth, part in enumerate(rest):
                 value = _find_member(value, part, ".".join([first, *rest[:depth]]), name)
@@ -93,7 +93,7 @@ class NameResolver:
                 return np.loadtxt(path)
             case ".mat":
                 return load_matlab(path)
-        with importing_from(self._folders):  # A config may call anything, so it may load anything.
+        with importing_from(self.folders):  # A config may call anything, so it may load anything.
             return load(path, trusted=True)
 
 

@@ -29,7 +29,9 @@ from learnkit.models.corruptors import (
 from learnkit.models.dbm import DBM
 from learnkit.models.gan import GAN
 from learnkit.models.gated import DenoisingFactoredGatedAutoencoder, FactoredGatedAutoencoder
+from learnkit.models.layer_outputs import get_layer_output
 from learnkit.models.mlp import MLP, SoftmaxRegression
+from learnkit.models.module_model import ModuleModel
 from learnkit.models.rbm import RBM, GaussianBinaryRBM
 from learnkit.models.rnn import RNN, sample_text
 from learnkit.models.torch_model import TorchModel
@@ -60,6 +62,7 @@ __all__ = [
     "GaussianCorruptor",
     "HigherOrderContractiveAutoencoder",
     "Model",
+    "ModuleModel",
     "MultinomialSampler",
     "OneHotCorruptor",
     "SaltPepperCorruptor",
@@ -68,6 +71,7 @@ __all__ = [
     "StackedDenoisingAutoencoder",
     "TorchModel",
     "UntiedAutoencoder",
+    "get_layer_output",
     "sample_text",
 ]
 

@@ -30,7 +30,7 @@ class Model(Trainable):
     call ``super().__init__()``. The loss is a separate :class:`~learnkit.costs.Cost`, which is given to the algorithm
     or returned by :meth:`get_default_cost`.
 
-    For a stack of layers use :class:`MLP`, and for a module that exists already use :class:`TorchModel`.
+    For a stack of layers use :class:`MLP`, and give a module that exists already to ``Train`` as it is.
 
     Example:
         >>> import torch
@@ -133,9 +133,18 @@ class Model(Trainable):
         """Return the name under which a dataset offers the targets; for composite targets, a tuple of names."""
         return self.target_source
 
+    def get_own_module(self) -> nn.Module:
+        """What a cost that is a function gets: the user's own module, if this only wraps one.
+
+        :meta private:
+        """
+        return self
+
     def get_default_cost(self) -> Cost:
         """Return the cost for an algorithm that is given none. A model that has no such cost raises ``InputError``."""
-        raise InputError(f"{type(self).__name__} has no default cost, so the algorithm needs a `cost`.", self)
+        raise InputError(
+            f"{type(self.get_own_module()).__name__} has no default cost, so the algorithm needs a `cost`.", self
+        )
 
     def get_logits(self, X: Batch) -> Batch:
         """Return the output for the batch ``X`` before its final softmax or sigmoid.
@@ -155,6 +164,13 @@ class Model(Trainable):
             data: One batch of that dataset, in the form that :meth:`get_monitoring_data_specs` asks for.
         """
         return {}
+
+    def get_channels_without_targets(self) -> Callable[[Batch], dict[str, Any]] | None:
+        """A function of the input that can replace :meth:`get_monitoring_channels`, if the targets may be left out.
+
+        :meta private:
+        """
+        return None
 
     def set_batch_size(self, batch_size: int) -> None:
         """Change the batch size that the model asks for. An algorithm calls this if its ``set_batch_size`` is true."""
@@ -205,9 +221,3 @@ def _once_per_batch(fprop: Callable[..., Batch]) -> Callable[..., Batch]:
         return fprop(model, *args, **kwargs)
 
     return shared_fprop
-
-
-def require_model(model: object, owner: object) -> None:
-    if not isinstance(model, Model):
-        advice = " Wrap a PyTorch module in learnkit.models.TorchModel." if isinstance(model, nn.Module) else ""
-        raise InputError(f"{type(owner).__name__} needs a Model, not {type(model).__name__}.{advice}", owner, "model")

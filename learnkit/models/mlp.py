@@ -1,7 +1,7 @@
 """A stack of layers."""
 
 import itertools
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import Any
 
 from torch import Tensor, nn
@@ -40,7 +40,7 @@ class MLP(Layer, Model):
         nvis: The number of input features, as a short way to give ``input_space=VectorSpace(nvis)``.
         layer_name: The name of this MLP, where it is a layer of another.
         monitor_targets: Whether the last layer's channels compare its output with the targets, as ``y_misclass``
-            does. Turn it off for a dataset that has none.
+            does. By default they do if a cost reads the targets, or if that layer is a ``Softmax`` and they fit it.
 
     Shape:
         - Input: a batch in ``input_space``, such as ``(batch, nvis)``, as a tensor or a NumPy array.
@@ -61,6 +61,8 @@ class MLP(Layer, Model):
     """
 
     takes_sequences = True
+    insists_on_targets = False
+    """:meta private:"""
 
     @checked
     def __init__(
@@ -73,7 +75,7 @@ class MLP(Layer, Model):
         nvis: Count | None = None,
         seed: Seed | None = None,
         layer_name: str | None = None,
-        monitor_targets: bool = True,
+        monitor_targets: bool | None = None,
     ) -> None:
         super().__init__(layer_name)
         hidden = len(layers) - 1 if isinstance(layers, Sized) else 0
@@ -82,7 +84,9 @@ class MLP(Layer, Model):
         self.force_batch_size = batch_size
         self.input_source = as_sources(input_source)
         self.target_source = as_sources(target_source)
-        self.monitor_targets = monitor_targets
+        self.monitor_targets = monitor_targets is not False
+        if monitor_targets:
+            self.insists_on_targets = True
         self.rng = make_rng(seed, DEFAULT_SEED)
         if nvis is not None and input_space not in (None, VectorSpace(nvis)):
             raise InputError(f"nvis is {nvis} but input_space is {input_space}. Give only one.", self, "nvis")
@@ -192,6 +196,18 @@ class MLP(Layer, Model):
     def get_monitoring_channels(self, data: Batch) -> dict[str, Any]:
         X, targets = data if self.monitor_targets else (data, None)
         return self.get_layer_monitoring_channels(X, targets=targets)
+
+    def get_channels_without_targets(self) -> Callable[[Batch], dict[str, Any]] | None:
+        is_usual = is_ours(self.get_monitoring_channels) and is_ours(self.get_monitoring_data_specs)
+        may_do_without = is_usual and self.monitor_targets and not self.insists_on_targets
+        return self._get_input_channels if may_do_without else None
+
+    def _get_input_channels(self, X: Batch) -> dict[str, Any]:
+        return self.get_layer_monitoring_channels(X, targets=None)
+
+    def ends_in_softmax(self) -> bool:
+        """:meta private:"""
+        return isinstance(self.layers[-1], Softmax)
 
     def get_layer_monitoring_channels(
         self, state_below: Batch = None, state: Batch = None, targets: Batch = None

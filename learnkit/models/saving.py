@@ -1,7 +1,7 @@
 """Check that a model file gives back the model, before it is written."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -26,8 +26,12 @@ SAMPLE_SIZE = 8
 _MEND_HOOK = "Make it part of a module, or a function in the file that defines one of your modules."
 
 
-def verify(model: nn.Module, packed: Packed, inputs: Batch) -> str | None:
-    """Load ``packed`` as a user would, and raise ``InputError`` unless it gives what ``model`` does for ``inputs``.
+Use = Callable[[Any], Any]
+"""Runs a model or its copy on a sample, and returns the outputs."""
+
+
+def verify(model: nn.Module, packed: Packed, use: Use) -> str | None:
+    """Load ``packed`` as a user would, and raise ``InputError`` unless it gives what ``model`` does in ``use``.
 
     Returns why it opens only with ``trusted=True``, if that is so. The model is left as it was.
     """
@@ -40,19 +44,23 @@ def verify(model: nn.Module, packed: Packed, inputs: Batch) -> str | None:
         distrust = f"It names {refusal.path}" if isinstance(refusal, NotAllowedError) else str(refusal).rstrip(".")
     for name in dict(model.named_parameters()).keys() - dict(loaded.named_parameters()).keys():
         raise InputError(f"A saved copy of it lacks the parameter {name}.")
-    expected = _run(model, inputs)
+    expected = _run(model, use)
     if isinstance(expected, Exception):  # Its cost may call it in some other way.
         if packed.hooks_left_out:
             raise InputError(f"It has {packed.hooks_left_out[0]}, which cannot be stored. {_MEND_HOOK}")
         return distrust
-    failure = _find_failure(model, loaded, inputs, expected)
-    if failure and _agree(expected, _run(model, inputs)):  # A model that disagrees with itself proves nothing.
+    failure = _find_failure(model, loaded, use, expected)
+    if failure and _agree(expected, _run(model, use)):  # A model that disagrees with itself proves nothing.
         if packed.hooks_left_out:
             raise InputError(f"It has {packed.hooks_left_out[0]}, which cannot be stored and is needed. {_MEND_HOOK}")
         difference = next(_find_differences(model, loaded), None)
         cause = f"{difference} does not come back" if difference else "it depends on more than its attributes"
         raise InputError(f"A saved copy of it {failure}, since {cause}.")
     return distrust
+
+
+def calling_on(inputs: Batch) -> Use:
+    return lambda model: model(map_tensors(lambda part: part.to(find_device(model), copy=True), inputs))
 
 
 def make_up_inputs(model: object) -> Batch:
@@ -64,22 +72,21 @@ def make_up_inputs(model: object) -> Batch:
         return map_tensors(lambda part: torch.rand_like(part) if part.is_floating_point() else part, zeros)
 
 
-def _run(model: nn.Module, inputs: Batch) -> list[Tensor] | Exception:
-    device = find_device(model)
+def _run(model: nn.Module, use: Use) -> list[Tensor] | Exception:
     others = [vars(model).get("monitor"), *model.parameters()]
     with preserving(model, others), evaluating(model), NoiseStream("trial").once(), torch.no_grad():
         try:
-            outputs = model(map_tensors(lambda part: part.to(device, copy=True), inputs))
+            outputs = use(model)
         except Exception as error:
             return error
-        return [output.to("cpu", copy=True) for output in list_tensors(outputs)]
+        return [output.detach().to("cpu", copy=True) for output in list_tensors(outputs)]
 
 
-def _find_failure(model: nn.Module, loaded: nn.Module, inputs: Batch, expected: list[Tensor]) -> str | None:
+def _find_failure(model: nn.Module, loaded: nn.Module, use: Use, expected: list[Tensor]) -> str | None:
     """On the CPU, where it is loaded. A GPU has other noise and rounding, so a model from there gets a second try."""
     for device in dict.fromkeys([torch.device("cpu"), find_device(model) or torch.device("cpu")]):
         move_tensors(place_module(loaded, device), device, besides=[vars(loaded).get("monitor")])
-        found = _run(loaded, inputs)
+        found = _run(loaded, use)
         if _agree(expected, found):
             return None
     if isinstance(found, Exception):
@@ -103,9 +110,9 @@ def _agree(expected: list[Tensor], found: list[Tensor] | Exception) -> bool:
 
 def _find_differences(model: nn.Module, loaded: nn.Module) -> Iterator[str]:
     """The names of the attributes that the copy lacks, or in which it has other numbers."""
-    copies = dict(loaded.named_modules())
+    copies = {(path, type(copy)): copy for path, copy in loaded.named_modules()}
     for path, module in model.named_modules():
-        copy = copies.get(path, nn.Module())
+        copy = copies.get((path, type(module)), nn.Module())
         kept = vars(copy) | own_parameters(copy) | own_buffers(copy)
         for name, value in (get_attributes(module) | own_parameters(module) | own_buffers(module)).items():
             if not _is_same(value, kept.get(name)):

@@ -5,18 +5,21 @@ from typing import Any
 from torch import nn
 
 from learnkit._support.arguments import checked
-from learnkit.datasets import Dataset
+from learnkit.datasets import Dataset, TorchDataset
+from learnkit.datasets.derived import find_core
 from learnkit.engine import make_rng
 from learnkit.layers.torch_layer import TorchLayer
 from learnkit.models.base import Model
 from learnkit.models.inputs import as_sources, find_input_space, read_arrays
+from learnkit.models.layer_outputs import get_layer_output
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, IndexSpace, Space, VectorSpace
 
 
 class TorchModel(TorchLayer, Model):
     """A wrapper that makes any PyTorch module a model that learnkit can train.
 
-    The module keeps the weights that it was made with. It has no default cost, so give the algorithm one. Its
+    ``Train`` takes a plain module as it is, so build one only to give it spaces or sources. The module keeps the
+    weights that it was made with. It has no default cost, so give the algorithm one. Its
     channels are statistics of each parameter and of the output. It also records ``misclass`` if the training set has
     class labels and the module has an output for each class.
 
@@ -62,7 +65,7 @@ class TorchModel(TorchLayer, Model):
 
     def bind(self, dataset: Dataset) -> None:
         if self.output_space is None:
-            self.set_input_space(find_input_space(dataset, self.input_source, self.takes_images))
+            self.set_input_space(self.find_input_space(dataset))
         output = self.get_output_space()
         self.classifies = (
             isinstance(output, VectorSpace)
@@ -70,6 +73,24 @@ class TorchModel(TorchLayer, Model):
             and self.target_source in dataset.get_sources()
             and dataset.get_label_space(self.target_source) == IndexSpace(output.dim)
         )
+
+    def find_input_space(self, dataset: Dataset) -> Space:
+        """The dataset's own. Integers stay integers for a module that has an embedding.
+
+        :meta private:
+        """
+        space = find_input_space(dataset, self.input_source, self.takes_images)
+        embeds = any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in self.module.modules())
+        if embeds and isinstance(space, VectorSpace) and isinstance(core := find_core(dataset), TorchDataset):
+            return VectorSpace(space.dim, dtype="int64") if core.holds_integers(self.input_source) else space
+        return space
+
+    def get_own_module(self) -> nn.Module:
+        return self.module
+
+    def get_layer_output(self, X: Batch, name: str) -> Batch:
+        """Return the output of the module's layer ``name`` for the input ``X``, as :func:`get_layer_output` does."""
+        return get_layer_output(self, X, name)
 
     def fprop(self, state_below: Batch) -> Batch:
         """Return the module's output for ``state_below``, a batch of tensors or NumPy arrays."""

@@ -11,19 +11,19 @@ import torch
 from torch import Tensor
 
 from learnkit._support.classes import is_ours
-from learnkit._support.nests import map_tensors
+from learnkit._support.nests import list_tensors, map_tensors
 from learnkit._support.precision import place, widen
 from learnkit.engine import Engine, Seed, current_processes
 from learnkit.engine.devices import send
+from learnkit.engine.rng_state import capture_rng_state, replaying_rng_state
 from learnkit.engine.sharing import read, reader
 from learnkit.engine.whole_batch import Tally
 from learnkit.errors import InputError, RunError
 from learnkit.monitoring.joining import ROWS_TO_TRY, Joining
 from learnkit.monitoring.reducers import Max, Mean, Min, Reduced, Reducer, find_reducer, get_direction
-from learnkit.monitoring.rng_state import capture_rng_state, replaying_rng_state
 from learnkit.monitoring.stacking import evaluate_stack, find_stack_size, holds_foreign_code, stack_up
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
-from learnkit.spaces.arrays import to_device
+from learnkit.spaces.arrays import map_batch, to_device
 from learnkit.spaces.simple import ArraySpace, conform
 
 _MEAN = Mean()
@@ -206,7 +206,8 @@ class Accumulator:
     def _deliver(self, mapping: DataSpecsMapping, device: torch.device | None) -> Iterable[Batch]:
         batches = self._iterate(mapping)
         if "deliver_to" not in vars(type(batches)):  # It is not our own iterator.
-            return (tuple(send(part, device) for part in conform(batch, mapping.flat_specs[0])) for batch in batches)
+            move = functools.partial(send, device=device)
+            return (map_batch(move, conform(batch, mapping.flat_specs[0])) for batch in batches)
         cast(Any, batches).deliver_to(device)
         return batches
 
@@ -293,11 +294,12 @@ class _Pass:
                 values.update({group.prefix + name: value for name, value in found.items()})
         results: dict[Any, Any] = {}
         means: dict[str, Tensor] = {}
+        device = next((tensor.device for tensor in list_tensors(batch)), None)
         with torch.no_grad():
             for name, reducer in self.reducers.items():
                 if values.get(name) is None:
                     raise InputError(f"The channel {name!r} has a value on some batches but not on others.")
-                value = _as_tensors(values[name], batch[0].device if batch else None)
+                value = as_tensors(values[name], device)
                 is_plain_mean = type(reducer) is Mean and isinstance(value, Tensor) and value.ndim == 0
                 (means if is_plain_mean else results)[name] = value
             if means:
@@ -317,10 +319,10 @@ def require_channels(values: object, owner: object) -> None:
         raise InputError(f"The channels of {type(owner).__name__} must be a dict, not {type(values).__name__}.", owner)
 
 
-def _as_tensors(value: Any, device: torch.device | None) -> Any:
+def as_tensors(value: Any, device: torch.device | None) -> Any:
     value = value.value if isinstance(value, Reduced) else value
     if isinstance(value, tuple):
-        return tuple(_as_tensors(part, device) for part in value)
+        return tuple(as_tensors(part, device) for part in value)
     if isinstance(value, int | float):  # Filled in, since a GPU would wait for a copy.
         return widen(torch.empty((), device=device)).fill_(value)
     if not isinstance(value, Tensor):

@@ -31,6 +31,10 @@ class ChannelEvaluator:
             self._dataless.append(group)
         self.names.update(group.reducers)
 
+    def drop(self, name: str) -> None:
+        """Stop computing a channel that needs no data."""
+        self._dataless = [group for group in self._dataless if name not in group.reducers]
+
     def find_accumulator(self, dataset: MonitoredDataset | str | None) -> Accumulator:
         """The accumulator of a dataset, or of the one with this name. If there is only one, it need not be named."""
         for accumulator in self.accumulators:

@@ -123,11 +123,13 @@ class Monitor(Records):
                 raise InputError(f"There is no monitoring dataset {name!r}. {suggest(name, datasets)}")
         if not datasets:
             return
-        if self.channels.keys() - self._agenda.names:
+        if not self.has_only_running(self.channels.keys() - self._agenda.names):
             raise InputError(f"This model has the records of an earlier run. {_PUSH}", self.model)
         for name, each in datasets.items():
-            batches = limit_batches(each, mode, batch_size, num_batches) if at_most and num_batches else num_batches
-            self.add_dataset(each, mode, batch_size, batches, name=name, every=periods.get(name, 1))
+            has_own_size = at_most and getattr(each, "order", None) is not None  # A DataLoader.
+            size = getattr(each, "batch_size", batch_size) if has_own_size else batch_size
+            batches = limit_batches(each, mode, size, num_batches) if at_most and num_batches else num_batches
+            self.add_dataset(each, mode, size, batches, name=name, every=periods.get(name, 1))
         add_standard_channels(self, list(datasets), cost, extra_costs or {}, obj_prereqs or (), cost_monitoring_args)
 
     def add_dataset(
@@ -205,6 +207,16 @@ class Monitor(Records):
         group.higher_is_better = {name: higher_is_better}
         self._add_group(group, dataset)
         channel = self.arrays.get(name) or self.channels[name]
+
+    def continue_channel(self, name: str, function: Callable[[], Any]) -> None:
+        """Add a channel that needs no data, and that goes on from any records which it has from an earlier run.
+
+        :meta private:
+        """
+        earlier = self.channels.pop(name, None)
+        self._agenda.drop(name)
+        self.add_channel(name, function)
+        self.channels[name] = earlier or self.channels[name]
 
     def add_channels(
         self,

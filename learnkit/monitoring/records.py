@@ -1,7 +1,7 @@
 """What a monitor has recorded, and how far training has come. This is the part of it that is saved."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -59,6 +59,14 @@ class Records:
         header, rows = tabulate(self.channels)
         frame = pd.DataFrame(np.array(rows, dtype=float).reshape(-1, len(header)))
         return frame.astype(dict.fromkeys(range(3), "int64")).set_axis(header, axis=1)
+
+    @staticmethod
+    def has_only_running(names: Iterable[str]) -> bool:
+        """Whether these are no more than a run records when it is asked for nothing.
+
+        :meta private:
+        """
+        return all(name.endswith("running_objective") for name in names)
 
     def get_watched_channels(self) -> list[str]:
         """The names of the channels that criteria and extensions go by.
@@ -154,7 +162,7 @@ class Records:
         return channel.batch_record[-1:] == [self._batches]
 
     def _suggest_channel(self, name: str) -> str:
-        if not self.channels:
+        if self.has_only_running(self.channels):
             return "Give the algorithm a monitoring_dataset."
         if prefixed := [other for other in self.channels if other.endswith(f"_{name}")]:
             return f"Did you mean {' or '.join(map(repr, prefixed[:3]))}?"

@@ -1,5 +1,6 @@
 """The channels that every monitoring dataset gets: those of the costs and of the model."""
 
+import contextlib
 import functools
 import logging
 import math
@@ -11,7 +12,8 @@ from learnkit.engine.sharing import read
 from learnkit.errors import InputError
 from learnkit.monitoring.accumulator import require_channels
 from learnkit.monitoring.joining import Joining, may_be_weighted
-from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping
+from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping, NullSpace
+from learnkit.spaces.raw import RAW
 from learnkit.storage.state import preserving
 
 log = logging.getLogger(__name__)
@@ -83,8 +85,32 @@ def add_standard_channels(
             callbacks = as_prereqs(descriptions[name].on_load_batch, extra.get_data_specs(model))
             add_cost_channels(monitor, dataset, extra, callbacks, descriptions[name].fixed_vars, f"{name}_", "")
         prefix = f"{dataset}_" if dataset else ""
-        monitor.add_channels(model.get_monitoring_channels, model.get_monitoring_data_specs(), dataset, prefix=prefix)
+        _add_model_channels(monitor, dataset, None if cost is None else [cost, *extra_costs.values()])
         monitor.add_channels(lambda _: model.get_parameter_channels(), dataset=dataset, prefix=prefix)
+
+
+def _add_model_channels(monitor: ChannelRegistry, dataset: str, costs: Sequence[MonitoredCost] | None) -> None:
+    """Those that compare its output with the targets are left out where the ``costs`` do not train it on them."""
+    model, prefix = monitor.model, f"{dataset}_" if dataset else ""
+    choices = [(model.get_monitoring_channels, model.get_monitoring_data_specs())]
+    if (without := getattr(model, "get_channels_without_targets", lambda: None)()) is not None:
+        asked = [DataSpecsMapping(cost.get_data_specs(model)).specs_to_index for cost in costs or ()]
+        targets = DataSpecsMapping((model.get_target_space(), model.get_target_source())).specs_to_index
+        sources = {source for specs in asked for _, source in specs}
+        if not any(targets.keys() & specs.keys() for specs in asked):
+            may_fit = costs is None or model.ends_in_softmax() or sources & {RAW, *(source for _, source in targets)}
+            choices = [*choices[: bool(may_fit)], (without, (model.get_input_space(), model.get_input_source()))]
+            if RAW in sources:  # The cost may make the input out of something else.
+                choices.append((lambda _: {}, (NullSpace(), "")))
+
+    def is_served(choice: tuple[Any, Any]) -> bool:
+        with contextlib.suppress(InputError), monitor.evaluating():
+            monitor.take_sample(choice[1], dataset)
+            return True
+        return False
+
+    compute, specs = next(filter(is_served, choices[:-1]), choices[-1])
+    monitor.add_channels(compute, specs, dataset, prefix=prefix)
 
 
 def add_cost_channels(
@@ -135,7 +161,8 @@ def add_cost_channels(
 
     besides = [model, *model.get_params(), *monitor.get_datasets().values()]
     joining = Joining(lambda data: compute_value(data)[name], specs[0], lambda: preserving(cost, besides))
-    if may_be_weighted(cost, model) and not (prereqs or keywords or getattr(model, "force_batch_size", None)):
+    is_raw = RAW in DataSpecsMapping(specs).flat_specs[1]  # Nothing says where its examples lie.
+    if may_be_weighted(cost, model) and not (is_raw or prereqs or keywords or getattr(model, "force_batch_size", None)):
         with monitor.evaluating():
             joining.measure(monitor.take_sample(specs, dataset))
     with preserving(cost, besides):
@@ -163,4 +190,4 @@ def _find_missing_sources(data_specs: DataSpecs, dataset: Any) -> list[str]:
         present = dataset.get_sources()
     except (AttributeError, NotImplementedError):
         return []
-    return [repr(source) for source in DataSpecsMapping(data_specs).flat_specs[1] if source not in present]
+    return [repr(source) for source in DataSpecsMapping(data_specs).flat_specs[1] if source not in (RAW, *present)]

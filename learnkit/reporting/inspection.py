@@ -14,6 +14,7 @@ from learnkit._support.torch_private import own_modules, own_parameters
 from learnkit.datasets import Dataset, Pipeline, Preprocessor
 from learnkit.datasets.base import count_examples
 from learnkit.layers import Layer
+from learnkit.models.module_model import name_model
 from learnkit.monitoring import Monitor
 from learnkit.reporting.channels import match_channels
 from learnkit.reporting.runs import open_run
@@ -51,7 +52,7 @@ def inspect_model(path: str | os.PathLike[str], channels: Sequence[str] | str | 
     return {
         "format": FORMAT,
         "file": str(run.model_file),
-        "class": type(model).__name__,
+        "class": name_model(model),
         "input_space": _describe_space(model, "input_space"),
         "output_space": _describe_space(model, "output_space"),
         "parameter_count": count_parameters(model),
@@ -134,6 +135,8 @@ def _describe_channel(curve: Curve) -> dict[str, Any]:
         "last_epoch": curve.get_epoch(-1),
         "best": None if best is None else _number(curve.values[best]),
         "best_epoch": None if best is None else curve.get_epoch(best),
+        "last_batch": round(curve.batches[-1]),
+        "best_batch": None if best is None else round(curve.batches[best]),
         "higher_is_better": curve.higher_is_better,
     }
 

@@ -6,6 +6,7 @@ Nothing is read until it is asked for. Only the model, and the records inside a 
 import contextlib
 import dataclasses
 import functools
+import json
 import logging
 import os
 from collections.abc import Iterable, Sequence
@@ -16,19 +17,20 @@ from yaml import Node
 
 from learnkit._support.channel_names import choose_channels, guess_directions
 from learnkit.config import ConfigError
-from learnkit.config.nodes import read_plain
+from learnkit.config.nodes import abridge, read_plain, shorten
 from learnkit.config.syntax import entries, parse, walk
 from learnkit.errors import InputError
-from learnkit.runs.curves import Curve, get_curves, read_curves
+from learnkit.runs.curves import Curve, average_curves, get_curves, read_curves
 from learnkit.runs.files import (
     CONFIG,
     MODEL,
     RECORDS,
+    TRIAL,
     find_model,
     find_spare,
     read_summary,
 )
-from learnkit.runs.finding import find_folder, find_runs
+from learnkit.runs.finding import find_folder, find_runs, list_repeats
 from learnkit.storage.ownership import read_if_whole
 
 log = logging.getLogger(__name__)
@@ -171,14 +173,55 @@ class Run:
         return f"<Run {self.name}>"
 
 
+class Repeats(Run):
+    """The runs of one trial of a sweep. Its curves are their means, and all else is the first's."""
+
+    def __init__(self, paths: Sequence[Path], name: str) -> None:
+        super().__init__(paths[0], f"{name} (mean of {len(paths)})")
+        self.members = [Run(path, name) for path in paths]
+
+    @functools.cached_property
+    def status(self) -> str | None:
+        return next((run.status for run in self.members if run.status != "finished"), "finished")
+
+    @functools.cached_property
+    def records(self) -> dict[str, Curve]:
+        begun = [run.records for run in self.members if run.records]
+        names = [name for name in next(iter(begun), ()) if all(name in records for records in begun)]
+        return {name: average_curves([records[name] for records in begun]) for name in names}
+
+
 def open_run(path: str | os.PathLike[str]) -> Run:
     """The run in a folder or a model file. Of several phases it is the last that has begun."""
     return open_runs([path])[-1]
 
 
 def open_runs(paths: Iterable[str | os.PathLike[str]]) -> list[Run]:
-    """The runs in these folders and model files, each phase as one, under the shortest names that tell them apart."""
-    return [Run(path, name) for name, path in find_runs(paths).items()]
+    """The runs in these folders and model files, each phase as one, under the shortest names that tell them apart.
+
+    A sweep stands for its best trials, and a trial with several seeds or folds for their mean.
+    """
+    given = [Path(path).expanduser() for path in paths]
+    runs = []
+    for name, path in find_runs(given).items():
+        name = name if path in given else _name_settings(path) or name
+        runs.append(Repeats(repeats, name) if (repeats := list_repeats(path)) else Run(path, name))
+    return runs
+
+
+def _name_settings(trial: Path) -> str | None:
+    """The number and the settings of a sweep's trial, which say more than its folder's name."""
+    try:
+        facts = json.loads((trial / TRIAL).read_bytes())
+        settings = facts["settings"]
+        names = shorten(list(settings))
+        words = [
+            abridge(value) if path == "config" else f"{names[path]}={abridge(value)}"
+            for path, value in settings.items()
+        ]
+        return f"{facts['number']}: {', '.join(words)}" if words else None
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
 
 
 def list_channels(runs: Iterable[Run]) -> list[str]:
@@ -194,3 +237,8 @@ def choose_main_channels(runs: Sequence[Run]) -> list[str]:
 def is_higher_better(name: str, runs: Iterable[Run]) -> bool:
     """Whether any of the ``runs`` knows this channel for a score."""
     return any(run.records[name].higher_is_better for run in runs if name in run.records)
+
+
+def choose_axis(runs: Sequence[Run]) -> str:
+    """Batches for runs that are counted in them, and else epochs."""
+    return "batches" if all(run.summary.get("counts_steps") for run in runs) else "epochs"

@@ -7,6 +7,7 @@ from learnkit.rules.chain import CompositeRule, Restrict
 from learnkit.rules.common_arguments import COMMON
 from learnkit.rules.limits import AdaptiveClipping, BurnIn, RemoveNotFinite, StepClipping, VariableClipping
 from learnkit.rules.momentum import BasicMomentum, Momentum, Scale
+from learnkit.rules.muon import Muon
 from learnkit.rules.torch_optimizer import TorchOptimizer
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "BurnIn",
     "CompositeRule",
     "Momentum",
+    "Muon",
     "RMSProp",
     "RateRule",
     "RemoveNotFinite",

@@ -1,11 +1,13 @@
 """Rules that give each weight a step size of its own."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from learnkit._support.arguments import BelowOne, Fraction, NonNegative, Positive, checked
+from learnkit._support.parameters import select_parameters
 from learnkit.engine import Hyperparameter
 from learnkit.rules.base import RateRule, StepRule, Steps
 
@@ -198,13 +200,15 @@ class AdamW(Adam):
         direction = m / (1 - beta1 ** t) / (sqrt(v / (1 - beta2 ** t)) + epsilon)
         step = learning_rate * (direction + weight_decay * parameter)
 
-    It decays every parameter that it sees, biases too; use :class:`Restrict` to give some another rule. A parameter
+    By default it decays every parameter that it sees, biases too, as PyTorch's does. A parameter
     that is frozen, or that a batch does not use, is left alone, and that step is not counted in its ``t``. The rate is
     its own, or else the algorithm's, or else 0.002, where PyTorch's is 0.001.
 
     Args:
         weight_decay: The share of each parameter that a step takes away, per unit of learning rate. At 0 this is
             ``torch.optim.Adam``.
+        decayed: The parameters to decay, chosen as for :class:`Restrict`. ``ndim >= 2`` spares biases and the scales of
+            normalisations.
 
     Example:
         With a gradient of zero, only the decay is left:
@@ -217,11 +221,21 @@ class AdamW(Adam):
     """
 
     weight_decay = Hyperparameter()
+    decayed: Sequence[str] | str | None = None
+    _spared: frozenset[Tensor] = frozenset()
 
     @checked
-    def __init__(self, *, weight_decay: NonNegative = 0.01, **kwargs: Any) -> None:
+    def __init__(
+        self, *, weight_decay: NonNegative = 0.01, decayed: Sequence[str] | str | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.weight_decay = weight_decay
+        self.decayed = decayed
+
+    def setup(self, parameters: Mapping[str, Tensor]) -> None:
+        super().setup(parameters)
+        chosen = parameters if self.decayed is None else select_parameters(parameters, self.decayed, self, "decayed")
+        self._spared = frozenset(parameters.values()) - frozenset(chosen.values())
 
     def compute_steps(self, previous_steps: Steps) -> Steps:
         missed, time = self._count_missed_steps(previous_steps), self.buffer("time").add_(1)
@@ -237,7 +251,7 @@ class AdamW(Adam):
             mean = track(self.buffer("mean", parameter), step, beta1)
             mean_square = track(self.buffer("mean_square", parameter), step.square(), self.beta2)
             step = (mean / mean_square.sqrt().add_(epsilon)).mul_(rate * correction)
-            steps[parameter] = step.addcmul_(parameter, rate * self.weight_decay)
+            steps[parameter] = step if parameter in self._spared else step.addcmul_(parameter, rate * self.weight_decay)
         return steps
 
     def _count_missed_steps(self, moving: Steps) -> dict[Tensor | None, Tensor]:

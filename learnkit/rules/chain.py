@@ -50,7 +50,8 @@ class Restrict(StepRule):
 
     Args:
         step_rule: The rule, or a list of rules, for the chosen parameters.
-        variables: The parameters: names such as ``h0.W``, globs such as ``*.b``, names of layers, or the tensors.
+        variables: The parameters: names such as ``h0.W``, globs such as ``*.b``, names of layers, a number of axes such
+            as ``ndim >= 2``, or the tensors. One that begins with ``not``, as in ``not head``, leaves those out.
 
     Example:
         Train the last layer ten times as fast as the rest:

@@ -3,7 +3,7 @@
 import csv
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,8 @@ class Curve:
     examples: np.ndarray
     seconds: np.ndarray
     higher_is_better: bool = False
+    spread: np.ndarray | None = None
+    """If the values are the means of several runs, their standard deviations."""
 
     def find_best(self, higher_is_better: bool | None = None) -> int | None:
         """The index of the first best value, if any is finite. By default the curve says which way is better."""
@@ -40,6 +42,16 @@ class Curve:
     def get_epoch(self, index: int) -> int:
         """The number of the epoch in which, or at whose end, a record was made."""
         return math.ceil(float(self.epochs[index]))
+
+
+def average_curves(curves: Sequence[Curve]) -> Curve:
+    """The mean of those of several runs, record by record. It ends with the shortest, so it is always of them all."""
+    length = min(len(curve.values) for curve in curves)
+    values, *moments = (np.array([getattr(each, name)[:length] for each in curves]) for name in ("values", *AXES))
+    epochs, batches, examples, seconds = (each.mean(0) for each in moments)
+    with np.errstate(invalid="ignore", over="ignore"):
+        spread = values.std(0, ddof=1) if len(curves) > 1 else None
+        return Curve(values.mean(0), epochs, batches, examples, seconds, curves[0].higher_is_better, spread)
 
 
 def get_curves(monitor: Any) -> dict[str, Curve]:

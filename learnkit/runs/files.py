@@ -15,8 +15,13 @@ COST = "cost.pkl"
 MODEL = "model.pkl"
 BEST_MODEL = "best.pkl"
 AVERAGED_MODEL = "averaged.pkl"
+NOT_FINITE = "not_finite.pt"
+CODE = "code"
 RECORDS = "monitor.csv"
 SUMMARY = "run.json"
+PLAN = "sweep.json"
+TRIAL = "trial.json"
+RESULTS = "results.csv"
 
 ALWAYS_WRITTEN = (CHECKPOINT, PREVIOUS_CHECKPOINT, CONFIG, COST, MODEL, RECORDS, SUMMARY)
 KEPT_BY_EXTENSIONS = (BEST_MODEL, AVERAGED_MODEL)

@@ -1,13 +1,19 @@
 """Find the runs that the paths on a command line stand for, and name them."""
 
+import csv
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
 from learnkit.errors import InputError
-from learnkit.runs.files import BEST_MODEL, CHECKPOINT, CONFIG, MODEL, RECORDS, SUMMARY, is_phase
+from learnkit.runs.files import BEST_MODEL, CHECKPOINT, CONFIG, MODEL, PLAN, RECORDS, RESULTS, SUMMARY, TRIAL, is_phase
 from learnkit.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+_MOST_TRIALS = 10
 
 
 def find_runs(paths: Iterable[str | os.PathLike[str]]) -> dict[str, Path]:
@@ -29,6 +35,38 @@ def find_folder(path: Path) -> RunFolder | None:
     return RunFolder(path.parent) if _is_kept_by_run(path) else None
 
 
+def list_repeats(trial: Path) -> list[Path]:
+    """The runs of a sweep's ``trial`` that has one for each seed or fold. Of one with phases, the last counts."""
+    folders = map(RunFolder, sorted(trial.glob("*/")) if (trial / TRIAL).is_file() else ())
+    runs = [(folder.list_phases() or [folder])[-1] for folder in folders if not is_phase(folder.path)]
+    return [run.path for run in runs if run.holds_run()]
+
+
+def is_group(path: Path) -> bool:
+    """Whether it stands for several runs that are to be compared or averaged."""
+    return (path / PLAN).is_file() or bool(list_repeats(path))
+
+
+def _list_trials(sweep: Path) -> list[Path]:
+    """Those that have begun, the best first."""
+    trials = sorted(sweep.glob("trial-*/"))
+    if (sweep / RESULTS).is_file():
+        with open(sweep / RESULTS, encoding="utf-8-sig", errors="replace", newline="") as file:
+            order = [row.get("folder") for row in csv.DictReader(file)]
+        trials.sort(key=lambda trial: order.index(trial.name) if trial.name in order else len(order))
+    begun = [
+        each for each in trials if list_repeats(each) or RunFolder(each).holds_run() or RunFolder(each).list_phases()
+    ]
+    if len(begun) > _MOST_TRIALS:
+        log.warning(
+            "Of the %d trials in %s, these are the best %d. Name others by their folders.",
+            len(begun),
+            sweep,
+            _MOST_TRIALS,
+        )
+    return [_find_at(trial)[-1] for trial in begun[:_MOST_TRIALS]]
+
+
 def _find_at(path: Path) -> list[Path]:
     try:
         path.stat()
@@ -38,8 +76,10 @@ def _find_at(path: Path) -> list[Path]:
         return [path.parent]
     if path.suffix in (".yaml", ".yml") and path.is_file():
         raise InputError(f"{path} is a config. Name the folder of its run, such as {Path('runs', path.stem)}.")
-    if not path.is_dir() or RunFolder(path).holds_run():
+    if not path.is_dir() or RunFolder(path).holds_run() or list_repeats(path):
         return [path]
+    if (path / PLAN).is_file() and (trials := _list_trials(path)):
+        return trials
     if phases := RunFolder(path).list_phases():
         return [phase.path for phase in phases]
     inside = sorted(each for each in path.glob("*") if RunFolder(each).holds_run())

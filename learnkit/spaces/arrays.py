@@ -31,6 +31,8 @@ def map_batch(function: Callable[[Any], Any], batch: Any) -> Any:
     """Apply ``function`` to each array of a nested batch."""
     if isinstance(batch, tuple | list):
         return tuple(map_batch(function, part) for part in batch)
+    if hasattr(batch, "remake"):  # A RawBatch.
+        return batch.move(function)
     return None if batch is None else function(batch)
 
 

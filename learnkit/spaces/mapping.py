@@ -1,5 +1,6 @@
 """Flatten nested requests for data, so that each distinct one is served once."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +12,18 @@ from learnkit.errors import InputError
 from learnkit.spaces.arrays import as_array
 from learnkit.spaces.base import DataSpecs, Space
 from learnkit.spaces.composite import CompositeSpace, NullSpace
+from learnkit.spaces.raw import RawBatch, RawSpace
+
+
+@dataclasses.dataclass(frozen=True)
+class _ContentOf:
+    """Stands for what the ``RawBatch`` in a slot holds."""
+
+    slot: int
+
 
 # The number of a slot, None where there is no data, or a tuple of the same.
-_Slots = int | None | tuple["_Slots", ...]
+_Slots = int | _ContentOf | None | tuple["_Slots", ...]
 
 
 class DataSpecsMapping:
@@ -106,6 +116,8 @@ class DataSpecsMapping:
         source = _expect_one(source, where)
         if not isinstance(source, str) or not source:
             raise InputError(f"{where} should name the source for {space}, but it is {source!r}.")
+        if isinstance(space, RawSpace) and space.opens:
+            return _ContentOf(self.specs_to_index.setdefault((RawSpace(opens=False), source), len(self.specs_to_index)))
         return self.specs_to_index.setdefault((space, source), len(self.specs_to_index))
 
     def _fill(self, nested: Any, space: Any, slots: _Slots, filled: dict[int, tuple[Any, str]], where: str) -> None:
@@ -114,6 +126,8 @@ class DataSpecsMapping:
         elif isinstance(slots, tuple):
             for index, part in enumerate(_expect_parts(space.name_sources(nested), len(slots), where)):
                 self._fill(part, space.components[index], slots[index], filled, f"{where}[{index}]")
+        elif isinstance(slots, _ContentOf):
+            filled.setdefault(slots.slot, (RawSpace(opens=False) if isinstance(nested, Space) else nested, where))
         else:
             item = _expect_one(nested, where)
             first, first_place = filled.setdefault(slots, (item, where))
@@ -125,6 +139,8 @@ class DataSpecsMapping:
 def _nest(items: Sequence[Any], slots: _Slots) -> Any:
     if isinstance(slots, tuple):
         return tuple([_nest(items, part) for part in slots])
+    if isinstance(slots, _ContentOf):
+        return item.open() if isinstance(item := items[slots.slot], RawBatch) else item
     return None if slots is None else items[slots]
 
 
@@ -134,7 +150,7 @@ def _nest_spaces(spaces: Sequence[Space], original: Any, slots: _Slots) -> Space
         # The original may be a special kind of composite, such as a SequenceSpace.
         nested: Space = original if parts == original.components else CompositeSpace(parts)
         return nested
-    return NullSpace() if slots is None else spaces[slots]
+    return NullSpace() if slots is None else RawSpace(opens=True) if isinstance(slots, _ContentOf) else spaces[slots]
 
 
 def _parts(nested: Any) -> Sequence[Any] | None:

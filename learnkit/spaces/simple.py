@@ -14,6 +14,7 @@ from learnkit.errors import InputError
 from learnkit.spaces.arrays import WORKING_PRECISION, as_tensor, name_dtype, torch_dtype
 from learnkit.spaces.base import Batch, Space
 from learnkit.spaces.composite import CompositeSpace, NullSpace
+from learnkit.spaces.raw import RawBatch
 
 CHANNELS_LAST = ("b", 0, 1, "c")
 CHANNELS_FIRST = ("b", "c", 0, 1)
@@ -79,6 +80,7 @@ class VectorSpace(ArraySpace):
     Args:
         dim: The number of values in an example.
         sparse: It must be false, since sparse batches are not supported.
+        allows_missing: Whether it holds targets of which some may be NaN or -1. Those convert only to such a space.
 
     Example:
         >>> import torch
@@ -91,8 +93,14 @@ class VectorSpace(ArraySpace):
         learnkit.errors.InputError: A batch in VectorSpace(dim=3) has shape (examples, 3), but this one has (5, 4).
     """
 
+    allows_missing = False
+
     @checked
-    def __init__(self, dim: Natural, sparse: bool = False, dtype: Any = WORKING_PRECISION) -> None:
+    def __init__(
+        self, dim: Natural, sparse: bool = False, dtype: Any = WORKING_PRECISION, allows_missing: bool = False
+    ) -> None:
+        if allows_missing:
+            self.allows_missing = True
         if sparse:
             raise InputError("Sparse batches are not supported. Leave out `sparse`.", self, "sparse")
         self.dim = int(dim)
@@ -102,7 +110,7 @@ class VectorSpace(ArraySpace):
         return (batch_size, self.dim)
 
     def convert(self, batch: Tensor, space: Space) -> Batch:
-        if space.get_total_dimension() == self.dim:
+        if space.get_total_dimension() == self.dim and self.allows_missing <= getattr(space, "allows_missing", False):
             if isinstance(space, VectorSpace):
                 return space.cast(batch)
             if isinstance(space, Conv2DSpace):
@@ -122,8 +130,11 @@ class VectorSpace(ArraySpace):
         columns = [own.convert(part, VectorSpace(own.get_total_dimension(), dtype=self.dtype)) for own, part in parts]
         return torch.cat(columns, dim=1)
 
+    def _layout(self) -> Hashable:
+        return super()._layout(), self.allows_missing
+
     def __repr__(self) -> str:
-        return self._describe(f"dim={self.dim}")
+        return self._describe(f"dim={self.dim}, allows_missing=True" if self.allows_missing else f"dim={self.dim}")
 
 
 class IndexSpace(ArraySpace):
@@ -179,6 +190,8 @@ class IndexSpace(ArraySpace):
         if isinstance(space, IndexSpace) and space.dim == self.dim and space.max_labels >= self.max_labels:
             return space.cast(batch)
         if isinstance(space, VectorSpace):
+            if space.allows_missing and space.dim == self.dim:
+                return space.cast(batch)
             if space.dim in (self.max_labels, self.dim * self.max_labels):
                 columns = batch.long()
                 if space.dim != self.max_labels:
@@ -265,9 +278,9 @@ def reorder_axes(images: Tensor, axes: Sequence[str | int], new_axes: Sequence[s
     return images if axes == new_axes else images.permute([axes.index(axis) for axis in new_axes])
 
 
-def conform(batch: Sequence[Any], space: CompositeSpace) -> list[Tensor]:
+def conform(batch: Sequence[Any], space: CompositeSpace) -> list[Batch]:
     """A flat batch of any arrays, checked against ``space``, as tensors of its dtypes."""
-    tensors = list(map(as_tensor, batch))
+    tensors: list[Batch] = [part if isinstance(part, RawBatch) else as_tensor(part) for part in batch]
     space.validate(tensors)
     pairs = zip(space.components, tensors, strict=True)
     return [part.cast(tensor) if isinstance(part, ArraySpace) else tensor for part, tensor in pairs]

@@ -43,6 +43,7 @@ MIGRATIONS: list[Renamed | Added | Removed] = [
     # Channels declared no direction, so a judge minimised unless it was told otherwise.
     Renamed(2, "MonitorBasedSaveBest", "higher_is_better", "rises"),
     Added(2, "ChannelJudge", "rises", False, is_state=True),
+    Added(2, "TrainingDataMonitoring", "further_totals", {}),
 ]
 """The oldest first."""
 

@@ -12,7 +12,6 @@ import inspect
 import logging
 import os
 import pathlib
-import random
 import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -23,6 +22,7 @@ import torch
 from torch import nn
 
 from learnkit._support.classes import has_hidden_state, is_ours
+from learnkit._support.generators import GENERATORS
 from learnkit._support.torch_private import own_buffers, own_modules, own_parameters
 from learnkit.storage.allow_list import is_users
 from learnkit.storage.attributes import get_attributes
@@ -39,14 +39,6 @@ _CONTAINERS = (collections.Counter, collections.OrderedDict, dict, *SEQUENCES, s
 CLASS_VALUES = "its class"
 """The key of the numbers and arrays of a user's class, in the state of an instance."""
 _ID_OF = "id of "
-
-# How to read and to set each kind of random generator.
-GENERATORS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
-    np.random.RandomState: (np.random.RandomState.get_state, np.random.RandomState.set_state),
-    np.random.Generator: (lambda rng: rng.bit_generator.state, lambda rng, to: setattr(rng.bit_generator, "state", to)),
-    torch.Generator: (torch.Generator.get_state, torch.Generator.set_state),
-    random.Random: (random.Random.getstate, random.Random.setstate),
-}
 
 
 @dataclasses.dataclass

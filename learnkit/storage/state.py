@@ -7,7 +7,7 @@ import functools
 import operator
 import random
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, cast
 
@@ -15,13 +15,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from learnkit._support.generators import GENERATORS
 from learnkit._support.precision import place, widen
 from learnkit._support.torch_private import own_buffers, own_modules, own_parameters
 from learnkit.storage.allow_list import is_allowed_plain_class, list_subclasses
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.snapshot import (
     CLASS_VALUES,
-    GENERATORS,
     RESTORED_INTO,
     SEQUENCES,
     Omitted,
@@ -82,19 +82,30 @@ def preserving(owner: object, besides: Iterable[object] = ()) -> Iterator[None]:
         undo()
 
 
-def remember(owner: object, besides: Iterable[object] = ()) -> Callable[[], None]:
-    """A function that gives ``owner`` the state that it has now."""
-    shared = {str(index): other for index, other in enumerate(besides)}
-    snapshot = (taker := Snapshot(shared)).of_object(owner)
-    names = [(each, set(vars(each))) for each in taker.list_objects() if hasattr(each, "__dict__")]
-    arrays = [leaf for leaf in walk(snapshot) if isinstance(leaf, torch.Tensor | np.ndarray)]
+def keep_copies(arrays: Sequence[Any]) -> Callable[[], Sequence[Any]]:
+    """A function that gives the values which the ``arrays`` have now."""
     copies = [array.detach().clone() if isinstance(array, torch.Tensor) else array.copy() for array in arrays]
+    return lambda: copies
+
+
+def remember(
+    owner: object,
+    besides: Iterable[object] = (),
+    ignored: tuple[type, ...] = (),
+    keep: Callable[[Sequence[Any]], Callable[[], Sequence[Any]]] = keep_copies,
+) -> Callable[[], None]:
+    """A function that gives ``owner`` the state that it has now, but for what is of the ``ignored`` classes."""
+    shared = {str(index): other for index, other in enumerate(besides)}
+    snapshot = (taker := Snapshot(shared, ignored)).of_object(owner)
+    names = [(each, set(vars(each))) for each in taker.list_objects() if hasattr(each, "__dict__")]
+    arrays = list({id(leaf): leaf for leaf in walk(snapshot) if isinstance(leaf, torch.Tensor | np.ndarray)}.values())
+    get_copies = keep(arrays)
 
     def undo() -> None:
         for instance, known in names:
             for name in get_attributes(instance).keys() - known:
                 del vars(instance)[name]
-        for array, values in zip(arrays, copies, strict=True):
+        for array, values in zip(arrays, get_copies(), strict=True):
             restore(array, values, "")
         restore(owner, resolve(snapshot, shared), type(owner).__name__)
 

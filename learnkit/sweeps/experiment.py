@@ -27,6 +27,8 @@ from learnkit.train import Train
 
 Point = Mapping[str, str]
 """A value for each path that is varied."""
+VARIANT = "config"
+"""The key of a point that names its config, if there are several."""
 
 _WRITES_TO = re.compile(r"(\w+_)?(save|log|out|output)_(path|file|dir|folder)")
 
@@ -40,12 +42,20 @@ class Experiment:
     overrides: Sequence[str]
     variables: Mapping[str, str]
     remap: Mapping[str, str]
+    variants: Mapping[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
+    """The path and the text of each further config, by its name."""
+
+    def choose(self, point: Point) -> "Experiment":
+        """That of the config which ``point`` names, by itself."""
+        path, text = self.variants.get(point.get(VARIANT, ""), (self.path, self.text))
+        return dataclasses.replace(self, path=path, text=text, variants={})
 
     def configure(self, point: Point) -> Config:
-        dialect = OldDialect(os.path.abspath(self.path))
+        own = self.choose(point)
+        dialect = OldDialect(os.path.abspath(own.path))
         with blaming_axes(point):
             overrides = [*self.overrides, *_spell(point)]
-            return Config(self.text, self.path, self.variables, overrides, self.remap, dialect)
+            return Config(own.text, own.path, self.variables, overrides, self.remap, dialect)
 
     def check(self, point: Point) -> None:
         """Raise a ``ConfigError`` with the mistakes that show without building anything."""
@@ -96,7 +106,7 @@ class Experiment:
 
 
 def _spell(point: Point) -> list[str]:
-    return [f"{path}={value}" for path, value in point.items()]
+    return [f"{path}={value}" for path, value in point.items() if path != VARIANT]
 
 
 @contextlib.contextmanager

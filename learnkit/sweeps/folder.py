@@ -14,12 +14,11 @@ from typing import Any, Literal
 
 from learnkit.engine import Settings
 from learnkit.errors import InputError
+from learnkit.runs.files import PLAN, TRIAL
 from learnkit.runs.folder import RunFolder
 from learnkit.sweeps.judging import Judge
 
-PLAN = "sweep.json"
-TRIAL = "trial.json"
-FORMATS = {PLAN: 2, TRIAL: 1}
+FORMATS = {PLAN: 2, TRIAL: 2}
 
 Status = Literal["finished", "pruned", "failed", "crashed"]
 """What ``failed`` would fail again. What ``crashed`` met with trouble from outside, and is tried again on resuming."""
@@ -46,11 +45,31 @@ class Options:
     checkpoint_every: int | None = None
     seeds_apart: bool | None = None
     """Whether it began in format 1, where the config's seed was for the noise alone."""
+    repeats: int | None = None
+    variants: Sequence[str] = ()
+    """The configs after the first, by their paths from its folder."""
 
-    def get_run_seed(self) -> int | None:
-        """``--seed`` would override the seeds of a sweep that varies them, so there it serves the search alone."""
-        is_varied = any(re.fullmatch(r"(\d+\.)?seed", axis.partition("=")[0]) for axis in self.vary)
-        return None if is_varied and not self.seeds_apart else self.seed
+    @property
+    def varies_seed(self) -> bool:
+        return any(re.fullmatch(r"(\d+\.)?seed", axis.partition("=")[0]) for axis in self.vary)
+
+    def get_run_seed(self, index: int = 0) -> int | None:
+        """That of a trial's run. ``--seed`` would override seeds that are varied, so there it serves only a search."""
+        if self.repeats:
+            return ((1 if self.seed is None else self.seed) + index // (self.folds or 1)) % 2**32
+        return None if self.varies_seed and not self.seeds_apart else self.seed
+
+    def get_fold(self, index: int) -> tuple[int, int] | None:
+        """The number of the fold that a trial's run holds out, and the number of folds."""
+        return (index % self.folds + 1, self.folds) if self.folds else None
+
+    def name_runs(self) -> list[str]:
+        """The folders of a trial's runs, such as ``seed-2``. A lone run has the trial's own."""
+        names = []
+        for index in range((self.repeats or 1) * (self.folds or 1)):
+            seed = [f"seed-{self.get_run_seed(index)}"] if self.repeats else []
+            names.append("-".join([*seed, *([f"fold-{fold[0]}"] if (fold := self.get_fold(index)) else [])]))
+        return names
 
     def make_settings(self) -> Settings:
         """The engine's settings, as ``learnkit train`` would make them from the same options."""
@@ -72,6 +91,11 @@ class Plan:
     """Those of the values from the environment. Format 1 has none, but the values themselves in ``resolved``."""
     data: Sequence[str | None] = ()
     """A checksum of each file that the config reads."""
+    variants: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    """The ``config``, ``resolved``, ``fingerprints`` and ``data`` of each config after the first, by its name."""
+
+    def for_variant(self, name: str | None) -> "Plan":
+        return dataclasses.replace(self, **self.variants.get(name or "", {}))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,11 +112,17 @@ class Result:
 
 @dataclasses.dataclass
 class Trial:
-    """One choice of ``settings``, with a run for each fold or else a single one. A run that has not ended is None."""
+    """One choice of ``settings``, with a run for each seed and fold. A run that has not ended is None."""
 
     number: int
     settings: Mapping[str, str]
     runs: list[Result | None]
+    names: Sequence[str] = ()
+    """The folder of each run. Format 1 has none, since its runs can only be folds."""
+
+    def __post_init__(self) -> None:
+        folds = [f"fold-{index + 1}" for index in range(len(self.runs))]
+        self.names = self.names or (folds if len(folds) > 1 else [""])
 
     @property
     def setback(self) -> Result | None:
@@ -109,12 +139,12 @@ class Trial:
 
     @property
     def score(self) -> float | None:
-        """The mean over the folds."""
+        """The mean over the runs."""
         return statistics.fmean(self.scores) if self.status in ("finished", "pruned") else None
 
     @property
     def spread(self) -> float | None:
-        """The sample standard deviation over the folds."""
+        """The sample standard deviation over the runs."""
         return statistics.stdev(self.scores) if self.status == "finished" and len(self.runs) > 1 else None
 
 
@@ -128,7 +158,7 @@ class SweepFolder:
     def locate(self, trial: Trial, index: int | None = None) -> Path:
         """The folder of the trial, or that of one of its runs."""
         folder = self.path / f"trial-{trial.number:03}"
-        return folder if index is None or len(trial.runs) == 1 else folder / f"fold-{index + 1}"
+        return folder if index is None else folder / trial.names[index]
 
     def write_plan(self, plan: Plan) -> None:
         _write(self.path / PLAN, plan)

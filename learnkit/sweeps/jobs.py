@@ -79,12 +79,13 @@ class Rehearsal:
     def _rehearse(self) -> Offer:
         config = self.experiment.configure(self.point)
         options = self.options
+        path = self.experiment.choose(self.point).path
         resolver = make_fresh_resolver(config.folders)
         if self.fold:
-            config = Config(self.experiment.write(self.point, self.fold), f"{self.experiment.path} with folds")
+            config = Config(self.experiment.write(self.point, self.fold), f"{path} with folds")
         torch.set_default_dtype(torch.float64 if options.dtype == "float64" else torch.float32)
         with use_settings(dataclasses.replace(options.make_settings(), engine="eager")):
-            built = build(config, self.experiment.path, resolver)
+            built = build(config, path, resolver)
             offers = []
             for train in built if isinstance(built, list) else [built]:
                 with config.locating_errors():
@@ -134,19 +135,19 @@ class Training:
 
     def _train(self, ask: Ask) -> Result:
         options = self.options
-        fold = (self.index + 1, options.folds) if options.folds else None
+        fold = options.get_fold(self.index)
         RunFolder(self.folder).write_text(CONFIG, self.experiment.write(self.point, fold, self.folder))
         launch = Launch(
             str(self.folder / CONFIG),
             run_dir=self.folder,
             resume=True,
             checkpoint_every=options.checkpoint_every,
-            seed=options.get_run_seed(),
+            seed=options.get_run_seed(self.index),
             seeds_apart=bool(options.seeds_apart),
             engine=options.engine,
             device=options.device,
             dtype=options.dtype,
-            resolver=make_fresh_resolver(self.experiment.configure({}).folders),
+            resolver=make_fresh_resolver(self.experiment.configure(self.point).folders),
         )
         if self.can_be_pruned:
             launch.observers = [_Pruning(launch, self.channel, ask)]

@@ -9,6 +9,7 @@ from learnkit._support.channel_names import is_statistic, sounds_like_score
 from learnkit.costs import NullDataSpecsMixin, SumOfCosts
 from learnkit.errors import InputError, suggest
 from learnkit.extensions import MonitorBasedSaveBest
+from learnkit.monitoring import Monitor
 from learnkit.monitoring.direction import ChannelJudge
 from learnkit.sweeps.folds import FOLD
 from learnkit.termination.base import walk_criteria
@@ -48,7 +49,7 @@ class Offer:
     def of(cls, train: Train) -> Self:
         """Read it from an experiment that has been set up."""
         monitor = train.model.monitor
-        layers = getattr(train.model, "layers", None)
+        layers = vars(train.model).get("layers")
         keepers = [part for part in _list_parts(train) if isinstance(part, MonitorBasedSaveBest)]
         judges = [Judge(it.channel_name, it.get_sign(monitor.channels[it.channel_name]) < 0) for it in keepers]
         datasets = monitor.get_datasets()
@@ -66,7 +67,7 @@ class Offer:
 
 def choose_judge(offer: Offer, channel: str | None, higher_is_better: bool | None, has_folds: bool) -> Judge:
     """Fill in what the user left open. With folds, the held-out fold takes the place of the validation set."""
-    if not offer.channels:
+    if Monitor.has_only_running(offer.channels) and channel not in offer.channels:
         raise InputError("This config records nothing to judge a trial by. Give the algorithm a monitoring_dataset.")
     own = offer.own_judge
     if has_folds:

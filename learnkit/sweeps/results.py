@@ -6,13 +6,13 @@ import io
 import logging
 import math
 import os
-import re
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from learnkit._support.cells import as_cell
+from learnkit.runs.files import RESULTS
 from learnkit.runs.folder import RunFolder
 from learnkit.sweeps.experiment import Experiment, find_own_modules
 from learnkit.sweeps.folder import SweepFolder, Trial
@@ -20,7 +20,6 @@ from learnkit.sweeps.judging import Judge
 
 log = logging.getLogger(__name__)
 
-RESULTS = "results.csv"
 BEST = "best.yaml"
 
 _ORDER = ("finished", "pruned", "unfinished", "failed", "crashed")
@@ -38,31 +37,10 @@ def rank(trials: Iterable[Trial], judge: Judge) -> list[Trial]:
     return sorted(trials, key=order)
 
 
-def shorten(paths: Sequence[str]) -> dict[str, str]:
-    """For each path, the least of its end that has a word in it and that no other path ends with."""
-
-    def find_end(path: str) -> str:
-        steps = path.split(".")
-        ends = (".".join(steps[start:]) for start in reversed(range(len(steps))) if steps[start][:1].isalpha())
-        return next((end for end in ends if sum(f".{other}".endswith(f".{end}") for other in paths) == 1), path)
-
-    return {path: find_end(path) for path in paths}
-
-
-def abridge(value: str) -> str:
-    """``value`` with its classes under their bare names.
-
-    >>> abridge("[!obj:learnkit.rules.Adam {}, !obj:my.Rule {rate: 0.5}]")
-    '[Adam, Rule {rate: 0.5}]'
-    """
-    return re.sub(r"!obj:(?:\w+\.)*(\w+)(?: \{\})?", r"\1", value)
-
-
 def write_results(folder: SweepFolder, ranked: Sequence[Trial], judge: Judge) -> None:
     paths = list(ranked[0].settings)
-    folds = len(ranked[0].runs)
-    by_fold = ["std", *(f"fold_{number}" for number in range(1, folds + 1))] if folds > 1 else []
-    rows: list[list[Any]] = [["rank", "trial", "status", judge.channel, *by_fold, *paths]]
+    by_run = ["std", *(name.replace("-", "_") for name in ranked[0].names)] if len(ranked[0].runs) > 1 else []
+    rows: list[list[Any]] = [["rank", "trial", "status", judge.channel, *by_run, *paths]]
     rows[0] += ["epochs", "seconds", "folder", "error"]
     for place, trial in enumerate(ranked, start=1):
         runs = [run for run in trial.runs if run and run.score is not None]
@@ -72,7 +50,7 @@ def write_results(folder: SweepFolder, ranked: Sequence[Trial], judge: Judge) ->
                 trial.number,
                 trial.status,
                 trial.score,
-                *([trial.spread, *(run and run.score for run in trial.runs)] if by_fold else []),
+                *([trial.spread, *(run and run.score for run in trial.runs)] if by_run else []),
                 *trial.settings.values(),
                 max((run.epochs or 0 for run in runs), default=None),
                 round(sum(run.seconds or 0 for run in runs), 3) if runs else None,
@@ -89,7 +67,7 @@ def write_results(folder: SweepFolder, ranked: Sequence[Trial], judge: Judge) ->
 
 def write_best_config(folder: SweepFolder, experiment: Experiment, best: Trial) -> None:
     """A config finds modules beside it, so the user's own get links there."""
-    modules = find_own_modules(experiment.configure({}).folders)
+    modules = find_own_modules(experiment.configure(best.settings).folders)
     remark = f"# The settings of trial {best.number}, the best of its sweep.\n"
     if modules:
         remark += f"# If you move this file, keep these beside it: {', '.join(sorted(modules))}.\n"

@@ -3,12 +3,13 @@
 import logging
 
 from learnkit._support.wording import count, printable
+from learnkit.config.nodes import abridge, shorten
 from learnkit.errors import InputError
-from learnkit.sweeps.experiment import Experiment
+from learnkit.sweeps.experiment import VARIANT, Experiment
 from learnkit.sweeps.folder import Plan, Result, SweepFolder, Trial
 from learnkit.sweeps.jobs import OUTPUT, Training
 from learnkit.sweeps.pool import Crash, Pool
-from learnkit.sweeps.results import abridge, rank, shorten, write_best_config, write_results
+from learnkit.sweeps.results import rank, write_best_config, write_results
 from learnkit.sweeps.search import Grid, Search
 from learnkit.train.signals import Interrupted, StopRequest
 
@@ -57,15 +58,15 @@ class Scheduler:
     def _find_job(self) -> Training | None:
         running = self._get_running()
         for trial in self._open:
-            # Only the first fold can be pruned, so the others wait for its verdict.
+            # Only the first run can be pruned, so the others wait for its verdict.
             indices = range(1 if self._prunes and not trial.runs[0] else len(trial.runs))
             for index in indices if trial.status == "unfinished" else ():
                 if not trial.runs[index] and (trial.number, index) not in running:
                     return self._make_job(trial, index)
         if (number := next(self._unborn, None)) is None:
             return None
-        trial = self._trials[number] = Trial(number, self._chooser.propose(number), [None])
-        trial.runs *= self._plan.options.folds or 1
+        names = self._plan.options.name_runs()
+        trial = self._trials[number] = Trial(number, self._chooser.propose(number), [None] * len(names), names)
         self._folder.write_trial(trial)
         self._open.append(trial)
         return self._make_job(trial, 0)
@@ -83,7 +84,8 @@ class Scheduler:
 
     def _was_edited(self) -> bool:
         """The config's own text is kept, but one that it extends is read each time."""
-        return self._experiment.write({}) != self._plan.resolved
+        names = ["", *self._plan.variants]
+        return any(self._experiment.write({VARIANT: name}) != self._plan.for_variant(name).resolved for name in names)
 
     def _get_running(self) -> set[tuple[int, int]]:
         return {(job.number, job.index) for job in self._pool.jobs if isinstance(job, Training)}
@@ -102,7 +104,7 @@ class Scheduler:
                 self._chooser.learn(trial)
                 self._publish()
             if not trial.settings:
-                self._announce(f"fold {job.index + 1}", result.score, result, trial)
+                self._announce(trial.names[job.index].replace("-", " "), result.score, result, trial)
             elif has_ended:
                 self._announce(
                     f"trial {trial.number:<{len(str(self._chooser.size))}}", trial.score, trial.setback, trial

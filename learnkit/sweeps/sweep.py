@@ -5,9 +5,11 @@ import dataclasses
 import glob
 import logging
 import os
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from yaml import ScalarNode
 
@@ -15,22 +17,23 @@ from learnkit._support.wording import count, printable
 from learnkit.config import ConfigError
 from learnkit.config.compare import compare
 from learnkit.config.environment import find_changes, take_fingerprints
-from learnkit.config.nodes import list_paths
+from learnkit.config.nodes import list_paths, read_plain
 from learnkit.config.paths import find_read_paths, move
 from learnkit.config.problems import collecting
 from learnkit.config.source import Source
 from learnkit.config.syntax import entries, parse
 from learnkit.engine.devices import resolve_device
 from learnkit.errors import InputError
+from learnkit.runs.files import PLAN, RESULTS
 from learnkit.runs.folder import RunFolder
 from learnkit.runs.places import RUNS, claim_new_folder, find_home, is_run_of
 from learnkit.storage.ownership import is_same_file
 from learnkit.sweeps.axes import Axis, Choices, read_axes
-from learnkit.sweeps.experiment import Experiment
-from learnkit.sweeps.folder import PLAN, Options, Plan, SweepFolder, Trial
+from learnkit.sweeps.experiment import VARIANT, Experiment
+from learnkit.sweeps.folder import Options, Plan, SweepFolder, Trial
 from learnkit.sweeps.pool import Pool
 from learnkit.sweeps.preflight import check_values, find_reversed_score, rehearse
-from learnkit.sweeps.results import RESULTS, rank
+from learnkit.sweeps.results import rank
 from learnkit.sweeps.scheduler import Scheduler
 from learnkit.sweeps.search import Grid, Search
 
@@ -39,7 +42,8 @@ log = logging.getLogger(__name__)
 _USUAL_MOST_JOBS = 4
 _MOST_COMPARED = 256 << 20
 _FIXED = {
-    **{name: f"--{name}" for name in ("vary", "remap", "folds", "channel", "seed", "dtype")},
+    **{name: f"--{name}" for name in ("vary", "remap", "folds", "repeats", "channel", "seed", "dtype")},
+    "variants": "the configs",
     "overrides": "--set",
     "variables": "--var",
     "higher_is_better": "--minimize or --maximize",
@@ -63,7 +67,7 @@ class Sweep:
         if self.resume and self.run_dir is None:
             self.run_dir = _find_newest(Path(self.config))
         earlier = self._read_earlier_plan()
-        if self.resume and not (earlier or self.options.vary or self.options.folds):
+        if self.resume and not (earlier or _has_work(self.options)):
             place = f"in {self.run_dir}" if self.run_dir else f"of {self.config} under {RUNS}"
             raise InputError(f"There is no sweep {place} to resume. Name its folder with --run-dir, or give --vary.")
         with _saying_things_once(), self._as_it_began(earlier) as path:
@@ -73,15 +77,19 @@ class Sweep:
         options = self._agree_with(earlier) if earlier else self.options
         if earlier and earlier.fingerprints is None:
             options = dataclasses.replace(options, seeds_apart=True)
-        experiment = Experiment(path, Source.read(path).text, options.overrides, options.variables, options.remap)
-        resolved = experiment.write({})
+        variants = _read_variants(path, options.variants)
+        text = Source.read(path).text
+        experiment = Experiment(path, text, options.overrides, options.variables, options.remap, variants)
         if earlier:
-            _refuse_edits(earlier, experiment)
-        data = _identify_data(experiment, earlier)
+            for name in ["", *variants]:
+                _refuse_edits(earlier.for_variant(name), experiment.choose({VARIANT: name}))
         axes = _read_axes(experiment, options)
-        fingerprints = _take_fingerprints(experiment, axes, resolved, earlier)
+        facts = {
+            name: _identify(experiment.choose({VARIANT: name}), axes, earlier and earlier.for_variant(name))
+            for name in ["", *variants]
+        }
         chooser = _make_chooser(axes, options, earlier)
-        jobs = min(_count_jobs(options), chooser.size * (options.folds or 1))
+        jobs = min(_count_jobs(options), chooser.size * len(options.name_runs()))
         with Pool(jobs) as pool:
             if not self.dry_run and not earlier:
                 pool.fill()
@@ -89,9 +97,8 @@ class Sweep:
                 _refuse_reversed_scores(SweepFolder(self.run_dir), experiment, options, chooser.size, pool)
             judge = earlier.judge if earlier else rehearse(experiment, axes, options, pool)
             is_search = isinstance(chooser, Search)
-            self.plan = Plan(
-                os.path.abspath(path), os.getcwd(), resolved, options, judge, is_search, fingerprints, data
-            )
+            own: dict[str, Any] = facts.pop("") | {"working_directory": os.getcwd()}
+            self.plan = Plan(options=options, judge=judge, is_search=is_search, variants=facts, **own)
             _describe(self.plan, axes, chooser.size, jobs)
             if self.dry_run:
                 return []
@@ -148,11 +155,55 @@ class Sweep:
         return dataclasses.replace(earlier.options, **given)
 
 
+def _has_work(options: Options) -> bool:
+    return bool(options.vary or options.folds or options.repeats or options.variants)
+
+
+def _read_variants(first: str, others: Sequence[str]) -> dict[str, tuple[str, str]]:
+    paths = [os.path.normpath(os.path.join(os.path.dirname(first), other)) for other in others]
+    names = [Path(path).stem for path in [first, *paths]]
+    if len(set(names)) < len(names):
+        raise InputError(f"Each config is called by its file's name, so those must differ: {', '.join(names)}.")
+    return {name: (path, Source.read(path).text) for name, path in zip(names[1:], paths, strict=True)}
+
+
+def _identify(experiment: Experiment, axes: list[Axis], earlier: Plan | None) -> dict[str, Any]:
+    """What tells, on resuming, that a config is still the same."""
+    resolved = experiment.write({})
+    data = _identify_data(experiment, earlier)
+    fingerprints = _take_fingerprints(experiment, axes, resolved, earlier)
+    return {
+        "config": os.path.abspath(experiment.path),
+        "resolved": resolved,
+        "fingerprints": fingerprints,
+        "data": data,
+    }
+
+
+def _require_free_seeds(experiment: Experiment, options: Options) -> None:
+    """A part with a seed of its own would be the same in every repeat, and the results would seem steadier."""
+    if options.varies_seed:
+        raise InputError("--repeats varies the seed, so leave it out of --vary.")
+    for name in ["", *experiment.variants]:
+        for path, node in list_paths(experiment.configure({VARIANT: name}).root).items():
+            is_seed = re.fullmatch(r"(\d+\.)?(model\..*|algorithm\.)(?<=\.)(seed|rng)", path) is not None
+            if is_seed and (read_plain(node) is not None or not isinstance(node, ScalarNode)):
+                raise InputError(f"{path} is fixed, so --repeats could not vary it. Remove it, or --set {path}=null.")
+
+
 def _read_axes(experiment: Experiment, options: Options) -> list[Axis]:
-    if not options.vary and (options.trials or not options.folds):
-        advice = "" if options.trials else " For cross-validation alone, give --folds 5."
+    if not _has_work(options) or (options.trials and not options.vary):
+        advice = (
+            "" if options.trials else " For one setting under several seeds, give --repeats 5, or for folds --folds 5."
+        )
         raise InputError(f"Say what to vary, as in --vary algorithm.learning_rate=0.01,0.1,1.{advice}")
+    if options.repeats:
+        _require_free_seeds(experiment, options)
     axes = read_axes(options.vary, experiment.takes_fraction)
+    if any(axis.path == VARIANT for axis in axes):
+        raise InputError("To compare configs, name them all, as in learnkit sweep full.yaml ablated.yaml.")
+    if experiment.variants:
+        axes.insert(0, Choices(VARIANT, [Path(experiment.path).stem, *experiment.variants]))
     for path in {axis.path for axis in axes} & {each.partition("=")[0].strip() for each in options.overrides}:
         raise InputError(f"{path} is given to both --set and --vary. Leave one out.")
     try:
@@ -167,7 +218,7 @@ def _suggest_whole_paths(experiment: Experiment, axes: list[Axis]) -> None:
     """Suggest the whole path to a user who wrote only its end, as the table of results does."""
     root = experiment.configure({}).root
     paths = list_paths(root)
-    for path in (axis.path for axis in axes if axis.path.partition(".")[0] not in entries(root)):
+    for path in (axis.path for axis in axes if axis.path.partition(".")[0] not in (VARIANT, *entries(root))):
         if whole := [each for each in paths if each.endswith(f".{path}")]:
             raise InputError(f"--vary needs the whole path of {path}. Did you mean {' or '.join(whole[:3])}?")
 
@@ -190,9 +241,12 @@ def _count_jobs(options: Options) -> int:
 
 
 def _describe(plan: Plan, axes: list[Axis], trials: int, jobs: int) -> None:
-    folds = plan.options.folds
-    what = f"{'A search' if plan.is_search else 'A grid'} of {count(trials, 'trial')}" if axes else "Cross-validation"
-    log.info("%s%s, %d at a time. Judged by %s.", what, f" on {folds} folds" if folds else "", jobs, plan.judge)
+    folds, repeats = plan.options.folds, plan.options.repeats
+    alone = "Cross-validation" if folds else "One setting"
+    what = f"{'A search' if plan.is_search else 'A grid'} of {count(trials, 'trial')}" if axes else alone
+    what += f" on {folds} folds" if folds else ""
+    what += f" under {count(repeats, 'seed')}" if repeats else ""
+    log.info("%s, %d at a time. Judged by %s.", what, jobs, plan.judge)
     for axis in axes:
         log.info("  %s", printable(f"{axis.path}: {axis}"))
 

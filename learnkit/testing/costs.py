@@ -5,23 +5,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from learnkit._support.arguments import checked
 from learnkit._support.nests import list_leaves
 from learnkit._support.torch_private import READ_VERSION
 from learnkit.algorithms.objective import Objective
-from learnkit.costs import Cost
-from learnkit.datasets import Dataset
+from learnkit.costs.function import CostLike, require_cost
+from learnkit.datasets.torch_dataset import DatasetLike, as_dataset
 from learnkit.engine import NoiseStream
-from learnkit.models import Model
+from learnkit.models.module_model import as_model
 from learnkit.testing.failures import failing_as, require
 from learnkit.testing.gradients import check_gradient, double_precision, repeatably
 
 
 @checked
-def check_cost(cost: Cost, model: Model, dataset: Dataset, batch_size: int = 7) -> None:
+def check_cost(cost: CostLike, model: nn.Module, dataset: DatasetLike, batch_size: int = 7) -> None:
     """Test a cost that you have written, and raise ``AssertionError`` with what is wrong.
 
     It checks that the data specs fit the dataset and ask for nothing that ``expr`` does not use, that the value is a
@@ -30,7 +30,7 @@ def check_cost(cost: Cost, model: Model, dataset: Dataset, batch_size: int = 7) 
     are.
 
     Args:
-        cost: The cost to check.
+        cost: The cost to check, or a function ``(model, batch)``.
         model: A model of the kind that it is meant for. It need not be trained.
         dataset: Data of the kind that it is meant for. The checks are made on its first batch.
         batch_size: The number of examples in that batch.
@@ -50,6 +50,7 @@ def check_cost(cost: Cost, model: Model, dataset: Dataset, batch_size: int = 7) 
         Traceback (most recent call last):
         AssertionError: Brier.expr must return a scalar, but its result has shape (7,).
     """
+    cost, model, dataset = require_cost(cost, cost, "cost"), as_model(model, cost), as_dataset(dataset)
     name = type(cost).__name__
     with NoiseStream("check").once():
         cost, model = copy.deepcopy((cost, model))
@@ -82,7 +83,8 @@ def check_objective(objective: Objective, parameters: Mapping[str, Tensor]) -> N
 
 def _check_value(objective: Objective, name: str) -> Tensor | None:
     sources = objective.flat_specs[1]
-    shapes = ", ".join(f"{source} {tuple(part.shape)}" for source, part in zip(sources, objective.sample, strict=True))
+    arrays = [pair for pair in zip(sources, objective.sample, strict=True) if isinstance(pair[1], Tensor)]
+    shapes = ", ".join(f"{source} {tuple(part.shape)}" for source, part in arrays)
     hint = "" if objective.cost.supervised else " If it needs targets, set `supervised = True`."
     with failing_as(f"{name}.expr failed on the data that its specs ask for ({shapes or 'none'}).{hint} The error"):
         with repeatably(objective.model), _Usage(objective.sample) as usage:
@@ -92,7 +94,7 @@ def _check_value(objective: Objective, name: str) -> Tensor | None:
     require(isinstance(value, Tensor), f"{name}.expr must return a tensor, not {type(value).__name__}.")
     require(value.ndim == 0, f"{name}.expr must return a scalar, but its result has shape {tuple(value.shape)}.")
     require(bool(value.isfinite()), f"{name}.expr is not finite: it gave {value.item()}.")
-    unused = [source for source, part in zip(sources, objective.sample, strict=True) if id(part) in usage.unused]
+    unused = [source for source, part in arrays if id(part) in usage.unused]
     require(
         not unused or bool(objective.prereqs),
         f"{name}'s data specs ask for {', '.join(map(repr, unused))}, which expr does not use.",

@@ -17,6 +17,7 @@ from learnkit.errors import InputError
 from learnkit.runs.files import CONFIG
 from learnkit.runs.folder import RunFolder
 from learnkit.storage.checkpoint import DamagedCheckpointError, read_checkpoint, write_checkpoint
+from learnkit.train.code import OwnCode
 from learnkit.train.edits import compare_configs, describe_effect
 from learnkit.train.model_files import ModelFiles
 from learnkit.train.origin import Origin
@@ -41,6 +42,7 @@ class Checkpointer:
         every: int | None,
     ) -> None:
         self.every = every
+        self.code = OwnCode(folder, origin.folders if origin else ())
         self.seeds_apart = settings.seeds_apart
         self._folder = folder
         self._files = files
@@ -74,10 +76,13 @@ class Checkpointer:
         own_settings = [edit for edit in settings if not any(name.startswith("_") for name in edit.path)]
         for edit in self._config_edits or own_settings:  # In the config's words, if it has any for them.
             log.warning("Applying a change: %s.", describe_effect(edit, saved["loop"]["stage"] == "training"))
+        code = self.code.find_changes(saved.get("code", {}))
+        for edit in code:
+            log.warning("Applying a change: %s.", edit)
         for edit in data:
             detail = edit._replace(path=edit.path[1:] or ("it",))
             log.warning("Since the checkpoint, the %s has changed: %s.", edit.path[0], detail)
-        return [*(settings if self._config_edits is None else self._config_edits), *data]
+        return [*(settings if self._config_edits is None else self._config_edits), *code, *data]
 
     def is_due(self, batches: int | None = None) -> bool:
         """Whether to write one now: after this number of ``batches``, or with none between two epochs."""
@@ -90,6 +95,7 @@ class Checkpointer:
         checkpoint = state | {
             "config": self._origin and self._origin.text,
             "fingerprints": self._fingerprints,
+            "code": self.code.take_fingerprints(),
             "seed": self._spell_seed(),
             "run_seed": self._run_seed,
             "seeds_apart": self.seeds_apart,

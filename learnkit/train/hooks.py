@@ -1,9 +1,11 @@
 """Call the extensions, in order."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from learnkit._support.classes import is_ours
+from learnkit._support.stopwatch import timed
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.engine import current_processes
 from learnkit.errors import InputError
@@ -33,6 +35,18 @@ class Hooks:
         self._called = [each for each in everyone if is_leader or getattr(each, "needs_every_process", True)]
         self.refresh()
 
+    @contextlib.contextmanager
+    def replaying(self, watcher: TrainExtension) -> Iterator[None]:
+        """Within this block, call ``watcher`` in place of all that only print or write."""
+        called = self._called
+        self._called = [*(each for each in self.extensions if getattr(each, "needs_every_process", True)), watcher]
+        self.refresh()
+        try:
+            yield
+        finally:
+            self._called = called
+            self.refresh()
+
     def refresh(self) -> None:
         """Look again at which extensions want which hooks."""
         self._handlers = {
@@ -42,6 +56,7 @@ class Hooks:
         watchers = [extension for extension, _ in self._handlers["after_batch"]]
         self.sees_every_batch = bool(self._handlers["before_batch"]) or any(map(_needs_every_batch, watchers))
 
+    @timed("extensions")
     def fire(self, hook: str, *args: Any) -> None:
         for extension, handler in self._handlers[hook]:
             if self._monitor.engine and not is_ours(extension):

@@ -5,24 +5,32 @@ import logging
 import math
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from torch import Tensor
 
 from learnkit._support.precision import sum_bits
+from learnkit._support.stopwatch import timed
 from learnkit.algorithms import TrainingAlgorithm
+from learnkit.algorithms.base import NotFiniteError
 from learnkit.algorithms.epoch import BatchObserver
 from learnkit.engine import NoiseStream, current_processes
-from learnkit.extensions import TrainExtension
+from learnkit.errors import InputError
+from learnkit.extensions import MovingAverage, TrainExtension
+from learnkit.extensions.running import show_training_cost
 from learnkit.extensions.summary import describe_kept_model
 from learnkit.storage.checkpoint import UnreadableStateError
+from learnkit.storage.state import set_attributes
 from learnkit.termination import TerminationCriterion
 from learnkit.termination.base import walk_criteria
 from learnkit.train.checkpointer import Checkpointer
+from learnkit.train.divergence import Investigator
 from learnkit.train.hooks import Hooks
 from learnkit.train.model_files import ModelFiles
 from learnkit.train.results import ResultWriter
+from learnkit.train.rewinding import Rewinder
 from learnkit.train.run_state import RunState
 from learnkit.train.signals import StopRequest
 
@@ -42,6 +50,9 @@ class Experiment(Protocol):
     save_freq: int
     save_every_n_batches: int | None
     monitor_every_n_batches: int | None
+
+    @property
+    def run_dir(self) -> Path | None: ...
 
     def save(self) -> None: ...
 
@@ -83,6 +94,15 @@ class Loop(BatchObserver):
         self._seconds = {"training_seconds_this_epoch": 0.0, "total_seconds_last_epoch": 0.0}
         if self._monitor.get_datasets():
             self._monitor.add_channels(lambda _: self._seconds)
+        self._running = show_training_cost(algorithm, experiment.dataset, hooks.extensions)
+        averages = [each for each in hooks.extensions if isinstance(each, MovingAverage) and each.as_model]
+        if len(averages) > 1:
+            raise InputError("Only one average can stand for the model.", averages[1], "as_model")
+        self._showing = averages[0].standing_in if averages else contextlib.nullcontext
+        """The block in which the model is as it should be recorded and saved."""
+        self._rewinder = Rewinder(self, experiment, algorithm, hooks.extensions)
+        self._investigator = Investigator(algorithm)
+        self._is_replaying = False
 
     @property
     def has_begun(self) -> bool:
@@ -102,11 +122,12 @@ class Loop(BatchObserver):
         if output:
             output.results.begin()
         try:
-            self._open()
-            if self._run_epochs():
-                self._finish()
-            else:
-                self._pause()
+            with self._explaining_divergence():
+                self._open()
+                if self._run_epochs():
+                    self._finish()
+                else:
+                    self._pause()
             self._processes.gather(None)  # No process goes on before the files are written.
             if self.stop_reason is not None:
                 self._files.report()
@@ -115,7 +136,9 @@ class Loop(BatchObserver):
             is_abort = isinstance(error, KeyboardInterrupt)
             if output:
                 output.results.write_records()
-                output.results.write_summary("aborted" if is_abort else "failed", f"{type(error).__name__}: {error}")
+                kind = "RunError" if isinstance(error, NotFiniteError) else type(error).__name__
+                facts = {"weights_grew": error.weights_grew} if isinstance(error, NotFiniteError) else {}
+                output.results.write_summary("aborted" if is_abort else "failed", f"{kind}: {error}", **facts)
             if is_abort:
                 self._hooks.fire("on_interrupt")
             else:
@@ -131,6 +154,7 @@ class Loop(BatchObserver):
             "stop_reason": self.stop_reason,
             "seconds": self._seconds,
             "noise": self.noise.state_dict(),
+            "running": [vars(each) for each in self._running],
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -141,6 +165,8 @@ class Loop(BatchObserver):
         self.stop_reason = state["stop_reason"]
         self._seconds.update(state["seconds"])
         self.noise.load_state_dict(state["noise"])
+        for running, saved in zip(self._running, state.get("running", ()), strict=False):
+            set_attributes(running, saved)
 
     def before_batch(self, batch: Sequence[Tensor]) -> None:
         self._hooks.fire("before_batch", batch)
@@ -152,6 +178,9 @@ class Loop(BatchObserver):
         goes_on = self._record_if_due() if has_periods else True
         if self._output and self._output.checkpointer.is_due(self._monitor.get_batches_seen()):
             self._write_checkpoint()
+            self._mark()
+        elif self._is_replaying:
+            self._mark()
         # Only a hook or a record stops a run at a certain batch. For a signal the next one does as well.
         agree = self._processes.find_highest if has_periods or self._is_watched else self._processes.pass_word
         return not agree(not goes_on or bool(self._hooks.stop_request) or self._must_pause())
@@ -164,6 +193,31 @@ class Loop(BatchObserver):
         periods = [experiment.monitor_every_n_batches, experiment.save_every_n_batches]
         periods += [self._output.checkpointer.every] if self._output else []
         return min((period - 1 - seen % period for period in periods if period), default=sys.maxsize)
+
+    @contextlib.contextmanager
+    def _explaining_divergence(self) -> Iterator[None]:
+        try:
+            yield
+        except NotFiniteError as error:
+            raise self._investigator.explain(error, self._rewinder, self._replay, self._experiment.run_dir) from None
+        finally:
+            self._rewinder.forget()
+
+    def _replay(self, watcher: TrainExtension) -> None:
+        """Train on, writing and showing nothing."""
+        output, self._output = self._output, None
+        self._is_replaying = self._files.is_muted = True
+        try:
+            with self._hooks.replaying(watcher):
+                self._run_epochs()
+        finally:
+            self._output = output
+            self._is_replaying = self._files.is_muted = False
+
+    @timed("saving")
+    def _mark(self) -> None:
+        if self._processes.size == 1:
+            self._rewinder.mark_if_due(self._experiment.run_dir)
 
     def _open(self) -> None:
         if not self.has_begun:
@@ -192,6 +246,7 @@ class Loop(BatchObserver):
             else:
                 if self._output and self._output.checkpointer.is_due():
                     self._write_checkpoint()
+                self._mark()
                 self._train_epoch()
         return True
 
@@ -221,7 +276,7 @@ class Loop(BatchObserver):
         self._is_watched = bool(self._processes.find_highest(is_watched))
         self.algorithm.attach(self)
         self._training_since = time.monotonic()
-        self.algorithm.train(self._experiment.dataset)
+        self._take_steps()
         self._count_training_time()
         if self.algorithm.epoch is not None:  # It was cut short.
             return
@@ -230,8 +285,13 @@ class Loop(BatchObserver):
         self._record()
         self._hooks.fire("after_epoch")
         if _is_multiple(self._monitor.get_epochs_seen(), self._experiment.save_freq) or self._is_save_due():
-            self._experiment.save()
+            with self._showing():
+                self._experiment.save()
         self._seconds["total_seconds_last_epoch"] = time.monotonic() - started
+
+    @timed("step")
+    def _take_steps(self) -> None:
+        self.algorithm.train(self._experiment.dataset)
 
     def _record_if_due(self) -> bool:
         """Record within an epoch, and say whether to go on. After its last batch, the epoch's own record serves."""
@@ -241,21 +301,26 @@ class Loop(BatchObserver):
         self._count_training_time()
         self._record()
         if self._is_save_due():
-            self._experiment.save()
+            with self._showing():
+                self._experiment.save()
         self._training_since = time.monotonic()
         return all(criterion.continue_learning(self._model) for criterion in self._criteria)
 
+    @timed("monitoring")
     def _record(self) -> None:
         monitor, experiment = self._monitor, self._experiment
         self.algorithm.check_finite()
-        monitor.record_due()
-        self._recorded_at = monitor.get_batches_seen()
-        self._weights_at_record = self._sum_weights()
-        # Noise of their own, so that recording more often does not disturb training.
-        with NoiseStream("on_monitor", monitor.get_epochs_seen(), self._recorded_at, seed=experiment.seed).once():
-            self._hooks.fire("on_monitor", self._model, experiment.dataset, experiment.algorithm)
-        if self._output:
-            self._output.results.note_record(is_current=self._sum_weights() == self._weights_at_record)
+        with self._showing():
+            monitor.record_due()
+            self._recorded_at = monitor.get_batches_seen()
+            self._weights_at_record = self._sum_weights()
+            # Noise of their own, so that recording more often does not disturb training.
+            with NoiseStream("on_monitor", monitor.get_epochs_seen(), self._recorded_at, seed=experiment.seed).once():
+                self._hooks.fire("on_monitor", self._model, experiment.dataset, experiment.algorithm)
+            if self._output:
+                self._output.results.note_record(is_current=self._sum_weights() == self._weights_at_record)
+        for running in self._running:
+            running.clear()
 
     def _pause(self) -> None:
         by_signal = self.signals.signal_number is not None
@@ -279,9 +344,10 @@ class Loop(BatchObserver):
             self._output.results.write_records()
             self._output.results.write_summary("finished", self.stop_reason)
         log.info("Stopped because %s.", self.stop_reason)
-        for line in describe_kept_model(self._monitor, self.algorithm.termination_criterion, self._hooks.extensions):
+        for line in describe_kept_model(self.algorithm, self._hooks.extensions):
             log.info("%s", line)
 
+    @timed("saving")
     def _write_checkpoint(self) -> None:
         if self._output is None or not self._processes.is_leader:
             return
@@ -294,19 +360,21 @@ class Loop(BatchObserver):
             raise
         results.note_checkpoint()
 
+    @timed("saving")
     def _save_last_model(self) -> None:
         """This comes after the checkpoint, so that the record which it may need is no part of a resumed run."""
         experiment = self._experiment
         self.algorithm.check_finite()
-        self._monitor.catch_up()
-        self._model.eval()
-        was_recorded = self._weights_at_record and self._recorded_at == self._monitor.get_batches_seen()
-        changed_by_hook = was_recorded and self._sum_weights() != self._weights_at_record
-        with self._monitor.replacing_last_record() if changed_by_hook else contextlib.nullcontext():
-            if experiment.save_freq or experiment.save_every_n_batches or experiment.save_path is not None:
-                experiment.save()
-            if self._output:
-                self._output.results.write_model()
+        with self._showing():
+            self._monitor.catch_up()
+            self._model.eval()
+            was_recorded = self._weights_at_record and self._recorded_at == self._monitor.get_batches_seen()
+            changed_by_hook = was_recorded and self._sum_weights() != self._weights_at_record
+            with self._monitor.replacing_last_record() if changed_by_hook else contextlib.nullcontext():
+                if experiment.save_freq or experiment.save_every_n_batches or experiment.save_path is not None:
+                    experiment.save()
+                if self._output:
+                    self._output.results.write_model()
 
     def _sum_weights(self) -> list[int]:
         """A checksum of each parameter, which tells whether an extension has changed it."""

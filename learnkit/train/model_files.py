@@ -12,14 +12,16 @@ import torch
 from torch import nn
 
 from learnkit._support.atomic import write_atomically
+from learnkit._support.stopwatch import timed
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.datasets.base import take_sample
 from learnkit.engine import NoiseStream, current_processes
 from learnkit.engine.processes import rank_zero_only
+from learnkit.engine.rng_state import capture_rng_state, replaying_rng_state
 from learnkit.errors import InputError, RunError
-from learnkit.extensions import MonitorBasedSaveBest, PolyakAveraging
-from learnkit.models.saving import SAMPLE_SIZE, make_up_inputs, verify
-from learnkit.monitoring.rng_state import capture_rng_state, replaying_rng_state
+from learnkit.extensions import MonitorBasedSaveBest, MovingAverage
+from learnkit.models import ModuleModel
+from learnkit.models.saving import SAMPLE_SIZE, Use, calling_on, make_up_inputs, verify
 from learnkit.spaces import Batch, DataSpecsMapping
 from learnkit.spaces.arrays import to_device
 from learnkit.storage.checkpoint import as_bytes
@@ -34,15 +36,18 @@ class ModelFiles:
     """Saves the model that ``algorithm`` trains on ``dataset``. Some ``extensions`` *keep* a model of their own."""
 
     def __init__(self, algorithm: TrainingAlgorithm, dataset: Any, extensions: Sequence[Any]) -> None:
+        self.is_muted = False
+        """Whether to write nothing, as in a replay."""
         self._algorithm = algorithm
         self._model = algorithm.model
         self._dataset = dataset
-        self.savers = [each for each in extensions if isinstance(each, MonitorBasedSaveBest | PolyakAveraging)]
+        self.savers = [each for each in extensions if isinstance(each, MonitorBasedSaveBest | MovingAverage)]
         self._found: dict[Path, tuple[int, int] | None] = {}
         self._harmless_hooks: list[str] = []
         self._distrust: str | None = None
         self._failures: dict[Path, str] = {}
 
+    @timed("saving")
     def check(self) -> None:
         """Refuse a model that would not come back from its file."""
         try:
@@ -50,8 +55,11 @@ class ModelFiles:
         except InputError as error:
             raise InputError(f"This model could not be saved, so it is not trained. {error}", self._model) from None
 
+    @timed("saving")
     def write(self, path: str | os.PathLike[str], is_checked: bool = True) -> None:
         """Save the model. If it cannot be stored, its weights go beside ``path``, and :meth:`report` raises later."""
+        if self.is_muted:
+            return
         file = Path(path)
         weights = file.with_name(f"{file.stem}.weights.pt")
         try:
@@ -149,7 +157,7 @@ class ModelFiles:
     def _pack(self, is_checked: bool) -> Packed:
         packed = pack(self._model)
         if is_checked or packed.hooks_left_out != self._harmless_hooks:
-            distrust = verify(self._model, packed, self._inputs)
+            distrust = verify(self._model, packed, self._use)
             if distrust and distrust != self._distrust:
                 log.warning("The model file will open only with learnkit.load(path, trusted=True). %s.", distrust)
             self._distrust = distrust
@@ -170,11 +178,14 @@ class ModelFiles:
             return to_device(take_sample(dataset, specs, size), None)
 
     @functools.cached_property
-    def _inputs(self) -> Batch:
+    def _use(self) -> Use:
+        objectives = self._algorithm.get_objectives()
+        if isinstance(self._model, ModuleModel) and self._model.output_space is None:  # Only its cost may call it.
+            return lambda model: [objective.evaluate_users_terms(model) for objective in objectives]
         try:
-            return self._take_inputs()
+            return calling_on(self._take_inputs())
         except InputError:  # Its cost feeds it something else.
-            return make_up_inputs(self._model)
+            return calling_on(make_up_inputs(self._model))
 
 
 def _identify(path: Path) -> tuple[int, int] | None:

@@ -26,6 +26,8 @@ class Origin:
     """A seed that overrides the config's own, as ``--seed`` does."""
     save_path: str | None = None
     """Where to save, if the config says how often but not where."""
+    folders: Sequence[str] = ()
+    """Those from which its names are imported."""
 
     @functools.cached_property
     def text(self) -> str:

@@ -12,6 +12,7 @@ import torch
 
 import learnkit
 from learnkit._support.redaction import redactor
+from learnkit._support.stopwatch import timed
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.engine.processes import current_processes, rank_zero_only
 from learnkit.engine.settings import Settings, find_device
@@ -21,6 +22,7 @@ from learnkit.runs.files import KEPT_BY_EXTENSIONS, MODEL, RECORDS, SUMMARY
 from learnkit.runs.folder import RunFolder
 from learnkit.runs.places import find_way_home
 from learnkit.storage.ownership import is_same_file, set_aside
+from learnkit.train.code import OwnCode
 from learnkit.train.model_files import ModelFiles
 from learnkit.train.origin import Origin
 
@@ -41,7 +43,9 @@ class ResultWriter:
         origin: Origin | None,
         settings: Settings,
         earlier_config: str | None,
+        code: OwnCode,
     ) -> None:
+        self._code = code
         self._folder = folder
         self._algorithm = algorithm
         self._files = files
@@ -60,6 +64,7 @@ class ResultWriter:
             if not any(is_same_file(folder.path / name, kept) for kept in self._files.list_kept()):
                 set_aside(folder.path / name, "no extension of this run keeps it up to date")
         self.write_summary("running")
+        self._code.write()
         if origin and not (origin.path and is_same_file(origin.path, folder.config)):
             remark = _LATER_PHASE if origin.item else ""
             folder.write_config(remark + origin.text, f"{remark}{self._earlier_config}")
@@ -67,8 +72,10 @@ class ResultWriter:
     def note_checkpoint(self) -> None:
         """Let the next record be written, whatever that takes, so that the files never lag far behind."""
         self._due = 0.0
+        self._code.write()
 
     @rank_zero_only
+    @timed("saving")
     def note_record(self, is_current: bool) -> None:
         """Write the model and the records, unless epochs are so short that this would slow them noticeably.
 
@@ -95,7 +102,7 @@ class ResultWriter:
         self._files.write_cost_members(self._folder.cost)
 
     @rank_zero_only
-    def write_summary(self, status: str, reason: str | None = None) -> None:
+    def write_summary(self, status: str, reason: str | None = None, **further: object) -> None:
         model = self._algorithm.model
         dtype = str(torch.get_default_dtype()).removeprefix("torch.")
         facts = {
@@ -120,6 +127,9 @@ class ResultWriter:
             "working_directory": os.getcwd(),
             "way_home": find_way_home(self._folder.path),
             "versions": get_versions(),
+            "counts_steps": self._algorithm.get_step_limit() is not None,
+            **self._code.describe(),
+            **further,
         }
         with self._or_later(SUMMARY):
             self._folder.write_summary(facts)

@@ -11,15 +11,18 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import torch
+from torch import nn
 
 from learnkit._support.arguments import Count, Natural, checked
 from learnkit._support.old_methods import refuse_old_overrides
+from learnkit._support.stopwatch import timed
 from learnkit._support.terminal import outliving_output
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.algorithms.default import TrainAll
 from learnkit.algorithms.epoch import BatchObserver
 from learnkit.config.compare import Change
 from learnkit.datasets import Dataset
+from learnkit.datasets.torch_dataset import DatasetLike, as_dataset
 from learnkit.engine import NoiseStream, Settings, current_processes, current_settings, use_settings
 from learnkit.engine.devices import prepare_device
 from learnkit.engine.noise import reseed
@@ -27,8 +30,7 @@ from learnkit.engine.processes import rank_zero_only
 from learnkit.errors import InputError
 from learnkit.extensions import TrainExtension
 from learnkit.layers.trainable import constrain
-from learnkit.models import Model
-from learnkit.models.base import require_model
+from learnkit.models.module_model import as_model
 from learnkit.monitoring import Monitor
 from learnkit.runs.folder import RunFolder
 from learnkit.storage.ownership import read_if_whole
@@ -69,8 +71,9 @@ class Train:
     With a run folder it can be stopped at any batch, and resumed with the same result.
 
     Args:
-        dataset: The training set.
-        model: The model to train. It is changed in place.
+        dataset: The training set: one of learnkit's or PyTorch's, a ``DataLoader`` or a list. A cost that reads no data
+            needs none.
+        model: The model to train, or any PyTorch module. It is changed in place.
         algorithm: How to train it, such as ``SGD``. With none, an epoch is one call of the model's ``train_all``.
         save_path: A file to save the model to at the end, besides the one in the run folder.
         save_freq: Save it there after every so many epochs too.
@@ -102,8 +105,8 @@ class Train:
     @checked
     def __init__(
         self,
-        dataset: Dataset | None,
-        model: Model,
+        dataset: DatasetLike | None = None,
+        model: nn.Module | None = None,
         algorithm: TrainingAlgorithm | None = None,
         save_path: str | Path | None = None,
         save_freq: Natural = 0,
@@ -117,10 +120,12 @@ class Train:
         checkpoint_every: Count | None = None,
         seed: Natural | None = None,
     ) -> None:
-        require_model(model, self)
+        if model is None:
+            raise InputError("Train needs a model.", self)
+        model = as_model(model, self)
         if not isinstance(algorithm, TrainingAlgorithm | None):
             raise InputError(f"Train needs a TrainingAlgorithm, not {type(algorithm).__name__}.", self, "algorithm")
-        self.dataset = cast(Dataset, dataset)
+        self.dataset = cast(Dataset, as_dataset(dataset))
         self.model = model
         self.algorithm = algorithm
         self.save_path = None if save_path is None else os.path.expanduser(save_path)
@@ -260,6 +265,7 @@ class Train:
                 self._parts = self._set_up(self.algorithm or TrainAll())
         return self._parts
 
+    @timed("setting up")
     def _set_up(self, algorithm: TrainingAlgorithm) -> _Parts:
         refuse_old_overrides(self)
         extensions = gather_extensions(self, self.extensions, algorithm)
@@ -313,9 +319,8 @@ class Train:
         saved = checkpointer.find_saved_run(self.resume)
         self._claim_destinations(files, is_resuming=self.resume and folder.holds_run())
         settings = dataclasses.replace(settings, seeds_apart=checkpointer.seeds_apart)
-        results = ResultWriter(
-            folder, loop.algorithm, files, self._origin, settings, saved["config"] if saved else None
-        )
+        earlier_config = saved["config"] if saved else None
+        results = ResultWriter(folder, loop.algorithm, files, self._origin, settings, earlier_config, checkpointer.code)
         state = RunState(self, loop.algorithm, hooks.extensions)
         self._output = Output(results, checkpointer, state)
         hooks.fire("before_training")

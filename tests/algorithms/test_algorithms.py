@@ -227,7 +227,7 @@ def test_players_take_turns_on_their_own_parameters(engine, backend):
         y += 0.3 * x * (turn % 2 == 0)
     assert run.model.get_param_vector() == pytest.approx([x, y])
     assert run.algorithm.ran_compiled() == (engine == "compiled")
-    last = {name: values[-1] for name, (values, *_) in records(run.model).items()}
+    last = {name: values[-1] for name, (values, *_) in records(run.model).items() if "running" not in name}
     expected = {
         "v_low_objective": x * y,
         "v_high_objective": -x * y,

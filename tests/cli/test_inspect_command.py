@@ -56,7 +56,7 @@ def test_the_json_keeps_its_keys_and_holds_nothing_else(command):
         "channels config model_yaml_src dataset_yaml_src versions run missing_classes",
         "name class output_space parameter_count",
         "name frozen shape mean std min max",
-        "first last last_epoch best best_epoch higher_is_better",
+        "first last last_epoch best best_epoch last_batch best_batch higher_is_better",
     ]
 
 

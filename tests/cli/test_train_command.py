@@ -45,7 +45,7 @@ class Trouble(TrainExtension):
             exec(os.environ.get("TROUBLE", ""))
         time.sleep(float(os.environ.get("DELAY", 0)))
 """
-FILES = ["checkpoint.safetensors", "config.yaml", "model.pkl", "monitor.csv", "run.json"]
+FILES = ["checkpoint.safetensors", "code", "config.yaml", "model.pkl", "monitor.csv", "run.json"]
 EPOCHS = "algorithm.termination_criterion.max_epochs"
 
 
@@ -73,7 +73,7 @@ def rows(folder):
 
 
 def contents(folder):
-    return {file.name: (file.read_bytes(), file.stat().st_mtime_ns) for file in Path(folder).iterdir()}
+    return {file.name: (file.read_bytes(), file.stat().st_mtime_ns) for file in Path(folder).rglob("*.*")}
 
 
 def assert_same_folder(folder, other):

@@ -103,7 +103,7 @@ MISTAKES = {
     f"{TANH} {{^layer_name: no}}": "put it in quotes",
     f"{TANH} {{^weights_init: glorrot}}": "Did you mean 'glorot'?",
     f"{OLD_TANH} {{^copy_input: 1}}": "copy_input is supported only when it is 0",
-    f"{SGD} {{^cost: {TANH} {{}}}}": "must be a Cost, but it is an object of the class Tanh.",
+    f"{SGD} {{^cost: {TANH} {{}}}}": "must be a Cost or a function, but it is an object of the class Tanh.",
     f"{SGD} {{^cost: !import learnkit.costs.Default }}": "must be a Cost",
     f"{SGD} {{monitoring_dataset: {{^valid: valid}}}}": "monitoring_dataset['valid'] must be a Dataset",
     f"!obj:learnkit.models.MLP\nlayers:\n- {TANH} {{}}\n- ^500": "MLP's layers[1] must be a Module, but it is 500.",

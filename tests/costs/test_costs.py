@@ -377,7 +377,7 @@ def test_labelled_and_unlabelled_data_train_together(caplog):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (Cost, "does not say what data it needs"),
+        (type("Late", (Cost, DefaultDataSpecsMixin), {}), "must list its mixin ahead of Cost"),
         (lambda: make_cost(lambda self, m, d: None), "has no value and no gradients"),
         (lambda: make_cost(None, get_gradients=lambda self, m, d: {}), "must return two dicts"),
         (lambda: make_cost(None, get_gradients=lambda self, m, d: ({d[0]: d[0]}, {})), "no parameter of the model"),

@@ -79,10 +79,10 @@ def test_the_number_of_classes_is_given_or_declared_or_counted():
     ("arguments", "message"),
     [
         ([[]], "has no items"),
-        ([data.DataLoader([1])], "needs __getitem__ and __len__"),
-        ([data.TensorDataset(X, Y, Y)], "sources must give 3 names"),
+        ([iter([1])], "needs __getitem__ and __len__"),
+        ([data.TensorDataset(X, Y, Y), ["features", "targets"]], "sources must give 3 names"),
         ([[{"image": 1}], {"features": "img"}], "Did you mean 'image'"),
-        ([[(1, "cat")]], "'targets' must be an array of numbers"),
+        ([[(1, "cat")], ["features", "targets"]], "'targets' must be an array of numbers"),
         ([[np.zeros(2), np.zeros(3)]], "not all of one size"),
         ([[np.zeros(2)] * 2 + [np.zeros(3)]], "item 2 has shape"),
         ([data.TensorDataset(X, Y), None, 2], r"targets\[2, 0\] is 2, which is not one of the labels"),

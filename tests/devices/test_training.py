@@ -157,6 +157,7 @@ EXTENSIONS = {
     "MomentumAdjustor": lambda: extensions.MomentumAdjustor(0.9, 1, 2),
     "MonitorBasedLRAdjuster": lambda: extensions.MonitorBasedLRAdjuster(),
     "MonitorBasedSaveBest": lambda: extensions.MonitorBasedSaveBest("valid_objective"),
+    "MovingAverage": lambda: extensions.MovingAverage(0.5),
     "OneOverEpoch": lambda: extensions.OneOverEpoch(1),
     "PolyakAveraging": lambda: extensions.PolyakAveraging(0),
     "Printing": lambda: extensions.Printing(),
@@ -203,7 +204,7 @@ def test_windows_that_an_extension_cuts_anew_for_each_epoch(device):
 def test_every_extension_that_handles_numbers_is_tested():
     kinds = {name: getattr(extensions, name) for name in extensions.__all__}
     exported = {name for name, kind in kinds.items() if issubclass(kind, extensions.TrainExtension)}
-    assert exported - EXTENSIONS.keys() == {"TrainExtension", "FinishAfter", "TensorBoard", "WindowAndFlip"}
+    assert exported - EXTENSIONS.keys() == {"TrainExtension", "FinishAfter", "MLflow", "TensorBoard", "WindowAndFlip"}
 
 
 class Doubles(nn.Module):

@@ -77,7 +77,7 @@ def test_what_was_lost_to_a_kill_goes_from_the_curves(command, monkeypatch):
 
 def test_a_log_dir_keeps_the_events_of_other_runs(caplog):
     for folder in ("a", "b"):
-        make_run(TensorBoard("logs", "*objective"), run_dir=folder).main_loop()
+        make_run(TensorBoard("logs", "v*objective"), run_dir=folder).main_loop()
     assert {name: len(each) for name, each in read_events("logs").items()} == {"valid_objective": 8}
     assert "logs has other events too" in caplog.text
 

@@ -9,7 +9,7 @@ from learnkit import layers
 from learnkit.costs import CategoricalCrossEntropy
 from learnkit.datasets import DenseDesignMatrix, VectorSpacesDataset
 from learnkit.layers import BatchNormalization, ConvElemwise, ConvRectifiedLinear, DropoutLayer, Residual, Softmax, Tanh
-from learnkit.models import MLP, TorchModel
+from learnkit.models import MLP, ModuleModel, TorchModel
 from learnkit.spaces import CompositeSpace, Conv2DSpace, IndexSpace, VectorSpace
 from learnkit.spaces.sequence import SequenceSpace
 from learnkit.testing import check_layer, check_model
@@ -55,6 +55,9 @@ ROWS = {
     "residual network": partial(check_model, resnet, PICTURES),
     "module of two inputs": partial(check_layer, nn.Bilinear(5, 2, 3), CompositeSpace([VECTORS, VectorSpace(2)])),
     "modules as layers": partial(check_model, MLP([*modules, Softmax(no_affine=True)]), PICTURES),
+    "plain module": partial(
+        check_model, ModuleModel(nn.Sequential(*modules)), PICTURES, CategoricalCrossEntropy(from_logits=True)
+    ),
     "module as a model": partial(
         check_model, TorchModel(nn.Sequential(*modules)), PICTURES, CategoricalCrossEntropy(from_logits=True)
     ),

@@ -39,5 +39,6 @@ ROWS = {
     "gaussian": partial(check_model, MLP([layers.LinearGaussian()]), REGRESSION),
     "softmax regression": partial(check_model, SoftmaxRegression(), blobs()),
     "nested with dropout": partial(check_model, MLP([MLP([Tanh(4)]), Softmax(non_redundant=True)]), blobs(), Dropout()),
+    "masked targets": partial(check_model, MLP([layers.MaskedTargets(Linear(2))]), REGRESSION),
     "two inputs and two heads": partial(check_model, two_headed, TWO_TASKS),
 }

@@ -145,7 +145,7 @@ def test_a_setting_that_would_not_take_hold_is_refused(model, setting, message):
     [
         (Classifier(algorithm=SGD(0.1, batch_size=5)), "would never return"),
         (Classifier(MLP([Softmax(5)])), "has 5 outputs, but y needs 3"),
-        (Classifier(nn.Linear(4, 3)), "TorchModel"),
+        (Classifier(nn.Linear(4, 3)), "Linear has no default cost"),
         (Classifier(algorithm="adam"), "needs a TrainingAlgorithm"),
         (Classifier(validation_fraction=20), "below 1"),
     ],

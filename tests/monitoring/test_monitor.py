@@ -75,7 +75,7 @@ def test_a_layer_and_a_cost_choose_their_reducers():
 
     run = small_run(0, MLP([Peak(4), Softmax(3)], nvis=5), cost=Counted(), monitoring_dataset={"v": blobs(23)})
     run.main_loop()
-    values = {name: values[0] for name, (values, *_) in records(run.model).items()}
+    values = {name: values[0] for name, (values, *_) in records(run.model).items() if values}
     assert [values["v_h0_peak"], values["v_rows"], values["v_constant"]] == [X.max(), 23, 0.25]
 
 

@@ -179,7 +179,7 @@ def test_the_survey_visits_no_more_than_training_and_monitoring_did(train, setti
 @pytest.mark.parametrize("flags", [[], pytest.param(["--nproc", "2"], marks=pytest.mark.slow)])
 def test_the_survey_changes_nothing_else_of_a_run(train, monkeypatch, flags):
     def read_files():
-        return {file.name: file.read_bytes() for file in Path("run").iterdir()}
+        return {file.name: file.read_bytes() for file in Path("run").glob("*.*")}
 
     def keep_survey(*arguments):
         before = read_files()

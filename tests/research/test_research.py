@@ -1,8 +1,10 @@
 """The systems in ``configs/research``: each learns, resumes exactly, and needs nothing private."""
 
 import ast
+import copy
 import importlib
 import itertools
+import math
 import re
 import runpy
 import sys
@@ -14,7 +16,7 @@ import torch
 from matplotlib.figure import Figure
 
 import learnkit
-from learnkit.datasets import Digits
+from learnkit.datasets import Digits, python_reference
 from learnkit.layers import LSTM, Recurrent
 from learnkit.models import MLP
 from learnkit.testing import check_cost
@@ -35,6 +37,14 @@ class Short(NamedTuple):
 
 
 FEW_ROWS = ["dataset.size=400", f"{MONITORED}.valid.size=20", f"{MONITORED}.test.size=20"]
+FEW_POINTS = ["dataset.size=1000", f"{MONITORED}.valid.size=128", "algorithm.batch_size=64"]
+FEW_TREES = ["dataset.dataset.size=450", f"{MONITORED}.valid.dataset.size=60"]
+TINY_GPT = [
+    "model.width=16",
+    "dataset.sequence_length=16",
+    "algorithm.monitoring_batches=2",
+    "algorithm.monitoring_batch_size=16",
+]
 SYSTEMS = {
     "ladder": Short(
         "test_denoising_0", 0.6, 2, 12, ["model.widths=[784, 32, 16, 16, 10]", "algorithm.learning_rate=0.01"]
@@ -46,6 +56,10 @@ SYSTEMS = {
     "rnn_rbm": Short("valid_nll", 0.8, 2, 12, ["dataset.size=300", f"{MONITORED}.valid.size=10", "model.hidden=4"]),
     "attention": Short("valid_objective", 0.97, 2, 12, [*FEW_ROWS, "monitor_every_n_batches=8"]),
     "resnet": Short("test_objective", 0.8, 5, 20, ["model.widths=[8, 16]", "algorithm.batch_size=50"]),
+    "gpt": Short("valid_objective", 0.9, 2, 8, [*TINY_GPT, "extensions.0.curve.length=2"]),
+    "flow": Short("valid_objective", 0.96, 2, 15, [*FEW_POINTS, "model.width=32", "extensions.0.decay=0.8"]),
+    "simclr": Short("test_objective", 0.95, 2, 8, ["model.widths=[4, 8]", "algorithm.batch_size=50"]),
+    "graph": Short("valid_objective", 0.9, 2, 14, [*FEW_TREES, "model.rounds=3"]),
 }
 
 
@@ -61,7 +75,8 @@ def find_config(name):
 
 def shorten(name):
     *_, epochs, batches, settings = SYSTEMS[name]
-    return [f"algorithm.termination_criterion.max_epochs={epochs}", f"algorithm.batches_per_iter={batches}", *settings]
+    length = f"max_batches={epochs * batches}" if name == "gpt" else f"max_epochs={epochs}"
+    return [f"algorithm.termination_criterion.{length}", f"algorithm.batches_per_iter={batches}", *settings]
 
 
 def import_system(name):
@@ -93,7 +108,7 @@ def test_it_learns_resumes_exactly_and_is_drawn(name, command, monkeypatch):
 
 
 @pytest.mark.usefixtures("graphs")
-@pytest.mark.parametrize("name", ["ladder", "ali", "draw", "resnet"])
+@pytest.mark.parametrize("name", ["ladder", "ali", "draw", "resnet", "gpt", "flow", "simclr"])
 def test_those_with_no_recurrent_kernel_compile(name, monkeypatch):
     monkeypatch.setenv("LEARNKIT_ENGINE", "compiled")
     run = learnkit.load_train_file(find_config(name), overrides=[*shorten(name), "algorithm.batches_per_iter=2"])
@@ -221,3 +236,37 @@ def test_a_wide_beam_finds_the_likeliest_text_whatever_the_padding(monkeypatch):
     best = [[digit for digit in max(texts, key=lambda text: score(row, text)) if digit != 2] for row in rows]
     assert model.read(model.input_space.pad(rows)) == best
     assert len(set(map(tuple, best))) > 1
+
+
+@pytest.mark.usefixtures("float64")
+def test_the_gpt_matches_a_plain_loop_step_for_step():
+    settings = [*shorten("gpt"), "algorithm.train_iteration_mode=sequential", "algorithm.batches_per_iter=null"]
+    run = learnkit.load_train_file(find_config("gpt"), overrides=settings)
+    net = copy.deepcopy(run.model.module)
+    steps = []
+    run.algorithm.update_callbacks = [lambda algorithm: steps.append(algorithm.model.get_param_vector())]
+    run.main_loop()
+
+    hidden = [each for each in net.blocks.parameters() if each.ndim == 2]
+    vectors = [each for each in net.parameters() if each.ndim < 2]
+    groups = [
+        {"params": [net.embedding.weight, net.positions, net.head.weight]},
+        {"params": vectors, "weight_decay": 0},
+    ]
+    optimizers = [torch.optim.Muon(hidden, 0.02, 0.1), torch.optim.AdamW(groups, 5e-3, weight_decay=0.1)]
+
+    def factor(step):
+        return min(1, (step + 1) / 2) * (1 + math.cos(math.pi * max(0, step - 2) / 16)) / 2
+
+    schedulers = [torch.optim.lr_scheduler.LambdaLR(each, factor) for each in optimizers]
+    text = torch.tensor(run.model.recipe.encode(python_reference()[: 16**3 + 1])).long()
+    for X, Y, found in zip(text[:-1].view(-1, 16, 16), text[1:].view(-1, 16, 16), steps, strict=True):
+        net.zero_grad()
+        torch.nn.functional.cross_entropy(net(X).transpose(1, 2), Y).backward()
+        norm = torch.nn.utils.get_total_norm([each.grad for each in net.parameters()])
+        for each in net.parameters():
+            each.grad /= norm.clamp(min=1)
+        for each in [*optimizers, *schedulers]:
+            each.step()
+        wanted = torch.nn.utils.parameters_to_vector(net.parameters()).detach()
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-9)

@@ -13,6 +13,7 @@ RULES = {
     "RMSProp": rules.RMSProp,
     "Adam": rules.Adam,
     "AdamW": rules.AdamW,
+    "Muon": lambda: rules.Restrict(step_rule=rules.Muon(learning_rate=0.02), variables="ndim == 2"),
     "StepClipping": lambda: rules.StepClipping(threshold=0.5),
     "VariableClipping": lambda: rules.VariableClipping(threshold=1.5, axis=0),
     "RemoveNotFinite": rules.RemoveNotFinite,

@@ -121,7 +121,11 @@ def test_steps_match_blocks(name, backend):
 def test_the_table_has_every_rule():
     exported = {getattr(package, name) for package in (rules, compat) for name in package.__all__}
     exported = {kind for kind in exported if isinstance(kind, type) and issubclass(kind, StepRule)}
-    assert exported - {type(make()) for make in RULES.values()} == {StepRule, RateRule}
+    made = [make() for make in RULES.values()]
+    assert exported - {type(each) for rule in made for each in (rule, getattr(rule, "step_rule", rule))} == {
+        StepRule,
+        RateRule,
+    }
 
 
 @pytest.mark.parametrize("name", RULES)

@@ -1,9 +1,13 @@
 """What the tests of sweeps share."""
 
 import csv
+import logging
+import pickle
 from pathlib import Path
 
 import numpy as np
+
+from learnkit.sweeps.pool import Pool
 
 RATE = "algorithm.learning_rate"
 EPOCHS = "algorithm.termination_criterion.max_epochs"
@@ -47,3 +51,29 @@ def read_records(folder):
     """Every digit of a run's ``monitor.csv``, clocks aside."""
     rows = read_rows(Path(folder, "monitor.csv"))
     return [{name: value for name, value in row.items() if "seconds" not in name} for row in rows]
+
+
+class InlinePool(Pool):
+    def __init__(self, size):
+        super().__init__(1)
+        self._job = None
+
+    @property
+    def jobs(self):
+        return [self._job] if self._job else []
+
+    def fill(self):
+        pass
+
+    def submit(self, job):
+        self._job = job
+
+    def collect(self, answer=None):
+        job, self._job = self._job, None
+        logger = logging.getLogger("learnkit")
+        handlers, logger.handlers = logger.handlers, []
+        try:
+            outcome = pickle.loads(pickle.dumps(job)).run(lambda question: answer(job, question))
+        finally:
+            logger.handlers = handlers
+        yield job, pickle.loads(pickle.dumps(outcome))

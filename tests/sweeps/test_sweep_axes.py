@@ -1,9 +1,9 @@
 import pytest
 
 from learnkit import InputError
+from learnkit.config.nodes import shorten
 from learnkit.sweeps.axes import Range, read_axes
 from learnkit.sweeps.experiment import Experiment
-from learnkit.sweeps.results import shorten
 from tests.helpers import CONFIGS
 
 

@@ -1,9 +1,7 @@
 """Sweeps whose jobs run in this process, one after another as in a worker. Real workers have a file of their own."""
 
 import json
-import logging
 import os
-import pickle
 import shutil
 import sys
 import textwrap
@@ -16,39 +14,12 @@ from sklearn.preprocessing import StandardScaler
 
 import learnkit
 from learnkit.sweeps import sweep
-from learnkit.sweeps.pool import Pool
 from tests.helpers import CONFIGS
 from tests.reporting.faulty_runs import TEXT
-from tests.sweeps.sweeps import CONFIG, EPOCHS, RATE, read_records, read_results, write_project
+from tests.sweeps.sweeps import CONFIG, EPOCHS, RATE, InlinePool, read_records, read_results, write_project
 
 SWEEP = Path("runs/m-sweep")
 RATES = f"{RATE}=0.01,0.3"
-
-
-class InlinePool(Pool):
-    def __init__(self, size):
-        super().__init__(1)
-        self._job = None
-
-    @property
-    def jobs(self):
-        return [self._job] if self._job else []
-
-    def fill(self):
-        pass
-
-    def submit(self, job):
-        self._job = job
-
-    def collect(self, answer=None):
-        job, self._job = self._job, None
-        logger = logging.getLogger("learnkit")
-        handlers, logger.handlers = logger.handlers, []
-        try:
-            outcome = pickle.loads(pickle.dumps(job)).run(lambda question: answer(job, question))
-        finally:
-            logger.handlers = handlers
-        yield job, pickle.loads(pickle.dumps(outcome))
 
 
 @pytest.fixture(autouse=True)
@@ -443,5 +414,5 @@ def test_a_sweep_of_format_1_goes_on(run, judge):
     new, old = read_results()
     assert list(new) == ["rank", "trial", "status", "valid_y_nll", RATE, "epochs", "seconds", "folder", "error"]
     assert (new[RATE], old["valid_y_nll"], old["seconds"]) == ("0.3", "99.0", "0.5")
-    (SWEEP / "trial-001/trial.json").write_text(TRIAL_OF_FORMAT_1.replace('"format": 1', '"format": 2'))
-    assert "is in format 2" in run("--resume", status=2).err
+    (SWEEP / "trial-001/trial.json").write_text(TRIAL_OF_FORMAT_1.replace('"format": 1', '"format": 3'))
+    assert "is in format 3" in run("--resume", status=2).err

@@ -174,6 +174,7 @@ EXTENSIONS = {
     "MonitorBasedLRAdjuster": lambda: x.MonitorBasedLRAdjuster(0.9, 0.5, 0.7, 1.5),
     "Schedule": lambda: x.Schedule("momentum", x.WarmUp(3, x.Cosine(12)), by="batch"),
     "Schedule by epoch": lambda: x.Schedule("default_input_include_prob", x.Interpolate({3: 1.0})),
+    "MovingAverage": lambda: x.MovingAverage(0.5, save_path="side.pkl"),
     "PolyakAveraging": lambda: x.PolyakAveraging(1, "side.pkl"),
     "MonitorBasedSaveBest": lambda: x.MonitorBasedSaveBest("valid_objective", "side.pkl"),
     "Metrics": lambda: x.Metrics(["confusion_matrix", "roc_auc"], every=2),
@@ -248,7 +249,7 @@ def test_the_table_has_every_algorithm_criterion_and_schedule():
     kinds = (algorithms.TrainingAlgorithm, termination.TerminationCriterion, extensions.TrainExtension)
     exported = [getattr(package, name) for package in (algorithms, termination, extensions) for name in package.__all__]
     names = {each.__name__ for each in exported if issubclass(each, kinds) and each not in kinds}
-    assert names - set(RUNS) <= {"And", "EpochCounter", "WindowAndFlip"}  # In most runs; tested with its images.
+    assert names - set(RUNS) <= {"And", "EpochCounter", "MLflow", "WindowAndFlip"}  # In most runs, or tested apart.
 
 
 @pytest.mark.parametrize("mode", ["compiled", "auto"])

@@ -18,7 +18,7 @@ from learnkit.inference.predictor import Predictor, as_probabilities, for_each_c
 from learnkit.inference.scales import check_arrays
 from learnkit.layers import Layer, Linear, RectifiedLinear, Softmax
 from learnkit.models import MLP, Model
-from learnkit.models.base import require_model
+from learnkit.models.module_model import as_model
 from learnkit.rules import Adam
 from learnkit.termination import EpochCounter
 from learnkit.train import Train
@@ -105,8 +105,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """Train copies of the parts. The model must have one of these numbers of outputs."""
         self.__dict__.pop("model_", None)
         parts = [self._get_part(name) for name in ("model", "algorithm", "extensions")]
-        model, algorithm, extensions = copy.deepcopy(parts)  # Together, so that what they share stays shared.
-        require_model(model, self)
+        given, algorithm, extensions = copy.deepcopy(parts)  # Together, so that what they share stays shared.
+        model: Any = as_model(given, self)
         for name, hint in {"validation_fraction": BelowOne, "any_scale": bool}.items():
             if problem := find_problem(hint, getattr(self, name)):
                 raise InputError(f"{type(self).__name__}'s {name} {problem}", self, name)

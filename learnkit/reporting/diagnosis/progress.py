@@ -32,12 +32,25 @@ def find_divergence(case: Case) -> Finding | None:
         cure = Remedy("Look in the dataset for missing or infinite values, and in the cost for a logarithm of zero.")
         title = "Training diverged: the cost was never a number."
         return Finding("diverged", title, tuple(evidence), (cure,), epoch=epoch)
+    has_grown = case.run.summary.get("weights_grew")
+    if has_grown is False:
+        cure = Remedy("Look there for a division by zero, the logarithm or root of zero, or a value that overflows.")
+        title = "Training diverged: one step was not finite, though the weights had not grown."
+        return Finding(
+            "diverged", title, tuple(str(case.run.summary["reason"]).split("\n")[1:3]), (cure,), channels, epoch
+        )
     start = remedies.rescale_start(case, case.parts, smaller=True)
     cures = remedies.offer(start, remedies.lower_rate(case), remedies.clip_steps(case))
     cures += (Remedy("If the inputs or targets are large, bring them near 1."),)
     cause = "as they start too large" if start else "most likely because the learning rate is too high"
     title = f"Training diverged: the weights exploded, {cause}."
+    if not (has_grown or any(_has_grown(case.records[each.channel]) for each in measure_norms(case) if each.channel)):
+        title = "Training diverged, and the records do not show why."
     return Finding("diverged", title, tuple(evidence), cures, channels, epoch)
+
+
+def _has_grown(norms: Curve) -> bool:
+    return bool((norms.values > 100 * max(norms.values[0], 1)).any())
 
 
 def find_high_rate(case: Case) -> Finding | None:

@@ -18,7 +18,7 @@ from learnkit.datasets import Dataset
 from learnkit.engine.settings import find_device
 from learnkit.layers import Softmax
 from learnkit.layers.trainable import defines_fprop
-from learnkit.models import GAN, MLP, VAE, Model
+from learnkit.models import GAN, MLP, VAE, Model, ModuleModel
 from learnkit.monitoring import metrics
 from learnkit.monitoring.reducers import reduce_alone
 from learnkit.reporting.channels import rank_dataset
@@ -76,7 +76,8 @@ class _Tally:
 
 def _survey_units(model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> dict[str, Any]:
     watched = [(part, _Tally(part.activation)) for part in list_parts(model) if part.activation]
-    if not watched or dataset is None or not defines_fprop(model):
+    is_for_its_cost = isinstance(model, ModuleModel) and model.output_space is None
+    if not watched or dataset is None or not defines_fprop(model) or is_for_its_cost:
         return {}
     space = model.get_input_space()
     examples = 0

@@ -39,11 +39,22 @@ class Line:
     dash: int = 0
     run: str = ""
     """The name of its run, where there are several."""
+    spread: np.ndarray | None = None
+    """How far a band around it reaches each way."""
+
+    def list_edges(self) -> list["Line"]:
+        """The lower and the upper edge of its band, if it has one. That of a positive quantity stays above zero."""
+        if self.spread is None:
+            return []
+        lower = self.y - self.spread
+        lower = np.maximum(lower, self.y / 10) if (self.y >= 0).all() else lower
+        return [dataclasses.replace(self, y=edge, spread=None) for edge in (lower, self.y + self.spread)]
 
     def thin(self, stretches: int) -> "Line":
         """With few points in each of so many ``stretches``, but with every spike."""
         kept = thin(self.y, stretches)
-        return dataclasses.replace(self, x=self.x[kept], y=self.y[kept])
+        spread = None if self.spread is None else self.spread[kept]
+        return dataclasses.replace(self, x=self.x[kept], y=self.y[kept], spread=spread)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,7 +76,7 @@ class Panel:
 
     @functools.cached_property
     def y_scale(self) -> Scale:
-        return Scale.fit(np.concatenate([line.y for line in self.lines]), self.scale)
+        return Scale.fit(np.concatenate([it.y for line in self.lines for it in (line, *line.list_edges())]), self.scale)
 
     @property
     def remark(self) -> str:

@@ -135,6 +135,7 @@ def _measure(drawing: Drawing, number: int) -> tuple[float, float]:
 def _draw_panel(figure: Any, box: Box, panel: Panel) -> None:
     """Without Matplotlib's axes, which take 40 ms each, and whose ticks would differ from the terminal's."""
     from matplotlib.lines import Line2D
+    from matplotlib.patches import Polygon
     from matplotlib.transforms import Bbox, BboxTransform
 
     whole = panel.joined and panel.x_label != "seconds"
@@ -155,6 +156,13 @@ def _draw_panel(figure: Any, box: Box, panel: Panel) -> None:
     for line in panel.lines:
         look = _choose_look(line, panel.joined)
         line = line.thin(int(50 * width)) if panel.joined else line
+        if edges := line.list_edges():
+            lower, upper = (np.stack([panel.x_scale.place(each.x), panel.y_scale.place(each.y)], 1) for each in edges)
+            outline = np.vstack([lower, upper[::-1]])
+            if len(outline := outline[np.isfinite(outline).all(1)]):
+                figure.add_artist(
+                    Polygon(outline, transform=to_figure, facecolor=look["color"], alpha=0.18, linewidth=0)
+                )
         is_drawn = np.pad(np.isfinite(line.y), 1)
         # A value with no neighbour to be joined to would not show.
         if "marker" not in look and (alone := is_drawn[1:-1] & ~is_drawn[:-2] & ~is_drawn[2:]).any():

@@ -9,7 +9,7 @@ from learnkit.errors import InputError
 from learnkit.reporting.channels import group_channels, match_channels, rank_dataset
 from learnkit.reporting.plotting.drawings import Line, Panel
 from learnkit.reporting.plotting.scales import ScaleName
-from learnkit.reporting.runs import Run, choose_main_channels, list_channels
+from learnkit.reporting.runs import Run, choose_axis, choose_main_channels, list_channels
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def lay_out_curves(
 ) -> list[Panel]:
     """The channels that match the ``globs``, or else the usual ones, against one of the ``AXES``.
 
-    That is epochs by default; but examples before the first epoch has ended, as its length is not known till then.
+    By default that is what the runs are counted in; but examples in place of epochs until the first has ended.
     """
     if not (names := list_channels(runs)):
         subject = f"{runs[0].path} has no" if len(runs) == 1 else "None of these runs has"
@@ -33,7 +33,8 @@ def lay_out_curves(
     if not globs and len(groups) > 1 and _RATE in groups and _is_constant(runs, groups[_RATE].values()):
         del groups[_RATE]  # One flat line says too little for a panel.
     reach = max(curve.epochs[-1] for run in runs for curve in run.records.values())
-    axis = axis or ("examples" if 0 < reach < 1 else "epochs")
+    usual = choose_axis(runs)
+    axis = axis or ("examples" if usual == "epochs" and 0 < reach < 1 else usual)
     for run in runs:
         _check_run(run, chosen, axis)
     datasets = list(dict.fromkeys(dataset for group in groups.values() for dataset in group if dataset))
@@ -62,10 +63,10 @@ def _make_lines(runs: Sequence[Run], channels: Mapping[str, str], datasets: list
                 continue
             points = getattr(curve, axis), curve.values
             if len(runs) == 1:
-                lines.append(Line(dataset, *points, colour=[*datasets, ""].index(dataset)))
+                lines.append(Line(dataset, *points, colour=[*datasets, ""].index(dataset), spread=curve.spread))
             else:
                 dash = held_out_first.index(dataset) if dataset else 0
-                lines.append(Line(dataset, *points, colour=number, dash=dash, run=run.name))
+                lines.append(Line(dataset, *points, colour=number, dash=dash, run=run.name, spread=curve.spread))
     return lines
 
 

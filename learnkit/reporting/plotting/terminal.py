@@ -23,6 +23,8 @@ _MARKERS = "*o+x#@%=&~"
 _SHADES = " .:-=+*#%@"
 _DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
 """The bit of each dot of a Braille character."""
+_BAND = -1
+"""Stands for the dots of a cell on the edge of a band."""
 _NARROWEST = 38
 
 Places = TypeVar("Places", float, np.ndarray)
@@ -101,6 +103,11 @@ class _Chart:
         dots = np.zeros((self._height, columns), int)
         owners = np.full((self._height, columns), -1)
         for line, look in zip(self._panel.lines, self._looks, strict=True):
+            for edge in line.list_edges():
+                x, y = self._trace(edge, 2 * columns, 4 * self._height)
+                dots[y // 4, x // 2] = _BAND
+                owners[y // 4, x // 2] = look
+        for line, look in zip(self._panel.lines, self._looks, strict=True):
             x, y = self._trace(line, 2 * columns, 4 * self._height)
             # A cell has one colour, so only the dots of the last line that crosses it are kept.
             dots[y // 4, x // 2] = 0
@@ -128,6 +135,8 @@ class _Chart:
 
     def _make_cell(self, dots: int, look: int) -> tuple[str, str]:
         turn, index = divmod(look, len(_COLOURS))
+        if dots == _BAND:
+            return ".", f"dim {_COLOURS[index]}"
         return chr(0x2800 + dots) if self._has_dots else _MARKERS[(index + turn) % len(_MARKERS)], _COLOURS[index]
 
     def _make_keys(self) -> list[Text]:
@@ -136,6 +145,7 @@ class _Chart:
         for line, look in zip(self._panel.lines, self._looks, strict=True):
             name = ": ".join(filter(None, [line.run, line.label]))
             words = f"{name} {line.y[-1]:.4g}".strip() if self._panel.joined else name
+            words += "" if line.spread is None else f" (sd {line.spread[-1]:.2g})"
             words = words if name or not words else f"last {words}"
             mark, colour = self._make_cell(0x36, look)
             key = Text.assemble((mark * 2, colour), " ", _make_text(self._console, words))

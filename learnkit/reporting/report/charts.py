@@ -10,9 +10,9 @@ import numpy as np
 from learnkit.reporting.channels import group_channels, rank_dataset
 from learnkit.reporting.diagnosis.case import Case
 from learnkit.reporting.diagnosis.findings import Finding
-from learnkit.reporting.plotting.drawings import COLOURS
+from learnkit.reporting.plotting.drawings import COLOURS, Line
 from learnkit.reporting.plotting.scales import thin
-from learnkit.reporting.runs import choose_main_channels, list_channels
+from learnkit.reporting.runs import choose_axis, choose_main_channels, list_channels
 from learnkit.runs.curves import AXES
 
 Chart = dict[str, Any]
@@ -95,9 +95,11 @@ class Charts:
                     packed_clocks.append({axis: _encode(each, "<f8") for axis, each in zip(AXES, moments, strict=True)})
                 kept = thin(curve.values, self._limit // 2)
                 places = None if len(kept) == len(curve.values) else _encode(kept, "<u4")
-                channels.append([name, {"clock": clock, "values": _encode(curve.values[kept], "<f4"), "at": places}])
+                packed = {"clock": clock, "values": _encode(curve.values[kept], "<f4"), "at": places}
+                edges = Line("", curve.epochs, curve.values, spread=curve.spread).list_edges()
+                channels.append([name, packed | {"edges": [_encode(edge.y[kept], "<f4") for edge in edges]}])
             runs.append(channels)
-        return {"clocks": packed_clocks, "runs": runs}
+        return {"clocks": packed_clocks, "runs": runs, "axis": choose_axis([case.run for case in self._cases])}
 
     def _by_quantity(self, chosen: Iterable[str]) -> list[Chart]:
         charts = []

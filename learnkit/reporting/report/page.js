@@ -5,6 +5,7 @@ const records = JSON.parse(document.getElementById("records").textContent);
 const runs = records.runs.map((channels) => new Map(channels));
 const axisChoice = document.getElementById("axis");
 const charts = new Map();
+if (axisChoice) axisChoice.value = records.axis;
 
 function decode(text, Type) {
   const characters = atob(text);
@@ -95,7 +96,19 @@ class Chart {
       line: { color: line.colour, dash: line.dash, width: readValues(line).length > 500 ? 1 : 2 },
       hovertemplate: "%{y:.4~g}",
     }));
-    Plotly.react(this.plot, traces, this.layOut(axis), { displayModeBar: false, showTips: false });
+    const bands = this.lines.flatMap((line) =>
+      runs[line.run].get(line.channel).edges.map((edge, isUpper) => ({
+        x: readMoments(line, axis),
+        y: decode(edge, Float32Array),
+        visible: isPressed(line.button),
+        mode: "lines",
+        line: { width: 0 },
+        fill: isUpper ? "tonexty" : "none",
+        fillcolor: `${line.colour}30`,
+        hoverinfo: "skip",
+      })),
+    );
+    Plotly.react(this.plot, [...bands, ...traces], this.layOut(axis), { displayModeBar: false, showTips: false });
   }
 
   layOut(axis) {

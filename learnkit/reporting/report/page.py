@@ -16,9 +16,10 @@ from learnkit._support.atomic import prepare_to_write, write_atomically
 from learnkit._support.extras import import_extra
 from learnkit._support.wording import count, show_number
 from learnkit.errors import InputError
+from learnkit.reporting.comparison import compare_results, compare_settings
 from learnkit.reporting.diagnosis.findings import Finding
 from learnkit.reporting.report import charts, sections
-from learnkit.reporting.runs import open_runs
+from learnkit.reporting.runs import choose_axis, open_runs
 from learnkit.storage.ownership import refuse_to_replace
 
 Place = str | os.PathLike[str]
@@ -58,8 +59,9 @@ def write_report(runs: Place | Iterable[Place], path: Place) -> dict[str, list[F
     page = environment.from_string(template).render(
         runs=subjects,
         charts=drawn,
-        results=sections.compare_results(subjects),
-        settings=sections.compare_settings(subjects),
+        axis=choose_axis(opened),
+        results=compare_results(opened),
+        settings=compare_settings(opened),
         layers=sections.gather_layers(subjects),
         style=style,
         scripts=scripts,

@@ -3,16 +3,12 @@
 import base64
 import dataclasses
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from learnkit._support.channel_names import is_statistic
-from learnkit.config.compare import compare
-from learnkit.config.nodes import follow, show
 from learnkit.errors import InputError
 from learnkit.reporting.channels import rank_dataset
 from learnkit.reporting.diagnosis.case import Case
@@ -22,11 +18,9 @@ from learnkit.reporting.inspection import count_parameters
 from learnkit.reporting.plotting.drawings import Matrix
 from learnkit.reporting.plotting.filters import find_filters
 from learnkit.reporting.report.charts import choose_colour
-from learnkit.reporting.runs import Run, choose_main_channels, is_higher_better
-from learnkit.runs.curves import Curve
+from learnkit.reporting.runs import Run
 
 _MOST_CLASSES_IN_TABLE = 40
-_MOST_RESULTS = 6
 _MOST_PIXELS = 500
 _BINS = 41
 
@@ -114,44 +108,6 @@ class Subject:
         classes = getattr(getattr(self.case.model, "recipe", None), "classes", None) or ()
         labels = classes if len(classes) == len(counts) else range(len(counts))
         return Confusions(dataset, epoch, list(map(str, labels)), counts)
-
-
-def compare_results(subjects: Sequence[Subject]) -> list[dict[str, Any]]:
-    """For the main channels, each run's last and best value. Held-out data comes first."""
-    runs = [subject.run for subject in subjects]
-    chosen = [name for name in choose_main_channels(runs) if not (name.endswith("learning_rate") or is_statistic(name))]
-    rows = []
-    for name in sorted(chosen, key=rank_dataset)[:_MOST_RESULTS]:
-        rises = is_higher_better(name, runs)
-        cells = [_summarise(run.records.get(name), rises) for run in runs]
-        finals = [cell["last"] for cell in cells if cell and math.isfinite(cell["last"])]
-        rows.append({"name": name, "cells": cells, "lead": (max if rises else min)(finals) if finals[1:] else None})
-    return rows
-
-
-def _summarise(curve: Curve | None, rises: bool) -> dict[str, Any] | None:
-    if curve is None or (best := curve.find_best(rises)) is None:
-        return None
-    return {"last": curve.values[-1], "best": curve.values[best], "epoch": curve.get_epoch(best)}
-
-
-def compare_settings(subjects: Sequence[Subject]) -> dict[str, list[str | None]]:
-    """The settings in which the runs differ, by the path that ``--set`` takes, or else by the flag of ``train``."""
-    roots = [subject.run.root for subject in subjects]
-    known = [root for root in roots if root is not None]
-    changed = {change.path for root in known[1:] for change in compare(known[0], root)}
-    outermost = [path for path in changed if not any(path[:length] in changed for length in range(len(path)))]
-    order = list(dict.fromkeys(path for subject in subjects for path in subject.case.settings))
-    rows = {}
-    for steps in sorted(outermost):
-        nodes = [follow(root, steps) for root in roots]
-        rows[".".join(steps) or "the config"] = [None if node is None else show(node) for node in nodes]
-    rows = {path: rows[path] for path in order if path in rows} | rows
-    for flag in ("seed", "dtype", "device"):
-        values = [subject.run.summary.get(flag) for subject in subjects]
-        if len({str(value) for value, each in zip(values, subjects, strict=True) if each.run.summary}) > 1:
-            rows[f"--{flag}"] = [None if value is None else str(value) for value in values]
-    return rows
 
 
 def gather_layers(subjects: Sequence[Subject]) -> list[dict[str, Any]]:

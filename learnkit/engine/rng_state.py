@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from learnkit._support.generators import GENERATORS
 from learnkit._support.members import Path, join_path, walk_members
 from learnkit.engine.noise import get_rng_state, set_rng_state
-from learnkit.storage.snapshot import GENERATORS
 
 _DEEPEST = 5
 _MOST_PARTS = 100
@@ -16,29 +16,29 @@ _MOST_PARTS = 100
 
 def capture_rng_state(dataset: object) -> dict[str, Any]:
     """The generators from which a dataset's iterator may draw an epoch: the global ones, and its own."""
-    own = {path: GENERATORS[type(rng)][0](rng) for path, rng in _find_generators(dataset)}
+    own = {path: GENERATORS[type(rng)][0](rng) for path, rng in find_generators(dataset)}
     return {"global": get_rng_state(), "own": own}
+
+
+def restore_rng_state(dataset: object, state: dict[str, Any]) -> None:
+    set_rng_state(state["global"])
+    for path, rng in find_generators(dataset):
+        if path in state["own"]:
+            GENERATORS[type(rng)][1](rng, state["own"][path])
 
 
 @contextlib.contextmanager
 def replaying_rng_state(dataset: object, earlier: dict[str, Any]) -> Iterator[None]:
     """Within this block those generators are as they were, so that the same epoch is drawn again."""
-
-    def install(noise: dict[str, Any]) -> None:
-        set_rng_state(noise["global"])
-        for path, rng in _find_generators(dataset):
-            if path in noise["own"]:
-                GENERATORS[type(rng)][1](rng, noise["own"][path])
-
     present = capture_rng_state(dataset)
-    install(earlier)
+    restore_rng_state(dataset, earlier)
     try:
         yield
     finally:
-        install(present)
+        restore_rng_state(dataset, present)
 
 
-def _find_generators(dataset: object) -> Iterator[tuple[str, Any]]:
+def find_generators(dataset: object) -> Iterator[tuple[str, Any]]:
     """Each generator in ``dataset`` or in its parts, such as an augmenter, with the path to it."""
 
     def enters(path: Path, owner: Any, value: Any) -> bool:

@@ -1,0 +1,27 @@
+"""Let a cost pass on values that it computes on the way to its own, such as the terms of a sum."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from torch import Tensor
+
+_noted: ContextVar[dict[str, Tensor] | None] = ContextVar("noted", default=None)
+
+
+@contextlib.contextmanager
+def noting_channels() -> Iterator[dict[str, Tensor]]:
+    """A dict that gets the channels which costs compute in this block anyway, by name."""
+    noted: dict[str, Tensor] = {}
+    token = _noted.set(noted)
+    try:
+        yield noted
+    finally:
+        _noted.reset(token)
+
+
+def note_channels(channels: Mapping[str, Any]) -> None:
+    """Pass on those that are single numbers, if anyone is asking."""
+    if (noted := _noted.get()) is not None:
+        noted |= {name: it.detach() for name, it in channels.items() if isinstance(it, Tensor) and it.ndim == 0}
