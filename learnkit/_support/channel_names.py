@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Collection, Iterable
 
-_RISING = "accuracy|precision|recall|f1|roc_auc|r2|(?<!negative_)(?<!neg_)log_likelihood"
+_RISING = "accuracy|acc|precision|recall|f1|auc|r2|(?<!negative_)(?<!neg_)log_likelihood"
 _HEADLINES = ("objective", "misclass|01_loss|error|mse|mae|mape|bpc|perplexity", _RISING, "learning_rate")
 _STATISTICS = re.compile(
     r"_norms_|_x[_.].*_u$|_max_class$|_seconds_|per_output_|mean_square_grad_"

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from learnkit._support.classes import is_ours
-from learnkit._support.nests import map_tensors
+from learnkit._support.nests import list_tensors, map_tensors
 from learnkit._support.torch_private import has_accumulation_hooks
 from learnkit.costs import Cost
 from learnkit.costs.base import check_fit, differentiate_for
@@ -28,6 +28,7 @@ from learnkit.monitoring import Monitor
 from learnkit.monitoring.standard import as_prereqs
 from learnkit.spaces import DataSpecsMapping
 from learnkit.spaces.arrays import to_device
+from learnkit.spaces.raw import RAW
 from learnkit.storage.snapshot import Snapshot, walk
 from learnkit.storage.state import move_tensors, preserving
 
@@ -57,7 +58,7 @@ class Objective:
         self.description = cost.get_fixed_var_descr(model, self.mapping.nest(self.sample))
         move_tensors(self.description.fixed_vars, device)
         self.prereqs = as_prereqs(self.description.on_load_batch, specs)
-        if any(map(nn.parameter.is_lazy, cost.get_params())):
+        if any(map(nn.parameter.is_lazy, [*model.get_params(), *cost.get_params()])):
             with evaluating(model), torch.no_grad():
                 self.load_and_evaluate(*self.sample)
         require_fit(cost, model, dataset, batch_size, self.sample)
@@ -68,6 +69,11 @@ class Objective:
         self._trainable = set(self.parameters.values())
         self._knows_unused = all(is_ours(each.get_gradients) for each in list_costs(cost))  # Others may fill them in.
         self._bystanders: set[Tensor] = set()
+        if isinstance(model, ModuleModel) and RAW in self.flat_specs[1] and model.input_space is not None:
+            others = [vars(model).get("monitor"), *model.parameters()]
+            with NoiseStream("trial").once(), preserving(model, others), evaluating(model):
+                is_raw = model.gets_unchanged(list_tensors(self.sample), lambda: self.evaluate_users_terms(model))
+            model.prepared_by = None if is_raw else "the code in its cost"
 
     def require_all_trained(self) -> None:
         """Refuse a parameter that the cost depends on but no step moves, as one that was made after the setup."""

@@ -1,5 +1,6 @@
 """A plain function as a cost."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from learnkit.monitoring import Reduced
 from learnkit.spaces import Batch
 
 CostLike = Cost | Annotated[Callable[..., Any], NO_PART]
+_TARGETS = ("target", "targets", "label", "labels", "y_true")
 
 
 class FunctionCost(Cost):
@@ -22,7 +24,8 @@ class FunctionCost(Cost):
     Wherever a cost is asked for, a function is wrapped in this by itself, so build one only to give it ``arguments``.
     The function gets your own module, and the batch as the dataset gives it, on the module's device. With no dataset
     the batch is ``None``. It returns the loss. Or it returns a dict with the ``loss`` and further numbers, which become
-    channels. A loss of ``torch.nn`` can stand for the function, and then gets ``model(inputs)`` and the targets.
+    channels. A loss whose second parameter is called ``target`` or ``labels``, as those of ``torch.nn`` are, gets
+    ``model(inputs)`` and the targets instead.
 
     Args:
         function: The function, or a PyTorch module whose ``forward`` takes the same. Its parameters are trained too.
@@ -57,7 +60,7 @@ class FunctionCost(Cost):
         self.is_mean = is_mean
         self.name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
         self.term_name = self.name if self.name.isidentifier() else None
-        self.takes_outputs = any(kind.__module__ == nn.MSELoss.__module__ for kind in type(function).__mro__)
+        self.takes_outputs = _takes_outputs(function)
         self.has_channels = True
         """Until a call has shown that it returns only the loss."""
 
@@ -88,9 +91,19 @@ class FunctionCost(Cost):
             raise InputError(f"{self.name} needs batches of inputs and then targets. {advice}", self.function)
         *inputs, targets = batch
         outputs = module(*inputs)
-        if isinstance(self.function, nn.CrossEntropyLoss | nn.NLLLoss) and targets.shape == (len(outputs), 1):
-            targets = targets[:, 0] if not targets.is_floating_point() else targets  # learnkit's labels are a column.
+        are_labels = isinstance(outputs, Tensor) and outputs.ndim == 2 and outputs.shape[1] > 1
+        if are_labels and targets.shape == (len(outputs), 1) and not targets.is_floating_point():
+            targets = targets[:, 0]  # learnkit's labels are a column.
         return self.function(outputs, targets, **self.arguments)
+
+
+def _takes_outputs(function: Callable[..., Any]) -> bool:
+    """Whether it is a loss in PyTorch's manner. Its second parameter says so, since a batch is never called that."""
+    try:
+        first, second, *_ = inspect.signature(getattr(function, "forward", function)).parameters
+    except ValueError:
+        return False
+    return second in _TARGETS and first not in ("model", "module", "net")
 
 
 def _is_channel(value: Any) -> bool:

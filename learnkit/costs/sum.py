@@ -140,9 +140,14 @@ class SumOfCosts(Cost):
         terms = list(self._split(model, data, kwargs))
         channels: dict[str, Any] = {}
         with reader():
-            asked = [term for term in terms if _has_channels(term[0])]
-            for found in _call_terms([cost.get_monitoring_channels for cost, _, _ in asked], model, asked):
+            asked = {index: term for index, term in enumerate(terms) if _has_channels(term[0])}
+            methods = [cost.get_monitoring_channels for cost, _, _ in asked.values()]
+            owners: dict[str, int] = {}
+            for index, found in zip(asked, _call_terms(methods, model, list(asked.values())), strict=True):
+                for name in (name for name in found if name in owners and not name.startswith("term_")):
+                    channels[f"term_{owners[name]}_{name}"] = channels[name]
                 channels |= found
+                owners |= dict.fromkeys(found, index)
             for index, value in enumerate(self._evaluate(model, terms)):
                 if value is not None:
                     channels[self.name_term(index)] = value

@@ -49,8 +49,8 @@ class MovingAverage(TrainExtension):
     Args:
         decay: The share of the average that is kept at each batch.
         as_model: Whether the average stands for the model. Every record is then of the average, and so are
-            ``model.pkl`` and ``best.pkl``. By default it has a file of its own, for which running statistics, such as
-            batch normalisation's, are measured anew on up to 100 training batches.
+            ``model.pkl`` and ``best.pkl``, with the running statistics of the model that is trained. By default it has
+            a file of its own, for which those are measured anew on up to 100 training batches.
         start: How many epochs to leave out before the averaging begins.
         save_path: Where to save the averaged model. By default it is ``averaged.pkl`` in the run folder, and with no
             run folder nothing is saved.
@@ -96,6 +96,13 @@ class MovingAverage(TrainExtension):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with torch.no_grad():
             return self.model(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        """As a teacher it has the model's own layers and methods too, such as its ``encoder``."""
+        is_models = name[0] != "_" and not hasattr(Model, name) and name not in ("main_loop", "means", "model")
+        if is_models and self.has_main_loop and hasattr(self.main_loop.model, name):
+            return getattr(self.model, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def setup(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
         self.means = {name: parameter.detach().clone() for name, parameter in model.get_named_params().items()}
@@ -164,7 +171,7 @@ class MovingAverage(TrainExtension):
         self.batches = 0
 
     def _weigh_latest(self) -> float:
-        return 1 - self.decay
+        return 1 - float(self.decay)
 
     def _make_copy(self) -> Model:
         if not self.has_main_loop:

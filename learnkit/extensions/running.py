@@ -13,7 +13,7 @@ from learnkit._support.precision import place
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.algorithms.objective import Objective, list_costs
 from learnkit.algorithms.update import Step, Update
-from learnkit.costs import Cost
+from learnkit.costs import Cost, FunctionCost
 from learnkit.costs.noting import noting_channels
 from learnkit.datasets import Dataset
 from learnkit.engine import NoiseStream
@@ -56,7 +56,7 @@ class TrainingDataMonitoring(TrainExtension):
             further = _FurtherChannels(update.objective, algorithm, f"{prefix}running_", self.further_totals)
             totals = self.totals[prefix] = _Totals(update, prefix, further.noted)
             for name in further.noted:
-                direction = further.group.higher_is_better[further.group.prefix + name]
+                direction = further.group.higher_is_better.get(further.group.prefix + name)
                 get_mean = functools.partial(totals.get_channel, name)
                 model.monitor.add_channel(f"{prefix}running_{name}", get_mean, higher_is_better=direction)
             for name in further.names:
@@ -177,10 +177,10 @@ class _FurtherChannels:
             with algorithm.monitor.evaluating():
                 self.group.discover(objective.sample)
             noted: Mapping[str, Tensor] = {}
-            if self.group.reducers:
+            if self.group.reducers or any(isinstance(each, FunctionCost) for each in list_costs(objective.cost)):
                 with noting_channels() as noted, torch.enable_grad():
                     objective.gradients(*map_tensors(Tensor.clone, objective.sample))
-        self.noted = [name for name in noted if prefix + name in self.group.reducers]
+        self.noted = list(noted)
         self.names = [name for name in self.group.reducers if name.removeprefix(prefix) not in noted]
 
     def add(self, batch: Sequence[Any]) -> None:

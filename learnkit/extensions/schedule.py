@@ -16,6 +16,7 @@ from learnkit.datasets import Dataset
 from learnkit.engine.hyperparameter import scalar
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError, suggest
+from learnkit.extensions.averaging import MovingAverage
 from learnkit.extensions.base import TrainExtension
 from learnkit.extensions.curves import Curve, follow
 from learnkit.models import Model
@@ -148,7 +149,7 @@ def _list_numbers(algorithm: Any) -> Iterator[tuple[str, _Place]]:
     seen: set[int] = set()
 
     def enters(path: Path, owner: Any, value: Any) -> bool:
-        has_settings = isinstance(value, list | dict | Cost | StepRule | Player | nn.Module)
+        has_settings = isinstance(value, list | dict | Cost | StepRule | Player | nn.Module | MovingAverage)
         if not (has_settings and _is_setting(owner, path[-1])) or id(value) in seen:
             return False
         seen.add(id(value))

@@ -43,6 +43,8 @@ class Predictor:
             raise InputError(f"{type(model).__name__} defines no fprop, so it has no outputs to predict.")
         if batch_size < 1:
             raise InputError(f"The batch size must be at least 1, but it is {batch_size}.")
+        if model.prepared_by:
+            raise refuse_raw_rows(model.prepared_by, "cannot be repeated")
         self.model = model
         self.batch_size = batch_size
         self.space = model.get_input_space()
@@ -55,6 +57,7 @@ class Predictor:
         self.takes_sequences = isinstance(self.space, SequenceSpace)
         self.gives_steps = self.takes_sequences and isinstance(model.get_output_space(), SequenceSpace)
         self.takes_rows = isinstance(self.space, VectorSpace | Conv2DSpace | IndexSpace)
+        self.takes_integers = isinstance(self.space, VectorSpace) and self.space.dtype == "int64"
         self._dtype = next((each.dtype for each in model.get_params() if each.is_floating_point()), None)
         self.images = model.image_space or (self.space if isinstance(self.space, Conv2DSpace) else None)
         """The raw examples seen as images, if they are any."""
@@ -217,7 +220,7 @@ class Predictor:
                 f"The model takes {width:,} numbers for each example, but the input has {rows.shape[1]:,}."
             )
         rows = rows.reshape(len(rows), width)
-        if isinstance(space, IndexSpace):
+        if isinstance(space, IndexSpace) or self.takes_integers:
             if not np.array_equal(rows, labels := rows.astype(np.int64)):
                 raise InputError("The model takes whole numbers, but the input has others.")
             space.validate(labels)
@@ -250,7 +253,7 @@ def choose_recipe(model: Model, preprocessing: bool) -> Model:
     bare = object.__new__(type(model))
     keeps_columns = model.input_names and len(model.input_names) == model.get_input_space().get_total_dimension()
     vars(bare).update(vars(model), recipe=None, input_names=model.input_names if keeps_columns else None)
-    bare.input_ranges = None
+    bare.input_ranges = bare.prepared_by = None
     return bare
 
 

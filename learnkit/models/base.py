@@ -59,6 +59,8 @@ class Model(Trainable):
     """The ``config`` that last trained it, with any ``${name}`` left in, and the ``versions`` of the libraries."""
     recipe: Any = None
     """How raw rows become its input, as the dataset that it was trained on told it."""
+    prepared_by: str | None = None
+    """What else stood between raw rows and its input, such as its cost. ``predict`` cannot repeat that."""
     stored_space: Space | None = None
     """The space in which that dataset stored its input."""
     image_space: Conv2DSpace | None = None

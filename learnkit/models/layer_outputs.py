@@ -13,7 +13,7 @@ def get_layer_output(model: nn.Module, X: Any, name: str) -> Any:
     """Run a model, and return the output of one of its layers, with its gradient.
 
     Args:
-        model: Any PyTorch module, or a model of learnkit's.
+        model: Any PyTorch module, a model of learnkit's, or a ``MovingAverage`` of one.
         X: What to call it with. A tuple is its positional arguments, and a dict its keyword arguments.
         name: The layer, as ``named_modules`` calls it, such as ``encoder.2``. It must be called exactly once.
 
@@ -24,6 +24,7 @@ def get_layer_output(model: nn.Module, X: Any, name: str) -> Any:
         >>> get_layer_output(net, torch.ones(5, 4), "1").shape
         torch.Size([5, 8])
     """
+    model = model if isinstance(model, nn.Module) else getattr(model, "model", model)  # A MovingAverage.
     if isinstance(model, Layer) and not isinstance(model, TorchLayer):
         own: Any = model
         return own.get_layer_output(X, name)

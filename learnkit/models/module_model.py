@@ -1,11 +1,13 @@
 """A plain PyTorch module, as training holds it."""
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from learnkit._support.arguments import checked
+from learnkit._support.nests import list_tensors
 from learnkit._support.torch_private import RenamesStateKeys, is_built_module, own_modules
 from learnkit.datasets import Dataset
 from learnkit.errors import InputError
@@ -45,6 +47,24 @@ class ModuleModel(RenamesStateKeys, TorchModel):
             super().bind(dataset)
         elif isinstance(dataset, Dataset) and self.input_source in dataset.get_sources():
             self.input_space = self.find_input_space(dataset)
+
+    def gets_unchanged(self, batch: Sequence[Tensor], run_cost: Callable[[], object]) -> bool:
+        """Whether ``run_cost`` hands the module some part of the ``batch`` with its values as they are.
+
+        :meta private:
+        """
+        given: list[Tensor] = []
+
+        def note(part: nn.Module, args: Any, kwargs: Any) -> None:
+            given.extend(each.detach().clone() for each in list_tensors((args, kwargs))[:1])
+
+        with contextlib.ExitStack() as hooks, contextlib.suppress(Exception):  # The first step will show any error.
+            for part in (self.module, *self.module.children()):
+                hooks.enter_context(part.register_forward_pre_hook(note, with_kwargs=True))
+            run_cost()
+        alike = ((one, other) for one in given for other in batch if one.numel() == other.numel())
+        is_unchanged = any(one.flatten().equal(other.flatten().to(one.dtype)) for one, other in alike)
+        return is_unchanged or not any(each.is_floating_point() for each in given[:1])
 
     def get_input_space(self) -> Space:
         if self.input_space is None:

@@ -24,6 +24,7 @@ from learnkit.runs.curves import Curve, average_curves, get_curves, read_curves
 from learnkit.runs.files import (
     CONFIG,
     MODEL,
+    PLAN,
     RECORDS,
     TRIAL,
     find_model,
@@ -56,6 +57,14 @@ class Run:
     def status(self) -> str | None:
         """The status in the summary, but ``killed`` for a ``running`` one that no process on this machine holds."""
         return self._folder.read_status() if self._folder else None
+
+    @functools.cached_property
+    def ranking_channel(self) -> str | None:
+        """The channel by which its sweep ranks it, if it is in one."""
+        plans = (folder / PLAN for folder in self.path.absolute().parents[:2])
+        with contextlib.suppress(StopIteration, OSError, ValueError, LookupError, TypeError):
+            return str(json.loads(next(filter(Path.exists, plans)).read_bytes())["judge"]["channel"])
+        return None
 
     @functools.cached_property
     def config(self) -> str | None:
@@ -182,7 +191,11 @@ class Repeats(Run):
 
     @functools.cached_property
     def status(self) -> str | None:
-        return next((run.status for run in self.members if run.status != "finished"), "finished")
+        statuses = [run.status for run in self.members]
+        with contextlib.suppress(StopIteration, OSError, ValueError, LookupError, TypeError):
+            trial = next(filter(Path.exists, (folder / TRIAL for folder in self.path.parents)))
+            statuses[:0] = [run["status"] if run else "unfinished" for run in json.loads(trial.read_bytes())["runs"]]
+        return next((status for status in statuses if status != "finished"), "finished")
 
     @functools.cached_property
     def records(self) -> dict[str, Curve]:
@@ -231,7 +244,8 @@ def list_channels(runs: Iterable[Run]) -> list[str]:
 
 def choose_main_channels(runs: Sequence[Run]) -> list[str]:
     """Those to show unasked."""
-    return choose_channels(list_channels(runs), (name for run in runs for name in run.judged_channels))
+    judged = (name for run in runs for name in [*run.judged_channels, run.ranking_channel] if name)
+    return choose_channels(list_channels(runs), judged)
 
 
 def is_higher_better(name: str, runs: Iterable[Run]) -> bool:

@@ -68,7 +68,8 @@ class Offer:
 def choose_judge(offer: Offer, channel: str | None, higher_is_better: bool | None, has_folds: bool) -> Judge:
     """Fill in what the user left open. With folds, the held-out fold takes the place of the validation set."""
     if Monitor.has_only_running(offer.channels) and channel not in offer.channels:
-        raise InputError("This config records nothing to judge a trial by. Give the algorithm a monitoring_dataset.")
+        advice = "Give the algorithm a monitoring_dataset, or --minimize running_objective for the training loss."
+        raise InputError(f"This config records nothing to judge a trial by. {advice}")
     own = offer.own_judge
     if has_folds:
         channel = channel and _move_to_fold(channel, [name for name in offer.held_out if name != "test"], offer)

@@ -164,7 +164,7 @@ class Investigator(TrainExtension):
             *([terms.get(id(cost), type(cost).__name__)] if cost else []),
             *([f"the rule {type(rule).__name__}"] if rule else []),
         ]
-        operation = f"the gradient of an operation ({origin.operation})" if origin.is_gradient else origin.operation
+        operation = "the gradient of an operation" if origin.is_gradient else origin.operation
         return f"from {operation} in {', within '.join(places) or 'the update'}"
 
 

@@ -72,6 +72,8 @@ class Interface:
             shape = [size if isinstance(size, int) else examples if size == "batch" else steps for size in port.shape]
             if isinstance(labels := one_step(port.space), IndexSpace):
                 arrays.append(rng.randint(labels.max_labels, size=shape, dtype=np.int64))
+            elif self.predictor.takes_integers:  # Nothing says how many there are.
+                arrays.append(rng.randint(2, size=shape, dtype=np.int64))
             else:
                 values = mask if isinstance(port.space, SequenceMaskSpace) else rng.randn(*shape)
                 arrays.append(values.astype(np.float32))
@@ -169,7 +171,7 @@ class TableInterface(RowInterface):
 
 
 def choose_interface(predictor: Predictor, preprocessing: bool) -> Interface:
-    if not preprocessing or not isinstance(predictor.space, VectorSpace | Conv2DSpace):
+    if not preprocessing or not isinstance(predictor.space, VectorSpace | Conv2DSpace) or predictor.takes_integers:
         if preprocessing and predictor.preprocessor is not None:
             raise InputError(f"A preprocessor of data in {predictor.space} cannot go into ONNX. {LEAVE_OUT}")
         return Interface(predictor)
