@@ -51,7 +51,10 @@ def arose_in_user_code(error: BaseException) -> bool:
     return any(map(is_user_file, files))
 
 
-@functools.cache
 def is_user_file(file: str) -> bool:
-    libraries = (os.path.dirname(__file__) + os.sep, *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
-    return os.path.isabs(file) and not file.startswith(libraries) and "-packages" not in file
+    return "-packages" not in file and not file.startswith(_list_libraries()) and os.path.isabs(file)
+
+
+@functools.cache
+def _list_libraries() -> tuple[str, ...]:
+    return (os.path.dirname(__file__) + os.sep, *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))

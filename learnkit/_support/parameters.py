@@ -10,6 +10,8 @@ from learnkit.errors import InputError, suggest
 
 T = TypeVar("T")
 
+MEMBER_AXES = "member_axes"
+"""The attribute of a tensor that says how many of its first axes run over the members of an ensemble."""
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, "==": operator.eq, ">=": operator.ge, ">": operator.gt}
 _BY_AXES = re.compile(r"ndim *(<=?|==|>=?) *(\d+)")
 
@@ -45,5 +47,5 @@ def _matches(pattern: Any, name: str, parameter: Any) -> bool:
     if not isinstance(pattern, str):
         return pattern is parameter
     if by_axes := _BY_AXES.fullmatch(pattern):
-        return bool(_COMPARISONS[by_axes[1]](parameter.ndim, int(by_axes[2])))
+        return bool(_COMPARISONS[by_axes[1]](parameter.ndim - getattr(parameter, MEMBER_AXES, 0), int(by_axes[2])))
     return fnmatch.fnmatchcase(name, pattern) or name.startswith(f"{pattern}.")

@@ -3,7 +3,7 @@
 import cmath
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -36,7 +36,7 @@ from learnkit.engine.devices import prepare_device
 from learnkit.engine.rng_state import capture_rng_state, replaying_rng_state
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError, RunError
-from learnkit.models import Model
+from learnkit.models import Ensemble, Model
 from learnkit.models.frozen import FrozenParts
 from learnkit.models.module_model import as_model
 from learnkit.monitoring import Monitor
@@ -81,7 +81,8 @@ class TrainingAlgorithm(Stateful):
         train_iteration_mode: The order of the examples. ``shuffled_sequential`` shuffles them for each epoch,
             ``batchwise_shuffled_sequential`` shuffles whole batches, and ``sequential`` keeps the dataset's order.
             ``even_`` before any of those leaves out a short last batch. ``random_uniform`` draws examples with
-            replacement, and ``random_slice`` draws runs of neighbours; both need ``batches_per_iter``.
+            replacement, ``random_slice`` draws runs of neighbours, and ``random_passes`` goes through one shuffled pass
+            after another; these need ``batches_per_iter``.
         seed: The seed of that order. By default it follows the run's seed.
         set_batch_size: Whether ``batch_size`` overrules that of a model which has one. If not, the two must agree.
         termination_criterion: When to stop, such as ``EpochCounter(20)``. With none, training goes on until an
@@ -123,6 +124,8 @@ class TrainingAlgorithm(Stateful):
     monitoring_costs: Mapping[str, Cost] | None = None
     monitoring_every: Mapping[str, int] | None = None
     rng: np.random.RandomState | None = None
+    trains_ensembles: ClassVar[bool] = False
+    """:meta private:"""
     _frozen: FrozenParts
     _engine_choice: Engine | str | None = None
     _device: torch.device | None = None
@@ -180,6 +183,8 @@ class TrainingAlgorithm(Stateful):
         dataset = as_dataset(dataset)
         self.monitoring_dataset = share_dataset(self.monitoring_dataset, dataset)
         refuse_old_overrides(self, model, dataset)
+        if isinstance(model, Ensemble) and not self.trains_ensembles:
+            raise InputError(f"{type(self).__name__} would train the members as one model. Use SGD.", self)
         self.model = model
         self.epoch = None
         if dataset is not None:
@@ -287,7 +292,14 @@ class TrainingAlgorithm(Stateful):
             if not (paused or needs_every_batch):
                 self._run_back_to_back(cursor, epoch, observer.count_unwatched())
         self._check_parameters()
+        self.settle()
         self.epoch = None
+
+    def settle(self) -> None:
+        """Bring the model up to date with training, after an epoch or before a record.
+
+        :meta private:
+        """
 
     def continue_learning(self, model: Model) -> bool:
         """Whether to train for another epoch."""

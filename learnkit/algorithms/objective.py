@@ -16,6 +16,7 @@ from learnkit.costs.survey import Survey
 from learnkit.datasets import Dataset
 from learnkit.datasets.base import take_sample
 from learnkit.datasets.conversion import SourceError
+from learnkit.datasets.table_dataset import WEIGHTS
 from learnkit.engine import NoiseStream
 from learnkit.engine.devices import mixing_precision
 from learnkit.engine.modes import evaluating
@@ -49,6 +50,10 @@ class Objective:
         except InputError as error:
             raise InputError(f"{type(cost).__name__}.get_data_specs is malformed. {error}", cost) from None
         self.flat_specs = self.mapping.flat_specs
+        is_weighted = isinstance(dataset, Dataset) and getattr(dataset.get_recipe(), "weights", None) is not None
+        if is_weighted and WEIGHTS in dataset.get_sources() and not {WEIGHTS, RAW} & set(self.flat_specs[1]):  # type: ignore[union-attr]
+            advice = "Give it weights_source: weights, as in !obj:learnkit.costs.Default {weights_source: weights}."
+            raise InputError(f"The table has weights, which the cost does not read. {advice}", cost)
         if isinstance(model, ModuleModel) and dataset is not None:  # The cost may have asked for its output by now.
             model.bind(dataset)
         with blaming_model(model):

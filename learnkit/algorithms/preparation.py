@@ -7,8 +7,9 @@ import torch
 
 from learnkit._support.classes import is_ours
 from learnkit.algorithms.objective import blaming_model
-from learnkit.datasets import Dataset, TorchDataset
+from learnkit.datasets import Dataset, Split, TorchDataset
 from learnkit.datasets.base import count_examples
+from learnkit.datasets.derived import list_layers
 from learnkit.datasets.following import follow_model, follow_training_set
 from learnkit.datasets.iteration import has_uniform_batch_size
 from learnkit.datasets.origins import require_same_order
@@ -17,7 +18,7 @@ from learnkit.datasets.torch_dataset import as_dataset
 from learnkit.engine import NoiseStream
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
-from learnkit.models import MLP, Model
+from learnkit.models import MLP, Ensemble, Model
 from learnkit.spaces.arrays import to_device
 from learnkit.storage.state import preserving
 
@@ -63,6 +64,9 @@ def bind_to_data(model: Model, dataset: Dataset, monitored: Iterable[Dataset]) -
         follow_model(dataset, model.recipe)
     with blaming_model(model):
         model.bind(dataset)
+    for split in (layer for layer in list_layers(dataset) if isinstance(layer, Split) and layer.is_bagging()):
+        if not isinstance(model, Ensemble) or split is not dataset:
+            raise InputError("Bagging needs an Ensemble that trains on this Split itself.", split, "bagging")
     if isinstance(dataset, Dataset):
         model.note_origin(dataset)
         model.recipe = make_storable(model.recipe)

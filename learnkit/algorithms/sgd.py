@@ -7,6 +7,8 @@ from torch import Tensor
 
 from learnkit._support.arguments import Count, NonNegative, checked
 from learnkit.algorithms.base import NoBatchSizeError, TrainingAlgorithm
+from learnkit.algorithms.ensembles.costs import MemberCosts, WatchedCosts
+from learnkit.algorithms.ensembles.update import EnsembleUpdate
 from learnkit.algorithms.epoch import admit
 from learnkit.algorithms.objective import Objective
 from learnkit.algorithms.update import Update
@@ -14,6 +16,7 @@ from learnkit.costs.function import CostLike, require_cost
 from learnkit.datasets import Dataset
 from learnkit.engine import Hyperparameter
 from learnkit.errors import InputError
+from learnkit.models import Ensemble
 from learnkit.rules import StepRule
 from learnkit.rules.chain import as_rule
 
@@ -52,6 +55,9 @@ class SGD(TrainingAlgorithm):
     """
 
     learning_rate = Hyperparameter()
+    trains_ensembles = True
+    member_costs: MemberCosts | None = None
+    """:meta private:"""
     _update: Update
 
     @checked
@@ -76,12 +82,23 @@ class SGD(TrainingAlgorithm):
         if self.batch_size is None and dataset is not None:
             raise NoBatchSizeError(self)
         self.cost = self.cost or self.model.get_default_cost()
-        objective = Objective(self.cost, self.model, dataset, self.get_fetch_size())
-        self.data_specs = objective.flat_specs
-        self.fixed_vars = objective.description.fixed_vars
         piece_size = self.batch_size if self.accumulate > 1 else None
-        self._update = Update(self, objective, objective.parameters, self.engine, "the training step", piece_size)
-        self.setup_monitor(self.cost, self._update.get_monitoring_channels, objective.description)
+        watched = self.cost
+        if isinstance(self.model, Ensemble):
+            self.member_costs = MemberCosts(self.cost, self.model, dataset, self.get_fetch_size())
+            self._update = EnsembleUpdate(self, self.member_costs, dataset, piece_size)
+            watched = WatchedCosts(self.member_costs)
+        else:
+            objective = Objective(self.cost, self.model, dataset, self.get_fetch_size())
+            self._update = Update(self, objective, objective.parameters, self.engine, "the training step", piece_size)
+        description = self._update.objective.description
+        self.data_specs = self._update.objective.flat_specs
+        self.fixed_vars = description.fixed_vars
+        self.setup_monitor(watched, self._update.get_monitoring_channels, description)
+
+    def settle(self) -> None:
+        if self.member_costs is not None:
+            self.member_costs.keep_best(self.monitoring_batch_size or self.batch_size)
 
     def step(self, *batch: Tensor) -> None:
         self._update(batch)
@@ -108,7 +125,7 @@ class SGD(TrainingAlgorithm):
         return {"": self._update}
 
     def get_named_params(self) -> dict[str, Tensor]:
-        return dict(self._update.parameters)
+        return dict(self._update.objective.parameters)
 
     def _step_quickly(self, batches: Sequence[Sequence[Tensor]]) -> int:
         return self._update.repeat(batches) if getattr(self.step, "__func__", None) is SGD.step else 0

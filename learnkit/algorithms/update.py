@@ -49,12 +49,12 @@ class Update:
         name: str,
         piece_size: int | None = None,
     ) -> None:
-        rule: StepRule | None = owner.learning_rule
         self.objective = objective
         self.parameters = parameters
-        self.chain = Chain(rule, parameters, owner.learning_rate, objective.model, owner)
         self._owner = owner
-        self._rule = rule
+        self._cost = objective.cost
+        self._rule: StepRule | None = owner.learning_rule
+        self.chain = self._make_chain()
         self.observers: list[Callable[[Step], None]] = []
         self._noted_sums: dict[str, Tensor] = {}
         self._rate: Tensor | None = owner.learning_rate
@@ -111,9 +111,7 @@ class Update:
     def refresh(self) -> None:
         """Take on what may change between epochs, and refuse what may not."""
         self.chain.refresh_scales(self.objective.model)
-        if self._owner.cost is not self.objective.cost or self._owner.learning_rule is not self._rule:
-            message = "The cost and the learning_rule cannot be replaced after setup. Change their hyperparameters."
-            raise InputError(message, self._owner)
+        self._require_same_parts()
 
     def get_monitoring_channels(self) -> dict[str, Any]:
         """The learning rates in use, and the channels of the rules."""
@@ -122,6 +120,20 @@ class Update:
             if rate is not None:
                 add_numbered(channels, "learning_rate", rate)
         return channels | self.chain.get_monitoring_channels()
+
+    def _make_chain(self) -> Chain:
+        return Chain(self._rule, self.parameters, self._owner.learning_rate, self.objective.model, self._owner)
+
+    def _compute_steps(self, gradients: Steps) -> Steps:
+        return self.chain.compute_steps(gradients)
+
+    def _constrain(self) -> None:
+        constrain(self.objective.model)
+
+    def _require_same_parts(self) -> None:
+        if self._owner.cost is not self._cost or self._owner.learning_rule is not self._rule:
+            message = "The cost and the learning_rule cannot be replaced after setup. Change their hyperparameters."
+            raise InputError(message, self._owner)
 
     def _noting(self) -> contextlib.AbstractContextManager[dict[str, Tensor]]:
         return noting_channels() if self._noted_sums else contextlib.nullcontext({})
@@ -184,8 +196,8 @@ class Update:
 
     def _descend(self, value: Tensor | None, noted: Mapping[str, Tensor], gradients: Steps, examples: int) -> None:
         if gradients:
-            steps = self.chain.compute_steps(gradients)
+            steps = self._compute_steps(gradients)
             for observer in self.observers:
                 observer(Step(value, noted, gradients, steps, examples))
             foreach_sub_(list(steps), list(steps.values()))
-        constrain(self.objective.model)
+        self._constrain()

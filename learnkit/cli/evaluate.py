@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_options(parser)
     add = parser.add_argument
     add("--target", metavar="NAME", help="the column, array or .npy file of the targets (default: as in training)")
+    add("--importance", action="store_true", help="measure how much each column matters, by shuffling it")
     add("--json", action="store_true", help="print it all as JSON")
 
 
@@ -29,7 +30,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     file = find_model_file(arguments.model)
     with remarks_aside(arguments.json):
-        facts = evaluate(file, arguments.input, arguments.target, **collect_input_options(arguments))
+        options = collect_input_options(arguments)
+        facts = evaluate(file, arguments.input, arguments.target, importance=arguments.importance, **options)
     if arguments.json:
         print(json.dumps({**facts, "model": str(file)}, indent=2))
     else:
@@ -39,6 +41,8 @@ def run(arguments: argparse.Namespace) -> None:
             if name:
                 print(f"\nThe head {name!r}:")
             _show(found)
+            if "importance" in found:
+                print_table(["column", "loss added by shuffling it"], list(found["importance"].items()))
 
 
 def _show(facts: dict[str, Any]) -> None:
@@ -54,3 +58,13 @@ def _show(facts: dict[str, Any]) -> None:
     else:
         rows = [[name, *row] for name, row in zip(classes, facts["confusion_matrix"], strict=True)]
         print_table(["true \\ predicted", *classes], rows)
+    if best := facts.get("best_threshold"):
+        print_table(
+            ["predicted", "observed", "examples"],
+            [[it["predicted"], it["observed"], it["examples"]] for it in facts["calibration"]],
+        )
+        print(f"Those are the mean probability of {classes[1]!r} and its true share, in tenths of that probability.")
+        print(
+            f"The threshold was {facts.get('threshold', 0.5)}. On these rows, --threshold {best['threshold']} gives "
+            f"the best F1: {best['f1']:.3f}, with precision {best['precision']:.3f} and recall {best['recall']:.3f}."
+        )

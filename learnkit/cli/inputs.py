@@ -12,6 +12,7 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument
     add("--from-logits", action=argparse.BooleanOptionalAction, help="whether the model's scores are logits")
+    add("--threshold", type=at_least(0, float, 1), metavar="P", help="for two classes, predict the second from this up")
     add("--any-scale", action="store_true", help="take input that is plainly on another scale than in training")
     add("--batch-size", type=at_least(1, int), default=1000, metavar="N", help="(default: 1000)")
     add("--no-preprocessing", action="store_true", help="the input is already as the model itself takes it")
@@ -35,7 +36,11 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
 
 def collect_input_options(arguments: argparse.Namespace) -> dict[str, Any]:
     shared = {"preprocessing": not arguments.no_preprocessing}
-    shared |= {"batch_size": arguments.batch_size, "from_logits": arguments.from_logits}
+    shared |= {
+        "batch_size": arguments.batch_size,
+        "from_logits": arguments.from_logits,
+        "threshold": arguments.threshold,
+    }
     return shared | collect(arguments, "any_scale", "key", "split") | collect_table_options(arguments)
 
 

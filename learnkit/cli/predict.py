@@ -15,6 +15,7 @@ HELP = "write a model's prediction for each row of a file"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
     add_input_options(parser)
+    parser.add_argument("--deviation", action="store_true", help="add how far an ensemble's members differ")
     parser.add_argument(
         "-o", "--output", metavar="OUT", help="a .csv or .tsv file, or one with .gz (default: standard output)"
     )
@@ -28,5 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
     path = None if arguments.output in (None, "-") else read_path(arguments.output)
     output = path or sys.stdout
     with remarks_aside(path is None):
-        rows = write_predictions(file, arguments.input, output, **collect_input_options(arguments))
+        rows = write_predictions(
+            file, arguments.input, output, deviation=arguments.deviation, **collect_input_options(arguments)
+        )
         print(f"Wrote {count(rows, 'prediction')} from {file}{f' to {path}' if path else ''}.")

@@ -122,11 +122,24 @@ def _say_findings(launch: "Launch") -> bool:
     return bool(findings)
 
 
+def _say_scores(launch: "Launch") -> None:
+    """How a table's model did, beside simpler ones."""
+    from learnkit.runs.files import read_summary
+
+    folder = launch.trains[-1].run_dir
+    titles = {"model": "this model", "linear": "a linear model", "constant": "a constant"}
+    for facts in (read_summary(folder).get("survey", {}) if folder else {}).get("targets", ()):
+        headers = [f"{facts['target']}, on {count(facts['rows'], 'held-out row')}", *facts["scores"]["model"]]
+        print_table(headers, [[titles[name], *scores.values()] for name, scores in facts["scores"].items()])
+        print()
+
+
 def _say_what_next(launch: "Launch") -> None:
     from learnkit.loading.models import find_model_file
 
     has_advice = _say_findings(launch)
     folder = str(launch.run_dir)
+    _say_scores(launch)
     say(f"The model is in {find_model_file(folder)}. Try next:")
     say(f"  {spell_command('inspect', folder)}")
     say(f"  {spell_command('plot', folder)}")

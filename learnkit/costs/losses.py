@@ -1,6 +1,6 @@
 """Costs that compare a model's output with targets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from learnkit._support.arguments import checked
 from learnkit.costs.base import Cost, DefaultDataSpecsMixin, check_last_layer, shortcut
+from learnkit.costs.class_weights import ClassWeights, find_class_weights, keep_class_weights
 from learnkit.costs.dropout import Dropout
 from learnkit.costs.survey import Survey
 from learnkit.engine.whole_batch import count_per_example
@@ -22,7 +23,12 @@ class Default(DefaultDataSpecsMixin, Cost):
     For a ``Softmax`` layer that is the cross-entropy, for a ``Sigmoid`` the binary cross-entropy averaged over the
     units, and for a ``Linear`` the squared error summed over them. An MLP is trained with it when the algorithm is
     given no cost, so name it only as a part of another, such as a :class:`SumOfCosts`. Its data is
-    ``(inputs, targets)``.
+    ``(inputs, targets)``, followed by the weights if there are any.
+
+    Args:
+        weights_source: The name of a source of the dataset with a weight for each example, which multiplies its cost.
+        class_weights: A factor for the examples of each class: a list, a mapping from the names of some classes, or
+            ``balanced`` to give each class the same total.
 
     Example:
         With weights of zero, each of four classes gets a quarter, which costs ``log(4)``.
@@ -38,22 +44,53 @@ class Default(DefaultDataSpecsMixin, Cost):
     """
 
     supervised = True
+    weights_source: str | None = None
+    class_weights: Any = None
+
+    @checked
+    def __init__(self, weights_source: str | None = None, class_weights: ClassWeights | None = None) -> None:
+        if weights_source is not None or class_weights is not None:  # Otherwise its stored state is as it always was.
+            self.weights_source, self.class_weights = weights_source, keep_class_weights(class_weights)
 
     def setup(self, model: Any, dataset: Any = None) -> None:
         if type(self).expr is Default.expr and not hasattr(model, "cost_from_X"):
             message = f"{type(model).__name__} has no last layer to define a cost. Choose one such as SquaredError."
             raise InputError(message, self)
+        if self.class_weights is not None:
+            last, space = [model, *getattr(model, "layers", ())][-1], model.get_output_space()
+            is_one_sigmoid = hasattr(last, "monitor_style") and space == VectorSpace(1)
+            if not (is_one_sigmoid or getattr(last, "n_classes", None)) or not isinstance(space, VectorSpace):
+                message = "class_weights need a model that ends with a Softmax, or with a Sigmoid of one unit."
+                raise InputError(message, self, "class_weights")
+            self.class_weights = find_class_weights(self.class_weights, max(space.dim, 2), model, dataset, self)
+
+    def get_data_specs(self, model: Any) -> DataSpecs:
+        space, sources = super().get_data_specs(model)
+        if self.weights_source is None or not isinstance(space, CompositeSpace):
+            return space, sources
+        return CompositeSpace([*space.components, VectorSpace(1)]), (*sources, self.weights_source)
 
     def check_fit(self, model: Any, survey: Survey) -> None:
         check_last_layer(model, survey)
 
     @shortcut
     def expr(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
+        if self.weights_source is not None or self.class_weights is not None:
+            return self.cost_per_example(model, data).mean()
         value: Tensor = model.cost_from_X(data)
         return value
 
     def cost_per_example(self, model: Any, data: Batch, **kwargs: Any) -> Tensor:
-        values: Tensor = model.cost_per_example(data[1], model.fprop(data[0]))
+        X, Y, *weights = data
+        values: Tensor = model.cost_per_example(Y, model.fprop(X))
+        if self.class_weights is not None:
+            factors = self.class_weights.to(values)
+            if not Y.is_floating_point():
+                weights.append(factors[Y].mean(1))
+            else:
+                weights.append(Y @ factors if Y.shape[1] > 1 else factors[0].lerp(factors[1], Y))
+        for each in weights:
+            values = values * each.reshape(-1)
         return values
 
 
@@ -69,7 +106,8 @@ class OutputCost(Cost):
             By default all count alike.
         mask_source: The name of a source that is 0 for what to leave out, and 1 elsewhere. It has one column, or one
             for each unit. The mean is then over the examples that are not left out altogether.
-        class_weights: A factor for each output unit, which for a classifier is each class. By default all are 1.
+        class_weights: A factor for each output unit, which for a classifier is each class. By default all are 1. It
+            can also be a mapping from the names of some classes, or ``balanced`` to give each class the same total.
     """
 
     supervised = True
@@ -80,11 +118,11 @@ class OutputCost(Cost):
         self,
         weights_source: str | None = None,
         mask_source: str | None = None,
-        class_weights: Sequence[float] | None = None,
+        class_weights: ClassWeights | None = None,
     ) -> None:
         self.weights_source = weights_source
         self.mask_source = mask_source
-        self.class_weights = None if class_weights is None else torch.as_tensor(class_weights, dtype=torch.float64)
+        self.class_weights = keep_class_weights(class_weights)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Return the loss of each unit of each example, of shape (examples, units).
@@ -108,9 +146,7 @@ class OutputCost(Cost):
 
     def setup(self, model: Any, dataset: Any = None) -> None:
         classes, units = self.count_units(model)
-        if self.class_weights is not None and self.class_weights.shape != (classes,):
-            message = f"{type(self).__name__} needs {classes} class_weights, but has {self.class_weights.numel()}."
-            raise InputError(message, self, "class_weights")
+        self.class_weights = find_class_weights(self.class_weights, classes, model, dataset, self)
         if self.mask_source is not None and dataset is not None:
             self._mask_width = 1 if dataset.get_space(self.mask_source).get_total_dimension() == 1 else units
 

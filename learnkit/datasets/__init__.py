@@ -30,7 +30,7 @@ from learnkit.datasets.sequences import SequenceDataset
 from learnkit.datasets.split import HeldOut, Split
 from learnkit.datasets.stored_transformer import StoredTransformer
 from learnkit.datasets.table_dataset import TableDataset
-from learnkit.datasets.tables.columns import CategoryColumn, DateColumn, NumberColumn
+from learnkit.datasets.tables.columns import CategoryColumn, CodeColumn, DateColumn, NumberColumn
 from learnkit.datasets.tables.recipe import TableRecipe
 from learnkit.datasets.text import TextDataset, Vocabulary, python_reference
 from learnkit.datasets.torch_dataset import TorchDataset
@@ -47,6 +47,7 @@ __all__ = [
     "CSVDataset",
     "CategoryColumn",
     "CentralWindow",
+    "CodeColumn",
     "CombinedDataset",
     "Dataset",
     "DateColumn",

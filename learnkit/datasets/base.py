@@ -208,11 +208,12 @@ class Dataset:
 
         Args:
             mode: The order of the examples: ``sequential``, which is the default, ``shuffled_sequential``,
-                ``batchwise_shuffled_sequential``, ``random_slice`` or ``random_uniform``. With ``even_`` before one of
-                the first three, a short last batch is left out.
+                ``batchwise_shuffled_sequential``, ``random_slice``, ``random_uniform`` or ``random_passes``, which
+                goes through one shuffled pass after another. With ``even_`` before one of the first three, a short
+                last batch is left out.
             batch_size: The number of examples in a batch; by default, as many as make ``num_batches`` batches.
             num_batches: The number of batches; by default, as many as cover the dataset. Give this, ``batch_size`` or
-                both. The two random modes need both.
+                both. The three random modes need both.
             rng: The seed or generator of the order; by default, the dataset's own generator.
             data_specs: A pair ``(space, source)`` that says what a batch holds, and how it is nested; by default, all
                 sources as they are stored.

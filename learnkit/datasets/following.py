@@ -30,7 +30,7 @@ def follow_model(dataset: Dataset, recipe: Any) -> None:
     own = dataset.get_recipe()
     if isinstance(recipe, TableRecipe) and isinstance(own, TableRecipe) and None in (recipe.target, own.target):
         recipe = with_steps(recipe, take_apart(recipe)[1])
-        recipe.target = own.target
+        recipe.target, recipe.further_targets = own.target, own.further_targets
     if difference := _find_difference(own, recipe, "the model's earlier training set"):
         raise InputError(
             f"This dataset {difference}, so the model's weights do not suit it. Prepare it as the earlier one was. "

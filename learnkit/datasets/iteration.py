@@ -1,4 +1,4 @@
-"""The eight orders in which an epoch can visit the rows of a dataset."""
+"""The orders in which an epoch can visit the rows of a dataset."""
 
 from collections.abc import Sequence
 from typing import Literal, get_args
@@ -13,6 +13,7 @@ IterationMode = Literal[
     "batchwise_shuffled_sequential",
     "random_slice",
     "random_uniform",
+    "random_passes",
     "even_sequential",
     "even_shuffled_sequential",
     "even_batchwise_shuffled_sequential",
@@ -50,6 +51,9 @@ class BatchPlan:
                 self._starts = rng.randint(0, rows - size + 1, size=count)
             case "random_uniform":
                 self._order = rng.randint(0, rows, size=count * size)
+            case "random_passes":
+                passes = [rng.permutation(rows) for _ in range(-(-count * size // rows))]
+                self._order = np.concatenate(passes)[: count * size]
         self.num_examples = count * size if has_uniform_batch_size(mode) else min(count * size, rows)
 
     def __len__(self) -> int:

@@ -1,25 +1,29 @@
 """Hold out part of any dataset: at random, by class, by group or in time order."""
 
 import contextlib
+import copy
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from learnkit._support.arguments import BelowOne, Count, checked
-from learnkit.datasets.base import Dataset, count_examples
+from learnkit.datasets.base import Dataset, count_examples, keeps_methods
+from learnkit.datasets.conversion import Converter
 from learnkit.datasets.derived import find_core
 from learnkit.datasets.identity import MOST_BYTES, match_rows
 from learnkit.datasets.matrix import Matrix
 from learnkit.datasets.partition import ByGroup, ByStratum, InOrder
 from learnkit.datasets.recipes import AppliesToDataset
+from learnkit.datasets.resident import Storage
 from learnkit.datasets.split_parts import make_parts
 from learnkit.datasets.strata import find_strata, number_keys, read_keys
 from learnkit.datasets.subset import Subset
 from learnkit.datasets.torch_dataset import TorchDataset
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
+from learnkit.spaces import Space, VectorSpace
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +31,8 @@ _PARTS = ("train", "valid", "test", "fold")
 _TEST = 2
 _FOLD = 3
 _NOWHERE = -1
+SHARE_SPECS = VectorSpace(1, dtype="int64"), "the share of a row"
+"""With bagging, a source that is not listed: the number of the share that each row is in, or 0 for none."""
 
 
 class Split(Subset):
@@ -55,6 +61,9 @@ class Split(Subset):
             as the part ``fold``, and ``valid`` is taken from the rest. With ``order_by`` there is one more stretch at
             the start, and only what comes before the fold is used.
         fold: Which of the ``folds`` to hold out, counted from 1.
+        bagging: Whether each member of an :class:`~learnkit.models.Ensemble` holds out a share of its own, in place of
+            ``valid``, so that every row is learnt from. The part ``valid`` is then all the training rows, each judged
+            by a member that has not learnt from it. With ``order_by``, all members hold out the latest ``valid``.
 
     Example:
         >>> import numpy as np
@@ -76,6 +85,9 @@ class Split(Subset):
     _held_out: list[tuple["HeldOut", str]]
     _hashes: np.ndarray | None = None
     _is_kept = False
+    _is_bagging = False
+    _shares: np.ndarray | None = None
+    """The number of the share of each row of the whole."""
 
     @checked
     def __init__(
@@ -91,17 +103,20 @@ class Split(Subset):
         preprocessor: AppliesToDataset | None = None,
         folds: Count | None = None,
         fold: Count = 1,
+        bagging: bool = False,
     ) -> None:
+        order_by = None if order_by is False else order_by
+        self._is_bagging = bagging
+        valid = 0 if bagging and order_by is None else valid
         size = count_examples(dataset) if isinstance(dataset, Dataset) else None
         if size is None:
             raise InputError(f"Split needs a dataset with a length, not a {type(dataset).__name__}.", self, "dataset")
-        if not (folds or valid + test) or valid + test >= 1:
+        if not (folds or valid + test or (bagging and order_by is None)) or valid + test >= 1:
             raise InputError(f"valid and test must add up to between 0 and 1, not {valid + test:g}.", self, "valid")
         if folds == 1:
             raise InputError("Cross-validation needs at least 2 folds.", self, "folds")
         if fold > (folds or 1):
             raise InputError(f"There is no fold {fold}, since folds is {folds or 'not given'}.", self, "fold")
-        order_by = None if order_by is False else order_by
         ways = {"stratify": stratify or None, "group_by": group_by, "order_by": order_by}
         chosen = [name for name, value in ways.items() if value is not None]
         if len(chosen) > 1:
@@ -120,9 +135,10 @@ class Split(Subset):
                 raise InputError(f"There are too few {what} to give the {name} part any.", self, argument)
         self._way = way
         self._division = parts
+        self._share_valid()
         self._held_out = []
         named = [each if isinstance(each, str | int | None) else "values" for each in (group_by, order_by, seed)]
-        self._settings = repr([float(valid), float(test), folds, fold, *named])
+        self._settings = repr([float(valid), float(test), folds, fold, *named, *["bagging"] * bagging])
         self._ignore = [group_by] if isinstance(group_by, str) else []
         self._preprocessor = preprocessor
         self._parts = make_parts(dataset, self._positions, self._preprocessor, self._ignore, self)
@@ -147,7 +163,8 @@ class Split(Subset):
         :meta private:
         """
         parts = self._division.astype(np.int8)
-        return {"settings": self._settings, "rows": self._identify_whole(), "parts": parts, "is_kept": self._is_kept}
+        facts = {"settings": self._settings, "rows": self._identify_whole(), "parts": parts, "is_kept": self._is_kept}
+        return facts if self._shares is None else facts | {"shares": self._shares}
 
     def keep_division(self, saved: Mapping[str, Any], recipe: Any) -> None:
         """Put each row in the part that it had when ``saved``, wherever it stands now, if that can be done.
@@ -166,11 +183,16 @@ class Split(Subset):
                 return
         if (division := self._way.complete(parts, known)) is None:
             return
+        if "shares" in saved:
+            self._shares = self._way.complete(saved["shares"][places], known)
+            if self._shares is None or set(self._shares) | {0} != set(saved["shares"]) | {0}:
+                return
         self._hashes = hashes
         self._is_kept = True
         if not np.array_equal(division, self._division):
             self._division = division
             self._positions = {name: np.flatnonzero(division == _PARTS.index(name)) for name in self._positions}
+            self._share_valid()
             self._parts = make_parts(self._whole, self._positions, self._preprocessor, self._ignore, self)
             for subset, name in [(self, "train"), *self._held_out]:
                 subset.raw = self._parts[name].raw
@@ -187,6 +209,72 @@ class Split(Subset):
             advice = "folds, such as folds: 5" if which_set == "fold" else f"a share, such as {which_set}: 0.1"
             raise InputError(f"The Split has no {which_set} part. Give it {advice}.", self)
         return self._positions[which_set]
+
+    def is_bagging(self) -> bool:
+        """:meta private:"""
+        return self._is_bagging
+
+    def is_shared_out(self) -> bool:
+        """Whether its ``valid`` rows are the training rows.
+
+        :meta private:
+        """
+        return self._is_bagging and type(self._way) is not InOrder
+
+    def share_out(self, members: int) -> None:
+        """Divide the training rows into a share for each of the ``members``, or as many as there can be.
+
+        :meta private:
+        """
+        if not self.is_shared_out() or (self._is_kept and self._shares is not None):
+            return
+        rows = self._positions["train"]
+        self._shares = np.zeros(len(self._division), np.int64)
+        self._shares[rows] = copy.deepcopy(self._way).number_folds(rows, members)
+        if self._shares.max() < 2:
+            raise InputError("Bagging needs two members or more, and two rows or groups to hold out.", self, "bagging")
+
+    def list_shares(self) -> list[Dataset]:
+        """What the members hold out, in turn.
+
+        :meta private:
+        """
+        valid = self._parts["valid"]
+        if self._shares is None:
+            return [valid]
+        numbers = self._shares[self._positions["train"]]
+        return [Subset(valid.raw, valid.rows[numbers == share]) for share in range(1, numbers.max() + 1)]
+
+    def get_space(self, source: str) -> Space:
+        return SHARE_SPECS[0] if source == SHARE_SPECS[1] else super().get_space(source)
+
+    def get_converter(self, source: str, space: Space) -> Converter:
+        return (lambda batch: batch) if source == SHARE_SPECS[1] else super().get_converter(source, space)
+
+    def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
+        if SHARE_SPECS[1] not in sources:
+            return super().get(sources, indices)
+        shares = self.get_storage(SHARE_SPECS[1])
+        assert shares is not None and sources[-1] == SHARE_SPECS[1]
+        return [*super().get(sources[:-1], indices), shares.array[self._positions["train"][indices]]]
+
+    def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None:
+        super().prefetch([source for source in sources if source != SHARE_SPECS[1]], indices)
+
+    def get_storage(self, source: str) -> Storage | None:
+        if source == SHARE_SPECS[1] and self._shares is not None:
+            return Storage(self._shares[:, np.newaxis], self._positions["train"])
+        return super().get_storage(source)
+
+    def collates(self) -> bool:
+        return keeps_methods(self, Split) and self.raw.collates()
+
+    def is_lookup(self) -> bool:
+        return keeps_methods(self, Split) and self.raw.is_lookup()
+
+    def _share_valid(self) -> None:
+        if self.is_shared_out():
+            self._positions["valid"] = self._positions["train"]
 
     def _choose_way(
         self, dataset: Dataset, stratify: bool | str | None, group_by: Any, order_by: Any, rng: np.random.RandomState
@@ -226,7 +314,11 @@ class Split(Subset):
         return self._hashes
 
     def _count_parts(self) -> str:
-        return ", ".join(f"{len(rows):,} {name}" for name, rows in self._positions.items())
+        counts = {name: f"{len(rows):,} {name}" for name, rows in self._positions.items()}
+        if self.is_shared_out():
+            counts["train"] += ", of which each member holds out a share"
+            del counts["valid"]
+        return ", ".join(counts.values())
 
     @contextlib.contextmanager
     def _taking_blame(self, argument: str) -> Iterator[None]:
@@ -251,6 +343,7 @@ class HeldOut(Subset):
     """
 
     _split: Split | None = None
+    _is_valid = False
 
     @checked
     def __init__(self, split: Split, which_set: Literal["valid", "test", "fold"] = "valid") -> None:
@@ -267,6 +360,7 @@ class HeldOut(Subset):
             )
         super().__init__(split._parts[which_set].raw, split._parts[which_set].rows)
         self._split = split
+        self._is_valid = which_set == "valid"
         split._held_out.append((self, which_set))
 
     def get_split(self) -> Split | None:
@@ -275,6 +369,17 @@ class HeldOut(Subset):
         :meta private:
         """
         return self._split
+
+    def is_shared_out(self) -> bool:
+        """Whether its rows are trained on, by all but some members of an ensemble.
+
+        :meta private:
+        """
+        return self._is_valid and self._split is not None and self._split.is_shared_out()
+
+    def list_shares(self) -> list[Dataset]:
+        """:meta private:"""
+        return self._split.list_shares() if self._split else [self]
 
 
 def _is_too_large_to_hash(dataset: Dataset) -> bool:

@@ -3,9 +3,10 @@
 import contextlib
 import copy
 import dataclasses
+import itertools
 import logging
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -17,28 +18,31 @@ from learnkit._support.wording import count
 from learnkit.datasets.base import Dataset, keeps_methods
 from learnkit.datasets.conversion import Converter
 from learnkit.datasets.dense import DenseDesignMatrix
-from learnkit.datasets.derived import find_core
+from learnkit.datasets.derived import find_core, join_sources
 from learnkit.datasets.identity import hash_rows
 from learnkit.datasets.recipes import AppliesToDataset, find_recipe
 from learnkit.datasets.resident import Storage
 from learnkit.datasets.steps import can_repeat, could_become, take_apart
 from learnkit.datasets.tables.columns import CategoryColumn, Column, NumberColumn, Surprises
 from learnkit.datasets.tables.conventions import DateOrder, ReadOptions
-from learnkit.datasets.tables.fitting import Roles, Task, fit_recipe, holds_classes
+from learnkit.datasets.tables.fitting import Roles, Task, fit_recipe, holds_classes, keep_labelled
 from learnkit.datasets.tables.identifiers import can_split_by, find_identifiers
 from learnkit.datasets.tables.notation import read_label
 from learnkit.datasets.tables.reading import read_table
 from learnkit.datasets.tables.recipe import TableRecipe, report_surprises
-from learnkit.datasets.tables.table import Table
+from learnkit.datasets.tables.table import Table, listing
 from learnkit.datasets.tables.targets import find_unlabelled, report_unlabelled
+from learnkit.datasets.vector_spaces import VectorSpacesDataset
 from learnkit.errors import InputError
-from learnkit.spaces import DataSpecs, Space
+from learnkit.spaces import ColumnSpace, DataSpecs, IndexSpace, Space, VectorSpace
 
 log = logging.getLogger(__name__)
 
 Name = str | int | float
 Names = Sequence[Name] | Name
 """YAML reads a heading such as ``2024`` as a number."""
+Encoded = DenseDesignMatrix | VectorSpacesDataset
+WEIGHTS = "weights"
 
 
 class TableDataset(Dataset):
@@ -51,12 +55,13 @@ class TableDataset(Dataset):
     Args:
         path: The file, a folder of Parquet files, or a DataFrame. A text file may be gzipped.
         target: The name of the column to predict, or ``None`` for a model that needs no targets. Rows with a gap in it
-            are left out.
+            are left out. With a list of several, each is a source under its own name, and a row that has only some of
+            them is kept, for a model whose heads are in ``MaskedTargets``.
         id_column: A column that names the rows. It is copied to predictions, and not learnt from. By default it is one
             with a name such as ``id`` whose values never repeat, if there is any.
         features: The columns to learn from; by default, all others but for ids, constant ones and free text.
         task: Whether the target holds classes or values. With ``auto``, text or up to 20 different whole numbers are
-            classes.
+            classes. For several targets it can be a mapping from their names.
         categorical: Columns to take as categories, though they may look like numbers or ids. Case counts in them.
         ignore: Columns to leave out.
         classes: All the classes, in the order of the model's outputs; by default, those of the training rows, sorted.
@@ -71,6 +76,10 @@ class TableDataset(Dataset):
             spaces. A space stands for any run of them.
         sheet: The name of the sheet of a workbook; by default, the only one that has the columns.
         preprocessor: It is fitted on the encoded training rows, and applied to all rows.
+        weights: A column with the weight of each row. Divided by its training mean, it is the source ``weights``, which
+            the cost must name as its ``weights_source``.
+        embed: Whether the model begins with ``NumberEmbedding`` and ``CategoryEmbedding``. Numbers are then scaled by
+            their median and quartiles, and each category is one code. By default the 200 commonest are made one-hot.
 
     Example:
         >>> import pandas as pd
@@ -84,11 +93,12 @@ class TableDataset(Dataset):
     """
 
     # The encodings and the encoded examples, once needed. With no underscore, so that a checkpoint sees them change.
-    fitted: tuple[TableRecipe, DenseDesignMatrix] | None = None
+    fitted: tuple[TableRecipe, Encoded] | None = None
     _table: Table
     _roles: Roles
     _origin: "TableDataset"
     _preprocessor: AppliesToDataset | None
+    _columns: tuple[TableRecipe, ColumnSpace] | None = None
     _dropped: Sequence[str] = ()
     _leader: "TableDataset | TableRecipe | None" = None
 
@@ -99,7 +109,7 @@ class TableDataset(Dataset):
         target: Names | None,
         id_column: Name | None = None,
         features: Names | None = None,
-        task: Task = "auto",
+        task: Task | Mapping[Name, Task] = "auto",
         *,
         categorical: Names | None = (),
         ignore: Names | None = (),
@@ -113,40 +123,43 @@ class TableDataset(Dataset):
         encoding: str | None = None,
         sheet: Name | None = None,
         preprocessor: AppliesToDataset | None = None,
+        weights: Name | None = None,
+        embed: bool = False,
     ) -> None:
+        if embed and preprocessor is not None:
+            raise InputError("A preprocessor would spoil the codes of the categories. Leave out one.", self, "embed")
         self._origin = self
         self._preprocessor = preprocessor
-        given = {"target": target, "id_column": id_column, "features": features}
-        given |= {"categorical": categorical, "ignore": ignore}
+        given: dict[str, Any] = {"target": target, "id_column": id_column, "features": features}
+        given |= {"categorical": categorical, "ignore": ignore, "weights": weights}
+        tasks: dict[Any, Any] = dict(task) if isinstance(task, Mapping) else dict.fromkeys(_as_texts(target), task)
+        given["task"] = list(tasks)
         named = {argument: _as_texts(names) for argument, names in given.items()}
         sheet = None if sheet is None else str(sheet)
         gaps = _as_texts(missing_values), _as_texts(not_missing)
         options = ReadOptions(separator, encoding, sheet, decimal, date_order, *gaps, header)
-        has_classes = classes is not None or task == "classification"
-        labelled = [*named["id_column"], *named["categorical"], *(named["target"] if has_classes else ())]
+        classified = [str(name) for name, own in tasks.items() if own == "classification"]
+        labelled = [*named["id_column"], *named["categorical"], *(classified if classes is None else named["target"])]
         with self._taking_blame():
             table = read_table(path, [name for names in named.values() for name in names], options, labelled)
             named = {argument: table.require(names, argument) for argument, names in named.items()}
             if not len(table):
                 raise InputError(f"{table.name} has a header, but no rows.")
-        if len(named["target"]) > 1:
-            raise InputError("A table has one target column.", self, "target")
-        for argument, other in (("features", "target"), ("features", "id_column"), ("id_column", "target")):
-            if both := set(named[argument]) & set(named[other]):
-                raise InputError(f"{both.pop()!r} is the {other}, so it cannot be in {argument} too.", self, argument)
-        if classes is not None and task == "regression":
+        self._check_roles(named, has_classes=classes is not None)
+        if classes is not None and "regression" in tasks.values():
             raise InputError("A regression has no classes.", self, "classes")
-        said = {name for argument in ("target", "id_column", "features", "categorical") for name in named[argument]}
+        said = {name for argument, names in named.items() if argument != "ignore" for name in names}
         with self._taking_blame():
             identifiers = find_identifiers(table, [name for name in table.columns if name not in said])
-            self._table = (
-                self._keep_labelled(table, named["target"][0], _as_texts(classes)) if named["target"] else table
-            )
+            self._table = self._keep_labelled(table, named["target"], _as_texts(classes)) if named["target"] else table
+        unsaid: dict[str, Any] = dict.fromkeys(named["target"], "auto")
         self._roles = Roles(
-            target=next(iter(named["target"]), None),
+            targets=named["target"],
             id_column=next(iter(named["id_column"]), None),
             features=None if features is None else list(dict.fromkeys(named["features"])),
-            task=task,
+            tasks=unsaid | dict(zip(named["task"], tasks.values(), strict=True)),
+            weights=next(iter(named["weights"]), None),
+            embed=embed,
             categorical=named["categorical"],
             ignore=named["ignore"],
             classes=None if classes is None else _as_texts(classes),
@@ -156,12 +169,12 @@ class TableDataset(Dataset):
     @property
     def X(self) -> np.ndarray:
         """The encoded features, of shape (rows, inputs)."""
-        return np.asarray(self._fit()[1].X)
+        return np.asarray(self._fit()[1].get_design_matrix())
 
     @property
     def y(self) -> np.ndarray | None:
-        """The numbers of the classes, or the standardised values, of shape (rows, 1); ``None`` with no target."""
-        return self._fit()[1].y if self.has_targets() else None
+        """The numbers of the classes, or the standardised values, of shape (rows, 1), if it has one target."""
+        return self.get(["targets"], np.arange(len(self)))[0] if self.has_targets() else None
 
     def get_recipe(self) -> TableRecipe:
         return self._fit()[0]
@@ -170,7 +183,12 @@ class TableDataset(Dataset):
         return len(self._table)
 
     def get_data_specs(self) -> DataSpecs:
-        return self._fit()[1].get_data_specs()
+        recipe, matrix = self._fit()
+        if not recipe.embeds:
+            return matrix.get_data_specs()
+        if self._columns is None or self._columns[0] is not recipe:
+            self._columns = recipe, ColumnSpace([kind for each in recipe.features for kind in each.list_kinds()])
+        return join_sources(matrix.get_sources() | {"features": self._columns[1]})
 
     def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
         return self._fit()[1].get(sources, indices)
@@ -198,9 +216,9 @@ class TableDataset(Dataset):
         steps = take_apart(recipe)[1]
         own = take_apart(self._preprocessor and find_recipe(self._preprocessor))[1]
         if self._asks_for(recipe) and could_become(own, steps, extend) and can_repeat(steps):
-            if recipe.target is None and self._roles.target is not None:
+            if recipe.target is None and self._roles.targets:
                 recipe = copy.copy(recipe)
-                recipe.target = self.get_recipe().target
+                recipe.target, *recipe.further_targets = self.get_recipe().targets
             self._leader = recipe
             self.fitted = None
 
@@ -211,8 +229,7 @@ class TableDataset(Dataset):
         table = self._table if rows is None else self._table.take(rows)
         table.conventions.inherit(recipe.conventions, recipe.missing_values)
         columns: dict[str, Column | None] = {column.name: column for column in recipe.features}
-        if recipe.target is not None and self._roles.target is not None:
-            columns[self._roles.target] = recipe.target
+        columns |= dict(zip(self._roles.targets, recipe.targets, strict=False))
         if recipe.id_column is not None and table.find(recipe.id_column):
             columns[recipe.id_column] = None
         with self._taking_blame():
@@ -260,6 +277,10 @@ class TableDataset(Dataset):
                 raise table.error_at(gaps[0], name, "does not say which part of the split the row is in. Fill it in.")
         return keys
 
+    def has_gaps_in(self, target: str) -> bool:
+        """:meta private:"""
+        return len(keep_labelled(self._table, target, self._roles)) < len(self)
+
     def holds_values(self, name: str) -> bool:
         """Whether a column is of numbers or dates, and not of categories.
 
@@ -269,20 +290,36 @@ class TableDataset(Dataset):
         return name not in self._roles.categorical and self._table.guess_kind(name) != "category"
 
     def read_targets(self) -> np.ndarray | None:
-        """The targets before any encoding: the names of the classes, or else numbers.
+        """The first target before any encoding: the names of the classes, or else numbers.
 
         :meta private:
         """
-        if (name := self._roles.target) is None:
+        if (name := next(iter(self._roles.targets), None)) is None:
             return None
         with self._taking_blame():
-            are_classes = holds_classes(self._table, name, self._roles)
+            are_classes = holds_classes(keep_labelled(self._table, name, self._roles), name, self._roles)
             return self._table.read_labels(name) if are_classes else self._table.read_numbers(name)
 
-    def _keep_labelled(self, table: Table, target: str, classes: Sequence[str]) -> Table:
-        unlabelled = find_unlabelled(table, target, classes)
-        if unlabelled.all():
+    def _check_roles(self, named: Mapping[str, Sequence[str]], has_classes: bool) -> None:
+        for argument, other in itertools.combinations(("features", "weights", "id_column", "target"), 2):
+            if both := set(named[argument]) & set(named[other]):
+                raise InputError(f"{both.pop()!r} is the {other}, so it cannot be in {argument} too.", self, argument)
+        targets = named["target"]
+        for name in set(named["task"]) - set(targets):
+            raise InputError(f"{name!r} is no target, so it has no task.", self, "task")
+        if len(set(targets)) < len(targets):
+            raise InputError("A target is named twice.", self, "target")
+        if targets[1:] and has_classes:
+            raise InputError("classes is for a table with one target.", self, "classes")
+        for name in {"features", "targets", *[WEIGHTS] * len(named["weights"])} & set(targets if targets[1:] else ()):
+            raise InputError(f"One of several targets cannot be called {name!r}. Rename it.", self, "target")
+
+    def _keep_labelled(self, table: Table, targets: Sequence[str], classes: Sequence[str]) -> Table:
+        """The rows that have any of the ``targets``."""
+        gaps = {target: find_unlabelled(table, target, classes) for target in targets}
+        for target in (target for target in targets if gaps[target].all()):
             raise InputError(f"{table.name}: the target {target!r} is missing in every row.", None, "target")
+        target, unlabelled = targets[0], np.all(list(gaps.values()), axis=0)
         if not unlabelled.any():
             return table
         if table.guess_kind(target) == "category":
@@ -300,33 +337,35 @@ class TableDataset(Dataset):
         kinds = {spell(column.name): type(column) for column in recipe.features}
         ignored = {spell(name) for name, reason in recipe.left_out.items() if reason == "as asked"}
         ignored |= {name for name in self._table.columns if redactor.hide(name) in ignored}
-        if roles.target is not None and recipe.target is not None:
-            task = "regression" if recipe.classes is None else "classification"
-            classes = roles.classes and [read_label(name, ".") for name in roles.classes]
-            if spell(recipe.target.name) != roles.target or roles.task not in ("auto", task):
-                return False
-            if classes and classes != recipe.classes:
+        if roles.targets and recipe.targets and [spell(each.name) for each in recipe.targets] != list(roles.targets):
+            return False
+        for name, target in zip(roles.targets, recipe.targets, strict=False):
+            task = "classification" if isinstance(target, CategoryColumn) else "regression"
+            classes = roles.classes and [read_label(each, ".") for each in roles.classes]
+            if roles.tasks[name] not in ("auto", task) or (classes and classes != recipe.classes):
                 return False
         return (
-            (roles.features is None or {*roles.features} - {*roles.ignore} == kinds.keys())
-            and not kinds.keys() & {*roles.ignore, roles.target, roles.id_column}
+            roles.embed == recipe.embeds
+            and (roles.features is None or {*roles.features} - {*roles.ignore} == kinds.keys())
+            and not kinds.keys() & {*roles.ignore, *roles.targets, roles.weights, roles.id_column}
             and (roles.features is not None or ignored & {*self._table.columns} <= {*roles.ignore})
-            and all(kinds.get(name, CategoryColumn) is CategoryColumn for name in roles.categorical)
+            and all(issubclass(kinds.get(name, CategoryColumn), CategoryColumn) for name in roles.categorical)
         )
 
-    def _fit(self) -> tuple[TableRecipe, DenseDesignMatrix]:
+    def _fit(self) -> tuple[TableRecipe, Encoded]:
         if self.fitted is None:
             recipe = self._leader.get_recipe() if isinstance(self._leader, Dataset) else self._leader
             self.fitted = self._fit_afresh() if recipe is None else self._fit_like(recipe)
         return self.fitted
 
-    def _fit_afresh(self) -> tuple[TableRecipe, DenseDesignMatrix]:
+    def _fit_afresh(self) -> tuple[TableRecipe, Encoded]:
         table = self._table
         with self._taking_blame():
             recipe = fit_recipe(table, self._roles)
         matrix = self._encode(recipe, Surprises())
         log.info("\n  ".join([f"{table.name}: fitted on {count(len(table), 'row')}.", *recipe.describe()]))
         if self._preprocessor is not None:
+            assert isinstance(matrix, DenseDesignMatrix)
             matrix.apply_preprocessor(self._preprocessor, can_fit=True)
             recipe.preprocessor = matrix.get_recipe()
             if len(matrix) != len(table):
@@ -334,28 +373,50 @@ class TableDataset(Dataset):
                 raise InputError(message, self._origin, "preprocessor")
         return recipe, matrix
 
-    def _fit_like(self, recipe: TableRecipe) -> tuple[TableRecipe, DenseDesignMatrix]:
+    def _fit_like(self, recipe: TableRecipe) -> tuple[TableRecipe, Encoded]:
         if lost := [label for label in self._dropped if label in (recipe.classes or ())]:
             message = f"{lost[0]!r} is a class of the training set, but a gap here. Give this table not_missing too."
             raise InputError(message, self._origin, "not_missing")
         surprises = Surprises()
         matrix = self._encode(recipe, surprises)
         report_surprises(self._table.name, surprises)
+        if not isinstance(matrix, DenseDesignMatrix):
+            return recipe, matrix
         if not can_repeat(take_apart(recipe)[1]):
             matrix.apply_preprocessor(self._find_preprocessor())
         elif recipe.preprocessor is not None:
-            matrix.set_design_matrix(recipe.preprocessor.transform(matrix.X))
+            matrix.set_design_matrix(recipe.preprocessor.transform(matrix.get_design_matrix()))
         return recipe, matrix
 
     def _find_preprocessor(self) -> Any:
         """The object that was fitted."""
         return self._leader._find_preprocessor() if isinstance(self._leader, TableDataset) else self._preprocessor
 
-    def _encode(self, recipe: TableRecipe, surprises: Surprises) -> DenseDesignMatrix:
+    def _encode(self, recipe: TableRecipe, surprises: Surprises) -> Encoded:
+        table, roles = self._table, self._roles
+        sources: dict[str, tuple[Space, Any]] = {}
         with self._taking_blame():
-            X = recipe.encode_features(self._table, surprises)
-            y = None if self._roles.target is None else recipe.encode_targets(self._table, self._roles.target)
-        return DenseDesignMatrix(X=X, y=y, y_labels=len(recipe.classes) if recipe.classes else None)
+            X = recipe.encode_features(table, surprises)
+            if recipe.targets and len(roles.targets) not in (0, len(recipe.targets)):
+                names = listing([each.name for each in recipe.targets])
+                raise InputError(f"This table needs the targets of the training set, {names}.", None, "target")
+            for name, target in zip(roles.targets, recipe.targets, strict=False):
+                own = recipe.for_target(target)
+                space = IndexSpace(len(own.classes)) if own.classes else VectorSpace(1)
+                if not recipe.further_targets:
+                    sources["targets"] = space, own.encode_targets(table, name)
+                else:
+                    [name] = table.require([target.name], "target")
+                    gaps = find_unlabelled(table, name, own.classes or ())
+                    sources[target.name] = space, own.encode_with_gaps(table, name, gaps)
+            if roles.weights is not None:
+                sources[WEIGHTS] = VectorSpace(1), recipe.encode_weights(table, roles.weights)
+        if sources.keys() <= {"targets"}:
+            y = sources["targets"][1] if sources else None
+            return DenseDesignMatrix(X=X, y=y, y_labels=len(recipe.classes) if recipe.classes else None)
+        sources = {"features": (VectorSpace(X.shape[1]), X), **sources}
+        specs = join_sources({source: space for source, (space, _) in sources.items()})
+        return VectorSpacesDataset([values for _, values in sources.values()], specs)
 
     @contextlib.contextmanager
     def _taking_blame(self) -> Iterator[None]:

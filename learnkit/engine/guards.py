@@ -17,7 +17,7 @@ import gc
 import re
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -132,11 +132,11 @@ class Guards:
             self._reach(method, code.co_qualname)
         if _is_trusted(module):
             if module.startswith(_READING_ATTRIBUTES) and not module.startswith(_WATCHERS):
-                self._add_names(code, self._names, self._namespaces)
+                self._add_names(list_names(code), self._names, self._namespaces)
             return
         self.has_foreign_code = True
-        self._add_names(code, self._names, self._namespaces)
-        self._add_names(code, self._foreign_names, self._libraries)
+        self._add_names(list_names(code), self._names, self._namespaces)
+        self._add_names(list_names(code), self._foreign_names, self._libraries)
         for name in code.co_names:
             if name.startswith("__") and name.endswith("__") and name not in _PLAIN_DUNDERS:
                 self._refuse(f"{code.co_qualname} uses {name}")
@@ -165,8 +165,8 @@ class Guards:
         elif name in vars(builtins):
             self._watch_item(vars(builtins), name, name)
 
-    def _add_names(self, code: types.CodeType, known: set[str], namespaces: list[tuple[Any, str]]) -> None:
-        names = list_names(code) - known
+    def _add_names(self, mentioned: Iterable[str], known: set[str], namespaces: list[tuple[Any, str]]) -> None:
+        names = set(mentioned) - known
         known |= names
         for namespace, label in list(namespaces) if names else ():
             self._watch_names(namespace, names, label)
@@ -288,6 +288,8 @@ class Guards:
         self._details.add_field(value, "__class__", f"the class of {label}")
         self._reach(type(value), label)
         if hasattr(value, "__dict__"):
+            # Attributes that it swaps during a call are watched from now, while they have their own values.
+            self._add_names(vars(value).get("swapped_names", frozenset()), self._names, self._namespaces)
             self._details.add_field(value, "__dict__", f"the attributes of {label}")
             self._open(vars(value), label)
 

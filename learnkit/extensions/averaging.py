@@ -106,6 +106,8 @@ class MovingAverage(TrainExtension):
 
     def setup(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
         self.means = {name: parameter.detach().clone() for name, parameter in model.get_named_params().items()}
+        if getattr(getattr(algorithm, "member_costs", None), "learners", None):
+            raise InputError("With bagging each member keeps its best weights, so there are none to average.", self)
         held = Snapshot({}, (Model, Dataset))
         held.of(list(algorithm.get_costs().values()) if algorithm else [])
         if self._copy is not None or any(each is self for each in held.list_objects()):

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from learnkit._support.arguments import Count, checked, find_problem
-from learnkit._support.logits import attach_logits
+from learnkit._support.logits import attach_logits, with_logits
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.costs.bounds import find_bounds, require_logits
 from learnkit.datasets import Dataset, TableRecipe
@@ -16,10 +17,10 @@ from learnkit.errors import InputError, suggest
 from learnkit.extensions.base import TrainExtension
 from learnkit.layers import Sigmoid, Softmax
 from learnkit.models import Model
-from learnkit.models.heads import list_heads
-from learnkit.monitoring import metrics
+from learnkit.models.heads import list_heads, list_target_models
+from learnkit.monitoring import Monitor, metrics
 from learnkit.monitoring.metrics import Average
-from learnkit.spaces import Batch, CompositeSpace
+from learnkit.spaces import Batch, CompositeSpace, VectorSpace
 
 MetricName = Literal[
     "confusion_matrix", "precision", "recall", "f1", "roc_auc", "top_k_error", "perplexity", "mae", "mape", "r2"
@@ -32,7 +33,7 @@ class Metrics(TrainExtension):
 
     Each is recorded as ``<dataset>_<metric>``, such as ``valid_f1``, and agrees with scikit-learn's whatever the size
     of the batches. Those for classes need exactly one class for each example. A table's target is measured in its own
-    units.
+    units. If it has several, each gets those of the metrics that suit it, as in ``valid_price_r2``.
 
     Args:
         names: The metrics. For classes they are ``confusion_matrix``, ``precision``, ``recall``, ``f1``, ``roc_auc``,
@@ -65,20 +66,35 @@ class Metrics(TrainExtension):
                 raise InputError(f"A metric {problem}", self, "names")
 
     def setup(self, model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> None:
-        available = model.monitor.get_datasets()
-        if not available:
+        if not model.monitor.get_datasets():
             raise InputError("Metrics needs the algorithm to have a monitoring_dataset.", self)
+        views = list_target_models(model)
+        for view in views:
+            is_for_values = views[1:] and view.recipe.classes is None
+            names = [name for name in self.names if not views[1:] or (name in _FOR_VALUES) == bool(is_for_values)]
+            if names:
+                self._add_channels(view, model.monitor, names, f"{view.get_target_source()}_" if views[1:] else "")
+
+    def _add_channels(self, model: Model, monitor: Monitor, names: Sequence[str], target: str) -> None:
+        """``target`` goes before the ``names``, for a table that has several."""
+        available = monitor.get_datasets()
         if self.average == "binary" and model.get_output_space().get_total_dimension() > 2:
             raise InputError("The average 'binary' needs two classes, but the model has more.", self, "average")
         self._require_one_head(model)
-        functions = dict(map(self._look_up, self.names))
-        space = CompositeSpace([model.get_input_space(), model.get_output_space()])
+        functions = {target + name: function for name, function in map(self._look_up, names)}
+        space = CompositeSpace(
+            [model.get_input_space(), VectorSpace(1, allows_missing=True) if target else model.get_output_space()]
+        )
         specs = space, (model.get_input_source(), model.get_target_source())
 
         def compute(data: Batch) -> dict[str, Any]:
             inputs, targets = data
             outputs = self._predict(model, inputs)
             recipe = model.recipe
+            if target:  # Some rows may lack it.
+                is_known = targets[:, 0] >= 0 if recipe.classes else ~targets[:, 0].isnan()
+                outputs, targets = with_logits(lambda rows: rows[is_known], outputs), targets[is_known]
+                targets = F.one_hot(targets[:, 0].long(), len(recipe.classes)) if recipe.classes else targets
             if isinstance(recipe, TableRecipe):
                 outputs = recipe.restore_units(outputs)
                 targets = recipe.restore_units(targets)
@@ -89,12 +105,13 @@ class Metrics(TrainExtension):
                 raise InputError(
                     f"There is no monitoring dataset {name!r}. {suggest(name, available)}", self, "datasets"
                 )
-            with model.monitor.evaluating(), torch.no_grad():
-                X, targets = model.monitor.take_sample(specs, name)
+            with monitor.evaluating(), torch.no_grad():
+                X, targets = monitor.take_sample(specs, name)
                 if self.from_logits:
                     self._require_logits(model, X)
-                self._require_classes(self._predict(model, X), targets)
-            model.monitor.add_channels(compute, specs, name, prefix=f"{name}_" if name else "", every=self.every)
+                if not target:
+                    self._require_classes(self._predict(model, X), targets)
+            monitor.add_channels(compute, specs, name, prefix=f"{name}_" if name else "", every=self.every)
 
     def _predict(self, model: Model, X: Batch) -> Any:
         outputs = model.fprop(X)

@@ -163,7 +163,7 @@ def _list_numbers(algorithm: Any) -> Iterator[tuple[str, _Place]]:
 
 
 def _is_setting(owner: Any, key: Any) -> bool:
-    return key not in ("buffers", "search_options", "tag") and key not in list_unstored(type(owner))
+    return key not in ("buffers", "member_costs", "search_options", "tag") and key not in list_unstored(type(owner))
 
 
 def _find_kind(path: Path, owner: Any, value: Any) -> Literal["real", "count", "whole"] | None:

@@ -1,6 +1,7 @@
 """How good a model's answers are, on raw rows whose targets are known."""
 
 import dataclasses
+import functools
 import logging
 import math
 import os
@@ -10,15 +11,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from learnkit._support.arguments import checked
+from learnkit._support.arguments import Fraction, checked
+from learnkit._support.logits import find_logits
 from learnkit._support.nests import list_leaves
 from learnkit._support.wording import count
-from learnkit.errors import InputError, RunError
+from learnkit.datasets.ranges import spread_rows
+from learnkit.errors import InputError, RunError, suggest
 from learnkit.inference.answers import Answers, OddsPredictor, name_heads
 from learnkit.inference.examples import Examples, as_frame_if_named, describe_examples
+from learnkit.inference.importance import measure_importance
 from learnkit.inference.opening import load_if_path
-from learnkit.inference.predictor import Predictor, choose_recipe
+from learnkit.inference.predictor import Predictor, choose_recipe, for_each_class
+from learnkit.inference.two_classes import judge_probabilities
 from learnkit.models import Model
+from learnkit.models.heads import list_target_models
 from learnkit.monitoring import metrics
 from learnkit.monitoring.reducers import Reduced, reduce_alone
 from learnkit.spaces.arrays import map_batch
@@ -28,6 +34,8 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 """The version of the result, which ``--json`` prints."""
 
+_MOST_ROWS_TO_SHUFFLE = 10_000
+_SHUFFLES = 3
 _LOGITS_ADVICE = "Give --from-logits if they are logits, or --no-from-logits if they were fitted to 0 and 1 themselves."
 
 
@@ -40,12 +48,15 @@ def evaluate(
     preprocessing: bool = True,
     batch_size: int = 1000,
     from_logits: bool | None = None,
+    threshold: Fraction | None = None,
+    importance: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
     """Measure how well a model predicts the known targets of raw examples.
 
     The targets tell the task. Classes are judged by ``accuracy``, ``precision``, ``recall``, ``f1``, ``roc_auc`` and,
-    if the outputs are probabilities, ``nll``. Values are judged by ``r2``, ``mae`` and ``rmse``. A model with an output
+    if the outputs are probabilities, ``nll``; two classes then also by ``average_precision``, the ``brier`` score and
+    the ``calibration_error``. Values are judged by ``r2``, ``mae`` and ``rmse``. A model with an output
     for each step of a sequence is judged over all steps. Each head of a model that has several is judged by itself.
 
     Args:
@@ -57,13 +68,16 @@ def evaluate(
             target for each; or hold them all side by side.
         from_logits: Whether the model's outputs are logits. It must be given where the targets are 0 and 1 and the
             outputs go beyond those, since such scores could be read either way.
+        threshold: For two classes, the probability from which the second is predicted. By default it is a half.
+        importance: Whether to measure how much each column matters, as the rise of the loss when its values are
+            shuffled among up to 10,000 of the rows. The loss is ``nll``, or else ``rmse``, or else the error rate.
 
     Returns:
         A dict that is ready for JSON. It has its ``format`` (1), the number of ``examples`` (and of ``steps``), and
         the ``metrics``, with ``None`` for one that is not finite. For a classifier it has the ``classes`` and a
         ``confusion_matrix``, in which a row is a true class. Where an example can have several labels, it has the
         number of ``labels`` instead. Several heads are under ``heads``, and the ``metrics`` have the
-        head's name in front.
+        head's name in front. Two classes have the ``best_threshold`` by F1, and the ``calibration`` in ten bins.
 
     Example:
         >>> from learnkit.analysis import evaluate
@@ -76,6 +90,9 @@ def evaluate(
         (0.75, [[1, 0], [1, 2]])
     """
     model = choose_recipe(load_if_path(model), preprocessing)
+    if len(views := list_target_models(model)) > 1:
+        settings = {"batch_size": batch_size, "from_logits": from_logits, "importance": importance, **options}
+        return _evaluate_targets(views, X, target, threshold, settings)
     predictor = Predictor(model, batch_size, from_logits)
     scorer = OddsPredictor(model, batch_size)
     names = name_heads(model)
@@ -84,10 +101,10 @@ def evaluate(
     examples = describe_examples(as_frame_if_named(X, predictor), first, **options)
     named = tuple(each for each in (*chosen.values(), *names) if isinstance(each, str))
     examples = dataclasses.replace(examples, other_targets=named if len(names) > 1 else ())
-    pieces = [
-        (scorer.run_flat(each.inputs), each.targets, [len(each.inputs)])
-        for each in examples.read(predictor, with_targets=True)
-    ]
+    pieces, inputs = [], []
+    for each in examples.read(predictor, with_targets=True):
+        pieces.append((scorer.run_flat(each.inputs), each.targets, [len(each.inputs)]))
+        inputs += [each.inputs] if importance else []
     rows, targets, sizes = (np.concatenate(parts) for parts in zip(*pieces, strict=True))
     if not len(rows):
         raise InputError(f"{examples.name} has no rows to evaluate on.")
@@ -96,14 +113,45 @@ def evaluate(
         raise RunError("Some of the model's outputs are not finite. Is an input huge?")
     columns = [_as_rows(each, len(rows)) for each in (targets, *(_read(examples, predictor, own) for own in others))]
     paired = dict(zip(chosen, columns, strict=True)) if None not in chosen else _share_out(columns[0], heads)
-    judged = {name: _judge(predictor, examples, heads[name], own, len(heads) == 1) for name, own in paired.items()}
-    for found in judged.values():
+    judged = {}
+    for name, own in paired.items():
+        judge = functools.partial(_judge, predictor, examples, is_whole=len(heads) == 1, threshold=threshold)
+        found = judged[name] = judge(heads[name], own)
+        if importance:
+            kept = spread_rows(len(own), _MOST_ROWS_TO_SHUFFLE)
+
+            def find_loss(X: np.ndarray, name: str = name, judge: Any = judge, own: Tensor = own[kept]) -> float:
+                metrics = judge(scorer.split(scorer.run_flat(X))[names.index(name)], own)["metrics"]
+                return float(metrics.get("nll", metrics.get("rmse", 1 - metrics.get("accuracy", 0))))
+
+            rows_to_shuffle = np.concatenate(inputs)[kept] if predictor.takes_rows else rows
+            found["importance"] = measure_importance(predictor, rows_to_shuffle, find_loss, _SHUFFLES)
         found["metrics"] = {name: value if math.isfinite(value) else None for name, value in found["metrics"].items()}
+    if threshold is not None and not any("threshold" in found for found in judged.values()):
+        raise InputError("A threshold needs a model that gives the probabilities of two classes.")
     result = {"format": FORMAT, "examples": int(sizes.sum())} | ({"steps": len(rows)} if predictor.gives_steps else {})
+    return result | _join_heads(judged)
+
+
+def _evaluate_targets(
+    views: list[Model], X: Any, target: Any, threshold: float | None, settings: dict[str, Any]
+) -> dict[str, Any]:
+    """Each of a table's targets by itself, on the rows that have it."""
+    named = {view.get_target_source(): view for view in views}
+    judged = {}
+    for name in named if target is None else [target] if target in named else str(target).split(","):
+        if name not in named:
+            raise InputError(f"The model has no target {name!r}. {suggest(name, named)}")
+        own = threshold if len(named[name].recipe.classes or ()) == 2 else None
+        judged[name] = evaluate(named[name], X, threshold=own, **settings)
+    return {"format": FORMAT, "examples": max(found["examples"] for found in judged.values())} | _join_heads(judged)
+
+
+def _join_heads(judged: dict[str, dict[str, Any]]) -> dict[str, Any]:
     if len(judged) == 1:
-        return result | judged.popitem()[1]
+        return judged.popitem()[1]
     joined = {f"{head}_{name}": value for head, found in judged.items() for name, value in found["metrics"].items()}
-    return result | {"metrics": joined, "heads": judged}
+    return {"metrics": joined, "heads": judged}
 
 
 def _choose_targets(model: Model, names: list[str], target: Any) -> dict[Any, Any]:
@@ -146,7 +194,7 @@ def _share_out(targets: Tensor, heads: dict[str, Answers]) -> dict[Any, Tensor]:
 
 
 def _judge(
-    predictor: Predictor, examples: Examples, answers: Answers, targets: Tensor, is_whole: bool
+    predictor: Predictor, examples: Examples, answers: Answers, targets: Tensor, is_whole: bool, threshold: float | None
 ) -> dict[str, Any]:
     """The targets tell the task, since the same last layer may serve for classes, labels or values."""
     outputs = answers.outputs
@@ -182,7 +230,10 @@ def _judge(
     if not is_choice:
         return _judge_labels(answers, targets)
     classes = classes or list(range(max(2, width)))
-    found = _judge_classes(outputs, _read_labels(examples, targets, len(classes)), chooses)
+    labels = _read_labels(examples, targets, len(classes))
+    found = _judge_classes(outputs, labels, chooses)
+    if chooses and len(classes) == 2:
+        found = _judge_two_classes(found, outputs, labels, threshold)
     if is_in_doubt:  # The best class is the same either way, but the order of the examples is not.
         del found["metrics"]["roc_auc"]
         log.warning("ROC AUC is left out, as the outputs are no probabilities. %s", _LOGITS_ADVICE)
@@ -212,6 +263,19 @@ def _judge_classes(outputs: Tensor, labels: Tensor, are_probabilities: bool) -> 
         total, examples = metrics.perplexity(outputs, labels).value  # Its logarithm, which cannot overflow.
         found["nll"] = float(total) / examples
     return {"metrics": found, "confusion_matrix": confusions.tolist()}
+
+
+def _judge_two_classes(
+    found: dict[str, Any], outputs: Tensor, labels: Tensor, threshold: float | None
+) -> dict[str, Any]:
+    """What was ``found`` for any classes, at the ``threshold``, and with what only two have."""
+    chances, logits = for_each_class(outputs.numpy())[:, 1], find_logits(outputs)
+    if threshold is not None:
+        decided = _judge_classes(torch.from_numpy(chances >= threshold).double()[:, None], labels, False)
+        del decided["metrics"]["roc_auc"]
+        found = decided | {"metrics": found["metrics"] | decided["metrics"], "threshold": threshold}
+    more, further = judge_probabilities(chances, chances if logits is None else logits[:, -1].numpy(), labels.numpy())
+    return found | {"metrics": found["metrics"] | more} | further
 
 
 def _judge_labels(answers: Answers, targets: Tensor) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 
-from learnkit._support.arguments import checked
+from learnkit._support.arguments import Fraction, checked
 from learnkit._support.atomic import prepare_to_write, write_atomically
 from learnkit._support.cells import as_cell
 from learnkit.datasets.tables.reading import is_frame
@@ -29,7 +29,7 @@ from learnkit.storage.ownership import refuse_to_replace
 if TYPE_CHECKING:
     import pandas as pd
 
-_PREDICTED = re.compile(r"prediction(_\d+)?|(p|score)_.*", re.DOTALL)
+_PREDICTED = re.compile(r"prediction|(prediction|p|score|std)_.*", re.DOTALL)
 _SEPARATORS = {".csv": ",", ".txt": ",", "": ",", ".tsv": "\t"}
 
 
@@ -42,6 +42,8 @@ def predict(
     preprocessing: bool = True,
     from_logits: bool | None = None,
     any_scale: bool = False,
+    threshold: Fraction | None = None,
+    deviation: bool = False,
     **options: Any,
 ) -> Any:
     """Compute a model's predictions for raw examples, repeating the preprocessing that was fitted in training.
@@ -56,9 +58,13 @@ def predict(
             given as they are, and a row whose class depends on the answer is refused.
         any_scale: Whether to take input that is plainly on another scale than in training, such as pixels of 0 to 255
             for a model that saw 0 to 1. By default it is refused.
+        threshold: For two classes, the probability from which the second is predicted. By default it is a half.
+        deviation: For an :class:`~learnkit.models.Ensemble`, whether to add the standard deviation among its members,
+            as ``std_prediction`` or ``std_p_<class>``.
 
     Returns:
-        For a DataFrame or a file, and for any model that was trained on a table, a DataFrame with the columns that
+        For a DataFrame or a file, with ``threshold`` or ``deviation``, and for any model that was trained on a table,
+        a DataFrame with the columns that
         ``learnkit predict`` writes; it keeps a DataFrame's index. Otherwise the array of outputs, of shape
         (examples, ...). A model with an output for each step of a sequence answers in the form of ``X``, or with a
         list if its outputs for an array differ in length.
@@ -74,13 +80,14 @@ def predict(
     """
     predictor = Predictor(choose_recipe(load_if_path(model), preprocessing), batch_size, from_logits)
     X = as_frame_if_named(X, predictor)
-    if predictor.recipe is None and not is_frame(X) and not isinstance(X, str | os.PathLike):
+    is_plain = predictor.recipe is None and threshold is None and not deviation
+    if is_plain and not is_frame(X) and not isinstance(X, str | os.PathLike):
         if given := [name for name, value in options.items() if value is not None]:
             raise InputError(f"X is an array, so it has no {' or '.join(given)}.")
         if not any_scale:
             check_arrays(predictor, X, "X")
         return _find_probabilities(predictor, X) if from_logits else predictor.run(X)
-    return _predict_frame(predictor, describe_examples(X, any_scale=any_scale, **options))
+    return _predict_frame(predictor, describe_examples(X, any_scale=any_scale, **options), threshold, deviation)
 
 
 def write_predictions(
@@ -96,10 +103,11 @@ def write_predictions(
     predictor = Predictor(
         choose_recipe(load_if_path(model), options.pop("preprocessing", True)), batch_size, from_logits
     )
+    extras = options.pop("threshold", None), options.pop("deviation", False)
     examples = describe_examples(source, **options)
     rows = 0
     with _open_output(output, examples.source) as write:
-        for number, frame in enumerate(_stream(predictor, examples)):
+        for number, frame in enumerate(_stream(predictor, examples, *extras)):
             for name in frame.select_dtypes(exclude=["number", "bool"]):
                 frame[name] = frame[name].map(as_cell)
             header = list(map(as_cell, frame.columns)) if number == 0 else False
@@ -121,10 +129,12 @@ def _find_probabilities(predictor: Predictor, X: Any) -> Any:
     return list(map(as_probabilities, logits)) if isinstance(logits, list) else as_probabilities(logits)
 
 
-def _predict_frame(predictor: Predictor, examples: Examples) -> "pd.DataFrame":
+def _predict_frame(
+    predictor: Predictor, examples: Examples, threshold: float | None, deviation: bool
+) -> "pd.DataFrame":
     import pandas as pd
 
-    frame = pd.concat(_stream(predictor, examples), ignore_index=True)
+    frame = pd.concat(_stream(predictor, examples, threshold, deviation), ignore_index=True)
     if is_frame(given := examples.source) and not predictor.takes_sequences:
         frame.index = given.index
         ids = examples.id_column or getattr(predictor.recipe, "id_column", None)
@@ -133,7 +143,9 @@ def _predict_frame(predictor: Predictor, examples: Examples) -> "pd.DataFrame":
     return frame
 
 
-def _stream(predictor: Predictor, examples: Examples) -> Iterator["pd.DataFrame"]:
+def _stream(
+    predictor: Predictor, examples: Examples, threshold: float | None, deviation: bool
+) -> Iterator["pd.DataFrame"]:
     """The predictions in order, a piece at a time."""
     done = 0
     is_in_doubt = predictor.from_logits is None and not predictor.gives_probabilities
@@ -147,7 +159,8 @@ def _stream(predictor: Predictor, examples: Examples) -> Iterator["pd.DataFrame"
             raise RunError(f"The model's output for example {done + wrong[0] + 1} is not finite. Is an input huge?")
         if is_in_doubt and outputs.shape[1] == 1 and predictor.find_classes(outputs):
             _require_clear_classes(outputs[:, 0], done)
-        frame = predictor.tabulate(outputs)
+        frame = predictor.tabulate(outputs, threshold)
+        frame = frame.join(predictor.tabulate_deviations(piece.inputs)) if deviation else frame
         done = done + len(outputs)
         for name, column in reversed(ids.items()):
             frame.insert(0, f"id_{name}" if name in frame else name, column)
@@ -170,7 +183,8 @@ def _holds_predictions(columns: list[str], start: bytes) -> bool:
     line = start.decode("utf-8-sig", "replace").splitlines()[:1]
     names = next(csv.reader(line, delimiter="\t" if "\t" in "".join(line) else ","), [])
     others = [name for name in names if not _PREDICTED.fullmatch(name)]
-    return bool({"prediction", "prediction_0"} & set(names)) and set(others) <= set(columns)
+    first = {"prediction", "prediction_0", *(name for name in columns if name.startswith("prediction_"))}
+    return bool(first & set(names)) and set(others) <= set(columns)
 
 
 @contextlib.contextmanager

@@ -20,7 +20,8 @@ from learnkit.engine.modes import evaluating
 from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.layers.trainable import defines_fprop
-from learnkit.models import Model
+from learnkit.models import Ensemble, Model
+from learnkit.models.heads import list_target_models
 from learnkit.spaces import Batch, Conv2DSpace, IndexSpace, SequenceSpace, Space, VectorSpace
 from learnkit.spaces.arrays import as_array, as_tensor, map_batch, name_dtype
 from learnkit.spaces.sequence import one_step, shape_steps
@@ -76,7 +77,13 @@ class Predictor:
     @property
     def gives_values(self) -> bool:
         """Whether the model is known to be a regression."""
-        return self.recipe is not None and isinstance(self.recipe.target, NumberColumn)
+        return self.recipe is not None and [type(each) for each in self.recipe.targets] == [NumberColumn]
+
+    @functools.cached_property
+    def for_targets(self) -> "list[Predictor]":
+        """One for each of a table's targets, if it has several."""
+        views = [each for each in list_target_models(self.model) if each is not self.model]
+        return [Predictor(each, self.batch_size) for each in views]
 
     @functools.cached_property
     def gives_probabilities(self) -> bool:
@@ -148,19 +155,48 @@ class Predictor:
             return np.asarray(self.recipe.restore_units(outputs.astype(np.float64)))
         return outputs
 
-    def tabulate(self, outputs: np.ndarray) -> "pd.DataFrame":
-        """``prediction``, and for a classifier ``p_<class>``; ``score_<class>`` if those are no probabilities."""
+    def tabulate(self, outputs: np.ndarray, threshold: float | None = None) -> "pd.DataFrame":
+        """``prediction``, and for a classifier ``p_<class>``; ``score_<class>`` if those are no probabilities.
+
+        With several targets, the name of each follows the first word, as in ``p_<target>_<class>``.
+        """
         import pandas as pd
 
-        if (classes := self.find_classes(outputs)) is None:
+        frames = []
+        for own in self.for_targets:
+            view: Any = own.model
+            part = outputs[:, view.columns]
+            frame = own.tabulate(part, threshold if len(own.find_classes(part) or ()) == 2 else None)
+            words = [name.partition("_") for name in frame.columns]
+            frames.append(frame.set_axis([f"{kind}_{view.target_source}{_}{rest}" for kind, _, rest in words], axis=1))
+        if frames:
+            return pd.concat(frames, axis=1)
+        classes = self.find_classes(outputs)
+        if threshold is not None and (len(classes or ()) != 2 or not (self.gives_probabilities or self.from_logits)):
+            raise InputError("A threshold needs a model that gives the probabilities of two classes.")
+        if classes is None:
             names = [f"prediction_{number}" for number in range(outputs.shape[1])]
             return pd.DataFrame(self.restore_units(outputs), columns=names if len(names) > 1 else ["prediction"])
         outputs = as_probabilities(outputs) if self.from_logits else outputs
         scores = for_each_class(outputs)
         prefix = "p" if self.gives_probabilities or self.from_logits else "score"
         frame = pd.DataFrame(scores, columns=[f"{prefix}_{name}" for name in classes])
-        frame.insert(0, "prediction", np.array(classes if self.vocabulary else _as_own_type(classes))[scores.argmax(1)])
+        chosen = scores.argmax(1) if threshold is None else (scores[:, 1] >= threshold).astype(int)
+        frame.insert(0, "prediction", np.array(classes if self.vocabulary else _as_own_type(classes))[chosen])
         return frame
+
+    def tabulate_deviations(self, X: Any) -> "pd.DataFrame":
+        """For each column of numbers that :meth:`tabulate` gives, ``std_<column>``: how far the members differ."""
+        import pandas as pd
+
+        if not isinstance(self.model, Ensemble):
+            raise InputError("Only the members of an Ensemble have a deviation.")
+        frames = []
+        for index in range(len(self.model.members)):
+            with self.model.speaking(slice(index, index + 1)):
+                frames.append(self.tabulate(self.run_flat(X)).select_dtypes(["float32", "float64"]))
+        deviations = np.std(frames, axis=0, ddof=min(1, len(frames) - 1))
+        return pd.DataFrame(deviations, columns=[f"std_{name}" for name in frames[0].columns])
 
     def read_steps(self, sequence: Any, name: str) -> np.ndarray:
         """One sequence, or a text, as an array (time, ...) that is known to suit the model."""

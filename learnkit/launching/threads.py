@@ -39,13 +39,16 @@ def using_threads(threads: int | None) -> Iterator[None]:
 def _is_small(train: Train) -> bool:
     """Only for dense nets on rows of numbers, where each weight is used once for each example."""
     objectives = train.algorithm.get_objectives() if train.algorithm else []
+    most = _MOST_PRODUCTS_FOR_ONE
+    if costs := getattr(train.algorithm, "member_costs", None):  # Much of an ensemble's step is in small operations.
+        objectives, most = costs.list_objectives()[:1], 4 * most
     for objective in objectives:
         parameters = list(objective.parameters.values())
         sample, examples = list_tensors(objective.sample), objective.count_examples(objective.sample)
         has_rows = bool(sample) and sample[0].is_floating_point() and sample[0].shape[:1] == (examples,)
         if not has_rows or any(each.ndim > 2 or not each.is_cpu for each in [*parameters, *sample]):
             return False
-        weights = sum(each.numel() for each in {*parameters, *train.model.parameters()})
-        if weights * examples > _MOST_PRODUCTS_FOR_ONE:
+        weights = sum(each.numel() for each in {*parameters, *objective.model.parameters()})
+        if weights * examples > most:
             return False
     return bool(objectives)

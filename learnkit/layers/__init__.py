@@ -22,6 +22,7 @@ from learnkit.layers.conv_nonlinearities import (
     SigmoidConvNonlinearity,
     TanhConvNonlinearity,
 )
+from learnkit.layers.embeddings import CategoryEmbedding, NumberEmbedding
 from learnkit.layers.gaussian import LinearGaussian, beta_from_features, beta_from_targets, mean_of_targets
 from learnkit.layers.initializers import Glorot, He, Identity, Initializer, Orthogonal
 from learnkit.layers.linear import Linear, RectifiedLinear, Softplus, Tanh
@@ -51,6 +52,7 @@ __all__ = [
     "LWTA",
     "Attention",
     "BatchNormalization",
+    "CategoryEmbedding",
     "CompositeLayer",
     "ConvElemwise",
     "ConvNonlinearity",
@@ -75,6 +77,7 @@ __all__ = [
     "Maxout",
     "MaxoutConvC01B",
     "MaxoutLocalC01B",
+    "NumberEmbedding",
     "Orthogonal",
     "PositionalEncoding",
     "PretrainedLayer",

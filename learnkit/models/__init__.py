@@ -27,6 +27,7 @@ from learnkit.models.corruptors import (
     SaltPepperCorruptor,
 )
 from learnkit.models.dbm import DBM
+from learnkit.models.ensemble import Ensemble
 from learnkit.models.gan import GAN
 from learnkit.models.gated import DenoisingFactoredGatedAutoencoder, FactoredGatedAutoencoder
 from learnkit.models.layer_outputs import get_layer_output
@@ -57,6 +58,7 @@ __all__ = [
     "DenoisingFactoredGatedAutoencoder",
     "DropoutCorruptor",
     "DummyCorruptor",
+    "Ensemble",
     "FactoredGatedAutoencoder",
     "GaussianBinaryRBM",
     "GaussianCorruptor",

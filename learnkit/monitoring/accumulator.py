@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from operator import itemgetter
 from typing import Any, NamedTuple, Protocol, cast
 
@@ -103,6 +104,8 @@ class Accumulator:
     seed: Seed | None
     every: int
     groups: list[ChannelGroup] = dataclasses.field(default_factory=list)
+    visits: Sequence[tuple[MonitoredDataset, Callable[[], AbstractContextManager[None]]]] | None = None
+    """The parts to take in place of the dataset, each within a block of its own, as for a bagged ensemble."""
     _passes: dict[tuple[ChannelGroup, ...], "_Pass"] = dataclasses.field(default_factory=dict)
 
     def take_sample(self, data_specs: DataSpecs, device: torch.device | None) -> Batch:
@@ -112,6 +115,8 @@ class Accumulator:
 
     def run(self, groups: Sequence[ChannelGroup], how: Evaluation) -> dict[str, Any]:
         """The value of each channel in ``groups``."""
+        if self.visits:  # No program would last from one part to the next.
+            return self._run(groups, how._replace(engine=Engine("eager"), may_stack=False))
         # Groups that can be stacked get a pass of their own only if nobody could tell that the data is read twice.
         may_stack = how.may_stack and (self._is_lookup() or all(group.may_stack for group in groups))
         values: dict[str, Any] = {}
@@ -204,12 +209,21 @@ class Accumulator:
         return self._passes[groups]
 
     def _deliver(self, mapping: DataSpecsMapping, device: torch.device | None) -> Iterable[Batch]:
+        if self.visits:
+            return self._visit(mapping, device)
         batches = self._iterate(mapping)
         if "deliver_to" not in vars(type(batches)):  # It is not our own iterator.
             move = functools.partial(send, device=device)
             return (map_batch(move, conform(batch, mapping.flat_specs[0])) for batch in batches)
         cast(Any, batches).deliver_to(device)
         return batches
+
+    def _visit(self, mapping: DataSpecsMapping, device: torch.device | None) -> Iterator[Batch]:
+        for part, block in self.visits or ():
+            size = min(filter(None, [self.batch_size, _count_rows(part)]))
+            own = dataclasses.replace(self, dataset=part, visits=None, batch_size=size, num_batches=None)
+            with block():
+                yield from itertools.islice(own._deliver(mapping, device), self.num_batches)
 
     def _iterate(self, mapping: DataSpecsMapping) -> Iterable[Batch]:
         batches: Iterable[Batch] = self.dataset.iterator(

@@ -160,7 +160,9 @@ class Monitor(Records):
             seed = _BATCH_SEED
         if name is None:
             name = f"dataset {len(self._agenda.accumulators) + 1}"
-        self._agenda.accumulators.append(Accumulator(dataset, name, mode, batch_size, num_batches, seed, every))
+        accumulator = Accumulator(dataset, name, mode, batch_size, num_batches, seed, every)
+        accumulator.visits = getattr(type(self.model), "list_visits", lambda *_: None)(self.model, dataset)
+        self._agenda.accumulators.append(accumulator)
 
     def add_channel(
         self,
@@ -243,7 +245,8 @@ class Monitor(Records):
         _check_period(every)
         group = ChannelGroup(compute, data_specs, tuple(prereqs), prefix, every, shares=self._can_share(compute))
         group.joining = joining
-        with self.evaluating():
+        visits = dataset is not None and self._agenda.find_accumulator(dataset).visits
+        with self.evaluating(), visits[0][1]() if visits else contextlib.nullcontext():
             group.discover(self.take_sample(data_specs, dataset))
         if group.reducers:
             self._add_group(group, dataset)

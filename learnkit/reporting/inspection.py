@@ -14,6 +14,7 @@ from learnkit._support.torch_private import own_modules, own_parameters
 from learnkit.datasets import Dataset, Pipeline, Preprocessor
 from learnkit.datasets.base import count_examples
 from learnkit.layers import Layer
+from learnkit.models import Ensemble
 from learnkit.models.module_model import name_model
 from learnkit.monitoring import Monitor
 from learnkit.reporting.channels import match_channels
@@ -47,7 +48,9 @@ def inspect_model(path: str | os.PathLike[str], channels: Sequence[str] | str | 
     model = run.model
     monitor = vars(model).get("monitor")
     monitor = monitor if isinstance(monitor, Monitor) else Monitor(model)
-    layers = {name: part for name, part in model.named_modules() if name and _is_layer(part)}
+    shown = model.first if isinstance(model, Ensemble) else model  # Its members are alike.
+    prefix = "" if shown is model else "members.0"
+    layers = {name: part for name, part in shown.named_modules(prefix=prefix) if name and _is_layer(part)}
     globs = [channels] if isinstance(channels, str) else channels
     return {
         "format": FORMAT,
@@ -57,7 +60,7 @@ def inspect_model(path: str | os.PathLike[str], channels: Sequence[str] | str | 
         "output_space": _describe_space(model, "output_space"),
         "parameter_count": count_parameters(model),
         "layers": [_describe_layer(name, layer) for name, layer in layers.items()],
-        "parameters": [_describe_parameter(*pair) for pair in model.named_parameters()],
+        "parameters": [_describe_parameter(*pair) for pair in shown.named_parameters(prefix)],
         "epochs": monitor.get_epochs_seen(),
         "batches": monitor.get_batches_seen(),
         "examples": monitor.get_examples_seen(),

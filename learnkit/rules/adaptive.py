@@ -27,6 +27,7 @@ class AdaGrad(RateRule):
         epsilon: A small number that keeps the divisor above zero.
     """
 
+    suits_stacks = True
     default_rate = 0.002
     epsilon = Hyperparameter()
 
@@ -56,6 +57,7 @@ class AdaDelta(StepRule):
         epsilon: A small number that keeps the divisor above zero, and sets the size of the first steps.
     """
 
+    suits_stacks = True
     decay_rate = Hyperparameter()
     epsilon = Hyperparameter()
 
@@ -85,6 +87,7 @@ class BasicRMSProp(StepRule):
         max_scaling: The most that a step may be multiplied by. It does the job of an epsilon of ``1 / max_scaling``.
     """
 
+    suits_stacks = True
     sets_step_size = False
     decay_rate = Hyperparameter()
     max_scaling = Hyperparameter()
@@ -119,6 +122,8 @@ class RMSProp(BasicRMSProp, RateRule):
         >>> rule.compute_steps({weights: torch.tensor([0.5, -300.0])})[weights]
         tensor([ 0.0200, -0.0200])
     """
+
+    suits_stacks = True
 
     @checked
     def __init__(
@@ -161,6 +166,7 @@ class Adam(RateRule):
         tensor([ 0.0010, -0.0010])
     """
 
+    suits_stacks = True
     default_rate = 0.002
     beta1 = Hyperparameter()
     beta2 = Hyperparameter()
@@ -185,10 +191,15 @@ class Adam(RateRule):
         beta1 = self.beta1 * self.decay_factor ** (time - 1)
         correction = (1 - self.beta2**time).sqrt() / (1 - beta1**time)
         steps = {}
+        # Cast once, or each operation on each parameter would.
+        numbers = beta1, 1 - beta1, self.beta2, 1 - self.beta2, self.epsilon
+        dtypes = {step.dtype for step in previous_steps.values()}
+        cast = {dtype: [each.to(torch.promote_types(dtype, torch.float32)) for each in numbers] for dtype in dtypes}
         for (parameter, step), rate in zip(previous_steps.items(), self.rates(previous_steps), strict=True):
-            mean = track(self.buffer("mean", parameter), step, beta1)
-            mean_square = track(self.buffer("mean_square", parameter), step.square(), self.beta2)
-            steps[parameter] = (mean / mean_square.sqrt().add_(self.epsilon)).mul_(rate * correction)
+            kept, taken, kept_square, taken_square, epsilon = cast[step.dtype]
+            mean = self.buffer("mean", parameter).mul_(kept).addcmul_(step, taken)
+            mean_square = self.buffer("mean_square", parameter).mul_(kept_square).addcmul_(step * step, taken_square)
+            steps[parameter] = (mean / mean_square.sqrt().add_(epsilon)).mul_(rate * correction)
         return steps
 
 
@@ -220,6 +231,7 @@ class AdamW(Adam):
         tensor([ 1.9000, -3.8000])
     """
 
+    suits_stacks = True
     weight_decay = Hyperparameter()
     decayed: Sequence[str] | str | None = None
     _spared: frozenset[Tensor] = frozenset()

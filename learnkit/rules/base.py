@@ -51,6 +51,11 @@ class StepRule(Stateful):
     """Whether it decides where the parameter ends up, so that no learning rate may come after it."""
     sets_step_size: ClassVar[bool] = True
     """Whether its steps have a size fit to take. If not, as for clipping, a learning rate must reach them too."""
+    suits_stacks: ClassVar[bool] = False
+    """Whether this very class can step the stacked parameters of an ensemble, as it can if it treats each weight alone.
+
+    :meta private:
+    """
     buffers: dict[str, dict[Tensor | None, Tensor]]
     _device: torch.device | None = None
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from learnkit._support.arguments import BelowOne, Count, Natural, NonNegative, Positive, checked
+from learnkit._support.parameters import MEMBER_AXES
 from learnkit._support.precision import widen
 from learnkit.engine import Hyperparameter
 from learnkit.errors import InputError
@@ -36,6 +37,7 @@ class StepClipping(StepRule):
         (tensor([0.6000]), tensor([0.8000]))
     """
 
+    suits_stacks = True
     sets_step_size = False
     threshold = Hyperparameter()
 
@@ -46,7 +48,15 @@ class StepClipping(StepRule):
     def compute_steps(self, previous_steps: Steps) -> Steps:
         if vars(self)["threshold"] is None:
             return previous_steps
-        return _clip(previous_steps, total_norm(previous_steps.values()), self.threshold)
+
+        def clip(*steps: Tensor) -> list[Tensor]:
+            return list(
+                _clip(dict(zip(previous_steps, steps, strict=True)), total_norm(steps), self.threshold).values()
+            )
+
+        is_stacked = any(getattr(parameter, MEMBER_AXES, 0) for parameter in previous_steps)
+        clipped = (torch.vmap(clip) if is_stacked else clip)(*previous_steps.values())
+        return dict(zip(previous_steps, clipped, strict=True))
 
 
 class AdaptiveClipping(StepRule):
@@ -182,6 +192,7 @@ class BurnIn(StepRule):
         num_steps: How many steps to leave the parameters as they are.
     """
 
+    suits_stacks = True
     sets_step_size = False
 
     @checked

@@ -19,6 +19,8 @@ class Scale(RateRule):
     parameters a rate of their own. The rate is its own, or else the algorithm's, or else 1.
     """
 
+    suits_stacks = True
+
     def compute_steps(self, previous_steps: Steps) -> Steps:
         steps = foreach_mul(list(previous_steps.values()), self.rates(previous_steps))
         return dict(zip(previous_steps, steps, strict=True))
@@ -36,6 +38,7 @@ class BasicMomentum(StepRule):
     of ``torch.optim.SGD`` with this momentum, also when the rate changes.
     """
 
+    suits_stacks = True
     sets_step_size = False
     momentum = Hyperparameter()
 
@@ -81,6 +84,7 @@ class Momentum(RateRule):
         tensor([0.1750])
     """
 
+    suits_stacks = True
     momentum = Hyperparameter()
 
     @checked

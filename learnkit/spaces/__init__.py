@@ -2,6 +2,7 @@
 
 from learnkit._support.docstrings import complete_all
 from learnkit.spaces.base import Batch, DataSpecs, Space
+from learnkit.spaces.columns import ColumnSpace
 from learnkit.spaces.common_arguments import COMMON
 from learnkit.spaces.composite import CompositeSpace, NullSpace
 from learnkit.spaces.mapping import DataSpecsMapping
@@ -11,6 +12,7 @@ from learnkit.spaces.tensor import TensorSpace
 
 __all__ = [
     "Batch",
+    "ColumnSpace",
     "CompositeSpace",
     "Conv2DSpace",
     "DataSpecs",

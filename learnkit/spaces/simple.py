@@ -197,7 +197,7 @@ class IndexSpace(ArraySpace):
                 if space.dim != self.max_labels:
                     columns = columns + self.max_labels * torch.arange(self.dim, device=batch.device)
                 dtype = torch_dtype(space.dtype or WORKING_PRECISION)
-                return torch.zeros(batch.shape[0], space.dim, dtype=dtype, device=batch.device).scatter_(1, columns, 1)
+                return torch.zeros(batch.shape[0], space.dim, dtype=dtype, device=batch.device).scatter(1, columns, 1)
             if self.max_labels == 2 and space.dim == self.dim:
                 return space.cast(batch)
         raise self._cannot_convert(space)

@@ -21,6 +21,11 @@ def get_attributes(instance: object, among: Mapping[str, Any] | None = None) -> 
 
 
 def list_unstored(kind: type) -> frozenset[str]:
+    return _list_unstored(kind)
+
+
+@functools.lru_cache(maxsize=4096)
+def _list_unstored(kind: type) -> frozenset[str]:
     names = frozenset(SAVED_ORIGINS).union(*map(_list_machinery, filter(is_ours, kind.__mro__)))
     return names | MODULE_INTERNALS if issubclass(kind, nn.Module) else names
 

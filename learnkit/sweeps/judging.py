@@ -9,6 +9,7 @@ from learnkit._support.channel_names import is_statistic, sounds_like_score
 from learnkit.costs import NullDataSpecsMixin, SumOfCosts
 from learnkit.errors import InputError, suggest
 from learnkit.extensions import MonitorBasedSaveBest
+from learnkit.models import Ensemble
 from learnkit.monitoring import Monitor
 from learnkit.monitoring.direction import ChannelJudge
 from learnkit.sweeps.folds import FOLD
@@ -49,7 +50,7 @@ class Offer:
     def of(cls, train: Train) -> Self:
         """Read it from an experiment that has been set up."""
         monitor = train.model.monitor
-        layers = vars(train.model).get("layers")
+        layers = vars(train.model.first if isinstance(train.model, Ensemble) else train.model).get("layers")
         keepers = [part for part in _list_parts(train) if isinstance(part, MonitorBasedSaveBest)]
         judges = [Judge(it.channel_name, it.get_sign(monitor.channels[it.channel_name]) < 0) for it in keepers]
         datasets = monitor.get_datasets()
@@ -77,7 +78,7 @@ def choose_judge(offer: Offer, channel: str | None, higher_is_better: bool | Non
     channel = channel or _find_usual_channel(offer, own, has_folds)
     if channel not in offer.channels:
         prefixed = [name for name in offer.channels if name.endswith(f"_{channel}")]
-        advice = f"Did you mean {' or '.join(map(repr, prefixed[:3]))}?" if prefixed else None
+        advice = f"Did you mean {' or '.join(map(repr, prefixed[:3]))}?" if prefixed else ""
         raise InputError(f"There is no channel {channel!r} to judge by. {advice or suggest(channel, offer.channels)}")
     if higher_is_better is not None:
         return Judge(channel, higher_is_better)

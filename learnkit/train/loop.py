@@ -310,6 +310,7 @@ class Loop(BatchObserver):
     def _record(self) -> None:
         monitor, experiment = self._monitor, self._experiment
         self.algorithm.check_finite()
+        self.algorithm.settle()
         with self._showing():
             monitor.record_due()
             self._recorded_at = monitor.get_batches_seen()

@@ -8,14 +8,15 @@ from learnkit import layers
 from learnkit.costs import Dropout
 from learnkit.datasets import DenseDesignMatrix, VectorSpacesDataset
 from learnkit.layers import CompositeLayer, FlattenerLayer, Linear, Sigmoid, Softmax, Tanh
-from learnkit.models import MLP, Model, SoftmaxRegression
-from learnkit.spaces import CompositeSpace, Conv2DSpace, IndexSpace, VectorSpace
+from learnkit.models import MLP, Ensemble, Model, SoftmaxRegression
+from learnkit.spaces import ColumnSpace, CompositeSpace, Conv2DSpace, IndexSpace, VectorSpace
 from learnkit.testing import check_layer, check_model
 from tests.helpers import blobs
 
 rng = np.random.RandomState(0)
 VECTORS = VectorSpace(5)
 PAIRS = CompositeSpace([VECTORS, IndexSpace(3)])
+CODES = np.column_stack([np.arange(7) % 4, rng.randn(7)])
 REGRESSION = DenseDesignMatrix(X=rng.randn(21, 5), y=rng.rand(21, 2))
 TWO_TASKS = VectorSpacesDataset(
     (rng.randn(21, 5), rng.randint(3, size=(21, 1)), rng.rand(21, 2), rng.randint(3, size=(21, 1))),
@@ -40,5 +41,8 @@ ROWS = {
     "softmax regression": partial(check_model, SoftmaxRegression(), blobs()),
     "nested with dropout": partial(check_model, MLP([MLP([Tanh(4)]), Softmax(non_redundant=True)]), blobs(), Dropout()),
     "masked targets": partial(check_model, MLP([layers.MaskedTargets(Linear(2))]), REGRESSION),
+    "embedded numbers": partial(check_layer, layers.NumberEmbedding(3), VECTORS),
+    "embedded categories": partial(check_layer, layers.CategoryEmbedding(2), ColumnSpace([3, "number"]), inputs=CODES),
+    "ensemble": partial(check_model, Ensemble(MLP([Tanh(4), Softmax()]), size=2), blobs()),
     "two inputs and two heads": partial(check_model, two_headed, TWO_TASKS),
 }

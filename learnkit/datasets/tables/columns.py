@@ -7,7 +7,7 @@ import collections
 import logging
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 Surprises = collections.Counter[tuple[str, str]]
 """For a column and something that training did not prepare for, the number of rows that had it."""
 
-_MOST_CATEGORIES = 200
 _CYCLES = {"day": 1.0, "week": 7.0, "year": 365.2425}
 
 
@@ -42,6 +41,9 @@ class NumberColumn:
     """The percent sign or the currency of its cells; empty for plain numbers, and ``None`` where it is not known."""
     range: list[float] | None = None
     """What its values were like, by which predictions know a column that is on another scale."""
+
+    quartile_range: float | None = None
+    """If it has one, ``x`` becomes ``(x - fill) / quartile_range`` instead, which outliers do not sway."""
 
     @checked
     def __init__(self, name: str, values: np.ndarray) -> None:
@@ -68,9 +70,29 @@ class NumberColumn:
         column.range = measure_all(values[:, np.newaxis])[:, 0].tolist()
         return column
 
+    def make_robust(self, table: Table) -> None:
+        """Scale by the quartiles of the training rows, or where most are alike, by half their range.
+
+        :meta private:
+        """
+        values = self.read(table, self.name)
+        least, low, high, most = np.percentile(np.append(values[~np.isnan(values)], self.fill), [0, 25, 75, 100])
+        self.quartile_range = float(high - low or (most - least) / 2 or 1)
+
+    def get_scaling(self) -> tuple[float, float]:
+        """Return what is subtracted from a number, and what it is then divided by."""
+        return (self.mean, self.scale) if self.quartile_range is None else (self.fill, self.quartile_range)
+
     def count_inputs(self) -> int:
         """:meta private:"""
         return 1 + self.marks_gaps
+
+    def list_kinds(self) -> list[Any]:
+        """What each of its inputs holds, as a ``ColumnSpace`` says it.
+
+        :meta private:
+        """
+        return ["number", *["other"] * (self.count_inputs() - 1)]
 
     def read(self, table: Table, name: str) -> np.ndarray:
         """The value in each row of ``table``, which spells the column as ``name``.
@@ -92,9 +114,11 @@ class NumberColumn:
         if count := int(np.count_nonzero(gaps)):
             values = np.where(gaps, self.fill, values)
             surprises[self.name, "no value, and got the training median"] += 0 if self.marks_gaps else count
-        standard = values - self.mean
-        standard /= self.scale
-        if outliers := int(np.count_nonzero(standard > 100) + np.count_nonzero(standard < -100)):
+        centre, spread = self.get_scaling()
+        standard = values - centre
+        standard /= spread
+        low, high = ((self.mean + deviations * self.scale - centre) / spread for deviations in (-100, 100))
+        if outliers := int(np.count_nonzero(standard > high) + np.count_nonzero(standard < low)):
             surprises[self.name, "a value over 100 standard deviations from the training mean"] += outliers
         return np.column_stack([standard, gaps]) if self.marks_gaps else standard[:, np.newaxis]
 
@@ -149,6 +173,8 @@ class CategoryColumn:
     """The categories, such as ``NA``, that look like a gap but were said not to be one."""
     keeps_case = False
     """Whether a label in another case than in training is another category, even if that was the only spelling."""
+    most: ClassVar[int | None] = 200
+    """The number of categories that it can tell apart."""
 
     @checked
     def __init__(self, name: str, categories: Sequence[str], shares: Sequence[float]) -> None:
@@ -174,9 +200,10 @@ class CategoryColumn:
         for usual, labels in others.items():
             if usual:
                 log.warning("%s, column %r: took %s to mean %r.", table.name, name, listing(labels), usual)
-        most = None if is_target else _MOST_CATEGORIES
+        most = None if is_target else cls.most
         if most is not None and len(counts) > most:
-            log.warning("Column %r has %d categories. Only the %d commonest are told apart.", name, len(counts), most)
+            message = "Column %r has %d categories. Without embed, only the %d commonest are told apart."
+            log.warning(message, name, len(counts), most)
         categories = sorted((label for label, _ in counts.most_common(most)), key=_natural_order)
         column = cls(name, categories, [counts[label] / len(table) for label in categories])
         column.literals, column.keeps_case = literals, keeps_case
@@ -185,6 +212,10 @@ class CategoryColumn:
     def count_inputs(self) -> int:
         """:meta private:"""
         return len(self.categories)
+
+    def list_kinds(self) -> list[Any]:
+        """:meta private:"""
+        return ["other"] * len(self.categories)
 
     def find_codes(self, table: Table, name: str) -> np.ndarray:
         """The position of each cell among the categories, or -1.
@@ -202,6 +233,26 @@ class CategoryColumn:
         unseen = int((codes < 0).sum())
         surprises[self.name, "a category unseen in training, and got the average of the known ones"] += unseen
         return np.asarray(np.vstack([np.eye(len(self.categories)), self.shares])[codes])
+
+
+class CodeColumn(CategoryColumn):
+    """The fitted encoding of a table's column of categories as their codes, for a ``CategoryEmbedding``.
+
+    The first of the ``categories`` is 1, and any other text is 0. There can be any number of them.
+    """
+
+    most = None
+
+    def count_inputs(self) -> int:
+        return 1
+
+    def list_kinds(self) -> list[Any]:
+        return [len(self.categories)]
+
+    def encode(self, table: Table, name: str, surprises: Surprises) -> np.ndarray:
+        codes: np.ndarray = self.find_codes(table, name) + 1
+        surprises[self.name, "a category unseen in training, and got the fallback for those"] += int((codes == 0).sum())
+        return codes[:, np.newaxis]
 
 
 Column = NumberColumn | CategoryColumn

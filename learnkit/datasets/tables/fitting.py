@@ -10,13 +10,14 @@ import numpy as np
 
 from learnkit._support.redaction import redactor
 from learnkit.datasets.tables.cells import Texts
-from learnkit.datasets.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn
+from learnkit.datasets.tables.columns import CategoryColumn, CodeColumn, Column, DateColumn, NumberColumn
 from learnkit.datasets.tables.identifiers import Identifier
 from learnkit.datasets.tables.labels import find_gaps
 from learnkit.datasets.tables.notation import read_label
 from learnkit.datasets.tables.parsing import THREADS
 from learnkit.datasets.tables.recipe import TableRecipe
 from learnkit.datasets.tables.table import Kind, Table, listing, number_columns
+from learnkit.datasets.tables.targets import find_unlabelled
 from learnkit.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -38,10 +39,13 @@ _REASONS = {
 class Roles:
     """What the user said of the columns, in the table's own spelling. See :class:`TableDataset`."""
 
-    target: str | None
+    targets: Sequence[str]
     id_column: str | None = None
     features: Sequence[str] | None = None
-    task: Task = "auto"
+    tasks: Mapping[str, Task] = dataclasses.field(default_factory=dict)
+    """That of each target."""
+    weights: str | None = None
+    embed: bool = False
     categorical: Sequence[str] = ()
     ignore: Sequence[str] = ()
     classes: Sequence[str] | None = None
@@ -50,10 +54,10 @@ class Roles:
 
 
 def fit_recipe(table: Table, roles: Roles) -> TableRecipe:
-    target = None if roles.target is None else _fit_target(table, roles.target, roles)
+    targets = [_fit_target(keep_labelled(table, name, roles), name, roles) for name in roles.targets]
     asked = {*(roles.features or ()), *roles.categorical}
     id_column = roles.id_column or next((name for name, kind in roles.identifiers.items() if kind == "id"), None)
-    others = list({*table.columns} - {roles.target, *roles.ignore})
+    others = list({*table.columns} - {*roles.targets, roles.weights, *roles.ignore})
     if len(others) == 1 and roles.identifiers.get(others[0]) == "row number":
         asked.update(others)  # With nothing else in the table, it must be meant.
     kinds: dict[str, Kind] = {}
@@ -61,7 +65,7 @@ def fit_recipe(table: Table, roles: Roles) -> TableRecipe:
     for name in table.columns if roles.features is None else roles.features:
         if name in roles.ignore:
             left_out[redactor.hide(name)] = "as asked"  # The name may be from the environment.
-        elif name not in (roles.target, id_column):
+        elif name not in (*roles.targets, roles.weights, id_column):
             identifier = roles.identifiers.get(name)
             kind = "category" if name in roles.categorical or identifier == "kind" else table.guess_kind(name)
             if name not in asked and (reason := _REASONS.get(identifier or "") or _find_fault(table, name, kind)):
@@ -76,13 +80,27 @@ def fit_recipe(table: Table, roles: Roles) -> TableRecipe:
     conventions = table.conventions.summarise()
     if table.columns == number_columns(len(table.columns)):
         conventions["width"] = str(len(table.columns))
-    return TableRecipe(features, target, id_column, left_out, conventions, table.conventions.options.missing_values)
+    gaps = table.conventions.options.missing_values
+    recipe = TableRecipe(features, next(iter(targets), None), id_column, left_out, conventions, gaps)
+    if targets[1:]:
+        recipe.further_targets = targets[1:]
+    if roles.weights is not None:
+        recipe.weights = NumberColumn(roles.weights, table.read_numbers(roles.weights))
+    if roles.embed:
+        recipe.embeds = True
+    return recipe
+
+
+def keep_labelled(table: Table, name: str, roles: Roles) -> Table:
+    """The rows that have this target. Only with several can a row lack one."""
+    gaps = find_unlabelled(table, name) if roles.targets[1:] else None
+    return table.take(~gaps) if gaps is not None and gaps.any() else table
 
 
 def holds_classes(table: Table, name: str, roles: Roles) -> bool:
     """Whether to predict the column as classes: it is text, or a few whole numbers that recur."""
-    if roles.task != "auto" or roles.classes is not None or name in roles.categorical:
-        return roles.task != "regression"
+    if roles.tasks[name] != "auto" or roles.classes is not None or name in roles.categorical:
+        return roles.tasks[name] != "regression"
     kind = table.guess_kind(name)
     if kind != "number":
         return kind != "date"
@@ -95,8 +113,11 @@ def holds_classes(table: Table, name: str, roles: Roles) -> bool:
 def _fit_features(table: Table, kinds: Mapping[str, Kind], roles: Roles) -> list[Column]:
     def fit(name: str) -> Column:
         if kinds[name] == "category":
-            return CategoryColumn.fit(table, name, keeps_case=name in roles.categorical)
-        return (DateColumn if kinds[name] == "date" else NumberColumn).fit(table, name)
+            return (CodeColumn if roles.embed else CategoryColumn).fit(table, name, name in roles.categorical)
+        column = (DateColumn if kinds[name] == "date" else NumberColumn).fit(table, name)
+        if roles.embed:
+            column.make_robust(table)
+        return column
 
     # Plain numbers only need sorting, which NumPy does with no lock. How text is read may depend on the columns before.
     plain = [name for name in kinds if not table.get_written(name) and len(table) >= _FEWEST_ROWS_FOR_THREADS]
@@ -115,7 +136,7 @@ def _fit_target(table: Table, name: str, roles: Roles) -> Column:
         column = CategoryColumn.fit(table, name, keeps_case=name in roles.categorical, is_target=True)
     if (size := len(column.categories)) < 2:
         raise InputError(f"{table.name}: the target {name!r} needs two classes or more in training.", None, "target")
-    if roles.task == "auto" and roles.classes is None and size > max(_MOST_NUMBERED_CLASSES, len(table) / 2):
+    if roles.tasks[name] == "auto" and roles.classes is None and size > max(_MOST_NUMBERED_CLASSES, len(table) / 2):
         raise InputError(
             f"{table.name}: the target {name!r} has {size:,} different texts in {len(table):,} rows, such as "
             f"{column.categories[0]!r}. Make them plain numbers, or say task: classification.",

@@ -1,5 +1,6 @@
 """All that turns the raw rows of a table into a model's inputs, and its outputs back into answers."""
 
+import copy
 import itertools
 import logging
 import operator
@@ -10,7 +11,7 @@ import numpy as np
 
 from learnkit._support.arguments import checked
 from learnkit._support.wording import count
-from learnkit.datasets.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, Surprises
+from learnkit.datasets.tables.columns import CategoryColumn, CodeColumn, Column, DateColumn, NumberColumn, Surprises
 from learnkit.datasets.tables.table import Table, listing, number_columns
 from learnkit.errors import InputError
 
@@ -37,6 +38,13 @@ class TableRecipe:
         missing_values: The texts that stand for a gap, besides the usual ones.
     """
 
+    further_targets: Sequence[Column] = ()
+    """The encodings of the columns to predict after the first."""
+    weights: NumberColumn | None = None
+    """The column of the rows' weights, which are divided by its ``mean``."""
+    embeds = False
+    """Whether the inputs are for layers that embed them, in a ``ColumnSpace``."""
+
     @checked
     def __init__(
         self,
@@ -61,9 +69,40 @@ class TableRecipe:
         return [column.name for column in self.features]
 
     @property
+    def targets(self) -> list[Column]:
+        """The encodings of all the columns to predict."""
+        return [] if self.target is None else [self.target, *self.further_targets]
+
+    @property
     def classes(self) -> list[str] | None:
-        """The names of the classes, in the order of the model's outputs; ``None`` for regression."""
-        return self.target.categories if isinstance(self.target, CategoryColumn) else None
+        """The names of the classes, in the order of the model's outputs; ``None`` for regression or several targets."""
+        return self.target.categories if isinstance(self.target, CategoryColumn) and not self.further_targets else None
+
+    def for_target(self, target: Column) -> "TableRecipe":
+        """This recipe with just one of its targets.
+
+        :meta private:
+        """
+        recipe = copy.copy(self)
+        recipe.target, recipe.further_targets = target, ()
+        return recipe
+
+    def encode_with_gaps(self, table: Table, name: str, gaps: np.ndarray) -> np.ndarray:
+        """As :meth:`encode_targets`, with NaN or -1 for the rows that are ``gaps``.
+
+        :meta private:
+        """
+        values = np.full((len(table), 1), np.nan if self.classes is None else -1)
+        if not gaps.all():
+            values[~gaps] = self.encode_targets(table.take(~gaps), name)
+        return values
+
+    def encode_weights(self, table: Table, name: str) -> np.ndarray:
+        """:meta private:"""
+        values = table.read_numbers(name)
+        if (wrong := np.flatnonzero(~(values >= 0))).size:
+            raise table.error_at(wrong[0], name, "is no weight, which must be a number of at least 0.")
+        return np.asarray(values[:, np.newaxis] / (self.weights.mean if self.weights and self.weights.mean else 1))
 
     def encode_features(self, table: Table, surprises: Surprises) -> np.ndarray:
         """The inputs for the rows of ``table``, before any preprocessor.
@@ -89,7 +128,7 @@ class TableRecipe:
 
         :meta private:
         """
-        columns = [*self.features, self.target]
+        columns = [*self.features, *self.targets]
         return [column.name for column in columns if isinstance(column, CategoryColumn)]
 
     def align(self, table: Table) -> Table:
@@ -100,7 +139,7 @@ class TableRecipe:
         width = int(self.conventions.get("width") or 0)
         if not width or len(table.columns) == width or table.columns != number_columns(len(table.columns)):
             return table
-        others = [name for name in number_columns(width) if self.target is None or name != self.target.name]
+        others = [name for name in number_columns(width) if name not in [target.name for target in self.targets]]
         for names in (others, sorted(self.feature_names, key=others.index)):
             if len(names) == len(table.columns):
                 return table.rename(names)
@@ -136,15 +175,22 @@ class TableRecipe:
     def describe(self) -> list[str]:
         """Return what was decided about the columns, as a line of text for each kind."""
         lines = []
-        if self.target is not None:
-            task = "regression, on standardised values"
-            task = task if self.classes is None else f"classification into {listing(self.classes)}"
-            lines.append(f"Target {self.target.name!r}: {task}.")
+        for target in self.targets:
+            classes = self.for_target(target).classes
+            task = (
+                "regression, on standardised values" if classes is None else f"classification into {listing(classes)}"
+            )
+            lines.append(f"Target {target.name!r}: {task}.")
+        if self.weights is not None:
+            lines.append(f"Weights of the rows: {self.weights.name!r}.")
         if self.id_column is not None:
             lines.append(f"Id, copied to predictions and not learnt from: {self.id_column!r}.")
         groups: dict[str, Sequence[Column]] = {
-            "Numbers, standardised": [each for each in self.features if type(each) is NumberColumn],
-            "Categories, one-hot": [each for each in self.features if isinstance(each, CategoryColumn)],
+            "Numbers" if self.embeds else "Numbers, standardised": [
+                each for each in self.features if type(each) is NumberColumn
+            ],
+            "Categories, one-hot": [each for each in self.features if type(each) is CategoryColumn],
+            "Categories": [each for each in self.features if isinstance(each, CodeColumn)],
             "Dates, as a trend and cycles": [each for each in self.features if isinstance(each, DateColumn)],
             "Gaps, filled with the median and marked": [
                 each for each in self.features if isinstance(each, NumberColumn) and each.marks_gaps

@@ -1,6 +1,7 @@
 """A model and an algorithm as a scikit-learn estimator. Only this package needs scikit-learn."""
 
 import copy
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -9,14 +10,18 @@ import numpy as np
 from learnkit._support.arguments import BelowOne, find_problem, without_hints
 from learnkit._support.extras import import_extra
 from learnkit.algorithms import SGD, TrainingAlgorithm
-from learnkit.datasets import Dataset, DenseDesignMatrix, HeldOut, Split
+from learnkit.datasets import Dataset, DenseDesignMatrix, HeldOut, Split, TableDataset
 from learnkit.datasets.tables.reading import is_frame
+from learnkit.engine import current_settings, use_settings
 from learnkit.errors import InputError, suggest
 from learnkit.extensions import MonitorBasedSaveBest, TrainExtension
 from learnkit.inference.estimators.nested_settings import change_setting, list_settings
+from learnkit.inference.prediction import predict
 from learnkit.inference.predictor import Predictor, as_probabilities, for_each_class
 from learnkit.inference.scales import check_arrays
+from learnkit.inference.table_defaults import Defaults
 from learnkit.layers import Layer, Linear, RectifiedLinear, Softmax
+from learnkit.loading import load_yaml
 from learnkit.models import MLP, Model
 from learnkit.models.module_model import as_model
 from learnkit.rules import Adam
@@ -32,14 +37,15 @@ from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
 _FLOATS = [np.float64, np.float32]
+_FEWEST_ROWS_TO_SHARE_OUT = 20
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     """What the classifier and the regressor share.
 
     Args:
-        algorithm: How to train the model. It needs a ``termination_criterion``. The default is 30 epochs of Adam, with
-            a learning rate of 0.01 and batches of 64.
+        algorithm: How to train the model. It needs a ``termination_criterion``. Beside a model of your own, the default
+            is 30 epochs of Adam, with a learning rate of 0.01 and batches of 64.
         extensions: The extensions of each training run, as :class:`~learnkit.Train` takes them. With a
             ``MonitorBasedSaveBest`` that has no ``save_path``, the best model is kept in place of the last.
         validation_fraction: The share of the rows to hold out, as the monitoring dataset ``valid``. By default all the
@@ -101,17 +107,45 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             return SGD(0.01, batch_size=64, learning_rule=Adam(), termination_criterion=EpochCounter(30))
         return getattr(self, name)
 
-    def _train(self, dataset: Dataset, widths: Sequence[int]) -> None:
-        """Train copies of the parts. The model must have one of these numbers of outputs."""
+    def _has_defaults(self, rows: int) -> bool:
+        """Whether to train what ``learnkit init`` writes."""
+        is_bare = self.model is None and self.algorithm is None and not (self.extensions or self.validation_fraction)
+        return is_bare and rows >= _FEWEST_ROWS_TO_SHARE_OUT
+
+    def _train_defaults(self, X: np.ndarray, Y: np.ndarray, **options: Any) -> None:
+        """As on a table, which scales the columns and the targets."""
+        seed = self._begin_fit()
+        table = self._as_table(X)
+        features, targets = list(table), [f"(target {number})" for number in range(Y.shape[1])]
+        table[targets] = Y
+        dataset = Split(
+            TableDataset(table, targets, None, features, embed=True, **options), bagging=True, seed=seed or 0
+        )
+        text = Defaults(dataset.get_recipe(), len(dataset)).write(f"target_source: {targets}\n" if targets[1:] else "")
+        with use_settings(dataclasses.replace(current_settings(), seed=seed)):
+            (run := Train(dataset, **load_yaml(text), seed=seed)).main_loop()
+        self.model_ = run.model
+
+    def _as_table(self, X: np.ndarray) -> Any:
+        import pandas as pd
+
+        return pd.DataFrame(X, columns=getattr(self, "feature_names_in_", [f"x{index}" for index in range(X.shape[1])]))
+
+    def _begin_fit(self) -> int | None:
+        """Check the plain arguments, and return the seed."""
         self.__dict__.pop("model_", None)
-        parts = [self._get_part(name) for name in ("model", "algorithm", "extensions")]
-        given, algorithm, extensions = copy.deepcopy(parts)  # Together, so that what they share stays shared.
-        model: Any = as_model(given, self)
         for name, hint in {"validation_fraction": BelowOne, "any_scale": bool}.items():
             if problem := find_problem(hint, getattr(self, name)):
                 raise InputError(f"{type(self).__name__}'s {name} {problem}", self, name)
+        return None if self.random_state is None else int(check_random_state(self.random_state).randint(2**31))
+
+    def _train(self, dataset: Dataset, widths: Sequence[int]) -> None:
+        """Train copies of the parts. The model must have one of these numbers of outputs."""
+        seed = self._begin_fit()
+        parts = [self._get_part(name) for name in ("model", "algorithm", "extensions")]
+        given, algorithm, extensions = copy.deepcopy(parts)  # Together, so that what they share stays shared.
+        model: Any = as_model(given, self)
         dataset.column_names = list(getattr(self, "feature_names_in_", ())) or None
-        seed = None if self.random_state is None else int(check_random_state(self.random_state).randint(2**31))
         if self.validation_fraction:
             dataset = Split(dataset, valid=self.validation_fraction, seed=seed or 0)
         run = Train(dataset, model, self._require_algorithm(algorithm), extensions=extensions, seed=seed)
@@ -142,6 +176,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if predictor.names and is_frame(X) and set(predictor.names) <= set(X.columns):
             X = X[predictor.names]
         X = validate_data(self, X, dtype=_FLOATS, reset=False)
+        if predictor.recipe is not None:
+            frame = predict(self.model_, self._as_table(X), any_scale=self.any_scale)
+            return np.asarray(frame.select_dtypes("floating"))
         if not self.any_scale:
             check_arrays(predictor, X, "X")
         return predictor.run_flat(X)
@@ -150,13 +187,16 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """A neural network as a scikit-learn classifier, for use in pipelines, searches and cross-validation.
 
-    Each ``fit`` trains fresh copies of ``model`` and ``algorithm``. For ``set_params`` and searches, the settings
-    inside those have names such as ``model__layers__0__dim`` and ``algorithm__learning_rate``.
+    With no ``model``, ``algorithm``, ``extensions`` or ``validation_fraction``, and 20 rows or more, it trains the
+    ensemble that ``learnkit init`` writes, which scales the columns by itself.
+
+    Otherwise each ``fit`` trains fresh copies of ``model`` and ``algorithm``. For ``set_params`` and searches, the
+    settings inside those have names such as ``model__layers__0__dim`` and ``algorithm__learning_rate``.
 
     Args:
         model: A model with an output for each class, or for two classes with one. Outputs that go beyond 0 to 1
             are read as logits or as scores fitted to 0 and 1, whichever suits the training rows better.
-            The default is an MLP of 100 rectifiers and a softmax.
+            Beside other arguments, the default is an MLP of 100 rectifiers and a softmax.
 
     Attributes:
         model_: The trained model, with its ``monitor``. Its outputs are in the order of ``classes_``.
@@ -178,6 +218,10 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.classes_, labels = np.unique(y, return_inverse=True)
         if (size := len(self.classes_)) < 2:
             raise InputError("A classifier needs two classes or more, but y has only one class.")
+        if self._has_defaults(len(X)):
+            self._gives_logits = False
+            self._train_defaults(X, labels[:, np.newaxis], classes=list(range(size)))
+            return self
         self._train(DenseDesignMatrix(X=X, y=labels, y_labels=size), [2, 1] if size == 2 else [size])
         outputs = Predictor(self.model_).run_flat(X)
         errors = [mean_squared_error(np.eye(size)[labels], _read_scores(outputs, each)) for each in (False, True)]
@@ -198,11 +242,11 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """A neural network as a scikit-learn regressor, for one target or several.
 
-    It is fitted and searched over as :class:`Classifier` is. The targets are learnt as they are, unscaled, so scale
-    large ones first, for instance with scikit-learn's ``TransformedTargetRegressor``.
+    It is fitted and searched over as :class:`Classifier` is. The default ensemble scales the targets. Any other model
+    learns them as they are, so scale large ones first, as scikit-learn's ``TransformedTargetRegressor`` does.
 
     Args:
-        model: A model with an output for each target. The default is an MLP of 100 rectifiers and a linear layer.
+        model: A model with an output for each target. Beside other arguments, the default has 100 rectifiers.
 
     Attributes:
         model_: The trained model, with its ``monitor``.
@@ -221,7 +265,10 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         X, y = validate_data(self, X, y, dtype=_FLOATS, multi_output=True, y_numeric=True)
         self._target_shape = y.shape[1:]
         targets = y.reshape(len(y), -1).astype(np.float64)
-        self._train(DenseDesignMatrix(X=X, y=targets), [targets.shape[1]])
+        if self._has_defaults(len(X)):
+            self._train_defaults(X, targets, task="regression")
+        else:
+            self._train(DenseDesignMatrix(X=X, y=targets), [targets.shape[1]])
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -198,7 +198,8 @@ def _describe(interface: Interface, preprocessing: bool) -> dict[str, Any]:
             "categories": {each.name: each.categories for each in recipe.features if isinstance(each, CategoryColumn)},
             "dates": [each.name for each in recipe.features if isinstance(each, DateColumn)],
             "units": {each.name: each.unit for each in recipe.features if isinstance(each, NumberColumn) and each.unit},
-            "target": recipe.target and recipe.target.name,
+            "target": not recipe.further_targets and recipe.target and recipe.target.name,
+            "targets": recipe.further_targets and {it.name: recipe.for_target(it).classes for it in recipe.targets},
         }
     elif preprocessing:
         facts["columns"] = predictor.names

@@ -142,18 +142,26 @@ class TableInterface(RowInterface):
         super().__init__(predictor)
         self.recipe = recipe
         self.inputs = [Port(self.inputs[0].name, VectorSpace(len(recipe.features)))]
-        self.dtype = np.float64 if any(map(_needs_double, [*recipe.features, recipe.target])) else np.float32
-        self.restores_units = predictor.gives_values and predictor.model.get_output_space() == VectorSpace(1)
+        self.dtype = np.float64 if any(map(_needs_double, [*recipe.features, *recipe.targets])) else np.float32
+        targets = recipe.targets if len(recipe.targets) == len(self.outputs) else [None] * len(self.outputs)
+        if recipe.further_targets and None in targets:
+            raise InputError(f"Each of the table's targets needs an output of its own, to go into ONNX. {LEAVE_OUT}")
+        self._units = [
+            target if isinstance(target, NumberColumn) and port.space == VectorSpace(1) else None
+            for target, port in zip(targets, self.outputs, strict=True)
+        ]
+        """For each output, the column in whose units it is to be."""
 
     def enter(self, inputs: Sequence[Tensor]) -> Batch:
         return super().enter([encode_table(self.recipe, inputs[0])])
 
     def leave(self, output: Batch) -> list[Tensor]:
-        target = self.recipe.target
-        if not (self.restores_units and isinstance(target, NumberColumn)):
-            return super().leave(output)
-        scale, mean = (torch.tensor(np.array([each], self.dtype)) for each in (target.scale, target.mean))
-        return [output.to(scale.dtype) * scale + mean]
+        outputs = super().leave(output)
+        for index, target in enumerate(self._units):
+            if target is not None:
+                scale, mean = (torch.tensor(np.array([each], self.dtype)) for each in (target.scale, target.mean))
+                outputs[index] = outputs[index].to(scale.dtype) * scale + mean
+        return outputs
 
     def draw(self, rng: np.random.RandomState, examples: int, steps: int) -> list[np.ndarray]:
         X = np.column_stack([_draw_column(rng, column, examples) for column in self.recipe.features])
@@ -167,7 +175,8 @@ class TableInterface(RowInterface):
         frame = pd.DataFrame({column.name: _write_cells(column, values) for column, values in pairs})
         [table] = stream_table(frame, recipe.feature_names, ReadOptions())
         outputs = self.predictor.run(recipe.encode_features(table, Surprises()))
-        return [self.predictor.restore_units(outputs)] if self.restores_units else _flatten(outputs)
+        scaled = zip(_flatten(outputs), self._units, strict=False)
+        return [each if it is None else each.astype(np.float64) * it.scale + it.mean for each, it in scaled]
 
 
 def choose_interface(predictor: Predictor, preprocessing: bool) -> Interface:

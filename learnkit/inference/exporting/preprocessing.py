@@ -20,7 +20,7 @@ from learnkit.datasets.preprocessing import (
     RemoveMean,
     Standardize,
 )
-from learnkit.datasets.tables.columns import CategoryColumn, DateColumn, NumberColumn
+from learnkit.datasets.tables.columns import CategoryColumn, CodeColumn, DateColumn, NumberColumn
 from learnkit.datasets.tables.notation import read_number
 from learnkit.datasets.tables.recipe import TableRecipe
 from learnkit.errors import InputError
@@ -63,7 +63,7 @@ def encode_table(recipe: TableRecipe, X: Tensor) -> Tensor:
     columns = recipe.features
     width = len(recipe.features)
     fill, mean, scale = np.array(
-        [(each.fill, each.mean, each.scale) if isinstance(each, NumberColumn) else (0, 0, 1) for each in columns]
+        [(each.fill, *each.get_scaling()) if isinstance(each, NumberColumn) else (0, 0, 1) for each in columns]
     ).T
     blanks = gaps = X.isnan()
     for number in (read_number(text, ".") for text in recipe.missing_values):
@@ -87,6 +87,9 @@ def encode_table(recipe: TableRecipe, X: Tensor) -> Tensor:
 def _encode_categories(column: CategoryColumn, codes: Tensor, blanks: Tensor) -> Tensor:
     size = len(column.categories)
     codes = torch.where(blanks, column.categories.index("") if "" in column.categories else -1, codes.float())
+    if isinstance(column, CodeColumn):
+        is_known = (codes >= 0) & (codes < size) & (codes == codes.floor())
+        return torch.where(is_known, codes + 1, 0)[:, None]
     matches = (codes[:, None] == torch.arange(size, dtype=codes.dtype)).float()
     return matches + (1 - matches.sum(1, keepdim=True)) * _constant(column.shares, codes)
 

@@ -43,8 +43,11 @@ class Part:
 
 
 def list_parts(model: nn.Module, node: Node | None = None) -> list[Part]:
-    """Each module of ``model``, which the config made from ``node``."""
-    paths = {} if node is None else {id(each): path for each, path in _pair(model, node, "model")}
+    """Each module of ``model``, which the config made from ``node``. An ensemble is shown by its first member."""
+    start = "model"
+    if isinstance(model, models.Ensemble):
+        model, node, start = model.first, node and entries(node).get("member"), "model.member"
+    paths = {} if node is None else {id(each): path for each, path in _pair(model, node, start)}
     nets = [model.generator, model.discriminator] if isinstance(model, models.GAN) else [model]
     outputs = {module for net in nets for last in _find_last(net) for module in last.modules()}
     parts = []

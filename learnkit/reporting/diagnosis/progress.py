@@ -197,7 +197,12 @@ def find_overfitting(case: Case) -> Finding | None:
     high = min(np.median(end), max(end[-1], end[-1 - len(end) // 4]))  # Nor is a hump that has passed.
     # A climb that goes on from record to record is believed sooner.
     climb = values[turn:]
-    is_steady = len(climb) >= 8 and high > low and np.corrcoef(np.arange(len(climb)), climb)[0, 1] > 0.8
+    is_steady = (
+        len(climb) >= 8
+        and high > low
+        and np.ptp(climb) > 1e-6 * abs(high)
+        and np.corrcoef(np.arange(len(climb)), climb)[0, 1] > 0.8
+    )
     of_low, of_gain = (0.04, 0.01) if is_steady else (0.07, 0.015)
     if high - low <= max(of_low * abs(low), of_gain * (loss.first - low), 2 * scatter):
         return None

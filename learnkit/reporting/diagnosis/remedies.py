@@ -170,7 +170,11 @@ def _remedy(case: Case, advice: str, values: Mapping[str, object]) -> Remedy | N
 
 def _find_fitting_deviation(part: Part) -> float | None:
     """The standard deviation of weights that pass a signal on at the size that it has."""
-    if not isinstance(weights := getattr(part.module, "W", None), nn.Parameter) or weights.ndim < 2:
+    if (
+        not isinstance(weights := getattr(part.module, "W", None), nn.Parameter)
+        or weights.ndim < 2
+        or not weights.numel()
+    ):
         return None
     inputs = len(weights) if weights.ndim == 2 else weights[0].numel()
     return math.sqrt((2 if part.activation == "relu" else 1) / inputs)

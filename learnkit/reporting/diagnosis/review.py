@@ -8,8 +8,11 @@ import torch
 
 from learnkit._support.precision import using_dtype
 from learnkit._support.wording import printable
+from learnkit.datasets import TableRecipe
+from learnkit.loading import load
 from learnkit.reporting.diagnosis.examination import diagnose
 from learnkit.reporting.diagnosis.survey import survey
+from learnkit.reporting.diagnosis.verdict import judge_table
 from learnkit.runs.folder import RunFolder
 from learnkit.train import Train
 
@@ -52,4 +55,8 @@ def _keep_survey(train: Train, folder: RunFolder) -> None:
         summary = folder.read_summary()
         if train.algorithm and summary.get("status") == "finished" and "survey" not in summary:
             with using_dtype(torch.float64 if summary["dtype"] == "float64" else torch.float32):
-                folder.write_summary(summary | {"survey": survey(train.model, train.dataset, train.algorithm)})
+                facts = survey(train.model, train.dataset, train.algorithm)
+                if isinstance(train.model.recipe, TableRecipe):  # The model that was kept need not be the last.
+                    kept = load(folder.path, trusted=True)
+                    facts["targets"] = judge_table(kept, train.dataset, train.algorithm)
+            folder.write_summary(summary | {"survey": facts})

@@ -16,9 +16,8 @@ from learnkit._support.precision import widen
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.datasets import Dataset
 from learnkit.engine.settings import find_device
-from learnkit.layers import Softmax
 from learnkit.layers.trainable import defines_fprop
-from learnkit.models import GAN, MLP, VAE, Model, ModuleModel
+from learnkit.models import GAN, MLP, VAE, Ensemble, Model, ModuleModel
 from learnkit.monitoring import metrics
 from learnkit.monitoring.reducers import reduce_alone
 from learnkit.reporting.channels import rank_dataset
@@ -110,7 +109,7 @@ def _survey_confusions(model: Model, algorithm: TrainingAlgorithm) -> dict[str, 
     recorded = any(name.endswith("confusion_matrix") for name in model.monitor.arrays)
     if recorded or not datasets or not isinstance(space, VectorSpace) or space.dim > _MOST_CLASSES:
         return {}
-    ends_in_softmax = isinstance(model, MLP) and isinstance(model.layers[-1], Softmax)
+    ends_in_softmax = isinstance(model, MLP | Ensemble) and model.ends_in_softmax()
     if not (ends_in_softmax or getattr(model, "classifies", False) or getattr(model.recipe, "classes", None)):
         return {}
     name = min(datasets, key=rank_dataset)
@@ -118,8 +117,14 @@ def _survey_confusions(model: Model, algorithm: TrainingAlgorithm) -> dict[str, 
     if model.get_target_source() not in datasets[name].get_sources():
         return {}
     examples = min(_count_monitored(algorithm) or _EXAMPLES_FOR_CONFUSIONS, _EXAMPLES_FOR_CONFUSIONS)
-    batches = _read(model, datasets[name], algorithm, specs, algorithm.monitor_iteration_mode, examples)
-    counts = torch.stack([reduce_alone(metrics.confusion_matrix(model(X), Y)) for X, Y in batches]).sum(0)
+    visits = model.list_visits(datasets[name]) if isinstance(model, Ensemble) else None
+    matrices = []
+    for part, block in visits or [(datasets[name], contextlib.nullcontext)]:
+        share = examples // len(visits) + 1 if visits else examples
+        with block():
+            batches = _read(model, part, algorithm, specs, algorithm.monitor_iteration_mode, share)
+            matrices += [reduce_alone(metrics.confusion_matrix(model(X), Y)) for X, Y in batches]
+    counts = torch.stack(matrices).sum(0)
     # A row as text keeps the file readable, where a list would take a line for each cell.
     return {"confusions": {"dataset": name, "rows": [" ".join(map(str, row)) for row in counts.tolist()]}}
 

@@ -9,7 +9,7 @@ from learnkit._support.wording import count
 from learnkit.datasets import CategoryColumn, DateColumn, TableRecipe, Vocabulary
 from learnkit.errors import InputError, suggest
 from learnkit.layers import TorchLayer
-from learnkit.models import GAN
+from learnkit.models import GAN, Ensemble
 from learnkit.reporting.plotting.drawings import Grid, Matrix, centre_on_grey
 from learnkit.reporting.plotting.images import Shape, as_images, find_image_shape, has_rows_by_channel
 from learnkit.spaces import Conv2DSpace
@@ -22,6 +22,7 @@ def find_filters(model: nn.Module, layer: str | None = None, shape: Shape | None
 
     In a grid, zero is grey and each filter has a scale of its own. ``shape`` says how inputs are images.
     """
+    model = model.first if isinstance(model, Ensemble) else model
     name, is_first = _choose_weights(model, layer)
     parameter = dict(model.named_parameters())[name]
     # By identity, since a container may leave steps out of a parameter's name.
@@ -52,7 +53,7 @@ def _name_inputs(model: Any, width: int) -> list[str] | None:
     """The names of the ``width`` inputs of a model that was trained on a table or a text."""
     recipe = getattr(model, "recipe", None)
     names = [repr(each) for each in recipe.characters] if isinstance(recipe, Vocabulary) else []
-    for column in recipe.features if isinstance(recipe, TableRecipe) else ():
+    for column in recipe.features if isinstance(recipe, TableRecipe) and not recipe.embeds else ():
         if isinstance(column, CategoryColumn):
             names += [f"{column.name} = {category}" for category in column.categories]
         else:

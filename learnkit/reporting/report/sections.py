@@ -71,6 +71,11 @@ class Subject:
     def parameters(self) -> int | None:
         return None if self.case.model is None else count_parameters(self.case.model)
 
+    @property
+    def verdicts(self) -> list[dict[str, Any]]:
+        """For each target of a table, how the model did beside simpler ones."""
+        return list(self.case.survey.get("targets", ()))
+
     @functools.cached_property
     def filters(self) -> dict[str, Any] | None:
         if self.case.model is None:

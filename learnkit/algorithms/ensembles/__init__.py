@@ -1,0 +1,1 @@
+"""How SGD trains the members of an ensemble."""

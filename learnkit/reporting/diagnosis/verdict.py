@@ -1,0 +1,111 @@
+"""Whether a table's model is any good: its score on held-out rows beside simpler models', and what it goes by."""
+
+import contextlib
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from learnkit.algorithms import TrainingAlgorithm
+from learnkit.datasets import Dataset, TableRecipe
+from learnkit.datasets.ranges import spread_rows
+from learnkit.inference.baselines import predict_constant, predict_linear
+from learnkit.inference.importance import measure_importance
+from learnkit.inference.predictor import Predictor, as_probabilities, for_each_class
+from learnkit.inference.two_classes import judge_probabilities
+from learnkit.models import Ensemble, Model
+from learnkit.models.ensemble import Visit
+from learnkit.models.heads import list_target_models
+from learnkit.reporting.channels import rank_dataset
+from learnkit.spaces.arrays import as_array
+
+_MOST_ROWS = 20_000
+_MOST_ROWS_TO_SHUFFLE = 1000
+_MOST_COLUMNS_TO_SHUFFLE = 300
+_MOST_INPUTS_FOR_LINEAR = 1000
+_LEAST_CHANCE = 1e-7
+
+
+def judge_table(model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> list[dict[str, Any]]:
+    """The facts for each target, if ``model`` was trained on a table and some of its rows were held out."""
+    monitored = algorithm.get_monitoring_datasets().items()
+    held_out = {name: each for name, each in monitored if each is not dataset and name != "train"}
+    if not (isinstance(model.recipe, TableRecipe) and model.recipe.targets and held_out):
+        return []
+    name = min(held_out, key=rank_dataset)
+    visits = model.list_visits(held_out[name]) if isinstance(model, Ensemble) else None
+    training = None if visits else dataset
+    visits = visits or [(held_out[name], contextlib.nullcontext)]
+    views = [each for each in list_target_models(model) if each.get_target_source() in held_out[name].get_sources()]
+    return [{"dataset": name, **_Trial(view, visits).judge(training)} for view in views]
+
+
+class _Trial:
+    """The model of one target, on the parts of a held-out set. With bagging, other members answer for each part."""
+
+    def __init__(self, model: Model, visits: Sequence[Visit]) -> None:
+        self._predictor = Predictor(model)
+        self._predictor.preprocessor = None  # A dataset's rows have been through it.
+        self._model, self._recipe, self._blocks = model, model.recipe, [block for _, block in visits]
+        parts = [self._read(part, _MOST_ROWS // len(visits)) for part, _ in visits]
+        self._X, self._y = map(np.concatenate, zip(*parts, strict=True))
+        self._folds = np.repeat(np.arange(len(parts)), [len(y) for _, y in parts])
+
+    def judge(self, training: Dataset | None) -> dict[str, Any]:
+        """The simpler models learn from the ``training`` set, or else from the other parts."""
+        X, y, folds = self._X, self._y, self._folds
+        if training is not None:
+            more = self._read(training, _MOST_ROWS)
+            X, y, folds = (
+                np.concatenate([X, more[0]]),
+                np.concatenate([y, more[1]]),
+                np.append(folds, [-1] * len(more[1])),
+            )
+        classes = self._recipe.classes and len(self._recipe.classes)
+        answers = self._answer(self._X, self._folds)
+        scores = {"model": self._score(answers, self._y)}
+        if X.shape[1] <= _MOST_INPUTS_FOR_LINEAR:
+            tried = predict_linear(X, self._model.get_input_space(), y, folds, classes)
+            scores["linear"] = min(
+                (self._score(each, self._y) for each in tried), key=lambda it: next(iter(it.values()))
+            )
+        scores["constant"] = self._score(predict_constant(y, folds, classes), self._y)
+        facts = {"target": self._recipe.target.name, "rows": len(self._y), "scores": scores}
+        if classes == 2:
+            metrics, further = judge_probabilities(answers[:, 1], answers[:, 1], self._y)
+            facts |= {"positive": self._recipe.classes[1], **metrics, **further}
+        if self._recipe.preprocessor is None and len(self._recipe.features) <= _MOST_COLUMNS_TO_SHUFFLE:
+            rows = spread_rows(len(self._y), _MOST_ROWS_TO_SHUFFLE)
+
+            def find_loss(X: np.ndarray) -> float:
+                return next(iter(self._score(self._answer(X, self._folds[rows]), self._y[rows]).values()))
+
+            facts["importance"] = measure_importance(self._predictor, self._X[rows], find_loss, shuffles=1)
+        return facts
+
+    def _read(self, dataset: Dataset, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """Rows from all over it, less those that lack this target."""
+        X, y = map(
+            as_array, dataset.get(["features", self._model.get_target_source()], spread_rows(len(dataset), most))
+        )
+        is_known = y[:, 0] >= 0 if self._recipe.classes else ~np.isnan(y[:, 0])
+        return X[is_known], y[is_known, 0]
+
+    def _answer(self, X: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        parts = []
+        for fold, (start, stop) in enumerate(itertools.pairwise(np.searchsorted(folds, range(len(self._blocks) + 1)))):
+            with self._blocks[fold]():
+                parts += [self._predictor.run_flat(X[start:stop]).astype(np.float64)] if stop > start else []
+        outputs = np.concatenate(parts)
+        if not self._recipe.classes:
+            return outputs
+        return for_each_class(outputs if self._predictor.gives_probabilities else as_probabilities(outputs))
+
+    def _score(self, answers: np.ndarray, y: np.ndarray) -> dict[str, float]:
+        """The first is the loss."""
+        if self._recipe.classes:
+            right = answers[np.arange(len(y)), y.astype(np.int64)].clip(_LEAST_CHANCE)
+            return {"log loss": float(-np.log(right).mean()), "accuracy": float((answers.argmax(1) == y).mean())}
+        error = float(np.mean((answers[:, 0] - y) ** 2))
+        return {"RMSE": error**0.5 * self._recipe.target.scale, "R2": 1 - error / float(y.var()) if y.var() else 0.0}
