@@ -129,7 +129,8 @@ def _say_scores(launch: "Launch") -> None:
     folder = launch.trains[-1].run_dir
     titles = {"model": "this model", "linear": "a linear model", "constant": "a constant"}
     for facts in (read_summary(folder).get("survey", {}) if folder else {}).get("targets", ()):
-        headers = [f"{facts['target']}, on {count(facts['rows'], 'held-out row')}", *facts["scores"]["model"]]
+        rows = count(facts["rows"], "held-out row") + ", weighted" * facts["is_weighted"]
+        headers = [f"{facts['target']}, on {rows}", *facts["scores"]["model"]]
         print_table(headers, [[titles[name], *scores.values()] for name, scores in facts["scores"].items()])
         print()
 

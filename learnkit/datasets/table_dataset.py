@@ -77,7 +77,7 @@ class TableDataset(Dataset):
         sheet: The name of the sheet of a workbook; by default, the only one that has the columns.
         preprocessor: It is fitted on the encoded training rows, and applied to all rows.
         weights: A column with the weight of each row. Divided by its training mean, it is the source ``weights``, which
-            the cost must name as its ``weights_source``.
+            the cost must name as its ``weights_source``. Rows with a weight of 0 are left out.
         embed: Whether the model begins with ``NumberEmbedding`` and ``CategoryEmbedding``. Numbers are then scaled by
             their median and quartiles, and each category is one code. By default the 200 commonest are made one-hot.
 
@@ -152,6 +152,8 @@ class TableDataset(Dataset):
         with self._taking_blame():
             identifiers = find_identifiers(table, [name for name in table.columns if name not in said])
             self._table = self._keep_labelled(table, named["target"], _as_texts(classes)) if named["target"] else table
+            for name in named["weights"]:
+                self._table = _keep_weighted(self._table, name)
         unsaid: dict[str, Any] = dict.fromkeys(named["target"], "auto")
         self._roles = Roles(
             targets=named["target"],
@@ -440,3 +442,14 @@ def _as_texts(value: Any) -> list[str]:
     if value is None:
         return []
     return [str(value)] if isinstance(value, str | int | float) else list(map(str, value))
+
+
+def _keep_weighted(table: Table, weights: str) -> Table:
+    """A row that counts for nothing must not shape the encodings either, nor be all that a model is judged on."""
+    is_void = table.read_numbers(weights) == 0
+    if is_void.all():
+        raise InputError(f"{table.name}: the weight {weights!r} is 0 in every row.", None, "weights")
+    if not is_void.any():
+        return table
+    log.warning("%s: left out %s with a weight of 0.", table.name, count(int(is_void.sum()), "row"))
+    return table.take(~is_void)

@@ -14,21 +14,26 @@ _PENALTIES = (1.0, 30.0)
 _ITERATIONS = 40
 
 
-def predict_constant(y: np.ndarray, folds: np.ndarray, classes: int | None) -> np.ndarray:
-    """The mean, or the shares of the classes. ``folds`` has each row's, from 0, or -1 if it is never held out."""
-    Y = _as_rows(y, classes)
-    means = torch.stack([Y[torch.from_numpy(folds != fold)].mean(0) for fold in range(folds.max() + 1)])
-    return means[folds[folds >= 0]].numpy()
+def predict_constant(y: np.ndarray, folds: np.ndarray, classes: int | None, counts: np.ndarray) -> np.ndarray:
+    """The mean, or the shares of the classes.
+
+    ``folds`` has each row's, from 0, or -1 if it is never held out. ``counts`` says how much each row counts.
+    """
+    Y = _as_rows(y, classes).numpy()
+    means = [np.average(Y, axis=0, weights=counts * (folds != fold)) for fold in range(folds.max() + 1)]
+    return np.take(means, folds[folds >= 0], axis=0)
 
 
 def predict_linear(
-    X: np.ndarray, space: Space, y: np.ndarray, folds: np.ndarray, classes: int | None
+    X: np.ndarray, space: Space, y: np.ndarray, folds: np.ndarray, classes: int | None, counts: np.ndarray
 ) -> Iterator[np.ndarray]:
     """For a few penalties, what ridge or logistic regression gives each held-out row, fitted without its fold."""
     A, Y = _make_design(X, space), _as_rows(y, classes)
-    trains = torch.from_numpy(folds[:, None] != np.arange(folds.max() + 1))
-    whole = A.T @ A
-    grams = torch.stack([whole - (held := A[~rows]).T @ held for rows in trains.T]).double()
+    is_trained = torch.from_numpy(folds[:, None] != np.arange(folds.max() + 1))
+    shares = torch.from_numpy(counts).float()[:, None]
+    trains, weighted = is_trained * shares, A * shares
+    whole = weighted.T @ A
+    grams = torch.stack([whole - weighted[~rows].T @ A[~rows] for rows in is_trained.T]).double()
     for penalty in _PENALTIES:
         ridge = torch.full((A.shape[1], 1), penalty).index_fill(0, torch.tensor(0), 1e-3)
         # Half the Gram matrix bounds the cross-entropy's curvature, so its inverse gives a safe step.

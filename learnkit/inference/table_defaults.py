@@ -9,7 +9,8 @@ from learnkit.datasets import NumberColumn, TableRecipe
 
 MEMBERS = 8
 _EPOCHS = 20
-_FEWEST_STEPS = 1000
+_STEPS = 300, 1000
+"""A table gets a step for each row, within these bounds, unless it is tiny or needs more for its passes."""
 _FEWEST_PASSES = 25
 
 _NET = """\
@@ -66,7 +67,7 @@ class Defaults:
     def write(self, sources: str = "", monitoring: str = "", watching: str = "") -> str:
         """The ``model``, ``algorithm`` and ``extensions``, with the lines of those three put in."""
         batch_size = min(self.rows, 128 if self.rows < 20_000 else 512)
-        steps = max(_FEWEST_STEPS, _FEWEST_PASSES * self.rows / batch_size)
+        steps = max(min(max(self.rows, _STEPS[0]), _STEPS[1]), _FEWEST_PASSES * self.rows / batch_size)
         steps = min(steps, 8 * self.rows)
         numbers = sum(isinstance(column, NumberColumn) for column in self.recipe.features)
         frequencies = min(8, max(2, 128 // max(numbers, 1)))

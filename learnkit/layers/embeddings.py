@@ -152,7 +152,7 @@ class CategoryEmbedding(_ColumnLayer):
     def fprop(self, state_below: Tensor) -> Tensor:
         if not self.gain.numel():
             return state_below
-        codes = state_below.detach().index_select(1, self.chosen).long()
+        codes = state_below.detach().index_select(1, self.chosen).round().long()
         if self.training and self.dropout:
             codes = codes * (torch.rand(codes.shape, device=codes.device) >= self.dropout)
         vectors = self.W.index_select(0, (codes + self.starts).flatten())

@@ -198,7 +198,7 @@ class Ensemble(Model):
         return list(self.members)[self._speaking]
 
     def list_visits(self, dataset: Any) -> list[Visit] | None:
-        """If ``dataset`` has rows that were trained on, its parts, each with a block in which no member has seen it.
+        """If ``dataset`` has rows that were trained on, its parts, each with a block for a member that held it out.
 
         :meta private:
         """
@@ -209,8 +209,7 @@ class Ensemble(Model):
             raise InputError("Monitor the HeldOut of a Split with bagging itself, with nothing around it.", dataset)
         shares = shared[0].list_shares()
         return [
-            (share, functools.partial(self.speaking, slice(index, None, len(shares))))
-            for index, share in enumerate(shares)
+            (share, functools.partial(self.speaking, slice(index, index + 1))) for index, share in enumerate(shares)
         ]
 
     @contextlib.contextmanager

@@ -152,6 +152,8 @@ def _exp_of_ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
 def _explained_variance(outputs: Tensor, targets: Tensor) -> Tensor:
     outputs = widen(outputs)
     targets = widen(targets)
+    if not len(targets):
+        return targets.new_tensor(torch.nan)
     residual = (targets - outputs).square().sum(0)
     total = (targets - targets.mean(0)).square().sum(0)
     return torch.where(total > 0, 1 - residual / total, widen(residual == 0)).mean()

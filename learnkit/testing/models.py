@@ -7,6 +7,7 @@ from torch import nn
 
 from learnkit._support.arguments import checked
 from learnkit.algorithms import SGD, TrainingAlgorithm
+from learnkit.algorithms.ensembles.costs import MemberCosts
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset
 from learnkit.datasets.base import count_examples, take_sample
@@ -87,5 +88,8 @@ def check_model(
             with failing_as(f"{name} cannot be trained"):
                 trainer.setup(subject, dataset)
             for update in trainer.get_updates().values():
-                check_objective(update.objective, update.parameters)
+                if isinstance(members := update.objective.cost, MemberCosts):  # Each has the gradient of its own.
+                    check_objective(own := members.list_objectives()[0], own.parameters)
+                else:
+                    check_objective(update.objective, update.parameters)
         check_saved_copy(check_resuming(make_parts, name), inputs, name)

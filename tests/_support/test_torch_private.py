@@ -63,6 +63,7 @@ for name in [name for name in vars(torch) if name.startswith("_foreach_")]:
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", REMOVALS)
 def test_without_them_it_trains_eagerly_to_the_same_weights(missing, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))

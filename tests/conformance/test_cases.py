@@ -11,14 +11,15 @@ import learnkit
 
 CASES = Path(__file__).parent / "cases"
 TOLERANCES = {"float64": {"rel": 1e-5, "abs": 1e-7}, "float32": {"rel": 1e-2, "abs": 1e-2}}
-ALWAYS_COMPILED = {"mlp/norm_constraints", "rules/nesterov", "bgd/conjugate"}
+ALWAYS_COMPILED = {"mlp/norm_constraints", "rules/nesterov"}
 
 
 def list_cases():
     for record in sorted(CASES.rglob("*.json")):
         name = f"{record.parent.name}/{record.stem}"
         for dtype in ["float64", "float32"] if json.loads(record.read_text())["float32"] else ["float64"]:
-            yield pytest.param(record, dtype, "eager", id=f"{name}-{dtype}-eager")
+            marks = () if dtype == "float64" else pytest.mark.slow
+            yield pytest.param(record, dtype, "eager", id=f"{name}-{dtype}-eager", marks=marks)
             marks = () if name in ALWAYS_COMPILED and dtype == "float64" else pytest.mark.slow
             yield pytest.param(record, dtype, "compiled", id=f"{name}-{dtype}-compiled", marks=marks)
 

@@ -131,7 +131,10 @@ class TestCheckCost:
             (make_cost(lambda self, m, d: (-m.cost_from_X(d)).log()), "not finite"),
             (make_cost(lambda self, m, d: m.cost_from_X(d).detach()), "depends on no parameter"),
             (make_cost(lambda self, m, d: m.cost_from_X(d) * m.cost_from_X(d).detach()), "finite differences"),
-            (make_cost(Default.expr, get_gradients=wrong_gradients), "gradient for h0.W disagrees"),
+            (
+                make_cost(lambda self, m, d: m.cost_from_X(d), get_gradients=wrong_gradients),
+                "gradient for h0.W disagrees",
+            ),
             (OnSources(Default(), sources={"targets": "target"}), "no source 'target'. Did you mean 'targets'"),
         ],
     )

@@ -52,6 +52,11 @@ def expected_epoch(mode, rows, size, count, rng):
     if mode == "random_uniform":
         return [rng.randint(0, rows, size=size).tolist() for _ in range(count)]
     order, numbers = np.arange(rows), list(range(count))
+    if mode == "random_passes":  # Pylearn2 had none such.
+        order = []
+        while len(order) < size * count:
+            order += list(rng.permutation(rows))
+        return np.reshape(order[: size * count], (count, size)).tolist()
     if "batchwise" in mode:
         rng.shuffle(numbers)
     elif "shuffled" in mode:

@@ -223,7 +223,7 @@ def test_times_counts_and_few_kinds_are_no_identifiers():
 
 def test_init_keeps_a_persons_rows_on_one_side(command):
     frame_of(patient_id=IDENTIFIERS["patient_id"]).to_csv("t.csv", index=False)
-    assert "delete group_by" in command("init", "t.csv", "--target", "y").out
+    assert "delete group_by" in command("init", "t.csv", "--target", "y", "--fast").out
     split = learnkit.load_train_file("t.yaml").dataset
     train, valid = (set(SHUFFLED[split.get_rows(part)] // 6) for part in ("train", "valid"))
     assert valid and not train & valid

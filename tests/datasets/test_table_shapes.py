@@ -93,7 +93,7 @@ def test_whether_the_first_row_is_a_header(content, wanted, has_header):
 def test_the_option_settles_the_header_and_errors_name_it(command):
     Path("t.csv").write_text("7,9\n" + "".join(f"{row / 7},{row % 2}\n" for row in range(30)))
     assert "--header" in command("init", "t.csv", "--target", "9").err
-    assert "24 train, 6 valid" in command("init", "t.csv", "--target", "9", "--header").out
+    assert "fitted on 30 rows" in command("init", "t.csv", "--target", "9", "--header").out
     Path("u.csv").write_text("tall,none\n" + "1,a\n2,b\n" * 9)
     assert "--no-header" in command("init", "u.csv", "--target", "column 2").err
     assert len(TableDataset("u.csv", "column 2", header=False)) == 19
@@ -244,6 +244,6 @@ def test_common_encodings(encoding, words, caplog):
 
 def test_an_option_with_one_value_is_refused_twice(command):
     TREES.to_csv("t.csv", index=False)
-    for words in (["init", "t.csv", "--target", "kind", "--target", "rings"], ["train", "c", "--seed=1", "--seed=2"]):
+    for words in (["init", "t.csv", "--target=kind", "--sheet=a", "--sheet=b"], ["train", "c", "--seed=1", "--seed=2"]):
         outcome = command(*words)
         assert outcome.status == 2 and "given twice" in outcome.err

@@ -34,6 +34,7 @@ def shorten(name):
     return [f"--set={setting}" for setting in [*SMALLER.get(name, []), *for_phases]]
 
 
+@pytest.mark.slow
 @on_each_device(usually="simulated cuda")
 @pytest.mark.parametrize("name", [name for name in FILES if name not in COSTLY])
 def test_a_config(name, device):

@@ -168,13 +168,36 @@ def test_the_baselines_are_those_of_scikit_learn(classes):
     X = (X - X.mean(0)) / X.std(0)
     y = (X[:, :3] + rng.randn(300, 3)).argmax(1) if classes else X[:, 0] + rng.randn(300)
     model, method = (LogisticRegression(), "predict_proba") if classes else (Ridge(), "predict")
-    wanted = np.empty((240, classes or 1))
+    wanted, counts = np.empty((240, classes or 1)), rng.rand(300) * 2
     for fit, held in PredefinedSplit(folds).split():
-        wanted[held] = getattr(model.fit(X[fit], y[fit]), method)(X[held]).reshape(len(held), -1)
-    np.testing.assert_allclose(next(predict_linear(X, VectorSpace(4), y, folds, classes)), wanted, atol=0.01)
-    assert predict_constant(y, folds, classes)[0, 0] == pytest.approx(
-        (y[folds != 0] == 0 if classes else y[folds != 0]).mean(), abs=1e-6
-    )
+        wanted[held] = getattr(model.fit(X[fit], y[fit], counts[fit]), method)(X[held]).reshape(len(held), -1)
+    np.testing.assert_allclose(next(predict_linear(X, VectorSpace(4), y, folds, classes, counts)), wanted, atol=0.01)
+    mean = np.average((y == 0 if classes else y)[folds != 0], weights=counts[folds != 0])
+    assert predict_constant(y, folds, classes, counts)[0, 0] == pytest.approx(mean, abs=1e-6)
+
+
+def test_the_closing_scores_weigh_rows_as_the_cost_does(command):
+    good, bad = make_table(200), make_table(400, seed=1)
+    bad = bad.assign(sold=np.where(bad.sold == "yes", "no", "yes"), w=np.arange(400) % 2 / 1000)
+    said = train(command, pd.concat([good.assign(w=1), bad]), "--target=sold", "--ignore=price", "--weights=w")
+    [facts] = json.loads(Path("runs/t/run.json").read_text())["survey"]["targets"]
+    assert "on 400 held-out rows, weighted" in said and "too high" not in said
+    assert min(facts["scores"][name]["accuracy"] for name in ("model", "linear")) > 0.8
+
+
+def test_fewer_groups_than_members_and_a_rare_target(command):
+    frame = make_table(100).assign(site=np.arange(100) % 2)
+    frame.loc[frame.site == 1, "price"] = np.nan
+    said = train(command, frame, "--target=price", "--target=sold", "--group-by=site")
+    assert "sold, on 100 held-out rows" in said and "price, on" not in said
+
+
+def test_a_tiny_table_of_noise_shows_no_skill(command):
+    rng = np.random.RandomState(0)
+    pd.DataFrame(rng.randn(24, 3), columns=list("abc")).assign(y=["p", "q"] * 12).to_csv("t.csv", index=False)
+    command("init", "t.csv", "--target=y")
+    assert command("train", "t.yaml", "--set=algorithm.batches_per_iter=3").status == 0
+    assert pd.read_csv("runs/t/monitor.csv").valid_y_nll.iloc[-1] > 0.85 * np.log(2)
 
 
 def test_the_estimators_have_the_same_defaults():

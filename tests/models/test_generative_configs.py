@@ -30,6 +30,7 @@ def test_the_vae_learns(command, digits_as_fashion):
     assert model.sample(3)[1].shape == (3, 64)
 
 
+@pytest.mark.slow
 def test_the_gan_moves_towards_the_digits(command):
     model, _ = train(command, "gan_digits", epochs=40)
     mean = Digits("train").X.mean(0)

@@ -33,6 +33,7 @@ def bigram_bits(train, held_out, smoothing=0.1):
     )
 
 
+@pytest.mark.slow
 def test_the_shipped_config_beats_a_bigram_model_after_one_epoch_of_a_smaller_net(command):
     changes = ["model.layers.1.dim=48", "algorithm.termination_criterion.max_epochs=1", "algorithm.learning_rate=0.02"]
     outcome = command("train", CONFIGS / "char_lstm.yaml", *(f"--set={change}" for change in changes))

@@ -27,6 +27,7 @@ def read_channel(name):
     return learnkit.load(f"runs/{name}").monitor.channels[RESULTS[name][0]].val_record
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RESULTS)
 def test_config_starts_to_learn(name, command):
     assert command(*briefly(name, 10 if name == "rbm_digits" else 3)).status == 0
@@ -34,6 +35,7 @@ def test_config_starts_to_learn(name, command):
     assert values[-1] < 0.92 * values[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("phase", [2, 3])
 def test_stack_resumes_within_a_later_phase(phase, command, monkeypatch):
     arguments, main_loop, begun = briefly("stacked_autoencoders", 1), Train.main_loop, []

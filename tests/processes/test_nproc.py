@@ -76,6 +76,7 @@ def test_other_ranks_do_not_outlive_a_killed_leader():
     assert is_gone(1)
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_process_saves_all_and_the_noise_resumes_exactly(command, monkeypatch):
     assert command(*TRAIN, "whole", "--nproc", 2, *DROPOUT).status == 0
     monkeypatch.setenv("MEDDLE", "1 SIGTERM")

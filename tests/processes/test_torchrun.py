@@ -102,6 +102,7 @@ def test_a_signal_to_one_node_stops_both_with_no_exchange_that_waits(tmp_path, c
     assert json.loads(Path("run/run.json").read_text())["batches"] == 38 + 2, first[1]
 
 
+@pytest.mark.slow
 def test_nodes_with_no_common_disk_resume_from_the_first_ones_folder(tmp_path, command):
     folders = [tmp_path, tmp_path / "other machine"]
     folders[1].mkdir()

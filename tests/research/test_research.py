@@ -88,7 +88,10 @@ def test_every_system_is_tested():
     assert {file.stem for file in RESEARCH.glob("*/*.yaml")} == SYSTEMS.keys()
 
 
-@pytest.mark.parametrize("name", SYSTEMS)
+LONG = {"attention", "draw", "resnet"}
+
+
+@pytest.mark.parametrize("name", [pytest.param(it, marks=pytest.mark.slow if it in LONG else ()) for it in SYSTEMS])
 def test_it_learns_resumes_exactly_and_is_drawn(name, command, monkeypatch):
     channel, share, _, batches, _ = SYSTEMS[name]
     outcome = command("train", find_config(name), "--run-dir", "whole", *(f"--set={each}" for each in shorten(name)))
@@ -107,6 +110,7 @@ def test_it_learns_resumes_exactly_and_is_drawn(name, command, monkeypatch):
     assert figures[0].axes and all(axes.has_data() for axes in figures[0].axes)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("graphs")
 @pytest.mark.parametrize("name", ["ladder", "ali", "draw", "resnet", "gpt", "flow", "simclr"])
 def test_those_with_no_recurrent_kernel_compile(name, monkeypatch):

@@ -114,7 +114,7 @@ def test_a_run_resumes_to_the_same_end(command, name):
 
 
 def test_a_run_keeps_its_encodings_where_a_new_fit_would_differ(command, monkeypatch):
-    monkeypatch.setattr("learnkit.datasets.tables.columns._MOST_CATEGORIES", 2)
+    monkeypatch.setattr("learnkit.datasets.tables.columns.CategoryColumn.most", 2)
     succeed(command, "train", "extended.yaml", "--resume")
     assert_same(observe_run(Path("runs/extended")), "extended_end.npz")
 

@@ -301,6 +301,7 @@ def test_cross_validation_refits_the_preprocessor_and_learns_nothing_from_the_fo
     assert_same_model_but_another_score(folds[1], "runs/m-sweep-2/trial-001/fold-2")
 
 
+@pytest.mark.slow
 def test_cross_validation_of_a_table_learns_nothing_from_the_fold(run, command):
     data = write_project()
     table = pd.DataFrame({"a": data["X"][:, 0], "b": np.where(data["X"][:, 1] > 0, "up", "down"), "y": data["y"]})

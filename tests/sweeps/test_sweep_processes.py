@@ -86,6 +86,7 @@ def assert_equal_to_train(command, *trials):
         assert read_records(SWEEP / f"trial-00{number}") == read_records("alone")
 
 
+@pytest.mark.slow
 def test_a_crash_ends_one_trial_and_a_killed_parent_leaves_no_orphan_and_loses_nothing(start, command):
     write_troubled_project()
     process = start("m.yaml", "--vary", "extensions.0.kind=none,bug,crash,wait", "-j", "1")

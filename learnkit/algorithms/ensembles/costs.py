@@ -3,6 +3,8 @@
 import contextlib
 import copy
 import functools
+import itertools
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -39,6 +41,8 @@ from learnkit.storage.state import preserving, restore
 
 _MOST_NUMBERS_PER_OPERATION = 200_000
 """Beyond this a member's step is arithmetic, and a batch of members only takes more memory."""
+_FEWEST_ROWS_TO_JUDGE = 10
+"""Fewer would pick an epoch by luck, and then score it well. So the members go by the mean over all their shares."""
 
 
 class MemberCosts(Cost):
@@ -200,11 +204,14 @@ class MemberCosts(Cost):
             return
         self.judged_at = seen
         with evaluating(*self.learners, *self.get_modules()), NoiseStream("judging").once():
-            for index, objective in enumerate(self._objectives):
-                value = _evaluate(objective, self._shares[index % len(self._shares)], batch_size)
-                if value - self._ensemble.tolerance * abs(value) < self.best[index]:
-                    self.best[index] = min(value, self.best[index])
-                    _copy_state(objective.model, self._ensemble.members[index])
+            pairs = zip(self._objectives, itertools.cycle(self._shares))
+            values = [_evaluate(objective, share, batch_size) for objective, share in pairs]
+        if min(map(len, self._shares)) < _FEWEST_ROWS_TO_JUDGE:
+            values = [sum(values) / len(values)] * len(values)
+        for index, value in enumerate(values):
+            if math.isfinite(value) and value - self._ensemble.tolerance * abs(value) <= self.best[index]:
+                self.best[index] = min(value, self.best[index])
+                _copy_state(self.learners[index], self._ensemble.members[index])
 
     def get_own_channels(self) -> dict[str, Any]:
         return (

@@ -129,10 +129,11 @@ class Case:
         return f"{item}{path}={f'{value:.2g}' if isinstance(value, float) else value}"
 
     def _choose_loss(self, prefix: str) -> str | None:
-        """A classifier's own error comes first, since the objective includes noise and penalties."""
+        """A classifier's own error comes first, since the objective has noise and penalties. But it has no weights."""
         tops = [name for name in self.records if name.startswith(prefix) and name.endswith("_mean_max_class")]
         own = [f"{name.removesuffix('mean_max_class')}nll" for name in tops]
-        candidates = [*own[: len(own) == 1], *(prefix + loss for loss in _LOSSES)]
+        is_weighted = any(path.endswith((".weights_source", ".class_weights")) for path in self.settings)
+        candidates = [*own[: len(own) == 1 and not is_weighted], *(prefix + loss for loss in _LOSSES)]
         recorded = (name for name in candidates if name in self.records)
         return next((name for name in recorded if not self.records[name].higher_is_better), None)
 

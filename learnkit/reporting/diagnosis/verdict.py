@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from learnkit.algorithms import TrainingAlgorithm
 from learnkit.datasets import Dataset, TableRecipe
@@ -25,6 +26,7 @@ _MOST_ROWS_TO_SHUFFLE = 1000
 _MOST_COLUMNS_TO_SHUFFLE = 300
 _MOST_INPUTS_FOR_LINEAR = 1000
 _LEAST_CHANCE = 1e-7
+_ALL = slice(None)
 
 
 def judge_table(model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) -> list[dict[str, Any]]:
@@ -38,40 +40,46 @@ def judge_table(model: Model, dataset: Dataset, algorithm: TrainingAlgorithm) ->
     training = None if visits else dataset
     visits = visits or [(held_out[name], contextlib.nullcontext)]
     views = [each for each in list_target_models(model) if each.get_target_source() in held_out[name].get_sources()]
-    return [{"dataset": name, **_Trial(view, visits).judge(training)} for view in views]
+    trials = [_Trial(view, visits, getattr(algorithm, "cost", None)) for view in views]
+    return [{"dataset": name, **trial.judge(training)} for trial in trials if trial.has_rows(training)]
 
 
 class _Trial:
-    """The model of one target, on the parts of a held-out set. With bagging, other members answer for each part."""
+    """The model of one target, on the parts of a held-out set. With bagging, other members answer for each part.
 
-    def __init__(self, model: Model, visits: Sequence[Visit]) -> None:
+    A row counts as much as it did in the ``cost``.
+    """
+
+    def __init__(self, model: Model, visits: Sequence[Visit], cost: Any) -> None:
         self._predictor = Predictor(model)
         self._predictor.preprocessor = None  # A dataset's rows have been through it.
         self._model, self._recipe, self._blocks = model, model.recipe, [block for _, block in visits]
+        self._cost = cost
         parts = [self._read(part, _MOST_ROWS // len(visits)) for part, _ in visits]
-        self._X, self._y = map(np.concatenate, zip(*parts, strict=True))
-        self._folds = np.repeat(np.arange(len(parts)), [len(y) for _, y in parts])
+        self._X, self._y, self._counts = map(np.concatenate, zip(*parts, strict=True))
+        self._folds = np.repeat(np.arange(len(parts)), [len(y) for _, y, _ in parts])
+
+    def has_rows(self, training: Dataset | None) -> bool:
+        """Whether there are some to judge on, and others for the simpler models to learn from."""
+        if training is None:
+            return len(np.unique(self._folds)) > 1
+        return len(self._y) > 1 and len(self._read(training, _MOST_ROWS)[1]) > 0
 
     def judge(self, training: Dataset | None) -> dict[str, Any]:
         """The simpler models learn from the ``training`` set, or else from the other parts."""
-        X, y, folds = self._X, self._y, self._folds
+        X, y, counts, folds = self._X, self._y, self._counts, self._folds
         if training is not None:
-            more = self._read(training, _MOST_ROWS)
-            X, y, folds = (
-                np.concatenate([X, more[0]]),
-                np.concatenate([y, more[1]]),
-                np.append(folds, [-1] * len(more[1])),
-            )
+            X, y, counts = map(np.concatenate, zip((X, y, counts), self._read(training, _MOST_ROWS), strict=True))
+            folds = np.append(folds, [-1] * (len(y) - len(folds)))
         classes = self._recipe.classes and len(self._recipe.classes)
         answers = self._answer(self._X, self._folds)
-        scores = {"model": self._score(answers, self._y)}
+        scores = {"model": self._score(answers)}
         if X.shape[1] <= _MOST_INPUTS_FOR_LINEAR:
-            tried = predict_linear(X, self._model.get_input_space(), y, folds, classes)
-            scores["linear"] = min(
-                (self._score(each, self._y) for each in tried), key=lambda it: next(iter(it.values()))
-            )
-        scores["constant"] = self._score(predict_constant(y, folds, classes), self._y)
+            tried = predict_linear(X, self._model.get_input_space(), y, folds, classes, counts)
+            scores["linear"] = min(map(self._score, tried), key=lambda it: next(iter(it.values())))
+        scores["constant"] = self._score(predict_constant(y, folds, classes, counts))
         facts = {"target": self._recipe.target.name, "rows": len(self._y), "scores": scores}
+        facts["is_weighted"] = bool(np.ptp(counts))
         if classes == 2:
             metrics, further = judge_probabilities(answers[:, 1], answers[:, 1], self._y)
             facts |= {"positive": self._recipe.classes[1], **metrics, **further}
@@ -79,18 +87,21 @@ class _Trial:
             rows = spread_rows(len(self._y), _MOST_ROWS_TO_SHUFFLE)
 
             def find_loss(X: np.ndarray) -> float:
-                return next(iter(self._score(self._answer(X, self._folds[rows]), self._y[rows]).values()))
+                return next(iter(self._score(self._answer(X, self._folds[rows]), rows).values()))
 
             facts["importance"] = measure_importance(self._predictor, self._X[rows], find_loss, shuffles=1)
         return facts
 
-    def _read(self, dataset: Dataset, most: int) -> tuple[np.ndarray, np.ndarray]:
-        """Rows from all over it, less those that lack this target."""
-        X, y = map(
-            as_array, dataset.get(["features", self._model.get_target_source()], spread_rows(len(dataset), most))
-        )
+    def _read(self, dataset: Dataset, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Inputs, targets and weights of rows from all over it, less those that lack this target or do not count."""
+        sources = ["features", self._model.get_target_source(), getattr(self._cost, "weights_source", None)]
+        X, y, *weights = map(as_array, dataset.get(list(filter(None, sources)), spread_rows(len(dataset), most)))
         is_known = y[:, 0] >= 0 if self._recipe.classes else ~np.isnan(y[:, 0])
-        return X[is_known], y[is_known, 0]
+        X, y = X[is_known], y[is_known, 0]
+        counts = weights[0][is_known, 0].astype(np.float64) if weights else np.ones(len(y))
+        if self._recipe.classes and isinstance(by_class := getattr(self._cost, "class_weights", None), Tensor):
+            counts *= as_array(by_class)[y.astype(np.int64)]
+        return X[counts > 0], y[counts > 0], counts[counts > 0]
 
     def _answer(self, X: np.ndarray, folds: np.ndarray) -> np.ndarray:
         parts = []
@@ -102,10 +113,16 @@ class _Trial:
             return outputs
         return for_each_class(outputs if self._predictor.gives_probabilities else as_probabilities(outputs))
 
-    def _score(self, answers: np.ndarray, y: np.ndarray) -> dict[str, float]:
+    def _score(self, answers: np.ndarray, rows: np.ndarray | slice = _ALL) -> dict[str, float]:
         """The first is the loss."""
+        y = self._y[rows]
+
+        def mean(values: np.ndarray) -> float:
+            return float(np.average(values, weights=self._counts[rows])) + 0.0
+
         if self._recipe.classes:
             right = answers[np.arange(len(y)), y.astype(np.int64)].clip(_LEAST_CHANCE)
-            return {"log loss": float(-np.log(right).mean()), "accuracy": float((answers.argmax(1) == y).mean())}
-        error = float(np.mean((answers[:, 0] - y) ** 2))
-        return {"RMSE": error**0.5 * self._recipe.target.scale, "R2": 1 - error / float(y.var()) if y.var() else 0.0}
+            return {"log loss": mean(-np.log(right)), "accuracy": mean(answers.argmax(1) == y)}
+        error, variance = mean((answers[:, 0] - y) ** 2), mean((y - mean(y)) ** 2)
+        r2 = round(1 - error / variance, 8) + 0.0 if np.ptp(y) else 0.0
+        return {"RMSE": error**0.5 * self._recipe.target.scale, "R2": r2}

@@ -72,6 +72,7 @@ def list_weights(model):
     return [each.tolist() for each in model.state_dict().values()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}/{file.stem}")
 def test_a_model_with_attributes_lost_or_renamed_is_the_same_or_refused(file, monkeypatch):
     altered, rng = Altered(file, monkeypatch), random.Random(file.stem)
