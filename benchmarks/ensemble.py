@@ -35,7 +35,7 @@ def main():
     torch.set_num_threads(1)
     with use_settings(Settings(engine="eager")):
         measure(2, Adam(), 1)  # It imports as it goes.
-        for make_rule in (Adam, lambda: Momentum(0.9)):
+        for make_rule in (Adam, lambda: Momentum(momentum=0.9)):
             rounds = [[measure(size, make_rule(), options.epochs) for size in (1, options.size)] for _ in range(3)]
             one, many = np.median(rounds, axis=0)
             name = type(make_rule()).__name__
