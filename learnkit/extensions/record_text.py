@@ -52,7 +52,8 @@ class RecordText:
             text = ", ".join(f"{cell.name}{_TIE}{cell.text}" for cell in group)
             groups.append(f"{dataset}: {text}" if dataset else text)
         lines = ["  ".join([f"{moment:<{_MOMENT}}", *groups]).rstrip()]
-        if terminal and (self._header or len(lines[0]) > terminal.columns):
+        to_come = sum(len(cell.name) + _NUMBER for cell in cells if not cell.text)
+        if terminal and (self._header or len(lines[0]) + to_come > terminal.columns):
             lines = self._make_row(epoch, batch, cells, terminal) or [moment, *_wrap(groups, terminal.columns)]
         return "\n".join(lines).replace(_TIE, " ")
 
@@ -96,6 +97,8 @@ def _make_cells(values: Mapping[str, float | None], datasets: Sequence[str]) -> 
         is_plain = "rate" not in short and value is not None and (value == 0 or 5e-4 <= abs(value) < 1e3)
         text = "" if value is None else f"{value:{'.4f' if is_plain else '.3g'}}"
         groups[owner].append(_Cell(printable(owner), printable(short), text))
+    if [cell.name for cell in groups["running"]] == ["objective"]:  # So that the usual line fits 80 columns.
+        groups["running"] = [_Cell("", "loss", groups["running"][0].text)]
     return [cell for group in groups.values() for cell in group]
 
 

@@ -36,3 +36,12 @@ def test_the_header_comes_again_before_it_has_scrolled_away():
         "    0     2.5000               0.5000  1.09e-07",
     ]
     assert [index for index, line in enumerate(lines) if line == lines[0]] == [0, 8, 16, 24]
+
+
+@pytest.mark.parametrize(("columns", "is_table"), [(80, False), (70, True)])
+def test_the_training_loss_fits_the_usual_line_and_the_form_never_changes_for_it(columns, is_table):
+    text, size = RecordText(), os.terminal_size((columns, 24))
+    values = {"valid_objective": 0.5, "valid_y_misclass": 0.25, "learning_rate": 0.1}
+    first, second = (text.describe(0, None, values | {"running_objective": it}, ["valid"], size) for it in (None, 0.75))
+    assert [it.startswith("epoch 0") for it in (first, second)] == [not is_table] * 2
+    assert is_table or "loss 0.7500  valid: objective 0.5000" in second
