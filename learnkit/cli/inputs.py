@@ -8,7 +8,9 @@ from learnkit.cli.options import at_least, collect
 
 def add_input_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "input", metavar="INPUT", help="a table (text, xlsx, Parquet, ARFF), an .npy, .npz or HDF5 file, or text"
+        "input",
+        metavar="INPUT",
+        help="a table (text, xlsx, Parquet, ARFF), an .npy, .npz or HDF5 file, text, or pictures",
     )
     add = parser.add_argument
     add("--from-logits", action=argparse.BooleanOptionalAction, help="whether the model's scores are logits")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from learnkit.datasets import Dataset
+from learnkit.datasets.origins import find_class_names
 from learnkit.datasets.tables.labels import Matcher
 from learnkit.datasets.tables.notation import read_label
 from learnkit.errors import InputError, suggest
@@ -28,7 +29,7 @@ def find_class_weights(given: Any, classes: int, model: Any, dataset: Any, cost:
         return torch.where(counts > 0, counts.sum() / (counts.count_nonzero() * counts), 1)
     if isinstance(given, Mapping):
         recipe = dataset.get_recipe() if isinstance(dataset, Dataset) else None
-        names = getattr(recipe, "classes", None) or list(map(str, range(classes)))
+        names = getattr(recipe, "classes", None) or find_class_names(dataset) or list(map(str, range(classes)))
         weights = torch.ones(len(names), dtype=torch.float64)
         for name, weight in given.items():
             if (place := Matcher(names, names, False).find(read_label(str(name), "."))) < 0:

@@ -12,6 +12,7 @@ from learnkit.datasets.dense import DefaultViewConverter, DenseDesignMatrix
 from learnkit.datasets.digits import Digits
 from learnkit.datasets.fuel import H5PYDataset
 from learnkit.datasets.hdf5 import HDF5Dataset
+from learnkit.datasets.image_folder import ImageFolder
 from learnkit.datasets.images import ExtractPatches, LeCunLCN
 from learnkit.datasets.iteration import IterationMode
 from learnkit.datasets.mnist import MNIST, FashionMNIST
@@ -60,6 +61,7 @@ __all__ = [
     "H5PYDataset",
     "HDF5Dataset",
     "HeldOut",
+    "ImageFolder",
     "IterationMode",
     "LeCunLCN",
     "MakeUnitNorm",

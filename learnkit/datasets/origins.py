@@ -10,6 +10,7 @@ from learnkit.datasets.derived import list_layers
 from learnkit.datasets.ranges import MOST_NUMBERS, MOST_ROWS, measure, spread_rows
 from learnkit.datasets.subset import Subset
 from learnkit.datasets.tables.table import listing
+from learnkit.datasets.torch_dataset import TorchDataset
 from learnkit.engine import NoiseStream
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, Conv2DSpace, Space, VectorSpace
@@ -31,6 +32,17 @@ def find_names(dataset: Any) -> list[str] | None:
     # Its matrix may have been replaced by one with other columns.
     fits = raw.get_recipe() is not None or len(names) == raw.get_space("features").get_total_dimension()
     return list(map(str, names)) if fits else None
+
+
+def find_class_names(dataset: Any) -> list[str] | None:
+    """The names of the labels in ``targets``, where a PyTorch dataset has them. A table's are in its recipe."""
+    raw = list_layers(dataset)[-1]
+    names = getattr(raw.dataset, "classes", None) if isinstance(raw, TorchDataset) else None
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        return None
+    if len(set(names)) < len(names) or getattr(raw.dataset, "target_transform", None) is not None:
+        return None
+    return list(names) or None
 
 
 def require_same_order(names: list[str] | None, dataset: Any) -> None:

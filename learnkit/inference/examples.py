@@ -21,6 +21,7 @@ from learnkit.datasets.tables.table import Table, count_piece_rows
 from learnkit.datasets.tables.targets import find_unlabelled, report_unlabelled
 from learnkit.errors import InputError, suggest
 from learnkit.inference.array_files import is_array_file, open_array, open_mask
+from learnkit.inference.picture_files import holds_pictures, read_pictures
 from learnkit.inference.predictor import Predictor, unpad
 from learnkit.inference.scales import check_arrays, check_table
 from learnkit.inference.sequences import Example, gather, read_arrays, read_rows, read_text
@@ -75,6 +76,13 @@ class Examples:
             return
         if (named := as_frame_if_named(self.source, predictor)) is not self.source:
             yield from dataclasses.replace(self, source=named).read(predictor, with_targets)
+            return
+        if holds_pictures(self.source, predictor):
+            if any(each is not None for each in (self.targets, self.id_column, self.key, self.split)):
+                raise InputError(
+                    "Pictures go by their paths and subfolders, and have no target, id_column, key or split."
+                )
+            yield from map(Piece._make, read_pictures(self.source, predictor, with_targets))
             return
         for piece in self._read_pieces(predictor, with_targets):
             if not self.any_scale:

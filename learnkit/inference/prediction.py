@@ -50,7 +50,8 @@ def predict(
 
     Args:
         X: The examples: an array of shape (examples, ...), a DataFrame, or the path of a table, ``.npy``, ``.npz`` or
-            HDF5 file. Named columns go by name, if they had names in training. For a model that was trained on a
+            HDF5 file; for a model of an ``ImageFolder``, also that of a picture or a folder.
+            Named columns go by name, if they had names in training. For a model that was trained on a
             table, an array has its columns in the order of ``model.recipe.feature_names``. A model of sequences
             takes a list of them (of texts, if it has a vocabulary), an array (examples, time, ...) or a padded tuple
             ``(data, mask)``.

@@ -145,7 +145,8 @@ class Predictor:
             return list(self.vocabulary.characters)
         if self.recipe is None or self.recipe.target is None:
             classifies = self.gives_probabilities or self.from_logits or getattr(self.model, "classifies", False)
-            return list(range(max(2, width))) if classifies else None
+            names = self.model.class_names or ()
+            return list(names if len(names) == max(2, width) else range(max(2, width))) if classifies else None
         classes = self.recipe.classes
         return classes if classes is not None and len(classes) == max(2, width) else None
 

@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from learnkit._support.logits import find_logits
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset, TableRecipe, Vocabulary
-from learnkit.datasets.origins import as_matrix, find_names, find_range, require_same_order
+from learnkit.datasets.derived import list_layers
+from learnkit.datasets.image_folder import ImageFolder
+from learnkit.datasets.origins import as_matrix, find_class_names, find_names, find_range, require_same_order
 from learnkit.datasets.ranges import measure, merge
 from learnkit.engine.sharing import shared_call
 from learnkit.errors import InputError
@@ -67,6 +69,10 @@ class Model(Trainable):
     """That input seen as images, if it was any."""
     input_names: list[str] | None = None
     """The names of that input's raw columns, if it had any. Those of a table are in the ``recipe``."""
+    class_names: list[str] | None = None
+    """The names of its classes, if that dataset had any. Those of a table are in the ``recipe``."""
+    reads_pictures = False
+    """Whether that input came from picture files, as ``predict`` can then repeat."""
     input_ranges: dict[str, np.ndarray] | None = None
     """For each source, the range of its raw values, by which predictions know input that is on another scale.
 
@@ -103,6 +109,10 @@ class Model(Trainable):
         source = self.get_input_source()
         if source == "features":
             self.input_names = find_names(dataset) or self.input_names
+        if (classes := find_class_names(dataset)) != self.class_names:
+            self.class_names = classes
+        if (are_files := isinstance(list_layers(dataset)[-1], ImageFolder)) != self.reads_pictures:
+            self.reads_pictures = are_files
         self.input_ranges = {}
         if not isinstance(given, TableRecipe | Vocabulary):
             for name in _list_sources(source):

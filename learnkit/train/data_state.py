@@ -9,7 +9,7 @@ import numpy as np
 
 from learnkit.datasets import CombinedDataset, Dataset, HeldOut, Split
 from learnkit.datasets.derived import list_layers
-from learnkit.datasets.origins import find_names
+from learnkit.datasets.origins import find_class_names, find_names
 from learnkit.datasets.ranges import spread_rows
 from learnkit.datasets.steps import describe, make_storable
 from learnkit.errors import InputError
@@ -82,6 +82,8 @@ class DataState:
         for now, then in zip(self._records, saved["members"], strict=False):
             if now["names"] and then["names"] and _are_moved(now["names"], then["names"]):
                 yield "its columns are in another order"
+            if now["classes"] != then["classes"]:
+                yield "it has other classes"
             if len(now["splits"]) != len(then["splits"]):
                 yield "a Split has been added or removed"
             for own, old in zip(now["splits"], then["splits"], strict=True):
@@ -126,6 +128,7 @@ def _record(dataset: Dataset) -> dict[str, Any]:
         "recipe": np.frombuffer(pack(make_storable(recipe)).content, np.uint8),
         "description": describe(recipe),
         "names": find_names(dataset),
+        "classes": find_class_names(dataset),
         "splits": [split.describe_division() for split in _list_splits(dataset)],
     }
 

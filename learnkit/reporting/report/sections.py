@@ -110,7 +110,8 @@ class Subject:
             return None
         if counts.ndim != 2 or len(counts) != counts.shape[1] or not counts.sum() > 0:
             return None
-        classes = getattr(getattr(self.case.model, "recipe", None), "classes", None) or ()
+        model = self.case.model
+        classes = getattr(getattr(model, "recipe", None), "classes", None) or getattr(model, "class_names", None) or ()
         labels = classes if len(classes) == len(counts) else range(len(counts))
         return Confusions(dataset, epoch, list(map(str, labels)), counts)
 
