@@ -45,7 +45,7 @@ class Printing(TrainExtension):
         >>> run = Train(Digits("train"), SoftmaxRegression(), algorithm, extensions=[Printing()])
         >>> run.main_loop()  # doctest: +ELLIPSIS
         epoch 0    valid: objective 2..., misclass 0...  rate 0.1
-        epoch 1    running: objective 2...  valid: objective 2..., misclass 0...  rate 0.1
+        epoch 1    loss 2...  valid: objective 2..., misclass 0...  rate 0.1
     """
 
     needs_every_batch = needs_every_process = False

@@ -169,6 +169,7 @@ def test_a_declared_mean_is_not_checked_but_a_subclass_of_it_is():
         assert sum(calls) == 40 * evaluations
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MEANS)
 def test_the_objective_is_the_same_at_any_monitoring_batch_size(name, graphs):
     def observe(size, engine):

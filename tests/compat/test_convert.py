@@ -53,6 +53,7 @@ def list_cases():
         yield pytest.param(record, id=f"{record.parent.name}/{record.stem}", marks=marks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("record", list(list_cases()))
 def test_a_converted_case_gives_the_same_records(record, command, float64, monkeypatch):
     monkeypatch.setenv("LEARNKIT_ENGINE", "eager")

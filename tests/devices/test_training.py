@@ -39,6 +39,7 @@ def make_row_run(name):
     return run
 
 
+@pytest.mark.slow
 @on_each_device(usually="simulated mps")
 @pytest.mark.parametrize("name", ROWS)
 def test_a_family(name, device):

@@ -25,9 +25,8 @@ def score_from_scratch(command, frame, score):
     return score(test.target, pd.read_csv("out.csv").prediction)
 
 
-@pytest.mark.parametrize(
-    "name", [*(pytest.param(it, marks=pytest.mark.slow) for it in ("wine", "breast_cancer")), "diabetes"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["wine", "breast_cancer", "diabetes"])
 def test_it_keeps_up_with_a_linear_model(command, name):
     frame = getattr(datasets, f"load_{name}")(as_frame=True).frame
     linear, score = (

@@ -26,6 +26,7 @@ def list_literals(page):
     return [node.astext() for node in read_page(page).findall(nodes.literal)]
 
 
+@pytest.mark.slow
 def test_it_builds_with_no_warning_and_has_every_public_name_and_option():
     shutil.copytree(DOCS, "docs", ignore=shutil.ignore_patterns("_build", "api"))
     build = [sys.executable, "-m", "sphinx", "--quiet", "--fail-on-warning", "docs", "html"]
