@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import learnkit
 from learnkit import compat, datasets
@@ -40,6 +41,12 @@ def from_idx(kind):
     return kind("train", center=True, path="idx")
 
 
+def from_pictures(kind):
+    Path("photos/cats").mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", (4, 4)).save("photos/cats/0.png")
+    return kind("photos")
+
+
 DATASETS = {
     "AugmentedDataset": lambda kind: kind(images(), pad=1),
     "Binarizer": lambda kind: kind(images()),
@@ -52,6 +59,7 @@ DATASETS = {
     "H5PYDataset": lambda kind: kind("X.h5", "train"),
     "HDF5Dataset": lambda kind: kind("X.h5", X="features"),
     "HeldOut": lambda kind: kind(datasets.Split(images())),
+    "ImageFolder": from_pictures,
     "MNIST": from_idx,
     "NpyDataset": lambda kind: kind("X.npy"),
     "NpyDataset, mapped": lambda kind: kind("X.npy", "r", preprocessor=datasets.MakeUnitNorm()),
@@ -67,7 +75,7 @@ DATASETS = {
     "ZCA_Dataset": lambda kind: kind(images(), datasets.ZCA(), 2, 9),
 }
 # Those that read their files as they go, and those whose examples are in private attributes.
-REFUSED = ["H5PYDataset", "HDF5Dataset", "NpyDataset, mapped"]
+REFUSED = ["H5PYDataset", "HDF5Dataset", "ImageFolder", "NpyDataset, mapped"]
 REFUSED += ["CombinedDataset", "SequenceDataset", "Split", "TableDataset", "TextDataset", "TorchDataset"]
 PREPROCESSORS = {
     "CentralWindow": [(2, 2)],
