@@ -34,5 +34,5 @@ test-all: lint
 	touch $@
 
 .venv/extras: .venv/core
-	$(PIP) --editable ".[dev,tables,plot,report,tensorboard,mlflow,sweep,export,sklearn]"
+	$(PIP) --editable ".[dev,tables,plot,report,tensorboard,mlflow,sweep,export,sklearn,pretrained]"
 	touch $@

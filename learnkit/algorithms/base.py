@@ -28,6 +28,7 @@ from learnkit.algorithms.update import Update
 from learnkit.costs import Cost, FixedVarDescr
 from learnkit.costs.function import CostLike, require_cost
 from learnkit.datasets import Dataset, IterationMode
+from learnkit.datasets.ahead import prepare_ahead
 from learnkit.datasets.iteration import is_stochastic
 from learnkit.datasets.origins import is_stream
 from learnkit.datasets.torch_dataset import DatasetLike, as_dataset
@@ -42,6 +43,7 @@ from learnkit.models.module_model import as_model
 from learnkit.monitoring import Monitor
 from learnkit.monitoring.standard import as_prereqs
 from learnkit.spaces import CompositeSpace
+from learnkit.spaces.prepared import list_prepared
 from learnkit.spaces.raw import RAW
 from learnkit.storage import Stateful
 from learnkit.storage.state import move_tensors
@@ -195,6 +197,8 @@ class TrainingAlgorithm(Stateful):
         self._device = find_device(model)
         prepare_device(self._device)
         agree_on_work(model, dataset)
+        if list_prepared(model.input_space):
+            prepare_ahead(dataset, self.get_monitoring_datasets(), (model.get_input_space(), model.get_input_source()))
         move_tensors(model, self._device, besides=[Monitor.get_monitor(model)])  # Plain attributes too.
         move_tensors(self, self._device, besides=[model, *self.get_monitoring_datasets().values()])
         choice = self._engine_choice

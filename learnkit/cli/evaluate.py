@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from learnkit._support.wording import count
-from learnkit.cli.inputs import add_input_options, collect_input_options
+from learnkit.cli.inputs import add_input_options, collect_input, collect_input_options
 from learnkit.cli.options import add_model_options
 from learnkit.cli.printing import print_table, remarks_aside
 
@@ -31,12 +31,13 @@ def run(arguments: argparse.Namespace) -> None:
     file = find_model_file(arguments.model)
     with remarks_aside(arguments.json):
         options = collect_input_options(arguments)
-        facts = evaluate(file, arguments.input, arguments.target, importance=arguments.importance, **options)
+        facts = evaluate(file, collect_input(arguments), arguments.target, importance=arguments.importance, **options)
     if arguments.json:
         print(json.dumps({**facts, "model": str(file)}, indent=2))
     else:
         steps = f"{count(facts['steps'], 'step')} in " if "steps" in facts else ""
-        print(f"{file} on {steps}{count(facts['examples'], 'example')} of {arguments.input}")
+        more = f" and {len(arguments.input) - 1:,} more" if arguments.input[1:] else ""
+        print(f"{file} on {steps}{count(facts['examples'], 'example')} of {arguments.input[0]}{more}")
         for name, found in facts.get("heads", {"": facts}).items():
             if name:
                 print(f"\nThe head {name!r}:")

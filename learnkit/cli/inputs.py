@@ -1,6 +1,7 @@
 """What the subcommands that read a user's rows share."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from learnkit.cli.options import at_least, collect
@@ -10,7 +11,8 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "input",
         metavar="INPUT",
-        help="a table (text, xlsx, Parquet, ARFF), an .npy, .npz or HDF5 file, text, or pictures",
+        nargs="+",
+        help="a table (text, xlsx, Parquet, ARFF), an .npy, .npz or HDF5 file, or text; or any pictures and folders",
     )
     add = parser.add_argument
     add("--from-logits", action=argparse.BooleanOptionalAction, help="whether the model's scores are logits")
@@ -34,6 +36,11 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
     add("--date-order", choices=("day_first", "month_first"), help="how to read 01/02/2024")
     add("--missing-value", dest="missing_values", action="append", metavar="TEXT", help="what else stands for a gap")
+
+
+def collect_input(arguments: argparse.Namespace) -> Path | list[Path]:
+    paths = [Path(each) for each in arguments.input]
+    return paths if paths[1:] else paths[0]
 
 
 def collect_input_options(arguments: argparse.Namespace) -> dict[str, Any]:

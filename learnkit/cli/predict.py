@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from learnkit._support.wording import count
-from learnkit.cli.inputs import add_input_options, collect_input_options
+from learnkit.cli.inputs import add_input_options, collect_input, collect_input_options
 from learnkit.cli.options import add_model_options, read_path
 from learnkit.cli.printing import remarks_aside
 
@@ -30,6 +30,6 @@ def run(arguments: argparse.Namespace) -> None:
     output = path or sys.stdout
     with remarks_aside(path is None):
         rows = write_predictions(
-            file, arguments.input, output, deviation=arguments.deviation, **collect_input_options(arguments)
+            file, collect_input(arguments), output, deviation=arguments.deviation, **collect_input_options(arguments)
         )
         print(f"Wrote {count(rows, 'prediction')} from {file}{f' to {path}' if path else ''}.")

@@ -11,7 +11,7 @@ from learnkit.datasets.iterator import DatasetIterator
 from learnkit.datasets.resident import Storage
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError, suggest
-from learnkit.spaces import Batch, Conv2DSpace, DataSpecs, DataSpecsMapping, IndexSpace, Space, VectorSpace
+from learnkit.spaces import Batch, Conv2DSpace, DataSpecs, DataSpecsMapping, IndexSpace, Space, TextSpace, VectorSpace
 from learnkit.spaces.arrays import as_array
 
 DEFAULT_SEED = (17, 2, 946)
@@ -98,6 +98,14 @@ class Dataset:
         :meta private:
         """
         return None
+
+    def get_items(self, source: str, indices: np.ndarray) -> Sequence[Any] | None:
+        """The texts or the picture files that ``source`` is made of, if any. A model may read them in its own way.
+
+        :meta private:
+        """
+        is_text = isinstance(self.get_space(source), TextSpace)
+        return list(self.get([source], indices)[0]) if is_text else None
 
     def for_training(self) -> "Dataset":
         """Return the dataset that training iterates in place of this one, such as an augmented view.

@@ -7,9 +7,11 @@ import numpy as np
 import torch
 
 from learnkit._support.wording import count
+from learnkit.datasets.items import prepare_images
 from learnkit.errors import InputError
 from learnkit.spaces import Conv2DSpace, IndexSpace, Space, VectorSpace
 from learnkit.spaces.arrays import as_array
+from learnkit.spaces.prepared import PreparedSpace
 from learnkit.spaces.raw import RAW
 from learnkit.spaces.sequence import MASK_SUFFIX, SequenceDataSpace, one_step
 
@@ -55,6 +57,9 @@ def find_converter(dataset: HasSources, source: str, space: Space) -> Converter:
     """:meth:`Dataset.get_converter`, tried once so that a mismatch is reported with both its sides."""
     if source == RAW:
         return lambda batch: batch
+    if isinstance(space, PreparedSpace):
+        to_images = find_converter(dataset, source, space.raw)
+        return lambda batch: prepare_images(space, to_images(batch))
     stored = dataset.get_space(source)
     convert = dataset.get_converter(source, space)
     try:

@@ -1,9 +1,8 @@
 """A folder of picture files, with a subfolder for each class."""
 
-import concurrent.futures
 import copy
-import dataclasses
 import os
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -11,62 +10,45 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 
-from learnkit._support.arguments import Count, Fraction, Natural, checked
-from learnkit.datasets.base import Dataset
+from learnkit._support.arguments import Count, Fraction, checked
+from learnkit.datasets.base import Dataset, keeps_methods
 from learnkit.datasets.derived import find_core
-from learnkit.datasets.pictures import find_pictures, is_hidden, read_picture
-from learnkit.datasets.torch_dataset import TorchDataset
+from learnkit.datasets.identity import hash_rows
+from learnkit.datasets.items import ItemLoader
+from learnkit.datasets.pictures import Picture, check_pictures, find_pictures, is_hidden, name_picture
 from learnkit.errors import InputError, suggest
+from learnkit.spaces import CompositeSpace, Conv2DSpace, DataSpecs, IndexSpace
+from learnkit.spaces.simple import CHANNELS_FIRST
 
 _SETS = {"train": "train", "val": "valid", "valid": "valid", "test": "test"}
 
 
-@dataclasses.dataclass
-class _Pictures:
-    """The items, each a picture and its label."""
-
-    _folder: Path
-    """It is no part of the state, so that a project can be moved."""
-    files: list[str]
-    sizes: np.ndarray
-    """In bytes, by which a resumed run can tell that a file was replaced."""
-    labels: np.ndarray
-    classes: list[str]
-    shape: tuple[int, int]
-    channels: int
-    crop: float = 1.0
-    flip: bool = False
-
-    def __len__(self) -> int:
-        return len(self.files)
-
-    def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
-        area, down, across, side = torch.rand(4, dtype=torch.float64, device="cpu").tolist()
-        window = (1 - area * (1 - self.crop), (down, across)) if self.crop < 1 else (1.0, (0.5, 0.5))
-        picture = read_picture(self._folder / self.files[index], self.shape, self.channels, *window)
-        return picture[..., ::-1].copy() if self.flip and side < 0.5 else picture, int(self.labels[index])
-
-
-class ImageFolder(TorchDataset):
+class ImageFolder(Dataset):
     """The picture files in a folder that has a subfolder for each class.
 
     They may be of any size, and in any format that Pillow decodes. Each is turned as its EXIF tag says, cut to the
     proportions of ``size`` about its centre, and scaled. The ``features`` are images with their channels first and
     values from 0 to 1. All files are read once at the start, so that a damaged one shows before training, but none is
-    kept in memory. A model that was trained on them predicts from files, and names the classes.
+    kept in memory: threads decode them ahead of training. A model that was trained on them predicts from files, and
+    names the classes.
 
     Args:
         path: The folder. The classes' subfolders may also be under ``train``, ``val`` or ``valid``, and ``test``.
         which_set: Which of those to take, if the folder has them. The classes are those of ``train``.
-        size: The side of an image in pixels, or its rows and columns.
+        size: The side of an image in pixels, or its rows and columns. A ``Pretrained`` layer reads the files in its own
+            way, whatever this and ``grey`` say.
         grey: Whether the images have one channel, and not red, green and blue.
         crop: In training, a random part of each picture is taken, with at least this share of the usual area.
         flip: Whether half the pictures are mirrored from left to right in training.
-        num_workers: The number of processes that decode the files, ahead of training. By default there are none.
 
     Attributes:
         classes: The names of the classes, in the order of their labels.
     """
+
+    _pictures: list[Picture]
+    """They are no part of the state, so that a project can be moved."""
+    _seed: int | None = None
+    """That of the epoch, in the view that training gets."""
 
     @checked
     def __init__(
@@ -78,7 +60,6 @@ class ImageFolder(TorchDataset):
         grey: bool = False,
         crop: Fraction = 1.0,
         flip: bool = False,
-        num_workers: Natural = 0,
     ) -> None:
         root = Path(path).expanduser()
         folder = self._find_set(root, which_set)
@@ -87,52 +68,73 @@ class ImageFolder(TorchDataset):
         classes = sorted(set(names))
         if which_set != "train":
             classes = _list_classes(self._find_set(root, "train"))
-        labels = number_classes(files, names, classes, self)
-        shape, channels = (size, size) if isinstance(size, int) else (size[0], size[1]), 1 if grey else 3
-        with concurrent.futures.ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            for _ in pool.map(lambda file: read_picture(file, shape, channels).size, files):
-                pass
-        sizes = np.array([file.stat().st_size for file in files])
+        self.classes = classes
+        self.labels = number_classes(files, names, classes, self)
         self.crop, self.flip = crop, flip
-        places = [file.relative_to(folder).as_posix() for file in files]
-        pictures = _Pictures(folder.absolute(), places, sizes, labels, classes, shape, channels)
-        super().__init__(pictures, num_workers=num_workers)
+        shape = (size, size) if isinstance(size, int) else size
+        self.space = Conv2DSpace(shape, num_channels=1 if grey else 3, axes=CHANNELS_FIRST)
+        check_pictures(pictures := list(map(name_picture, files)))
+        self._pictures = [each._replace(path=file.absolute()) for each, file in zip(pictures, files, strict=True)]
+        # By these a resumed run knows each file again.
+        self.name_checksums = np.array([zlib.crc32(os.fsencode(file.relative_to(folder).as_posix())) for file in files])
+        self.sizes = np.array([picture.size for picture in pictures])
 
-    @property
-    def classes(self) -> list[str]:
-        return list(self.dataset.classes)
+    def get_data_specs(self) -> DataSpecs:
+        return CompositeSpace([self.space, IndexSpace(len(self.classes))]), ("features", "targets")
+
+    def get_num_examples(self) -> int:
+        return len(self.labels)
 
     def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
-        if list(sources) == ["targets"]:  # No file need be read.
-            return [self.dataset.labels[indices, np.newaxis]]
-        return super().get(sources, indices)
+        read = ItemLoader(self.space, self.space)
+        return [read(self._vary(indices)) if each == "features" else self.labels[indices, None] for each in sources]
 
-    def collates(self) -> bool:
-        return type(self).get is ImageFolder.get
+    def get_items(self, source: str, indices: np.ndarray) -> Sequence[Any] | None:
+        return self._vary(indices) if source == "features" and keeps_methods(self, ImageFolder) else None
+
+    def identify_rows(
+        self, recipe: Any = None, rows: np.ndarray | None = None, in_any_order: bool = False
+    ) -> np.ndarray | None:
+        return hash_rows([each if rows is None else each[rows] for each in (self.name_checksums, self.sizes)])
 
     def for_training(self) -> Self:
+        if self.crop == 1 and not self.flip:
+            return self
         view = copy.copy(self)
-        view.dataset = dataclasses.replace(self.dataset, crop=self.crop, flip=self.flip)
-        return TorchDataset.for_training(view)
+        view._seed = int(torch.randint(1 << 62, (), device="cpu"))
+        return view
 
     def follow(self, training_set: Dataset) -> None:
         """As a monitoring set, number the classes as the training set does, even if it lacks some."""
         other = find_core(training_set)
         if isinstance(other, ImageFolder) and other.classes != self.classes:
-            names = [self.dataset.classes[label] for label in self.dataset.labels]
-            labels = number_classes(self.dataset.files, names, other.classes, self)
-            pictures = dataclasses.replace(self.dataset, labels=labels, classes=other.classes)
-            super().__init__(pictures, num_workers=self._workers)
+            files, names = [each.path for each in self._pictures], [self.classes[label] for label in self.labels]
+            self.labels, self.classes = number_classes(files, names, other.classes, self), other.classes
+
+    def _vary(self, indices: np.ndarray) -> list[Picture]:
+        """The choices follow from the epoch and the batch alone, so they are the same wherever a run is resumed."""
+        pictures = [self._pictures[index] for index in indices]
+        if self._seed is None:
+            return pictures
+        rng = np.random.default_rng([self._seed, zlib.crc32(indices.astype(np.int64).tobytes())])
+        for place, (area, down, across, side) in enumerate(rng.random((len(pictures), 4)).tolist()):
+            window = {"area": 1 - area * (1 - self.crop), "down": down, "across": across} if self.crop < 1 else {}
+            pictures[place] = pictures[place]._replace(**window, is_flipped=self.flip and side < 0.5)
+        return pictures
 
     def _find_set(self, root: Path, which_set: str) -> Path:
         if not root.is_dir():
             raise InputError(f"There is no folder {root}.", self, "path")
-        sets = {_SETS.get(name.lower()): root / name for name in _list_folders(root)}
-        if "train" not in sets or len(sets.keys() - {None}) == 1 < len(sets):  # A class may be called train.
-            sets = {"train": root}
-        if which_set not in sets:
+        if which_set not in (sets := find_sets(root)):
             raise InputError(f"{root} has no {which_set} set. Hold one out with a Split.", self, "which_set")
         return sets[which_set]
+
+
+def find_sets(root: Path) -> dict[str, Path]:
+    """The folder of the training set, and of any other."""
+    sets = {_SETS.get(name.lower(), ""): root / name for name in _list_folders(root)}
+    is_divided = "train" in sets and sets.keys() != {"train", ""}  # A class may be called train.
+    return {name: folder for name, folder in sets.items() if name} if is_divided else {"train": root}
 
 
 def name_classes(files: Sequence[Path], folder: Path, culprit: object = None) -> list[str]:

@@ -2,18 +2,19 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
 
 from learnkit.datasets.conversion import HasSources, find_converter
+from learnkit.datasets.items import ItemLoader
 from learnkit.datasets.iteration import BatchPlan
 from learnkit.datasets.resident import Resident, Storage, keep_on_device
 from learnkit.engine.devices import send
 from learnkit.errors import InputError
-from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
+from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping, Space
 from learnkit.spaces.arrays import as_tensor, map_batch
 from learnkit.spaces.raw import RAW, RawBatch
 from learnkit.spaces.simple import ArraySpace
@@ -32,6 +33,7 @@ class Fetchable(HasSources, Protocol):
     def collates(self) -> bool: ...
     def get_data_specs(self) -> DataSpecs: ...
     def get_storage(self, source: str) -> Storage | None: ...
+    def get_items(self, source: str, indices: np.ndarray) -> Sequence[Any] | None: ...
 
 
 class DatasetIterator:
@@ -71,11 +73,14 @@ class DatasetIterator:
             self._own = DataSpecsMapping(dataset.get_data_specs())
             specs = [self._own.flat_specs if spec[1] == RAW else spec for spec in self._mapping.specs_to_index]
             self._fetched = DataSpecsMapping((CompositeSpace([each[0] for each in specs]), [each[1] for each in specs]))
-        self._sources = tuple(dict.fromkeys(self._fetched.flat_specs[1]))
-        self._converters = [
-            (self._sources.index(source), find_converter(dataset, source, space))
-            for space, source in self._fetched.specs_to_index
-        ]
+        specs = list(self._fetched.specs_to_index)
+        self._loaders = {
+            (space, source): ItemLoader(dataset.get_space(source), space)
+            for space, source in specs
+            if has_items(dataset, source)
+        }
+        self._sources = tuple(dict.fromkeys(spec[1] for spec in specs if spec not in self._loaders))
+        self._makers = [self._find_maker(*spec) for spec in specs]
         self._unchecked = True
         self._block_length = _count_block(self._fetched, self.batch_size) if dataset.is_lookup() else 1
         self._block: dict[int, Batch] = {}
@@ -91,7 +96,8 @@ class DatasetIterator:
             return
         self._device = device
         dataset = self._dataset
-        if dataset.is_lookup() and self.num_examples >= _LEAST_SHARE_FOR_COPY * dataset.get_num_examples():
+        is_stored = dataset.is_lookup() and not self._loaders
+        if is_stored and self.num_examples >= _LEAST_SHARE_FOR_COPY * dataset.get_num_examples():
             self._resident = keep_on_device(list(map(dataset.get_storage, self._sources)), device)
         if self._resident is not None:
             self._block_length = _count_block(self._fetched, self.batch_size, _BLOCK_NUMBERS_ON_GPU)
@@ -126,17 +132,27 @@ class DatasetIterator:
         usable = itertools.takewhile(lambda pair: pair[0] in self._block and pair[1] == self.batch_size, sizes)
         return [self._block[position] for position, _ in usable]
 
+    def _find_maker(self, space: Space, source: str) -> Callable[[Sequence[Any], np.ndarray], Batch]:
+        """A function that makes this part of a batch, from what was fetched and the numbers of the examples."""
+        dataset = self._dataset
+        if load := self._loaders.get((space, source)):
+            return lambda stored, rows: load(dataset.get_items(source, rows) or ())
+        index, convert = self._sources.index(source), find_converter(dataset, source, space)
+        return lambda stored, rows: convert(map_batch(as_tensor, stored[index]))
+
     def _fetch(self, first: int) -> dict[int, Batch]:
         length = self._block_length
         rows = self.plan.gather(first, length)
         stored = self._dataset.get(self._sources, rows) if self._resident is None else self._resident.get(rows)
-        if self._resident is None and first + length < self.num_batches:
-            self._dataset.prefetch(self._sources, self.plan.gather(first + length, length))
         if self._unchecked:
             self._check(stored)
-        parts = tuple([convert(map_batch(as_tensor, stored[index])) for index, convert in self._converters])
+        parts = tuple([make(stored, rows) for make in self._makers])
+        if self._resident is None and first + length < self.num_batches:
+            self._dataset.prefetch(self._sources, rows := self.plan.gather(first + length, length))
+            for (_, source), loader in self._loaders.items():
+                loader.start(self._dataset.get_items(source, rows) or ())
         if self._device is not None:
-            parts = map_batch(lambda part: send(part, self._device), parts)
+            parts = map_batch(lambda part: part if isinstance(part, np.ndarray) else send(part, self._device), parts)
         batches: Iterable[Batch] = [parts]
         if length > 1:
             sizes = self.plan.measure(first, length)
@@ -167,6 +183,11 @@ class DatasetIterator:
             except (TypeError, InputError) as error:
                 raise InputError(f"{name}'s {source!r} are not as it declares. {error}", self._dataset) from None
         self._unchecked = False
+
+
+def has_items(dataset: Fetchable, source: str) -> bool:
+    """Whether ``source`` is made of texts or of picture files."""
+    return source != RAW and dataset.get_items(source, np.zeros(0, np.int64)) is not None
 
 
 def present(batch: Batch, return_tuple: bool) -> Batch:

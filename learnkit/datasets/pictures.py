@@ -1,16 +1,20 @@
 """Find picture files, and decode them to arrays of one size."""
 
 import collections
+import concurrent.futures
+import functools
 import logging
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from learnkit._support.wording import count
 from learnkit.errors import InputError
+from learnkit.spaces.prepared import Framing
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -20,6 +24,23 @@ log = logging.getLogger(__name__)
 _NOT_DECODED = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
 """Pillow only recognises these, or would run another program on them."""
 _WHITE_IN_16_BITS = 65535
+_MOST_WORKERS = 16
+
+
+class Picture(NamedTuple):
+    """A file with its size and time, and the random choices that vary it in training."""
+
+    path: Path | None
+    size: int = 0
+    time: int = 0
+    area: float = 1.0
+    down: float = 0.5
+    across: float = 0.5
+    is_flipped: bool = False
+
+
+NO_PICTURE = Picture(None)
+"""A gap in a table, which is plain grey."""
 
 
 def is_picture(path: Path) -> bool:
@@ -52,29 +73,60 @@ def find_pictures(folder: Path) -> list[Path]:
     return sorted(file for file in files if file.suffix in kinds)
 
 
-def read_picture(
-    path: Path, shape: tuple[int, int], channels: int, area: float = 1.0, place: tuple[float, float] = (0.5, 0.5)
-) -> np.ndarray:
-    """An array (channels, rows, columns) from 0 to 1, of the largest part that has the proportions of ``shape``.
+def name_picture(path: Path) -> Picture:
+    """The file as it is now."""
+    try:
+        facts = path.stat()
+    except OSError as error:
+        raise InputError(f"Cannot read the picture {path}: {error.strerror}.") from None
+    return Picture(path, facts.st_size, facts.st_mtime_ns)
 
-    The part is shrunk to a share of that ``area``. Its ``place`` is from 0 to 1, down and across.
-    """
+
+def check_pictures(pictures: Iterable[Picture]) -> None:
+    """Refuse the first that is damaged."""
+    with make_workers() as workers:
+        collections.deque(workers.map(_check, pictures), 0)
+
+
+def make_workers() -> concurrent.futures.ThreadPoolExecutor:
+    """Threads will do, since Pillow decodes and scales without Python's lock."""
+    return concurrent.futures.ThreadPoolExecutor(min(_MOST_WORKERS, os.cpu_count() or 1))
+
+
+def read_picture(picture: Picture, framing: Framing) -> np.ndarray:
+    """An array (channels, rows, columns) from 0 to 1."""
     from PIL import Image, ImageOps, UnidentifiedImageError
 
-    rows, columns = shape
+    if picture.path is None:
+        return np.full((framing.channels, *framing.shape), 0.5, np.float32)
     try:
-        with Image.open(path, formats=_list_formats()) as file:
-            file.draft(None, (2 * max(shape),) * 2)  # A large JPEG is much quicker to decode at a fraction of its size.
-            picture, white = _flatten(ImageOps.exif_transpose(file), channels)
+        with Image.open(picture.path, formats=_list_formats()) as file:
+            # A large JPEG is much quicker to decode at a fraction of its size.
+            file.draft(None, (2 * max(framing.shape),) * 2)
+            image, white = _flatten(ImageOps.exif_transpose(file), framing.channels)
     except Exception as error:  # Pillow's decoders raise errors of many kinds.
-        reason = "It is damaged, or no picture" if isinstance(error, UnidentifiedImageError) else error
-        raise InputError(f"Cannot read the picture {path}. {str(reason).rstrip('.')}. Mend or remove it.") from None
-    zoom = min(picture.height / rows, picture.width / columns) * math.sqrt(area)
-    height, width = min(rows * zoom, picture.height), min(columns * zoom, picture.width)
-    top, left = (picture.height - height) * place[0], (picture.width - width) * place[1]
-    box = left, top, min(left + width, picture.width), min(top + height, picture.height)
-    values = np.atleast_3d(np.asarray(picture.resize((columns, rows), Image.Resampling.BILINEAR, box), np.float32))
-    return np.broadcast_to(values.transpose(2, 0, 1) / np.float32(white), (channels, rows, columns)).copy()
+        reason = "It is damaged, or no picture" if isinstance(error, UnidentifiedImageError) else str(error).rstrip(".")
+        raise InputError(f"Cannot read the picture {picture.path}. {reason}. Mend or remove it.") from None
+    pixels = cut(image, framing, picture) / np.float32(white)
+    return np.broadcast_to(pixels.clip(0, 1), (framing.channels, *framing.shape)).copy()
+
+
+def cut(image: "Image.Image", framing: Framing, picture: Picture = NO_PICTURE) -> np.ndarray:
+    """The part of the ``image`` that the ``framing`` takes, varied as the ``picture`` says, with its channels first."""
+    rows, columns = framing.shape
+    zoom = min(image.height / rows, image.width / columns)
+    whole = (image.height, image.width) if framing.stretches else (rows * zoom, columns * zoom)
+    share = framing.share * math.sqrt(picture.area)
+    height, width = min(whole[0] * share, image.height), min(whole[1] * share, image.width)
+    top, left = (image.height - height) * picture.down, (image.width - width) * picture.across
+    box = left, top, min(left + width, image.width), min(top + height, image.height)
+    pixels = np.atleast_3d(np.asarray(image.resize((columns, rows), framing.resample, box), np.float32))
+    return pixels.transpose(2, 0, 1)[..., :: -1 if picture.is_flipped else 1]
+
+
+@functools.lru_cache(1 << 16)  # The parts of a split share their files.
+def _check(picture: Picture) -> None:
+    read_picture(picture, Framing((1, 1)))
 
 
 def _flatten(picture: "Image.Image", channels: int) -> tuple["Image.Image", int]:

@@ -58,7 +58,7 @@ def describe(recipe: Any) -> list[str]:
 
 def describe_encoding(encoding: Any) -> str:
     if isinstance(encoding, TableRecipe):
-        return take_fingerprint([encoding.features, encoding.target, *encoding.further_targets])
+        return take_fingerprint([encoding.features, encoding.target, *encoding.further_targets, *encoding.media])
     return "" if encoding is None else encoding.characters
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from learnkit._support.classes import is_ours
 from learnkit.datasets.base import Dataset, keeps_methods
 from learnkit.datasets.derived import DerivedDataset
 from learnkit.datasets.resident import Storage
@@ -25,6 +26,10 @@ class Subset(DerivedDataset):
 
     def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None:
         self.raw.prefetch(sources, self.rows[indices])
+
+    def get_items(self, source: str, indices: np.ndarray) -> Sequence[Any] | None:
+        passes_on = is_ours(self.get) and source in self.raw.get_sources()
+        return self.raw.get_items(source, self.rows[indices]) if passes_on else None
 
     def get_storage(self, source: str) -> Storage | None:
         whole = self.raw.get_storage(source)

@@ -20,6 +20,9 @@ from learnkit.datasets.conversion import Converter
 from learnkit.datasets.dense import DenseDesignMatrix
 from learnkit.datasets.derived import find_core, join_sources
 from learnkit.datasets.identity import hash_rows
+from learnkit.datasets.items import ItemLoader
+from learnkit.datasets.pictures import Picture, check_pictures
+from learnkit.datasets.ranges import spread_rows
 from learnkit.datasets.recipes import AppliesToDataset, find_recipe
 from learnkit.datasets.resident import Storage
 from learnkit.datasets.steps import can_repeat, could_become, take_apart
@@ -27,6 +30,7 @@ from learnkit.datasets.tables.columns import CategoryColumn, Column, NumberColum
 from learnkit.datasets.tables.conventions import DateOrder, ReadOptions
 from learnkit.datasets.tables.fitting import Roles, Task, fit_recipe, holds_classes, keep_labelled
 from learnkit.datasets.tables.identifiers import can_split_by, find_identifiers
+from learnkit.datasets.tables.media import find_folder, find_media, name_source, read_free_texts
 from learnkit.datasets.tables.notation import read_label
 from learnkit.datasets.tables.reading import read_table
 from learnkit.datasets.tables.recipe import TableRecipe, report_surprises
@@ -80,6 +84,9 @@ class TableDataset(Dataset):
             the cost must name as its ``weights_source``. Rows with a weight of 0 are left out.
         embed: Whether the model begins with ``NumberEmbedding`` and ``CategoryEmbedding``. Numbers are then scaled by
             their median and quartiles, and each category is one code. By default the 200 commonest are made one-hot.
+        text: Columns of free text. Each is a source under its own name, for a ``Pretrained`` or a ``TextEmbedding``.
+        pictures: Columns with the paths of pictures, from the table's folder or the working directory. Each is a source
+            under its own name, of images of 64 by 64 pixels unless a ``Pretrained`` reads it. A gap is plain grey.
 
     Example:
         >>> import pandas as pd
@@ -94,6 +101,14 @@ class TableDataset(Dataset):
 
     # The encodings and the encoded examples, once needed. With no underscore, so that a checkpoint sees them change.
     fitted: tuple[TableRecipe, Encoded] | None = None
+    items_checksum: int | None = None
+    """Of the texts and the sizes of the pictures, by which a resumed run sees that they have changed.
+
+    :meta private:
+    """
+    _items: Mapping[str, list[Any]]
+    """The texts or the pictures of each such source."""
+    _folder: Path
     _table: Table
     _roles: Roles
     _origin: "TableDataset"
@@ -125,13 +140,15 @@ class TableDataset(Dataset):
         preprocessor: AppliesToDataset | None = None,
         weights: Name | None = None,
         embed: bool = False,
+        text: Names | None = (),
+        pictures: Names | None = (),
     ) -> None:
         if embed and preprocessor is not None:
             raise InputError("A preprocessor would spoil the codes of the categories. Leave out one.", self, "embed")
         self._origin = self
         self._preprocessor = preprocessor
         given: dict[str, Any] = {"target": target, "id_column": id_column, "features": features}
-        given |= {"categorical": categorical, "ignore": ignore, "weights": weights}
+        given |= {"categorical": categorical, "ignore": ignore, "weights": weights, "text": text, "pictures": pictures}
         tasks: dict[Any, Any] = dict(task) if isinstance(task, Mapping) else dict.fromkeys(_as_texts(target), task)
         given["task"] = list(tasks)
         named = {argument: _as_texts(names) for argument, names in given.items()}
@@ -140,6 +157,8 @@ class TableDataset(Dataset):
         options = ReadOptions(separator, encoding, sheet, decimal, date_order, *gaps, header)
         classified = [str(name) for name, own in tasks.items() if own == "classification"]
         labelled = [*named["id_column"], *named["categorical"], *(classified if classes is None else named["target"])]
+        labelled += [*named["text"], *named["pictures"]]
+        self._folder = find_folder(path)
         with self._taking_blame():
             table = read_table(path, [name for names in named.values() for name in names], options, labelled)
             named = {argument: table.require(names, argument) for argument, names in named.items()}
@@ -164,6 +183,8 @@ class TableDataset(Dataset):
             embed=embed,
             categorical=named["categorical"],
             ignore=named["ignore"],
+            texts=list(dict.fromkeys(named["text"])),
+            pictures=list(dict.fromkeys(named["pictures"])),
             classes=None if classes is None else _as_texts(classes),
             identifiers=identifiers,
         )
@@ -186,20 +207,40 @@ class TableDataset(Dataset):
 
     def get_data_specs(self) -> DataSpecs:
         recipe, matrix = self._fit()
-        if not recipe.embeds:
+        if not (recipe.embeds or recipe.media):
             return matrix.get_data_specs()
-        if self._columns is None or self._columns[0] is not recipe:
-            self._columns = recipe, ColumnSpace([kind for each in recipe.features for kind in each.list_kinds()])
-        return join_sources(matrix.get_sources() | {"features": self._columns[1]})
+        spaces = matrix.get_sources()
+        if not recipe.features:
+            del spaces["features"]
+        elif recipe.embeds:
+            if self._columns is None or self._columns[0] is not recipe:
+                self._columns = recipe, ColumnSpace([kind for each in recipe.features for kind in each.list_kinds()])
+            spaces["features"] = self._columns[1]
+        return join_sources({source: recipe.get_media_space(source) for source in recipe.media} | spaces)
 
     def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
-        return self._fit()[1].get(sources, indices)
+        recipe, matrix = self._fit()
+        if not self._items:
+            return matrix.get(sources, indices)
+        plain = [source for source in sources if source not in self._items]
+        batches = dict(zip(plain, matrix.get(plain, indices), strict=True))
+        for source in self._items.keys() & set(sources):
+            space = recipe.get_media_space(source)
+            batches[source] = ItemLoader(space, space)([self._items[source][index] for index in indices])
+        return [batches[source] for source in sources]
+
+    def get_items(self, source: str, indices: np.ndarray) -> Sequence[Any] | None:
+        if source in self._fit()[0].media and self.is_lookup():
+            return [self._items[source][index] for index in indices]
+        return super().get_items(source, indices)
 
     def get_converter(self, source: str, space: Space) -> Converter:
-        return self._fit()[1].get_converter(source, space)
+        recipe, matrix = self._fit()
+        return (super() if source in recipe.media else matrix).get_converter(source, space)
 
     def get_storage(self, source: str) -> Storage | None:
-        return self._fit()[1].get_storage(source)
+        recipe, matrix = self._fit()
+        return None if source in recipe.media else matrix.get_storage(source)
 
     def is_lookup(self) -> bool:
         return keeps_methods(self, TableDataset)
@@ -231,6 +272,7 @@ class TableDataset(Dataset):
         table = self._table if rows is None else self._table.take(rows)
         table.conventions.inherit(recipe.conventions, recipe.missing_values)
         columns: dict[str, Column | None] = {column.name: column for column in recipe.features}
+        columns |= dict.fromkeys(recipe.media.values())
         columns |= dict(zip(self._roles.targets, recipe.targets, strict=False))
         if recipe.id_column is not None and table.find(recipe.id_column):
             columns[recipe.id_column] = None
@@ -262,6 +304,46 @@ class TableDataset(Dataset):
         found = self._roles.identifiers
         names = [name for kind in ("person", "group") for name in found if found[name] == kind]
         return next((name for name in names if can_split_by(self._table, name)), None)
+
+    def find_media(self, besides: Sequence[str]) -> dict[str, list[str]]:
+        """The values for ``text`` and ``pictures`` that the columns suggest, of those that nothing was said of.
+
+        :meta private:
+        """
+        roles, table = self._roles, self._table
+        said = {
+            *roles.targets,
+            roles.id_column,
+            roles.weights,
+            *roles.categorical,
+            *roles.ignore,
+            *map(table.find, besides),
+        }
+        names = [name for name in table.columns if name not in {*said, *roles.texts, *roles.pictures}]
+        is_last_resort = len({*names, *roles.categorical, *roles.texts, *roles.pictures} - {*roles.identifiers}) == 1
+        found = find_media(table, names, self._folder, is_last_resort)
+        texts = [name for name in found.pop("text", ()) if name not in roles.identifiers]
+        return found | ({"text": texts} if texts else {})
+
+    def with_media(self, found: Mapping[str, Sequence[str]]) -> Self:
+        """This table, with what :meth:`find_media` has ``found``.
+
+        :meta private:
+        """
+        dataset, roles = copy.copy(self), self._roles
+        texts, pictures = [*roles.texts, *found.get("text", ())], [*roles.pictures, *found.get("pictures", ())]
+        identifiers = {name: kind for name, kind in roles.identifiers.items() if name not in pictures}
+        dataset._roles = dataclasses.replace(roles, texts=texts, pictures=pictures, identifiers=identifiers)
+        return dataset
+
+    def sample_media(self) -> tuple[dict[str, list[str]], list[str]]:
+        """Some texts of each source of those, and the sources of pictures.
+
+        :meta private:
+        """
+        rows = spread_rows(len(self), 500)
+        texts = {name_source(name): list(read_free_texts(self._table, name)[rows]) for name in self._roles.texts}
+        return texts, list(map(name_source, self._roles.pictures))
 
     def read_column(self, name: str, ordered: bool = False) -> np.ndarray:
         """A column as labels to split the rows by; or, if it must be ``ordered``, as numbers.
@@ -306,6 +388,10 @@ class TableDataset(Dataset):
         for argument, other in itertools.combinations(("features", "weights", "id_column", "target"), 2):
             if both := set(named[argument]) & set(named[other]):
                 raise InputError(f"{both.pop()!r} is the {other}, so it cannot be in {argument} too.", self, argument)
+        for argument in ("text", "pictures"):
+            for other in sorted({"text", "categorical", "ignore", "weights", "id_column", "target"} - {argument}):
+                if both := set(named[argument]) & set(named[other]):
+                    raise InputError(f"{both.pop()!r} is in {other}, so it cannot be in {argument}.", self, argument)
         targets = named["target"]
         for name in set(named["task"]) - set(targets):
             raise InputError(f"{name!r} is no target, so it has no task.", self, "task")
@@ -337,6 +423,7 @@ class TableDataset(Dataset):
 
         roles = self._roles
         kinds = {spell(column.name): type(column) for column in recipe.features}
+        media = [*roles.texts, *roles.pictures]
         ignored = {spell(name) for name, reason in recipe.left_out.items() if reason == "as asked"}
         ignored |= {name for name in self._table.columns if redactor.hide(name) in ignored}
         if roles.targets and recipe.targets and [spell(each.name) for each in recipe.targets] != list(roles.targets):
@@ -348,7 +435,8 @@ class TableDataset(Dataset):
                 return False
         return (
             roles.embed == recipe.embeds
-            and (roles.features is None or {*roles.features} - {*roles.ignore} == kinds.keys())
+            and [[*roles.texts], [*roles.pictures]] == [[*map(spell, each)] for each in (recipe.texts, recipe.pictures)]
+            and (roles.features is None or {*roles.features} - {*roles.ignore, *media} == kinds.keys())
             and not kinds.keys() & {*roles.ignore, *roles.targets, roles.weights, roles.id_column}
             and (roles.features is not None or ignored & {*self._table.columns} <= {*roles.ignore})
             and all(issubclass(kinds.get(name, CategoryColumn), CategoryColumn) for name in roles.categorical)
@@ -367,7 +455,9 @@ class TableDataset(Dataset):
         matrix = self._encode(recipe, Surprises())
         log.info("\n  ".join([f"{table.name}: fitted on {count(len(table), 'row')}.", *recipe.describe()]))
         if self._preprocessor is not None:
-            assert isinstance(matrix, DenseDesignMatrix)
+            if not isinstance(matrix, DenseDesignMatrix):
+                message = "A table with weights or several targets takes no preprocessor."
+                raise InputError(message, self._origin, "preprocessor")
             matrix.apply_preprocessor(self._preprocessor, can_fit=True)
             recipe.preprocessor = matrix.get_recipe()
             if len(matrix) != len(table):
@@ -399,6 +489,7 @@ class TableDataset(Dataset):
         sources: dict[str, tuple[Space, Any]] = {}
         with self._taking_blame():
             X = recipe.encode_features(table, surprises)
+            self._read_items(recipe)
             if recipe.targets and len(roles.targets) not in (0, len(recipe.targets)):
                 names = listing([each.name for each in recipe.targets])
                 raise InputError(f"This table needs the targets of the training set, {names}.", None, "target")
@@ -419,6 +510,14 @@ class TableDataset(Dataset):
         sources = {"features": (VectorSpace(X.shape[1]), X), **sources}
         specs = join_sources({source: space for source, (space, _) in sources.items()})
         return VectorSpacesDataset([values for _, values in sources.values()], specs)
+
+    def _read_items(self, recipe: TableRecipe) -> None:
+        self._items = {source: recipe.read_items(self._table, source, self._folder) for source in recipe.media}
+        items = [each for column in self._items.values() for each in column]
+        if items:
+            check_pictures(dict.fromkeys(each for each in items if isinstance(each, Picture)))
+            facts = [each.size if isinstance(each, Picture) else each for each in items]
+            self.items_checksum = zlib.crc32(ascii(facts).encode())
 
     @contextlib.contextmanager
     def _taking_blame(self) -> Iterator[None]:

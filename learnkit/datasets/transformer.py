@@ -20,6 +20,7 @@ from learnkit.engine import NoiseStream, Seed
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, CompositeSpace, Conv2DSpace, DataSpecs, DataSpecsMapping, Space, VectorSpace
 from learnkit.spaces.arrays import as_array, as_tensor
+from learnkit.spaces.prepared import as_raw
 from learnkit.spaces.simple import CHANNELS_FIRST, CHANNELS_LAST
 
 
@@ -99,6 +100,11 @@ class TransformerDataset(DerivedDataset):
             batches["features"] = self._transform(convert(as_tensor(batches["features"])))
         return [batches[source] for source in sources]
 
+    def get_items(self, source: str, indices: np.ndarray) -> Sequence[Any] | None:
+        return (
+            None if source == "features" or not isinstance(self.raw, Dataset) else self.raw.get_items(source, indices)
+        )
+
     def get_design_matrix(self) -> np.ndarray:
         """Return all the features after the transformer, as a NumPy array of shape (examples, dim)."""
         specs = VectorSpace(self.get_space("features").get_total_dimension()), "features"
@@ -117,7 +123,7 @@ class TransformerDataset(DerivedDataset):
         mapping = DataSpecsMapping(data_specs or self.get_data_specs())
         others = [spec for spec in mapping.specs_to_index if spec[1] != "features"]
         wanted = [space for space, source in mapping.specs_to_index if source == "features"]
-        given = [self._widen(wanted[0]) if self.space_preserving else self._get_input_space()] if wanted else []
+        given = [self._widen(as_raw(wanted[0])) if self.space_preserving else self._get_input_space()] if wanted else []
         converters = {space: self._convert_output(given[0], space) for space in wanted}
 
         def finish(batch: Sequence[Batch]) -> Batch:

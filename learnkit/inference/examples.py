@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,13 +15,15 @@ from learnkit.datasets import DenseDesignMatrix
 from learnkit.datasets.origins import require_same_order
 from learnkit.datasets.tables.columns import NumberColumn, Surprises
 from learnkit.datasets.tables.conventions import ReadOptions
+from learnkit.datasets.tables.media import find_folder
 from learnkit.datasets.tables.reading import is_frame, stream_table
 from learnkit.datasets.tables.recipe import TableRecipe, report_surprises, require_targets
 from learnkit.datasets.tables.table import Table, count_piece_rows
 from learnkit.datasets.tables.targets import find_unlabelled, report_unlabelled
 from learnkit.errors import InputError, suggest
 from learnkit.inference.array_files import is_array_file, open_array, open_mask
-from learnkit.inference.picture_files import holds_pictures, read_pictures
+from learnkit.inference.media import count_rows_at_once, encode_table
+from learnkit.inference.picture_files import list_places, read_pictures
 from learnkit.inference.predictor import Predictor, unpad
 from learnkit.inference.scales import check_arrays, check_table
 from learnkit.inference.sequences import Example, gather, read_arrays, read_rows, read_text
@@ -77,12 +79,12 @@ class Examples:
         if (named := as_frame_if_named(self.source, predictor)) is not self.source:
             yield from dataclasses.replace(self, source=named).read(predictor, with_targets)
             return
-        if holds_pictures(self.source, predictor):
+        if places := list_places(self.source, predictor):
             if any(each is not None for each in (self.targets, self.id_column, self.key, self.split)):
                 raise InputError(
                     "Pictures go by their paths and subfolders, and have no target, id_column, key or split."
                 )
-            yield from map(Piece._make, read_pictures(self.source, predictor, with_targets))
+            yield from map(Piece._make, read_pictures(places, predictor, with_targets))
             return
         for piece in self._read_pieces(predictor, with_targets):
             if not self.any_scale:
@@ -167,7 +169,8 @@ class Examples:
         labelled = [*filter(None, [id_column]), *(recipe.list_labelled() if recipe else ())]
         encoding = recipe.conventions.get("encoding") if recipe else None
         unlabelled = 0
-        for table in stream_table(self.source, [*(predictor.names or ()), *others], self.options, labelled, encoding):
+        tables = stream_table(self.source, [*(predictor.names or ()), *others], self.options, labelled, encoding)
+        for table in _cut_up(tables, count_rows_at_once(predictor.model)) if predictor.takes_media else tables:
             table = recipe.align(table) if recipe else table
             if with_targets and recipe and recipe.target:
                 table.conventions.inherit(recipe.conventions, recipe.missing_values)
@@ -177,7 +180,7 @@ class Examples:
             if recipe is None:
                 inputs = _read_numbers(table, [*others, *filter(table.find, self.other_targets)], predictor.names)
             else:
-                inputs = self._encode(recipe, table, surprises)
+                inputs = self._encode(predictor, table, surprises)
             if id_column and not self.id_column and table.find(id_column) is None:
                 log.warning("%s has no column %r, so the predictions have no ids.", self.name, id_column)
                 id_column = None
@@ -188,27 +191,35 @@ class Examples:
             yield Piece(inputs, ids, targets)
         report_unlabelled(self.name, unlabelled)
 
-    def _encode(self, recipe: TableRecipe, table: Table, surprises: Surprises) -> np.ndarray:
+    def _encode(self, predictor: Predictor, table: Table, surprises: Surprises) -> np.ndarray:
+        recipe: TableRecipe = predictor.model.recipe
         inputs = recipe.encode_features(table, surprises)
         if not self.any_scale:
-            check_table(table, recipe.features, recipe.feature_names)
+            check_table(table, recipe.features, [column.name for column in recipe.features])
+        if predictor.takes_media:
+            return encode_table(predictor.model, table, inputs, find_folder(self.source), surprises)
         return inputs
 
     def _read_arrays(self, predictor: Predictor, with_targets: bool, surprises: Surprises) -> Iterator[Piece]:
         recipe = predictor.recipe
         source = self.source
+        if predictor.takes_media and isinstance(
+            source, list
+        ):  # As fixed-width text, each would be as long as the longest.
+            source = np.array(source, object)
         inputs = open_array(Path(source), self.key, self.split) if _is_path(source) else _as_rows(source, "examples")
         if len(inputs.shape) < 2:  # One example, unless an example is one number.
-            width = len(recipe.features) if recipe else predictor.space.get_total_dimension()
+            width = len(recipe.feature_names) if recipe else predictor.space.get_total_dimension()
             inputs = np.asarray(inputs).reshape((-1, 1) if width == 1 else (1, -1))
         targets = self._open_targets(len(inputs)) if with_targets else None
         width = max(1, math.prod(inputs.shape[1:]))
         size = count_piece_rows(width) if recipe else max(1, _PIECE_NUMBERS // width)
+        size = count_rows_at_once(predictor.model) if predictor.takes_media else size
         for start in range(0, len(inputs) or 1, size):
             X = inputs[start : start + size]
             y = None if targets is None else targets[start : start + size]
             if recipe is not None:
-                X = self._encode(recipe, self._as_table(X, recipe.feature_names, start), surprises)
+                X = self._encode(predictor, self._as_table(X, recipe.feature_names, start), surprises)
                 if y is not None and recipe.target is not None:
                     y = recipe.encode_targets(self._as_table(y.reshape(len(y), -1), [recipe.target.name], start))
             for values, what in ((X, "an input"), (y, "a target")):
@@ -273,6 +284,10 @@ def describe_examples(source: Any, target: Any = None, /, **options: Any) -> Exa
         options[name] = list(map(str, np.ravel(np.array(options[name] or (), object))))
     source = Path(source).expanduser() if _is_path(source) else source
     return Examples(source, target, options=ReadOptions(**options), **own)
+
+
+def _cut_up(tables: Iterable[Table], rows: int) -> Iterator[Table]:
+    return (table.take(slice(start, start + rows)) for table in tables for start in range(0, len(table) or 1, rows))
 
 
 def _is_path(value: Any) -> bool:

@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from learnkit.datasets.tables.table import number_columns
 from learnkit.errors import InputError
+from learnkit.inference.media import list_parts
 from learnkit.inference.predictor import Predictor
 
 
@@ -15,8 +17,7 @@ def measure_importance(
     """The mean rise for each raw column, the largest first. ``X`` is encoded, and a column's inputs move together."""
     if not predictor.takes_rows or X.ndim != 2:
         raise InputError("Importance is that of columns, so it needs a model that takes rows.")
-    widths = [column.count_inputs() for column in predictor.recipe.features] if predictor.recipe else [1] * X.shape[1]
-    names = predictor.names or [f"column {number + 1}" for number in range(len(widths))]
+    names, widths = zip(*_list_columns(predictor, X.shape[1]), strict=True)
     rng = np.random.RandomState(0)
     orders = [rng.permutation(len(X)) for _ in range(shuffles)]
     usual, shuffled, rises = find_loss(X), X.copy(), {}
@@ -28,3 +29,21 @@ def measure_importance(
         shuffled[:, start:stop] = X[:, start:stop]
         rises[name] = float(np.mean(losses) - usual)
     return dict(sorted(rises.items(), key=lambda item: -item[1]))
+
+
+def _list_columns(predictor: Predictor, width: int) -> list[tuple[str, int]]:
+    """The name of each raw column, and the number of its inputs."""
+    if (recipe := predictor.recipe) is None:
+        if predictor.reads_files:
+            raise InputError("Importance is that of columns, and pictures have none.")
+        return [(name, 1) for name in predictor.names or number_columns(width)]
+    columns = [(column.name, column.count_inputs()) for column in recipe.features]
+    if not predictor.takes_media:
+        return columns
+    if recipe.preprocessor is not None:
+        raise InputError("Importance cannot be measured for a table with both a preprocessor and texts or pictures.")
+    parts = (
+        [(recipe.media[source], space.get_total_dimension())] if source in recipe.media else columns
+        for space, source in list_parts(predictor.model)
+    )
+    return list(itertools.chain(*parts))

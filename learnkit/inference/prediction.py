@@ -20,6 +20,7 @@ from learnkit.datasets.tables.reading import is_frame
 from learnkit.errors import InputError, RunError
 from learnkit.inference.examples import Examples, as_frame_if_named, describe_examples
 from learnkit.inference.opening import load_if_path
+from learnkit.inference.picture_files import list_places
 from learnkit.inference.predictor import Predictor, as_probabilities, choose_recipe
 from learnkit.inference.scales import check_arrays
 from learnkit.inference.sequences import label_steps
@@ -50,11 +51,11 @@ def predict(
 
     Args:
         X: The examples: an array of shape (examples, ...), a DataFrame, or the path of a table, ``.npy``, ``.npz`` or
-            HDF5 file; for a model of an ``ImageFolder``, also that of a picture or a folder.
-            Named columns go by name, if they had names in training. For a model that was trained on a
-            table, an array has its columns in the order of ``model.recipe.feature_names``. A model of sequences
-            takes a list of them (of texts, if it has a vocabulary), an array (examples, time, ...) or a padded tuple
-            ``(data, mask)``.
+            HDF5 file; for a model of an ``ImageFolder``, also that of a picture or a folder, or a list of those.
+            Named columns go by name, if they had names in training. For a model that was trained on a table, an array
+            has its columns in the order of ``model.recipe.feature_names``; so with one column of text, a list of texts
+            will do. A model of sequences takes a list of them (of texts, if it has a vocabulary), an array (examples,
+            time, ...) or a padded tuple ``(data, mask)``.
         from_logits: Whether the model's outputs are logits, to be turned into probabilities. By default they are
             given as they are, and a row whose class depends on the answer is refused.
         any_scale: Whether to take input that is plainly on another scale than in training, such as pixels of 0 to 255
@@ -82,7 +83,7 @@ def predict(
     predictor = Predictor(choose_recipe(load_if_path(model), preprocessing), batch_size, from_logits)
     X = as_frame_if_named(X, predictor)
     is_plain = predictor.recipe is None and threshold is None and not deviation
-    if is_plain and not is_frame(X) and not isinstance(X, str | os.PathLike):
+    if is_plain and not (is_frame(X) or isinstance(X, str | os.PathLike) or list_places(X, predictor)):
         if given := [name for name, value in options.items() if value is not None]:
             raise InputError(f"X is an array, so it has no {' or '.join(given)}.")
         if not any_scale:
@@ -92,7 +93,12 @@ def predict(
 
 
 def write_predictions(
-    model: Path, source: str, output: Path | TextIO, batch_size: int, from_logits: bool | None, **options: Any
+    model: Path,
+    source: Path | list[Path],
+    output: Path | TextIO,
+    batch_size: int,
+    from_logits: bool | None,
+    **options: Any,
 ) -> int:
     """Write a CSV or TSV file, perhaps gzipped, or CSV to a stream, and return the number of rows.
 
@@ -189,11 +195,11 @@ def _holds_predictions(columns: list[str], start: bytes) -> bool:
 
 
 @contextlib.contextmanager
-def _open_output(path: Path | TextIO, source: Path) -> Iterator[Callable[[str], object]]:
+def _open_output(path: Path | TextIO, source: Path | list[Path]) -> Iterator[Callable[[str], object]]:
     if not isinstance(path, Path):
         yield path.write
         return
-    if path.exists() and source.exists() and path.samefile(source):
+    if path.exists() and isinstance(source, Path) and source.exists() and path.samefile(source):
         raise InputError(f"{path} is the input. Choose another file for the predictions.")
     if path.exists() and not path.is_file() and not path.is_dir():
         raise InputError(f"{path} is not a plain file. Leave out -o to write to standard output.")

@@ -24,11 +24,14 @@ from learnkit.models import Ensemble, Model
 from learnkit.models.heads import list_target_models
 from learnkit.spaces import Batch, Conv2DSpace, IndexSpace, SequenceSpace, Space, VectorSpace
 from learnkit.spaces.arrays import as_array, as_tensor, map_batch, name_dtype
+from learnkit.spaces.prepared import PreparedSpace, as_raw
 from learnkit.spaces.sequence import one_step, shape_steps
 from learnkit.spaces.simple import CHANNELS_FIRST, CHANNELS_LAST, reorder_axes
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_IMAGES_AT_ONCE = 128
 
 
 class Predictor:
@@ -55,12 +58,19 @@ class Predictor:
         self.vocabulary = model.recipe if isinstance(model.recipe, Vocabulary) else None
         fitted = None if self.vocabulary else model.recipe
         self.preprocessor: Any = self.recipe.preprocessor if self.recipe else fitted
+        self.takes_media = bool(self.recipe and self.recipe.media)
+        """Whether it is of a table with texts or pictures, whose rows ``media.encode_table`` makes whole."""
+        if self.takes_media:
+            self.preprocessor = None
         self.takes_sequences = isinstance(self.space, SequenceSpace)
         self.gives_steps = self.takes_sequences and isinstance(model.get_output_space(), SequenceSpace)
-        self.takes_rows = isinstance(self.space, VectorSpace | Conv2DSpace | IndexSpace)
+        self.takes_rows = isinstance(self.space, VectorSpace | Conv2DSpace | IndexSpace) or self.takes_media
         self.takes_integers = isinstance(self.space, VectorSpace) and self.space.dtype == "int64"
         self._dtype = next((each.dtype for each in model.get_params() if each.is_floating_point()), None)
-        self.images = model.image_space or (self.space if isinstance(self.space, Conv2DSpace) else None)
+        self.reads_files = model.reads_pictures and isinstance(self.space, PreparedSpace)
+        """Whether it has its own way with picture files. Rows are then what that makes of them."""
+        raw = as_raw(self.space)
+        self.images = model.image_space or (raw if isinstance(raw, Conv2DSpace) else None)
         """The raw examples seen as images, if they are any."""
         window = next((step for step in list_steps(self.preprocessor) if isinstance(step, CentralWindow)), None)
         if self.images and window and window.image_shape:
@@ -216,7 +226,7 @@ class Predictor:
 
     def arrange_rows(self, rows: torch.Tensor, dtype: torch.dtype | None) -> Batch:
         """Preprocessed ``rows`` as the vectors or images that the model takes."""
-        space: Any = copy.copy(self.space)
+        space: Any = copy.copy(as_raw(self.space))
         space.dtype = name_dtype(dtype) or space.dtype
         if not isinstance(space, Conv2DSpace):
             return space.cast(rows)
@@ -246,11 +256,13 @@ class Predictor:
             return self.model.fprop(batch)
 
     def _prepare(self, X: Any) -> Batch:
+        if self.takes_media or (self.reads_files and np.ndim(X) == 2):
+            return VectorSpace(np.shape(X)[1]).convert(as_tensor(X), self.space)
         rows = self.flatten(np.asarray(read_numbers(X, "X", None, "X")).reshape(np.shape(X)))
         check_values(rows, None, "X", None, "X")
         if self.preprocessor is not None and len(rows):
             rows = self.preprocessor.transform(rows)
-        space = self.space
+        space = as_raw(self.space)
         width = space.get_total_dimension()
         if rows.shape[1] != width and len(rows):
             raise InputError(
@@ -262,7 +274,14 @@ class Predictor:
                 raise InputError("The model takes whole numbers, but the input has others.")
             space.validate(labels)
             return as_tensor(labels)
-        return self.arrange_rows(as_tensor(rows), self._dtype)
+        batch = self.arrange_rows(as_tensor(rows), self._dtype)
+        if not isinstance(self.space, PreparedSpace):
+            return batch
+        pieces = (
+            space.take(batch, slice(start, start + _IMAGES_AT_ONCE))
+            for start in range(0, len(rows) or 1, _IMAGES_AT_ONCE)
+        )
+        return torch.cat(list(map(self.space.prepare, pieces)))
 
     def flatten(self, X: np.ndarray) -> np.ndarray:
         """``X`` as rows, laid out as in training."""

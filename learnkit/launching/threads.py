@@ -8,6 +8,7 @@ import torch
 
 from learnkit._support.nests import list_tensors
 from learnkit.engine import current_processes
+from learnkit.spaces.prepared import list_prepared
 from learnkit.train import Train
 
 _MOST_PRODUCTS_FOR_ONE = 1 << 21
@@ -46,6 +47,8 @@ def _is_small(train: Train) -> bool:
         parameters = list(objective.parameters.values())
         sample, examples = list_tensors(objective.sample), objective.count_examples(objective.sample)
         has_rows = bool(sample) and sample[0].is_floating_point() and sample[0].shape[:1] == (examples,)
+        if list_prepared(objective.flat_specs[0]):  # A frozen network may have to run on each batch.
+            return False
         if not has_rows or any(each.ndim > 2 or not each.is_cpu for each in [*parameters, *sample]):
             return False
         weights = sum(each.numel() for each in {*parameters, *objective.model.parameters()})

@@ -23,6 +23,7 @@ from learnkit.layers.conv_nonlinearities import (
     TanhConvNonlinearity,
 )
 from learnkit.layers.embeddings import CategoryEmbedding, NumberEmbedding
+from learnkit.layers.encoders.layers import Pretrained, TextEmbedding
 from learnkit.layers.gaussian import LinearGaussian, beta_from_features, beta_from_targets, mean_of_targets
 from learnkit.layers.initializers import Glorot, He, Identity, Initializer, Orthogonal
 from learnkit.layers.linear import Linear, RectifiedLinear, Softplus, Tanh
@@ -80,6 +81,7 @@ __all__ = [
     "NumberEmbedding",
     "Orthogonal",
     "PositionalEncoding",
+    "Pretrained",
     "PretrainedLayer",
     "ProjectionLayer",
     "RectifiedLinear",
@@ -95,6 +97,7 @@ __all__ = [
     "SpaceConverter",
     "Tanh",
     "TanhConvNonlinearity",
+    "TextEmbedding",
     "TorchLayer",
     "beta_from_features",
     "beta_from_targets",

@@ -74,6 +74,13 @@ class Layer(Trainable):
         """
         self.input_space = self.output_space = space
 
+    def ask_for(self, space: Space) -> Space:
+        """The space in which, as the first layer, it wants the input that a dataset has in ``space``.
+
+        :meta private:
+        """
+        return space
+
     def needs_target_size(self) -> bool:
         """Say whether the layer's size was left out, to be worked out by :meth:`size_to_targets`."""
         return False

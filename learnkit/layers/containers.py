@@ -56,6 +56,19 @@ class CompositeLayer(Layer):
         self.inputs_to_layers = None if inputs_to_layers is None else dict(inputs_to_layers)
         self.routes: list[list[int]] | None = None
 
+    def ask_for(self, space: Space) -> Space:
+        if self.inputs_to_layers is None or not isinstance(space, CompositeSpace):
+            wishes = {layer.ask_for(space) for layer in self.layers}
+            return wishes.pop() if len(wishes) == 1 else space
+        parts = list(space.components)
+        routes = self._find_routes(self.inputs_to_layers, len(parts))
+        for layer, route in zip(self.layers, routes, strict=True):
+            wanted = layer.ask_for(space.restrict(route))
+            for index, part in zip(route, [wanted] if len(route) == 1 else wanted.components, strict=True):  # type: ignore[attr-defined]
+                if sum(index in each for each in routes) == 1:
+                    parts[index] = part
+        return space if parts == space.components else CompositeSpace(parts)
+
     def needs_target_size(self) -> bool:
         return any(layer.needs_target_size() for layer in self.layers)
 
@@ -146,6 +159,9 @@ class FlattenerLayer(RenamesStateKeys, Layer):
         self.raw_layer = as_layer(raw_layer, self, "raw_layer")
         self.layer_name = self.raw_layer.layer_name
         self.takes_images = bool(self.raw_layer.takes_images)
+
+    def ask_for(self, space: Space) -> Space:
+        return self.raw_layer.ask_for(space)
 
     def needs_target_size(self) -> bool:
         return self.raw_layer.needs_target_size()

@@ -5,12 +5,15 @@ from torch import Tensor
 
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, ColumnSpace, CompositeSpace, IndexSpace, Space, VectorSpace
+from learnkit.spaces.prepared import NO_NUMBERS, TextSpace
 
 
 def count_inputs(space: Space) -> int:
     """The width of ``space`` as vectors, in which labels are one-hot."""
     if isinstance(space, CompositeSpace):
         return sum(map(count_inputs, space.components))
+    if isinstance(space, TextSpace):
+        raise InputError(NO_NUMBERS)
     if isinstance(space, ColumnSpace) and space.find("category"):
         raise InputError("The codes of categories are no numbers to compute with. Put a CategoryEmbedding first.")
     return space.get_total_dimension() * (space.max_labels if isinstance(space, IndexSpace) else 1)

@@ -12,6 +12,7 @@ from learnkit.layers.trainable import Trainable
 from learnkit.layers.vectors import as_vectors, count_inputs
 from learnkit.spaces import Batch, CompositeSpace, Space, VectorSpace
 from learnkit.spaces.arrays import as_array, as_tensor, holds_tensors, map_batch
+from learnkit.spaces.prepared import PreparedSpace, TextSpace
 from learnkit.spaces.sequence import one_step, with_mask
 
 
@@ -40,6 +41,10 @@ def read_arrays(model: Trainable, batch: Batch) -> Batch:
         return batch
     space = model.get_input_space()
     device = find_device(model)
+    if isinstance(space, PreparedSpace) and np.ndim(batch) != 2:
+        is_text = isinstance(space.raw, TextSpace)
+        space.raw.validate(raw := np.asarray(batch, object if is_text else None))
+        return space.prepare(raw if is_text else as_tensor(raw)).to(device)
     return map_batch(lambda part: part.to(device), space.format_as(map_batch(as_tensor, batch), space))
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from learnkit._support.torch_private import own_parameters
 from learnkit.engine import NoiseStream
 from learnkit.errors import InputError
-from learnkit.layers import Layer, PretrainedLayer, TorchLayer
+from learnkit.layers import Layer, Pretrained, PretrainedLayer, TorchLayer
 from learnkit.layers.trainable import Trainable
 from learnkit.models.base import Model
 from learnkit.models.module_model import as_model
@@ -90,7 +90,7 @@ def _redraw_layers(member: Model, seed: int) -> None:
 
 def _list_drawn(module: nn.Module) -> Iterator[nn.Module]:
     """The modules that are neither pretrained nor frozen, each after those within it, as constructors make them."""
-    if not isinstance(module, PretrainedLayer) and any(each.requires_grad for each in module.parameters()):
+    if not isinstance(module, Pretrained | PretrainedLayer) and any(each.requires_grad for each in module.parameters()):
         for child in module.children():
             yield from _list_drawn(child)
         if not isinstance(module, Trainable) or own_parameters(module):

@@ -90,7 +90,7 @@ class MLP(Layer, Model):
         self.rng = make_rng(seed, DEFAULT_SEED)
         if nvis is not None and input_space not in (None, VectorSpace(nvis)):
             raise InputError(f"nvis is {nvis} but input_space is {input_space}. Give only one.", self, "nvis")
-        self.input_space = VectorSpace(nvis) if nvis else input_space
+        self.input_space = VectorSpace(nvis) if nvis else input_space and self.ask_for(input_space)
         if self.input_space is not None and not self.needs_target_size():
             self.set_input_space(self.input_space)
 
@@ -105,7 +105,11 @@ class MLP(Layer, Model):
                 values = find_target_space(dataset.get_space, self.target_source)
                 classes = find_target_space(dataset.get_label_space, self.target_source)
                 self.size_to_targets(values, classes)
-            self.set_input_space(self.input_space or find_input_space(dataset, self.input_source, self.takes_images))
+            space = self.input_space or self.ask_for(find_input_space(dataset, self.input_source, self.takes_images))
+            self.set_input_space(space)
+
+    def ask_for(self, space: Space) -> Space:
+        return self.layers[0].ask_for(space)
 
     def needs_target_size(self) -> bool:
         return self.layers[-1].needs_target_size()

@@ -6,6 +6,7 @@ from learnkit.spaces.columns import ColumnSpace
 from learnkit.spaces.common_arguments import COMMON
 from learnkit.spaces.composite import CompositeSpace, NullSpace
 from learnkit.spaces.mapping import DataSpecsMapping
+from learnkit.spaces.prepared import TextSpace
 from learnkit.spaces.sequence import SequenceDataSpace, SequenceMaskSpace, SequenceSpace
 from learnkit.spaces.simple import Conv2DSpace, IndexSpace, VectorSpace
 from learnkit.spaces.tensor import TensorSpace
@@ -24,6 +25,7 @@ __all__ = [
     "SequenceSpace",
     "Space",
     "TensorSpace",
+    "TextSpace",
     "VectorSpace",
 ]
 

@@ -3,6 +3,7 @@
 from learnkit._support.wording import count
 from learnkit.spaces.base import Space
 from learnkit.spaces.composite import CompositeSpace
+from learnkit.spaces.prepared import PreparedSpace, TextSpace
 from learnkit.spaces.sequence import SequenceDataSpace, SequenceSpace
 from learnkit.spaces.simple import Conv2DSpace, IndexSpace, VectorSpace
 from learnkit.spaces.tensor import TensorSpace
@@ -11,6 +12,8 @@ from learnkit.spaces.tensor import TensorSpace
 def abbreviate(space: Space) -> str:
     """The size of an example, as in ``64``, ``8x8x1`` (rows, columns and channels) or ``steps of 32``."""
     match space:
+        case PreparedSpace():
+            return "text" if isinstance(space.raw, TextSpace) else "picture"
         case VectorSpace():
             return str(space.dim)
         case Conv2DSpace():

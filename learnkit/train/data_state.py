@@ -9,6 +9,7 @@ import numpy as np
 
 from learnkit.datasets import CombinedDataset, Dataset, HeldOut, Split
 from learnkit.datasets.derived import list_layers
+from learnkit.datasets.iterator import has_items
 from learnkit.datasets.origins import find_class_names, find_names
 from learnkit.datasets.ranges import spread_rows
 from learnkit.datasets.steps import describe, make_storable
@@ -147,7 +148,9 @@ def _measure_spreads(dataset: Dataset) -> np.ndarray | None:
     if not dataset.is_lookup() or len(dataset) < _SAMPLE // 5:
         return None
     rows = spread_rows(len(dataset), _MOST_ROWS)
-    parts = [as_array(part).reshape(len(rows), -1) for part in dataset.get(list(dataset.get_sources()), rows)]
+    if not (sources := [source for source in dataset.get_sources() if not has_items(dataset, source)]):
+        return None
+    parts = [as_array(part).reshape(len(rows), -1) for part in dataset.get(sources, rows)]
     columns = np.hstack([part[:, :: part.shape[1] // _MOST_COLUMNS + 1] for part in parts if part.dtype.kind in "biuf"])
     least, low, high, most = np.quantile(columns.astype(np.float64), [0.01, 0.25, 0.75, 0.99], axis=0)
     return np.stack([high - low, most - least])

@@ -38,6 +38,8 @@ def compare_outlines(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Cha
     edits = list(compare(_as_node(old, new), _as_node(new, old)))
     for edit in edits:
         # Any other difference may be nobody's edit, but a clock or an unseeded generator.
+        if edit.path[-1] == "preparation_checksum":
+            raise InputError("Cannot resume: the pretrained network is no longer the same. Put it back as it was.")
         if (_is_other_class(edit) or edit.path[-1] in _WHAT_IS_JUDGED) and (reason := _find_objection(edit)):
             raise InputError(_refuse(edit, reason))
     return edits

@@ -14,8 +14,9 @@ from learnkit import InputError, Train
 from learnkit.algorithms import SGD
 from learnkit.analysis import evaluate
 from learnkit.datasets import Digits, ImageFolder, Split
-from learnkit.datasets.pictures import read_picture
+from learnkit.datasets.pictures import Picture, read_picture
 from learnkit.models import SoftmaxRegression
+from learnkit.spaces.prepared import Framing
 from learnkit.termination import EpochCounter
 from tests.manual.pages import list_blocks
 
@@ -35,6 +36,10 @@ def write_photos(folder, each=10, classes=("across", "down"), seed=0):
             picture.save(Path(folder, name, f"{number}.{['JPG', 'png', 'webp'][number % 3]}"))
 
 
+def read(path, shape, channels):
+    return read_picture(Picture(Path(path)), Framing(shape, channels))
+
+
 def train(dataset, epochs=1, **options):
     algorithm = SGD(0.1, batch_size=5, termination_criterion=EpochCounter(epochs), **options)
     Train(dataset, model := SoftmaxRegression(), algorithm).main_loop()
@@ -49,16 +54,16 @@ def train(dataset, epochs=1, **options):
 def test_every_mode_gives_the_same_pixels(mode, suffix, channels):
     picture = Image.fromarray(RAMP.astype(np.uint16) * 257) if mode == "I;16" else Image.fromarray(RAMP).convert(mode)
     picture.save(path := Path(f"a.{suffix}"))
-    np.testing.assert_allclose(read_picture(path, (8, 8), channels), np.tile(RAMP / 255, (channels, 1, 1)), atol=1e-6)
+    np.testing.assert_allclose(read(path, (8, 8), channels), np.tile(RAMP / 255, (channels, 1, 1)), atol=1e-6)
 
 
 def test_a_picture_is_turned_cut_about_its_centre_and_white_where_transparent():
     exif = Image.Exif()
     exif[0x0112] = 6  # It is to be turned clockwise.
     Image.fromarray(np.rot90(RAMP)).save("a.png", exif=exif)
-    np.testing.assert_allclose(read_picture(Path("a.png"), (8, 4), 1)[0], RAMP[:, 2:6] / 255, atol=1e-6)
+    np.testing.assert_allclose(read("a.png", (8, 4), 1)[0], RAMP[:, 2:6] / 255, atol=1e-6)
     Image.new("RGBA", (5, 9)).save("b.png")
-    assert (read_picture(Path("b.png"), (2, 2), 3) == 1).all()
+    assert (read("b.png", (2, 2), 3) == 1).all()
 
 
 def test_stray_files_are_passed_over_and_a_damaged_picture_is_named(caplog):
@@ -94,11 +99,7 @@ def test_only_training_is_augmented():
 def test_the_manuals_config_learns_resumes_exactly_and_predicts_from_files(command):
     write_photos("photos")
     Path("photos.yaml").write_text(list_blocks("pictures")[0].text)
-    for arguments in (
-        ["--run-dir=whole", "--set=dataset.dataset.num_workers=0"],
-        [f"--set={EPOCHS}=2"],
-        ["--resume", "--set=dataset.dataset.num_workers=0"],
-    ):
+    for arguments in (["--run-dir=whole"], [f"--set={EPOCHS}=2"], ["--resume"]):
         outcome = command("train", "photos.yaml", *arguments)
         assert outcome.status == 0, outcome.err
     whole, resumed = learnkit.load("whole"), learnkit.load("runs/photos")

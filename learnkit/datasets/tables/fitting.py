@@ -48,6 +48,8 @@ class Roles:
     embed: bool = False
     categorical: Sequence[str] = ()
     ignore: Sequence[str] = ()
+    texts: Sequence[str] = ()
+    pictures: Sequence[str] = ()
     classes: Sequence[str] | None = None
     identifiers: Mapping[str, Identifier] = dataclasses.field(default_factory=dict)
     """What the whole table shows of the columns that nothing was said of."""
@@ -65,14 +67,14 @@ def fit_recipe(table: Table, roles: Roles) -> TableRecipe:
     for name in table.columns if roles.features is None else roles.features:
         if name in roles.ignore:
             left_out[redactor.hide(name)] = "as asked"  # The name may be from the environment.
-        elif name not in (*roles.targets, roles.weights, id_column):
+        elif name not in (*roles.targets, roles.weights, id_column, *roles.texts, *roles.pictures):
             identifier = roles.identifiers.get(name)
             kind = "category" if name in roles.categorical or identifier == "kind" else table.guess_kind(name)
             if name not in asked and (reason := _REASONS.get(identifier or "") or _find_fault(table, name, kind)):
                 left_out[name] = reason
             else:
                 kinds[name] = kind
-    if not kinds:
+    if not (kinds or roles.texts or roles.pictures):
         reasons = "".join(f" {name!r} is left out, {reason}." for name, reason in list(left_out.items())[:5])
         raise InputError(f"{table.name} has no column to learn from.{reasons}", None, "features")
     features = _fit_features(table, kinds, roles)
@@ -86,6 +88,8 @@ def fit_recipe(table: Table, roles: Roles) -> TableRecipe:
         recipe.further_targets = targets[1:]
     if roles.weights is not None:
         recipe.weights = NumberColumn(roles.weights, table.read_numbers(roles.weights))
+    if roles.texts or roles.pictures:
+        recipe.texts, recipe.pictures = list(roles.texts), list(roles.pictures)
     if roles.embed:
         recipe.embeds = True
     return recipe
@@ -156,7 +160,7 @@ def _find_fault(table: Table, name: str, kind: Kind) -> str | None:
     if different == 1:
         return "as all training rows are alike"
     if kind == "category" and different > max(_MOST_NUMBERED_CLASSES, len(table) / 2):
-        return "as text that seldom repeats (`categorical` would keep it)"
+        return "as text that seldom repeats (`text` or `categorical` would keep it)"
     return None
 
 

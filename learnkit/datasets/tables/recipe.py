@@ -5,6 +5,7 @@ import itertools
 import logging
 import operator
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ import numpy as np
 from learnkit._support.arguments import checked
 from learnkit._support.wording import count
 from learnkit.datasets.tables.columns import CategoryColumn, CodeColumn, Column, DateColumn, NumberColumn, Surprises
+from learnkit.datasets.tables.media import PICTURE_SPACE, locate_pictures, name_source, read_free_texts
 from learnkit.datasets.tables.table import Table, listing, number_columns
 from learnkit.errors import InputError
+from learnkit.spaces import Space, TextSpace
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +45,10 @@ class TableRecipe:
     """The encodings of the columns to predict after the first."""
     weights: NumberColumn | None = None
     """The column of the rows' weights, which are divided by its ``mean``."""
+    texts: Sequence[str] = ()
+    """The names of the columns of free text, each of which is a source of its own."""
+    pictures: Sequence[str] = ()
+    """The same for the columns with the paths of pictures."""
     embeds = False
     """Whether the inputs are for layers that embed them, in a ``ColumnSpace``."""
 
@@ -66,7 +73,28 @@ class TableRecipe:
     @property
     def feature_names(self) -> list[str]:
         """The columns that a prediction needs."""
-        return [column.name for column in self.features]
+        return [*(column.name for column in self.features), *self.texts, *self.pictures]
+
+    @property
+    def media(self) -> dict[str, str]:
+        """The columns of texts and pictures, by their sources.
+
+        :meta private:
+        """
+        return {name_source(name): name for name in (*self.texts, *self.pictures)}
+
+    def get_media_space(self, source: str) -> Space:
+        """:meta private:"""
+        return TextSpace() if self.media[source] in self.texts else PICTURE_SPACE
+
+    def read_items(self, table: Table, source: str, folder: Path) -> list[Any]:
+        """The text or the picture of each row. ``folder`` is that of the table's file.
+
+        :meta private:
+        """
+        [name] = table.require([self.media[source]])
+        is_text = self.media[source] in self.texts
+        return list(read_free_texts(table, name)) if is_text else locate_pictures(table, name, folder)
 
     @property
     def targets(self) -> list[Column]:
@@ -110,7 +138,7 @@ class TableRecipe:
         :meta private:
         """
         table.conventions.inherit(self.conventions, self.missing_values)
-        pairs = zip(self.features, table.require(self.feature_names), strict=True)
+        pairs = zip(self.features, table.require(self.feature_names), strict=False)
         X = np.empty((len(table), sum(column.count_inputs() for column in self.features)))
         start = 0
         while group := [
@@ -129,7 +157,7 @@ class TableRecipe:
         :meta private:
         """
         columns = [*self.features, *self.targets]
-        return [column.name for column in columns if isinstance(column, CategoryColumn)]
+        return [*(column.name for column in columns if isinstance(column, CategoryColumn)), *self.media.values()]
 
     def align(self, table: Table) -> Table:
         """Give the columns of a file with no header the numbers that they had in training, where the target had one.
@@ -197,6 +225,8 @@ class TableRecipe:
             ],
         }
         lines += [f"{title}: {listing([each.name for each in group], 20)}." for title, group in groups.items() if group]
+        media = {"Free text": self.texts, "Pictures": self.pictures}
+        lines += [f"{title}: {listing(names, 20)}." for title, names in media.items() if names]
         for reason in dict.fromkeys(self.left_out.values()):
             names = [name for name, own in self.left_out.items() if own == reason]
             lines.append(f"Left out, {reason}: {listing(names, len(names))}.")

@@ -213,7 +213,7 @@ class Table:
         return kind
 
     def _guess_kind_of_texts(self, name: str, texts: Texts) -> Kind:
-        filled = texts.codes[~texts.map(self._is_blank, bool)]
+        filled = texts.codes[~texts.map(self.is_blank, bool)]
         sample = [texts.values[code] for code in filled[:: len(filled) // _CELLS_JUDGED + 1].tolist()]
         if not sample or texts.are_categories:
             return "category"
@@ -227,7 +227,7 @@ class Table:
         if all(map(str.isalnum, sample)) and any(re.match(r"0\d", cell) for cell in sample):
             return "category"
         # Those of the whole table, so that all parts of a split agree.
-        different = [cell for cell in texts.values if not self._is_blank(cell)]
+        different = [cell for cell in texts.values if not self.is_blank(cell)]
         strays = [cell for cell in different if not notation.is_number(cell)]
         are_truths = len(different) < _CELLS_JUDGED and len(find_truths(different)) == len(set(different))
         return "category" if strays and (are_truths or notation.are_codes(name, strays, len(different))) else "number"
@@ -235,7 +235,7 @@ class Table:
     def _read_numbered_dates(self, name: str) -> np.ndarray | None:
         """As :meth:`read_dates`, if every cell is a number that stands for a date."""
         texts = self.get_written(name)
-        if texts and not all(self._is_blank(cell) or notation.is_number(cell) for cell in texts.values):
+        if texts and not all(self.is_blank(cell) or notation.is_number(cell) for cell in texts.values):
             return None
         numbers, codes = np.unique(self.read_numbers(name), return_inverse=True)
         days = [number if number != number else dates.read_numbered_date(number) for number in numbers.tolist()]
@@ -257,7 +257,7 @@ class Table:
         texts = columns.as_texts(columns.take(self._cells[name], slice(position, position + 1)))
         return str(texts.values[texts.codes[0]])
 
-    def _is_blank(self, cell: str) -> bool:
+    def is_blank(self, cell: str) -> bool:
         return cell.lower() in notation.BLANKS or cell in self.conventions.options.missing_values
 
     def _choose_mark(self, name: str) -> str | None:
@@ -292,7 +292,7 @@ class Table:
             own = "." if topic == "decimal" and isinstance(cell, KnownNumber) else choice
             if topic == "decimal" and own and notation.PLAIN[own].fullmatch(cell) and cell not in missing:
                 return float(cell.replace(",", "."))
-            if self._is_blank(cell):
+            if self.is_blank(cell):
                 return np.nan
             readings = {read(cell, each, *more) for each in ([own] if own else _CHOICES[topic])} - {None}
             return in_doubt if len(readings) > 1 else float(readings.pop()) if readings else np.inf

@@ -22,6 +22,7 @@ from learnkit.inference.predictor import Predictor, list_steps
 from learnkit.layers.trainable import defines_fprop
 from learnkit.models import Model
 from learnkit.spaces import VectorSpace
+from learnkit.spaces.prepared import list_prepared
 from learnkit.spaces.sequence import one_step
 from learnkit.storage.ownership import refuse_to_replace
 from learnkit.storage.sparse import is_sparse
@@ -66,6 +67,8 @@ def export(
         raise InputError(f"A model is exported as .onnx or .safetensors, but {target.name} ends in neither.")
     refuse_to_replace(target, "an exported model", _MARK.search)
     chosen = _find_part(load_if_path(model), part)
+    if list_prepared(chosen.input_space) or getattr(chosen.recipe, "media", None):
+        raise InputError("A model with a Pretrained layer, or with columns of texts or pictures, cannot be exported.")
     prepare_to_write(target)
     with NoiseStream("export").once():
         content, facts = _make_onnx(chosen, preprocessing) if suffix == ".onnx" else _make_safetensors(chosen)

@@ -11,6 +11,7 @@ from learnkit._support.wording import printable
 from learnkit.datasets import TableRecipe
 from learnkit.loading import load
 from learnkit.reporting.diagnosis.examination import diagnose
+from learnkit.reporting.diagnosis.mistakes import find_mistakes, has_media
 from learnkit.reporting.diagnosis.survey import survey
 from learnkit.reporting.diagnosis.verdict import judge_table
 from learnkit.runs.folder import RunFolder
@@ -56,7 +57,9 @@ def _keep_survey(train: Train, folder: RunFolder) -> None:
         if train.algorithm and summary.get("status") == "finished" and "survey" not in summary:
             with using_dtype(torch.float64 if summary["dtype"] == "float64" else torch.float32):
                 facts = survey(train.model, train.dataset, train.algorithm)
-                if isinstance(train.model.recipe, TableRecipe):  # The model that was kept need not be the last.
-                    kept = load(folder.path, trusted=True)
-                    facts["targets"] = judge_table(kept, train.dataset, train.algorithm)
+                is_table, shows_examples = isinstance(train.model.recipe, TableRecipe), has_media(train.algorithm)
+                if is_table or shows_examples:
+                    kept = load(folder.path, trusted=True)  # It need not be the last model.
+                    facts |= {"targets": judge_table(kept, train.dataset, train.algorithm)} if is_table else {}
+                    facts |= find_mistakes(kept, train.algorithm) if shows_examples else {}
             folder.write_summary(summary | {"survey": facts})

@@ -76,6 +76,11 @@ class Subject:
         """For each target of a table, how the model did beside simpler ones."""
         return list(self.case.survey.get("targets", ()))
 
+    @property
+    def mistakes(self) -> dict[str, Any] | None:
+        """The held-out texts or pictures on which the model was most wrong."""
+        return self.case.survey.get("mistakes")
+
     @functools.cached_property
     def filters(self) -> dict[str, Any] | None:
         if self.case.model is None:
