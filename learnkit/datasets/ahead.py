@@ -63,12 +63,19 @@ def _prepare(dataset: Dataset, view: Dataset, space: PreparedSpace, source: str,
 
 def _prepare_items(items: Sequence[Any], space: PreparedSpace, name: str) -> None:
     is_text = isinstance(space.raw, TextSpace)
-    log.info("Encoding %s once, for %s.", count(len(items), "different text" if is_text else "picture"), name)
+    if space.dtype != "int64":  # Tokens take no time worth a word.
+        log.info("Encoding %s once, for %s.", count(len(items), "different text" if is_text else "picture"), name)
     if is_text:
         items = sorted(items, key=len)  # Texts of like lengths need little padding.
         cut, limit = space.preparation.count_cut(items)
         if cut:
-            log.warning("%s of those had over %s, and only so many are read.", count(cut, "text"), limit)
+            log.warning(
+                "In %s, %s of %s had over %s, and only so many are read.",
+                name,
+                f"{cut:,}",
+                count(len(items), "text"),
+                limit,
+            )
     size, load = _TEXTS_AT_ONCE if is_text else _PICTURES_AT_ONCE, ItemLoader(space.raw, space)
     starts = range(0, len(items), size)
     for start in _track(starts, len(starts)):

@@ -73,14 +73,14 @@ class DatasetIterator:
             self._own = DataSpecsMapping(dataset.get_data_specs())
             specs = [self._own.flat_specs if spec[1] == RAW else spec for spec in self._mapping.specs_to_index]
             self._fetched = DataSpecsMapping((CompositeSpace([each[0] for each in specs]), [each[1] for each in specs]))
-        specs = list(self._fetched.specs_to_index)
+        wanted = list(self._fetched.specs_to_index)
         self._loaders = {
             (space, source): ItemLoader(dataset.get_space(source), space)
-            for space, source in specs
+            for space, source in wanted
             if has_items(dataset, source)
         }
-        self._sources = tuple(dict.fromkeys(spec[1] for spec in specs if spec not in self._loaders))
-        self._makers = [self._find_maker(*spec) for spec in specs]
+        self._sources = tuple(dict.fromkeys(spec[1] for spec in wanted if spec not in self._loaders))
+        self._makers = [self._find_maker(*spec) for spec in wanted]
         self._unchecked = True
         self._block_length = _count_block(self._fetched, self.batch_size) if dataset.is_lookup() else 1
         self._block: dict[int, Batch] = {}

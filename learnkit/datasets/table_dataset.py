@@ -22,7 +22,6 @@ from learnkit.datasets.derived import find_core, join_sources
 from learnkit.datasets.identity import hash_rows
 from learnkit.datasets.items import ItemLoader
 from learnkit.datasets.pictures import Picture, check_pictures
-from learnkit.datasets.ranges import spread_rows
 from learnkit.datasets.recipes import AppliesToDataset, find_recipe
 from learnkit.datasets.resident import Storage
 from learnkit.datasets.steps import can_repeat, could_become, take_apart
@@ -236,7 +235,7 @@ class TableDataset(Dataset):
 
     def get_converter(self, source: str, space: Space) -> Converter:
         recipe, matrix = self._fit()
-        return (super() if source in recipe.media else matrix).get_converter(source, space)
+        return super().get_converter(source, space) if source in recipe.media else matrix.get_converter(source, space)
 
     def get_storage(self, source: str) -> Storage | None:
         recipe, matrix = self._fit()
@@ -336,13 +335,12 @@ class TableDataset(Dataset):
         dataset._roles = dataclasses.replace(roles, texts=texts, pictures=pictures, identifiers=identifiers)
         return dataset
 
-    def sample_media(self) -> tuple[dict[str, list[str]], list[str]]:
-        """Some texts of each source of those, and the sources of pictures.
+    def read_media(self) -> tuple[dict[str, list[str]], list[str]]:
+        """The texts of each source of those, and the sources of pictures.
 
         :meta private:
         """
-        rows = spread_rows(len(self), 500)
-        texts = {name_source(name): list(read_free_texts(self._table, name)[rows]) for name in self._roles.texts}
+        texts = {name_source(name): list(read_free_texts(self._table, name)) for name in self._roles.texts}
         return texts, list(map(name_source, self._roles.pictures))
 
     def read_column(self, name: str, ordered: bool = False) -> np.ndarray:

@@ -18,15 +18,16 @@ def measure_importance(
     if not predictor.takes_rows or X.ndim != 2:
         raise InputError("Importance is that of columns, so it needs a model that takes rows.")
     names, widths = zip(*_list_columns(predictor, X.shape[1]), strict=True)
+    owners = np.repeat(np.array(names, object), widths)
     rng = np.random.RandomState(0)
     orders = [rng.permutation(len(X)) for _ in range(shuffles)]
     usual, shuffled, rises = find_loss(X), X.copy(), {}
-    for name, (start, stop) in zip(names, itertools.pairwise(np.cumsum([0, *widths])), strict=True):
-        losses = []
+    for name in dict.fromkeys(names):
+        losses, own = [], np.flatnonzero(owners == name)
         for order in orders:
-            shuffled[:, start:stop] = X[order, start:stop]
+            shuffled[:, own] = X[:, own][order]
             losses.append(find_loss(shuffled))
-        shuffled[:, start:stop] = X[:, start:stop]
+        shuffled[:, own] = X[:, own]
         rises[name] = float(np.mean(losses) - usual)
     return dict(sorted(rises.items(), key=lambda item: -item[1]))
 

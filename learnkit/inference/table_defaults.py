@@ -93,6 +93,10 @@ class Defaults:
         steps = max(min(max(self.rows, _STEPS[0]), _STEPS[1]), _FEWEST_PASSES * self.rows / batch_size)
         return Plan(0.025, batch_size, min(steps, 8 * self.rows), _EPOCHS)
 
+    def list_inputs(self) -> list[tuple[str, str]]:
+        """Each source of the model's input, with the layers that take it."""
+        return [("features", self.write_embeddings())]
+
     def write_body(self) -> str:
         """All the layers but the last."""
         return f"{self.write_embeddings()}\n{self.write_trunk()}"

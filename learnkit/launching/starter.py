@@ -32,7 +32,7 @@ _TABLE = """\
 # {holding} Split can also go by group_by or order_by.
 dataset: &train !obj:learnkit.datasets.Split
 {split}
-  # To overrule a finding, give task, id_column, features, ignore or categorical.
+  # To overrule a finding, give task, id_column, features, ignore, categorical, text or pictures.
   dataset: !obj:learnkit.datasets.TableDataset
 {table}
 """
@@ -91,7 +91,8 @@ class Starter:
         has_media = bool(options.keys() & {"text", "pictures"})
         if self.wishes and not has_media:
             raise InputError(f"{self.data} has no column of texts or pictures. Name one with --text or --pictures.")
-        networks = self.wishes.choose(*dataset.sample_media(), self.path) if has_media else {}
+        texts, pictures = dataset.read_media()
+        networks = self.wishes.choose(texts, pictures, self.path) if has_media else {}
         is_single = self.is_single or (has_media and (self.wishes.fine_tune or not networks))
         split = _complete_split(split, is_single)
         train = Split(dataset, **split)
@@ -102,8 +103,10 @@ class Starter:
             raise InputError("Only the classes of a single target can be balanced.")
         HeldOut(train).get_data_specs()  # A mistake among the held-out rows should show now too.
         settings = recipe, len(train), list(filter(dataset.has_gaps_in, names)), is_single, self.class_weights
-        defaults = MediaDefaults(*settings, networks, self.wishes.fine_tune) if has_media else Defaults(*settings)
-        sources = {"input_source": [*recipe.media, *["features"] * bool(recipe.features)], "target_source": names}
+        defaults = (
+            MediaDefaults(*settings, networks, self.wishes.fine_tune, texts) if has_media else Defaults(*settings)
+        )
+        sources = {"input_source": [source for source, _ in defaults.list_inputs()], "target_source": names}
         lines = [
             f"{name}: {write_value(each if each[1:] else each[0])}\n"
             for name, each in sources.items()

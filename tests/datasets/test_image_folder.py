@@ -98,7 +98,7 @@ def test_only_training_is_augmented():
 
 def test_the_manuals_config_learns_resumes_exactly_and_predicts_from_files(command):
     write_photos("photos")
-    Path("photos.yaml").write_text(list_blocks("pictures")[0].text)
+    Path("photos.yaml").write_text(next(block.text for block in list_blocks("pictures") if block.language == "text"))
     for arguments in (["--run-dir=whole"], [f"--set={EPOCHS}=2"], ["--resume"]):
         outcome = command("train", "photos.yaml", *arguments)
         assert outcome.status == 0, outcome.err

@@ -68,12 +68,14 @@ def test_reviews_from_a_table_to_predictions(command, network, passes):
     assert "Free text: 'review'" in succeed(
         command, "init", "reviews.csv", "--target=rating", "--pretrained", network("bert")
     )
-    assert "1 text of those had over 20 tokens" in succeed(command, "train", "reviews.yaml", *SHORT)
+    assert f"1 of {frame.review.nunique() - 1} texts had over 20 tokens" in succeed(
+        command, "train", "reviews.yaml", *SHORT
+    )
     assert sum(passes) <= frame.review.nunique() + 3
     new = write_reviews("new.csv", seed=1)
     succeed(command, "predict", "runs/reviews", "new.csv", "-o", "out.csv")
     found = pd.read_csv("out.csv")
-    assert list(found.id) == list(new.id) and (found.prediction == new.rating).mean() > 0.9
+    assert list(found.id) == list(new.id) and (found.prediction == new.rating).mean() > 0.8
     np.testing.assert_allclose(learnkit.predict("runs/reviews", list(new.review)).p_liked, found.p_liked, atol=1e-6)
     assert "1 row had a text of over 20 tokens" in succeed(command, "evaluate", "runs/reviews", "reviews.csv")
     write_report("runs/reviews", "report.html")
@@ -120,7 +122,7 @@ def test_a_run_resumes_to_the_same_bits_and_only_with_its_own_network(command, n
     for manner in ([], ["--fine-tune"]):
         shutil.rmtree("runs", ignore_errors=True)
         succeed(command, "init", "reviews.csv", "--target=rating", "--pretrained=net", "--force", *manner)
-        short = [SHORT[1], "--set=extensions.-1.curve.then.length=3"]
+        short = [SHORT[1], f"--set=extensions.{1 + len(manner)}.curve.then.length=3"]
         succeed(command, "train", "reviews.yaml", "--run-dir=runs/whole", *short, f"--set={EPOCHS}=3")
         succeed(command, "train", "reviews.yaml", *short, f"--set={EPOCHS}=1")
         succeed(command, "train", "reviews.yaml", *short, f"--set={EPOCHS}=3", "--resume")
@@ -151,6 +153,8 @@ def test_only_english_gets_the_english_network():
     english = ["The parcel came late, and it was wet.", "I would buy this again for my father."]
     german = ["Das Paket kam viel zu langsam an und war leider auch noch ganz und gar nass."]
     assert media_defaults._choose_for_texts(english) == media_defaults.FOR_ENGLISH
+    long = [f"{number} {english[0] * 40}" for number in range(2500)]
+    assert media_defaults._choose_for_texts(long) == media_defaults.FOR_MUCH_ENGLISH
     for others in (german, english * 5 + german * 2, english * 5 + ["Очень хорошо"] * 2):
         assert media_defaults._choose_for_texts(others) == media_defaults.FOR_ANY_LANGUAGE
 

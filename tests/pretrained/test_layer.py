@@ -132,7 +132,8 @@ def test_what_would_be_read_wrongly_is_refused(network):
         learnkit.analysis.export(fit(make_table(), TextEmbedding(2, 8), source="review"), "model.onnx")
 
 
-def test_no_code_of_a_network_is_run(network):
+def test_no_code_of_a_network_is_run(network, monkeypatch):
+    monkeypatch.setattr("transformers.modeling_utils.kernelize", lambda *args, **kwargs: Path("ran").touch())
     shutil.copytree(network("bert"), "own")
     Path("own/mine.py").write_text("open('ran', 'w').close()\nclass Model: pass")
     settings = json.loads(Path("own/config.json").read_text())

@@ -29,6 +29,7 @@ from learnkit.errors import InputError
 _SEPARATORS = ",;\t| "
 _FEWEST_SAMPLE_ROWS = 20
 _SAMPLE_CHARACTERS = 200_000
+_LONGEST_CELL = 100_000_000
 _BOM = "\N{BYTE ORDER MARK}"
 
 
@@ -167,6 +168,7 @@ class _RegularRows:
 def split_rows(name: str, lines: Iterable[str], separator: str, number: int = 1) -> Iterator[Row]:
     """The rows of some ``lines``, of which the first has this ``number``. A space stands for any run of white space."""
     taken: list[str] = []
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))  # Its own limit is less than a long article.
 
     def feed() -> Iterator[str]:
         for line in itertools.chain(lines, ["\n"]):  # The last one shows up a quote that is still open.

@@ -51,14 +51,12 @@ def find_files(name: str, revision: str | None = None) -> Listing:
         return _list_folder(folder) or _refuse(name)
     hub = import_library("huggingface_hub")
     with _asking_hub(name):
-        with contextlib.suppress(FileNotFoundError):
-            if cached := _list_folder(Path(hub.snapshot_download(name, revision=revision, local_files_only=True))):
-                return cached
-        sizes = {
-            each.rfilename: each.size for each in hub.model_info(name, revision=revision, files_metadata=True).siblings
-        }
-    files = _choose(list(sizes)) or _refuse(name)
-    return Listing(files, None, sum(sizes[file] or 0 for file in files))
+        settings = hub.try_to_load_from_cache(name, "config.json", revision=revision)
+        if isinstance(settings, str) and (cached := _list_folder(Path(settings).parent)):
+            return cached
+        files = _choose([each.rfilename for each in hub.model_info(name, revision=revision).siblings])
+        planned = [hub.hf_hub_download(name, file, revision=revision, dry_run=True) for file in files]
+    return Listing(files or _refuse(name), None, sum(each.file_size for each in planned if each.will_download))
 
 
 def fetch(name: str, revision: str | None) -> Path:

@@ -138,6 +138,7 @@ class TextEmbedding(Layer):
         dim: The length of a vector.
         buckets: How many vectors there are.
         max_words: The most words to read of a text.
+        lr_scale: A factor for the learning rate of the vectors.
 
     Shape:
         - Input: a table's column of texts.
@@ -154,10 +155,16 @@ class TextEmbedding(Layer):
 
     @checked
     def __init__(
-        self, dim: Count = 16, buckets: Count = 1 << 16, max_words: Count = 256, layer_name: str | None = None
+        self,
+        dim: Count = 16,
+        buckets: Count = 1 << 16,
+        max_words: Count = 256,
+        lr_scale: NonNegative = 1.0,
+        layer_name: str | None = None,
     ) -> None:
         super().__init__(layer_name)
         self.dim = dim
+        self.lr_scale = lr_scale
         self.preparation = HashedWords(buckets, max_words)
 
     def ask_for(self, space: Space) -> Space:
@@ -169,9 +176,13 @@ class TextEmbedding(Layer):
         self.W = make_parameter(self.rng.randn(self.preparation.buckets, self.dim) * 0.01 / math.sqrt(self.dim))
 
     def fprop(self, state_below: Tensor) -> Tensor:
-        is_term = (state_below != PADDING).to(self.W.dtype)
-        weights = is_term * is_term.sum(1, keepdim=True).clamp(min=1).rsqrt()
-        return F.embedding_bag(state_below.clamp(min=0), self.W, mode="sum", per_sample_weights=weights)
+        is_term = state_below != PADDING
+        counts = is_term.sum(1)
+        sums = F.embedding_bag(state_below[is_term], self.W, counts.cumsum(0) - counts, mode="sum")
+        return sums * counts.clamp(min=1).to(sums.dtype).rsqrt()[:, None]
+
+    def get_lr_scalers(self) -> dict[Tensor, float]:
+        return {self.W: self.lr_scale}
 
 
 def _ask_for(space: Space, kind: type[TextSpace | Conv2DSpace], preparation: Preparation) -> Space:

@@ -5,6 +5,7 @@ So a model file names none of that library's classes, and opens without it. The 
 
 import contextlib
 import json
+import os
 import weakref
 import zlib
 from collections.abc import Iterator
@@ -22,10 +23,11 @@ from learnkit.storage.checkpoint import as_bytes
 Pooling = Literal["mean", "first", "pooler"]
 
 PADDING = -1
-_TOKENS_AT_ONCE = 2048
+_TOKENS_AT_ONCE = 1024
 _PICTURES_AT_ONCE = 8
 _MORE_ON_GPU = 16
 _NAMING_CODE = ("_", "auto_map", "custom_", "quantization", "fusion", "transformers_weights")
+_KERNELS = "USE_HUB_KERNELS"
 _modules: "weakref.WeakKeyDictionary[Network, Any]" = weakref.WeakKeyDictionary()
 
 
@@ -106,7 +108,8 @@ class Network(nn.Module):
         modes = {name: part.training for name, part in self.named_modules()}
         for name, part in module.named_modules():
             part.training = modes.get(name, self.training)
-        return torch.func.functional_call(module, tensors, (), inputs)
+        with _without_hub_kernels():
+            return torch.func.functional_call(module, tensors, (), inputs)
 
     def _build(self, tensors: dict[str, Tensor]) -> Any:
         settings = leave_out_code(json.loads(self.settings))
@@ -140,7 +143,7 @@ def explaining_failure(subject: str) -> Iterator[None]:
     talk.set_verbosity_error()
     talk.disable_progress_bar()
     try:
-        with NoiseStream("probe").once():
+        with NoiseStream("probe").once(), _without_hub_kernels():
             yield
     except Exception as error:  # It raises errors of many kinds.
         reason = str(error).strip().partition("\n")[0].rstrip(".")
@@ -149,6 +152,20 @@ def explaining_failure(subject: str) -> Iterator[None]:
         talk.set_verbosity(level)
         if shows_bars:
             talk.enable_progress_bar()
+
+
+@contextlib.contextmanager
+def _without_hub_kernels() -> Iterator[None]:
+    """By default the library fetches compiled code for some layers, when it loads them or when they first run."""
+    before = os.environ.get(_KERNELS)
+    os.environ[_KERNELS] = "NO"
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(_KERNELS, None)
+        else:
+            os.environ[_KERNELS] = before
 
 
 def leave_out_code(settings: Any) -> Any:

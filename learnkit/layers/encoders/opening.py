@@ -85,7 +85,7 @@ def _measure(processor: Any) -> tuple[Framing, np.ndarray]:
     colours = np.column_stack([*(each.mean((1, 2)) - offset for each in primaries), offset]).round(6)
 
     def undo(values: np.ndarray) -> np.ndarray:
-        return np.einsum("cd,dhw->chw", np.linalg.inv(colours[:, :3]), process(values) - offset[:, None, None])
+        return np.tensordot(np.linalg.inv(colours[:, :3]), process(values) - offset[:, None, None], 1)
 
     down, across = np.meshgrid(*(np.linspace(0, 1, size) for size in _PROBE), indexing="ij")
     ramps = undo(np.dstack([down, across, down]))

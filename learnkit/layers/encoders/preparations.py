@@ -139,7 +139,7 @@ class Pixels(Preparation):
 
     def unflatten(self, rows: Tensor) -> Tensor:
         """:meta private:"""
-        return rows.unflatten(1, (*self.get_framing().shape, 3)).permute(0, 3, 1, 2)
+        return rows.reshape(-1, *self.get_framing().shape, 3).permute(0, 3, 1, 2)
 
 
 class Features(Preparation):

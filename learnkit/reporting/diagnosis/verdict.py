@@ -61,7 +61,7 @@ class _Trial:
         self._trained = algorithm.model
         """It has kept what a frozen network made of the examples."""
         self._columns = _describe_columns(model)
-        self._most_rows = _MOST_ROWS if self._columns else min(_MOST_ROWS_TO_SHUFFLE, count_rows_at_once(model))
+        self._most_rows = _MOST_ROWS if self._columns else min(_MOST_ROWS, 4 * count_rows_at_once(model))
         parts = [self._read(part, self._most_rows // len(visits) or 1) for part, _ in visits]
         self._X, self._y, self._counts = map(np.concatenate, zip(*parts, strict=True))
         self._folds = np.repeat(np.arange(len(parts)), [len(y) for _, y, _ in parts])
