@@ -5,7 +5,7 @@ PROJECT := setup.cfg constraints.txt
 # Each worker of pytest has a core to itself.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo docs install lint test test-all
+.PHONY: bytecode demo docs install lint test test-all
 
 demo: .venv/core
 	$(BIN)/learnkit train configs/digits_mlp.yaml
@@ -22,11 +22,15 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+test: lint bytecode
 	$(PYTEST) -m "not slow"
 
-test-all: lint
+test-all: lint bytecode
 	$(PYTEST)
+
+# Many tests start a process, which would compile the package anew where Python is told to write no bytecode.
+bytecode: install
+	$(BIN)/python -m compileall -q learnkit
 
 .venv/core: $(PROJECT)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -12,6 +13,10 @@ from tests.helpers import CASE_DATA, Outcome
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would go through all the modules and tests again.
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """Keep a copy of the user's own modules in the run folder, and tell when they have changed."""
 
 import contextlib
+import functools
 import hashlib
 import logging
 import os
@@ -73,7 +74,7 @@ class OwnCode:
     def _look(self) -> None:
         for module in list(sys.modules.values()):
             file = getattr(module, "__dict__", {}).get("__file__")
-            if isinstance(file, str) and file.endswith(".py") and is_user_file(file := os.path.abspath(file)):
+            if isinstance(file, str) and (file := _find_own_file(file)):
                 root = next(filter(Path(file).is_relative_to, self._roots), None)
                 if root is not None and not Path(file).is_relative_to(self._copies):
                     self._read(Path(file).relative_to(root).as_posix(), Path(file))
@@ -82,6 +83,11 @@ class OwnCode:
         if file is not None and name not in self._contents:
             with contextlib.suppress(OSError):
                 self._contents[name] = file.read_bytes()
+
+
+@functools.cache  # There are thousands, and each checkpoint asks.
+def _find_own_file(file: str) -> str | None:
+    return file if file.endswith(".py") and is_user_file(file := os.path.abspath(file)) else None
 
 
 def _take_fingerprint(content: bytes) -> str:
