@@ -31,11 +31,12 @@ def prepare_ahead(training_set: Any, monitored: Mapping[str, Any], specs: DataSp
     for space, source in DataSpecsMapping(specs).specs_to_index:
         if not isinstance(space, PreparedSpace):
             continue
-        for name, dataset in [("training", training_set), *monitored.items()]:
+        for name, dataset in [(None, training_set), *monitored.items()]:
             if isinstance(dataset, Dataset) and count_examples(dataset):
                 with preserving_rng_state(dataset):
-                    view = dataset.for_training() if name == "training" else dataset
-                    _prepare(dataset, view, space, source, f"the {name or 'monitoring'} set")
+                    view = dataset.for_training() if name is None else dataset
+                    title = "the training set" if name is None else f"the {name or 'monitoring'} set"
+                    _prepare(dataset, view, space, source, title)
 
 
 def _prepare(dataset: Dataset, view: Dataset, space: PreparedSpace, source: str, name: str) -> None:

@@ -27,9 +27,10 @@ from learnkit.datasets.resident import Storage
 from learnkit.datasets.steps import can_repeat, could_become, take_apart
 from learnkit.datasets.tables.columns import CategoryColumn, Column, NumberColumn, Surprises
 from learnkit.datasets.tables.conventions import DateOrder, ReadOptions
+from learnkit.datasets.tables.finding_media import add_media
 from learnkit.datasets.tables.fitting import Roles, Task, fit_recipe, holds_classes, keep_labelled
 from learnkit.datasets.tables.identifiers import can_split_by, find_identifiers
-from learnkit.datasets.tables.media import find_folder, find_media, name_source, read_free_texts
+from learnkit.datasets.tables.media import find_folder, name_source, read_free_texts
 from learnkit.datasets.tables.notation import read_label
 from learnkit.datasets.tables.reading import read_table
 from learnkit.datasets.tables.recipe import TableRecipe, report_surprises
@@ -304,36 +305,13 @@ class TableDataset(Dataset):
         names = [name for kind in ("person", "group") for name in found if found[name] == kind]
         return next((name for name in names if can_split_by(self._table, name)), None)
 
-    def find_media(self, besides: Sequence[str]) -> dict[str, list[str]]:
-        """The values for ``text`` and ``pictures`` that the columns suggest, of those that nothing was said of.
+    def take_up_media(self, besides: Sequence[str] = ()) -> dict[str, list[str]]:
+        """Before it is fitted, add the columns that look like ``text`` or ``pictures``, and return all of each kind.
 
         :meta private:
         """
-        roles, table = self._roles, self._table
-        said = {
-            *roles.targets,
-            roles.id_column,
-            roles.weights,
-            *roles.categorical,
-            *roles.ignore,
-            *map(table.find, besides),
-        }
-        names = [name for name in table.columns if name not in {*said, *roles.texts, *roles.pictures}]
-        is_last_resort = len({*names, *roles.categorical, *roles.texts, *roles.pictures} - {*roles.identifiers}) == 1
-        found = find_media(table, names, self._folder, is_last_resort)
-        texts = [name for name in found.pop("text", ()) if name not in roles.identifiers]
-        return found | ({"text": texts} if texts else {})
-
-    def with_media(self, found: Mapping[str, Sequence[str]]) -> Self:
-        """This table, with what :meth:`find_media` has ``found``.
-
-        :meta private:
-        """
-        dataset, roles = copy.copy(self), self._roles
-        texts, pictures = [*roles.texts, *found.get("text", ())], [*roles.pictures, *found.get("pictures", ())]
-        identifiers = {name: kind for name, kind in roles.identifiers.items() if name not in pictures}
-        dataset._roles = dataclasses.replace(roles, texts=texts, pictures=pictures, identifiers=identifiers)
-        return dataset
+        roles = self._roles = add_media(self._table, self._roles, self._folder, besides)
+        return {kind: list(names) for kind, names in (("text", roles.texts), ("pictures", roles.pictures)) if names}
 
     def read_media(self) -> tuple[dict[str, list[str]], list[str]]:
         """The texts of each source of those, and the sources of pictures.

@@ -81,9 +81,7 @@ class Starter:
         self._require_room()
         options = {**options, "embed": True}
         dataset = TableDataset(self.data, targets, **options)
-        if found := dataset.find_media(besides=list(split.values())):
-            options |= {kind: [*options.get(kind, ()), *names] for kind, names in found.items()}
-            dataset = dataset.with_media(found)
+        options |= dataset.take_up_media(besides=list(split.values()))
         if not split and (groups := dataset.find_groups()):
             split = {"group_by": groups}
             advice = "To split at random, delete group_by in the config; to learn from it too, give --categorical."

@@ -146,7 +146,7 @@ def test_a_run_resumes_to_the_same_bits_and_only_with_its_own_network(command, n
 )
 def test_free_text_is_told_from_names_and_categories(name, cells, is_text):
     table = TableDataset(pd.DataFrame({name: cells, "size": np.arange(60) % 7, "y": np.arange(60) % 2}), "y")
-    assert table.find_media([]) == ({"text": [name]} if is_text else {})
+    assert table.take_up_media() == ({"text": [name]} if is_text else {})
 
 
 def test_only_english_gets_the_english_network():

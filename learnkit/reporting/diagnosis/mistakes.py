@@ -39,7 +39,7 @@ def find_mistakes(kept: Model, algorithm: TrainingAlgorithm) -> dict[str, Any]:
     if not datasets or kept.output_space is None:
         return {}
     dataset = datasets[name := min(datasets, key=rank_dataset)]
-    sources = [source for _, source in list_parts(kept) if has_items(dataset, source)]
+    sources = dict.fromkeys(source for _, source in list_parts(kept) if has_items(dataset, source))
     if not sources or model.get_target_source() not in dataset.get_sources():
         return {}
     visits = (isinstance(kept, Ensemble) and kept.list_visits(dataset)) or [(dataset, contextlib.nullcontext)]
