@@ -1,6 +1,8 @@
 """A folder of picture files, with a subfolder for each class."""
 
+import collections
 import copy
+import logging
 import os
 import zlib
 from collections.abc import Sequence
@@ -16,11 +18,19 @@ from learnkit.datasets.derived import find_core
 from learnkit.datasets.identity import hash_rows
 from learnkit.datasets.items import ItemLoader
 from learnkit.datasets.pictures import Picture, check_pictures, find_pictures, is_hidden, name_picture
+from learnkit.datasets.tables.notation import list_words
+from learnkit.datasets.tables.table import listing
 from learnkit.errors import InputError, suggest
 from learnkit.spaces import CompositeSpace, Conv2DSpace, DataSpecs, IndexSpace
 from learnkit.spaces.simple import CHANNELS_FIRST
 
-_SETS = {"train": "train", "val": "valid", "valid": "valid", "test": "test"}
+log = logging.getLogger(__name__)
+
+_SETS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "valid"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 class ImageFolder(Dataset):
@@ -33,7 +43,7 @@ class ImageFolder(Dataset):
     names the classes.
 
     Args:
-        path: The folder. The classes' subfolders may also be under ``train``, ``val`` or ``valid``, and ``test``.
+        path: The folder. The classes' subfolders may also be under ``train``, ``val`` or the like, and ``test``.
         which_set: Which of those to take, if the folder has them. The classes are those of ``train``.
         size: The side of an image in pixels, or its rows and columns. A ``Pretrained`` layer reads the files in its own
             way, whatever this and ``grey`` say.
@@ -66,6 +76,8 @@ class ImageFolder(Dataset):
         files = find_pictures(folder)
         names = name_classes(files, folder, self)
         classes = sorted(set(names))
+        if which_set == "train" and (empty := [name for name in _list_folders(folder) if name not in classes]):
+            log.warning("%s: no class is made of %s, with no pictures.", folder, listing(empty))
         if which_set != "train":
             classes = _list_classes(self._find_set(root, "train"))
         self.classes = classes
@@ -132,9 +144,21 @@ class ImageFolder(Dataset):
 
 def find_sets(root: Path) -> dict[str, Path]:
     """The folder of the training set, and of any other."""
-    sets = {_SETS.get(name.lower(), ""): root / name for name in _list_folders(root)}
-    is_divided = "train" in sets and sets.keys() != {"train", ""}  # A class may be called train.
-    return {name: folder for name, folder in sets.items() if name} if is_divided else {"train": root}
+    sets = collections.defaultdict(list)
+    for name in _list_folders(root):
+        # A longer name, such as seg_train, counts if it has subfolders.
+        words = list_words(name) if _list_folders(root / name) else [name.lower()]
+        sets[next(filter(None, map(_SETS.get, words)), "")].append(root / name)
+    if len(sets["train"]) != 1:
+        return {"train": root}
+    if sets.keys() == {"train", ""}:  # A class may be called train.
+        if len(_list_folders(train := sets["train"][0])) > 1:
+            advice = "If it is the training set, name it in place of the folder above. If it is a class, rename it."
+            raise InputError(f"{train} has subfolders, but no val, valid or test is beside it. {advice}")
+        return {"train": root}
+    for first, second, *_ in (folders for name, folders in sets.items() if name and folders[1:]):
+        raise InputError(f"Both {first} and {second} could be the same set. Move one away.")
+    return {name: folders[0] for name, folders in sets.items() if name}
 
 
 def name_classes(files: Sequence[Path], folder: Path, culprit: object = None) -> list[str]:

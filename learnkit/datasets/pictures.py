@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import functools
 import logging
 import math
@@ -47,7 +48,7 @@ def is_picture(path: Path) -> bool:
     """Whether its suffix is that of one."""
     from PIL import Image
 
-    return Image.registered_extensions().get(path.suffix.lower()) in _list_formats()
+    return Image.registered_extensions().get(path.suffix.lower()) in [*_list_formats(), "MPO"]  # That is read as JPEG.
 
 
 def is_hidden(name: str) -> bool:
@@ -67,10 +68,11 @@ def find_pictures(folder: Path) -> list[Path]:
         folders[:] = [name for name in folders if not is_hidden(name) and Path(parent, name).resolve() not in above]
         files += [Path(parent, name) for name in names if not is_hidden(name)]
     kinds = {suffix for suffix in {file.suffix for file in files} if is_picture(Path(f"a{suffix}"))}
-    if strays := collections.Counter(file.suffix.lower() or "no suffix" for file in files if file.suffix not in kinds):
+    pictures = {file for file in files if file.suffix in kinds or (not file.suffix and _opens(file))}
+    if strays := collections.Counter(file.suffix.lower() or "no suffix" for file in files if file not in pictures):
         said = count(strays.total(), "file"), ", ".join(sorted(strays)[:10])
         log.warning("%s: passed over %s that cannot be read as pictures (%s).", folder, *said)
-    return sorted(file for file in files if file.suffix in kinds)
+    return sorted(pictures)
 
 
 def name_picture(path: Path) -> Picture:
@@ -127,6 +129,15 @@ def cut(image: "Image.Image", framing: Framing, picture: Picture = NO_PICTURE) -
 @functools.lru_cache(1 << 16)  # The parts of a split share their files.
 def _check(picture: Picture) -> None:
     read_picture(picture, Framing((1, 1)))
+
+
+def _opens(path: Path) -> bool:
+    from PIL import Image
+
+    if path.is_file():
+        with contextlib.suppress(Exception), Image.open(path, formats=_list_formats()):
+            return True
+    return False
 
 
 def _flatten(picture: "Image.Image", channels: int) -> tuple["Image.Image", int]:

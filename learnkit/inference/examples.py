@@ -206,7 +206,7 @@ class Examples:
         if predictor.takes_media and isinstance(
             source, list
         ):  # As fixed-width text, each would be as long as the longest.
-            source = np.array(source, object)
+            source = np.frompyfunc(_mend_text, 1, 1)(np.array(source, object))
         inputs = open_array(Path(source), self.key, self.split) if _is_path(source) else _as_rows(source, "examples")
         if len(inputs.shape) < 2:  # One example, unless an example is one number.
             width = len(recipe.feature_names) if recipe else predictor.space.get_total_dimension()
@@ -260,11 +260,15 @@ class Examples:
 
 def as_frame_if_named(X: Any, predictor: Predictor | None = None) -> Any:
     """A DataFrame of a Series, a dict or records, whose columns must not be taken by position. Else ``X``."""
+    if predictor is not None and predictor.model.reads_pictures:
+        return list(X) if isinstance(X, Iterator) or getattr(X, "ndim", None) == 1 else X  # Paths, as from a glob.
     if predictor is not None and not predictor.names:
         return X
     import pandas as pd
 
     if isinstance(X, pd.Series):
+        if predictor and predictor.takes_media and len(names := predictor.names or ()) == 1 and names[0] not in X.index:
+            return X.to_frame(names[0])
         is_named = predictor is None or predictor.recipe or X.index.inferred_type == "string"
         return X.to_frame().T.infer_objects() if is_named else X
     if isinstance(X, dict):
@@ -284,6 +288,11 @@ def describe_examples(source: Any, target: Any = None, /, **options: Any) -> Exa
         options[name] = list(map(str, np.ravel(np.array(options[name] or (), object))))
     source = Path(source).expanduser() if _is_path(source) else source
     return Examples(source, target, options=ReadOptions(**options), **own)
+
+
+def _mend_text(cell: Any) -> Any:
+    """Half of a surrogate pair, as is left of an emoji that was cut, is no Unicode."""
+    return cell.encode(errors="replace").decode() if isinstance(cell, str) else cell
 
 
 def _cut_up(tables: Iterable[Table], rows: int) -> Iterator[Table]:

@@ -10,6 +10,7 @@ import numpy as np
 from learnkit.datasets.image_folder import find_sets, name_classes, number_classes
 from learnkit.datasets.items import ItemLoader
 from learnkit.datasets.pictures import check_pictures, find_pictures, is_picture, name_picture
+from learnkit.datasets.tables.table import listing
 from learnkit.errors import InputError
 from learnkit.inference.predictor import Predictor
 from learnkit.layers.images import feature_maps
@@ -23,8 +24,15 @@ def list_places(source: Any, predictor: Predictor) -> list[Path]:
     """The picture files and the folders that ``source`` names, or nothing if it is of another kind."""
     reads_pictures = predictor.model.reads_pictures
     if isinstance(source, Path):
-        return [source] if (reads_pictures if source.is_dir() else is_picture(source)) else []
-    if not (isinstance(source, list | tuple) and all(isinstance(each, str | os.PathLike) for each in source)):
+        if predictor.takes_media and (is_picture(source) or (source.is_dir() and not any(source.rglob("*.parquet")))):
+            names = listing(predictor.names or ())
+            raise InputError(f"The model was trained on a table, so it takes one, with the columns {names}.")
+        return [source] if (reads_pictures if source.is_dir() else is_picture(source) or predictor.reads_files) else []
+    if not isinstance(source, list | tuple):
+        return []
+    if predictor.reads_files and not source:
+        raise InputError("The list of pictures is empty.")
+    if not all(isinstance(each, str | os.PathLike) for each in source):
         return []
     if not reads_pictures and any(isinstance(each, Path) for each in source):
         raise InputError("Only a model of an ImageFolder takes several files. Give this one a file at a time.")
@@ -52,7 +60,8 @@ def read_pictures(places: list[Path], predictor: Predictor, with_targets: bool) 
     for piece in (slice(start, start + _PIECE) for start in range(0, len(files), _PIECE)):
         batch = load(pictures[piece])
         rows = as_array(batch if predictor.reads_files else predictor.flatten_images(batch, CHANNELS_FIRST))
-        yield rows, {"path": np.array(list(map(str, files[piece])), object)}, None if labels is None else labels[piece]
+        paths = [os.fsencode(file).decode(errors="backslashreplace") for file in files[piece]]
+        yield rows, {"path": np.array(paths, object)}, None if labels is None else labels[piece]
 
 
 def _name_classes(files: list[Path], place: Path, classes: list[str]) -> list[str]:

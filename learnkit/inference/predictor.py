@@ -258,6 +258,8 @@ class Predictor:
     def _prepare(self, X: Any) -> Batch:
         if self.takes_media or (self.reads_files and np.ndim(X) == 2):
             return VectorSpace(np.shape(X)[1]).convert(as_tensor(X), self.space)
+        if self.reads_files:
+            raise InputError("The model reads picture files in its own way, so give it their paths.")
         rows = self.flatten(np.asarray(read_numbers(X, "X", None, "X")).reshape(np.shape(X)))
         check_values(rows, None, "X", None, "X")
         if self.preprocessor is not None and len(rows):

@@ -89,6 +89,24 @@ def test_a_part_that_lacks_a_class_keeps_the_labels_of_training():
         ImageFolder("photos", "valid")
 
 
+@pytest.mark.parametrize("names", ["Train Validation", "training dev testing", "seg_train seg_val seg_pred"])
+def test_the_usual_names_of_sets_are_no_classes(names):
+    for number, name in enumerate(names.split()):
+        write_photos(f"photos/{name}", 1 + number)
+    assert ImageFolder("photos").classes == ["across", "down"] and len(ImageFolder("photos", "valid")) == 4
+
+
+def test_a_class_may_be_called_train_but_a_layout_in_doubt_is_refused():
+    write_photos("vehicles", 1, ["car", "steam train", "train"])
+    Path("vehicles/car/0.JPG").rename("vehicles/car/download")
+    assert ImageFolder("vehicles").classes == ["car", "steam train", "train"]
+    for folder in ("a/train", "a/unsorted", "b/train", "b/val", "b/valid"):
+        write_photos(folder, 1)
+    for folder, message in {"a": "If it is the training set", "b": "Move one away"}.items():
+        with pytest.raises(InputError, match=message):
+            ImageFolder(folder)
+
+
 def test_only_training_is_augmented():
     write_photos("photos", 5)
     plain, varied = (Split(ImageFolder("photos", size=8, **it), valid=0.2) for it in ({}, {"crop": 0.5, "flip": True}))

@@ -47,7 +47,7 @@ def test_photos_from_a_folder_to_predictions(command, network, passes):
     shutil.copytree(network("dinov2"), "net")
     assert "25 pictures in 2 classes" in succeed(command, "init", "photos/", "--pretrained", "net")
     succeed(command, "train", "photos.yaml", *SHORT)
-    assert sum(passes) <= 25 + 1  # One more finds the size of the output.
+    assert sum(passes) <= 25 + 2  # Two more try the network out.
     shutil.rmtree("net")
     write_photos("new", 3, seed=1)
     succeed(command, "predict", "runs/photos", "new/down/0.JPG", "new/across", "-o", "out.csv")

@@ -1,6 +1,7 @@
 """The layer gives what transformers itself does, and trains as it does in plain PyTorch."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -130,6 +131,36 @@ def test_what_would_be_read_wrongly_is_refused(network):
             fit(dataset, layer, source=source)
     with pytest.raises(InputError, match="cannot be exported"):
         learnkit.analysis.export(fit(make_table(), TextEmbedding(2, 8), source="review"), "model.onnx")
+
+
+def test_texts_and_paths_come_as_people_have_them(network):
+    model = fit(make_table(), TextEmbedding(2, 64), 3, "review")
+
+    def predict(X):
+        return list(learnkit.predict(model, X).p_1)
+
+    for content in ("good; film\nbad; film", "good film\nbad film", "good\n\nbad"):
+        Path("new.csv").write_text(f"review\n{content}\n\n")
+        assert predict("new.csv") == predict(content.split("\n")) == predict(pd.Series(content.split("\n")))
+    for content in ("review\nWell, a good film", "id,review\n1,Well, a good film\n2,No, a bad one"):
+        Path("new.csv").write_text(content)
+        with pytest.raises(InputError, match="lack its quotes"):
+            predict("new.csv")
+    assert predict(["good \ud83d"]) == predict(["good ?"])
+    write_photos("photos", 2)
+    Path("photos/down/1.png").rename(os.fsdecode(b"photos/down/caf\xe9.png"))
+    model = fit(ImageFolder("photos"), Pretrained(network("dinov2")))
+    assert learnkit.predict(model, Path("photos/down").glob("*.png")).path[0].endswith("caf\\xe9.png")
+
+
+def test_a_head_is_trained_first_and_then_the_network(network):
+    first = fit(make_table(), Pretrained(network("bert")), 2, "review")
+    second = MLP([Pretrained(network("bert"), 0.1), *first.layers[1:]], input_source="review")
+    Train(make_table(), second, SGD(0.5, batch_size=4, termination_criterion=EpochCounter(1))).main_loop()
+    assert not np.allclose(second.h0.encode(TEXTS), first.h0.encode(TEXTS), atol=1e-4)
+    first.h0.lr_scale = 0.1
+    with pytest.raises(InputError, match="built frozen"):
+        Train(make_table(), first, SGD(0.5, termination_criterion=EpochCounter(1))).main_loop()
 
 
 def test_no_code_of_a_network_is_run(network, monkeypatch):

@@ -17,9 +17,15 @@ _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
 
 class Body:
-    """The rows of data in the file ``source``. In a grid, a row may stop at its last filled cell."""
+    """The rows of data in the file ``source``. In a grid, a row may stop at its last filled cell.
 
-    def __init__(self, source: str, header: Header, is_grid: bool) -> None:
+    With ``keeps_blanks``, as for a lone column of text, an empty line before the last row is a row with an empty cell.
+    """
+
+    def __init__(self, source: str, header: Header, is_grid: bool, keeps_blanks: bool = False) -> None:
+        self.blanks: list[Row] = []
+        """Those that wait for a row of data."""
+        self._keeps_blanks = keeps_blanks
         self.names = header.get_names(source)
         self._source = source
         self._header = header
@@ -37,6 +43,8 @@ class Body:
         for number, cells in rows:
             if number <= header.number:
                 self._titles += (number < header.number or header.is_absent) and any(cells)
+            elif self._keeps_blanks and not cells:
+                self.blanks.append((number, [""]))
             elif not any(cells) and not (cells == [""] and width == 1):
                 self._empty += 1
             elif any(cells[width:]) or not (self._is_grid or len(cells) in self._lengths):
@@ -48,6 +56,8 @@ class Body:
                 raise InputError(f"{self._source}, row {number}: this row repeats the header. Delete it.")
             else:
                 self.note_data()
+                yield from self.blanks
+                self.blanks = []
                 yield number, cells if len(cells) == width else [*cells, *[""] * width][:width]
 
     def note_data(self) -> None:

@@ -24,10 +24,12 @@ class Header:
     """The row of the ``sample`` that names most of the ``wanted`` columns, or else the first full one.
 
     If that row is like those below it, the file has no header, and its columns are ``column 1`` and so on.
-    ``is_present`` says so in place of the rows.
+    ``is_present`` says so in place of the rows. ``separator`` is that of a text file.
     """
 
-    def __init__(self, sample: Sequence[Row], wanted: Sequence[str], is_present: bool | None = None) -> None:
+    def __init__(
+        self, sample: Sequence[Row], wanted: Sequence[str], is_present: bool | None = None, separator: str = ""
+    ) -> None:
         self._rows = rows = [row for row in sample if any(row[1])] or [(0, [])]
         keys = set(map(name_key, wanted))
         keys |= {re.sub(r" \(\d+\)$", "", key) for key in keys}
@@ -47,7 +49,7 @@ class Header:
             self.cells = [f"column {number + 1}" for number in range(len(first[1]))]
         self.below = [row for row in rows if row[0] > self.number]
         self.usual_width = _usual_width(self.below)
-        if not self.is_absent and self._lacks_first_cell():
+        if not self.is_absent and self._lacks_first_cell(separator):
             self.cells = ["", *self.cells]
 
     def rate(self, is_space: bool) -> tuple[int, bool, bool, bool, float, int]:
@@ -121,10 +123,13 @@ class Header:
         start = bool(below) and all(len(each) == len(cells) + 1 for each in below) and any(each[-1] for each in below)
         return list(zip(*(each[start : start + _COLUMNS_JUDGED] for each in below), strict=False))
 
-    def _lacks_first_cell(self) -> bool:
-        """As in R, where the first column names the rows. An unquoted decimal comma would add a cell too."""
+    def _lacks_first_cell(self, separator: str) -> bool:
+        """As in R, where the first column names the rows. A decimal comma or a comma in prose would add a cell too."""
         rows = [cells for _, cells in self.below]
         if not rows or any(len(cells) != len(self.cells) + 1 for cells in rows) or not any(cells[-1] for cells in rows):
+            return False
+        words = [cells[-1] for cells in rows if not is_number(cells[-1]) and cells[-1].lower() not in BLANKS]
+        if words and (len(self.cells) == 1 or (separator in (",", ";") and any(" " in each for each in words))):
             return False
         names = [cells[0] for cells in rows]
         are_counted = all(map(str.isdigit, names)) and (len(names) >= 10 or names[:2] == ["1", "2"])

@@ -22,6 +22,7 @@ from learnkit._support.text import decode_blocks, detect_encoding
 from learnkit.datasets.tables.body import Body
 from learnkit.datasets.tables.conventions import Conventions, ReadOptions
 from learnkit.datasets.tables.header import SAMPLE_ROWS, Header, Row
+from learnkit.datasets.tables.notation import name_key
 from learnkit.datasets.tables.parsing import Parser
 from learnkit.datasets.tables.table import Table, count_piece_rows
 from learnkit.errors import InputError
@@ -79,7 +80,8 @@ def read_text(
     size = min(SAMPLE_ROWS, max(_FEWEST_SAMPLE_ROWS, _SAMPLE_CHARACTERS // max(map(len, head), default=1)))
     present = [each for each in _SEPARATORS if each == "," or any(each in line for line in head[:size])]
     headers = {
-        each: Header(_take_sample(name, head[:size], each), wanted, options.header) for each in separator or present
+        each: Header(_take_sample(name, head[:size], each), wanted, options.header, each)
+        for each in separator or present
     }
     separator = max(headers, key=lambda each: headers[each].rate(is_space=each == " "))
     header = headers[separator]
@@ -90,7 +92,9 @@ def read_text(
     # The caller will name what is missing, which says more than a ragged row.
     if wanted and not header.matches and not header.is_absent:
         return iter([Table.make_empty(name, names, conventions)])
-    body = Body(name, header, is_grid=False)
+    body = Body(
+        name, header, is_grid=False, keeps_blanks=len(names) == 1 and name_key(names[0]) in map(name_key, texts)
+    )
     start = ["".join(head[: header.number]), "".join(head[header.number :])]
     rows = _RegularRows(name, itertools.chain(filter(None, start), blocks), separator, header, body)
     parser = Parser(name, rows.separator, columns, texts, conventions)
@@ -128,7 +132,7 @@ class _RegularRows:
 
     def _count_regular(self, content: bytes) -> int:
         """The number of lines, if each is plainly one row of data with all its cells; else 0."""
-        if self._written != self.separator or self._next <= self._header.number:
+        if self._written != self.separator or self._next <= self._header.number or self._body.blanks:
             return 0
         characters = np.frombuffer(content := b"\n" + content, np.uint8)
         places = np.flatnonzero(

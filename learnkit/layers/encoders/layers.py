@@ -110,8 +110,9 @@ class Pretrained(Layer):
 
     def encode(self, examples: Sequence[str | os.PathLike[str]]) -> np.ndarray:
         """Return the vectors of some texts, or of the picture files at some paths, of shape (examples, features)."""
-        if isinstance(examples, str):
-            raise InputError("encode takes a list, even of one example.")
+        kinds = (str, os.PathLike) if self.takes_images else str
+        if isinstance(examples, str) or not all(isinstance(each, kinds) for each in examples):
+            raise InputError(f"encode takes a list of {'paths' if self.takes_images else 'texts'}, even for one.")
         raw = feature_maps((1, 1), 3) if self.takes_images else TextSpace()
         items = [name_picture(Path(each)) for each in examples] if self.takes_images else list(examples)
         load, vectors = ItemLoader(raw, PreparedSpace(raw, self.preparation)), [np.empty((0, self.dim), np.float32)]
@@ -121,6 +122,9 @@ class Pretrained(Layer):
         return np.concatenate(vectors)
 
     def get_lr_scalers(self) -> dict[Tensor, float]:
+        if self.lr_scale and isinstance(self.preparation, Features):
+            advice = "To fine-tune it, make a new model: MLP([Pretrained(name, lr_scale), *model.layers[1:]])."
+            raise InputError(f"{self.describe()} was built frozen, and stays so. {advice}", self, "lr_scale")
         return dict.fromkeys(self.parameters(), self.lr_scale)
 
     def __repr__(self) -> str:

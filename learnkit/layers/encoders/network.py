@@ -127,12 +127,11 @@ class Network(nn.Module):
 
 
 def choose_class(config: Any) -> Any:
-    """Of an encoder and a decoder, this builds only the encoder."""
+    """Of a T5, whose decoder needs a text of its own, this builds only the encoder."""
     library = import_library()
     if "timm" in config.model_type or getattr(config, "backbone", None) or getattr(config, "backbone_config", None):
         raise InputError("It is built on another network, which would have to be fetched to predict.")
-    has_decoder = config.is_encoder_decoder or config.model_type.endswith("t5")
-    return library.AutoModelForTextEncoding if has_decoder else library.AutoModel
+    return library.AutoModelForTextEncoding if "t5" in config.model_type else library.AutoModel
 
 
 @contextlib.contextmanager

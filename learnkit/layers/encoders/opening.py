@@ -44,9 +44,10 @@ def open_folder(folder: Path, max_tokens: int) -> tuple[Tokens | Pixels, Network
 @torch.no_grad()
 def _open_for_texts(folder: Path, module: Any, max_tokens: int) -> tuple[Tokens, Network, int]:
     tokenizer = import_library().AutoTokenizer.from_pretrained(folder, **_LOCAL)
-    most = min(
-        max_tokens, tokenizer.model_max_length, getattr(module.config, "max_position_embeddings", 0) or max_tokens
-    )
+    limits = max_tokens, tokenizer.model_max_length, getattr(module.config, "max_position_embeddings", None)
+    most = min(limit for limit in limits if limit and limit > 0)
+    if most <= (marks := tokenizer.num_special_tokens_to_add()):
+        raise InputError(f"It adds {marks} tokens to each text, so max_tokens must be more.")
     pooling = json.loads((folder / POOLING_SETTINGS).read_bytes()) if (folder / POOLING_SETTINGS).is_file() else {}
     takes_first = pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode") == "cls"
     network = Network(module, "first" if takes_first else "mean")
@@ -69,7 +70,10 @@ def _open_for_pictures(folder: Path, module: Any, lacks_pooler: bool) -> tuple[P
     if getattr(outputs, "pooler_output", None) is not None and not lacks_pooler:
         output = "pooler"
     network = Network(module, output, colours.tolist())
-    return Pixels(framing), network, network(blank).shape[1]
+    noise = torch.rand_like(blank)
+    if not torch.allclose(features := network(noise), network(noise), atol=1e-3 * float(features.abs().max())):
+        raise InputError("It gives another vector each time, as when it masks a part of the picture at random.")
+    return Pixels(framing), network, features.shape[1]
 
 
 def _measure(processor: Any) -> tuple[Framing, np.ndarray]:
