@@ -200,6 +200,14 @@ def test_a_tiny_table_of_noise_shows_no_skill(command):
     assert pd.read_csv("runs/t/monitor.csv").valid_y_nll.iloc[-1] > 0.85 * np.log(2)
 
 
+def test_members_that_keep_their_first_weights_on_noise_are_not_told_to_raise_the_rate(command):
+    rng = np.random.RandomState(0)
+    pd.DataFrame(rng.randn(24, 30)).add_prefix("x").assign(y=["p", "q"] * 12).to_csv("t.csv", index=False)
+    command("init", "t.csv", "--target=y")
+    outcome = command("train", "t.yaml", "--set=algorithm.termination_criterion.max_epochs=2")
+    assert pd.read_csv("runs/t/monitor.csv").valid_y_nll.nunique() == 1 and "too low" not in outcome.out
+
+
 def test_the_estimators_have_the_same_defaults():
     frame = make_table(24)
     X = frame[["size", "noise"]] * 1000

@@ -137,6 +137,9 @@ def find_low_rate(case: Case) -> Finding | None:
     if (errors := _find_errors(case, loss)) and errors.values[0] < 0.1:  # It was trained before.
         return None
     values = loss.curve.values
+    running = case.records.get("running_objective")
+    if loss.is_held_out and running and running.values[-1] < 0.5 * values[0]:  # It does learn its training set.
+        return None
     effort = _measure_effort(case, loss)
     first, middle, last = np.interp([0, effort[-1] / 2, effort[-1]], effort, _smooth(values))
     is_steady = len(values) > 2 and np.abs(np.diff([first, *_average_stretches(values), last])).sum() < 1.5 * (
