@@ -267,7 +267,7 @@ def as_frame_if_named(X: Any, predictor: Predictor | None = None) -> Any:
     import pandas as pd
 
     if isinstance(X, pd.Series):
-        if predictor and predictor.takes_media and len(names := predictor.names or ()) == 1 and names[0] not in X.index:
+        if predictor and predictor.takes_media and len(names := predictor.names or []) == 1 and names[0] not in X.index:
             return X.to_frame(names[0])
         is_named = predictor is None or predictor.recipe or X.index.inferred_type == "string"
         return X.to_frame().T.infer_objects() if is_named else X
