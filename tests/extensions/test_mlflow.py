@@ -24,6 +24,7 @@ def offline(isolated, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
 
 
+@pytest.mark.slow
 def test_a_run_that_is_resumed_from_an_older_checkpoint_has_each_step_once(monkeypatch):
     from mlflow import MlflowClient
 

@@ -271,6 +271,9 @@ def test_mistakes_on_the_command_line(command, monkeypatch):
         assert outcome.status == 2 and message in outcome.err
 
 
+EXPORTED = [name for name in ROWS if not name.startswith("encoders:")]  # Those are refused: see tests/pretrained.
+
+
 def build(name):
     """A row's model, with weights far enough from zero for a wrong graph to show."""
     row = ROWS[name]
@@ -298,7 +301,7 @@ def assert_graph_is_the_model(model):
                 np.testing.assert_allclose(found, wanted.detach(), atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", EXPORTED)
 @slow
 def test_every_family_exports(name):
     model = build(name)
@@ -390,7 +393,7 @@ def test_a_gans_generator(command):
     np.testing.assert_allclose(run(noise)[0], gan.generate(noise).detach(), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [name for name in ROWS if ROWS[name].func is not check_layer])
+@pytest.mark.parametrize("name", [name for name in EXPORTED if ROWS[name].func is not check_layer])
 def test_weights_load_back_from_safetensors(command, name):
     learnkit.save("model.pkl", model := build(name))
     assert command("export", "model.pkl", "-o", "weights.safetensors").status == 0

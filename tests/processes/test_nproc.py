@@ -69,6 +69,7 @@ def test_a_killed_follower_stops_the_rest_and_the_run_resumes_under_another_numb
     assert_close_runs("run", "whole")
 
 
+@pytest.mark.slow
 def test_other_ranks_do_not_outlive_a_killed_leader():
     done = train_apart("run", "--nproc", "2", meddle="0 SIGKILL")
     assert done.returncode == -signal.SIGKILL

@@ -327,6 +327,7 @@ def test_a_search_over_folds_ranks_by_the_mean_and_prunes_on_the_first(run):
     assert "Split" not in (SWEEP / "best.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_pretraining_does_not_see_the_fold_either(run):
     sets = [part for phase in range(3) for part in ("--set", f"{phase}.{EPOCHS}=1")]
     run("--folds", "2", *sets, "--run-dir", "out", config=CONFIGS / "stacked_autoencoders.yaml")
