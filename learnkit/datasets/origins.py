@@ -6,7 +6,7 @@ import numpy as np
 
 from learnkit._support.classes import is_ours
 from learnkit.datasets.base import Dataset, count_examples
-from learnkit.datasets.derived import list_layers
+from learnkit.datasets.derived import find_core, list_layers
 from learnkit.datasets.image_folder import ImageFolder
 from learnkit.datasets.ranges import MOST_NUMBERS, MOST_ROWS, measure, spread_rows
 from learnkit.datasets.subset import Subset
@@ -37,7 +37,7 @@ def find_names(dataset: Any) -> list[str] | None:
 
 def find_class_names(dataset: Any) -> list[str] | None:
     """The names of the labels in ``targets``, where a dataset has them. A table's are in its recipe."""
-    raw = list_layers(dataset)[-1]
+    raw = find_core(dataset)
     if isinstance(raw, ImageFolder):
         return list(raw.classes)
     names = getattr(raw.dataset, "classes", None) if isinstance(raw, TorchDataset) else None

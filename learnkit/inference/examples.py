@@ -203,9 +203,8 @@ class Examples:
     def _read_arrays(self, predictor: Predictor, with_targets: bool, surprises: Surprises) -> Iterator[Piece]:
         recipe = predictor.recipe
         source = self.source
-        if predictor.takes_media and isinstance(
-            source, list
-        ):  # As fixed-width text, each would be as long as the longest.
+        if predictor.takes_media and isinstance(source, list):
+            # As objects, since fixed-width text would make each as long as the longest.
             source = np.frompyfunc(_mend_text, 1, 1)(np.array(source, object))
         inputs = open_array(Path(source), self.key, self.split) if _is_path(source) else _as_rows(source, "examples")
         if len(inputs.shape) < 2:  # One example, unless an example is one number.

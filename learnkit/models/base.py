@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from learnkit._support.logits import find_logits
 from learnkit.costs import Cost
 from learnkit.datasets import Dataset, TableRecipe, Vocabulary
-from learnkit.datasets.derived import list_layers
+from learnkit.datasets.derived import find_core
 from learnkit.datasets.image_folder import ImageFolder
 from learnkit.datasets.origins import as_matrix, find_class_names, find_names, find_range, require_same_order
 from learnkit.datasets.ranges import measure, merge
@@ -111,7 +111,7 @@ class Model(Trainable):
             self.input_names = find_names(dataset) or self.input_names
         if (classes := find_class_names(dataset)) != self.class_names:
             self.class_names = classes
-        if (are_files := isinstance(list_layers(dataset)[-1], ImageFolder)) != self.reads_pictures:
+        if (are_files := isinstance(find_core(dataset), ImageFolder)) != self.reads_pictures:
             self.reads_pictures = are_files
         self.input_ranges = {}
         if not isinstance(given, TableRecipe | Vocabulary):

@@ -46,7 +46,7 @@ class Network(nn.Module):
     @checked
     def __init__(self, module: nn.Module, output: Pooling, colours: list[list[float]] | None = None) -> None:
         super().__init__()
-        self.settings: str = json.dumps(leave_out_code(json.loads(module.config.to_json_string(use_diff=False))))  # type: ignore[operator, union-attr]
+        self.settings: str = json.dumps(_leave_out_code(json.loads(module.config.to_json_string(use_diff=False))))  # type: ignore[operator, union-attr]
         self.output = output
         self.colours = colours
         for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
@@ -112,10 +112,9 @@ class Network(nn.Module):
             return torch.func.functional_call(module, tensors, (), inputs)
 
     def _build(self, tensors: dict[str, Tensor]) -> Any:
-        settings = leave_out_code(json.loads(self.settings))
-        library = import_library()
+        settings = json.loads(self.settings)
         with explaining_failure("The model's pretrained network"):
-            config = library.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
+            config = make_config(settings)
             with torch.device("meta"):
                 module = choose_class(config).from_config(config, trust_remote_code=False)
         shapes = {name: each.shape for name, each in [*module.named_parameters(), *module.named_buffers()]}
@@ -124,6 +123,14 @@ class Network(nn.Module):
             message = f"This version of transformers builds the model's network otherwise than {version} did."
             raise InputError(f"{message} Install that one: pip install transformers=={version}")
         return module
+
+
+def make_config(settings: dict[str, Any]) -> Any:
+    """The library's object for the ``settings`` of a folder or a model file, less those that name code."""
+    kinds = import_library().CONFIG_MAPPING
+    if settings.get("model_type") not in kinds:
+        raise InputError("It is of no kind that transformers has, and code that comes with a network is never run.")
+    return kinds[settings["model_type"]].from_dict(_leave_out_code(settings))
 
 
 def choose_class(config: Any) -> Any:
@@ -167,9 +174,9 @@ def _without_hub_kernels() -> Iterator[None]:
             os.environ[_KERNELS] = before
 
 
-def leave_out_code(settings: Any) -> Any:
+def _leave_out_code(settings: Any) -> Any:
     """Some settings name code to fetch, such as a kernel for attention."""
     if not isinstance(settings, dict):
         return settings
     names = [name for name in settings if not (name.startswith(_NAMING_CODE) or name.endswith("_implementation"))]
-    return {name: leave_out_code(settings[name]) for name in names}
+    return {name: _leave_out_code(settings[name]) for name in names}

@@ -10,7 +10,7 @@ import torch
 from learnkit.datasets.pictures import cut
 from learnkit.errors import InputError
 from learnkit.layers.encoders.hub import PICTURE_SETTINGS, POOLING_SETTINGS, import_library
-from learnkit.layers.encoders.network import Network, Pooling, choose_class, leave_out_code
+from learnkit.layers.encoders.network import Network, Pooling, choose_class, make_config
 from learnkit.layers.encoders.preparations import Pixels, Tokens
 from learnkit.spaces.prepared import Framing
 
@@ -20,12 +20,8 @@ _PROBE = 600, 800
 
 def open_folder(folder: Path, max_tokens: int) -> tuple[Tokens | Pixels, Network, int]:
     """What reads the examples, the network, and the number of its features."""
-    library = import_library()
     takes_pictures = any((folder / name).is_file() for name in PICTURE_SETTINGS)
-    settings = leave_out_code(json.loads((folder / "config.json").read_bytes()))
-    if settings.get("model_type") not in library.CONFIG_MAPPING:
-        raise InputError("It is of no kind that transformers has, and code that comes with a network is never run.")
-    config = library.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
+    config = make_config(json.loads((folder / "config.json").read_bytes()))
     config = getattr(config, "vision_config", config) if takes_pictures else config
     options = {"config": config, "dtype": torch.get_default_dtype(), "output_loading_info": True}
     module, facts = choose_class(config).from_pretrained(folder, **options, **_LOCAL)
