@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 _NOT_DECODED = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
 """Pillow only recognises these, or would run another program on them."""
+_FROM_CAMERAS = set(".arw .avif .cr2 .cr3 .dng .heic .heif .jxl .nef .orf .raf .rw2".split())
+"""Photographs that Pillow may lack a decoder for. One is no stray, unless a readable copy is beside it."""
 _WHITE_IN_16_BITS = 65535
 _MOST_WORKERS = 16
 
@@ -69,6 +71,10 @@ def find_pictures(folder: Path) -> list[Path]:
         files += [Path(parent, name) for name in names if not is_hidden(name)]
     kinds = {suffix for suffix in {file.suffix for file in files} if is_picture(Path(f"a{suffix}"))}
     pictures = {file for file in files if file.suffix in kinds or (not file.suffix and _opens(file))}
+    stems = {file.with_suffix("") for file in pictures}
+    for file in sorted(file for file in files if file.suffix.lower() in _FROM_CAMERAS):
+        if file.with_suffix("") not in stems:
+            raise InputError(f"Cannot read the picture {file}. Save such files as JPEG or PNG, or move them away.")
     if strays := collections.Counter(file.suffix.lower() or "no suffix" for file in files if file not in pictures):
         said = count(strays.total(), "file"), ", ".join(sorted(strays)[:10])
         log.warning("%s: passed over %s that cannot be read as pictures (%s).", folder, *said)

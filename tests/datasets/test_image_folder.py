@@ -68,13 +68,23 @@ def test_a_picture_is_turned_cut_about_its_centre_and_white_where_transparent():
 
 def test_stray_files_are_passed_over_and_a_damaged_picture_is_named(caplog):
     write_photos("photos", 2)
-    for name in ("down/._0.JPG", "down/notes.txt", ".DS_Store", "a.HEIC"):
+    for name in ("down/._0.JPG", "down/notes.txt", ".DS_Store", "down/0.HEIC"):
         Path("photos", name).write_text("no picture")
     Path("photos/down/loop").symlink_to(Path("photos").absolute())
     assert len(ImageFolder("photos")) == 4 and "2 files that cannot be read as pictures (.heic, .txt)" in caplog.text
     (file := Path("photos/down/0.JPG")).write_bytes(file.read_bytes()[:-200])
     with pytest.raises(InputError, match=r"down.0\.JPG"):
         ImageFolder("photos")
+
+
+def test_a_photograph_that_cannot_be_decoded_is_no_stray():
+    write_photos("photos", 2)
+    model = train(ImageFolder("photos", size=4))
+    Path("photos/phone").mkdir()
+    Path("photos/phone/IMG_1.HEIC").write_bytes(b"ftypheic")
+    for use in (ImageFolder, lambda folder: learnkit.predict(model, folder)):
+        with pytest.raises(InputError, match=r"IMG_1\.HEIC\. Save such files as JPEG"):
+            use("photos")
 
 
 def test_a_part_that_lacks_a_class_keeps_the_labels_of_training():
