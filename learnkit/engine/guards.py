@@ -39,6 +39,7 @@ _PLAIN_DUNDERS = frozenset(
 )
 # Their functions are taken on trust, so that only the names they mention matter, not their globals.
 _TRUSTED = frozenset({"learnkit", "torch", "contextlib", "collections", "functools", "typing", "abc", "enum"})
+_STANDARD = sys.stdlib_module_names | {"typing_extensions"}  # It puts functions of its own into `typing`.
 _STATEFUL_TORCH = ("torch.random", "torch.cuda.random", "torch.serialization")
 _READING_ATTRIBUTES = ("learnkit.", "torch.nn.", "torch.optim.", "torch.distributions.")
 _WATCHERS = tuple(f"learnkit.engine.{name}" for name in ("bytecode", "guards", "recording", "watchlist"))
@@ -118,7 +119,7 @@ class Guards:
         caller: types.FrameType | None = frame
         while caller and not _is_trusted(module := caller.f_globals.get("__name__", "")):
             is_users = id(caller.f_code) in self._accounted or id(caller.f_code) in self._methods
-            if is_users or module.partition(".")[0] not in sys.stdlib_module_names:
+            if is_users or module.partition(".")[0] not in _STANDARD:
                 return False
             caller = caller.f_back
         return caller is not frame
