@@ -36,7 +36,7 @@ class CompileError(Exception):
 
 
 class NoCompilerError(CompileError):
-    """The graph may be sound, but this machine cannot build it."""
+    """The graph may be sound, but this machine cannot build a sound program of it."""
 
 
 def is_compiled(fingerprint: str) -> bool:
@@ -57,6 +57,9 @@ def compile_graph(graph: fx.GraphModule, inputs: Sequence[Tensor], fingerprint: 
 
 
 def _compile(graph: fx.GraphModule, inputs: list[Tensor]) -> Program:
+    if all(tensor.is_cpu for tensor in inputs) and torch.__version__ < "2.12":
+        # It may change a weight before the backward pass has read it, which is too slight a fault to be noticed.
+        raise NoCompilerError("PyTorch's compiler is unsound on a CPU before version 2.12")
     try:
         return _run_inductor(import_inductor(), graph, inputs)
     except CompileError:

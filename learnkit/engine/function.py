@@ -21,6 +21,7 @@ from learnkit.engine.payoff import MEASURED_CALL, Payoff
 from learnkit.engine.recording import Recording, describe_arguments, make_distinct
 from learnkit.engine.replay import Replayed
 from learnkit.engine.settings import Settings, current_settings
+from learnkit.engine.verification import repeats_call
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ MAX_VERSIONS = 3
 MAX_UNSETTLED_CALLS = 4
 _RARE = 8
 """A shape is rare while another has come this many times as often. A short last batch is."""
+_MISCOMPILED = "the program that PyTorch built for it gives other results"
 
 
 class Engine:
@@ -209,12 +211,14 @@ class Function:
 
     def state_dict(self) -> dict[str, Any]:
         shapes = {shape: dataclasses.asdict(history) for shape, history in self._histories.items()}
-        return {"shapes": shapes, "ran_compiled": self.ran_compiled}
+        return {"shapes": shapes, "ran_compiled": self.ran_compiled, "miscompiled": self.why_eager == _MISCOMPILED}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._histories = {shape: _History(**history) for shape, history in state["shapes"].items()}
         self._by_shape.clear()
         self.ran_compiled = state["ran_compiled"]
+        if state.get("miscompiled"):  # Another batch might not show it.
+            self.why_eager, self._may_replay = _MISCOMPILED, True
 
     def _begin_history(self, shape: tuple[Any, ...]) -> _History:
         self._by_shape[shape] = self._histories.setdefault(repr(shape), _History())
@@ -278,6 +282,8 @@ class Function:
             log.log(logging.DEBUG if self._compiled else logging.INFO, "Compiling %s.", self.name)
             wait_for_building(fingerprint)
         program = compile_graph(graph, [*recording.state, *recording.arguments], fingerprint)
+        if fingerprint not in history.versions and not repeats_call(program, graph, recording):
+            raise NoCompilerError(_MISCOMPILED)
         if suits_cuda_graph(recording):
             program = Captured(program, len(recording.state))
         if fingerprint not in history.versions:

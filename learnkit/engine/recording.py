@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -55,6 +55,8 @@ class Recording:
         self.outputs: list[Tensor] = list_tensors(self.result)
         self._operations.note_inputs(self.outputs)
         self.state = [*self._operations.state, *self._operations.constants.values()]
+        self.originals = self._operations.originals
+        """The tensors that the call found, each with a copy from then."""
 
     def find_graph_break(self) -> str | None:
         """Why no graph can stand in for this function, if that is so."""
@@ -83,7 +85,7 @@ class Recording:
         return sum(tensor.numel() for tensor in self.list_tensors())
 
     def changes_arguments(self) -> bool:
-        return not all(torch.equal(*pair) for pair in self._operations.originals[: len(self.arguments)])
+        return not all(torch.equal(*pair) for pair in self.originals[: len(self.arguments)])
 
     def make_packer(self) -> Callable[[Sequence[Tensor]], Any]:
         """A function that arranges the graph's outputs as the call's result was. The usual ones skip the slow way."""
@@ -103,9 +105,7 @@ class Recording:
     def undo(self) -> None:
         """Put tensors and PyTorch's generators back as they were before the call."""
         # Backwards, since a tensor may share memory with one that had been changed by the time it was first seen.
-        for tensor, before in reversed(self._operations.originals):
-            if not torch.equal(tensor, before):
-                tensor.detach().copy_(before)
+        restore(reversed(self.originals))
         set_torch_rng_state(self._noise)
 
     def build_graph(self) -> fx.GraphModule:
@@ -145,6 +145,13 @@ class Recording:
         aliases = [storages.index(storage) for storage in storages]
         layouts = [(tensor.shape, tensor.stride(), tensor.dtype, tensor.device) for tensor in inputs]
         return hashlib.sha256(repr((graph.code, layouts, aliases, torch.get_num_threads())).encode()).hexdigest()[:32]
+
+
+def restore(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
+    """Give each tensor the values of its copy. One that has them already may not be writable."""
+    for tensor, copy in pairs:
+        if not torch.equal(tensor, copy):
+            tensor.detach().copy_(copy)
 
 
 def describe_arguments(arguments: Sequence[Any]) -> tuple[Any, ...]:
