@@ -286,7 +286,7 @@ class TrainingAlgorithm(Stateful):
             if is_exposed:
                 self.engine.exposure.note_foreign_code()
             self._frozen.before_step()
-            self.step(*batch)
+            self._take_step(batch)
             self._frozen.after_step()
             epoch["position"] += 1
             self.monitor.report_batch(examples or epoch["batch_size"] or 0)
@@ -400,6 +400,13 @@ class TrainingAlgorithm(Stateful):
         for objective in self.get_objectives():
             objective.require_all_trained()
 
+    def _take_step(self, batch: Sequence[Tensor]) -> None:
+        self.step(*batch)
+
+    def _get_cut(self) -> Callable[[int], slice] | None:
+        """What gives this process's rows of a batch of some size, if :meth:`_take_step` can do with a ``Share``."""
+        return None
+
     def _step_quickly(self, batches: Sequence[Sequence[Tensor]]) -> int:
         """Learn from the first of some like batches, if there is a quicker way than :meth:`step`. Says how many."""
         return 0
@@ -442,9 +449,10 @@ class TrainingAlgorithm(Stateful):
                 "noise": capture_rng_state(dataset),
             }
         self.rng.set_state(self.epoch["order"])
+        cut = None if current_processes().find_highest(self._observer.looks_at_batches()) else self._get_cut()
         with replaying_rng_state(dataset, self.epoch["noise"]) if self.epoch["position"] else contextlib.nullcontext():
             batches = self.iterate(dataset, self.epoch)
-            cursor = Cursor(batches, self.epoch["position"], self.data_specs[0], self._device)
+            cursor = Cursor(batches, self.epoch["position"], self.data_specs[0], self._device, cut)
         self.epoch_length = cursor.length
         return cursor, self.epoch
 

@@ -6,18 +6,19 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from learnkit._support.classes import is_ours
 from learnkit._support.nests import list_tensors
 from learnkit._support.torch_private import BatchNorm, foreach_div_, list_forward_hooks
+from learnkit.algorithms.cuts import FEWEST_ROWS_EACH, cut_otherwise, cut_up, find_share
 from learnkit.algorithms.objective import Objective, list_costs
 from learnkit.algorithms.trial import Trial, take_checksum, try_parts
 from learnkit.costs import Cost
 from learnkit.costs.base import has_own_gradients
 from learnkit.datasets.base import Dataset, count_examples
+from learnkit.datasets.shares import Share
 from learnkit.engine import Engine, NoiseStream, current_processes
 from learnkit.engine.noise import get_rng_state, set_rng_state
 from learnkit.engine.whole_batch import NeedsWholeBatch, Tally, having_share
@@ -30,9 +31,6 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 FlatBatch = Sequence[Tensor]
-
-# Fewer would leave a process no variance for a normalisation, and would gain nothing.
-_FEWEST_ROWS_EACH = 2
 
 
 class BatchSplitter:
@@ -78,12 +76,17 @@ class BatchSplitter:
     def is_in_pieces(self) -> bool:
         return self._piece_size is not None
 
+    def count_examples(self, batch: FlatBatch) -> int:
+        """Those of the whole batch, even if this process has read only its share."""
+        return batch.examples if isinstance(batch, Share) else self.objective.count_examples(batch)
+
+    def get_cut(self) -> Callable[[int], slice] | None:
+        """What gives this process's rows of a batch of some size, unless it needs the others too."""
+        return self._find_rows if self._processes.size > 1 and self.is_possible and not self._checks_batches else None
+
     def run(self, function: Callable[..., T], batch: FlatBatch) -> list[T] | None:
         """``function`` of each of this process's parts of ``batch``; ``None`` if it has to be computed whole."""
-        examples = self.objective.count_examples(batch)
-        size = self._processes.size
-        is_small = examples < _FEWEST_ROWS_EACH * size if size > 1 else examples <= (self._piece_size or examples)
-        if not self.is_possible or is_small:
+        if not self.is_possible or self._is_too_small(self.count_examples(batch)):
             return None
         parts, share = self._cut(batch, self._piece_size)
         try:
@@ -120,30 +123,25 @@ class BatchSplitter:
             raise NeedsWholeBatch(next(filter(None, self._processes.gather(need))))
         return result
 
+    def _is_too_small(self, examples: int) -> bool:
+        size = self._processes.size
+        return examples < FEWEST_ROWS_EACH * size if size > 1 else examples <= (self._piece_size or examples)
+
+    def _find_rows(self, examples: int) -> slice:
+        return find_share(examples, self._processes.rank, self._processes.size)
+
     def _cut(self, batch: FlatBatch, piece_size: int | None) -> tuple[list[FlatBatch], float]:
         """This process's parts, and its share of the rows."""
-        rank = self._processes.rank
-        size = self._processes.size
-        examples = self.objective.count_examples(batch)
-        start, stop = examples * rank // size, examples * (rank + 1) // size
-        step, space = piece_size or stop - start, self.objective.flat_specs[0]
-        parts = [space.take(batch, slice(first, min(first + step, stop))) for first in range(start, stop, step)]
-        return parts, (stop - start) / examples
+        examples, at_hand = self.count_examples(batch), slice(0, self.objective.count_examples(batch))
+        rows = at_hand if isinstance(batch, Share) else self._find_rows(examples)
+        space = self.objective.flat_specs[0]
+        parts = [tuple(batch) if each == at_hand else space.take(batch, each) for each in cut_up(rows, piece_size)]
+        return parts, (rows.stop - rows.start) / examples
 
     def _cut_otherwise(self, batch: FlatBatch) -> tuple[list[FlatBatch], float]:
-        """Cut the batch as :meth:`_cut` does, but with other rows together, in parts of other sizes."""
-        rank = self._processes.rank
-        size = self._processes.size
-        examples = self.objective.count_examples(batch)
-        order = np.random.RandomState(0).permutation(examples)
-        # Beyond its first row, the first process has a third less than its usual share, and the last a third more.
-        weights = np.cumsum(np.linspace(2, 4, size))
-        ends = np.arange(1, size + 1) + ((examples - size) * weights / weights[-1]).round().astype(int)
-        rows = np.split(order, ends[:-1])[rank]
-        step = len(rows) if self._piece_size is None else 2 * self._piece_size // 3 or 2
-        space = self.objective.flat_specs[0]
-        parts = [space.take(batch, torch.from_numpy(rows[first : first + step])) for first in range(0, len(rows), step)]
-        return parts, len(rows) / examples
+        examples, space = self.objective.count_examples(batch), self.objective.flat_specs[0]
+        parts = cut_otherwise(examples, self._processes.rank, self._processes.size, self._piece_size)
+        return [space.take(batch, torch.from_numpy(rows)) for rows in parts], sum(map(len, parts)) / examples
 
     @contextlib.contextmanager
     def _drawing_own_noise(self) -> Iterator[None]:
@@ -151,7 +149,8 @@ class BatchSplitter:
         batches = self._monitor.get_batches_seen()
         self._turn = batches, self._turn[1] + 1 if self._turn[0] == batches else 0
         noise = NoiseStream(f"a share of {self._name}", *self._turn, self._processes.rank, seed=self._monitor.seed)
-        with noise.once() if self._processes.size > 1 else contextlib.nullcontext():
+        once = noise.once_in_torch if self._is_built_in else noise.once
+        with once() if self._processes.size > 1 else contextlib.nullcontext():
             yield
 
     def _try_first(self) -> bool:
@@ -164,12 +163,12 @@ class BatchSplitter:
                 raise NeedsWholeBatch("has on_load_batch callbacks")
             if any(cost.is_mean is False for cost in list_costs(objective.cost)):
                 raise NeedsWholeBatch("is no mean over the examples")
-            if size > 1 and examples < _FEWEST_ROWS_EACH * size:
+            if size > 1 and examples < FEWEST_ROWS_EACH * size:
                 raise NeedsWholeBatch(f"has batches of {examples}, too small for {size} processes")
             if self._is_declared and size == 1:
                 self._try(*self._cut(sample, self._piece_size), gradient=True)
                 return True
-            rows = min(examples, max(2 * _FEWEST_ROWS_EACH * size, self._piece_size or examples // size))
+            rows = min(examples, max(2 * FEWEST_ROWS_EACH * size, self._piece_size or examples // size))
             batch = objective.flat_specs[0].take(sample, slice(rows))
             whole = self._agreeing(lambda: try_parts(objective, [batch], None, gradient=True))
             cut = self._cut(batch, self._piece_size and -(-rows // (2 * size)))

@@ -1,5 +1,6 @@
 """Where training stands within an epoch."""
 
+import functools
 import inspect
 import itertools
 import logging
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from learnkit._support.stopwatch import timed
 from learnkit.datasets.iterator import DatasetIterator
+from learnkit.datasets.shares import Share
 from learnkit.engine.devices import send
 from learnkit.spaces import CompositeSpace
 from learnkit.spaces.arrays import map_batch
@@ -34,13 +36,28 @@ class BatchObserver:
         """The number of batches from now that it need not be told of."""
         return sys.maxsize
 
+    def looks_at_batches(self) -> bool:
+        """Whether it may read what is in a batch, so that a share of the rows would not do."""
+        return False
+
 
 class Cursor:
-    """Walks through the flat ``batches`` of an epoch, which lie in ``space``, from the one at ``position``."""
+    """Walks through the flat ``batches`` of an epoch, which lie in ``space``, from the one at ``position``.
+
+    With ``cut``, which gives this process's rows of a batch of some size, it reads only those if the dataset allows.
+    """
 
     def __init__(
-        self, batches: Iterable[Any], position: int, space: CompositeSpace, device: torch.device | None
+        self,
+        batches: Iterable[Any],
+        position: int,
+        space: CompositeSpace,
+        device: torch.device | None,
+        cut: Callable[[int], slice] | None = None,
     ) -> None:
+        self._whole: DatasetIterator | None = None
+        if cut and type(batches) is DatasetIterator and (shares := batches.select(range(len(batches)), cut)):
+            self._whole, batches = batches, shares
         length = getattr(batches, "num_batches", None)
         self.length: int | None = None if length is None else int(length)
         self._batches: Iterator[Any] = iter(batches)
@@ -66,17 +83,27 @@ class Cursor:
             return batch, 0
         if not self._is_ready:
             batch = admit(batch, self._space, self._device)
-        return batch, self._space.components[0].count_examples(batch[0])
+        examples = self._space.components[0].count_examples(batch[0])
+        if self._whole is None:
+            return batch, examples
+        index = cast(DatasetIterator, self._batches).position - 1
+        if (total := len(self._whole.plan[index])) > examples:
+            batch = Share(batch, total, functools.partial(self._read_whole, self._whole, index))
+        return batch, total
 
     def pass_on(self, consume: Callable[[list[Any]], int], limit: int) -> tuple[int, int]:
         """Offer up to ``limit`` batches that are at hand to ``consume``. Returns how many it took, and their size."""
         iterator = self._batches
-        if not (self._is_ready and isinstance(iterator, DatasetIterator)):
+        if self._whole or not (self._is_ready and isinstance(iterator, DatasetIterator)):
             return 0, 0
         batches = iterator.peek(limit)
         taken = consume(batches) if batches else 0
         iterator.position += taken
         return taken, iterator.batch_size
+
+    def _read_whole(self, whole: DatasetIterator, index: int) -> Sequence[Tensor]:
+        whole.position = index
+        return admit(next(whole), self._space, self._device)
 
 
 def admit(batch: Sequence[Any], space: CompositeSpace, device: torch.device | None) -> tuple[Tensor, ...]:

@@ -17,7 +17,7 @@ from learnkit.datasets import Dataset
 from learnkit.datasets.base import take_sample
 from learnkit.datasets.conversion import SourceError
 from learnkit.datasets.table_dataset import WEIGHTS
-from learnkit.engine import NoiseStream
+from learnkit.engine import NoiseStream, current_settings
 from learnkit.engine.devices import mixing_precision
 from learnkit.engine.modes import evaluating
 from learnkit.engine.rng_state import capture_rng_state, replaying_rng_state
@@ -44,6 +44,7 @@ class Objective:
         cost.setup(model, dataset)
         move_tensors(cost, device := find_device(model), besides=[model, dataset])
         self._device_type = "cpu" if device is None else device.type
+        self._is_mixed = current_settings().mixed_precision
         specs = cost.get_data_specs(model)
         try:
             self.mapping = DataSpecsMapping(specs)
@@ -166,11 +167,17 @@ class Objective:
             raise self._fault("gives both a gradient and an update for one parameter")
         return getattr(found, "value", None), gradients, updates
 
-    def mixed_gradients(self, *batch: Tensor) -> tuple[Tensor | None, dict[Tensor, Tensor], dict[Tensor, Tensor]]:
-        """:meth:`gradients`, with the products and convolutions in bfloat16."""
-        with mixing_precision(self._device_type):
+    def training_gradients(self, *batch: Tensor) -> tuple[Tensor | None, dict[Tensor, Tensor], dict[Tensor, Tensor]]:
+        """:meth:`gradients`, in the precision that the run has asked for."""
+        if not self._is_mixed:
+            return self.gradients(*batch)
+        with self.mixing():
             value, gradients, updates = self.gradients(*batch)
         return value, {parameter: each.to(parameter.dtype) for parameter, each in gradients.items()}, updates
+
+    def mixing(self) -> contextlib.AbstractContextManager[None]:
+        """The block in which products and convolutions are in bfloat16, if the run has asked for that."""
+        return mixing_precision(self._device_type) if self._is_mixed else contextlib.nullcontext()
 
     def _fault(self, problem: str) -> InputError:
         return InputError(f"{type(self.cost).__name__}.get_gradients {problem}.", self.cost)

@@ -10,9 +10,13 @@ from torch import Tensor
 _noted: ContextVar[dict[str, Tensor] | None] = ContextVar("noted", default=None)
 
 
-@contextlib.contextmanager
-def noting_channels() -> Iterator[dict[str, Tensor]]:
+def noting_channels(is_wanted: bool = True) -> contextlib.AbstractContextManager[dict[str, Tensor]]:
     """A dict that gets the channels which costs compute in this block anyway, by name."""
+    return _noting() if is_wanted else contextlib.nullcontext({})
+
+
+@contextlib.contextmanager
+def _noting() -> Iterator[dict[str, Tensor]]:
     noted: dict[str, Tensor] = {}
     token = _noted.set(noted)
     try:

@@ -6,11 +6,12 @@ from typing import Any, Self
 import numpy as np
 
 from learnkit._support.arguments import Natural, checked
-from learnkit.datasets.base import Dataset
+from learnkit.datasets.base import Dataset, keeps_methods
 from learnkit.datasets.conversion import Converter
 from learnkit.datasets.dense import DefaultViewConverter
 from learnkit.datasets.derived import DerivedDataset, store_images
 from learnkit.datasets.recipes import Preprocessor
+from learnkit.datasets.shares import find_place
 from learnkit.datasets.steps import add_step, drop_step
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError
@@ -103,6 +104,9 @@ class AugmentedDataset(DerivedDataset):
             batches["features"] = store_images(as_tensor(windows), CHANNELS_FIRST, self.get_space("features"))
         return [batches[source] for source in sources]
 
+    def is_rowwise(self) -> bool:
+        return keeps_methods(self, AugmentedDataset) and self.raw.is_rowwise()
+
     def _get_window_space(self) -> Conv2DSpace:
         images = find_images(self.raw, self, "raw")
         return Conv2DSpace(self.crop, images.num_channels, axes=images.axes)
@@ -151,9 +155,11 @@ def cut_windows(
     count, _, rows, columns = windows.shape[:4]
     if rng is None:
         return windows[:, :, (rows - 1) // 2, (columns - 1) // 2].copy()
-    chosen = windows[np.arange(count), :, rng.randint(rows, size=count), rng.randint(columns, size=count)]
+    batch, part = find_place(np.arange(count))
+    tops, lefts = (rng.randint(size, size=len(batch))[part] for size in (rows, columns))
+    chosen = windows[np.arange(count), :, tops, lefts]
     if flip:
-        mirrored = rng.random_sample(count) < 0.5
+        mirrored = rng.random_sample(len(batch))[part] < 0.5
         chosen[mirrored] = chosen[mirrored, :, :, ::-1]
     return np.ascontiguousarray(chosen)
 

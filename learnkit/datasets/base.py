@@ -85,6 +85,13 @@ class Dataset:
         """Return whether :meth:`get` only looks up fixed examples, so that one call can serve many small batches."""
         return False
 
+    def is_rowwise(self) -> bool:
+        """Whether :meth:`get` gives a part of a batch just as it gives that part within the whole.
+
+        :meta private:
+        """
+        return self.is_lookup()
+
     def collates(self) -> bool:
         """Whether :meth:`get` serves the source ``RAW``, as whole batches that need lie in no space.
 

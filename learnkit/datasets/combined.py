@@ -72,6 +72,9 @@ class CombinedDataset(Dataset):
     def is_lookup(self) -> bool:
         return keeps_methods(self, CombinedDataset) and all(each.is_lookup() for each in self.datasets.values())
 
+    def is_rowwise(self) -> bool:
+        return keeps_methods(self, CombinedDataset) and all(each.is_rowwise() for each in self.datasets.values())
+
     def for_training(self) -> Dataset:
         views = {dataset: dataset.for_training() for dataset in self.datasets.values()}
         combined = copy.copy(self)

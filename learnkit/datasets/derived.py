@@ -47,6 +47,9 @@ class DerivedDataset(Dataset):
     def is_lookup(self) -> bool:
         return keeps_methods(self, DerivedDataset) and self.raw.is_lookup()
 
+    def is_rowwise(self) -> bool:
+        return keeps_methods(self, DerivedDataset) and self.raw.is_rowwise()
+
     def get_image_space(self, source: str) -> Conv2DSpace | None:
         return self.raw.get_image_space(source)
 

@@ -18,6 +18,7 @@ from learnkit.datasets.derived import find_core
 from learnkit.datasets.identity import hash_rows
 from learnkit.datasets.items import ItemLoader
 from learnkit.datasets.pictures import Picture, check_pictures, find_pictures, is_hidden, name_picture
+from learnkit.datasets.shares import find_place
 from learnkit.datasets.tables.notation import list_words
 from learnkit.datasets.tables.table import listing
 from learnkit.errors import InputError, suggest
@@ -104,6 +105,9 @@ class ImageFolder(Dataset):
     def get_items(self, source: str, indices: np.ndarray) -> Sequence[Any] | None:
         return self._vary(indices) if source == "features" and keeps_methods(self, ImageFolder) else None
 
+    def is_rowwise(self) -> bool:
+        return keeps_methods(self, ImageFolder)
+
     def identify_rows(
         self, recipe: Any = None, rows: np.ndarray | None = None, in_any_order: bool = False
     ) -> np.ndarray | None:
@@ -128,8 +132,9 @@ class ImageFolder(Dataset):
         pictures = [self._pictures[index] for index in indices]
         if self._seed is None:
             return pictures
-        rng = np.random.default_rng([self._seed, zlib.crc32(indices.astype(np.int64).tobytes())])
-        for place, (area, down, across, side) in enumerate(rng.random((len(pictures), 4)).tolist()):
+        batch, part = find_place(indices)
+        rng = np.random.default_rng([self._seed, zlib.crc32(batch.astype(np.int64).tobytes())])
+        for place, (area, down, across, side) in enumerate(rng.random((len(batch), 4))[part].tolist()):
             window = {"area": 1 - area * (1 - self.crop), "down": down, "across": across} if self.crop < 1 else {}
             pictures[place] = pictures[place]._replace(**window, is_flipped=self.flip and side < 0.5)
         return pictures

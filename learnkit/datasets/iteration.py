@@ -63,6 +63,10 @@ class BatchPlan:
         start = self._starts[index]
         return self._order[start : start + self.batch_size]
 
+    def locate(self, index: int) -> tuple[np.ndarray, slice]:
+        """The rows of a whole batch, and the part of them that is to be read."""
+        return self[index], slice(None)
+
     def gather(self, first: int, count: int) -> np.ndarray:
         """The rows of up to ``count`` batches from the one numbered ``first``, end to end."""
         last = min(first + count, self.num_batches)

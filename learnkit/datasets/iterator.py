@@ -1,5 +1,6 @@
 """Fetch the batches of one epoch, and convert them."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -12,6 +13,7 @@ from learnkit.datasets.conversion import HasSources, find_converter
 from learnkit.datasets.items import ItemLoader
 from learnkit.datasets.iteration import BatchPlan
 from learnkit.datasets.resident import Resident, Storage, keep_on_device
+from learnkit.datasets.shares import SharePlan, reading
 from learnkit.engine.devices import send
 from learnkit.errors import InputError
 from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping, Space
@@ -30,6 +32,7 @@ class Fetchable(HasSources, Protocol):
 
     def prefetch(self, sources: Sequence[str], indices: np.ndarray) -> None: ...
     def is_lookup(self) -> bool: ...
+    def is_rowwise(self) -> bool: ...
     def collates(self) -> bool: ...
     def get_data_specs(self) -> DataSpecs: ...
     def get_storage(self, source: str) -> Storage | None: ...
@@ -63,6 +66,7 @@ class DatasetIterator:
         self.uneven = self.num_examples < self.batch_size * self.num_batches
         self.stochastic = stochastic
         self._dataset = dataset
+        self._data_specs = data_specs
         self._return_tuple = return_tuple
         self._mapping = DataSpecsMapping(data_specs)
         self._is_flat = self._mapping.spec_mapping == tuple(range(self._mapping.n_unique_specs))
@@ -82,7 +86,9 @@ class DatasetIterator:
         self._sources = tuple(dict.fromkeys(spec[1] for spec in wanted if spec not in self._loaders))
         self._makers = [self._find_maker(*spec) for spec in wanted]
         self._unchecked = True
-        self._block_length = _count_block(self._fetched, self.batch_size) if dataset.is_lookup() else 1
+        is_lookup = dataset.is_lookup()
+        self._block_length = _count_block(self._fetched, self.batch_size) if is_lookup else 1
+        self._tells_place = not is_lookup and dataset.is_rowwise()
         self._block: dict[int, Batch] = {}
         self._device: torch.device | None = None
         self._resident: Resident | None = None
@@ -101,6 +107,18 @@ class DatasetIterator:
             self._resident = keep_on_device(list(map(dataset.get_storage, self._sources)), device)
         if self._resident is not None:
             self._block_length = _count_block(self._fetched, self.batch_size, _BLOCK_NUMBERS_ON_GPU)
+
+    def select(self, numbers: range, cut: Callable[[int], slice] = slice) -> "DatasetIterator | None":
+        """One that reads only the batches with these ``numbers``, and only the rows that ``cut`` gives for their size.
+
+        It is ``None`` if those might then come out otherwise.
+
+        :meta private:
+        """
+        if not self._dataset.is_rowwise():
+            return None
+        plan = SharePlan(self.plan, numbers, cut)
+        return DatasetIterator(self._dataset, plan, self._data_specs, self._return_tuple, self.stochastic)
 
     def __iter__(self) -> Self:
         return self
@@ -143,14 +161,16 @@ class DatasetIterator:
     def _fetch(self, first: int) -> dict[int, Batch]:
         length = self._block_length
         rows = self.plan.gather(first, length)
-        stored = self._dataset.get(self._sources, rows) if self._resident is None else self._resident.get(rows)
-        if self._unchecked:
-            self._check(stored)
-        parts = tuple([make(stored, rows) for make in self._makers])
+        with self._reading(first):
+            stored = self._dataset.get(self._sources, rows) if self._resident is None else self._resident.get(rows)
+            if self._unchecked:
+                self._check(stored)
+            parts = tuple([make(stored, rows) for make in self._makers])
         if self._resident is None and first + length < self.num_batches:
-            self._dataset.prefetch(self._sources, rows := self.plan.gather(first + length, length))
-            for (_, source), loader in self._loaders.items():
-                loader.start(self._dataset.get_items(source, rows) or ())
+            with self._reading(first + length):
+                self._dataset.prefetch(self._sources, rows := self.plan.gather(first + length, length))
+                for (_, source), loader in self._loaders.items():
+                    loader.start(self._dataset.get_items(source, rows) or ())
         if self._device is not None:
             parts = map_batch(lambda part: part if isinstance(part, np.ndarray) else send(part, self._device), parts)
         batches: Iterable[Batch] = [parts]
@@ -162,6 +182,9 @@ class DatasetIterator:
         if not (self._is_flat and self._return_tuple):
             batches = [present(self._mapping.nest(batch), self._return_tuple) for batch in batches]
         return dict(enumerate(batches, first))
+
+    def _reading(self, index: int) -> contextlib.AbstractContextManager[None]:
+        return reading(self.plan, index) if self._tells_place else contextlib.nullcontext()
 
     def _pack(self, fetched: Batch, own: DataSpecsMapping) -> Batch:
         """The flat batch that was asked for, with the dataset's ``own`` sources as its raw part."""

@@ -272,6 +272,9 @@ class Split(Subset):
     def is_lookup(self) -> bool:
         return keeps_methods(self, Split) and self.raw.is_lookup()
 
+    def is_rowwise(self) -> bool:
+        return keeps_methods(self, Split) and self.raw.is_rowwise()
+
     def _share_valid(self) -> None:
         if self.is_shared_out():
             self._positions["valid"] = self._positions["train"]

@@ -45,3 +45,6 @@ class Subset(DerivedDataset):
 
     def is_lookup(self) -> bool:
         return keeps_methods(self, Subset) and self.raw.is_lookup()
+
+    def is_rowwise(self) -> bool:
+        return keeps_methods(self, Subset) and self.raw.is_rowwise()

@@ -12,13 +12,13 @@ from torch.utils import data
 
 from learnkit._support.arguments import Count, Natural, checked
 from learnkit._support.nests import list_leaves
-from learnkit.datasets.base import DEFAULT_SEED, Dataset
+from learnkit.datasets.base import DEFAULT_SEED, Dataset, keeps_methods
 from learnkit.datasets.conversion import Converter, SourceError, find_converter, infer_labels
 from learnkit.datasets.derived import find_core, join_sources
 from learnkit.datasets.iterator import DatasetIterator, present
 from learnkit.datasets.probing import preserving_rng_state
 from learnkit.datasets.recipes import UnrecordedPreprocessor
-from learnkit.datasets.torch_items import ItemReader
+from learnkit.datasets.torch_items import ItemReader, fetches_batches
 from learnkit.datasets.torch_loader import LoaderOrder, LoaderPlan
 from learnkit.datasets.torch_sources import Collation, find_keys, find_space, take_indices
 from learnkit.datasets.values import check_values
@@ -159,6 +159,14 @@ class TorchDataset(Dataset):
 
     def collates(self) -> bool:
         return type(self).get is TorchDataset.get
+
+    def is_rowwise(self) -> bool:
+        """A ``collate_fn`` or a ``__getitems__`` may pad or mix the items, or draw noise for all at once.
+
+        :meta private:
+        """
+        is_plain = not (self._is_stream() or self._collation.is_custom or fetches_batches(self.dataset))
+        return is_plain and keeps_methods(self, TorchDataset)
 
     def get(self, sources: Sequence[str], indices: np.ndarray) -> Sequence[Any]:
         if self._is_stream():

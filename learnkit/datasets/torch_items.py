@@ -20,6 +20,7 @@ from torch.utils import data
 
 from learnkit._support.generators import GENERATORS
 from learnkit._support.nests import map_tensors
+from learnkit.datasets.shares import find_place
 from learnkit.engine import NoiseStream
 from learnkit.engine.rng_state import find_generators
 from learnkit.errors import RunError
@@ -65,15 +66,16 @@ class ItemReader:
     def _name_draws(self, rows: list[Any]) -> list[Any]:
         if not self.may_repeat or self._fetcher.seed is None:
             return rows
-        batch = zlib.crc32(repr(rows).encode())
-        return [(row, batch, place) for place, row in enumerate(rows)]
+        batch, part = find_place(rows)
+        name = zlib.crc32(repr(batch.tolist()).encode())
+        return [(row, name, place) for row, place in zip(rows, range(len(batch))[part], strict=True)]
 
     def _submit(self, rows: list[Any]) -> list["concurrent.futures.Future[bytes]"]:
         if self._pool is None:
             self._pool = concurrent.futures.ProcessPoolExecutor(self._workers, None, _start_worker, (self._fetcher,))
             weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)
         draws = self._name_draws(rows)
-        size = len(rows) if _fetches_batches(self._fetcher.dataset) else -(-len(rows) // self._workers)
+        size = len(rows) if fetches_batches(self._fetcher.dataset) else -(-len(rows) // self._workers)
         shares = [slice(start, start + size) for start in range(0, len(rows), size)]
         return [self._pool.submit(_fetch_in_worker, rows[share], draws[share]) for share in shares]
 
@@ -93,7 +95,7 @@ class _Fetcher:
             for generator in self._own:
                 get_state, set_state = GENERATORS[type(generator)]
                 stack.callback(set_state, generator, get_state(generator))
-            if _fetches_batches(self.dataset):
+            if fetches_batches(self.dataset):
                 self._reseed(draws)
                 return list(self.dataset.__getitems__(rows))
             items = []
@@ -119,10 +121,10 @@ def _only_looks_up(dataset: Any) -> bool:
     return type(dataset) in (list, tuple, range, np.ndarray, torch.Tensor, data.TensorDataset)
 
 
-def _fetches_batches(dataset: Any) -> bool:
+def fetches_batches(dataset: Any) -> bool:
     """Whether it has a quicker way to many items than one by one."""
     if type(dataset) is data.Subset:
-        return _fetches_batches(dataset.dataset)
+        return fetches_batches(dataset.dataset)
     return getattr(dataset, "__getitems__", None) is not None
 
 

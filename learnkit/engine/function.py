@@ -130,7 +130,7 @@ class Function:
         """How many different programs have served this function."""
         return sum(len(history.versions) for history in self._histories.values())
 
-    def __call__(self, *arguments: Tensor) -> Any:
+    def __call__(self, *arguments: Any) -> Any:
         if MISSING and self._engine.mode != "eager" and not self.why_eager:
             self._give_up(f"this version of PyTorch has no {MISSING[0]}")
         if self._engine.mode == "eager" or MISSING:

@@ -1,6 +1,7 @@
 """The processes that train one model together, through ``torch.distributed``."""
 
 import atexit
+import collections
 import contextlib
 import functools
 import itertools
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from learnkit._support.nests import map_tensors
 from learnkit._support.torch_private import abort_process_group
+from learnkit.engine.buckets import fill_buckets, pack, unpack
 from learnkit.engine.noise import NoiseStream
 from learnkit.engine.shared_memory import SharedMemory
 from learnkit.errors import RunError
@@ -21,7 +23,6 @@ from learnkit.errors import RunError
 T = TypeVar("T")
 Arguments = ParamSpec("Arguments")
 
-_BUCKET_BYTES = 25 << 20
 _DEALT_AT_ONCE = 32
 
 
@@ -44,6 +45,8 @@ class Processes:
         self.rank: int = 0 if group is None else group.rank()
         self.size: int = 1 if group is None else group.size()
         self.is_leader = self.rank == 0
+        self.sums_begun = 0
+        """:meta private:"""
         self._shared: SharedMemory | None = None
         self._rumour: tuple[Tensor, Any] | None = None
 
@@ -64,12 +67,16 @@ class Processes:
         value: T = result[0]
         return value
 
-    def deal_out(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterable[T]:
-        """``map(function, items)``. Each process has all the items and gets all the results, but computes only some.
+    def deal_out(self, function: Callable[[Any], T], items: Iterable[Any], are_own: bool = False) -> Iterable[T]:
+        """``map(function, items)``. Each process gets all the results, but computes only every ``size``-th.
+
+        With ``are_own``, it is given only those items.
 
         :meta private:
         """
-        return map(function, items) if self.size == 1 else self._deal_out(function, iter(items))
+        if self.size == 1:
+            return map(function, items)
+        return self._deal_out(function, iter(items) if are_own else itertools.islice(items, self.rank, None, self.size))
 
     def find_highest(self, number: int) -> int:
         """The highest ``number`` of any process; for a flag, whether any has it set."""
@@ -82,12 +89,18 @@ class Processes:
         return int(highest)
 
     def pass_word(self, flag: bool) -> bool:
-        """Whether any process has ``flag`` set. Between machines the answer comes one call late, so that none waits.
+        """Whether any process had ``flag`` set at the call before, so that none waits for the others.
 
         :meta private:
         """
-        if self.size == 1 or self._shared:
-            return bool(self.find_highest(flag))
+        if self.size == 1:
+            return flag
+        if shared := self._shared:
+            heard, shared.heard = shared.heard, None
+            if heard is None:  # No sum has carried it.
+                heard = bool(self.find_highest(flag))
+            shared.word = flag and not heard
+            return heard
         earlier, word = self._rumour, torch.tensor(int(flag))
         with self._exchanging():
             self._rumour = word, dist.all_reduce(word, dist.ReduceOp.MAX, self._group, async_op=True)
@@ -95,25 +108,56 @@ class Processes:
 
     def add_up(self, tensors: Sequence[Tensor]) -> None:
         """Make each of the ``tensors`` its sum over the processes."""
-        buckets = []
-        for bucket in _fill_buckets(tensors) if self.size > 1 else ():
-            if self._shared and self._shared.can_add_up(bucket):
-                with self._exchanging(), torch.no_grad():
-                    self._shared.add_up(bucket)
-            else:
-                buckets.append(bucket)
-        self._exchange(buckets, lambda flat: dist.all_reduce(flat, group=self._group, async_op=True))
+        if self.size > 1:
+            summation = Summation(self, tensors)
+            for index, tensor in enumerate(tensors):
+                summation.put(index, tensor)
+            summation.finish()
 
+    @torch.no_grad()
+    def start_sum(self, tensors: Sequence[Tensor], weight: float, totals: Sequence[Tensor]) -> Callable[[], None]:
+        """Begin to add up one bucket, times ``weight``. The result waits until the sums are in ``totals``.
+
+        :meta private:
+        """
+        self.sums_begun += 1
+        if self._shared and self._shared.can_add_up(tensors):
+            with self._exchanging():
+                self._shared.add_up(tensors, weight, totals)
+            return lambda: None
+        flat = pack(tensors, weight, tensors[0].new_empty(sum(tensor.numel() for tensor in tensors)))
+        with self._exchanging():
+            work = dist.all_reduce(flat, group=self._group, async_op=True)
+
+        def wait() -> None:
+            with self._exchanging():
+                work.wait()
+            unpack(flat, totals)
+
+        return wait
+
+    def adds_in_background(self, tensor: Tensor) -> bool:
+        """Whether a sum of such tensors goes on while the caller works. In shared memory the caller does the adding.
+
+        :meta private:
+        """
+        return self.size > 1 and not (self._shared and tensor.is_cpu)
+
+    @torch.no_grad()
     def copy_from_leader(self, tensors: Sequence[Tensor]) -> None:
         """Give each of the ``tensors``, in place, the values that it has at rank 0."""
-        if self.size > 1:
-            self._exchange(_fill_buckets(tensors), lambda flat: dist.broadcast(flat, 0, self._group, async_op=True))
+        for indices in fill_buckets(tensors) if self.size > 1 else ():
+            bucket = [tensors[index] for index in indices]
+            flat = torch.cat([tensor.reshape(-1) for tensor in bucket])
+            with self._exchanging():
+                dist.broadcast(flat, 0, self._group)
+            unpack(flat, bucket)
 
     def _deal_out(self, function: Callable[[Any], T], items: Iterator[Any]) -> Iterator[T]:
         noise = NoiseStream("dealt out", self.rank, seed=torch.initial_seed())  # The common generators stay alike.
         while True:
             own = []
-            for item in itertools.islice(items, self.rank, _DEALT_AT_ONCE * self.size, self.size):
+            for item in itertools.islice(items, _DEALT_AT_ONCE):
                 with noise.active():
                     own.append(map_tensors(lambda tensor: tensor.to("cpu", copy=True), function(item)))
             hands = self.gather(own)
@@ -121,20 +165,6 @@ class Processes:
             yield from (hands[index % self.size][index // self.size] for index in range(dealt))
             if dealt < _DEALT_AT_ONCE * self.size:
                 return
-
-    @torch.no_grad()
-    def _exchange(self, buckets: Sequence[Sequence[Tensor]], start: Callable[[Tensor], Any]) -> None:
-        """Run a collective on the ``buckets``, of which one travels while the next is packed."""
-        under_way = []
-        for bucket in buckets:
-            flat = torch.cat([tensor.reshape(-1) for tensor in bucket])
-            with self._exchanging():
-                under_way.append((bucket, flat, start(flat)))
-        for bucket, flat, work in under_way:
-            with self._exchanging():
-                work.wait()
-            for tensor, values in zip(bucket, flat.split([tensor.numel() for tensor in bucket]), strict=True):
-                tensor.copy_(values.view_as(tensor))
 
     @contextlib.contextmanager
     def _exchanging(self) -> Iterator[None]:
@@ -149,18 +179,36 @@ class Processes:
             ) from error
 
 
-def _fill_buckets(tensors: Sequence[Tensor]) -> list[list[Tensor]]:
-    buckets: list[list[Tensor]] = []
-    filling: dict[Any, tuple[list[Tensor], int]] = {}
-    for tensor in tensors:
-        kind = tensor.dtype, tensor.device
-        bucket, used = filling.get(kind, ([], _BUCKET_BYTES))
-        if used >= _BUCKET_BYTES:
-            buckets.append(bucket := [])
-            used = 0
-        bucket.append(tensor)
-        filling[kind] = bucket, used + tensor.nbytes
-    return buckets
+class Summation:
+    """Makes each of the ``totals`` a sum over the ``processes``: of what they put in its place, times ``weight``.
+
+    A bucket sets out as soon as it and those before it are full, so all processes send them in the same order.
+    """
+
+    def __init__(self, processes: Processes, totals: Sequence[Tensor], weight: float = 1) -> None:
+        self._processes = processes
+        self._totals = totals
+        self._weight = weight
+        self._unsent = collections.deque(fill_buckets(totals))
+        self._given: dict[int, Tensor] = {}
+        self._under_way: list[Callable[[], None]] = []
+
+    def put(self, index: int, tensor: Tensor) -> None:
+        self._given[index] = tensor
+        while self._unsent and len(self._given) >= len(self._unsent[0]) and self._given.keys() >= {*self._unsent[0]}:
+            self._send(self._unsent.popleft())
+
+    def finish(self) -> None:
+        """Wait for the sums. Where nothing was put, this process adds zeros."""
+        while self._unsent:
+            self._send(self._unsent.popleft())
+        for wait in self._under_way:
+            wait()
+
+    def _send(self, indices: list[int]) -> None:
+        totals = [self._totals[index] for index in indices]
+        given = [self._given.pop(index) if index in self._given else self._totals[index].zero_() for index in indices]
+        self._under_way.append(self._processes.start_sum(given, self._weight, totals))
 
 
 _ALONE = Processes()

@@ -3,20 +3,23 @@
 Gloo sends them through sockets even there, which takes longer than the whole step of a small net.
 """
 
-import contextlib
 import functools
+import itertools
 import mmap
 import os
+import select
 import socket
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from learnkit.engine.buckets import pack, split_like, unpack
+
 _SLOT_BYTES = 64 << 20
 """Only the pages that are used take memory."""
 _NUMBER_BYTES = 8
-_LOOKS_BEFORE_SLEEP = 5000
+_LOOKS_BEFORE_SLEEP = 20_000
 
 
 class SharedMemory:
@@ -32,9 +35,13 @@ class SharedMemory:
     def __init__(self, rank: int, size: int, memory: int, links: Sequence[int]) -> None:
         self._rank = rank
         self._links = [socket.socket(fileno=os.dup(link)) for link in links]
-        os.ftruncate(memory, (size + 1) * _SLOT_BYTES)
-        # A row for what each process has, and a last one for the sum.
-        self._slots = torch.frombuffer(mmap.mmap(memory, 0), dtype=torch.uint8).view(size + 1, _SLOT_BYTES)
+        os.ftruncate(memory, 2 * size * _SLOT_BYTES)
+        # Two sets of slots take turns, so that one is filled while a slower process still reads the other.
+        self._turns = itertools.cycle(torch.frombuffer(mmap.mmap(memory, 0), dtype=torch.uint8).view(2, size, -1))
+        self.word = False
+        """A flag that goes to all the others with the next sum."""
+        self.heard: bool | None = None
+        """Whether any process sent that flag with the latest sum."""
 
     def close(self) -> None:
         for link in self._links:
@@ -51,25 +58,31 @@ class SharedMemory:
     def can_add_up(self, tensors: Sequence[Tensor]) -> bool:
         return tensors[0].is_cpu and sum(tensor.nbytes for tensor in tensors) <= _SLOT_BYTES
 
-    def add_up(self, tensors: Sequence[Tensor]) -> None:
-        """Make each of the ``tensors``, which have one dtype, its sum over the processes. All get the same bits."""
-        sizes = [tensor.numel() for tensor in tensors]
-        slots = self._slots.view(tensors[0].dtype)[:, : sum(sizes)]
-        torch.cat([tensor.reshape(-1) for tensor in tensors], out=slots[self._rank])
-        if self.find_highest(sum(sizes)) != sum(sizes):
+    def add_up(self, tensors: Sequence[Tensor], weight: float, totals: Sequence[Tensor]) -> None:
+        """Make the ``totals`` the sums over the processes of ``weight`` times the ``tensors``, in the same bits."""
+        length = sum(tensor.numel() for tensor in tensors)
+        slots = next(self._turns).view(tensors[0].dtype)[:, :length]
+        pack(tensors, weight, slots[self._rank])
+        longest, word = divmod(self.find_highest(2 * length + self.word), 2)
+        if longest != length:
             raise ConnectionError("The processes add up tensors of different sizes.")
-        *shares, total = slots.tensor_split(len(slots) - 1, dim=1)[self._rank].unbind()
-        functools.reduce(functools.partial(torch.add, out=total), shares)
+        self.heard = bool(word)
+        if len(slots) == 2:
+            for total, one, other in zip(totals, *(split_like(slot, totals) for slot in slots), strict=True):
+                torch.add(one, other, out=total)
+            return
+        # With more, each adds up a stretch for all, so that its work does not grow with their number.
+        functools.reduce(Tensor.add_, slots.tensor_split(len(slots), dim=1)[self._rank])
         self.find_highest(0)
-        for tensor, values in zip(tensors, slots[-1].split_with_sizes(sizes), strict=True):
-            tensor.copy_(values.view_as(tensor))
+        unpack(slots[0], totals)
 
 
 def _receive(link: socket.socket) -> int:
     # A process that sleeps is woken on the core of the one that wakes it, and then the two take turns on that.
+    arrivals = select.poll()
+    arrivals.register(link, select.POLLIN)
     for _ in range(_LOOKS_BEFORE_SLEEP):
-        with contextlib.suppress(BlockingIOError):
-            link.recv(1, socket.MSG_DONTWAIT | socket.MSG_PEEK)
+        if arrivals.poll(0):
             break
         os.sched_yield()
     content = link.recv(_NUMBER_BYTES, socket.MSG_WAITALL)

@@ -172,18 +172,7 @@ class Accumulator:
         current.tally.clear()
         totals: dict[Any, Any] = {}
         examples = 0
-        batches: Iterable[Batch] = itertools.islice(self._deliver(current.mapping, how.device), how.limit)
-        if how.may_stack and current.stack_size != 1 and not self._is_lookup():  # It may fill one buffer again.
-            batches = (map_tensors(Tensor.clone, batch) for batch in batches)
-        if how.may_stack and current.stack_size is None and how.limit is None:
-            first = list(itertools.islice(batches, 2))
-            current.try_stacking(first, how.engine)
-            batches = itertools.chain(first, batches)
-        if how.may_stack and (current.stack_size or 1) > 1:
-            outcomes = current_processes().deal_out(current.run_stack, stack_up(batches, current.stack_size or 1))
-        else:
-            outcomes = current_processes().deal_out(current.run, batches)
-        for count, entries in outcomes:
+        for count, entries in self._evaluate(current, how):
             examples += count
             for key, value, size in entries:
                 reducer = current.reducers.get(key, _MEAN)
@@ -200,6 +189,27 @@ class Accumulator:
             results.update(zip(key, value.tolist(), strict=True) if isinstance(key, tuple) else {key: value})
         return results
 
+    def _evaluate(self, current: "_Pass", how: Evaluation) -> Iterable[_Outcome]:
+        processes = current_processes()
+        batches = self._visit(current.mapping, how.device) if self.visits else self._iterate(current.mapping)
+        goes_singly = how.limit is None and (not how.may_stack or current.stack_size == 1)
+        if processes.size > 1 and goes_singly and "select" in vars(type(batches)):
+            whole: Any = batches
+            if (own := whole.select(range(processes.rank, len(whole), processes.size))) is not None:
+                return processes.deal_out(current.run, _deliver(own, current.mapping, how.device), are_own=True)
+        batches = itertools.islice(
+            batches if self.visits else _deliver(batches, current.mapping, how.device), how.limit
+        )
+        if how.may_stack and current.stack_size != 1 and not self._is_lookup():  # It may fill one buffer again.
+            batches = (map_tensors(Tensor.clone, batch) for batch in batches)
+        if how.may_stack and current.stack_size is None and how.limit is None:
+            first = list(itertools.islice(batches, 2))
+            current.try_stacking(first, how.engine)
+            batches = itertools.chain(first, batches)
+        if how.may_stack and (current.stack_size or 1) > 1:
+            return processes.deal_out(current.run_stack, stack_up(batches, current.stack_size or 1))
+        return processes.deal_out(current.run, batches)
+
     def _find_pass(self, groups: tuple[ChannelGroup, ...], engine: Engine) -> "_Pass":
         if groups not in self._passes:
             name = f"the monitoring of {self.name or 'the dataset'}"
@@ -208,22 +218,12 @@ class Accumulator:
             self._passes[groups] = _Pass(groups, engine, name)
         return self._passes[groups]
 
-    def _deliver(self, mapping: DataSpecsMapping, device: torch.device | None) -> Iterable[Batch]:
-        if self.visits:
-            return self._visit(mapping, device)
-        batches = self._iterate(mapping)
-        if "deliver_to" not in vars(type(batches)):  # It is not our own iterator.
-            move = functools.partial(send, device=device)
-            return (map_batch(move, conform(batch, mapping.flat_specs[0])) for batch in batches)
-        cast(Any, batches).deliver_to(device)
-        return batches
-
     def _visit(self, mapping: DataSpecsMapping, device: torch.device | None) -> Iterator[Batch]:
         for part, block in self.visits or ():
             size = min(filter(None, [self.batch_size, _count_rows(part)]))
             own = dataclasses.replace(self, dataset=part, visits=None, batch_size=size, num_batches=None)
             with block():
-                yield from itertools.islice(own._deliver(mapping, device), self.num_batches)
+                yield from itertools.islice(_deliver(own._iterate(mapping), mapping, device), self.num_batches)
 
     def _iterate(self, mapping: DataSpecsMapping) -> Iterable[Batch]:
         batches: Iterable[Batch] = self.dataset.iterator(
@@ -319,6 +319,14 @@ class _Pass:
             if means:
                 results[tuple(means)] = widen(torch.stack(list(means.values())))
         return results
+
+
+def _deliver(batches: Iterable[Batch], mapping: DataSpecsMapping, device: torch.device | None) -> Iterable[Batch]:
+    if "deliver_to" not in vars(type(batches)):  # It is not our own iterator.
+        move = functools.partial(send, device=device)
+        return (map_batch(move, conform(batch, mapping.flat_specs[0])) for batch in batches)
+    cast(Any, batches).deliver_to(device)
+    return batches
 
 
 def _count_rows(dataset: Any) -> int | None:

@@ -22,7 +22,7 @@ class Hooks:
         self.stop_request: str | None = None
         self.stopped_by = ""
         """The name of the class of the extension that made that request."""
-        self.sees_every_batch = False
+        self.sees_every_batch = self.looks_at_batches = False
         self._monitor = monitor
         self._called: list[Any] = []
         self._handlers: dict[str, list[tuple[Any, Callable[..., object]]]] = {}
@@ -55,6 +55,7 @@ class Hooks:
         }
         watchers = [extension for extension, _ in self._handlers["after_batch"]]
         self.sees_every_batch = bool(self._handlers["before_batch"]) or any(map(_needs_every_batch, watchers))
+        self.looks_at_batches = bool(self._handlers["before_batch"]) or not all(map(is_ours, watchers))
 
     @timed("extensions")
     def fire(self, hook: str, *args: Any) -> None:

@@ -194,6 +194,9 @@ class Loop(BatchObserver):
         periods += [self._output.checkpointer.every] if self._output else []
         return min((period - 1 - seen % period for period in periods if period), default=sys.maxsize)
 
+    def looks_at_batches(self) -> bool:
+        return self._hooks.looks_at_batches
+
     @contextlib.contextmanager
     def _explaining_divergence(self) -> Iterator[None]:
         try:

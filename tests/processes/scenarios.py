@@ -4,6 +4,7 @@ import logging
 import pickle
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -12,8 +13,8 @@ from learnkit import InputError, Train
 from learnkit import extensions as x
 from learnkit.algorithms import BGD, SGD, Alternating, Player
 from learnkit.costs import Default, Dropout, FixedVarDescr, SquaredError, SumOfCosts, WeightDecay
-from learnkit.datasets import SequenceDataset, VectorSpacesDataset
-from learnkit.engine import Engine, batch_mean, current_processes
+from learnkit.datasets import AugmentedDataset, DenseDesignMatrix, SequenceDataset, TorchDataset, VectorSpacesDataset
+from learnkit.engine import Engine, batch_mean, buckets, current_processes
 from learnkit.layers import LSTM, BatchNormalization, Linear, Softmax, Tanh
 from learnkit.models import MLP, RNN
 from learnkit.monitoring import Reduced
@@ -127,6 +128,7 @@ def make(kind=SGD, model=None, dataset=None, extensions=(), **options):
 def chained():
     metrics = x.Metrics(["confusion_matrix", "roc_auc"], ["valid"])
     extensions = [metrics, x.TrainingDataMonitoring(), x.Schedule("learning_rate", x.Cosine(10), by="batch")]
+    extensions.append(ForgetsRows())
     run = make(
         model=MLP([Tanh(6, max_col_norm=1.0), Softmax(3)], nvis=5),
         cost=SumOfCosts([spy := Spy(), WeightDecay(0.01)]),
@@ -151,6 +153,107 @@ def ragged(cost=None, **options):
     lengths = [4] * 10 + [*rng.randint(1, 9, 31)]
     sources = {name: [rng.randn(length, 2) for length in lengths] for name in ("features", "targets")}
     return make(model=RNN([LSTM(4), Linear(2)]), dataset=SequenceDataset(sources), cost=cost, **options)
+
+
+class Jittered(torch.utils.data.Dataset):
+    def __init__(self):
+        self.X, self.y = blobs(41).get(["features", "targets"], np.arange(41))
+
+    def __len__(self):
+        return 41
+
+    def __getitem__(self, index):
+        ROWS_SEEN.append(index)
+        return self.X[index] + 0.1 * np.random.randn(5), int(self.y[index, 0])
+
+
+def counting_reads(is_monitored=False, **options):
+    """It notes the rows that are read in the second epoch, with its record."""
+    dataset = TorchDataset(Jittered(), y_labels=3)
+    extensions = [ForgetsRows(), *options.pop("extensions", ())]
+    return make(dataset=dataset, monitoring_dataset=dataset if is_monitored else None, extensions=extensions, **options)
+
+
+class ForgetsRows(x.TrainExtension):
+    def before_epoch(self):
+        ROWS_SEEN.clear()
+
+
+class SumsRows(x.TrainExtension):
+    def after_batch(self, batch):
+        with torch.no_grad():
+            self.main_loop.model.y.b += 0.01 * batch[0].sum() * torch.arange(3)
+
+
+class LateMemory(Default):
+    is_mean = True
+
+    def __init__(self):
+        self.previous = torch.zeros(5)
+
+    def get_gradients(self, model, data):
+        gradients, _ = super().get_gradients(model, (data[0] + self.previous, data[1]))
+        return gradients, {self.previous: data[0][0]} if model.monitor.get_batches_seen() > 5 else {}
+
+
+def augmented():
+    images = DenseDesignMatrix(topo_view=np.random.RandomState(0).rand(41, 4, 4, 1), y=np.arange(41) % 3, y_labels=3)
+    return make(model=MLP([Tanh(4), Softmax(3)]), dataset=AugmentedDataset(images, pad=1, flip=True))
+
+
+class Adjoint(torch.autograd.Function):
+    """Finds the gradient of two steps by a backward pass for each, as the solvers of differential equations do."""
+
+    @staticmethod
+    def forward(context, X, W):
+        context.X, context.W = X, W
+        return X @ W @ W
+
+    @staticmethod
+    def backward(context, gradient):
+        X, W = context.X.detach(), context.W
+        with torch.enable_grad():
+            steps = X @ W @ W.detach(), X @ W.detach() @ W
+            return gradient @ W.T @ W.T, sum(torch.autograd.grad(step, W, gradient)[0] for step in steps)
+
+
+class Unusual(torch.nn.Module):
+    """Only the processes that have a large first input use ``rare``."""
+
+    def __init__(self, is_adjoint):
+        super().__init__()
+        self.is_adjoint = is_adjoint
+        self.W, self.rare = torch.nn.Parameter(torch.eye(5) + 0.1), torch.nn.Parameter(torch.ones(5))
+
+    def forward(self, X):
+        X = Adjoint.apply(X, self.W) if self.is_adjoint else X @ self.W
+        large = X[:, :1].detach() > 2
+        return X + large * self.rare if large.any() else X
+
+
+class Declared(Default):
+    is_mean = True
+
+
+class NotesSending(torch.nn.Module):
+    """Notes how many buckets set out between its forward pass and the end of its backward pass."""
+
+    def __init__(self):
+        super().__init__()
+        self.scale = torch.nn.Parameter(torch.ones(5))
+
+    def forward(self, X):
+        X, before = X * self.scale, current_processes().sums_begun
+        if X.requires_grad:
+            X.register_hook(lambda _: ROWS_SEEN.append(current_processes().sums_begun - before))
+        return X
+
+
+def in_buckets(*layers):
+    model = MLP([*layers, Tanh(6), Softmax(3)], nvis=5)
+    run = make(model=model, cost=Declared(), learning_rule=Momentum(momentum=0.5), extensions=[ForgetsRows()])
+    run.main_loop = mock.patch.object(buckets, "BUCKET_BYTES", 32)(run.main_loop)
+    return run
 
 
 def players():
@@ -199,6 +302,17 @@ SCENARIOS = {
     "fixed variables": lambda: make(BGD, cost=MaskedOnLoad(), updates_per_batch=2),
     "one process asks to stop": lambda: make(extensions=[StopOnLast()]),
     "many monitoring batches": lambda: make(monitoring_dataset=blobs(201), monitoring_batch_size=1),
+    "own rows": counting_reads,
+    "own rows that repeat": lambda: counting_reads(train_iteration_mode="random_uniform", batches_per_iter=4),
+    "own rows in pieces": lambda: counting_reads(batch_size=6, accumulate=2),
+    "own monitoring batches": lambda: counting_reads(True, cost=Declared(), model=MLP([Unusual(False), Softmax(3)])),
+    "rows for an extension": lambda: counting_reads(extensions=[SumsRows()]),
+    "own rows that turn out too few": lambda: counting_reads(cost=LateMemory()),
+    "augmented images": augmented,
+    "buckets": lambda: in_buckets(NotesSending()),
+    "buckets with a rare parameter": lambda: in_buckets(Tanh(5), Unusual(is_adjoint=False)),
+    "buckets with an adjoint": lambda: in_buckets(Unusual(is_adjoint=True)),
+    "buckets with normalisation": lambda: in_buckets(Tanh(5), BatchNormalization(), Unusual(is_adjoint=False)),
     "dropout": lambda: make(cost=Dropout()),
 }
 

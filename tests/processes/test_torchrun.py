@@ -28,6 +28,7 @@ COMPUTED_WHOLE = {
     "penalty by a plain mean": "no mean over the examples",
     "cost with a memory": "keeps state",
     "fixed variables": "on_load_batch",
+    "own rows that turn out too few": "keeps state",
 }
 
 
@@ -88,8 +89,14 @@ def test_several_processes_match_one(count, share_memory, tmp_path, float64, sub
     assert all("read different examples" in node["different data"] for node in nodes)
     # Each batch of 13 is divided, and the last, of 2, is too small for that.
     shares = np.array([node["chained rule"]["rows"] for node in nodes])
-    assert shares.sum(0).tolist() == [13, 13, 13, 2 * count] * 2
+    assert shares.sum(0).tolist() == [13, 13, 13, 2 * count]
     assert np.ptp(shares, axis=0).max() == 1
+    # Of 41 rows, all read the last batch of one. The record reads each row once more.
+    expected = {"own rows": 40 + count, "own rows that repeat": 40, "rows for an extension": 41 * count}
+    expected["own monitoring batches"] = 40 + count + 41
+    assert {name: sum(len(node[name]["rows"]) for node in nodes) for name in expected} == expected
+    # The two buckets of each layer above have set out by the time that the backward pass reaches the first.
+    assert nodes[0]["buckets"]["rows"][:4] == [0 if share_memory else 3] * 4
 
 
 @pytest.mark.slow
