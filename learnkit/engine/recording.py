@@ -28,6 +28,7 @@ _FACTS = frozenset(
 ) | {GRADIENT_HOOKS, VERSION}
 # They give tensors, but read values on the way with no operation to show for it.
 _VALUE_READERS = frozenset({"apply_", "map_", "map2_", "ctc_loss", "tensor_split", "_pad_packed_sequence"})
+_VIEWS = frozenset({aten.permute.default, aten.view.default, aten.expand.default, aten.detach.default})
 _FROM_PYTHON = frozenset({"tensor", "as_tensor", "asarray", "new_tensor"})
 _WATCHED_PROPERTIES = {Tensor.grad.__get__: ".grad", Tensor.grad.__set__: ".grad", Tensor.data.__set__: ".data ="}  # type: ignore[attr-defined, union-attr]
 
@@ -117,7 +118,11 @@ class Recording:
         def to_node(value: Any) -> Any:
             return nodes[id(value)] if isinstance(value, Tensor) else value
 
+        keeps_layouts = not any(torch.Tag.inplace_view in entry[0].tags for entry in self._operations.log)
         for operation, args, kwargs, result in self._operations.log:
+            if keeps_layouts and operation in _VIEWS and _is_same_view(args[0], result):  # vmap leaves many.
+                nodes[id(result)] = nodes[id(args[0])]
+                continue
             node = graph.call_function(operation, *fx.node.map_aggregate((args, kwargs), to_node))
             if isinstance(result, Tensor):
                 nodes[id(result)] = node
@@ -205,6 +210,10 @@ class _Operations(DispatchMode):
                 self._known.add(id(value))
                 self.state.append(value)
                 self.originals.append((value, value.detach().clone()))
+
+
+def _is_same_view(base: Tensor, view: Tensor) -> bool:
+    return not base.requires_grad and base.layout == torch.strided and describe_layout(base) == describe_layout(view)
 
 
 def _find_graph_break(operation: Any, inputs: list[Any]) -> str | None:

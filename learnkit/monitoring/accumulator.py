@@ -70,6 +70,10 @@ class ChannelGroup:
     higher_is_better: dict[str, bool | None] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
+    def mapping(self) -> DataSpecsMapping:
+        return DataSpecsMapping(self.data_specs)
+
+    @functools.cached_property
     def may_stack(self) -> bool:
         """Whether nobody could tell if it were called once for many batches."""
         return self.shares and not (self.prereqs or self.needs_grad or holds_foreign_code(self.compute))
@@ -247,7 +251,7 @@ class _Pass:
         self.reducers = {name: reducer for group in groups for name, reducer in group.reducers.items()}
         self.prereqs: dict[Callable[..., object], list[int]] = {}
         for group in groups:
-            slots = [self.mapping.specs_to_index[specs] for specs in DataSpecsMapping(group.data_specs).specs_to_index]
+            slots = [self.mapping.specs_to_index[specs] for specs in group.mapping.specs_to_index]
             for prereq in group.prereqs:
                 self.prereqs.setdefault(prereq, slots)
         self.tally = Tally()

@@ -23,7 +23,7 @@ class ChannelEvaluator:
         self._dataless: list[ChannelGroup] = []
 
     def add(self, group: ChannelGroup, dataset: MonitoredDataset | str | None) -> None:
-        if group.prereqs or DataSpecsMapping(group.data_specs).n_unique_specs:
+        if group.prereqs or group.mapping.n_unique_specs:
             self.find_accumulator(dataset).groups.append(group)
         else:
             if dataset is not None:  # It is recorded only when the rest of that dataset's channels are.
@@ -58,7 +58,7 @@ class ChannelEvaluator:
         for group in self._dataless:
             if is_wanted(group.every, list(group.reducers)):
                 with torch.set_grad_enabled(group.needs_grad):
-                    computed = group.compute(DataSpecsMapping(group.data_specs).nest(()))
+                    computed = group.compute(group.mapping.nest(()))
                 for name, value in computed.items():
                     values[group.prefix + name] = reduce_alone(value) if isinstance(value, Reduced) else value
         return values

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from torch import Tensor
 
 from learnkit.errors import InputError, suggest
 from learnkit.monitoring.channel import Channel, Timestamp
@@ -170,7 +171,7 @@ class Records:
 
 
 def _as_number_or_array(value: Any) -> float | np.ndarray:
-    if isinstance(value, float):
+    if isinstance(value, float) or (isinstance(value, Tensor) and value.numel() == 1 and not value.requires_grad):
         return float(value)
     array = as_array(value)
     return float(array.item()) if array.size == 1 else np.array(array)

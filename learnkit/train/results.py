@@ -28,7 +28,7 @@ from learnkit.train.origin import Origin
 
 log = logging.getLogger(__name__)
 
-_TRAINING_PER_WRITING = 30
+_TRAINING_PER_WRITING = 60
 _LATER_PHASE = "# One phase of a longer config. Alone, it would find the models of the earlier phases untrained.\n"
 
 
