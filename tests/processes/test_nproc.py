@@ -28,6 +28,12 @@ class Meddle(learnkit.extensions.TrainExtension):
             if action == "fail":
                 raise ZeroDivisionError("my own bug")
             os.kill(os.getpid(), getattr(signal, action))
+
+class SignalsOnce(learnkit.extensions.TrainExtension):
+    def before_epoch(self):
+        if current_processes().rank == 1 and self.main_loop.model.monitor.get_epochs_seen() == 1:
+            if os.environ.get("MEDDLE"):
+                os.kill(os.getpid(), signal.SIGTERM)
 """
 TRAIN = ["train", "run.yaml", "--dtype", "float64", "--device", "cpu", "--checkpoint-every", "20", "--run-dir"]
 DROPOUT = ["--set", "algorithm.cost=!obj:learnkit.costs.Dropout {}"]
@@ -86,6 +92,21 @@ def test_a_signal_to_one_process_saves_all_and_the_noise_resumes_exactly(command
     assert is_gone(1)
     assert command(*TRAIN, "run", "--nproc", 2, *DROPOUT, "--resume").status == 0
     assert_same_run(learnkit.load("run/model.pkl"), learnkit.load("whole/model.pkl"))
+
+
+@pytest.mark.slow
+def test_a_signal_travels_with_the_gradients_and_own_rows_resume_exactly(command, monkeypatch):
+    augmented = (
+        "!obj:learnkit.datasets.AugmentedDataset {raw: !obj:learnkit.datasets.Digits {which_set: train}, pad: 1}"
+    )
+    options = ["--nproc", 3, "--set", "extensions=[!obj:meddling.SignalsOnce {}]", "--set", f"dataset={augmented}"]
+    assert command(*TRAIN, "whole", *options).status == command(*TRAIN, "alone", *options[2:]).status == 0
+    monkeypatch.setenv("MEDDLE", "yes")
+    assert command(*TRAIN, "run", *options).status == 128 + signal.SIGTERM
+    assert json.loads(Path("run/run.json").read_text())["batches"] == 38 + 2
+    assert command(*TRAIN, "run", *options, "--resume").status == 0
+    assert_same_run(learnkit.load("run/model.pkl"), learnkit.load("whole/model.pkl"))
+    assert_close_runs("run", "alone")
 
 
 def test_an_error_in_another_ranks_own_code_keeps_its_traceback(command, monkeypatch):
