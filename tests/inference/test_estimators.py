@@ -45,7 +45,7 @@ def expect_failures(estimator):
         reasons["check_estimators_overwrite_params"] = (
             "It compares hashes of pickles, and a tensor's holds its address."
         )
-    if isinstance(estimator, Regressor):
+    if isinstance(estimator, Regressor) or estimator.model is None:
         rounding = "It asks for 1e-7, but single precision rounds by the size and order of the batch."
         reasons |= dict.fromkeys(["check_methods_subset_invariance", "check_methods_sample_order_invariance"], rounding)
     return reasons
@@ -68,6 +68,12 @@ def test_scikit_learns_own_checks(estimator, check):
 @parametrize_with_checks([Classifier(), Regressor()], expected_failed_checks=expect_failures)
 def test_scikit_learns_own_checks_on_the_defaults(estimator, check):
     check(estimator)
+
+
+@pytest.mark.slow
+def test_the_order_and_number_of_rows_change_the_defaults_probabilities_by_rounding_alone():
+    fitted, rows = Classifier().fit(X, NAMES), np.random.RandomState(0).permutation(len(X))[:37]
+    np.testing.assert_allclose(fitted.predict_proba(X.iloc[rows]), fitted.predict_proba(X)[rows], atol=1e-6)
 
 
 def test_a_fit_is_a_plain_run_and_leaves_the_parts_untrained():
