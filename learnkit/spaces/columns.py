@@ -33,6 +33,16 @@ class ColumnSpace(VectorSpace):
             place for place, own in enumerate(self.columns) if kind == (own if isinstance(own, str) else "category")
         ]
 
+    def make_valid(self, noise: Any) -> Any:
+        """Put codes into the categories of a batch of random numbers, in place, and return it.
+
+        :meta private:
+        """
+        for place, categories in enumerate(self.columns):
+            if isinstance(categories, int):
+                noise[..., place] = abs(noise[..., place]) * 1000 // 1 % (categories + 1)
+        return noise
+
     def _layout(self) -> Hashable:
         return super()._layout(), self.columns
 

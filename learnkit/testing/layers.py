@@ -14,7 +14,7 @@ from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.models import MLP
 from learnkit.rules import Momentum
-from learnkit.spaces import Batch, CompositeSpace, IndexSpace, Space
+from learnkit.spaces import Batch, ColumnSpace, CompositeSpace, IndexSpace, Space
 from learnkit.spaces.arrays import as_tensor, map_batch
 from learnkit.spaces.sequence import SequenceSpace
 from learnkit.spaces.simple import ArraySpace
@@ -73,7 +73,8 @@ def draw_batch(space: Space, batch_size: int) -> Batch:
     if isinstance(space, IndexSpace):
         return space.get_origin_batch(batch_size).random_(space.max_labels)
     if isinstance(space, ArraySpace):
-        return space.cast(torch.randn(space.get_batch_shape(batch_size)))
+        noise = torch.randn(space.get_batch_shape(batch_size))
+        return space.cast(space.make_valid(noise) if isinstance(space, ColumnSpace) else noise)
     if type(space) is CompositeSpace:
         return tuple(draw_batch(part, batch_size) for part in space.components)
     raise InputError(f"check_layer cannot make up a batch in {space}. Give it one as `inputs`.")

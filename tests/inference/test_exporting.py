@@ -38,7 +38,7 @@ from learnkit.layers import (
     Tanh,
 )
 from learnkit.models import MLP, RNN, Model, TorchModel
-from learnkit.spaces import CompositeSpace, Conv2DSpace, SequenceSpace, VectorSpace
+from learnkit.spaces import ColumnSpace, CompositeSpace, Conv2DSpace, SequenceSpace, VectorSpace
 from learnkit.termination import EpochCounter
 from learnkit.testing import check_layer
 from learnkit.testing.layers import draw_batch
@@ -306,7 +306,7 @@ def assert_graph_is_the_model(model):
 def test_every_family_exports(name):
     model = build(name)
     assert_graph_is_the_model(model)
-    if isinstance(model.get_input_space(), Conv2DSpace):  # By default the graph lays raw images out itself.
+    if isinstance(model.get_input_space(), Conv2DSpace | ColumnSpace):  # By default the graph takes raw rows.
         assert export(model, "model.onnx")["difference"] < 1e-5
 
 

@@ -17,7 +17,16 @@ from learnkit.datasets.tables.recipe import TableRecipe
 from learnkit.errors import InputError
 from learnkit.inference.exporting.preprocessing import LEAVE_OUT, encode_table, make_typical, transform
 from learnkit.inference.predictor import Predictor, list_steps
-from learnkit.spaces import Batch, CompositeSpace, Conv2DSpace, IndexSpace, SequenceSpace, Space, VectorSpace
+from learnkit.spaces import (
+    Batch,
+    ColumnSpace,
+    CompositeSpace,
+    Conv2DSpace,
+    IndexSpace,
+    SequenceSpace,
+    Space,
+    VectorSpace,
+)
 from learnkit.spaces.arrays import as_array, as_tensor
 from learnkit.spaces.sequence import SequenceDataSpace, SequenceMaskSpace, one_step
 from learnkit.spaces.simple import CHANNELS_LAST, ArraySpace, reorder_axes
@@ -76,6 +85,7 @@ class Interface:
                 arrays.append(rng.randint(2, size=shape, dtype=np.int64))
             else:
                 values = mask if isinstance(port.space, SequenceMaskSpace) else rng.randn(*shape)
+                values = labels.make_valid(values) if isinstance(labels, ColumnSpace) else values
                 arrays.append(values.astype(np.float32))
         return arrays
 
@@ -107,6 +117,8 @@ class RowInterface(Interface):
 
     def draw(self, rng: np.random.RandomState, examples: int, steps: int) -> list[np.ndarray]:
         rows = rng.randn(examples, self.width)
+        if isinstance(own := self.predictor.space, ColumnSpace) and not self.steps:
+            rows = own.make_valid(rows)
         rows = (make_typical(self.steps[0], rows) if self.steps else rows).astype(np.float32)
         if not isinstance(raw := self.inputs[0].space, Conv2DSpace):
             return [rows]
