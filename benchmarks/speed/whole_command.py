@@ -78,10 +78,13 @@ def compare(name, epochs, options):
     print(f"{name:16}{epochs:8,}{seconds:10.1f}", *(f"{cell:>10}" for cell in cells), flush=True)
 
 
-def measure_compiling():
-    with tempfile.TemporaryDirectory() as folder:
-        usual = run(train("digits_mlp", 20), folder).seconds
-        cold, warm = (run(train("digits_mlp", 20, "--engine=compiled"), folder).seconds - usual for _ in range(2))
+def measure_compiling(rounds):
+    def measure():
+        with tempfile.TemporaryDirectory() as folder:
+            usual = run(train("digits_mlp", 20), folder).seconds
+            return [run(train("digits_mlp", 20, "--engine=compiled"), folder).seconds - usual for _ in range(2)]
+
+    cold, warm = map(statistics.median, zip(*(measure() for _ in range(rounds)), strict=True))
     print(f"\n--engine compiled adds {cold:.1f} s to 20 epochs with a cold cache, and {warm:.1f} s with a warm one.")
 
 
@@ -105,7 +108,7 @@ def main():
     print(f"{'config':16}{'epochs':>8}{'script s':>10}", *(f"{title:>10}" for title in ("learnkit", *PEERS, "memory")))
     for name, epochs in (each.split(":") for each in options.runs):
         compare(name, int(epochs), options)
-    measure_compiling()
+    measure_compiling(options.rounds)
     measure_memory()
 
 
