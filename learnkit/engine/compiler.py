@@ -26,6 +26,8 @@ _OPTIONS = {
     "pattern_matcher": False,
     # It would take seconds to try each of the processor's vector extensions, which any C++20 compiler knows.
     "cpp.vec_isa_ok": True,
+    # Round to bfloat16 wherever the eager code does.
+    "emulate_precision_casts": True,
 }
 
 _programs: dict[str, Program] = {}
