@@ -9,7 +9,8 @@ from typing import NamedTuple
 from learnkit.datasets import NumberColumn, TableRecipe
 
 MEMBERS = 8
-_EPOCHS = 20
+_EPOCHS, _MOST_EPOCHS = 20, 60
+_ROWS_PER_BATCH_OF_EPOCH = 16
 _STEPS = 300, 1000
 """A table gets a step for each row, within these bounds, unless it is tiny or needs more for its passes."""
 _FEWEST_PASSES = 25
@@ -91,7 +92,10 @@ class Defaults:
     def plan(self) -> Plan:
         batch_size = min(self.rows, 128 if self.rows < 20_000 else 512)
         steps = max(min(max(self.rows, _STEPS[0]), _STEPS[1]), _FEWEST_PASSES * self.rows / batch_size)
-        return Plan(0.025, batch_size, min(steps, 8 * self.rows), _EPOCHS)
+        # A tiny table is overfitted in a few steps. If no epoch ended sooner, the untrained weights would be the best.
+        batches = math.ceil(min(steps / _EPOCHS, self.rows / _ROWS_PER_BATCH_OF_EPOCH))
+        epochs = min(math.ceil(steps / batches), _MOST_EPOCHS) if batches < steps / _EPOCHS else _EPOCHS
+        return Plan(0.025, batch_size, batches * epochs, epochs)
 
     def list_inputs(self) -> list[tuple[str, str]]:
         """Each source of the model's input, with the layers that take it."""

@@ -212,3 +212,12 @@ def test_only_the_estimators_need_scikit_learn():
         [sys.executable, "-c", script + "import learnkit.analysis.estimators"], capture_output=True, text=True
     )
     assert done.stdout == "fine\n" and "needs scikit-learn, of the extra 'sklearn'" in done.stderr
+
+
+@pytest.mark.slow
+def test_the_defaults_learn_from_a_table_that_they_overfit_in_a_few_steps():
+    rng, labels = np.random.RandomState(0), np.arange(600) % 3
+    rows = (rng.randn(600, 4) + 2 * np.eye(3, 4)[labels])[:, :2]
+    train, test = np.split(np.random.RandomState(1).permutation(600), [40])
+    probabilities = Classifier().fit(rows[train], labels[train]).predict_proba(rows[test])
+    assert -np.log(probabilities[range(len(test)), labels[test]]).mean() < 0.8  # Untrained, it is 1.1.

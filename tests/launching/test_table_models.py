@@ -204,7 +204,7 @@ def test_members_that_keep_their_first_weights_on_noise_are_not_told_to_raise_th
     rng = np.random.RandomState(0)
     pd.DataFrame(rng.randn(24, 30)).add_prefix("x").assign(y=["p", "q"] * 12).to_csv("t.csv", index=False)
     command("init", "t.csv", "--target=y")
-    outcome = command("train", "t.yaml", "--set=algorithm.termination_criterion.max_epochs=2")
+    outcome = command("train", "t.yaml", "--set=algorithm.termination_criterion.max_epochs=15")
     assert pd.read_csv("runs/t/monitor.csv").valid_y_nll.nunique() == 1 and "too low" not in outcome.out
 
 
