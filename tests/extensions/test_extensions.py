@@ -210,6 +210,7 @@ class TestSchedules:
         ]
         np.testing.assert_allclose(*(run.model.get_param_vector() for run in runs))
 
+    @pytest.mark.slow
     def test_a_decay_on_every_batch_compiles_native_code_once(self):
         (run := small_run(update_callbacks=ExponentialDecay(1.1), engine="compiled")).main_loop()
         function = run.algorithm.get_updates()[""].function

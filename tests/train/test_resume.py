@@ -235,7 +235,16 @@ def check_resuming(make_run, cuts=CUTS):
     return resumed
 
 
-@pytest.mark.parametrize("name", RUNS)
+# One of each kind of state. `make test` has no time for their close relatives.
+USUAL = {
+    *("state made on the way", "dataset that draws its epoch", "SGD", "accumulation", "cadence", "stateful cost"),
+    *("cost with parameters", "noisy dataset", "stream", "growing dataset", "BGD", "Alternating", "random_passes"),
+    *("DefaultTrainingAlgorithm", "Adam", "TorchOptimizer", "BurnIn", "MonitorBased", "EarlyStopping", "Schedule"),
+    *("MonitorBasedLRAdjuster", "MovingAverage", "TrainingDataMonitoring", "clock and two schedules"),
+}
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=() if name in USUAL else pytest.mark.slow) for name in RUNS])
 def test_a_resumed_run_equals_the_unbroken_one(name, caplog):
     check_resuming(RUNS[name])
     assert [message for message in caplog.messages if "read again" not in message] == []
