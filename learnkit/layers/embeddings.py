@@ -110,7 +110,8 @@ class CategoryEmbedding(_ColumnLayer):
     """A layer that replaces the code of each category by a learned vector.
 
     It takes a :class:`~learnkit.spaces.ColumnSpace`, as a ``TableDataset`` with ``embed`` gives. A column can have any
-    number of categories. It also has a fallback vector, for those that training never saw.
+    number of categories. It also has a fallback vector, for those that training never saw: the code 0, and any that the
+    column does not have.
 
     Args:
         dim: The length of a vector.
@@ -153,6 +154,8 @@ class CategoryEmbedding(_ColumnLayer):
         if not self.gain.numel():
             return state_below
         codes = state_below.detach().index_select(1, self.chosen).round().long()
+        ends = torch.cat([self.starts[1:], self.starts.new_full((1,), len(self.W))])
+        codes = codes * ((codes > 0) & (codes < ends - self.starts))  # Any other would read another column's vector.
         if self.training and self.dropout:
             codes = codes * (torch.rand(codes.shape, device=codes.device) >= self.dropout)
         vectors = self.W.index_select(0, (codes + self.starts).flatten())

@@ -3,7 +3,10 @@
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal
 
+from torch import Tensor
+
 from learnkit._support.arguments import Natural, checked
+from learnkit.errors import InputError
 from learnkit.spaces.arrays import WORKING_PRECISION
 from learnkit.spaces.simple import VectorSpace
 
@@ -32,6 +35,22 @@ class ColumnSpace(VectorSpace):
         return [
             place for place, own in enumerate(self.columns) if kind == (own if isinstance(own, str) else "category")
         ]
+
+    def check_codes(self, rows: Tensor) -> Tensor:
+        """Return the ``rows``, or raise an ``InputError`` if one has a category that its column does not.
+
+        :meta private:
+        """
+        places = self.find("category")
+        codes = rows[:, places]
+        nearest = codes.round().clamp(min=0).minimum(codes.new_tensor([self.columns[place] for place in places]))
+        for row, column in (codes != nearest).nonzero()[:1].tolist():
+            place = places[column]
+            raise InputError(
+                f"Column {place} has the code {float(rows[row, place]):g}, but the ColumnSpace has only the codes 1 to "
+                f"{self.columns[place]} there, and 0 for an unknown category. Number them so, or declare more."
+            )
+        return rows
 
     def make_valid(self, noise: Any) -> Any:
         """Put codes into the categories of a batch of random numbers, in place, and return it.

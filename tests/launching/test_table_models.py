@@ -19,12 +19,12 @@ from learnkit.algorithms import SGD
 from learnkit.analysis import evaluate, export
 from learnkit.analysis.estimators import Classifier, Regressor
 from learnkit.costs import BinaryCrossEntropy, CategoricalCrossEntropy, Default
-from learnkit.datasets import TableDataset
+from learnkit.datasets import DenseDesignMatrix, TableDataset
 from learnkit.inference.baselines import predict_constant, predict_linear
 from learnkit.layers import CategoryEmbedding, Linear, NumberEmbedding, Sigmoid, Softmax
 from learnkit.models import MLP
 from learnkit.rules import Adam
-from learnkit.spaces import VectorSpace
+from learnkit.spaces import ColumnSpace, VectorSpace
 from learnkit.termination import EpochCounter
 
 SHORT = [
@@ -159,6 +159,21 @@ def test_every_category_is_told_apart_and_an_unseen_one_gets_the_fallback():
     assert (learnkit.predict(model, frame).prediction - frame.y).abs().max() < 2.5
     assert learnkit.predict(model, {"shop": "new"}).prediction[0] == pytest.approx(55.5, abs=1.5)
     assert model.h1.W[0].abs().sum() > 0
+
+
+@pytest.mark.parametrize("code", [4, -1, 1.5])
+def test_a_code_that_its_column_lacks_is_refused_in_training(code):
+    rows = DenseDesignMatrix(X=np.array([[1, 0.5, 2], [code, -7.5, 0]]), y=np.ones((2, 1)))
+    model = MLP([CategoryEmbedding(), Linear(1)], input_space=ColumnSpace([3, "number", 2]))
+    with pytest.raises(InputError, match=f"Column 0 has the code {code}, .* 1 to 3"):
+        Train(rows, model, SGD(0.1, batch_size=2, termination_criterion=EpochCounter(1))).main_loop()
+
+
+def test_a_code_that_its_column_lacks_never_reads_the_vector_of_another():
+    model = MLP([CategoryEmbedding(2)], input_space=ColumnSpace([3, 2])).eval()
+    unknown = model(torch.zeros(1, 2))
+    assert torch.equal(model(torch.tensor([[5.0, -1], [-2, 3]])), unknown.expand(2, -1))
+    assert (model(torch.tensor([[3.0, 2]])) != unknown).all()
 
 
 @pytest.mark.parametrize("classes", [None, 3])
