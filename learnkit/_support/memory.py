@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from learnkit._support.nests import list_tensors
+from learnkit._support.variables import setting
 from learnkit._support.wording import show_size
 from learnkit.errors import InputError
 
@@ -38,8 +39,7 @@ def claim_weights(shape: Sequence[int], culprit: object = None) -> None:
     claim(math.prod(map(int, shape)) * _PER_WEIGHT, culprit)
 
 
-@contextlib.contextmanager
-def allowing(most: int, refusal: str) -> Iterator[None]:
+def allowing(most: int, refusal: str) -> contextlib.AbstractContextManager[object]:
     """All that is claimed in this block may come to ``most`` bytes."""
     spent = 0
 
@@ -48,11 +48,7 @@ def allowing(most: int, refusal: str) -> Iterator[None]:
         if (spent := spent + size) > most:
             raise InputError(refusal)
 
-    token = _allowance.set(spend)
-    try:
-        yield
-    finally:
-        _allowance.reset(token)
+    return setting(_allowance, spend)
 
 
 class ClaimingTensors(TorchFunctionMode):

@@ -16,7 +16,7 @@ from learnkit.costs.survey import Survey
 from learnkit.datasets import Dataset
 from learnkit.datasets.base import take_sample
 from learnkit.datasets.conversion import SourceError
-from learnkit.datasets.table_dataset import WEIGHTS
+from learnkit.datasets.tables.fitting import WEIGHTS
 from learnkit.engine import NoiseStream, current_settings
 from learnkit.engine.devices import mixing_precision
 from learnkit.engine.modes import evaluating

@@ -11,7 +11,17 @@ from learnkit.datasets.iterator import DatasetIterator
 from learnkit.datasets.resident import Storage
 from learnkit.engine import Seed, make_rng
 from learnkit.errors import InputError, suggest
-from learnkit.spaces import Batch, Conv2DSpace, DataSpecs, DataSpecsMapping, IndexSpace, Space, TextSpace, VectorSpace
+from learnkit.spaces import (
+    Batch,
+    ColumnSpace,
+    Conv2DSpace,
+    DataSpecs,
+    DataSpecsMapping,
+    IndexSpace,
+    Space,
+    TextSpace,
+    VectorSpace,
+)
 from learnkit.spaces.arrays import as_array
 
 DEFAULT_SEED = (17, 2, 946)
@@ -83,14 +93,23 @@ class Dataset:
 
     def is_lookup(self) -> bool:
         """Return whether :meth:`get` only looks up fixed examples, so that one call can serve many small batches."""
-        return False
+        inner = self.list_passed_on()
+        return bool(inner) and all(each.is_lookup() for each in inner)
 
     def is_rowwise(self) -> bool:
         """Whether :meth:`get` gives a part of a batch just as it gives that part within the whole.
 
         :meta private:
         """
-        return self.is_lookup()
+        inner = self.list_passed_on()
+        return all(each.is_rowwise() for each in inner) if inner else self.is_lookup()
+
+    def list_passed_on(self) -> Sequence["Dataset"]:
+        """The datasets whose rows :meth:`get` hands on as they are, if it does nothing else.
+
+        :meta private:
+        """
+        return ()
 
     def collates(self) -> bool:
         """Whether :meth:`get` serves the source ``RAW``, as whole batches that need lie in no space.
@@ -154,6 +173,8 @@ class Dataset:
             labels = self.get_label_space(source)
             if isinstance(labels, IndexSpace):
                 return convert_labels(labels, space)
+        if isinstance(space, ColumnSpace):
+            return lambda batch: space.check_codes(stored.convert(batch, space))
         return lambda batch: stored.convert(batch, space)
 
     def get_recipe(self) -> Any:

@@ -69,11 +69,8 @@ class CombinedDataset(Dataset):
         for dataset, wanted in self._group(sources).items():
             dataset.prefetch(wanted, indices % dataset.get_num_examples())
 
-    def is_lookup(self) -> bool:
-        return keeps_methods(self, CombinedDataset) and all(each.is_lookup() for each in self.datasets.values())
-
-    def is_rowwise(self) -> bool:
-        return keeps_methods(self, CombinedDataset) and all(each.is_rowwise() for each in self.datasets.values())
+    def list_passed_on(self) -> Sequence[Dataset]:
+        return list(self.datasets.values()) if keeps_methods(self, CombinedDataset) else []
 
     def for_training(self) -> Dataset:
         views = {dataset: dataset.for_training() for dataset in self.datasets.values()}

@@ -44,11 +44,8 @@ class DerivedDataset(Dataset):
     def get_storage(self, source: str) -> Storage | None:
         return self.raw.get_storage(source)
 
-    def is_lookup(self) -> bool:
-        return keeps_methods(self, DerivedDataset) and self.raw.is_lookup()
-
-    def is_rowwise(self) -> bool:
-        return keeps_methods(self, DerivedDataset) and self.raw.is_rowwise()
+    def list_passed_on(self) -> Sequence[Dataset]:
+        return [self.raw] if keeps_methods(self, DerivedDataset) else []
 
     def get_image_space(self, source: str) -> Conv2DSpace | None:
         return self.raw.get_image_space(source)

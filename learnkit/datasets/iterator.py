@@ -183,7 +183,7 @@ class DatasetIterator:
             batches = [present(self._mapping.nest(batch), self._return_tuple) for batch in batches]
         return dict(enumerate(batches, first))
 
-    def _reading(self, index: int) -> contextlib.AbstractContextManager[None]:
+    def _reading(self, index: int) -> contextlib.AbstractContextManager[object]:
         return reading(self.plan, index) if self._tells_place else contextlib.nullcontext()
 
     def _pack(self, fetched: Batch, own: DataSpecsMapping) -> Batch:

@@ -1,12 +1,13 @@
 """Let each of several processes read only its own rows, and get the values that it would cut from the whole batch."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from learnkit._support.variables import setting
 from learnkit.datasets.iteration import BatchPlan
 
 
@@ -58,14 +59,9 @@ class Place(NamedTuple):
 _place: ContextVar[Place | None] = ContextVar("place", default=None)
 
 
-@contextlib.contextmanager
-def reading(plan: BatchPlan, index: int) -> Iterator[None]:
+def reading(plan: BatchPlan, index: int) -> contextlib.AbstractContextManager[object]:
     """The block in which the batch of a ``plan`` with this ``index`` is read."""
-    token = _place.set(Place(*plan.locate(index)))
-    try:
-        yield
-    finally:
-        _place.reset(token)
+    return setting(_place, Place(*plan.locate(index)))
 
 
 def find_place(indices: Sequence[Any] | np.ndarray) -> Place:

@@ -269,11 +269,8 @@ class Split(Subset):
     def collates(self) -> bool:
         return keeps_methods(self, Split) and self.raw.collates()
 
-    def is_lookup(self) -> bool:
-        return keeps_methods(self, Split) and self.raw.is_lookup()
-
-    def is_rowwise(self) -> bool:
-        return keeps_methods(self, Split) and self.raw.is_rowwise()
+    def list_passed_on(self) -> Sequence[Dataset]:
+        return [self.raw] if keeps_methods(self, Split) else []
 
     def _share_valid(self) -> None:
         if self.is_shared_out():

@@ -43,8 +43,5 @@ class Subset(DerivedDataset):
     def collates(self) -> bool:
         return keeps_methods(self, Subset) and self.raw.collates()
 
-    def is_lookup(self) -> bool:
-        return keeps_methods(self, Subset) and self.raw.is_lookup()
-
-    def is_rowwise(self) -> bool:
-        return keeps_methods(self, Subset) and self.raw.is_rowwise()
+    def list_passed_on(self) -> Sequence[Dataset]:
+        return [self.raw] if keeps_methods(self, Subset) else []

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import dataclasses
-import itertools
 import logging
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,7 +27,7 @@ from learnkit.datasets.steps import can_repeat, could_become, take_apart
 from learnkit.datasets.tables.columns import CategoryColumn, Column, NumberColumn, Surprises
 from learnkit.datasets.tables.conventions import DateOrder, ReadOptions
 from learnkit.datasets.tables.finding_media import add_media
-from learnkit.datasets.tables.fitting import Roles, Task, fit_recipe, holds_classes, keep_labelled
+from learnkit.datasets.tables.fitting import WEIGHTS, Roles, Task, check_roles, fit_recipe, holds_classes, keep_labelled
 from learnkit.datasets.tables.identifiers import can_split_by, find_identifiers
 from learnkit.datasets.tables.media import find_folder, name_source, read_free_texts
 from learnkit.datasets.tables.notation import read_label
@@ -46,7 +45,6 @@ Name = str | int | float
 Names = Sequence[Name] | Name
 """YAML reads a heading such as ``2024`` as a number."""
 Encoded = DenseDesignMatrix | VectorSpacesDataset
-WEIGHTS = "weights"
 
 
 class TableDataset(Dataset):
@@ -164,7 +162,7 @@ class TableDataset(Dataset):
             named = {argument: table.require(names, argument) for argument, names in named.items()}
             if not len(table):
                 raise InputError(f"{table.name} has a header, but no rows.")
-        self._check_roles(named, has_classes=classes is not None)
+        check_roles(named, has_classes=classes is not None, owner=self)
         if classes is not None and "regression" in tasks.values():
             raise InputError("A regression has no classes.", self, "classes")
         said = {name for argument, names in named.items() if argument != "ignore" for name in names}
@@ -359,24 +357,6 @@ class TableDataset(Dataset):
         with self._taking_blame():
             are_classes = holds_classes(keep_labelled(self._table, name, self._roles), name, self._roles)
             return self._table.read_labels(name) if are_classes else self._table.read_numbers(name)
-
-    def _check_roles(self, named: Mapping[str, Sequence[str]], has_classes: bool) -> None:
-        for argument, other in itertools.combinations(("features", "weights", "id_column", "target"), 2):
-            if both := set(named[argument]) & set(named[other]):
-                raise InputError(f"{both.pop()!r} is the {other}, so it cannot be in {argument} too.", self, argument)
-        for argument in ("text", "pictures"):
-            for other in sorted({"text", "categorical", "ignore", "weights", "id_column", "target"} - {argument}):
-                if both := set(named[argument]) & set(named[other]):
-                    raise InputError(f"{both.pop()!r} is in {other}, so it cannot be in {argument}.", self, argument)
-        targets = named["target"]
-        for name in set(named["task"]) - set(targets):
-            raise InputError(f"{name!r} is no target, so it has no task.", self, "task")
-        if len(set(targets)) < len(targets):
-            raise InputError("A target is named twice.", self, "target")
-        if targets[1:] and has_classes:
-            raise InputError("classes is for a table with one target.", self, "classes")
-        for name in {"features", "targets", *[WEIGHTS] * len(named["weights"])} & set(targets if targets[1:] else ()):
-            raise InputError(f"One of several targets cannot be called {name!r}. Rename it.", self, "target")
 
     def _keep_labelled(self, table: Table, targets: Sequence[str], classes: Sequence[str]) -> Table:
         """The rows that have any of the ``targets``."""

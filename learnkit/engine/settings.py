@@ -9,6 +9,7 @@ from contextvars import ContextVar
 import torch
 
 from learnkit._support.arguments import checked
+from learnkit._support.variables import setting
 from learnkit.engine.devices import resolve_device
 from learnkit.errors import InputError, RunError, suggest
 
@@ -72,15 +73,13 @@ def use_settings(settings: Settings) -> Iterator[None]:
     Args:
         settings: What the objects that are built and trained in the block follow.
     """
-    token = _settings.set(settings)
     try:
-        yield
+        with setting(_settings, settings):
+            yield
     except Exception as error:
         if _name_device(settings) == "auto" and _may_be_due_to_device(error):
             _note_chosen_device(error)
         raise
-    finally:
-        _settings.reset(token)
 
 
 def _name_device(settings: Settings) -> str | None:

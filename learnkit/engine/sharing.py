@@ -10,7 +10,7 @@ told afterwards. So it reads alone: on a copy of the data, with passes of its ow
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +21,7 @@ from learnkit._support.classes import is_ours
 from learnkit._support.logits import find_logits, with_logits
 from learnkit._support.nests import map_tensors
 from learnkit._support.torch_private import MISSING, count_changes, own_modules, own_parameters
+from learnkit._support.variables import setting
 
 T = TypeVar("T")
 
@@ -42,15 +43,10 @@ class _Reader(NamedTuple):
 _reader: ContextVar[_Reader | None] = ContextVar("reader", default=None)
 
 
-@contextlib.contextmanager
-def reader(within: Hashable = None) -> Iterator[None]:
+def reader(within: Hashable = None) -> contextlib.AbstractContextManager[object]:
     """Begin a reader. It shares results with all others inside the same outermost ``reader`` block."""
     outer = _reader.get()
-    token = _reader.set(_Reader(outer.results, {}, within or outer.within) if outer else _Reader({}, {}, None))
-    try:
-        yield
-    finally:
-        _reader.reset(token)
+    return setting(_reader, _Reader(outer.results, {}, within or outer.within) if outer else _Reader({}, {}, None))
 
 
 def read(function: Callable[[Any], T], data: Any, shares: bool) -> T:
@@ -59,11 +55,10 @@ def read(function: Callable[[Any], T], data: Any, shares: bool) -> T:
         with reader():
             return function(data)
     outer = _reader.get()
-    token = _reader.set(None)
     try:
-        return function(map_tensors(_copy, data))
+        with setting(_reader, None):
+            return function(map_tensors(_copy, data))
     finally:
-        _reader.reset(token)
         if outer is not None:
             outer.results.clear()
 

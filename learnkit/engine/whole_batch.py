@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from learnkit._support.precision import widen
+from learnkit._support.variables import setting
 from learnkit.engine.processes import current_processes
 from learnkit.errors import InputError
 
@@ -34,7 +35,7 @@ class Tally:
         """The block for one batch."""
         known = len(self.means)
         calls = itertools.count()
-        with _setting(_tally, (self, calls)):
+        with setting(_tally, (self, calls)):
             yield
         if known not in (0, next(calls)):
             raise InputError("masked_mean must be called as often on every batch.")
@@ -79,9 +80,9 @@ _part: ContextVar[_Part | None] = ContextVar("part", default=None)
 _tally: ContextVar[tuple[Tally, Iterator[int]] | None] = ContextVar("tally", default=None)
 
 
-def having_share(share: float, in_pieces: bool) -> contextlib.AbstractContextManager[None]:
+def having_share(share: float, in_pieces: bool) -> contextlib.AbstractContextManager[object]:
     """Within this block the process has this ``share`` of the batch, by which its gradients will be weighted."""
-    return _setting(_part, _Part(share, in_pieces))
+    return setting(_part, _Part(share, in_pieces))
 
 
 def is_batch_divided() -> bool:
@@ -138,15 +139,6 @@ def batch_sum(total: Tensor) -> Tensor:
         raise NeedsWholeBatch("takes statistics of the batch, as batch normalisation does")
     whole: Tensor = _AddUp.apply(total, part.share)  # type: ignore[no-untyped-call]
     return whole
-
-
-@contextlib.contextmanager
-def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
 
 
 class _AddUp(torch.autograd.Function):

@@ -6,10 +6,11 @@ import itertools
 import logging
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from pathlib import Path
 
+from learnkit._support.variables import setting
 from learnkit.errors import InputError, RunError
 
 log = logging.getLogger(__name__)
@@ -99,15 +100,9 @@ def note_read(path: str | os.PathLike[str], loaded: object) -> None:
         _sources[loaded] = os.path.abspath(path)
 
 
-@contextlib.contextmanager
-def noting_reads() -> Iterator[list[str]]:
+def noting_reads() -> contextlib.AbstractContextManager[list[str]]:
     """A list that gets each file from which an object is loaded in this block."""
-    reads: list[str] = []
-    token = _reads.set(reads)
-    try:
-        yield reads
-    finally:
-        _reads.reset(token)
+    return setting(_reads, [])
 
 
 def list_sources(objects: Iterable[object]) -> list[str]:

@@ -18,6 +18,7 @@ from torch import nn
 from learnkit._support.generators import GENERATORS
 from learnkit._support.precision import place, widen
 from learnkit._support.torch_private import own_buffers, own_modules, own_parameters
+from learnkit._support.variables import setting
 from learnkit.storage.allow_list import is_allowed_plain_class, list_subclasses
 from learnkit.storage.attributes import get_attributes
 from learnkit.storage.snapshot import (
@@ -227,15 +228,9 @@ def _has_markers(snapshot: Any) -> bool:
     return snapshot is Omitted or isinstance(snapshot, Part)
 
 
-@contextlib.contextmanager
-def noting_losses() -> Iterator[list[str]]:
+def noting_losses() -> contextlib.AbstractContextManager[list[str]]:
     """A list that gets the name of each attribute whose object could not be given its state in this block."""
-    losses: list[str] = []
-    token = _losses.set(losses)
-    try:
-        yield losses
-    finally:
-        _losses.reset(token)
+    return setting(_losses, [])
 
 
 def _rebuild(current: Any, saved: Part, label: str) -> Any:

@@ -216,7 +216,7 @@ def unpickle(
             return Unpickler(content, find_class, is_intact, stand_ins).load()
 
 
-def limiting_memory(content: bytes) -> contextlib.AbstractContextManager[None]:
+def limiting_memory(content: bytes) -> contextlib.AbstractContextManager[object]:
     """Limit the memory that a file which is not trusted may ask for, in proportion to its size."""
     limit = find_limit(len(content))
     asks = f"It holds {show_size(len(content))}, but asks for over {show_size(limit)} of memory."

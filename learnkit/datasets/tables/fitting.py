@@ -1,6 +1,7 @@
 """Decide from the training rows what each column is for, and fit its encoding."""
 
 import dataclasses
+import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 Task = Literal["auto", "classification", "regression"]
 
+WEIGHTS = "weights"
 _MOST_NUMBERED_CLASSES = 20
 _FEWEST_ROWS_FOR_THREADS = 20_000
 _KEEP = "(`categorical` or `features` would keep it)"
@@ -53,6 +55,26 @@ class Roles:
     classes: Sequence[str] | None = None
     identifiers: Mapping[str, Identifier] = dataclasses.field(default_factory=dict)
     """What the whole table shows of the columns that nothing was said of."""
+
+
+def check_roles(named: Mapping[str, Sequence[str]], has_classes: bool, owner: object) -> None:
+    """Refuse roles that clash. ``named`` has the columns that each argument of ``owner`` names."""
+    for argument, other in itertools.combinations(("features", "weights", "id_column", "target"), 2):
+        if both := set(named[argument]) & set(named[other]):
+            raise InputError(f"{both.pop()!r} is the {other}, so it cannot be in {argument} too.", owner, argument)
+    for argument in ("text", "pictures"):
+        for other in sorted({"text", "categorical", "ignore", "weights", "id_column", "target"} - {argument}):
+            if both := set(named[argument]) & set(named[other]):
+                raise InputError(f"{both.pop()!r} is in {other}, so it cannot be in {argument}.", owner, argument)
+    targets = named["target"]
+    for name in set(named["task"]) - set(targets):
+        raise InputError(f"{name!r} is no target, so it has no task.", owner, "task")
+    if len(set(targets)) < len(targets):
+        raise InputError("A target is named twice.", owner, "target")
+    if targets[1:] and has_classes:
+        raise InputError("classes is for a table with one target.", owner, "classes")
+    for name in {"features", "targets", *[WEIGHTS] * len(named["weights"])} & set(targets if targets[1:] else ()):
+        raise InputError(f"One of several targets cannot be called {name!r}. Rename it.", owner, "target")
 
 
 def fit_recipe(table: Table, roles: Roles) -> TableRecipe:
