@@ -126,6 +126,9 @@ def onednn_has_bfloat16() -> bool:
     return bool(torch.backends.mkldnn.is_available() and is_supported())
 
 
+ONEDNN_LINEAR: Any = _find("torch:ops.mkldnn._linear_pointwise.default")
+
+
 def abort_process_group(group: Any) -> None:
     """End it without waiting for processes that may be gone."""
     _find("torch.distributed.distributed_c10d:_abort_process_group", torch.distributed.destroy_process_group)(group)

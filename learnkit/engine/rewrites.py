@@ -13,11 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from learnkit._support.torch_private import import_inductor
+from learnkit._support.torch_private import ONEDNN_LINEAR, import_inductor
 
 aten = torch.ops.aten
 
 _NARROW = 16
+_LARGE_PRODUCT = 1 << 21
+"""The multiplications from which oneDNN makes up for its slower start."""
+_THIN = 8
 _MANY_USES = 64
 _TALL = 256
 _BAND_HEIGHTS = range(20, 7, -1)
@@ -35,10 +38,25 @@ def rewrite(graph: fx.GraphModule) -> fx.GraphModule:
 
 
 def _mm(left: Tensor, right: Tensor) -> Tensor:
-    """BLAS takes three times as long over a result with few columns, such as logits, as over its transpose."""
+    is_large = left.numel() * right.shape[1] >= _LARGE_PRODUCT and min(*left.shape, *right.shape) >= _THIN
+    is_dense = right.is_contiguous() or right.t().is_contiguous()
+    if is_large and is_dense and left.dtype == torch.float32 and _is_onednn_faster():
+        product: Tensor = ONEDNN_LINEAR(left, right.t(), None, "none", [], "")
+        return product
+    # BLAS takes three times as long over a result with few columns, such as logits, as over its transpose.
     if right.shape[1] < _NARROW <= left.shape[0]:
         return torch.mm(right.t(), left.t()).t().contiguous()
     return torch.mm(left, right)
+
+
+def _is_onednn_faster() -> bool:
+    """MKL uses AVX-512 on Intel's processors alone, so on AMD's, which alone have SSE4a, it takes twice as long.
+
+    Eager code cannot gain from this, as oneDNN spends milliseconds and a megabyte on each shape that it has not seen.
+    """
+    has_both = ONEDNN_LINEAR is not None and torch.backends.mkldnn.enabled and torch.backends.mkl.is_available()
+    is_wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return bool(has_both and is_wide and torch.cpu.get_capabilities().get("sse4a"))
 
 
 def _addmm(biases: Tensor, left: Tensor, right: Tensor, **factors: Any) -> Tensor:
@@ -155,5 +173,5 @@ REWRITES: dict[Any, Callable[..., Any]] = {
     aten.max_pool2d_with_indices_backward.default: _max_pool_backward,
 }
 
-KEPT_KERNELS = (aten.max_pool2d_with_indices.default, aten.max_pool2d_with_indices_backward.default)
-"""Operations for which PyTorch's own kernels are several times faster on a CPU than Inductor's."""
+KEPT_KERNELS = (aten.max_pool2d_with_indices.default, aten.max_pool2d_with_indices_backward.default, ONEDNN_LINEAR)
+"""Operations to call as they are. Inductor's pools are several times slower, and it takes oneDNN's weights as fixed."""

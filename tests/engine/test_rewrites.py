@@ -1,10 +1,12 @@
 """Each rewrite gives what PyTorch's own operation does, in values and in strides."""
 
+import itertools
+
 import pytest
 import torch
 import torch.nn.functional as F
 
-from learnkit.engine import Engine
+from learnkit.engine import Engine, rewrites
 from learnkit.engine.recording import Recording
 from learnkit.engine.rewrites import REWRITES, rewrite
 
@@ -92,3 +94,35 @@ def test_a_program_is_right_when_two_inputs_share_memory():
     function(torch.ones(2))
     assert [each.tolist() for each in function(torch.ones(2))] == [[4, 4, 0, 0], [2, 2]]
     assert function.ran_compiled
+
+
+LAYOUTS = {
+    "rows": lambda rows, columns: torch.randn(rows, columns),
+    "columns": lambda rows, columns: torch.randn(columns, rows).t(),
+    "every other": lambda rows, columns: torch.randn(rows, 2 * columns + 1)[:, 1::2],
+    "one row repeated": lambda rows, columns: torch.randn(columns).expand(rows, columns),
+    "further on": lambda rows, columns: torch.randn(rows + 3, columns)[3:],
+}
+needs_onednn = pytest.mark.skipif(rewrites.ONEDNN_LINEAR is None, reason="This PyTorch has no oneDNN.")
+
+
+@needs_onednn
+@pytest.mark.parametrize(("left", "right"), list(itertools.product(LAYOUTS, repeat=2)))
+def test_onednn_multiplies_matrices_however_they_lie(monkeypatch, left, right):
+    monkeypatch.setattr(rewrites, "_is_onednn_faster", lambda: True)
+    left, right = LAYOUTS[left](130, 129), LAYOUTS[right](129, 131)
+    expected = (left.double() @ right.double()).float()
+    product = REWRITES[torch.ops.aten.mm.default](left, right)
+    torch.testing.assert_close(product, expected, rtol=1e-4, atol=1e-4, check_stride=True)
+
+
+@needs_onednn
+@pytest.mark.slow
+def test_native_code_gives_onednn_the_weights_as_they_are_now(monkeypatch):
+    monkeypatch.setattr(rewrites, "_is_onednn_faster", lambda: True)
+    function, inputs = with_gradients(torch.addmm), [each.float() / 9 for each in matrices(131, (130, 129), (129, 131))]
+    compiled = Engine("compiled").function(function, "a large product")
+    for _ in range(2):
+        torch.testing.assert_close(compiled(*inputs), function(*inputs), rtol=1e-4, atol=1e-4)
+        inputs[2].neg_()
+    assert compiled.ran_compiled
