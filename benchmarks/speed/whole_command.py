@@ -33,7 +33,8 @@ class Outcome(NamedTuple):
 
 def run(words, folder):
     """Run Python with these ``words`` in ``folder``, which also has its caches."""
-    caches = {"XDG_CACHE_HOME": f"{folder}/cache", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor"}
+    # Inductor keeps its headers among the temporary files, wherever its cache is.
+    caches = {"XDG_CACHE_HOME": f"{folder}/cache", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TMPDIR": folder}
     environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
     environment |= caches | KEEP_FREED_MEMORY
     with open(Path(folder, "output.txt"), "w+") as output:

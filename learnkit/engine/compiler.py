@@ -30,6 +30,9 @@ _OPTIONS = {
     "emulate_precision_casts": True,
 }
 
+_PROGRAMS_TO_REPAY_HEADERS = 4
+"""Precompiling the headers takes as long as it saves on about so many programs."""
+
 _programs: dict[str, Program] = {}
 
 
@@ -94,6 +97,7 @@ def _run_inductor(inductor: Any, graph: fx.GraphModule, inputs: list[Tensor]) ->
     # Calling the kernels from C++ is quicker to build and to run, but on a GPU it would need the CUDA toolkit.
     # There Inductor would also choose among reductions by timing them, so that runs would not repeat.
     options = _OPTIONS | {"cpp_wrapper": on_cpu, "deterministic": not on_cpu}
+    options["cpp_cache_precompile_headers"] = len(_programs) >= _PROGRAMS_TO_REPAY_HEADERS
     decompositions = {key: value for key, value in inductor.select_decomp_table().items() if key not in kept}
     source = rewrite(graph) if on_cpu else copy.deepcopy(graph)
     with inductor.config.patch(enable_autograd_cache=False):
