@@ -2,7 +2,8 @@
 
     torchrun --standalone --nproc-per-node 2 benchmarks/speed/processes.py
 
-Sending early pays only where the link is slower than the processor, as between machines.
+Run by Python alone, it starts two as --nproc does. Sending early pays where there are cores to spare, or where the link
+is slower than the processor, as between machines.
 """
 
 import contextlib
@@ -19,6 +20,8 @@ from learnkit.algorithms import SGD
 from learnkit.algorithms.divided import DividedGradients
 from learnkit.datasets import DenseDesignMatrix, TorchDataset
 from learnkit.engine import current_processes
+from learnkit.launching.ranks import with_ranks
+from learnkit.launching.workers import Workers
 from learnkit.layers import RectifiedLinear, Softmax
 from learnkit.models import MLP
 from learnkit.termination import EpochCounter
@@ -63,4 +66,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    import processes  # The other process finds the work by the name of its module.
+
+    with contextlib.nullcontext() if current_processes().size > 1 else with_ranks(processes.main, Workers(2)):
+        main()

@@ -78,9 +78,7 @@ class DividedGradients:
         return sums
 
     def _can_overlap(self, parameters: Sequence[Tensor]) -> bool:
-        if not (self._may_overlap and parameters and self._processes.adds_in_background(parameters[0])):
-            return False
-        return sum(parameter.nbytes for parameter in parameters) > buckets.BUCKET_BYTES
+        return self._may_overlap and sum(parameter.nbytes for parameter in parameters) > buckets.BUCKET_BYTES
 
     def _overlap(self, trained: Mapping[str, Tensor], examples: int, *part: Tensor) -> Means:
         """Send each bucket of gradients while the backward pass works on the next."""

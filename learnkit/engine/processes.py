@@ -115,14 +115,18 @@ class Processes:
             summation.finish()
 
     @torch.no_grad()
-    def start_sum(self, tensors: Sequence[Tensor], weight: float, totals: Sequence[Tensor]) -> Callable[[], None]:
+    def start_sum(
+        self, tensors: Sequence[Tensor], weight: float, totals: Sequence[Tensor], is_last: bool
+    ) -> Callable[[], None]:
         """Begin to add up one bucket, times ``weight``. The result waits until the sums are in ``totals``.
 
         :meta private:
         """
         self.sums_begun += 1
         if self._shared and self._shared.can_add_up(tensors):
-            with self._exchanging():
+            if not is_last:
+                return self._exchanging()(self._shared.start_adding(tensors, weight, totals).result)
+            with self._exchanging():  # There is nothing to do meanwhile, and a small step would notice the thread.
                 self._shared.add_up(tensors, weight, totals)
             return lambda: None
         flat = pack(tensors, weight, tensors[0].new_empty(sum(tensor.numel() for tensor in tensors)))
@@ -135,13 +139,6 @@ class Processes:
             unpack(flat, totals)
 
         return wait
-
-    def adds_in_background(self, tensor: Tensor) -> bool:
-        """Whether a sum of such tensors goes on while the caller works. In shared memory the caller does the adding.
-
-        :meta private:
-        """
-        return self.size > 1 and not (self._shared and tensor.is_cpu)
 
     @torch.no_grad()
     def copy_from_leader(self, tensors: Sequence[Tensor]) -> None:
@@ -208,7 +205,7 @@ class Summation:
     def _send(self, indices: list[int]) -> None:
         totals = [self._totals[index] for index in indices]
         given = [self._given.pop(index) if index in self._given else self._totals[index].zero_() for index in indices]
-        self._under_way.append(self._processes.start_sum(given, self._weight, totals))
+        self._under_way.append(self._processes.start_sum(given, self._weight, totals, not self._unsent))
 
 
 _ALONE = Processes()

@@ -10,6 +10,7 @@ import os
 import select
 import socket
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 from torch import Tensor
@@ -38,32 +39,55 @@ class SharedMemory:
         os.ftruncate(memory, 2 * size * _SLOT_BYTES)
         # Two sets of slots take turns, so that one is filled while a slower process still reads the other.
         self._turns = itertools.cycle(torch.frombuffer(mmap.mmap(memory, 0), dtype=torch.uint8).view(2, size, -1))
+        self._helper = ThreadPoolExecutor(1)
+        self._latest: Future[None] | None = None
         self.word = False
         """A flag that goes to all the others with the next sum."""
         self.heard: bool | None = None
         """Whether any process sent that flag with the latest sum."""
 
     def close(self) -> None:
+        self._helper.shutdown(wait=False, cancel_futures=True)
         for link in self._links:
             link.close()
 
     def find_highest(self, number: int) -> int:
         """The highest ``number`` of any process. None goes on until all have given theirs."""
-        if self._rank == 0:
-            number = max(number, *map(_receive, self._links))
-        for link in self._links:
-            link.sendall(number.to_bytes(_NUMBER_BYTES, signed=True))
-        return number if self._rank == 0 else _receive(self._links[0])
+        self._catch_up()
+        return self._meet(number)
 
     def can_add_up(self, tensors: Sequence[Tensor]) -> bool:
         return tensors[0].is_cpu and sum(tensor.nbytes for tensor in tensors) <= _SLOT_BYTES
 
     def add_up(self, tensors: Sequence[Tensor], weight: float, totals: Sequence[Tensor]) -> None:
         """Make the ``totals`` the sums over the processes of ``weight`` times the ``tensors``, in the same bits."""
+        self._catch_up()
+        self._add_up(tensors, weight, totals)
+
+    def start_adding(self, tensors: Sequence[Tensor], weight: float, totals: Sequence[Tensor]) -> Future[None]:
+        """As :meth:`add_up`, on another thread."""
+        self._latest = self._helper.submit(self._add_up, tensors, weight, totals)
+        return self._latest
+
+    def _catch_up(self) -> None:
+        """The links carry one exchange at a time, in the order in which they were asked for."""
+        latest, self._latest = self._latest, None
+        if latest:
+            latest.result()
+
+    def _meet(self, number: int) -> int:
+        if self._rank == 0:
+            number = max(number, *map(_receive, self._links))
+        for link in self._links:
+            link.sendall(number.to_bytes(_NUMBER_BYTES, signed=True))
+        return number if self._rank == 0 else _receive(self._links[0])
+
+    @torch.no_grad()
+    def _add_up(self, tensors: Sequence[Tensor], weight: float, totals: Sequence[Tensor]) -> None:
         length = sum(tensor.numel() for tensor in tensors)
         slots = next(self._turns).view(tensors[0].dtype)[:, :length]
         pack(tensors, weight, slots[self._rank])
-        longest, word = divmod(self.find_highest(2 * length + self.word), 2)
+        longest, word = divmod(self._meet(2 * length + self.word), 2)
         if longest != length:
             raise ConnectionError("The processes add up tensors of different sizes.")
         self.heard = bool(word)
@@ -73,7 +97,7 @@ class SharedMemory:
             return
         # With more, each adds up a stretch for all, so that its work does not grow with their number.
         functools.reduce(Tensor.add_, slots.tensor_split(len(slots), dim=1)[self._rank])
-        self.find_highest(0)
+        self._meet(0)
         unpack(slots[0], totals)
 
 

@@ -96,7 +96,7 @@ def test_several_processes_match_one(count, share_memory, tmp_path, float64, sub
     expected["own monitoring batches"] = 40 + count + 41
     assert {name: sum(len(node[name]["rows"]) for node in nodes) for name in expected} == expected
     # The two buckets of each layer above have set out by the time that the backward pass reaches the first.
-    assert nodes[0]["buckets"]["rows"][:4] == [0 if share_memory else 3] * 4
+    assert nodes[0]["buckets"]["rows"][:4] == [3] * 4
 
 
 @pytest.mark.slow
