@@ -5,7 +5,6 @@ the tables in which a module keeps its members and hooks, without which there is
 """
 
 import contextlib
-import functools
 import importlib.machinery
 import operator
 import os
@@ -153,13 +152,9 @@ class DispatchMode(_DispatchMode):
         return False  # Or the first operation would import it, which takes seconds.
 
 
-def find_kernel(target: Any) -> Any:
-    """What an operation of ``torch.ops`` calls, which spares a frame of Python. Anything else is returned as it is."""
-    if not hasattr(target, "_op"):
-        return target
-    kernel = functools.partial(target._op)
-    vars(kernel)["__name__"] = target.__name__.replace(".", "_")  # By which a graph's code calls it.
-    return kernel
+def find_kernel(operation: Any) -> Any:
+    """What an operation of ``torch.ops`` calls, which spares a frame of Python."""
+    return getattr(operation, "_op", operation)
 
 
 _INDUCTOR = (

@@ -81,6 +81,13 @@ class Recording:
         """All that the call used or made."""
         return [*self.state, *self.arguments, *list_tensors([result for *_, result in self._operations.log])]
 
+    def group_calls(self) -> dict[Any, list[tuple[Any, Any]]]:
+        """The arguments and the keywords that each operation was given."""
+        calls: dict[Any, list[tuple[Any, Any]]] = {}
+        for operation, args, kwargs, _ in self._operations.log:
+            calls.setdefault(operation, []).append((args, kwargs))
+        return calls
+
     def count_numbers(self) -> int:
         """A measure of the call's work and memory."""
         return sum(tensor.numel() for tensor in self.list_tensors())

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, fx
 
 from learnkit._support.nests import list_tensors
-from learnkit._support.torch_private import find_kernel
 from learnkit.engine.audit import Exposure
+from learnkit.engine.bindings import find_binding
 from learnkit.engine.compiler import Program
 from learnkit.engine.guarded import GuardedProgram
 from learnkit.engine.guards import Guards
@@ -102,8 +102,10 @@ def _interpret(recording: Recording) -> Program:
         for node in graph.find_nodes(op="call_function", target=torch.ops.aten.detach.default):
             node.replace_all_uses_with(node.args[0])  # Only autograd needed them.
     graph.eliminate_dead_code(_has_effect)
-    for node in graph.nodes:
-        node.target = find_kernel(node.target)
+    for operation, calls in recording.group_calls().items():
+        binding = find_binding(operation, calls)
+        for node in graph.find_nodes(op="call_function", target=operation):
+            node.target = binding
     module.recompile()
     # Inference mode skips more of autograd, but its tensors are not fit to be handed out.
     mode = torch.no_grad if recording.outputs else torch.inference_mode
