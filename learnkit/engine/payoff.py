@@ -9,7 +9,7 @@ MEASURED_CALL = 200
 """No function gains from being compiled before this call, so a short run is not even measured."""
 
 # In seconds, fitted to the workloads in benchmarks/speed.
-_SAVED_PER_OPERATION = 8e-6
+_SAVED_PER_OPERATION = 5e-6
 _SAVED_PER_NUMBER_ON_CPU = 3e-10
 _TO_START_COMPILER = 4.0
 _TO_COMPILE_OPERATION = 0.08
