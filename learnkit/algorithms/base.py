@@ -286,7 +286,10 @@ class TrainingAlgorithm(Stateful):
             if is_exposed:
                 self.engine.exposure.note_foreign_code()
             self._frozen.before_step()
-            self._take_step(batch)
+            if bare := self._get_bare_update():
+                bare(batch)
+            else:
+                self.step(*batch)
             self._frozen.after_step()
             epoch["position"] += 1
             self.monitor.report_batch(examples or epoch["batch_size"] or 0)
@@ -400,22 +403,16 @@ class TrainingAlgorithm(Stateful):
         for objective in self.get_objectives():
             objective.require_all_trained()
 
-    def _take_step(self, batch: Sequence[Tensor]) -> None:
-        self.step(*batch)
-
-    def _get_cut(self) -> Callable[[int], slice] | None:
-        """What gives this process's rows of a batch of some size, if :meth:`_take_step` can do with a ``Share``."""
+    def _get_bare_update(self) -> Update | None:
+        """The update that is all of :meth:`step`, if one is. It can take a ``Share``, and many batches in a row."""
         return None
-
-    def _step_quickly(self, batches: Sequence[Sequence[Tensor]]) -> int:
-        """Learn from the first of some like batches, if there is a quicker way than :meth:`step`. Says how many."""
-        return 0
 
     def _run_back_to_back(self, cursor: Cursor, epoch: dict[str, Any], limit: int) -> None:
         """Take up to ``limit`` steps that nobody looks at. The Python around a small one is a third of its time."""
-        batches, size = cursor.pass_on(self._step_quickly, limit) if limit else (0, 0)
-        epoch["position"] += batches
-        self.monitor.report_batch(batches * size, batches)
+        if limit and (update := self._get_bare_update()):
+            batches, size = cursor.pass_on(update.repeat, limit)
+            epoch["position"] += batches
+            self.monitor.report_batch(batches * size, batches)
 
     def _runs_foreign_code(self, dataset: Dataset) -> bool:
         """Between one step and the next, leaving extensions aside."""
@@ -449,7 +446,8 @@ class TrainingAlgorithm(Stateful):
                 "noise": capture_rng_state(dataset),
             }
         self.rng.set_state(self.epoch["order"])
-        cut = None if current_processes().find_highest(self._observer.looks_at_batches()) else self._get_cut()
+        needs_all_rows = current_processes().find_highest(self._observer.looks_at_batches())
+        cut = update.get_cut() if not needs_all_rows and (update := self._get_bare_update()) else None
         with replaying_rng_state(dataset, self.epoch["noise"]) if self.epoch["position"] else contextlib.nullcontext():
             batches = self.iterate(dataset, self.epoch)
             cursor = Cursor(batches, self.epoch["position"], self.data_specs[0], self._device, cut)

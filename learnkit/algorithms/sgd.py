@@ -1,6 +1,6 @@
 """Stochastic gradient descent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -127,17 +127,5 @@ class SGD(TrainingAlgorithm):
     def get_named_params(self) -> dict[str, Tensor]:
         return dict(self._update.objective.parameters)
 
-    def _take_step(self, batch: Sequence[Tensor]) -> None:
-        if self._has_usual_step():
-            self._update(batch)
-        else:
-            self.step(*batch)
-
-    def _get_cut(self) -> Callable[[int], slice] | None:
-        return self._update.get_cut() if self._has_usual_step() else None
-
-    def _step_quickly(self, batches: Sequence[Sequence[Tensor]]) -> int:
-        return self._update.repeat(batches) if self._has_usual_step() else 0
-
-    def _has_usual_step(self) -> bool:
-        return getattr(self.step, "__func__", None) is SGD.step
+    def _get_bare_update(self) -> Update | None:
+        return self._update if getattr(self.step, "__func__", None) is SGD.step else None
