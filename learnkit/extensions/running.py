@@ -21,7 +21,7 @@ from learnkit.engine.settings import find_device
 from learnkit.errors import InputError
 from learnkit.extensions.base import TrainExtension
 from learnkit.models import Model
-from learnkit.monitoring.accumulator import ChannelGroup, as_tensors
+from learnkit.monitoring.groups import ChannelGroup, as_tensors
 from learnkit.rules.base import Steps
 from learnkit.spaces import DataSpecsMapping
 from learnkit.storage.state import preserving

@@ -3,34 +3,28 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from operator import itemgetter
 from typing import Any, NamedTuple, Protocol, cast
 
 import torch
 from torch import Tensor
 
 from learnkit._support.classes import is_ours
-from learnkit._support.nests import list_tensors, map_tensors
-from learnkit._support.precision import place, widen
+from learnkit._support.nests import map_tensors
 from learnkit.engine import Engine, Seed, current_processes
 from learnkit.engine.devices import send
 from learnkit.engine.rng_state import capture_rng_state, replaying_rng_state
-from learnkit.engine.sharing import read, reader
-from learnkit.engine.whole_batch import Tally
 from learnkit.errors import InputError, RunError
-from learnkit.monitoring.joining import ROWS_TO_TRY, Joining
-from learnkit.monitoring.reducers import Max, Mean, Min, Reduced, Reducer, find_reducer, get_direction
-from learnkit.monitoring.stacking import evaluate_stack, find_stack_size, holds_foreign_code, stack_up
-from learnkit.spaces import Batch, CompositeSpace, DataSpecs, DataSpecsMapping
+from learnkit.monitoring.groups import ChannelGroup, JointPass, Outcome
+from learnkit.monitoring.joining import ROWS_TO_TRY
+from learnkit.monitoring.reducers import Max, Mean, Min
+from learnkit.monitoring.stacking import stack_up
+from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping
 from learnkit.spaces.arrays import map_batch, to_device
-from learnkit.spaces.simple import ArraySpace, conform
+from learnkit.spaces.simple import conform
 
 _MEAN = Mean()
-_FEWEST_TO_BEAT_COMPILING = 20
-_Outcome = tuple[int, list[tuple[Any, Any, int]]]
-"""A number of examples, and what is to be reduced of them: a channel's key, its value, and the size of its batch."""
 
 
 class Evaluation(NamedTuple):
@@ -53,50 +47,6 @@ class MonitoredDataset(Protocol):
 
 
 @dataclasses.dataclass(eq=False)
-class ChannelGroup:
-    """Channels that one function of a nested batch computes together."""
-
-    compute: Callable[[Batch], Mapping[str, Any]]
-    data_specs: DataSpecs
-    prereqs: Sequence[Callable[..., object]] = ()
-    prefix: str = ""
-    every: int = 1
-    needs_grad: bool = False
-    shares: bool = False
-    """Whether it may have the same forward pass as other groups."""
-    joining: Joining | None = None
-    """Tells whether it should get the dataset in larger batches than the usual ones."""
-    reducers: dict[str, Reducer] = dataclasses.field(default_factory=dict)
-    higher_is_better: dict[str, bool | None] = dataclasses.field(default_factory=dict)
-
-    @functools.cached_property
-    def mapping(self) -> DataSpecsMapping:
-        return DataSpecsMapping(self.data_specs)
-
-    @functools.cached_property
-    def may_stack(self) -> bool:
-        """Whether nobody could tell if it were called once for many batches."""
-        return self.shares and not (self.prereqs or self.needs_grad or holds_foreign_code(self.compute))
-
-    def discover(self, sample: Batch) -> None:
-        """Learn the names of the channels, what they declare, and whether they take gradients, from one call."""
-        try:
-            with torch.no_grad():
-                values = self.compute(sample)
-        except RuntimeError:  # If the want of gradients was not the cause, it fails again.
-            self.needs_grad = True
-            with torch.enable_grad():
-                values = self.compute(sample)
-        require_channels(values, getattr(self.compute, "__self__", self.compute))
-        self.reducers = {
-            self.prefix + name: find_reducer(value.reducer if isinstance(value, Reduced) else None)
-            for name, value in values.items()
-            if value is not None
-        }
-        self.higher_is_better = {self.prefix + name: get_direction(value) for name, value in values.items()}
-
-
-@dataclasses.dataclass(eq=False)
 class Accumulator:
     """One dataset, how to iterate it, and the groups of channels that it feeds."""
 
@@ -110,7 +60,7 @@ class Accumulator:
     groups: list[ChannelGroup] = dataclasses.field(default_factory=list)
     visits: Sequence[tuple[MonitoredDataset, Callable[[], AbstractContextManager[None]]]] | None = None
     """The parts to take in place of the dataset, each within a block of its own, as for a bagged ensemble."""
-    _passes: dict[tuple[ChannelGroup, ...], "_Pass"] = dataclasses.field(default_factory=dict)
+    _passes: dict[tuple[ChannelGroup, ...], JointPass] = dataclasses.field(default_factory=dict)
 
     def take_sample(self, data_specs: DataSpecs, device: torch.device | None) -> Batch:
         mapping = DataSpecsMapping(data_specs)
@@ -172,7 +122,7 @@ class Accumulator:
             current.tally.settle()
         return results
 
-    def _run_once(self, current: "_Pass", how: Evaluation) -> dict[str, Any]:
+    def _run_once(self, current: JointPass, how: Evaluation) -> dict[str, Any]:
         current.tally.clear()
         totals: dict[Any, Any] = {}
         examples = 0
@@ -193,17 +143,18 @@ class Accumulator:
             results.update(zip(key, value.tolist(), strict=True) if isinstance(key, tuple) else {key: value})
         return results
 
-    def _evaluate(self, current: "_Pass", how: Evaluation) -> Iterable[_Outcome]:
+    def _evaluate(self, current: JointPass, how: Evaluation) -> Iterable[Outcome]:
         processes = current_processes()
-        batches = self._visit(current.mapping, how.device) if self.visits else self._iterate(current.mapping)
+        if self.visits:
+            visited = self._visit(current.mapping, how.device)
+            return processes.deal_out(current.run, itertools.islice(visited, how.limit))
+        batches = self._iterate(current.mapping)
         goes_singly = how.limit is None and (not how.may_stack or current.stack_size == 1)
         if processes.size > 1 and goes_singly and "select" in vars(type(batches)):
             whole: Any = batches
             if (own := whole.select(range(processes.rank, len(whole), processes.size))) is not None:
                 return processes.deal_out(current.run, _deliver(own, current.mapping, how.device), are_own=True)
-        batches = itertools.islice(
-            batches if self.visits else _deliver(batches, current.mapping, how.device), how.limit
-        )
+        batches = itertools.islice(_deliver(batches, current.mapping, how.device), how.limit)
         if how.may_stack and current.stack_size != 1 and not self._is_lookup():  # It may fill one buffer again.
             batches = (map_tensors(Tensor.clone, batch) for batch in batches)
         if how.may_stack and current.stack_size is None and how.limit is None:
@@ -214,12 +165,12 @@ class Accumulator:
             return processes.deal_out(current.run_stack, stack_up(batches, current.stack_size or 1))
         return processes.deal_out(current.run, batches)
 
-    def _find_pass(self, groups: tuple[ChannelGroup, ...], engine: Engine) -> "_Pass":
+    def _find_pass(self, groups: tuple[ChannelGroup, ...], engine: Engine) -> JointPass:
         if groups not in self._passes:
             name = f"the monitoring of {self.name or 'the dataset'}"
             if left_out := [str(index) for index, group in enumerate(self.groups) if group not in groups]:
                 name += f" (less group {', '.join(left_out)})"
-            self._passes[groups] = _Pass(groups, engine, name)
+            self._passes[groups] = JointPass(groups, engine, name)
         return self._passes[groups]
 
     def _visit(self, mapping: DataSpecsMapping, device: torch.device | None) -> Iterator[Batch]:
@@ -241,90 +192,6 @@ class Accumulator:
         return batches
 
 
-class _Pass:
-    """Some groups as one function of one flat batch."""
-
-    def __init__(self, groups: Sequence[ChannelGroup], engine: Engine, name: str) -> None:
-        spaces, sources = zip(*(group.data_specs for group in groups), strict=True)
-        self.groups = groups
-        self.mapping = DataSpecsMapping((CompositeSpace(spaces), sources))
-        self.reducers = {name: reducer for group in groups for name, reducer in group.reducers.items()}
-        self.prereqs: dict[Callable[..., object], list[int]] = {}
-        for group in groups:
-            slots = [self.mapping.specs_to_index[specs] for specs in group.mapping.specs_to_index]
-            for prereq in group.prereqs:
-                self.prereqs.setdefault(prereq, slots)
-        self.tally = Tally()
-        self.stack_size: int | None = None
-        """How many batches can be evaluated in one call, once that has been tried."""
-        self._engine = engine
-        self._name = name
-        self._on_stack = engine.replayed(self._evaluate_stack, name)
-        self._on_leftover = engine.replayed(self._evaluate, name)
-
-    @functools.cached_property
-    def evaluate(self) -> Callable[..., dict[Any, Any]]:
-        """The function for single batches, which the engine may compile."""
-        return self._engine.function(self._evaluate, self._name)
-
-    def run(self, batch: Batch) -> _Outcome:
-        """Evaluate one flat batch."""
-        for prereq, slots in self.prereqs.items():
-            prereq(*[batch[slot] for slot in slots])
-        size = self.mapping.flat_specs[0].count_examples(batch) or 1
-        return size, [(key, value, size) for key, value in self.evaluate(*batch).items()]
-
-    def try_stacking(self, batches: Sequence[Batch], engine: Engine) -> None:
-        """Set ``stack_size``, given the first two batches. Stacks need a first axis of examples and no other shapes."""
-        spaces = self.mapping.flat_specs[0].components
-        is_regular = all(isinstance(space, ArraySpace) and space.get_batch_axis() == 0 for space in spaces)
-        self.stack_size = 1
-        if is_regular and len(batches) == 2 and batches[0][0].shape == batches[1][0].shape:
-            size = find_stack_size(self._evaluate, batches, lambda: not self.tally.means)
-            self.stack_size = 1 if engine.mode == "compiled" and size < _FEWEST_TO_BEAT_COMPILING else size
-            self.tally.forget()
-
-    def run_stack(self, batches: Sequence[Batch]) -> _Outcome:
-        """Evaluate flat batches of one size. This is quick enough that nothing is compiled for it."""
-        size = len(batches[0][0])
-        stacked = evaluate_stack(self._on_stack, batches) if len(batches) > 1 else None
-        if stacked is None:
-            entries = [(key, value, size) for batch in batches for key, value in self._on_leftover(*batch).items()]
-            return size * len(batches), entries
-        entries = []
-        for key, values in stacked.items():
-            if isinstance(key, tuple):  # The plain means.
-                entries.append((key, values.sum(0), size))
-            else:
-                entries += [(key, map_tensors(itemgetter(index), values), size) for index in range(len(batches))]
-        return size * len(batches), entries
-
-    def _evaluate_stack(self, *stack: Tensor) -> Any:
-        return torch.vmap(self._evaluate)(*stack)
-
-    def _evaluate(self, *batch: Tensor) -> dict[Any, Any]:
-        """Each channel's value by name; those that are plain means, in one vector under all their names."""
-        values = {}
-        with reader(), self.tally.counting():
-            for group, data in zip(self.groups, self.mapping.nest(batch), strict=True):
-                with torch.set_grad_enabled(group.needs_grad):
-                    found = read(group.compute, data, group.shares)
-                values.update({group.prefix + name: value for name, value in found.items()})
-        results: dict[Any, Any] = {}
-        means: dict[str, Tensor] = {}
-        device = next((tensor.device for tensor in list_tensors(batch)), None)
-        with torch.no_grad():
-            for name, reducer in self.reducers.items():
-                if values.get(name) is None:
-                    raise InputError(f"The channel {name!r} has a value on some batches but not on others.")
-                value = as_tensors(values[name], device)
-                is_plain_mean = type(reducer) is Mean and isinstance(value, Tensor) and value.ndim == 0
-                (means if is_plain_mean else results)[name] = value
-            if means:
-                results[tuple(means)] = widen(torch.stack(list(means.values())))
-        return results
-
-
 def _deliver(batches: Iterable[Batch], mapping: DataSpecsMapping, device: torch.device | None) -> Iterable[Batch]:
     if "deliver_to" not in vars(type(batches)):  # It is not our own iterator.
         move = functools.partial(send, device=device)
@@ -338,20 +205,3 @@ def _count_rows(dataset: Any) -> int | None:
         return int(dataset.get_num_examples())
     except (AttributeError, NotImplementedError):  # It is a stream.
         return None
-
-
-def require_channels(values: object, owner: object) -> None:
-    if not isinstance(values, Mapping):
-        raise InputError(f"The channels of {type(owner).__name__} must be a dict, not {type(values).__name__}.", owner)
-
-
-def as_tensors(value: Any, device: torch.device | None) -> Any:
-    value = value.value if isinstance(value, Reduced) else value
-    if isinstance(value, tuple):
-        return tuple(as_tensors(part, device) for part in value)
-    if isinstance(value, int | float):  # Filled in, since a GPU would wait for a copy.
-        return widen(torch.empty((), device=device)).fill_(value)
-    if not isinstance(value, Tensor):
-        return place(torch.tensor(value, dtype=torch.float64), device)
-    value = value.detach() if value.requires_grad else value
-    return value if value.device == device else place(value, device)

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from learnkit.errors import InputError, suggest
-from learnkit.monitoring.accumulator import Accumulator, ChannelGroup, Evaluation, MonitoredDataset
+from learnkit.monitoring.accumulator import Accumulator, Evaluation, MonitoredDataset
+from learnkit.monitoring.groups import ChannelGroup
 from learnkit.monitoring.reducers import Reduced, reduce_alone
 from learnkit.spaces import CompositeSpace, DataSpecsMapping
 

@@ -16,8 +16,9 @@ from learnkit.engine.modes import evaluating
 from learnkit.engine.settings import find_device
 from learnkit.engine.sharing import has_foreign_readers
 from learnkit.errors import InputError, suggest
-from learnkit.monitoring.accumulator import Accumulator, ChannelGroup, Evaluation, MonitoredDataset
+from learnkit.monitoring.accumulator import Accumulator, Evaluation, MonitoredDataset
 from learnkit.monitoring.evaluator import ChannelEvaluator, IsWanted, limit_batches
+from learnkit.monitoring.groups import ChannelGroup
 from learnkit.monitoring.joining import Joining
 from learnkit.monitoring.records import Records
 from learnkit.monitoring.reducers import Reduced, Reducer, find_reducer

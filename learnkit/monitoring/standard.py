@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from learnkit.engine.sharing import read
 from learnkit.errors import InputError
-from learnkit.monitoring.accumulator import require_channels
+from learnkit.monitoring.groups import require_channels
 from learnkit.monitoring.joining import Joining, may_be_weighted
 from learnkit.spaces import Batch, DataSpecs, DataSpecsMapping, NullSpace
 from learnkit.spaces.raw import RAW

@@ -8,7 +8,7 @@ from learnkit.costs import Default, Dropout, MeanSquaredReconstructionError, Sum
 from learnkit.extensions import Metrics
 from learnkit.layers import BatchNormalization, RectifiedLinear, Softmax, Tanh
 from learnkit.models import MLP, BinomialCorruptor, DenoisingAutoencoder
-from learnkit.monitoring import accumulator, monitor
+from learnkit.monitoring import groups, monitor
 from tests.helpers import assert_close_records, assert_same_run, blobs, records, run_in_pieces, small_run
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -24,14 +24,14 @@ RUNS = {
 @pytest.fixture
 def stacks(monkeypatch):
     """The number of batches in each call that was stacked."""
-    sizes, evaluate = [], accumulator.evaluate_stack
+    sizes, evaluate = [], groups.evaluate_stack
 
     def spy(mapped, batches):
         result = evaluate(mapped, batches)
         sizes.extend([] if result is None else [len(batches)])
         return result
 
-    monkeypatch.setattr(accumulator, "evaluate_stack", spy)
+    monkeypatch.setattr(groups, "evaluate_stack", spy)
     return sizes
 
 
