@@ -10,6 +10,7 @@ from learnkit._support.arguments import Count, Natural, NonNegative, Positive, c
 from learnkit._support.logits import attach_logits, check_class_targets, log_probabilities
 from learnkit._support.memory import claim_weights
 from learnkit.datasets import Dataset
+from learnkit.engine.sharing import shared_call
 from learnkit.errors import InputError
 from learnkit.layers.base import has_cost_of
 from learnkit.layers.dense_base import Dense
@@ -118,8 +119,8 @@ class Softmax(Dense):
     def cost(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
         if type(self) is not Softmax or self.binary_target_dim or Y.ndim != 2 or Y.shape != Y_hat.shape:
             return super().cost(Y, Y_hat)
-        logs = log_probabilities(Y_hat)  # The same in fewer operations, unless a subclass has its own cost.
-        return (logs * (Y / -Y.shape[0])).sum()
+        nll: Tensor = shared_call(_compute_nll, self, (Y, Y_hat))  # The objective and a channel both ask for it.
+        return nll
 
     def cost_per_unit(self, Y: Tensor, Y_hat: Tensor) -> Tensor:
         logs = log_probabilities(Y_hat)
@@ -155,3 +156,9 @@ class Softmax(Dense):
             message = f"Class {counts.argmin()} never occurs, so its bias cannot start from its frequency."
             raise InputError(message, self, "init_bias_target_marginals")
         return np.asarray(np.log(counts) - np.log(counts).mean())
+
+
+def _compute_nll(layer: Softmax, pair: tuple[Tensor, Tensor]) -> Tensor:
+    """The mean of ``cost_per_unit``'s rows, in fewer operations."""
+    Y, Y_hat = pair
+    return (log_probabilities(Y_hat) * (Y / -Y.shape[0])).sum()
