@@ -31,7 +31,10 @@ def repeats_call(program: Program, graph: fx.GraphModule, recording: Recording) 
     ]
     try:
         recording.undo()
-        errors = list(map(_measure, collect(program(list(inputs))), real))
+        found = collect(program(list(inputs)))
+        if [each.shape for each in found] != [each.shape for each in real]:
+            return False
+        errors = list(map(_measure, found, real))
         if all(error <= limit for error, limit in zip(errors, limits, strict=True)):
             return True
         # Some results are all rounding, as is Adam's step for a bias before a normalisation. A nudge shows which.

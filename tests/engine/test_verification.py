@@ -85,3 +85,11 @@ def test_an_old_compiler_is_not_used_on_a_cpu(monkeypatch):
     function = Engine("compiled").function(lambda x: x + 1, "adding")
     assert function(torch.zeros(7, 1)).sum() == 7
     assert "before version 2.12" in function.why_eager
+
+
+@pytest.mark.parametrize("spoil", [lambda y: [y[:1]], lambda y: [y.repeat(2)], lambda y: []])
+def test_a_program_whose_results_have_other_shapes_is_not_used(compile_as, spoil):
+    compile_as(lambda graph, tensors: spoil(*graph(*tensors)))
+    function = Engine("compiled").function(lambda x: x + 1, "adding one")
+    assert function(torch.ones(3)).tolist() == [2, 2, 2]
+    assert function.why_eager == REASON
