@@ -1,5 +1,6 @@
 """MNIST and Fashion-MNIST, from their idx files."""
 
+import contextlib
 import gzip
 import math
 import zlib
@@ -134,17 +135,14 @@ class FashionMNIST(MNIST):
 
 def read_idx(path: Path, axes: int) -> np.ndarray:
     """The bytes in an idx file with this many ``axes``. It may be gzipped, whatever its name."""
-    require_modest(path)
-    content = path.read_bytes()
-    try:
-        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-    except (EOFError, gzip.BadGzipFile, zlib.error):
-        content = b""
-    header = 4 + 4 * axes
-    shape = [int.from_bytes(content[start : start + 4], "big") for start in range(4, header, 4)]
-    if content[:4] != bytes([0, 0, 8, axes]) or len(content) != header + math.prod(shape):
-        raise InputError(f"{path} is not a whole idx file. Replace it, or delete it to have it downloaded.")
-    return np.frombuffer(content, np.uint8, offset=header).reshape(shape)
+    with path.open("rb") as stored, contextlib.suppress(EOFError, gzip.BadGzipFile, zlib.error):
+        file = gzip.GzipFile(fileobj=stored) if stored.peek().startswith(b"\x1f\x8b") else stored
+        if file.read(4) == bytes([0, 0, 8, axes]) and len(sizes := file.read(4 * axes)) == 4 * axes:
+            shape = np.frombuffer(sizes, ">u4").tolist()
+            require_modest(path, math.prod(shape))  # By what it declares, so that it is unpacked only once.
+            if len(content := file.read(math.prod(shape))) == math.prod(shape) and not file.read(1):
+                return np.frombuffer(content, np.uint8).reshape(shape)
+    raise InputError(f"{path} is not a whole idx file. Replace it, or delete it to have it downloaded.")
 
 
 def _scale(pixels: np.ndarray, binarize: bool) -> np.ndarray:
