@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import resource
 import sys
+import tempfile
 import time
 
 from workloads import WORKLOADS
@@ -13,13 +14,19 @@ from workloads import WORKLOADS
 KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 28), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
 
 
+def place_caches(folder):
+    """The variables that put all caches in ``folder``. Inductor keeps its headers among the temporary files."""
+    return {"XDG_CACHE_HOME": f"{folder}/cache", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TMPDIR": folder}
+
+
 class Contestant:
     """Starts the class ``home``, as ``module.Class``, and runs it once. ``first_seconds`` is how long all that took."""
 
     def __init__(self, home, workload, threads, device):
         self._pipe, far_end = multiprocessing.Pipe()
         arguments = (far_end, home, workload, threads, device)
-        os.environ.update(KEEP_FREED_MEMORY)
+        self._caches = tempfile.TemporaryDirectory()
+        os.environ.update(KEEP_FREED_MEMORY | place_caches(self._caches.name))
         start = time.perf_counter()
         multiprocessing.get_context("spawn").Process(target=_serve, args=arguments, daemon=True).start()
         far_end.close()

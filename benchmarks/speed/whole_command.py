@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from contestant import KEEP_FREED_MEMORY
+from contestant import KEEP_FREED_MEMORY, place_caches
 
 HERE = Path(__file__).absolute().parent
 CONFIGS = HERE.parents[1] / "configs"
@@ -33,10 +33,8 @@ class Outcome(NamedTuple):
 
 def run(words, folder):
     """Run Python with these ``words`` in ``folder``, which also has its caches."""
-    # Inductor keeps its headers among the temporary files, wherever its cache is.
-    caches = {"XDG_CACHE_HOME": f"{folder}/cache", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TMPDIR": folder}
     environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
-    environment |= caches | KEEP_FREED_MEMORY
+    environment |= place_caches(folder) | KEEP_FREED_MEMORY
     with open(Path(folder, "output.txt"), "w+") as output:
         start = time.perf_counter()
         process = subprocess.Popen([sys.executable, *words], cwd=folder, env=environment, stdout=output, stderr=output)

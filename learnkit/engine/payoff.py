@@ -11,7 +11,7 @@ MEASURED_CALL = 200
 # In seconds, fitted to the workloads in benchmarks/speed.
 _SAVED_PER_OPERATION = 5e-6
 _SAVED_PER_NUMBER_ON_CPU = 3e-10
-_TO_START_COMPILER = 4.0
+_TO_START_COMPILER = 6.0
 _TO_COMPILE_OPERATION = 0.08
 
 
