@@ -62,8 +62,6 @@ def find_converter(dataset: HasSources, source: str, space: Space) -> Converter:
         return lambda batch: prepare_images(space, to_images(batch))
     stored = dataset.get_space(source)
     convert = dataset.get_converter(source, space)
-    if stored == space:
-        return convert
     try:
         convert(stored.get_origin_batch(1, "int64"))
     except InputError:
