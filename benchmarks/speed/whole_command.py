@@ -61,10 +61,10 @@ def run_afresh(words):
 def compare(name, epochs, options):
     """Print the plain script's seconds, the others' times as multiples of that, and learnkit's peak of memory too."""
     scripts = {"script": "plain"} | {peer: PEERS[peer] for peer in options.peers}
+    if name == "fashion_convnet" and "JAX" in scripts:
+        scripts["JAX"] = "convnet_in_jax"
     commands = {who: [str(HERE / "scripts" / f"{script}.py"), name, str(epochs)] for who, script in scripts.items()}
     commands["learnkit"] = train(name, epochs)
-    if name == "fashion_convnet":
-        commands.pop("JAX", None)
     turns = [commands] + [{who: commands[who] for who in ("script", "learnkit")}] * (options.rounds - 1)
     rounds = [{who: run_afresh(words) for who, words in turn.items()} for turn in turns]
 
